@@ -1,0 +1,48 @@
+@0xa94be17c30d2f685;
+# Between a node and `ramet-agent` in a guest, over vsock.
+#
+# The node makes every call, and gives the guest no capability: it receives only what it asked for. Every method
+# is safe to repeat, because a connection may break at any moment. Old agents live on in snapshots, so a node
+# must speak every version that was ever released.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("ramet::agent");
+
+using Api = import "api.capnp";
+
+const protocolVersion :UInt32 = 1;
+const vsockPort :UInt32 = 700;         # Below 1024, so that only root can take it.
+const maxChunkBytes :UInt32 = 0x40000; # 256 KiB: one read or write.
+
+interface Agent {
+  hello @0 () -> (version :UInt32);
+
+  setClock @1 (unixNanos :Int64);
+
+  takeOver @2 (entropy :Data, newName :Text);
+  # Begins a node's charge of this guest. Reseeds the kernel's random generator, and detaches the commands that
+  # run, since their readers are gone: they go on, and keep only their latest output. With a `newName` that isn't
+  # the host name yet, this is a new VM, and gets that name, a machine id and an SSH host key.
+
+  start @3 (id :Text, command :Api.Command);
+  # Does nothing if a command has this id. In the methods below, an unknown id is `notFound`.
+
+  read @4 (id :Text, stream :Stream, offset :UInt64) -> (data :Data, offset :UInt64);
+  # Acknowledges all before `offset`, and waits for more. Empty data is the end. The returned offset is that of
+  # the data, which is later than asked only if the command was detached.
+
+  write @5 (id :Text, offset :UInt64, data :Data);
+  # Standard input. Returns when the command has taken it. Bytes that it has seen before are skipped.
+
+  closeInput @6 (id :Text);
+  wait @7 (id :Text) -> (exit :Api.Exit);
+  signal @8 (id :Text, number :UInt8);
+
+  forget @9 (id :Text);
+  # Kills the command if it still runs, and drops its output.
+
+  enum Stream {
+    out @0;
+    err @1;
+  }
+}

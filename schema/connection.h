@@ -1,0 +1,56 @@
+#pragma once
+
+#include <capnp/rpc-twoparty.h>
+#include <kj/async-io.h>
+
+#include <chrono>
+
+namespace ramet {
+
+// One end of a Cap'n Proto RPC connection. Destroying it closes the stream and breaks its capabilities.
+class Connection {
+ public:
+  // Without a bootstrap capability to offer, this end is the client.
+  using Offer = kj::Maybe<capnp::Capability::Client>;
+
+  // To a peer that is not trusted. Its messages are bounded in size, and none is read while its unanswered
+  // calls, or the messages that it has yet to take, exceed a few times that size.
+  static kj::Own<Connection> guarded(kj::Own<kj::AsyncIoStream> stream, kj::Timer& timer, Offer offer,
+                                     size_t max_message_bytes);
+
+  // Between Ramet's own processes.
+  static kj::Own<Connection> plain(kj::Own<kj::AsyncIoStream> stream, Offer offer);
+  static kj::Own<Connection> with_descriptors(kj::Own<kj::AsyncCapabilityStream> stream, Offer offer);
+
+  Connection(kj::Own<kj::AsyncIoStream> stream, kj::Own<capnp::TwoPartyVatNetwork> network, Offer offer);
+
+  // The capability that the other end offers.
+  template <typename Interface>
+  typename Interface::Client peer() {
+    return bootstrap().castAs<Interface>();
+  }
+
+  kj::Promise<void> when_closed() { return network_->onDisconnect(); }
+
+ private:
+  capnp::Capability::Client bootstrap();
+
+  kj::Own<kj::AsyncIoStream> stream_;
+  kj::Own<capnp::TwoPartyVatNetwork> network_;
+  capnp::RpcSystem<capnp::rpc::twoparty::VatId> rpc_;
+};
+
+inline kj::Duration to_kj(std::chrono::nanoseconds duration) {
+  return duration.count() * kj::NANOSECONDS;
+}
+
+// Drops a promise's result.
+template <typename Value>
+kj::Promise<void> done(kj::Promise<Value>&& promise) {
+  return promise.then([](Value&& /*result*/) {});
+}
+
+// For background tasks whose failure needs no action, such as serving a peer that may hang up.
+kj::TaskSet::ErrorHandler& ignore_failures();
+
+}  // namespace ramet

@@ -1,0 +1,83 @@
+@0xb57e2c41d98a03f6;
+# Between a node and its `ramet-vmm` processes, over unix sockets. A VMM opens no file by name: it is handed
+# descriptors. It outlives its node, and its forks run its binary, so a node must speak every released version.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("ramet::control");
+
+using Api = import "api.capnp";
+
+const protocolVersion :UInt32 = 1;
+const maxFilesPerMessage :UInt32 = 200;
+
+const poweredOff :Text = "powered off";
+# A VMM's standard error is a file that takes its last words: this text, or why it failed. It catches every fatal
+# signal that can be caught, so silence means SIGKILL.
+
+struct Launch {
+  # What a new `ramet-vmm` reads from its standard input. The numbers are descriptors that it inherits.
+
+  version @0 :UInt32;
+  size @1 :Api.VmSize;
+  kvm @2 :Int32;
+  listener @3 :Int32;        # A listening socket, on which it serves `Vmm`.
+  console @4 :Int32;
+  kernel @5 :Int32;
+  initramfs @6 :Int32 = -1;
+  commandLine @7 :Text;
+  diskLayers @8 :List(Layer);    # Sealed, oldest first.
+  topLayer @9 :Layer;            # Empty; takes the guest's writes.
+  memoryLayers @10 :List(Layer); # Oldest first.
+  machine @11 :Data;             # A saved `Machine` to restore. Without one, the kernel boots.
+
+  struct Layer {
+    id @0 :Text;
+    descriptor @1 :Int32;
+  }
+}
+
+interface File {}
+# Carries a descriptor.
+
+struct Layer {
+  id @0 :Text;
+  file @1 :File;
+}
+
+interface Vmm {
+  hello @0 () -> (version :UInt32, pid :UInt32, pidfd :File, topLayer :Text);
+  # Answered once the guest runs.
+
+  keep @1 ();
+  # Until this call, the VMM ends when its connection closes, so a start that is given up leaves nothing behind.
+
+  connect @2 (port :UInt32, socket :File);
+  # Joins a stream socket to a vsock port of the guest. If the guest refuses, the socket is closed.
+
+  cut @3 (nextLayer :Layer, keeperSocket :File, then :AfterCut)
+      -> (pauseNanos :UInt64, machine :Data, topLayer :Text);
+  # Freezes memory, disk and CPUs at one instant in a new process, which serves `Keeper` on `keeperSocket`. If the
+  # top disk layer holds anything, it now belongs to the snapshot, and `nextLayer` takes its place. If the answer
+  # is lost, `hello` tells which is on top.
+
+  resume @4 ();
+  # Undoes `stayPaused`, as the loss of the connection does too.
+
+  writeConsole @5 (data :Data);
+
+  enum AfterCut {
+    runOn @0;
+    stayPaused @1;
+  }
+}
+
+interface Keeper {
+  # Holds a frozen machine. It ends when its connection closes, whatever it is doing.
+
+  spawn @0 (listener :File, console :File, lastWords :File, topLayer :Layer);
+  # Starts a VMM that carries on from the cut.
+
+  store @1 (base :List(Layer), output :Layer);
+  # Writes the pages that differ from `base` to `output`, and syncs it and every disk layer. `base` is empty, or
+  # the memory of a snapshot that this machine descends from and that is no older than its last restore.
+}

@@ -1,0 +1,15 @@
+@0x9d13c6f8b04e7a25;
+# What the node inside the emulated host offers to the process outside, over a virtual serial port. That process
+# accepts the clients, and Cap'n Proto passes their calls through.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("ramet::emulated");
+
+using Api = import "api.capnp";
+
+interface Host {
+  gateway @0 () -> (gateway :Api.Gateway);
+
+  setClock @1 (unixNanos :Int64);
+  # The emulated real-time clock is good to a second only.
+}

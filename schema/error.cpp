@@ -1,0 +1,70 @@
+#include "ramet/schema/error.h"
+
+#include <capnp/schema.h>
+
+#include <algorithm>
+#include <system_error>
+
+#include "ramet/schema/message.h"
+
+namespace ramet {
+namespace {
+
+constexpr std::string_view kMarker = "ramet:";
+constexpr std::string_view kSeparator = ": ";
+
+}  // namespace
+
+std::string_view name_of(ErrorCode code) {
+  return enum_name(code);
+}
+
+kj::Exception to_exception(const Failure& failure) {
+  const std::string text = concat(kMarker, name_of(failure.code), kSeparator, failure.message);
+  return {kj::Exception::Type::FAILED, "", 0, kj::heapString(text.data(), text.size())};
+}
+
+Failure to_failure(const kj::Exception& exception) {
+  const std::string_view text = exception.getDescription().cStr();
+  const size_t marker = text.find(kMarker);
+  const size_t separator = text.find(kSeparator, marker);
+  if (separator == std::string_view::npos) {
+    const bool lost = exception.getType() == kj::Exception::Type::DISCONNECTED;
+    return {lost ? ErrorCode::UNAVAILABLE : ErrorCode::INTERNAL, std::string(text)};
+  }
+  Failure failure{ErrorCode::INTERNAL, std::string(text.substr(separator + kSeparator.size()))};
+  const std::string_view name = text.substr(0, separator).substr(marker + kMarker.size());
+  for (const auto known : capnp::Schema::from<ErrorCode>().getEnumerants()) {
+    if (name == view(known.getProto().getName())) {
+      failure.code = static_cast<ErrorCode>(known.getOrdinal());
+    }
+  }
+  return failure;
+}
+
+Failure current_failure() {
+  try {
+    throw;
+  } catch (const kj::Exception& exception) {
+    return to_failure(exception);
+  } catch (const std::exception& exception) {
+    return {ErrorCode::INTERNAL, exception.what()};
+  }
+}
+
+std::string printable(std::string_view text) {
+  constexpr size_t kMaxBytes = 500;
+  std::string line(text.substr(0, kMaxBytes));
+  std::replace_if(
+      line.begin(), line.end(), [](unsigned char byte) { return byte < 0x20 || byte == 0x7f; }, '?');
+  return text.size() > kMaxBytes ? line + "..." : line;
+}
+
+void fail_with_errno(int error, const std::string& action) {
+  const bool exhausted =
+      error == ENOSPC || error == EDQUOT || error == ENOMEM || error == EMFILE || error == ENFILE;
+  fail(exhausted ? ErrorCode::NO_CAPACITY : ErrorCode::INTERNAL, "cannot ", action, ": ",
+       std::generic_category().message(error));
+}
+
+}  // namespace ramet

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <capnp/blob.h>
+
+#include <compare>
+#include <ostream>
+#include <string>
+#include <string_view>
+
+#include "ramet/schema/message.h"
+
+namespace ramet {
+
+void fill_random(MutableBytes bytes);
+std::string random_hex(size_t byte_count);
+
+// "<prefix>-" and 18 characters, which sort by the millisecond of their making.
+std::string generate_id(std::string_view prefix);
+
+bool is_id(std::string_view prefix, std::string_view text);
+
+// Throws `notFound` unless the text could be an id with this prefix. Ids become file names and keys.
+void require_id(std::string_view prefix, std::string_view noun, std::string_view text);
+
+template <typename Kind>
+class Id {
+ public:
+  explicit Id(std::string_view text) : text_(text) { require_id(Kind::kPrefix, Kind::kNoun, text); }
+  explicit Id(const std::string& text) : Id(std::string_view(text)) {}
+  explicit Id(capnp::Text::Reader text) : Id(view(text)) {}
+
+  static Id generate() { return Id(generate_id(Kind::kPrefix)); }
+
+  [[nodiscard]] const std::string& str() const { return text_; }
+  [[nodiscard]] const char* c_str() const { return text_.c_str(); }
+
+  auto operator<=>(const Id&) const = default;
+  friend std::ostream& operator<<(std::ostream& stream, const Id& id) { return stream << id.text_; }
+
+ private:
+  std::string text_;
+};
+
+struct VmKind {
+  static constexpr std::string_view kPrefix = "vm";
+  static constexpr std::string_view kNoun = "VM";
+};
+struct TreeKind {
+  static constexpr std::string_view kPrefix = "tree";
+  static constexpr std::string_view kNoun = "fork tree";
+};
+struct SnapshotKind {
+  static constexpr std::string_view kPrefix = "snap";
+  static constexpr std::string_view kNoun = "snapshot";
+};
+struct FileKind {
+  static constexpr std::string_view kPrefix = "file";
+  static constexpr std::string_view kNoun = "stored file";
+};
+
+using VmId = Id<VmKind>;
+using TreeId = Id<TreeKind>;
+using SnapshotId = Id<SnapshotKind>;
+using FileId = Id<FileKind>;  // A layer, a kernel or an initramfs.
+
+// The wall clock, as records and the API give it.
+int64_t unix_nanos_now();
+
+}  // namespace ramet

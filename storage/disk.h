@@ -1,0 +1,40 @@
+#pragma once
+
+#include "ramet/storage/layer_stack.h"
+
+namespace ramet::storage {
+
+// A copy-on-write disk: layers that it shares and never changes, under one of its own.
+class Disk {
+ public:
+  Disk(uint64_t size_bytes, LayerStack shared, Layer top);
+
+  [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }
+  [[nodiscard]] const std::string& top_name() const { return stack_.layers().back().name(); }
+  [[nodiscard]] std::vector<int> descriptors() const;
+
+  // At any offset and length within the disk. Nothing else may write to `source` meanwhile.
+  void read(uint64_t offset, MutableBytes target) const;
+  void write(uint64_t offset, Bytes source);
+
+  // Syncs every layer.
+  void flush();
+
+  // Shares all that was written so far, and sends later writes to `next`. Takes constant time and does no I/O. If
+  // the top layer is still empty, it stays and `next` is dropped, so an idle disk gets no deeper.
+  void cut(Layer next);
+
+  // Yields the disk as of the last cut, which must be its last change.
+  LayerStack into_shared() &&;
+
+ private:
+  void require_within(uint64_t offset, uint64_t size) const;
+
+  uint64_t size_bytes_;
+  LayerStack stack_;
+};
+
+// Turns a raw disk image into a sealed layer, without its zero blocks.
+void import_disk_image(const File& image, Layer& layer);
+
+}  // namespace ramet::storage

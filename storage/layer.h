@@ -1,0 +1,67 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ramet/schema/size.h"
+#include "ramet/storage/extent_map.h"
+#include "ramet/storage/file.h"
+
+namespace ramet::storage {
+
+uint64_t checksum(Bytes bytes);
+bool is_zero(Bytes bytes);
+
+// A file that holds some 4 KiB pages of a memory or a disk:
+//
+//   header page | slots, one page each | a checksum for each slot | records::LayerIndex
+//
+// A new layer takes writes, with its checksums and index in memory. Sealing puts those in the file, and the
+// header last. From then on the file never changes. Slots are page-aligned, so they can be mapped.
+class Layer {
+ public:
+  // `file` must be empty.
+  static Layer create(std::string name, File file);
+
+  // Checks a sealed layer's header, size and index.
+  static Layer open(std::string name, File file);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const ExtentMap& extents() const { return extents_; }
+  static uint64_t offset_of(uint64_t slot) { return (slot + 1) * kPageBytes; }
+
+  // Reads whole pages, and checks each.
+  void read(uint32_t first_slot, MutableBytes pages) const;
+
+  // Checks every page.
+  void verify() const;
+
+  void write(uint32_t first_page, Bytes pages);
+
+  // Like write() for pages that the layer doesn't hold yet, but zero pages become holes in the file.
+  void append_sparse(uint32_t first_page, Bytes pages);
+
+  void write_zeros(uint32_t first_page, uint32_t page_count);
+
+  // Makes the layer durable. After a fork, several processes know the same unsealed layer: the first to call
+  // this seals it, and two at once write the same bytes.
+  void seal_and_sync();
+
+ private:
+  Layer(std::string name, File file) : name_(std::move(name)), file_(std::move(file)) {}
+
+  void load_index();
+  void write_index() const;
+  void record(const Extent& extent, Bytes pages);
+  [[nodiscard]] uint32_t next_slots(uint64_t count) const;
+
+  std::string name_;
+  File file_;
+  ExtentMap extents_;
+  uint32_t slot_count_ = 0;
+  std::vector<uint64_t> unsealed_checksums_;
+  bool durable_ = false;
+};
+
+}  // namespace ramet::storage
