@@ -17,8 +17,10 @@ add_compile_options(-Wall -Wextra -Werror)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 pkg_check_modules(CAPNP REQUIRED IMPORTED_TARGET capnp-rpc)
+pkg_check_modules(KJ_TLS REQUIRED IMPORTED_TARGET kj-tls)
 
 # Each folder is included as "ramet/FOLDER/...", through an include directory that shows that folder alone. So a
 # target can include only the folders of the targets that it links.
@@ -43,9 +45,9 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/config ${PROJECT_BINARY_DIR}/share/ramet 
 add_subdirectory(schema)
 add_subdirectory(storage)
 add_subdirectory(vmm)
-#add_subdirectory(actors)
-#add_subdirectory(cluster)
-#add_subdirectory(cli)
+add_subdirectory(actors)
+add_subdirectory(cluster)
+add_subdirectory(cli)
 if(RAMET_BUILD_TESTS)
   enable_testing()
 #  add_subdirectory(tests)

@@ -41,6 +41,9 @@ interface Agent {
   forget @9 (id :Text);
   # Kills the command if it still runs, and drops its output.
 
+  settle @10 ();
+  # Returns when the boot has finished, and the guest is fit to be stored as a template.
+
   enum Stream {
     out @0;
     err @1;

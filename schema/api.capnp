@@ -68,6 +68,9 @@ interface Node {
 
   shutDown @1 ();
   # Suspends every running VM and ends the node. If a VM can't be suspended, it and the node run on.
+
+  measureMemory @2 () -> (vmmBytes :UInt64);
+  # What the running VMMs take, with their page tables. A shared page counts once. Takes milliseconds for each VM.
 }
 
 interface Vm {
@@ -206,5 +209,5 @@ struct NodeInfo {
   memoryLimitBytes @4 :UInt64;      # What that sum may reach: the host's RAM times the overcommit ratio.
   availableMemoryBytes @5 :UInt64;
   pendingSnapshots @6 :UInt32;      # Snapshots of forks that are still being written.
-  vmmMemoryBytes @7 :UInt64;        # What the running VMMs take, with page tables. A shared page counts once.
+  host @7 :Text;                    # "hardware KVM", "software KVM" or "emulated host".
 }

@@ -9,6 +9,9 @@ using capnp::rpc::twoparty::Side;
 
 constexpr size_t kBacklogMessages = 4;
 
+// At this limit the peer's answers wait too, so it is far above what the streams of one client have in flight.
+constexpr size_t kUnansweredMessages = 64;
+
 Side side_of(const Connection::Offer& offer) {
   return offer == nullptr ? Side::CLIENT : Side::SERVER;
 }
@@ -77,7 +80,7 @@ kj::Own<Connection> Connection::guarded(kj::Own<kj::AsyncIoStream> stream, kj::T
   auto network = kj::heap<capnp::TwoPartyVatNetwork>(*throttled, side_of(offer), options);
   throttled->watch(*network);
   auto connection = kj::heap<Connection>(kj::mv(throttled), kj::mv(network), kj::mv(offer));
-  connection->rpc_.setFlowLimit(kBacklogMessages * options.traversalLimitInWords);
+  connection->rpc_.setFlowLimit(kUnansweredMessages * options.traversalLimitInWords);
   return connection;
 }
 

@@ -14,7 +14,7 @@ class Connection {
   using Offer = kj::Maybe<capnp::Capability::Client>;
 
   // To a peer that is not trusted. Its messages are bounded in size, and none is read while its unanswered
-  // calls, or the messages that it has yet to take, exceed a few times that size.
+  // calls, or the messages that it has yet to take, exceed a multiple of that size.
   static kj::Own<Connection> guarded(kj::Own<kj::AsyncIoStream> stream, kj::Timer& timer, Offer offer,
                                      size_t max_message_bytes);
 

@@ -9,6 +9,7 @@ using Api = import "api.capnp";
 
 const protocolVersion :UInt32 = 1;
 const maxFilesPerMessage :UInt32 = 200;
+const consoleBytes :UInt64 = 0x100000;  # 1 MiB: the end of the console's file that is sure to be there.
 
 const poweredOff :Text = "powered off";
 # A VMM's standard error is a file that takes its last words: this text, or why it failed. It catches every fatal
@@ -75,7 +76,7 @@ interface Keeper {
   # Holds a frozen machine. It ends when its connection closes, whatever it is doing.
 
   spawn @0 (listener :File, console :File, lastWords :File, topLayer :Layer);
-  # Starts a VMM that carries on from the cut.
+  # Starts a VMM that carries on from the cut. Not after `store`.
 
   store @1 (base :List(Layer), output :Layer);
   # Writes the pages that differ from `base` to `output`, and syncs it and every disk layer. `base` is empty, or

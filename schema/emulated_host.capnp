@@ -8,7 +8,10 @@ $Cxx.namespace("ramet::emulated");
 using Api = import "api.capnp";
 
 interface Host {
+  # When this connection closes, the node suspends its VMs and ends.
+
   gateway @0 () -> (gateway :Api.Gateway);
+  # An empty token stands for the administrator's.
 
   setClock @1 (unixNanos :Int64);
   # The emulated real-time clock is good to a second only.

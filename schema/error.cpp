@@ -19,18 +19,28 @@ std::string_view name_of(ErrorCode code) {
   return enum_name(code);
 }
 
+std::string to_text(const Failure& failure) {
+  return concat(kMarker, name_of(failure.code), kSeparator, failure.message);
+}
+
 kj::Exception to_exception(const Failure& failure) {
-  const std::string text = concat(kMarker, name_of(failure.code), kSeparator, failure.message);
+  const std::string text = to_text(failure);
   return {kj::Exception::Type::FAILED, "", 0, kj::heapString(text.data(), text.size())};
 }
 
 Failure to_failure(const kj::Exception& exception) {
-  const std::string_view text = exception.getDescription().cStr();
+  Failure failure = parse_failure(exception.getDescription().cStr());
+  if (exception.getType() == kj::Exception::Type::DISCONNECTED) {
+    failure.code = ErrorCode::UNAVAILABLE;
+  }
+  return failure;
+}
+
+Failure parse_failure(std::string_view text) {
   const size_t marker = text.find(kMarker);
   const size_t separator = text.find(kSeparator, marker);
   if (separator == std::string_view::npos) {
-    const bool lost = exception.getType() == kj::Exception::Type::DISCONNECTED;
-    return {lost ? ErrorCode::UNAVAILABLE : ErrorCode::INTERNAL, std::string(text)};
+    return {ErrorCode::INTERNAL, std::string(text)};
   }
   Failure failure{ErrorCode::INTERNAL, std::string(text.substr(separator + kSeparator.size()))};
   const std::string_view name = text.substr(0, separator).substr(marker + kMarker.size());

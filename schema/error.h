@@ -31,6 +31,10 @@ std::string_view name_of(ErrorCode code);
 
 kj::Exception to_exception(const Failure& failure);
 
+// "ramet:CODE: message", and back. Other text is an `internal` failure.
+std::string to_text(const Failure& failure);
+Failure parse_failure(std::string_view text);
+
 // An exception that isn't ours is `unavailable` if it tells of a lost connection, else `internal`.
 Failure to_failure(const kj::Exception& exception);
 

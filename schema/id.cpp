@@ -64,4 +64,9 @@ int64_t unix_nanos_now() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
+timespec to_timespec(int64_t unix_nanos) {
+  constexpr int64_t kNanosPerSecond = 1'000'000'000;
+  return {unix_nanos / kNanosPerSecond, unix_nanos % kNanosPerSecond};
+}
+
 }  // namespace ramet

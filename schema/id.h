@@ -3,6 +3,7 @@
 #include <capnp/blob.h>
 
 #include <compare>
+#include <ctime>
 #include <ostream>
 #include <string>
 #include <string_view>
@@ -57,13 +58,19 @@ struct FileKind {
   static constexpr std::string_view kPrefix = "file";
   static constexpr std::string_view kNoun = "stored file";
 };
+struct CommandKind {
+  static constexpr std::string_view kPrefix = "cmd";
+  static constexpr std::string_view kNoun = "command";
+};
 
 using VmId = Id<VmKind>;
 using TreeId = Id<TreeKind>;
 using SnapshotId = Id<SnapshotKind>;
+using CommandId = Id<CommandKind>;
 using FileId = Id<FileKind>;  // A layer, a kernel or an initramfs.
 
 // The wall clock, as records and the API give it.
 int64_t unix_nanos_now();
+timespec to_timespec(int64_t unix_nanos);
 
 }  // namespace ramet

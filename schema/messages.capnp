@@ -78,6 +78,7 @@ struct Frozen {
   snapshot @0 :Records.Snapshot;
   pauseNanos @1 :UInt64;
   machine @2 :Data;
+  topLayer @3 :Text;  # The disk layer that takes the VM's writes from here on.
 }
 
 struct Suspend {}
@@ -87,19 +88,18 @@ struct Exited {
   union {
     poweredOff @0 :Void;
     failure @1 :Text;
+    terminated @2 :Void;  # On the node's order.
   }
 }
 
 # To a fork tree.
 
 struct Grow {
-  # Adds VMs that carry on from a template's snapshot or from a member.
-  union {
-    snapshot @0 :Text;
-    parent @1 :Text;
-  }
+  # Adds VMs that carry on from a snapshot: a template's, or else a member's cut, whose pin the tree takes over.
+  snapshot @0 :Text;
+  parent @1 :Text;
   vms @2 :List(Text);
-  receipt @3 :Records.Receipt;  # Its key and request.
+  receipt @3 :Records.Receipt;  # All but its VMs.
 }
 
 struct Settle {}
@@ -110,6 +110,7 @@ struct Settle {}
 struct Sprout {
   # Starts these VMs: all, or none.
   vms @0 :List(Text);
+  as @1 :Start.Identity;
 }
 
 struct Sprouted {
@@ -121,7 +122,9 @@ struct Persist {}
 
 # To a template.
 
-struct GetSnapshot {}
+struct GetSnapshot {
+  unusable @0 :Text;  # A snapshot that could not be restored. The template boots again if it is this one.
+}
 
 # To the hypervisor, which has the effects.
 
@@ -154,15 +157,14 @@ struct Attach {
 }
 
 struct Watch {
-  # The sender gets `Exited` when this VM's VMM ends, or at once if it has.
+  # Answered with `Exited` when this VM's VMM ends, or at once if it has.
   vm @0 :Text;
 }
 
 struct Freeze {
   vm @0 :Text;
   snapshot @1 :Text;
-  nextLayer @2 :Text;
-  then @3 :Control.Vmm.AfterCut;
+  then @2 :Control.Vmm.AfterCut;
 }
 
 struct Thaw {
@@ -185,7 +187,16 @@ struct Release {
 struct Terminate {
   # Ends a VM's VMM, if it has one.
   vm @0 :Text;
+  console @1 :Console;
+
+  enum Console {
+    keep @0;
+    remove @1;
+  }
 }
+
+struct Sweep {}
+# Ends the VMMs, and removes the logs, that no VM's record accounts for.
 
 struct Bake {
   # Boots the node's guest, and stores its snapshot.

@@ -80,8 +80,16 @@ void Disk::cut(Layer next) {
 }
 
 LayerStack Disk::into_shared() && {
-  stack_.pop_empty();
+  if (stack_.layers().back().extents().size() == 0) {
+    stack_.pop_empty();
+  }
   return std::move(stack_);
+}
+
+void Disk::seal() {
+  for (Layer& layer : stack_.layers()) {
+    layer.seal_and_sync();
+  }
 }
 
 void Disk::require_within(uint64_t offset, uint64_t size) const {

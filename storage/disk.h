@@ -24,7 +24,10 @@ class Disk {
   // the top layer is still empty, it stays and `next` is dropped, so an idle disk gets no deeper.
   void cut(Layer next);
 
-  // Yields the disk as of the last cut, which must be its last change.
+  // Makes every layer durable and final. The disk takes no more writes.
+  void seal();
+
+  // Yields all that was written so far, for other disks to share.
   LayerStack into_shared() &&;
 
  private:

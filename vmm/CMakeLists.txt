@@ -1,0 +1,28 @@
+find_program(IASL iasl REQUIRED)
+add_custom_command(
+  OUTPUT dsdt.hex
+  COMMAND ${IASL} -vs -tc -we -p dsdt ${CMAKE_CURRENT_SOURCE_DIR}/boot/dsdt.asl > dsdt.log
+  DEPENDS boot/dsdt.asl
+  VERBATIM)
+
+add_library(ramet_machine STATIC
+  boot/acpi.cpp boot/kernel.cpp boot/pvh.cpp dsdt.hex
+  devices/block.cpp devices/console_log.cpp devices/entropy.cpp devices/serial.cpp devices/virtio_mmio.cpp
+  devices/virtqueue.cpp devices/vsock.cpp devices/vsock_connection.cpp
+  kvm/cpu_model.cpp kvm/vcpu.cpp kvm/vm.cpp
+  gate.cpp guest_memory.cpp machine.cpp memory_layers.cpp)
+ramet_folder(ramet_machine)
+target_include_directories(ramet_machine SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(ramet_machine PUBLIC ramet_layers PRIVATE -l:libzstd.a)
+
+add_executable(ramet-vmm keeper.cpp main.cpp main_thread.cpp process.cpp running_vm.cpp)
+target_link_libraries(ramet-vmm PRIVATE ramet_machine ramet_static_runtime)
+
+add_library(ramet_agent STATIC
+  guest/command.cpp guest/output.cpp guest/service.cpp guest/spawn.cpp)
+ramet_folder(ramet_agent)
+target_link_libraries(ramet_agent PUBLIC ramet_layers)
+
+add_executable(ramet-agent guest/debian_system.cpp guest/main.cpp)
+target_link_libraries(ramet-agent PRIVATE ramet_agent ramet_static_runtime)
+target_link_options(ramet-agent PRIVATE -s)

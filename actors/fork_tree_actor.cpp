@@ -1,0 +1,141 @@
+#include "ramet/actors/fork_tree_actor.h"
+
+#include <deque>
+
+#include "ramet/actors/snapshot_actor.h"
+
+namespace ramet {
+namespace {
+
+using storage::Durability;
+using storage::Transaction;
+
+// A waiting keeper holds on to the old pages of its VM. Beyond this many the oldest is let go, which loses nothing:
+// a later snapshot is then compared with an older one.
+constexpr size_t kMaxWaitingKeepers = 2;
+
+class ForkTree : public ActorState<ForkTreeActor> {
+ public:
+  ForkTree(ForkTreeActor::pointer self, Context context, TreeId id)
+      : ActorState(self, std::move(context)), id_(std::move(id)) {}
+
+  Task<records::Receipt> grow(Message<msg::Grow> request) {
+    const SnapshotId snapshot(request->getSnapshot());
+    const SnapshotActor actor = spawn_snapshot(self()->system(), context(), snapshot);
+    const auto growing = add_members(actor, request);
+    const auto failure = co_await growing.failure();
+    if (request->hasParent() && failure) {
+      release_keeper(snapshot);
+      commit(Durability::kDeferred, [&](Transaction& transaction) { transaction.unpin(snapshot.str()); });
+    } else if (request->hasParent()) {
+      persist_later(snapshot, actor);
+    }
+    co_return co_await growing;
+  }
+
+  Task<msg::Done> settle(Message<msg::Settle> /*request*/) {
+    if (const auto writing = writing_) {
+      co_await *writing;
+    }
+    co_return {};
+  }
+
+ private:
+  Task<records::Receipt> add_members(SnapshotActor snapshot, Message<msg::Grow> request) {
+    const auto sprout = Message<msg::Sprout>::build([&](auto root) { root.setVms(request->getVms()); });
+    const auto sprouted = co_await ask<msg::Sprouted>(snapshot, sprout);
+    try {
+      co_return record_members(*request, *sprouted);
+    } catch (...) {
+      for (const auto started : sprouted->getVms()) {
+        abandon(started, msg::Start::Identity::NEW_VM);
+      }
+      throw;
+    }
+  }
+
+  // One synced batch makes them all visible.
+  Message<records::Receipt> record_members(msg::Grow::Reader request, msg::Sprouted::Reader sprouted) {
+    const storage::Manifest manifest = catalog().snapshot(SnapshotId(request.getSnapshot()));
+    std::vector<storage::VmRecord> members;
+    for (const auto started : sprouted.getVms()) {
+      members.push_back(new_record(request, *manifest, started));
+    }
+    std::sort(members.begin(), members.end(),
+              [](const auto& left, const auto& right) { return left->getId() < right->getId(); });
+
+    auto receipt = Message<records::Receipt>(request.getReceipt()).with([&](auto root) {
+      auto vms = root.initVms(members.size());
+      for (unsigned index = 0; index < vms.size(); ++index) {
+        vms.setWithCaveats(index, *describe_vm(*members[index], catalog().node_id()));
+      }
+    });
+    commit(Durability::kSynced, [&](Transaction& transaction) {
+      for (const auto& member : members) {
+        transaction.add_vm(member, std::chrono::nanoseconds(receipt->getPauseNanos()));
+      }
+      transaction.unpin(view(request.getSnapshot()));
+      if (receipt->getKey().size() > 0) {
+        transaction.put_receipt(receipt, unix_nanos_now());
+      }
+    });
+    return receipt;
+  }
+
+  [[nodiscard]] storage::VmRecord new_record(msg::Grow::Reader request, records::Snapshot::Reader manifest,
+                                             msg::Started::Reader started) const {
+    return storage::VmRecord::build([&](auto vm) {
+      vm.setId(started.getVm());
+      vm.setState(api::VmState::RUNNING);
+      if (request.hasParent()) {
+        vm.setParent(request.getParent());
+      }
+      vm.setTree(id_.str());
+      vm.setSize(manifest.getSize());
+      vm.setGuest(manifest.getGuest());
+      vm.setCreatedUnixNanos(unix_nanos_now());
+      vm.setSnapshot(manifest.getId());
+      vm.setTopLayer(started.getTopLayer());
+      vm.setVmmPid(started.getVmmPid());
+    });
+  }
+
+  void persist_later(const SnapshotId& snapshot, const SnapshotActor& actor) {
+    waiting_.emplace_back(snapshot, actor);
+    if (waiting_.size() > kMaxWaitingKeepers) {
+      release_keeper(waiting_.front().first);
+      waiting_.pop_front();
+    }
+    if (!writing_ || writing_->await_ready()) {
+      writing_ = persist_waiting();
+    }
+  }
+
+  Task<msg::Done> persist_waiting() {
+    while (!waiting_.empty()) {
+      const auto next = waiting_.front();
+      waiting_.pop_front();
+      const auto persisting = ask<msg::Done>(next.second, Message<msg::Persist>());
+      const auto failure = co_await persisting.failure();
+      if (failure && catalog().find_snapshot(next.first)) {
+        log().warn("snapshot {} was not written; its VMs run on: {}", next.first.str(), failure->message);
+      }
+    }
+    co_return {};
+  }
+
+  TreeId id_;
+  std::deque<std::pair<SnapshotId, SnapshotActor>> waiting_;
+  std::optional<Task<msg::Done>> writing_;
+};
+
+}  // namespace
+
+ForkTreeActor spawn_fork_tree(caf::actor_system& system, const Context& context, const TreeId& id) {
+  return system.spawn([context, id](ForkTreeActor::pointer self) -> ForkTreeActor::behavior_type {
+    const auto tree = std::make_shared<ForkTree>(self, context, id);
+    return {route(self, tree, &ForkTree::grow), route(self, tree, &ForkTree::settle)};
+  });
+}
+
+}  // namespace ramet

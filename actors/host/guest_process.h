@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ramet/actors/host/agent_link.h"
+
+namespace ramet {
+
+// A command in a guest, as the API shows it.
+struct GuestProcess {
+  api::Process::Client process;
+  api::ByteSink::Client input;
+};
+
+using OptionalSink = std::optional<api::ByteSink::Client>;
+
+// Resolves once the command runs. Its streams go on from their offsets if the agent's connection breaks.
+kj::Promise<GuestProcess> start_guest_process(kj::Own<AgentLink> agent, api::Command::Reader command,
+                                              OptionalSink output, OptionalSink errors);
+
+// Throws `invalidArgument` for what no guest could run.
+void require_valid_command(api::Command::Reader command);
+
+}  // namespace ramet

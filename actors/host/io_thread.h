@@ -1,0 +1,48 @@
+#pragma once
+
+#include <kj/async-io.h>
+
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "ramet/storage/file.h"
+
+namespace ramet {
+
+// The thread whose event loop has all of a node's connections, so that bytes pass between them without a hand-over.
+class IoThread {
+ public:
+  using Job = std::function<void(kj::AsyncIoContext&)>;
+
+  IoThread();
+  ~IoThread();
+
+  // From any thread. The job must not throw.
+  void post(Job job);
+
+  // From any other thread. Waits for the job, and passes its exception on.
+  void call(const Job& job);
+
+ private:
+  void run();
+
+  File wake_;
+  std::mutex mutex_;
+  std::vector<Job> jobs_;
+  bool stopping_ = false;
+  std::jthread thread_;
+};
+
+// Fails with `deadlineExceeded` and "<what> within <limit>" unless the promise settles in time.
+kj::Exception deadline_error(std::chrono::milliseconds limit, const std::string& what);
+
+template <typename Value>
+kj::Promise<Value> within(kj::Timer& timer, std::chrono::milliseconds limit, std::string what,
+                          kj::Promise<Value>&& promise) {
+  auto expired = timer.afterDelay(limit.count() * kj::MILLISECONDS);
+  return promise.exclusiveJoin(
+      expired.then([limit, what = std::move(what)]() -> kj::Promise<Value> { return deadline_error(limit, what); }));
+}
+
+}  // namespace ramet

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+namespace ramet {
+
+struct HostMemory {
+  uint64_t total_bytes = 0;
+  uint64_t available_bytes = 0;
+};
+
+HostMemory read_host_memory();
+
+// A process's proportional share of its pages, and its page tables. Zero if it is gone.
+uint64_t measure_process_bytes(uint32_t pid);
+
+}  // namespace ramet

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <set>
+
+#include "ramet/schema/id.h"
+#include "ramet/schema/messages.capnp.h"
+#include "ramet/storage/file.h"
+
+namespace ramet {
+
+// Each VM's control socket, console log and last words. A new node finds its VMMs here.
+class RunDirectory {
+ public:
+  // What a VMM needs for a start, and the node's end of its socket.
+  struct Endpoints {
+    File listener;
+    File console;
+    File last_words;
+    File connection;
+  };
+
+  struct ConsolePart {
+    std::vector<uint8_t> data;
+    uint64_t next_offset = 0;
+  };
+
+  explicit RunDirectory(fs::path directory);
+
+  [[nodiscard]] Endpoints prepare(const VmId& vm) const;
+
+  // Gives no descriptor if the VM has no VMM.
+  [[nodiscard]] File connect(const VmId& vm) const;
+
+  // Why the VMM has ended.
+  [[nodiscard]] Message<msg::Exited> read_exit(const VmId& vm) const;
+
+  [[nodiscard]] ConsolePart read_console(const VmId& vm, uint64_t offset) const;
+
+  void remove(const VmId& vm, msg::Terminate::Console console) const;
+  [[nodiscard]] std::set<VmId> list() const;
+
+ private:
+  [[nodiscard]] fs::path path_of(const VmId& vm, const char* extension) const {
+    return directory_ / (vm.str() + extension);
+  }
+
+  fs::path directory_;
+};
+
+}  // namespace ramet

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <kj/async-io.h>
+
+#include "ramet/actors/host/run_directory.h"
+#include "ramet/actors/services.h"
+
+namespace ramet {
+
+// What a new `ramet-vmm` process boots or restores.
+struct LaunchPlan {
+  Message<api::VmSize> size;
+  Message<records::Guest> guest;
+  std::vector<FileId> disk_layers;
+  std::vector<FileId> memory_layers;
+  std::optional<Message<saved::Machine>> machine;
+
+  static LaunchPlan restoring(const storage::CatalogReader& catalog, const SnapshotId& snapshot);
+};
+
+// Starts the first process of a fork tree. The promise reaps it when the tree's last process has ended.
+kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, const Services& services, const LaunchPlan& plan,
+                             const RunDirectory::Endpoints& endpoints, const FileId& top_layer);
+
+}  // namespace ramet

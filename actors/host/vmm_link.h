@@ -1,0 +1,55 @@
+#pragma once
+
+#include "ramet/actors/host/agent_link.h"
+#include "ramet/actors/host/io_thread.h"
+#include "ramet/actors/host/run_directory.h"
+
+namespace ramet {
+
+// The node's connection to one VMM. It closes when the VMM ends.
+class VmmLink : public kj::Refcounted {
+ public:
+  VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, const Deadlines& deadlines, VmId vm, File socket);
+  ~VmmLink() noexcept(false) override;
+
+  control::Vmm::Client& vmm() { return vmm_; }
+  AgentLink& agent() { return *agent_; }
+
+  // Resolves once the guest runs.
+  kj::Promise<Message<msg::Started>> hello();
+
+  kj::Promise<Message<msg::Exited>> when_exited() { return exited_.addBranch(); }
+
+  // Gives a call to the VMM its deadline. If the VMM ends meanwhile, the call fails with its last words.
+  template <typename Value>
+  kj::Promise<Value> guard(kj::Promise<Value>&& call, std::chrono::milliseconds limit, std::string what);
+
+  // Kills the VMM, and doesn't wait for its end.
+  void terminate();
+
+ private:
+  [[nodiscard]] Failure describe(const Message<msg::Exited>& exited) const;
+  static kj::Promise<void> explain(kj::Exception&& failure);
+
+  kj::Timer& timer_;
+  Deadlines deadlines_;
+  VmId vm_;
+  kj::Own<Connection> connection_;
+  control::Vmm::Client vmm_;
+  kj::Own<AgentLink> agent_;
+  File pidfd_;
+  kj::Own<kj::PromiseFulfiller<Message<msg::Exited>>> terminated_;
+  kj::ForkedPromise<Message<msg::Exited>> exited_ = nullptr;
+};
+
+template <typename Value>
+kj::Promise<Value> VmmLink::guard(kj::Promise<Value>&& call, std::chrono::milliseconds limit, std::string what) {
+  auto explained = call.catch_([](kj::Exception&& failure) {
+    return explain(kj::mv(failure)).then([]() -> kj::Promise<Value> { return kj::NEVER_DONE; });
+  });
+  auto exited = when_exited().then(
+      [this](const Message<msg::Exited>& exit) -> kj::Promise<Value> { return to_exception(describe(exit)); });
+  return within(timer_, limit, std::move(what), explained.exclusiveJoin(kj::mv(exited))).attach(kj::addRef(*this));
+}
+
+}  // namespace ramet

@@ -1,0 +1,55 @@
+#include "ramet/actors/hypervisor_actor.h"
+
+#include <caf/send.hpp>
+
+#include "ramet/actors/host/hypervisor.h"
+
+namespace ramet {
+
+// Only the actor may keep its promises, so the I/O thread sends it the deed.
+struct Completion {
+  std::function<void()> deliver;
+};
+
+}  // namespace ramet
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ramet::Completion)
+
+namespace ramet {
+namespace {
+
+using Bridge = HypervisorActor::extend<caf::reacts_to<Completion>>;
+
+template <typename Request, typename Reply>
+auto hand_over(Bridge::pointer self, IoThread* thread, Hypervisor* hypervisor) {
+  return [=](const Message<Request>& request) {
+    auto promise = self->make_response_promise<Message<Reply>>();
+    const auto finish = [promise, bridge = Bridge(self)](const Outcome<Reply>& outcome) {
+      caf::anon_send(bridge, Completion{[promise, outcome] { deliver(promise, outcome); }});
+    };
+    thread->post([=](kj::AsyncIoContext& /*io*/) { hypervisor->serve(request, finish); });
+    return promise;
+  };
+}
+
+Bridge::behavior_type bridge(Bridge::pointer self, IoThread* thread, Hypervisor* hypervisor) {
+  return {hand_over<msg::Start, msg::Started>(self, thread, hypervisor),
+          hand_over<msg::Attach, msg::Started>(self, thread, hypervisor),
+          hand_over<msg::Watch, msg::Exited>(self, thread, hypervisor),
+          hand_over<msg::Freeze, msg::Frozen>(self, thread, hypervisor),
+          hand_over<msg::Thaw, msg::Done>(self, thread, hypervisor),
+          hand_over<msg::Store, msg::Stored>(self, thread, hypervisor),
+          hand_over<msg::Release, msg::Done>(self, thread, hypervisor),
+          hand_over<msg::Terminate, msg::Done>(self, thread, hypervisor),
+          hand_over<msg::Sweep, msg::Done>(self, thread, hypervisor),
+          hand_over<msg::Bake, msg::Frozen>(self, thread, hypervisor),
+          [](const Completion& completion) { completion.deliver(); }};
+}
+
+}  // namespace
+
+HypervisorActor spawn_hypervisor(caf::actor_system& system, IoThread& thread, Hypervisor& hypervisor) {
+  return system.spawn(bridge, &thread, &hypervisor);
+}
+
+}  // namespace ramet

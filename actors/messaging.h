@@ -1,0 +1,82 @@
+#pragma once
+
+#include <caf/actor_clock.hpp>
+#include <caf/actor_system.hpp>
+#include <caf/allowed_unsafe_message_type.hpp>
+#include <caf/stateful_actor.hpp>
+#include <caf/typed_actor.hpp>
+#include <caf/typed_event_based_actor.hpp>
+
+#include "ramet/actors/task.h"
+
+// All that depends on CAF's version: how messages are registered, errors carried, and requests sent.
+
+template <typename Struct>
+struct caf::allowed_unsafe_message_type<ramet::Message<Struct>> : std::true_type {};
+
+namespace ramet {
+
+// One line of an actor's protocol.
+template <typename Request, typename Reply>
+using Answers = typename caf::replies_to<Message<Request>>::template with<Message<Reply>>;
+
+inline caf::error to_caf(const Failure& failure) {
+  // To CAF, code 0 is no error.
+  return {static_cast<uint8_t>(static_cast<int>(failure.code) + 1), caf::atom("ramet"),
+          caf::make_message(failure.message)};
+}
+
+inline Failure from_caf(const caf::error& error) {
+  if (error.category() == caf::atom("ramet")) {
+    return {static_cast<ErrorCode>(error.code() - 1), error.context().get_as<std::string>(0)};
+  }
+  if (error == caf::sec::request_timeout) {
+    return {ErrorCode::DEADLINE_EXCEEDED, "one of the node's actors did not answer in time"};
+  }
+  return {ErrorCode::UNAVAILABLE, "one of the node's actors has ended: " + caf::to_string(error)};
+}
+
+// For a request that is answered when something happens, which may be never.
+constexpr std::chrono::milliseconds kNoDeadline = std::chrono::milliseconds::max();
+
+template <typename Reply, typename Self, typename Target, typename Request>
+Task<Reply> ask(Self* self, const Target& target, const Message<Request>& request,
+                std::chrono::milliseconds deadline) {
+  auto pending = self->request(target, deadline == kNoDeadline ? caf::duration() : caf::duration(deadline), request);
+  auto completer = std::make_shared<Completer<Reply>>();
+  const auto finish = [self, completer, id = pending.id()](Outcome<Reply> outcome) {
+    // CAF would keep the timeout, and with it this actor, until it fires.
+    self->clock().cancel_request_timeout(self, id);
+    completer->complete(std::move(outcome));
+  };
+  pending.then([finish](const Message<Reply>& reply) { finish(reply); },
+               [finish](caf::error& error) { finish(from_caf(error)); });
+  return completer->task();
+}
+
+template <typename Reply>
+void deliver(caf::typed_response_promise<Message<Reply>> promise, const Outcome<Reply>& outcome) {
+  if (const auto* failure = std::get_if<Failure>(&outcome)) {
+    promise.deliver(to_caf(*failure));
+  } else {
+    promise.deliver(std::get<Message<Reply>>(outcome));
+  }
+}
+
+// The handler that passes a request to a coroutine of `state`, and answers with its outcome.
+template <typename Self, typename State, typename Request, typename Reply>
+auto route(Self* self, const std::shared_ptr<State>& state, Task<Reply> (State::*method)(Message<Request>)) {
+  return [self, state, method](const Message<Request>& request) {
+    auto promise = self->template make_response_promise<Message<Reply>>();
+    // The listener keeps the state alive for as long as the coroutine.
+    (*state.*method)(request).on_outcome([promise, state](const Outcome<Reply>& outcome) { deliver(promise, outcome); });
+    return promise;
+  };
+}
+
+// An answer that comes after its deadline is no reason to die.
+inline void ignore_late_errors(caf::scheduled_actor* self) {
+  self->set_error_handler([](caf::error& /*error*/) {});
+}
+
+}  // namespace ramet

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+
+#include "ramet/schema/size.h"
+#include "ramet/storage/file.h"
+
+namespace ramet {
+
+// What new VMs boot.
+struct GuestSettings {
+  fs::path kernel;
+  fs::path initramfs;  // Optional.
+  fs::path root_disk;  // Optional: an ext4 image.
+  std::string command_line;
+  std::string ready_text;  // For a guest without an agent: it has booted when its console shows this.
+};
+
+struct Deadlines {
+  std::chrono::milliseconds boot = std::chrono::minutes(1);
+  std::chrono::milliseconds answer = std::chrono::seconds(30);  // Of a VMM or an agent.
+  std::chrono::milliseconds store = std::chrono::minutes(10);   // To write a snapshot.
+
+  // For a request between actors. Each effect has a deadline of its own, so only a fault of ours reaches this.
+  [[nodiscard]] std::chrono::milliseconds request() const { return 2 * (boot + store) + 64 * answer; }
+};
+
+struct AdmissionSettings {
+  double overcommit = 10;
+  uint64_t memory_floor_bytes = 256 * kMiB;
+};
+
+struct NodeSettings {
+  fs::path home;
+  fs::path vmm_program;
+  fs::path kvm_device = "/dev/kvm";
+  std::string host_kind;  // For NodeInfo.
+  GuestSettings guest;
+  uint32_t default_cpus = 1;
+  uint64_t default_memory_bytes = 512 * kMiB;
+  uint64_t default_disk_bytes = 8 * kGiB;
+  AdmissionSettings admission;
+  Deadlines deadlines;
+};
+
+}  // namespace ramet

@@ -1,0 +1,15 @@
+find_package(CLI11 REQUIRED)
+pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
+
+add_library(ramet_client STATIC client.cpp)
+ramet_folder(ramet_client)
+target_link_libraries(ramet_client PUBLIC ramet_layers PkgConfig::CAPNP PkgConfig::KJ_TLS)
+
+add_library(ramet_setup STATIC config.cpp host.cpp units.cpp)
+target_link_libraries(ramet_setup PUBLIC ramet_client ramet_cluster PRIVATE PkgConfig::TOML)
+
+add_executable(ramet
+  daemon.cpp doctor.cpp emulated_host.cpp exec.cpp main.cpp node.cpp relay.cpp vm_commands.cpp)
+target_link_libraries(ramet PRIVATE ramet_setup CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS RAMET_VERSION="${PROJECT_VERSION}")
+add_dependencies(ramet ramet-vmm ramet-agent)

@@ -1,0 +1,80 @@
+#include "ramet/cli/client.h"
+
+#include "ramet/schema/error.h"
+#include "ramet/storage/file_capability.h"
+
+namespace ramet {
+namespace {
+
+constexpr auto kConnectDeadline = 15 * kj::SECONDS;
+
+fs::path default_home() {
+  if (const std::string state = environment("XDG_STATE_HOME"); !state.empty()) {
+    return fs::path(state) / "ramet";
+  }
+  if (const std::string home = environment("HOME"); !home.empty()) {
+    return fs::path(home) / ".local/state/ramet";
+  }
+  fail(ErrorCode::INVALID_ARGUMENT, "set RAMET_HOME or HOME, to say where the node keeps its state");
+}
+
+}  // namespace
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+Target Target::from_environment() {
+  Target target{environment("RAMET_HOME"), environment("RAMET_ADDRESS"), "", environment("RAMET_CA_FILE")};
+  target.home = fs::absolute(target.home.empty() ? default_home() : target.home);
+  // A token that was read from a file may have kept its line ending.
+  std::istringstream(environment("RAMET_TOKEN")) >> target.token;
+  return target;
+}
+
+Client::Client(kj::AsyncIoContext& io, const Target& target) : io_(io) {
+  if (!target.address.empty()) {
+    connection_ = Connection::plain(connect_remote(target), nullptr);
+  } else if (File socket = connect_to(target.home / "ramet.sock")) {
+    connection_ = Connection::plain(wrap_socket(*io.lowLevelProvider, std::move(socket)), nullptr);
+  } else {
+    fail(ErrorCode::UNAVAILABLE, "no node runs in ", target.home.string(), "; start one with `ramet up`");
+  }
+  auto login = connection_->peer<api::Gateway>().loginRequest();
+  login.setToken(target.token);
+  tenant_ = login.send().getTenant();
+}
+
+kj::Own<kj::AsyncIoStream> Client::connect_remote(const Target& target) {
+  const std::string authority = target.ca_file.empty() ? "" : read_file(target.ca_file);
+  try {
+    kj::TlsContext::Options options;
+    kj::Vector<kj::TlsCertificate> trusted;
+    if (!target.ca_file.empty()) {
+      trusted.add(kj::StringPtr(authority.c_str()));
+      options.useSystemTrustStore = false;
+      options.trustedCertificates = trusted.asPtr();
+    }
+    tls_ = kj::heap<kj::TlsContext>(kj::mv(options));
+    auto network = tls_->wrapNetwork(io_.provider->getNetwork());
+    auto connected = network->parseAddress(target.address.c_str()).then([](kj::Own<kj::NetworkAddress> address) {
+      return address->connect().attach(kj::mv(address));
+    });
+    return io_.provider->getTimer().timeoutAfter(kConnectDeadline, kj::mv(connected)).wait(io_.waitScope);
+  } catch (...) {
+    fail(ErrorCode::UNAVAILABLE, "cannot connect to ", printable(target.address), ": ", current_failure().message);
+  }
+}
+
+api::Vm::Client Client::vm(const std::string& id) {
+  auto request = tenant_.getVmRequest();
+  request.setId(id);
+  return request.send().getVm();
+}
+
+api::Node::Client Client::node() {
+  return tenant_.getNodeRequest().send().getNode();
+}
+
+}  // namespace ramet

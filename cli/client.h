@@ -1,0 +1,52 @@
+#pragma once
+
+#include <kj/compat/tls.h>
+
+#include "ramet/schema/api.capnp.h"
+#include "ramet/schema/connection.h"
+#include "ramet/storage/file.h"
+
+namespace ramet {
+
+// A variable's value, or empty.
+std::string environment(const char* name);
+
+// Where a node is.
+struct Target {
+  fs::path home;
+  std::string address{};  // HOST:PORT. If set, `home` is not used.
+  std::string token{};
+  fs::path ca_file{};  // Instead of the system's authorities.
+
+  // From RAMET_HOME, RAMET_ADDRESS, RAMET_TOKEN and RAMET_CA_FILE.
+  static Target from_environment();
+};
+
+// A logged-in connection to a node's public API.
+class Client {
+ public:
+  Client(kj::AsyncIoContext& io, const Target& target);
+
+  api::Tenant::Client& tenant() { return tenant_; }
+
+  // These are pipelined: a failure shows in the first call on them.
+  api::Vm::Client vm(const std::string& id);
+  api::Node::Client node();
+
+  template <typename Request>
+  auto call(Request&& request) {
+    return request.send().wait(io_.waitScope);
+  }
+
+  kj::AsyncIoContext& io() { return io_; }
+
+ private:
+  kj::Own<kj::AsyncIoStream> connect_remote(const Target& target);
+
+  kj::AsyncIoContext& io_;
+  kj::Own<kj::TlsContext> tls_;
+  kj::Own<Connection> connection_;
+  api::Tenant::Client tenant_ = nullptr;
+};
+
+}  // namespace ramet

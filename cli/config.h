@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ramet/actors/settings.h"
+#include "ramet/cluster/frontend.h"
+
+namespace ramet {
+
+enum class HostMode { kAuto, kKvm, kEmulated };
+
+// A node's configuration. config/ramet.toml describes each key.
+struct Config {
+  // Its guest holds only what the file says: the image supplies the rest.
+  NodeSettings node;
+
+  HostMode mode = HostMode::kAuto;
+  std::string image = "debian-13";
+  std::string mirror;
+  uint64_t emulated_memory_bytes = 4 * kGiB;
+  uint64_t emulated_store_bytes = 64 * kGiB;
+  TcpSettings tcp;
+  spdlog::level::level_enum log_level = spdlog::level::info;
+};
+
+// Reads `file` or, if that is empty, HOME/ramet.toml if there is one. A mistake is named with its line.
+Config load_config(const fs::path& home, const fs::path& file);
+
+// A configuration file that gives a node these settings, and needs no image.
+std::string to_toml(const NodeSettings& settings, spdlog::level::level_enum log_level);
+
+}  // namespace ramet

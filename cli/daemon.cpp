@@ -1,0 +1,120 @@
+// `ramet up` and `ramet down`: a node in the background.
+
+#include <unistd.h>
+
+#include <array>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "ramet/actors/host/program.h"
+#include "ramet/cli/commands.h"
+#include "ramet/cli/home.h"
+#include "ramet/cli/host.h"
+#include "ramet/storage/file_capability.h"
+
+namespace ramet::cli {
+namespace {
+
+// Returns whether a node serves this home. One that is starting or ending is waited for.
+bool await_other_node(const fs::path& home) {
+  for (bool told = false;; told = true) {
+    if (lock_home(home, LOCK_NB)) {
+      return false;
+    }
+    if (connect_to(Frontend::socket_path(home))) {
+      return true;
+    }
+    if (!told) {
+      say("waiting for the node that is starting or ending in " + home.string());
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+}
+
+std::string read_to_end(const File& pipe) {
+  std::string text;
+  std::array<char, 1024> buffer{};
+  while (const ssize_t count = check(TEMP_FAILURE_RETRY(::read(pipe.get(), buffer.data(), buffer.size())), "read a pipe")) {
+    text.append(buffer.data(), count);
+  }
+  return text;
+}
+
+void start_node(const fs::path& home, const fs::path& config_file) {
+  const Config config = load_config(home, config_file);
+  const KvmSupport kvm = probe_kvm(config.node.kvm_device);
+  const bool emulated = needs_emulation(config, kvm);
+  if (emulated) {
+    say(concat(config.mode == HostMode::kAuto ? "no usable KVM, so using" : "using",
+               " the emulated host, which is slow; `ramet doctor` says more"));
+  }
+  // Here, where its progress is seen. The node finds it in the cache.
+  if (emulated || !config.image.empty()) {
+    build_image(config);
+  }
+
+  Pipe report = make_pipe();
+  const File log = File::open(log_path(home), O_WRONLY | O_CREAT | O_APPEND);
+  Program node{{own_program(), "node", "--ready-descriptor", std::to_string(report.write_end.get())}};
+  if (!config_file.empty()) {
+    node.argv.insert(node.argv.end(), {"--config", fs::absolute(config_file)});
+  }
+  node.errors = log.get();
+  node.inherited = {report.write_end.get()};
+  node.own_session = true;
+  const pid_t pid = node.start();
+  report.write_end = {};
+
+  if (const std::string outcome = read_to_end(report.read_end); outcome != kReady) {
+    wait_for_process(pid);
+    fail(ErrorCode::INTERNAL, outcome.empty() ? "the node ended; see " + log_path(home).string() : outcome);
+  }
+}
+
+}  // namespace
+
+void up(const Target& target, const fs::path& config_file, Format format) {
+  make_home(target.home);
+  // Two of these at once take turns.
+  const File turn = File::open(target.home, O_DIRECTORY);
+  check(::flock(turn.get(), LOCK_EX), "lock ", target.home);
+  const bool was_up = await_other_node(target.home);
+  if (!was_up) {
+    start_node(target.home, config_file);
+  }
+
+  auto io = kj::setupAsyncIo();
+  Client client(io, {target.home});
+  const auto response = client.call(client.node().infoRequest());
+  const auto info = response.getInfo();
+  say(concat(view(info.getId()), was_up ? " is already up in " : " is up in ", target.home.string()));
+  if (format == Format::kJson) {
+    const nlohmann::ordered_json summary = {
+        {"id", view(info.getId())}, {"version", view(info.getVersion())}, {"host", view(info.getHost())}};
+    std::cout << summary.dump(2) << "\n";
+  }
+}
+
+void down(const Target& target) {
+  const bool local = target.address.empty();
+  if (local && !(fs::exists(target.home) && await_other_node(target.home))) {
+    say("no node runs in " + target.home.string());
+    return;
+  }
+  {
+    auto io = kj::setupAsyncIo();
+    Client client(io, target);
+    auto node = client.node();
+    if (const uint32_t running = client.call(node.infoRequest()).getInfo().getRunningVms(); running > 0) {
+      say(concat("suspending ", running, running == 1 ? " VM" : " VMs"));
+    }
+    client.call(node.shutDownRequest());
+  }
+  if (local) {
+    lock_home(target.home, 0);
+  }
+  say("the node is down");
+}
+
+}  // namespace ramet::cli

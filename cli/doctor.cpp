@@ -1,0 +1,130 @@
+#include <unistd.h>
+
+#include <fstream>
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "ramet/actors/host/memory.h"
+#include "ramet/cli/commands.h"
+#include "ramet/cli/emulated_host.h"
+#include "ramet/cli/host.h"
+#include "ramet/schema/error.h"
+
+namespace ramet::cli {
+namespace {
+
+constexpr const char* kOk = "ok";
+constexpr const char* kNote = "note";
+constexpr const char* kProblem = "problem";
+
+struct Finding {
+  std::string name;
+  const char* status;
+  std::string finding;
+  std::string advice{};
+};
+
+Finding check_kvm(const Config& config, const KvmSupport& kvm) {
+  if (kvm.kind == KvmSupport::Kind::kHardware) {
+    return {"kvm", kOk, kvm.finding};
+  }
+  const bool demanded = config.mode == HostMode::kKvm && kvm.kind == KvmSupport::Kind::kNone;
+  return {"kvm", demanded ? kProblem : kNote, kvm.finding, "for full speed, " + kvm.advice};
+}
+
+Finding check_emulation() {
+  if (find_program(kQemu).empty()) {
+    return {"emulation", kProblem, concat("the node needs the emulated host, and there is no ", kQemu),
+            "install qemu-system-x86"};
+  }
+  return {"emulation", kNote, "`ramet up` runs the node in the emulated host: every command works, many times slower"};
+}
+
+Finding check_image_tools() {
+  std::string missing;
+  for (const char* tool : {"mmdebstrap", "mke2fs", "cpio", "xz", "flock"}) {
+    missing += find_program(tool).empty() ? concat(" ", tool) : "";
+  }
+  if (::geteuid() != 0 && find_program("newuidmap").empty()) {
+    missing += " newuidmap";
+  }
+  if (!missing.empty()) {
+    return {"image", kProblem, "building the guest image needs:" + missing, "run scripts/install-packages"};
+  }
+  return {"image", kOk, "the tools that build the guest image are there"};
+}
+
+Finding check_huge_pages() {
+  std::string modes;
+  std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
+  if (modes.empty() || modes.find("[never]") != std::string::npos) {
+    return {"huge pages", kNote, "transparent huge pages are off, which makes a fork's pause about ten times longer",
+            "write madvise to /sys/kernel/mm/transparent_hugepage/enabled"};
+  }
+  return {"huge pages", kOk, "guest RAM can have transparent huge pages"};
+}
+
+Finding check_memory(const Config& config) {
+  const HostMemory host = read_host_memory();
+  const std::string finding = concat(format_bytes(host.available_bytes), " of ", format_bytes(host.total_bytes), " available");
+  if (host.available_bytes < config.node.admission.memory_floor_bytes) {
+    return {"memory", kProblem, finding, "free some, or lower admission.memory_floor"};
+  }
+  return {"memory", kOk, finding};
+}
+
+Finding check_node(const Target& target) {
+  try {
+    auto io = kj::setupAsyncIo();
+    Client client(io, target);
+    auto asked = io.provider->getTimer().timeoutAfter(10 * kj::SECONDS, client.node().infoRequest().send().dropPipeline());
+    const auto response = asked.wait(io.waitScope);
+    const auto info = response.getInfo();
+    return {"node", kOk,
+            concat(view(info.getId()), " is up (", view(info.getHost()), "), with ", info.getRunningVms(), " running VMs")};
+  } catch (...) {
+    return {"node", kNote, current_failure().message};
+  }
+}
+
+std::vector<Finding> examine(const Target& target, const fs::path& config_file) {
+  std::vector<Finding> findings;
+  Config config;
+  try {
+    config = load_config(target.home, config_file);
+  } catch (...) {
+    findings.push_back({"config", kProblem, current_failure().message});
+  }
+  const KvmSupport kvm = probe_kvm(config.node.kvm_device);
+  findings.push_back(check_kvm(config, kvm));
+  const bool emulated = config.mode != HostMode::kKvm && needs_emulation(config, kvm);
+  findings.push_back(emulated ? check_emulation() : check_huge_pages());
+  if (emulated || !config.image.empty()) {
+    findings.push_back(check_image_tools());
+  }
+  findings.push_back(check_memory(config));
+  findings.push_back(check_node(target));
+  return findings;
+}
+
+}  // namespace
+
+int doctor(const Target& target, const fs::path& config_file, Format format) {
+  bool healthy = true;
+  auto array = nlohmann::ordered_json::array();
+  for (const Finding& item : examine(target, config_file)) {
+    healthy &= item.status != kProblem;
+    array.push_back({{"name", item.name}, {"status", item.status}, {"finding", item.finding}, {"advice", item.advice}});
+    if (format == Format::kText) {
+      std::cout << std::left << std::setw(9) << item.status << std::setw(12) << item.name << item.finding << "\n"
+                << (item.advice.empty() ? "" : concat(std::string(21, ' '), item.advice, "\n"));
+    }
+  }
+  if (format == Format::kJson) {
+    std::cout << array.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) << "\n";
+  }
+  return healthy ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,196 @@
+#include "ramet/cli/emulated_host.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "ramet/actors/host/io_thread.h"
+#include "ramet/actors/host/program.h"
+#include "ramet/cli/host.h"
+#include "ramet/cli/relay.h"
+#include "ramet/schema/emulated_host.capnp.h"
+#include "ramet/schema/error.h"
+#include "ramet/schema/id.h"
+#include "ramet/storage/file_capability.h"
+
+namespace ramet::cli {
+namespace {
+
+constexpr int kDeadlineFactor = 10;
+
+// They save the emulated CPU much work, and would weaken a real host or guest.
+constexpr const char* kEmulationArguments = "mitigations=off init_on_alloc=0 norandmaps";
+
+// One emulated CPU: with two, kernels crash. With XSAVE, or as `max`, it hangs or is slower.
+constexpr const char* kCpu = "qemu64,+svm,+npt,+ssse3,+sse4.1,+sse4.2,+popcnt";
+
+// In QEMU's options, a comma is written twice.
+std::string option_value(const fs::path& path) {
+  std::string escaped;
+  for (const char letter : path.string()) {
+    escaped.append(letter == ',' ? 2 : 1, letter);
+  }
+  return escaped;
+}
+
+// Lays out what the node inside needs, and has it packed.
+void pack(const Config& config, NodeSettings settings, const fs::path& image, const fs::path& directory) {
+  const fs::path tree = directory / "tree";
+  fs::remove_all(tree);
+  fs::create_directories(tree / "bin");
+  fs::create_symlink(own_program(), tree / "bin/ramet");
+  fs::create_symlink(settings.vmm_program, tree / "bin/ramet-vmm");
+
+  GuestSettings& guest = settings.guest;
+  fs::create_symlink(std::exchange(guest.kernel, "/guest-kernel"), tree / "guest-kernel");
+  if (!guest.initramfs.empty()) {
+    fs::create_symlink(std::exchange(guest.initramfs, "/guest-initramfs"), tree / "guest-initramfs");
+  }
+  guest.root_disk = guest.root_disk.empty() ? "" : "/dev/vdb";
+  guest.command_line = concat(kEmulationArguments, " ", guest.command_line);
+  settings.deadlines.boot *= kDeadlineFactor;
+  settings.deadlines.answer *= kDeadlineFactor;
+  settings.deadlines.store *= kDeadlineFactor;
+  replace_file(tree / "ramet.toml", to_toml(settings, config.log_level));
+
+  Program packer{{shared_directory() / "emulated-host/build", directory, image / "kit",
+                  std::to_string(config.emulated_store_bytes)}};
+  packer.errors = STDERR_FILENO;
+  std::ignore = packer.run();
+}
+
+std::vector<std::string> qemu_arguments(const Config& config, const fs::path& image, const fs::path& directory,
+                                        const fs::path& root_disk, int socket) {
+  const std::vector<std::pair<std::string, std::string>> options = {
+      {"-machine", "q35"},
+      {"-accel", "tcg"},
+      {"-smp", "1"},
+      {"-cpu", kCpu},
+      {"-m", concat(config.emulated_memory_bytes / kMiB, "M")},
+      {"-display", "none"},
+      {"-serial", "stdio"},
+      {"-kernel", image / "vmlinuz"},
+      {"-initrd", directory / "initramfs"},
+      {"-append", concat("console=ttyS0 quiet panic=-1 no_timer_check ", kEmulationArguments)},
+      {"-drive", "if=virtio,format=raw,discard=unmap,file=" + option_value(directory / "store.ext4")},
+      {"-device", "virtio-rng-pci"},
+      {"-device", "virtio-serial-pci,max_ports=2"},
+      {"-chardev", concat("socket,id=node,fd=", socket)},
+      {"-device", "virtserialport,chardev=node"}};
+  std::vector<std::string> arguments = {kQemu, "-nodefaults", "-no-user-config", "-no-reboot"};
+  for (const auto& [name, value] : options) {
+    arguments.insert(arguments.end(), {name, value});
+  }
+  if (!root_disk.empty()) {
+    arguments.insert(arguments.end(), {"-drive", "if=virtio,format=raw,readonly=on,file=" + option_value(root_disk)});
+  }
+  return arguments;
+}
+
+class HostServer final : public emulated::Host::Server {
+ public:
+  explicit HostServer(api::Gateway::Client gateway) : gateway_(kj::mv(gateway)) {}
+
+ private:
+  kj::Promise<void> gateway(GatewayContext context) override {
+    context.getResults().setGateway(gateway_);
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> setClock(SetClockContext context) override {
+    const timespec time = to_timespec(context.getParams().getUnixNanos());
+    check(::clock_settime(CLOCK_REALTIME, &time), "set the clock");
+    return kj::READY_NOW;
+  }
+
+  api::Gateway::Client gateway_;
+};
+
+}  // namespace
+
+EmulatedHost::EmulatedHost(kj::AsyncIoContext& io, const Config& config, const File& home_lock,
+                           std::shared_ptr<spdlog::logger> log)
+    : io_(io), log_(std::move(log)) {
+  if (find_program(kQemu).empty()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "the emulated host needs ", kQemu, ": install qemu-system-x86");
+  }
+  const NodeSettings settings = complete_settings(config);
+  const fs::path image = build_image(config);
+  const fs::path directory = settings.home / "emulated-host";
+  pack(config, settings, image, directory);
+
+  auto [ours, theirs] = make_socket_pair();
+  Pipe console = make_pipe();
+  Program qemu{qemu_arguments(config, image, directory, settings.guest.root_disk, theirs.get())};
+  qemu.output = qemu.errors = console.write_end.get();
+  qemu.inherited = {theirs.get(), home_lock.get()};
+  qemu.own_session = true;  // Ctrl-C is for us, who let it end in order.
+  qemu_ = qemu.start();
+  theirs = {};
+  console.write_end = {};
+  console_ = io.lowLevelProvider->wrapInputFd(kj::AutoCloseFd(console.read_end.release()));
+  ended_ = copy_console_to_log().fork();
+  connection_ = Connection::plain(wrap_socket(*io.lowLevelProvider, std::move(ours)), nullptr);
+
+  try {
+    greet(settings.deadlines.boot * kDeadlineFactor);
+  } catch (...) {
+    const Failure failure = current_failure();
+    ::kill(qemu_, SIGKILL);
+    when_ended().wait(io_.waitScope);
+    wait_for_process(qemu_);
+    fail(failure.code, "the emulated host did not start; the node's log says why (", failure.message, ")");
+  }
+  fs::remove(directory / "initramfs");
+}
+
+EmulatedHost::~EmulatedHost() {
+  gateway_ = nullptr;
+  connection_ = nullptr;
+  when_ended().wait(io_.waitScope);
+  wait_for_process(qemu_);
+}
+
+void EmulatedHost::greet(std::chrono::milliseconds patience) {
+  auto host = connection_->peer<emulated::Host>();
+  auto asked = within(io_.provider->getTimer(), patience, "no answer", host.gatewayRequest().send().dropPipeline());
+  gateway_ = asked.wait(io_.waitScope).getGateway();
+  // The first call is slow, since its code has yet to be translated.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    auto request = host.setClockRequest();
+    request.setUnixNanos(unix_nanos_now());
+    request.send().wait(io_.waitScope);
+  }
+}
+
+kj::Promise<void> EmulatedHost::copy_console_to_log() {
+  return console_->tryRead(buffer_.data(), 1, buffer_.size()).then([this](size_t size) -> kj::Promise<void> {
+    for (const char letter : std::string_view(buffer_.data(), size)) {
+      if (letter == '\n') {
+        // The node inside has applied the level already.
+        log_->log(std::max(log_->level(), spdlog::level::info), "emulated host: {}", printable(unfinished_line_));
+        unfinished_line_.clear();
+      } else if (letter != '\r' && unfinished_line_.size() < buffer_.size()) {
+        unfinished_line_ += letter;
+      }
+    }
+    return size == 0 ? kj::READY_NOW : copy_console_to_log();
+  });
+}
+
+kj::Own<Connection> connect_to_outside(kj::AsyncIoContext& io, api::Gateway::Client gateway) {
+  for (const auto& entry : fs::directory_iterator("/dev")) {
+    if (entry.path().filename().string().starts_with("vport")) {
+      // The port cuts writes short even when it has room, which an edge-triggered event loop takes for "full".
+      File port = File::open(entry.path(), O_RDWR);
+      auto [ours, theirs] = make_socket_pair();
+      relay_in_background(File::duplicate(port.get()), File::duplicate(theirs.get()));
+      relay_in_background(std::move(theirs), std::move(port));
+      return Connection::plain(wrap_socket(*io.lowLevelProvider, std::move(ours)),
+                               capnp::Capability::Client(kj::heap<HostServer>(kj::mv(gateway))));
+    }
+  }
+  fail(ErrorCode::INVALID_ARGUMENT, "this is not the emulated host: it has no virtual serial port");
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,125 @@
+#include <kj/async-unix.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "ramet/cli/commands.h"
+#include "ramet/cli/relay.h"
+#include "ramet/schema/error.h"
+#include "ramet/schema/size.h"
+#include "ramet/storage/file_capability.h"
+
+namespace ramet::cli {
+namespace {
+
+// As timeout(1) and the shell have them.
+constexpr int kTimedOut = 124;
+constexpr int kRametFailed = 125;
+constexpr int kCannotRun = 126;
+constexpr int kNoProgram = 127;
+constexpr int kSignalBase = 128;
+
+constexpr size_t kInputChunkBytes = 128 * kKiB;
+
+// While a write blocks, the node hears nothing, and so the command slows down to its reader's pace.
+class DescriptorSink final : public api::ByteSink::Server {
+ public:
+  explicit DescriptorSink(int descriptor) : descriptor_(descriptor) {}
+
+ private:
+  kj::Promise<void> write(WriteContext context) override {
+    const bool written = write_all(descriptor_, bytes_of(context.getParams().getData()));
+    if (!written && errno == EPIPE) {
+      ::_exit(kSignalBase + SIGPIPE);
+    }
+    check(written ? 0 : -1, "write the command's output");
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> end(EndContext /*context*/) override { return kj::READY_NOW; }
+
+  int descriptor_;
+};
+
+kj::Promise<void> send_input(kj::AsyncInputStream& source, api::ByteSink::Client sink, std::vector<uint8_t>& buffer) {
+  return source.tryRead(buffer.data(), 1, buffer.size()).then([&, sink](size_t size) mutable {
+    if (size == 0) {
+      return done(sink.endRequest().send());
+    }
+    auto request = sink.writeRequest();
+    request.setData(data_of(Bytes(buffer).first(size)));
+    return request.send().then([&, sink]() mutable { return send_input(source, sink, buffer); });
+  });
+}
+
+// The first Ctrl-C goes to the command. The second ends this process, which kills the command.
+kj::Promise<void> pass_interrupts(kj::UnixEventPort& port, api::Process::Client process) {
+  return port.onSignal(SIGINT).then([&port, process](siginfo_t /*first*/) mutable {
+    auto request = process.signalRequest();
+    request.setNumber(SIGINT);
+    return port.onSignal(SIGINT).then([](siginfo_t /*second*/) { ::_exit(kSignalBase + SIGINT); }).attach(request.send());
+  });
+}
+
+void describe(api::Command::Builder command, const ExecOptions& options) {
+  fill_texts(command.initArgv(options.argv.size()), options.argv);
+  command.setUser(options.user);
+  command.setDirectory(options.directory);
+  command.setTimeoutMillis(options.timeout.count());
+  auto variables = command.initEnvironment(options.environment.size());
+  for (unsigned index = 0; index < variables.size(); ++index) {
+    const std::string& assignment = options.environment[index];
+    const size_t equals = assignment.find('=');
+    if (equals == std::string::npos) {
+      fail(ErrorCode::INVALID_ARGUMENT, "--env takes NAME=VALUE, not '", printable(assignment), "'");
+    }
+    variables[index].setName(assignment.substr(0, equals));
+    variables[index].setValue(assignment.substr(equals + 1));
+  }
+}
+
+int run(Client& client, const std::string& vm, const ExecOptions& options) {
+  auto request = client.vm(vm).execRequest();
+  describe(request.initCommand(), options);
+  request.setStdout(kj::heap<DescriptorSink>(STDOUT_FILENO));
+  request.setStderr(kj::heap<DescriptorSink>(STDERR_FILENO));
+  const auto started = client.call(request);
+
+  kj::UnixEventPort::captureSignal(SIGINT);
+  auto [ours, theirs] = make_socket_pair();
+  relay_in_background(File::duplicate(STDIN_FILENO), std::move(theirs));
+  auto input = wrap_socket(*client.io().lowLevelProvider, std::move(ours));
+  std::vector<uint8_t> buffer(kInputChunkBytes);
+
+  // If these fail, so does wait().
+  kj::TaskSet helpers(ignore_failures());
+  helpers.add(send_input(*input, started.getStdin(), buffer));
+  helpers.add(pass_interrupts(client.io().unixEventPort, started.getProcess()));
+
+  const auto ended = client.call(started.getProcess().waitRequest());
+  const auto exit = ended.getExit();
+  if (exit.isTimedOut()) {
+    say(concat("the command timed out after ", std::chrono::duration<double>(options.timeout).count(), " s"));
+    return kTimedOut;
+  }
+  return exit.isSignal() ? kSignalBase + exit.getSignal() : exit.getCode();
+}
+
+}  // namespace
+
+int exec(const Target& target, const std::string& vm, const ExecOptions& options) {
+  try {
+    auto io = kj::setupAsyncIo();
+    Client client(io, target);
+    return run(client, vm, options);
+  } catch (...) {
+    const Failure failure = current_failure();
+    say(failure.message);
+    if (failure.code == ErrorCode::PROGRAM_NOT_FOUND) {
+      return kNoProgram;
+    }
+    return failure.code == ErrorCode::PERMISSION_DENIED ? kCannotRun : kRametFailed;
+  }
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,117 @@
+#include "ramet/cli/host.h"
+
+#include <unistd.h>
+
+#include <fstream>
+#include <iterator>
+#include <system_error>
+
+#include "ramet/actors/host/program.h"
+#include "ramet/cli/client.h"
+#include "ramet/schema/error.h"
+
+namespace ramet {
+namespace {
+
+// No PCI bus and no keyboard to probe for. A panic reboots the guest.
+constexpr const char* kKernelArguments =
+    "console=ttyS0 quiet panic=-1 pci=off i8042.noaux i8042.nokbd no_timer_check systemd.show_status=error "
+    "systemd.log_color=0";
+
+bool has_virtualization_flag() {
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  return std::any_of(std::istream_iterator<std::string>(cpuinfo), {},
+                     [](const std::string& word) { return word == "vmx" || word == "svm"; });
+}
+
+fs::path cache_directory(const Config& config) {
+  if (const std::string cache = environment("XDG_CACHE_HOME"); !cache.empty()) {
+    return fs::absolute(cache) / "ramet";
+  }
+  const std::string home = environment("HOME");
+  return home.empty() ? config.node.home / "cache" : fs::path(home) / ".cache/ramet";
+}
+
+}  // namespace
+
+KvmSupport probe_kvm(const fs::path& device) {
+  constexpr const char* kEnable =
+      "turn on VT-x or AMD-V in the firmware, or nested virtualization if this is a VM, and load kvm_intel or kvm_amd";
+  const File kvm(::open(device.c_str(), O_RDWR | O_CLOEXEC));
+  if (!kvm) {
+    const int error = errno;
+    return {KvmSupport::Kind::kNone, concat("cannot open ", device.string(), ": ", std::generic_category().message(error)),
+            error == EACCES ? "join its group (`sudo adduser $USER kvm`) and log in again" : kEnable};
+  }
+  if (!has_virtualization_flag()) {
+    return {KvmSupport::Kind::kSoftware,
+            concat(device.string(), " is a software KVM, which can't run Linux: the CPU has no vmx or svm flag"), kEnable};
+  }
+  return {KvmSupport::Kind::kHardware, concat(device.string(), " is hardware KVM"), ""};
+}
+
+bool needs_emulation(const Config& config, const KvmSupport& kvm) {
+  if (config.mode == HostMode::kKvm && kvm.kind == KvmSupport::Kind::kNone) {
+    fail(ErrorCode::INVALID_ARGUMENT, "host.mode is \"kvm\", but ", kvm.finding, "; ", kvm.advice);
+  }
+  return config.mode == HostMode::kEmulated ||
+         (config.mode == HostMode::kAuto && kvm.kind != KvmSupport::Kind::kHardware);
+}
+
+fs::path own_program() {
+  return fs::read_symlink("/proc/self/exe");
+}
+
+fs::path sibling_program(const char* name) {
+  return own_program().parent_path() / name;
+}
+
+fs::path shared_directory() {
+  return own_program().parent_path().parent_path() / "share/ramet";
+}
+
+fs::path find_program(const std::string& name) {
+  std::istringstream directories(environment("PATH") + ":/usr/sbin:/sbin");
+  for (std::string directory; std::getline(directories, directory, ':');) {
+    if (fs::path candidate = fs::path(directory) / name; ::access(candidate.c_str(), X_OK) == 0) {
+      return candidate;
+    }
+  }
+  return {};
+}
+
+fs::path build_image(const Config& config) {
+  // The emulated host needs an image's kernel even if the guest doesn't.
+  const fs::path recipe = shared_directory() / "images" / (config.image.empty() ? Config().image : config.image);
+  if (!fs::exists(recipe / "packages")) {
+    fail(ErrorCode::INVALID_ARGUMENT, "guest.image names no recipe: there is no ", (recipe / "packages").string());
+  }
+  Program builder{{shared_directory() / "images/build", recipe, cache_directory(config) / "images",
+                   sibling_program("ramet-agent"), config.mirror}};
+  builder.errors = STDERR_FILENO;
+  try {
+    const std::string line = builder.run();
+    return line.substr(0, line.size() - 1);
+  } catch (...) {
+    fail(ErrorCode::INTERNAL, "cannot build the guest image; the lines above say why, and `ramet doctor` may help");
+  }
+}
+
+NodeSettings complete_settings(const Config& config) {
+  NodeSettings settings = config.node;
+  if (settings.vmm_program.empty()) {
+    settings.vmm_program = sibling_program("ramet-vmm");
+  }
+  if (config.image.empty()) {
+    return settings;
+  }
+  const fs::path image = build_image(config);
+  GuestSettings& guest = settings.guest;
+  guest.kernel = guest.kernel.empty() ? image / "vmlinuz" : guest.kernel;
+  guest.initramfs = guest.initramfs.empty() ? image / "initramfs" : guest.initramfs;
+  guest.root_disk = guest.root_disk.empty() ? image / "root.ext4" : guest.root_disk;
+  guest.command_line = concat(kKernelArguments, " ", guest.command_line);
+  return settings;
+}
+
+}  // namespace ramet

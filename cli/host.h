@@ -1,0 +1,35 @@
+#pragma once
+
+#include "ramet/cli/config.h"
+
+// What this host offers, and where Ramet's own files are on it.
+namespace ramet {
+
+struct KvmSupport {
+  enum class Kind { kNone, kSoftware, kHardware };
+
+  Kind kind = Kind::kNone;
+  std::string finding;
+  std::string advice;  // What to do about it, unless it is hardware KVM.
+};
+
+KvmSupport probe_kvm(const fs::path& device);
+
+// Whether the node runs in the emulated host. Throws if the configuration demands a KVM that isn't there.
+bool needs_emulation(const Config& config, const KvmSupport& kvm);
+
+// ramet-vmm and ramet-agent lie beside the running program, and config/ is in ../share/ramet.
+fs::path own_program();
+fs::path sibling_program(const char* name);
+fs::path shared_directory();
+
+// Empty if there is none in PATH or the system's directories.
+fs::path find_program(const std::string& name);
+
+// Builds an image unless the cache has it, with progress on the standard error, and returns its directory.
+fs::path build_image(const Config& config);
+
+// The node's settings, with the guest's files and the VMM filled in.
+NodeSettings complete_settings(const Config& config);
+
+}  // namespace ramet

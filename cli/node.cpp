@@ -1,0 +1,160 @@
+// `ramet node`: a node in the foreground, on this host or around the emulated host.
+
+#include <kj/async-unix.h>
+#include <spdlog/sinks/rotating_file_sink.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <future>
+
+#include "ramet/cli/commands.h"
+#include "ramet/cli/emulated_host.h"
+#include "ramet/cli/home.h"
+#include "ramet/cli/host.h"
+#include "ramet/cli/relay.h"
+#include "ramet/cluster/api_server.h"
+
+namespace ramet::cli {
+namespace {
+
+using Log = std::shared_ptr<spdlog::logger>;
+
+constexpr size_t kLogFileBytes = 16 * kMiB;
+constexpr size_t kOldLogFiles = 3;
+
+Log make_log(const Config& config, const NodeOptions& options) {
+  spdlog::sink_ptr sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
+  if (options.ready_descriptor >= 0) {
+    sink = std::make_shared<spdlog::sinks::rotating_file_sink_mt>(log_path(config.node.home), kLogFileBytes, kOldLogFiles);
+  }
+  auto log = std::make_shared<spdlog::logger>("ramet", sink);
+  log->set_pattern(options.inside_emulated_host ? "%l: %v" : "%Y-%m-%dT%T.%eZ %l: %v", spdlog::pattern_time_type::utc);
+  log->set_level(config.log_level);
+  log->flush_on(config.log_level);
+  return log;
+}
+
+void prepare_process() {
+  // Before any thread starts, so that all of them block these.
+  kj::UnixEventPort::captureSignal(SIGINT);
+  kj::UnixEventPort::captureSignal(SIGTERM);
+  ::signal(SIGPIPE, SIG_IGN);
+  ::umask(077);
+  rlimit files{};
+  check(::getrlimit(RLIMIT_NOFILE, &files), "read the limit of open files");
+  files.rlim_cur = files.rlim_max;
+  check(::setrlimit(RLIMIT_NOFILE, &files), "raise the limit of open files");
+}
+
+kj::Promise<void> when_told_to_end(kj::AsyncIoContext& io) {
+  return done(io.unixEventPort.onSignal(SIGINT).exclusiveJoin(io.unixEventPort.onSignal(SIGTERM)));
+}
+
+// Tells `ramet up`, once, how the start went.
+class Report {
+ public:
+  explicit Report(int descriptor) : pipe_(descriptor) {
+    if (pipe_) {
+      check(::fcntl(descriptor, F_SETFD, FD_CLOEXEC), "use descriptor ", descriptor);
+    }
+  }
+
+  void tell(std::string_view outcome) {
+    if (const File pipe = std::move(pipe_)) {
+      write_all(pipe.get(), bytes_of(outcome));
+    }
+  }
+
+ private:
+  File pipe_;
+};
+
+// Has a runtime's I/O thread run `serve`, until the promise that it returns resolves or a client shuts the node down.
+void serve_until_done(Runtime& runtime,
+                      const std::function<kj::Promise<void>(kj::AsyncIoContext&, api::Gateway::Client)>& serve) {
+  std::promise<void> ended;
+  kj::Promise<void> serving = nullptr;
+  runtime.io_thread().call([&](kj::AsyncIoContext& io) {
+    auto shut_down = kj::newPromiseAndFulfiller<void>();
+    auto fulfiller = std::make_shared<kj::Own<kj::PromiseFulfiller<void>>>(kj::mv(shut_down.fulfiller));
+    auto gateway = make_gateway(runtime, io.provider->getTimer(), [fulfiller] { (*fulfiller)->fulfill(); });
+    serving = serve(io, kj::mv(gateway))
+                  .exclusiveJoin(kj::mv(shut_down.promise))
+                  .attach(kj::mv(fulfiller))
+                  .then([&] { ended.set_value(); })
+                  .eagerlyEvaluate([&](kj::Exception&& failure) { ended.set_exception(std::make_exception_ptr(failure)); });
+  });
+  auto outcome = ended.get_future();
+  outcome.wait();
+  runtime.io_thread().call([&](kj::AsyncIoContext& /*io*/) { serving = nullptr; });
+  outcome.get();
+}
+
+void run_on_kvm(const Config& config, const KvmSupport& kvm, const Log& log, Report& report) {
+  NodeSettings settings = complete_settings(config);
+  settings.host_kind = kvm.kind == KvmSupport::Kind::kHardware ? "hardware KVM" : "software KVM";
+  Runtime runtime(settings, log);
+  serve_until_done(runtime, [&](kj::AsyncIoContext& io, api::Gateway::Client gateway) {
+    auto frontend = kj::heap<Frontend>(io, settings.home, config.tcp, kj::mv(gateway), log);
+    log->info("{} is up, on {}", runtime.services().catalog.node_id(), settings.host_kind);
+    report.tell(kReady);
+    return when_told_to_end(io).attach(kj::mv(frontend));
+  });
+}
+
+void run_inside_emulated_host(const Config& config, const Log& log) {
+  NodeSettings settings = complete_settings(config);
+  settings.host_kind = "emulated host";
+  Runtime runtime(settings, log);
+  serve_until_done(runtime, [&](kj::AsyncIoContext& io, api::Gateway::Client gateway) {
+    auto outside = connect_to_outside(io, kj::mv(gateway));
+    // VMs can't outlive the emulated host.
+    auto suspended = outside->when_closed().then([&] { return done(runtime.ask(Message<msg::SuspendAll>())); });
+    return suspended.attach(kj::mv(outside));
+  });
+}
+
+void run_around_emulated_host(const Config& config, const File& home_lock, const Log& log, Report& report) {
+  auto io = kj::setupAsyncIo();
+  EmulatedHost host(io, config, home_lock, log);
+  const Frontend frontend(io, config.node.home, config.tcp, host.gateway(), log);
+  log->info("the node is up, in the emulated host");
+  report.tell(kReady);
+  host.when_ended().exclusiveJoin(when_told_to_end(io)).wait(io.waitScope);
+}
+
+}  // namespace
+
+int run_node(const fs::path& home, const NodeOptions& options) {
+  Report report(options.ready_descriptor);
+  try {
+    prepare_process();
+    const Config config = load_config(home, options.config_file);
+    make_home(home);
+    const File lock = lock_home(home, LOCK_NB);
+    if (!lock) {
+      fail(ErrorCode::WRONG_STATE, "another node runs in ", home.string());
+    }
+    const Log log = make_log(config, options);
+    const KvmSupport kvm = probe_kvm(config.node.kvm_device);
+    if (needs_emulation(config, kvm)) {
+      log->info("starting the emulated host: {}", kvm.finding);
+      run_around_emulated_host(config, lock, log, report);
+    } else if (options.inside_emulated_host) {
+      run_inside_emulated_host(config, log);
+    } else {
+      run_on_kvm(config, kvm, log, report);
+    }
+    log->info("the node has ended");
+    return EXIT_SUCCESS;
+  } catch (...) {
+    const Failure failure = current_failure();
+    report.tell(failure.message);
+    say(failure.message);
+    return EXIT_FAILURE;
+  }
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,196 @@
+// Stands in for ramet-vmm. It speaks the real control protocol and serves the real agent, whose commands run on this
+// host. A machine is nothing but its top layer's name, and a fork is a new process.
+//
+// Files in RAMET_HOME make it misbehave:
+//   fail-spawn   holds N: each keeper's Nth spawn fails
+//   fail-store   keepers can't write
+//   hold-store   keepers wait with writing for as long as it is there
+//   hold-cut     a cut takes effect and creates cut-held, and its answer waits for as long as this is there
+//
+// So do words on its console: "write" dirties the disk, "hang up" breaks the agent's connections, "off" powers off.
+
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "ramet/schema/connection.h"
+#include "ramet/schema/error.h"
+#include "ramet/schema/machine.capnp.h"
+#include "ramet/storage/file_capability.h"
+#include "ramet/storage/layer.h"
+#include "ramet/vmm/guest/service.h"
+
+
+
+namespace ramet::testing {
+namespace {
+
+fs::path fault(const char* name) {
+  return fs::path(std::getenv("RAMET_HOME")) / name;
+}
+
+kj::Promise<void> while_present(kj::Timer& timer, const char* name) {
+  if (!fs::exists(fault(name))) {
+    return kj::READY_NOW;
+  }
+  return timer.afterDelay(5 * kj::MILLISECONDS).then([&timer, name] { return while_present(timer, name); });
+}
+
+// Runs this program again, as an orphan, with one descriptor for its role and one for its standard error.
+void start_role(const char* role, const File& socket, const File& last_words, const char* top_layer) {
+  const std::string descriptor = std::to_string(socket.get());
+  const pid_t middle = check(::fork(), "fork");
+  if (middle == 0) {
+    if (::fork() == 0 && ::dup2(last_words.get(), STDERR_FILENO) >= 0 && ::fcntl(socket.get(), F_SETFD, 0) >= 0) {
+      ::execl("/proc/self/exe", "ramet-test-vmm", role, descriptor.c_str(), top_layer, nullptr);
+    }
+    ::_exit(0);
+  }
+  ::waitpid(middle, nullptr, 0);
+}
+
+class IdleSystem final : public guest::System {
+  void set_clock(int64_t /*unix_nanos*/) override {}
+  void reseed(Bytes /*entropy*/) override {}
+  void rename(const std::string& /*name*/) override {}
+  void settle() override {}
+};
+
+class Keeper final : public control::Keeper::Server {
+ public:
+  explicit Keeper(kj::Timer& timer) : timer_(timer) {}
+
+ private:
+  kj::Promise<void> spawn(SpawnContext context) override {
+    int failing = 0;
+    std::ifstream(fault("fail-spawn")) >> failing;
+    if (++spawns_ == failing) {
+      fail(ErrorCode::NO_CAPACITY, "the test's keeper refuses");
+    }
+    const auto params = context.getParams();
+    start_role("vm", take_file(params.getListener()), take_file(params.getLastWords()), params.getTopLayer().getId().cStr());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> store(StoreContext context) override {
+    if (fs::exists(fault("fail-store"))) {
+      fail(ErrorCode::NO_CAPACITY, "the test's disk is full");
+    }
+    return while_present(timer_, "hold-store").then([context]() mutable {
+      auto layer = storage::Layer::create("memory", take_file(context.getParams().getOutput().getFile()));
+      layer.write(0, std::vector<uint8_t>(kPageBytes, 1));
+      layer.seal_and_sync();
+    });
+  }
+
+  kj::Timer& timer_;
+  int spawns_ = 0;
+};
+
+class Vmm final : public control::Vmm::Server {
+ public:
+  Vmm(kj::AsyncIoContext& io, std::string top_layer)
+      : io_(io), agent_(kj::heap<guest::Service>(io, system_, "")), top_layer_(std::move(top_layer)) {}
+
+  [[nodiscard]] bool is_kept() const { return kept_; }
+
+ private:
+  kj::Promise<void> hello(HelloContext context) override {
+    auto results = context.getResults();
+    results.setVersion(control::PROTOCOL_VERSION);
+    results.setPid(::getpid());
+    results.setPidfd(offer_file(File(static_cast<int>(::syscall(SYS_pidfd_open, ::getpid(), 0)))));
+    results.setTopLayer(top_layer_);
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> keep(KeepContext /*context*/) override {
+    kept_ = true;
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> connect(ConnectContext context) override {
+    auto stream = wrap_socket(*io_.lowLevelProvider, take_file(context.getParams().getSocket()));
+    agent_connections_.push_back(Connection::plain(kj::mv(stream), capnp::Capability::Client(agent_)));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> cut(CutContext context) override {
+    start_role("keeper", take_file(context.getParams().getKeeperSocket()), File::open("/dev/null", O_WRONLY), "");
+    if (std::exchange(dirty_, false)) {
+      top_layer_ = view(context.getParams().getNextLayer().getId());
+    }
+    context.getResults().setPauseNanos(1000);
+    context.getResults().setMachine(data_of(Message<saved::Machine>().bytes()));
+    context.getResults().setTopLayer(top_layer_);
+    if (fs::exists(fault("hold-cut"))) {
+      std::ofstream{fault("cut-held")};
+    }
+    context.allowCancellation();
+    return while_present(io_.provider->getTimer(), "hold-cut");
+  }
+
+  kj::Promise<void> resume(ResumeContext /*context*/) override { return kj::READY_NOW; }
+
+  kj::Promise<void> writeConsole(WriteConsoleContext context) override {
+    const std::string_view word = view(bytes_of(context.getParams().getData()));
+    dirty_ |= word == "write";
+    if (word == "hang up") {
+      agent_connections_.clear();
+    } else if (word == "off") {
+      File(STDERR_FILENO).write_at(0, bytes_of(view(control::POWERED_OFF.get())));
+      ::_exit(0);
+    }
+    return kj::READY_NOW;
+  }
+
+  kj::AsyncIoContext& io_;
+  IdleSystem system_;
+  capnp::Capability::Client agent_;
+  std::vector<kj::Own<Connection>> agent_connections_;
+  std::string top_layer_;
+  bool dirty_ = false;
+  bool kept_ = false;
+};
+
+void serve_vm(kj::AsyncIoContext& io, File socket, const char* top_layer) {
+  auto listener = io.lowLevelProvider->wrapListenSocketFd(kj::AutoCloseFd(socket.release()));
+  auto server = kj::heap<Vmm>(io, top_layer);
+  const Vmm& vmm = *server;
+  capnp::Capability::Client offer = kj::mv(server);
+  do {
+    auto stream = listener->accept().wait(io.waitScope).downcast<kj::AsyncCapabilityStream>();
+    auto connection = Connection::with_descriptors(kj::mv(stream), capnp::Capability::Client(offer));
+    connection->when_closed().wait(io.waitScope);
+  } while (vmm.is_kept());
+}
+
+void run(const std::vector<std::string>& arguments) {
+  if (arguments.size() == 1) {
+    const std::string input = File::duplicate(STDIN_FILENO).read_all();
+    const auto launch = Message<control::Launch>::parse(bytes_of(std::string_view(input)));
+    const File listener = File::duplicate(launch->getListener());
+    ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+    start_role("vm", listener, File::duplicate(STDERR_FILENO), launch->getTopLayer().getId().cStr());
+    return;
+  }
+  auto io = kj::setupAsyncIo();
+  File socket(std::stoi(arguments[2]));
+  if (arguments[1] == "vm") {
+    serve_vm(io, std::move(socket), arguments[3].c_str());
+    return;
+  }
+  auto connection = Connection::with_descriptors(wrap_socket(*io.lowLevelProvider, std::move(socket)),
+                                                 capnp::Capability::Client(kj::heap<Keeper>(io.provider->getTimer())));
+  connection->when_closed().wait(io.waitScope);
+}
+
+}  // namespace
+}  // namespace ramet::testing
+
+int main(int argc, char** argv) {
+  ramet::testing::run({argv, argv + argc});
+}

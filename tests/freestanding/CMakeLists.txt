@@ -1,0 +1,6 @@
+add_executable(ramet-freestanding start.S guest.cpp)
+target_compile_options(ramet-freestanding PRIVATE
+  -ffreestanding -fno-pie -fno-stack-protector -fno-exceptions -fno-asynchronous-unwind-tables -fcf-protection=none
+  -mgeneral-regs-only -mno-red-zone)
+target_link_options(ramet-freestanding PRIVATE
+  -nostdlib -static -no-pie -Wl,-Ttext-segment=0x100000,--build-id=none,-z,noexecstack)

@@ -1,0 +1,126 @@
+// A guest without an operating system, for quick tests and for timing the host's side. It says "ready", and then obeys
+// letters on its serial port:
+//
+//   w  writes to every page of its RAM, and says "wrote N", counting its passes
+//   c  checks every page, and a vector register, and says "good N" or "bad N"
+//   g  says its VM generation id
+//   o  powers off
+//   r  resets
+//   t  causes a triple fault
+
+#include <cstdint>
+
+namespace {
+
+constexpr uint16_t kSerial = 0x3f8;
+constexpr uint64_t kOwnMemoryEnd = 2 << 20;
+constexpr uint64_t kPageBytes = 4096;
+
+struct MemoryRange {
+  uint64_t address;
+  uint64_t size;
+  uint64_t type;
+};
+
+struct StartInfo {
+  uint64_t unused[5];  // NOLINT(modernize-avoid-c-arrays): there is no standard library here.
+  const MemoryRange* ranges;
+  uint32_t range_count;
+};
+
+void write_port(uint16_t port, uint8_t value) {
+  asm volatile("outb %0, %1" : : "a"(value), "d"(port));
+}
+
+uint8_t read_port(uint16_t port) {
+  uint8_t value = 0;
+  asm volatile("inb %1, %0" : "=a"(value) : "d"(port));
+  return value;
+}
+
+volatile uint64_t& word_at(uint64_t address) {
+  return *reinterpret_cast<volatile uint64_t*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+void print_number(uint64_t number) {
+  uint64_t power = 1;
+  while (number / power >= 10) {
+    power *= 10;
+  }
+  for (; power > 0; power /= 10) {
+    write_port(kSerial, '0' + number / power % 10);
+  }
+}
+
+void say(const char* text, uint64_t number) {
+  for (; *text != 0; ++text) {
+    write_port(kSerial, *text);
+  }
+  print_number(number);
+  write_port(kSerial, '\n');
+}
+
+char next_command() {
+  while ((read_port(kSerial + 5) & 1) == 0) {
+    asm volatile("hlt");
+  }
+  return static_cast<char>(read_port(kSerial));
+}
+
+template <typename Visit>
+void for_each_page(const StartInfo& info, const Visit& visit) {
+  for (uint32_t index = 0; index < info.range_count; ++index) {
+    const MemoryRange range = info.ranges[index];
+    for (uint64_t page = range.address; range.type == 1 && page < range.address + range.size; page += kPageBytes) {
+      if (page >= kOwnMemoryEnd) {
+        visit(page);
+      }
+    }
+  }
+}
+
+void write_pass(const StartInfo& info, uint64_t pass) {
+  for_each_page(info, [pass](uint64_t page) { word_at(page) = page * pass; });
+  // The compiler uses no vector registers here, so only a lost state can change this one.
+  asm volatile("movq %0, %%xmm7" : : "r"(pass));
+}
+
+bool holds_pass(const StartInfo& info, uint64_t pass) {
+  uint64_t vector = 0;
+  asm volatile("movq %%xmm7, %0" : "=r"(vector));
+  bool good = vector == pass;
+  for_each_page(info, [&](uint64_t page) { good &= word_at(page) == page * pass; });
+  return good;
+}
+
+}  // namespace
+
+extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
+  write_port(kSerial + 1, 1);  // Interrupt on input.
+  say("ready ", 0);
+  for (uint64_t pass = 0;;) {
+    switch (next_command()) {
+      case 'w':
+        write_pass(info, ++pass);
+        say("wrote ", pass);
+        break;
+      case 'c':
+        say(holds_pass(info, pass) ? "good " : "bad ", pass);
+        break;
+      case 'g':
+        say("generation ", word_at(0xff000));
+        break;
+      case 'o':
+        write_port(0x600, 0x34);
+        break;
+      case 'r':
+        write_port(0x601, 1);
+        break;
+      case 't':
+        asm volatile("ud2");
+        break;
+      default:
+        break;
+    }
+  }
+}

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "ramet/tests/rig/test_node.h"
+
+namespace ramet::testing {
+
+// A VM that runs tests/freestanding, driven through its console.
+class FreestandingVm {
+ public:
+  struct Forks;
+
+  static FreestandingVm create(Client& client, uint64_t memory_bytes, uint32_t cpus = 1);
+
+  FreestandingVm(Client& client, std::string id) : client_(&client), id_(std::move(id)) {}
+
+  [[nodiscard]] const std::string& id() const { return id_; }
+
+  void type(char command) const;
+
+  // Types a command, and returns the line that the guest answers with.
+  std::string ask(char command) const;  // NOLINT(modernize-use-nodiscard)
+
+  [[nodiscard]] Forks fork(uint32_t count) const;
+  void remove() const;
+
+ private:
+  Client* client_;
+  std::string id_;
+};
+
+struct FreestandingVm::Forks {
+  std::vector<FreestandingVm> vms;
+  std::chrono::nanoseconds pause;
+};
+
+}  // namespace ramet::testing

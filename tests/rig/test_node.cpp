@@ -1,0 +1,183 @@
+#include "ramet/tests/rig/test_node.h"
+
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <fstream>
+#include <iostream>
+#include <thread>
+
+#include "ramet/cli/host.h"
+#include "ramet/storage/file_capability.h"
+
+namespace ramet::testing {
+namespace {
+
+File file_in_memory(std::string_view content = "") {
+  File file(check(::memfd_create("test", MFD_CLOEXEC), "make a file in memory"));
+  file.write_at(0, bytes_of(content));
+  return file;
+}
+
+std::string chomp(std::string text) {
+  if (text.ends_with('\n')) {
+    text.pop_back();
+  }
+  return text;
+}
+
+}  // namespace
+
+TemporaryDirectory::TemporaryDirectory() {
+  std::string name = fs::temp_directory_path() / "ramet-test.XXXXXX";
+  check(::mkdtemp(name.data()) == nullptr ? -1 : 0, "make a temporary directory");
+  path_ = name;
+}
+
+TemporaryDirectory::~TemporaryDirectory() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+Background::Background(Words argv, std::string_view input, int output) : out_(file_in_memory()), err_(file_in_memory()) {
+  const File in = file_in_memory(input);
+  pid_ = Program{std::move(argv), in.get(), output < 0 ? out_.get() : output, err_.get()}.start();
+}
+
+Background::~Background() {
+  if (pid_ != 0) {
+    ::kill(pid_, SIGKILL);
+    ::waitpid(pid_, nullptr, 0);
+  }
+}
+
+Result Background::wait() {
+  const int status = wait_for_process(std::exchange(pid_, 0));
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), out_.read_all(), err_.read_all()};
+}
+
+void eventually(const std::string& what, const std::function<bool()>& condition) {
+  using namespace std::chrono_literals;
+  const auto deadline = std::chrono::steady_clock::now() + 280s;
+  for (auto pause = 1ms; !condition(); pause = std::min(2 * pause, 500ms)) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail(ErrorCode::DEADLINE_EXCEEDED, "it never happened that ", what);
+    }
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+Words lines_of(const std::string& text) {
+  Words lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) {
+    lines.push_back(line);
+  }
+  return lines;
+}
+
+bool is_alive(pid_t pid) {
+  std::string status;
+  std::getline(std::ifstream(concat("/proc/", pid, "/stat")), status);
+  return !status.empty() && status.find(") Z ") == std::string::npos;
+}
+
+std::string TestNode::with_test_vmm() {
+  return concat("[host]\nmode = 'kvm'\nkvm_device = '/dev/null'\nvmm = ", sibling_program("ramet-test-vmm"),
+                "\n[guest]\nimage = ''\nkernel = '/dev/null'\n[defaults]\nmemory = '128M'\n");
+}
+
+std::string TestNode::with_freestanding_guest() {
+  const bool has_kvm = probe_kvm("/dev/kvm").kind != KvmSupport::Kind::kNone;
+  return concat("[host]\nmode = '", has_kvm ? "kvm" : "emulated", "'\n[guest]\nimage = ''\nready_text = 'ready'\nkernel = ",
+                sibling_program("ramet-freestanding"), "\n[admission]\novercommit = 1000\n");
+}
+
+TestNode::TestNode(const std::string& config) {
+  std::ofstream(home() / "ramet.toml") << config;
+}
+
+TestNode::~TestNode() {
+  try {
+    // VMs outlive a node that a test has killed, and only a node can end them.
+    if (fs::exists(home() / "run") && count_files("run") > 0) {
+      up();
+    }
+    if (connect_to(home() / "ramet.sock")) {
+      remove_all_vms();
+      ramet({"down"});
+    }
+  } catch (...) {
+    std::cerr << "cannot clean up " << home() << ": " << current_failure().message << "\n";
+    std::abort();
+  }
+}
+
+Words TestNode::command(const Words& arguments) const {
+  Words argv = {"env", "-u", "RAMET_ADDRESS", "-u", "RAMET_TOKEN", "RAMET_HOME=" + home().string(), sibling_program("ramet")};
+  argv.insert(argv.end(), arguments.begin(), arguments.end());
+  return argv;
+}
+
+Result TestNode::run(const Words& arguments, std::string_view input) const {
+  return Background(command(arguments), input).wait();
+}
+
+std::string TestNode::ramet(const Words& arguments) const {
+  const Result result = run(arguments);
+  if (result.code != 0) {
+    fail(ErrorCode::INTERNAL, "`ramet ", arguments.front(), " ... ", arguments.back(), "` exited with ", result.code, ": ",
+         result.out, result.err);
+  }
+  return result.out;
+}
+
+std::string TestNode::create(Words options) const {
+  options.insert(options.begin(), "create");
+  return chomp(ramet(options));
+}
+
+Words TestNode::fork(const std::string& vm, int count) const {
+  return lines_of(ramet({"fork", vm, "--count", std::to_string(count)}));
+}
+
+nlohmann::json TestNode::inspect(const std::string& vm) const {
+  return nlohmann::json::parse(ramet({"inspect", vm}));
+}
+
+std::string TestNode::shell(const std::string& vm, const std::string& script) const {
+  return chomp(ramet({"exec", vm, "--", "bash", "-c", script}));
+}
+
+void TestNode::remove_all_vms() const {
+  if (Words vms = list(); !vms.empty()) {
+    vms.insert(vms.begin(), "rm");
+    ramet(vms);
+  }
+}
+
+pid_t TestNode::pid() const {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  check(::getsockopt(connect_to(home() / "ramet.sock").get(), SOL_SOCKET, SO_PEERCRED, &peer, &size), "find the node");
+  return peer.pid;
+}
+
+void TestNode::kill(int signal) const {
+  const pid_t node = pid();
+  check(::kill(node, signal), "signal the node");
+  eventually("the node ended", [&] { return !is_alive(node); });
+}
+
+size_t TestNode::count_files(const char* directory) const {
+  return std::distance(fs::directory_iterator(home() / directory), {});
+}
+
+void Api::wait_until_snapshots_are_written() {
+  eventually("the snapshots were written",
+             [&] { return client.call(client.node().infoRequest()).getInfo().getPendingSnapshots() == 0; });
+}
+
+}  // namespace ramet::testing

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <functional>
+#include <nlohmann/json.hpp>
+
+#include "ramet/actors/host/program.h"
+#include "ramet/cli/client.h"
+#include "ramet/schema/error.h"
+#include "ramet/schema/size.h"
+
+namespace ramet::testing {
+
+using Words = std::vector<std::string>;
+
+class TemporaryDirectory {
+ public:
+  TemporaryDirectory();
+  TemporaryDirectory(const TemporaryDirectory&) = delete;
+  ~TemporaryDirectory();
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  fs::path operator/(const fs::path& name) const { return path_ / name; }
+
+ private:
+  fs::path path_;
+};
+
+struct Result {
+  int code = 0;
+  std::string out;
+  std::string err;
+};
+
+// A program that runs beside the test, with its output collected. It is killed if nobody waits for it.
+class Background {
+ public:
+  // A descriptor for `output` takes the standard output instead.
+  explicit Background(Words argv, std::string_view input = "", int output = -1);
+  Background(const Background&) = delete;
+  ~Background();
+
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] std::string output_so_far() const { return out_.read_all(); }
+  Result wait();
+
+ private:
+  File out_;
+  File err_;
+  pid_t pid_ = 0;
+};
+
+// Polls until the condition holds, and throws if that takes longer than even the emulated host needs.
+void eventually(const std::string& what, const std::function<bool()>& condition);
+
+Words lines_of(const std::string& text);
+bool is_alive(pid_t pid);
+
+// A node in a home of its own, driven through the command line. In the end its VMs are deleted and it is ended.
+class TestNode {
+ public:
+  // Guests whose commands run on the host itself, behind the real control and agent protocols.
+  static std::string with_test_vmm();
+
+  // On this host's KVM, whatever its kind, or in the emulated host if it has none.
+  static std::string with_freestanding_guest();
+
+  // Doesn't start it yet.
+  explicit TestNode(const std::string& config);
+  ~TestNode();
+
+  [[nodiscard]] const fs::path& home() const { return home_.path(); }
+  [[nodiscard]] Words command(const Words& arguments) const;
+  [[nodiscard]] Result run(const Words& arguments, std::string_view input = "") const;
+
+  // These throw if the command fails.
+  std::string ramet(const Words& arguments) const;  // NOLINT(modernize-use-nodiscard)
+  void up() const { ramet({"up"}); }
+  [[nodiscard]] std::string create(Words options = {}) const;
+  [[nodiscard]] Words fork(const std::string& vm, int count = 1) const;
+  [[nodiscard]] Words list() const { return lines_of(ramet({"ls"})); }
+  [[nodiscard]] nlohmann::json inspect(const std::string& vm) const;
+  [[nodiscard]] std::string state(const std::string& vm) const { return inspect(vm).at("state"); }
+
+  // Returns the script's output, without its last line break.
+  std::string shell(const std::string& vm, const std::string& script) const;  // NOLINT(modernize-use-nodiscard)
+
+  void remove_all_vms() const;
+  [[nodiscard]] pid_t pid() const;
+  void kill(int signal) const;
+  [[nodiscard]] size_t count_files(const char* directory) const;
+
+ private:
+  TemporaryDirectory home_;
+};
+
+// A connection to a node's API, with the event loop that it needs.
+struct Api {
+  explicit Api(const Target& target) : client(io, target) {}
+  explicit Api(const TestNode& node) : Api(Target{node.home()}) {}
+
+  void wait_until_snapshots_are_written();
+
+  kj::AsyncIoContext io = kj::setupAsyncIo();
+  Client client;
+};
+
+}  // namespace ramet::testing

@@ -1,0 +1,57 @@
+#pragma once
+
+#if __has_include(<catch2/catch_test_macros.hpp>)
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#else
+#include <catch2/catch.hpp>
+#endif
+
+#include <algorithm>
+#include <fstream>
+#include <random>
+#include <set>
+
+#include "ramet/tests/rig/test_node.h"
+
+namespace ramet::testing {
+
+// What an action fails with. One that succeeds gives an empty message.
+template <typename Action>
+Failure failure_of(const Action& action) {
+  try {
+    action();
+  } catch (...) {
+    return current_failure();
+  }
+  return {};
+}
+
+// For CHECK: shows both texts when it fails.
+struct Containing {
+  std::string part;
+
+  friend bool operator==(const std::string& text, const Containing& wanted) {
+    return text.find(wanted.part) != std::string::npos;
+  }
+  friend std::ostream& operator<<(std::ostream& stream, const Containing& wanted) {
+    return stream << "text that contains \"" << wanted.part << '"';
+  }
+};
+
+inline Containing containing(std::string part) {
+  return {std::move(part)};
+}
+
+inline std::string random_text(size_t size, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::string text(size + sizeof(uint64_t), 0);
+  for (size_t offset = 0; offset < size; offset += sizeof(uint64_t)) {
+    const uint64_t word = random();
+    std::memcpy(&text[offset], &word, sizeof word);
+  }
+  text.resize(size);
+  return text;
+}
+
+}  // namespace ramet::testing

@@ -1,0 +1,90 @@
+#include "ramet/vmm/devices/block.h"
+
+#include <linux/virtio_blk.h>
+
+#include <array>
+
+namespace ramet::vmm {
+namespace {
+
+constexpr uint64_t kSectorBytes = 512;
+constexpr uint64_t kMaxRequestBytes = 64 * kMiB;
+constexpr uint64_t kMaxBytesPerTurn = 4 * kMiB;
+
+// Data passes through a buffer that the guest can't change between its checksum and its write. It is on the stack,
+// which forks reuse.
+using Bounce = std::array<uint8_t, 256 * kKiB>;
+
+}  // namespace
+
+VirtioDevice::Description Block::describe() const {
+  virtio_blk_config config{};
+  config.capacity = disk_.size_bytes() / kSectorBytes;
+  config.seg_max = Virtqueue::kMaxSize - 2;  // The header and the status take a descriptor each.
+  const Bytes bytes = object_bytes(config);
+  return {VIRTIO_ID_BLOCK, 1 << VIRTIO_BLK_F_SEG_MAX | 1 << VIRTIO_BLK_F_FLUSH, 1, {bytes.begin(), bytes.end()}};
+}
+
+bool Block::work(std::span<Virtqueue> queues) {
+  for (uint64_t moved = 0; moved < kMaxBytesPerTurn;) {
+    auto chain = queues[0].pop();
+    if (!chain) {
+      return false;
+    }
+    const uint64_t room = chain->writable.remaining();
+    moved += std::max(kPageBytes, room + chain->readable.remaining());
+    uint8_t& status = chain->writable.take_last_byte();
+    status = serve(*chain);
+    queues[0].complete(*chain, room - chain->writable.remaining());
+  }
+  return true;
+}
+
+uint8_t Block::serve(Chain& chain) {
+  virtio_blk_outhdr header{};
+  chain.readable.read(writable_object_bytes(header));
+  const uint64_t size = chain.readable.remaining() + chain.writable.remaining();
+  const bool transfers = header.type == VIRTIO_BLK_T_IN || header.type == VIRTIO_BLK_T_OUT;
+  if (transfers && (header.sector > disk_.size_bytes() / kSectorBytes || size > kMaxRequestBytes ||
+                    size > disk_.size_bytes() - header.sector * kSectorBytes)) {
+    return VIRTIO_BLK_S_IOERR;
+  }
+  try {
+    switch (header.type) {
+      case VIRTIO_BLK_T_IN:
+        read(header.sector * kSectorBytes, chain.writable);
+        return VIRTIO_BLK_S_OK;
+      case VIRTIO_BLK_T_OUT:
+        write(header.sector * kSectorBytes, chain.readable);
+        return VIRTIO_BLK_S_OK;
+      case VIRTIO_BLK_T_FLUSH:
+        disk_.flush();
+        return VIRTIO_BLK_S_OK;
+      default:
+        return VIRTIO_BLK_S_UNSUPP;
+    }
+  } catch (const kj::Exception&) {
+    // A damaged block or a full host disk fails this request, as on a real disk.
+    return VIRTIO_BLK_S_IOERR;
+  }
+}
+
+void Block::read(uint64_t offset, Buffers& target) {
+  Bounce bounce;
+  for (; target.remaining() > 0; offset += bounce.size()) {
+    const MutableBytes step = MutableBytes(bounce).first(std::min(bounce.size(), target.remaining()));
+    disk_.read(offset, step);
+    target.write(step);
+  }
+}
+
+void Block::write(uint64_t offset, Buffers& source) {
+  Bounce bounce;
+  for (; source.remaining() > 0; offset += bounce.size()) {
+    const MutableBytes step = MutableBytes(bounce).first(std::min(bounce.size(), source.remaining()));
+    source.read(step);
+    disk_.write(offset, step);
+  }
+}
+
+}  // namespace ramet::vmm

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ramet/vmm/devices/virtio_device.h"
+
+namespace ramet::vmm {
+
+// virtio-rng, from the host's generator.
+class Entropy final : public VirtioDevice {
+ public:
+  [[nodiscard]] Description describe() const override;
+  bool work(std::span<Virtqueue> queues) override;
+};
+
+}  // namespace ramet::vmm

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "ramet/vmm/devices/virtio_device.h"
+#include "ramet/vmm/devices/vsock_connection.h"
+
+namespace ramet::vmm {
+
+// virtio-vsock. Only the host opens connections; the guest's attempts are refused.
+class Vsock final : public VirtioDevice {
+ public:
+  static constexpr size_t kMaxConnections = 1024;
+  static constexpr uint64_t kHostAddress = 2;
+  static constexpr uint64_t kGuestAddress = 3;
+
+  Vsock();
+
+  // Joins a stream socket to a port of the guest. If the guest refuses, the socket is closed.
+  void connect(uint32_t guest_port, File socket);
+
+  [[nodiscard]] Description describe() const override;
+  bool work(std::span<Virtqueue> queues) override;
+  [[nodiscard]] int wake_descriptor() const override { return epoll_.get(); }
+  void reset() override;
+  void save(saved::Virtio::Device::Builder state) const override;
+
+  // The other ends of the guest's connections stayed with the machine that was saved, so all are reset.
+  void restore(saved::Virtio::Device::Reader state) override;
+
+ private:
+  struct Ports {
+    uint32_t host;
+    uint32_t guest;
+    auto operator<=>(const Ports&) const = default;
+  };
+
+  void poll_sockets();
+
+  // These return whether they did anything.
+  bool take_packet(Virtqueue& queue);
+  bool give_packets(Virtqueue& queue);
+  static bool give_packet(Virtqueue& queue, Ports ports, VsockConnection* connection);
+
+  File epoll_;
+  std::map<Ports, VsockConnection> connections_;
+  std::deque<Ports> resets_;  // For connections that we don't know.
+  uint32_t next_host_port_ = 1;
+};
+
+}  // namespace ramet::vmm

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+namespace ramet::vmm {
+
+// Parks worker threads between two pieces of work, where they hold no lock. It starts closed.
+class Gate {
+ public:
+  // For workers. Waits while the gate is closed, and returns false when they are to end.
+  [[nodiscard]] bool enter();
+  void leave();
+
+  void open() { set(State::kOpen); }
+  void close() { set(State::kClosed); }
+  void dismiss() { set(State::kDismissed); }
+  void wait_until_empty();
+
+ private:
+  enum class State { kClosed, kOpen, kDismissed };
+
+  void set(State state);
+
+  std::mutex mutex_;
+  std::condition_variable opened_;
+  std::condition_variable emptied_;
+  State state_ = State::kClosed;
+  unsigned inside_ = 0;
+};
+
+}  // namespace ramet::vmm

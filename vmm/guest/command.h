@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+
+#include "ramet/vmm/guest/output.h"
+#include "ramet/vmm/guest/spawn.h"
+
+namespace ramet::guest {
+
+// A command and its streams. It belongs to the agent, and to no connection.
+class Command : public kj::Refcounted {
+ public:
+  // With an empty `cgroup` path, only the command's process group can be killed. `background` gets the work that
+  // outlives the command.
+  Command(kj::AsyncIoContext& io, kj::TaskSet& background, api::Command::Reader command, fs::path cgroup);
+
+  // Fails if the program could not be run.
+  kj::Promise<void> when_started() { return started_.addBranch(); }
+  kj::Promise<void> when_ended() { return ended_.addBranch(); }
+  [[nodiscard]] bool has_ended() const { return status_.has_value(); }
+  void describe_exit(api::Exit::Builder exit) const;
+
+  Output& output(agent::Agent::Stream stream) { return stream == agent::Agent::Stream::OUT ? output_ : errors_; }
+  kj::Promise<void> write(uint64_t offset, Bytes data);
+  kj::Promise<void> close_input();
+
+  void signal(int number) const;
+  void kill();
+
+  void detach();
+  [[nodiscard]] bool is_detached() const { return detached_; }
+
+ private:
+  kj::Promise<void> read_report(Message<api::Command> command);
+  kj::Promise<void> watch(uint64_t timeout_millis);
+  kj::Promise<void> reap();
+  kj::Promise<void> wait_for_killed(unsigned attempts_left);
+
+  kj::AsyncIoContext& io_;
+  kj::TaskSet& background_;
+  fs::path cgroup_;
+  Child child_;
+  kj::UnixEventPort::FdObserver exit_observer_;
+  std::optional<int> status_;
+  bool timed_out_ = false;
+  bool killed_ = false;
+  bool detached_ = false;
+
+  Output output_;
+  Output errors_;
+  kj::Own<kj::AsyncOutputStream> input_;
+  uint64_t input_offset_ = 0;
+
+  kj::ForkedPromise<void> started_;
+  kj::ForkedPromise<void> ended_;
+  kj::ForkedPromise<void> input_written_;
+};
+
+}  // namespace ramet::guest

@@ -1,0 +1,118 @@
+#include "ramet/vmm/guest/debian_system.h"
+
+#include <linux/random.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <fstream>
+#include <functional>
+#include <iostream>
+
+#include "ramet/schema/error.h"
+#include "ramet/schema/id.h"
+
+namespace ramet::guest {
+namespace {
+
+constexpr const char* kHostKey = "/etc/ssh/ssh_host_ed25519_key";
+
+// In place, which works on a full disk too.
+void overwrite(const fs::path& path, const std::string& line) {
+  const File file = File::open(path, O_WRONLY | O_CREAT, 0644);
+  const std::string content = line + "\n";
+  file.write_at(0, bytes_of(std::string_view(content)));
+  check(::ftruncate(file.get(), static_cast<off_t>(content.size())), "trim ", path);
+}
+
+std::string first_line(const fs::path& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line;
+}
+
+// Returns whether the program succeeded.
+bool run(const std::vector<std::string>& argv) {
+  const auto command = Message<api::Command>::build([&](auto root) { fill_texts(root.initArgv(argv.size()), argv); });
+  const Child child = spawn(*command, File());
+  int status = 0;
+  return ::waitpid(child.pid, &status, 0) >= 0 && status == 0;
+}
+
+void renew_machine_id() {
+  const fs::path journals = "/var/log/journal";
+  const std::string old_id = first_line("/etc/machine-id");
+  const std::string new_id = random_hex(16);
+  overwrite("/etc/machine-id", new_id);
+  // journald goes on writing where it began, and journalctl looks under the new id.
+  if (!old_id.empty() && fs::exists(journals / old_id)) {
+    fs::create_directory_symlink(fs::canonical(journals / old_id), journals / new_id);
+  }
+}
+
+void renew_host_key() {
+  fs::remove(kHostKey);
+  fs::remove(concat(kHostKey, ".pub"));
+  if (!run({"ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", kHostKey})) {
+    fail(ErrorCode::GUEST_FAILED, "ssh-keygen failed");
+  }
+  pid_t daemon = 0;
+  if (std::ifstream("/run/sshd.pid") >> daemon && first_line(concat("/proc/", daemon, "/comm")) == "sshd") {
+    ::kill(daemon, SIGHUP);
+  }
+}
+
+// The guest's owner may have removed or locked any of these files, and the VM must still be usable.
+void attempt(const char* what, const std::function<void()>& step) {
+  try {
+    step();
+  } catch (...) {
+    std::cerr << "cannot renew " << what << ": " << current_failure().message << "\n";
+  }
+}
+
+}  // namespace
+
+void DebianSystem::set_clock(int64_t unix_nanos) {
+  const timespec time = to_timespec(unix_nanos);
+  check(::clock_settime(CLOCK_REALTIME, &time), "set the clock");
+}
+
+void DebianSystem::reseed(Bytes entropy) {
+  struct {
+    int bit_count;
+    int byte_count;
+    std::array<uint8_t, 64> bytes;
+  } pool{};
+  pool.byte_count = static_cast<int>(std::min(entropy.size(), pool.bytes.size()));
+  pool.bit_count = pool.byte_count * 8;
+  std::copy_n(entropy.begin(), pool.byte_count, pool.bytes.begin());
+  const File random = File::open("/dev/urandom", O_WRONLY);
+  check(::ioctl(random.get(), RNDADDENTROPY, &pool), "add entropy");
+  check(::ioctl(random.get(), RNDRESEEDCRNG), "reseed the random generator");
+}
+
+void DebianSystem::rename(const std::string& name) {
+  std::array<char, HOST_NAME_MAX + 1> current{};
+  check(::gethostname(current.data(), current.size()), "read the host name");
+  if (name == current.data()) {
+    return;
+  }
+  check(::sethostname(name.data(), name.size()), "set the host name");
+  attempt("/etc/hostname", [&] { overwrite("/etc/hostname", name); });
+  attempt("the machine id", renew_machine_id);
+  attempt("the SSH host key", renew_host_key);
+}
+
+void DebianSystem::settle() {
+  // A system on which some unit has failed is still usable.
+  run({"systemctl", "is-system-running", "--wait", "--quiet"});
+  // What most commands need is then in the page cache, which all VMs share.
+  run({"bash", "-c", "true"});
+  ::sync();
+}
+
+}  // namespace ramet::guest

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ramet/vmm/guest/service.h"
+
+namespace ramet::guest {
+
+class DebianSystem final : public System {
+ public:
+  void set_clock(int64_t unix_nanos) override;
+  void reseed(Bytes entropy) override;
+  void rename(const std::string& name) override;
+  void settle() override;
+};
+
+}  // namespace ramet::guest

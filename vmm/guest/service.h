@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+
+#include "ramet/vmm/guest/command.h"
+
+namespace ramet::guest {
+
+// What the agent does to the machine as a whole.
+class System {
+ public:
+  virtual ~System() = default;
+
+  virtual void set_clock(int64_t unix_nanos) = 0;
+  virtual void reseed(Bytes entropy) = 0;
+
+  // Gives the machine an identity of its own, unless it has this name already.
+  virtual void rename(const std::string& name) = 0;
+
+  // Waits for the end of the boot.
+  virtual void settle() = 0;
+};
+
+// Serves agent.capnp. All connections share one.
+class Service final : public agent::Agent::Server {
+ public:
+  static constexpr size_t kMaxCommands = 1024;
+  static constexpr size_t kMaxEndedDetachedCommands = 64;
+
+  // Each command gets a cgroup under `cgroup_root`, unless that is empty.
+  Service(kj::AsyncIoContext& io, System& system, fs::path cgroup_root);
+
+ private:
+  kj::Promise<void> hello(HelloContext context) override;
+  kj::Promise<void> setClock(SetClockContext context) override;
+  kj::Promise<void> takeOver(TakeOverContext context) override;
+  kj::Promise<void> start(StartContext context) override;
+  kj::Promise<void> read(ReadContext context) override;
+  kj::Promise<void> write(WriteContext context) override;
+  kj::Promise<void> closeInput(CloseInputContext context) override;
+  kj::Promise<void> wait(WaitContext context) override;
+  kj::Promise<void> signal(SignalContext context) override;
+  kj::Promise<void> forget(ForgetContext context) override;
+  kj::Promise<void> settle(SettleContext context) override;
+
+  kj::Own<Command> find(capnp::Text::Reader id);
+  void drop_old_commands();
+  void remove_empty_cgroups() const;
+
+  kj::AsyncIoContext& io_;
+  System& system_;
+  fs::path cgroup_root_;
+  std::map<std::string, kj::Own<Command>> commands_;  // Ids sort by age.
+  kj::TaskSet background_;
+};
+
+}  // namespace ramet::guest

@@ -1,0 +1,189 @@
+#include "ramet/vmm/guest/spawn.h"
+
+#include <grp.h>
+#include <linux/sched.h>
+#include <pwd.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <csignal>
+#include <map>
+#include <system_error>
+
+#include "ramet/schema/error.h"
+
+namespace ramet::guest {
+namespace {
+
+using Step = SpawnReport::Step;
+
+struct User {
+  std::string name;
+  std::string home;
+  std::string shell;
+  uid_t uid;
+  gid_t gid;
+  std::vector<gid_t> groups;
+};
+
+User find_user(const std::string& name) {
+  uid_t number = ::geteuid();
+  const char* end = name.data() + name.size();
+  const auto parsed = std::from_chars(name.data(), end, number);
+  const bool by_number = name.empty() || (parsed.ptr == end && parsed.ec == std::errc());
+  const passwd* entry = by_number ? ::getpwuid(number) : ::getpwnam(name.c_str());
+  if (entry == nullptr) {
+    fail(ErrorCode::USER_NOT_FOUND, "the guest has no user '", printable(name), "'");
+  }
+  User user{entry->pw_name, entry->pw_dir, entry->pw_shell, entry->pw_uid, entry->pw_gid, {}};
+  int count = 0;
+  while (::getgrouplist(user.name.c_str(), user.gid, user.groups.data(), &count) < 0) {
+    user.groups.resize(count);
+  }
+  return user;
+}
+
+std::vector<std::string> environment_for(api::Command::Reader command, const User& user) {
+  std::map<std::string, std::string> variables = {
+      {"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+      {"HOME", user.home},
+      {"USER", user.name},
+      {"LOGNAME", user.name},
+      {"SHELL", user.shell},
+      {"LANG", "C.UTF-8"}};
+  for (const auto variable : command.getEnvironment()) {
+    variables[variable.getName()] = variable.getValue();
+  }
+  std::vector<std::string> lines;
+  lines.reserve(variables.size());
+  for (const auto& [name, value] : variables) {
+    lines.push_back(concat(name, "=", value));
+  }
+  return lines;
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  std::transform(texts.begin(), texts.end(), pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+// A process that is born in its cgroup spares the kernel a slow migration.
+pid_t fork_into(const File& cgroup) {
+  if (!cgroup) {
+    return ::fork();
+  }
+  clone_args arguments{};
+  arguments.flags = CLONE_INTO_CGROUP;
+  arguments.exit_signal = SIGCHLD;
+  arguments.cgroup = cgroup.get();
+  return static_cast<pid_t>(::syscall(SYS_clone3, &arguments, sizeof arguments));
+}
+
+// Undoes what the agent, its unit and KJ have set for themselves.
+void reset_process_attributes() {
+  for (int number = 1; number < NSIG; ++number) {
+    ::signal(number, SIG_DFL);
+  }
+  sigset_t none;
+  ::sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  ::umask(022);
+
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::min<rlim_t>(files.rlim_max, FD_SETSIZE);
+  ::setrlimit(RLIMIT_NOFILE, &files);
+
+  const File score(::open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC));
+  [[maybe_unused]] const ssize_t count = ::write(score.get(), "0", 1);
+}
+
+// In the child. Returns only on failure, with the step that set errno.
+Step become_command(const User& user, const std::string& directory, char** arguments, char** environment) {
+  reset_process_attributes();
+  if (user.uid != ::geteuid() && (::setgroups(user.groups.size(), user.groups.data()) < 0 ||
+                                  ::setgid(user.gid) < 0 || ::setuid(user.uid) < 0)) {
+    return Step::kBecomeUser;
+  }
+  // As at a login, a user whose home is missing starts at the root.
+  if ((::chdir(user.home.c_str()) < 0 && ::chdir("/") < 0) ||
+      (!directory.empty() && ::chdir(directory.c_str()) < 0)) {
+    return Step::kEnterDirectory;
+  }
+  environ = environment;  // execvp() looks in this PATH.
+  ::execvp(arguments[0], arguments);
+  return Step::kExecute;
+}
+
+}  // namespace
+
+Child spawn(api::Command::Reader command, const File& cgroup) {
+  if (command.getArgv().size() == 0) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a command needs a program");
+  }
+  const User user = find_user(command.getUser());
+  const std::string directory = command.getDirectory();
+  std::vector<std::string> arguments;
+  for (const auto argument : command.getArgv()) {
+    arguments.emplace_back(view(argument));
+  }
+  std::vector<std::string> environment = environment_for(command, user);
+  std::vector<char*> argument_pointers = pointers_to(arguments);
+  std::vector<char*> environment_pointers = pointers_to(environment);
+
+  Pipe input = make_pipe();
+  Pipe output = make_pipe();
+  Pipe errors = make_pipe();
+  Pipe report = make_pipe();
+  // So that the user can open /dev/stdout and its like.
+  for (const Pipe* pipe : {&input, &output, &errors}) {
+    check(::fchown(pipe->read_end.get(), user.uid, -1), "hand a pipe to ", printable(user.name));
+  }
+
+  const pid_t pid = check(fork_into(cgroup), "start a process");
+  if (pid == 0) {
+    const bool prepared = ::setsid() >= 0 && ::dup2(input.read_end.get(), STDIN_FILENO) >= 0 &&
+                          ::dup2(output.write_end.get(), STDOUT_FILENO) >= 0 &&
+                          ::dup2(errors.write_end.get(), STDERR_FILENO) >= 0;
+    const Step step = prepared ? become_command(user, directory, argument_pointers.data(), environment_pointers.data())
+                               : Step::kPrepare;
+    const SpawnReport failure{step, errno};
+    [[maybe_unused]] const ssize_t count = ::write(report.write_end.get(), &failure, sizeof failure);
+    ::_exit(EXIT_FAILURE);
+  }
+  File pidfd(check(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)), "open a pidfd"));
+  return {pid,
+          std::move(pidfd),
+          std::move(input.write_end),
+          std::move(output.read_end),
+          std::move(errors.read_end),
+          std::move(report.read_end)};
+}
+
+void fail_to_spawn(api::Command::Reader command, const SpawnReport& report) {
+  const std::string cause = std::generic_category().message(report.error);
+  const std::string program = printable(view(command.getArgv()[0]));
+  const std::string directory = printable(view(command.getDirectory()));
+  const bool missing = report.error == ENOENT || report.error == ENOTDIR;
+  const ErrorCode code = report.error == EACCES ? ErrorCode::PERMISSION_DENIED : ErrorCode::INVALID_ARGUMENT;
+  if (report.step == Step::kEnterDirectory && missing) {
+    fail(ErrorCode::DIRECTORY_NOT_FOUND, "the guest has no directory '", directory, "'");
+  }
+  if (report.step == Step::kEnterDirectory) {
+    fail(code, "cannot enter the directory '", directory, "': ", cause);
+  }
+  if (report.step == Step::kExecute && missing) {
+    fail(ErrorCode::PROGRAM_NOT_FOUND, "the guest has no program '", program, "'");
+  }
+  if (report.step == Step::kExecute) {
+    fail(code, "cannot run '", program, "': ", cause);
+  }
+  fail(ErrorCode::GUEST_FAILED, "cannot prepare a process for '", program, "': ", cause);
+}
+
+}  // namespace ramet::guest

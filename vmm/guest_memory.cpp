@@ -1,0 +1,65 @@
+#include "ramet/vmm/guest_memory.h"
+
+#include <kj/debug.h>
+#include <sys/mman.h>
+
+#include "ramet/schema/error.h"
+#include "ramet/vmm/layout.h"
+
+namespace ramet::vmm {
+namespace {
+
+uint8_t* map(void* address, size_t size, int flags, int descriptor, uint64_t offset) {
+  void* start = ::mmap(address, size, PROT_READ | PROT_WRITE, flags, descriptor, static_cast<off_t>(offset));
+  check(start == MAP_FAILED ? -1 : 0, "map ", format_bytes(size));
+  return static_cast<uint8_t*>(start);
+}
+
+}  // namespace
+
+Mapping::Mapping(size_t size, int flags, int descriptor) : bytes_(map(nullptr, size, flags, descriptor, 0), size) {}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) {
+    ::munmap(bytes_.data(), bytes_.size());
+  }
+}
+
+GuestMemory::GuestMemory(uint64_t size_bytes)
+    : reservation_(size_bytes + kHugePageBytes, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1) {
+  // KVM gives the guest a huge page only where both addresses are aligned to one.
+  const auto start = reinterpret_cast<uintptr_t>(reservation_.bytes().data());
+  bytes_ = reservation_.bytes().subspan(kHugePageBytes - start % kHugePageBytes, size_bytes);
+  // Advice that a kernel may decline: without huge pages, forks are slower and nothing else.
+  ::madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE);
+  check(::madvise(bytes_.data(), bytes_.size(), MADV_DONTDUMP), "keep guest RAM out of core dumps");
+}
+
+std::vector<GuestMemory::Region> GuestMemory::regions() const {
+  if (bytes_.size() <= layout::kLowMemoryEnd) {
+    return {{0, bytes_}};
+  }
+  return {{0, bytes_.first(layout::kLowMemoryEnd)}, {layout::kHighMemory, bytes_.subspan(layout::kLowMemoryEnd)}};
+}
+
+MutableBytes GuestMemory::at(uint64_t guest_address, uint64_t size) const {
+  const uint64_t low_bytes = std::min(bytes_.size(), layout::kLowMemoryEnd);
+  const bool high = guest_address >= layout::kHighMemory;
+  const MutableBytes region = high ? bytes_.subspan(low_bytes) : bytes_.first(low_bytes);
+  const uint64_t offset = high ? guest_address - layout::kHighMemory : guest_address;
+  if (offset > region.size() || size > region.size() - offset) {
+    fail(ErrorCode::GUEST_FAILED, size, " bytes at 0x", std::hex, guest_address, " are not in the guest's RAM");
+  }
+  return region.subspan(offset, size);
+}
+
+void GuestMemory::map_file(uint64_t first_page, uint64_t page_count, const File& file, uint64_t file_offset) {
+  KJ_ASSERT((first_page + page_count) * kPageBytes <= bytes_.size());
+  const MutableBytes range = bytes_.subspan(first_page * kPageBytes, page_count * kPageBytes);
+  map(range.data(), range.size(), MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), file_offset);
+  check(::madvise(range.data(), range.size(), MADV_DONTDUMP), "keep guest RAM out of core dumps");
+  from_file_.resize(std::max(from_file_.size(), first_page + page_count));
+  std::fill_n(from_file_.begin() + static_cast<ptrdiff_t>(first_page), page_count, true);
+}
+
+}  // namespace ramet::vmm

@@ -1,0 +1,103 @@
+#include "ramet/vmm/keeper.h"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "ramet/schema/connection.h"
+#include "ramet/storage/file_capability.h"
+#include "ramet/vmm/memory_layers.h"
+#include "ramet/vmm/process.h"
+#include "ramet/vmm/running_vm.h"
+
+namespace ramet::vmm {
+
+storage::Layer create_layer(control::Layer::Reader layer) {
+  return storage::Layer::create(layer.getId(), take_file(layer.getFile()));
+}
+
+class Keeper::Server final : public control::Keeper::Server {
+ public:
+  explicit Server(Keeper& keeper) : keeper_(keeper) {}
+
+ private:
+  kj::Promise<void> spawn(SpawnContext context) override {
+    // A fork would inherit the low priority at which the snapshot is stored.
+    if (storing_) {
+      fail(ErrorCode::WRONG_STATE, "a keeper starts no VM once it stores its snapshot");
+    }
+    const auto params = context.getParams();
+    RunningVm::Endpoints endpoints{take_file(params.getListener()), take_file(params.getConsole()),
+                                   take_file(params.getLastWords())};
+    storage::Layer top = create_layer(params.getTopLayer());
+    keeper_.main_thread_.call_forking([&]() -> std::unique_ptr<Role> {
+      if (check(::fork(), "fork the keeper") != 0) {
+        return nullptr;
+      }
+      storage::Disk disk(keeper_.chassis_.disk_bytes, std::move(keeper_.disk_), std::move(top));
+      return std::make_unique<RunningVm>(std::move(keeper_.chassis_), std::move(disk), keeper_.state_,
+                                         std::move(endpoints));
+    });
+    return kj::READY_NOW;
+  }
+
+  // The event loop stays free, to notice if the node hangs up.
+  kj::Promise<void> store(StoreContext context) override {
+    struct Job {
+      storage::LayerStack base;
+      storage::Layer output;
+      kj::Own<kj::CrossThreadPromiseFulfiller<void>> done;
+    };
+    storing_ = true;
+    auto outcome = kj::newPromiseAndCrossThreadFulfiller<void>();
+    auto job = std::make_shared<Job>(Job{{}, create_layer(context.getParams().getOutput()), kj::mv(outcome.fulfiller)});
+    for (const auto layer : context.getParams().getBase()) {
+      job->base.push(storage::Layer::open(layer.getId(), take_file(layer.getFile())));
+    }
+    keeper_.main_thread_.post([&keeper = keeper_, job] {
+      try {
+        keeper.store(job->base, job->output);
+        job->done->fulfill();
+      } catch (...) {
+        job->done->reject(to_exception(current_failure()));
+      }
+    });
+    return kj::mv(outcome.promise);
+  }
+
+  Keeper& keeper_;
+  bool storing_ = false;
+};
+
+std::unique_ptr<Role> Keeper::run() {
+  // The standard error is still the parent's, whose fate is not ours to tell.
+  const int nowhere = check(::memfd_create("last-words", 0), "make a file in memory");
+  check(::dup2(nowhere, STDERR_FILENO), "redirect the standard error");
+  ::prctl(PR_SET_NAME, "ramet-keeper");
+  std::vector<int> own = chassis_.descriptors();
+  for (const storage::Layer& layer : disk_.layers()) {
+    own.push_back(layer.file().get());
+  }
+  own.push_back(socket_.get());
+  close_all_except(own);
+
+  MainThread::start_event_loop([this](kj::AsyncIoContext& io) {
+    auto connection = Connection::with_descriptors(wrap_socket(*io.lowLevelProvider, std::move(socket_)),
+                                                   capnp::Capability::Client(kj::heap<Server>(*this)));
+    return connection->when_closed().attach(kj::mv(connection));
+  });
+  return main_thread_.run();
+}
+
+void Keeper::store(const storage::LayerStack& base, storage::Layer& output) {
+  // Running guests come first. On Linux this concerns the calling thread alone.
+  constexpr int kBackgroundNiceness = 10;
+  ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
+  for (storage::Layer& layer : disk_.layers()) {
+    layer.seal_and_sync();
+  }
+  store_memory(chassis_.memory, base, output);
+}
+
+}  // namespace ramet::vmm

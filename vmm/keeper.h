@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ramet/schema/control.capnp.h"
+#include "ramet/vmm/machine.h"
+#include "ramet/vmm/main_thread.h"
+
+namespace ramet::vmm {
+
+// The role of a process that holds a VM frozen at one instant, and serves control::Keeper.
+class Keeper final : public Role {
+ public:
+  Keeper(Chassis chassis, storage::LayerStack disk, MachineState state, File socket)
+      : chassis_(std::move(chassis)), disk_(std::move(disk)), state_(std::move(state)), socket_(std::move(socket)) {}
+
+  std::unique_ptr<Role> run() override;
+
+ private:
+  class Server;
+
+  void store(const storage::LayerStack& base, storage::Layer& output);
+
+  Chassis chassis_;
+  storage::LayerStack disk_;
+  MachineState state_;
+  File socket_;
+  MainThread main_thread_;
+};
+
+// An empty layer that the node has handed over.
+storage::Layer create_layer(control::Layer::Reader layer);
+
+}  // namespace ramet::vmm

@@ -1,0 +1,184 @@
+#include "ramet/vmm/machine.h"
+
+#include <kj/debug.h>
+
+#include "ramet/schema/id.h"
+#include "ramet/vmm/layout.h"
+
+namespace ramet::vmm {
+namespace {
+
+constexpr size_t kVsockIndex = 1;
+constexpr uint8_t kNothingThere = 0xff;
+
+bool is_serial(uint16_t port) {
+  return port >= layout::kSerialPort && port < layout::kSerialPort + layout::kSerialPortCount;
+}
+
+}  // namespace
+
+Machine::Machine(const Chassis& chassis, storage::Disk& disk, ConsoleLog& console,
+                 const std::optional<MachineState>& state, HaltHandler on_halt)
+    : chassis_(chassis),
+      on_halt_(std::move(on_halt)),
+      cpu_model_(state ? CpuModel((*state)->getCpuModel()) : host_cpu_model(chassis.kvm)),
+      vm_(chassis.kvm, chassis.memory),
+      serial_(console, vm_.interrupt_line(layout::kSerialIrq)),
+      block_(disk) {
+  KJ_ON_SCOPE_FAILURE(dismiss_threads());
+  for (uint32_t index = 0; index < chassis.cpus; ++index) {
+    vcpus_.push_back(std::make_unique<Vcpu>(chassis.kvm, vm_, cpu_model_, index, chassis.cpus));
+  }
+  // In the order of dsdt.asl.
+  for (VirtioDevice* device : std::initializer_list<VirtioDevice*>{&block_, &vsock_, &entropy_}) {
+    const auto line = vm_.interrupt_line(layout::kVirtioFirstIrq + transports_.size());
+    transports_.push_back(std::make_unique<VirtioMmio>(*device, chassis.memory, line));
+  }
+
+  if (state) {
+    restore(**state);
+  } else {
+    boot();
+  }
+
+  for (size_t index = 0; index < transports_.size(); ++index) {
+    const uint64_t base = layout::kVirtioBase + index * layout::kVirtioStride;
+    vm_.signal_writes(base + VirtioMmio::kDoorbellOffset, transports_[index]->doorbell());
+    transports_[index]->start(device_gate_);
+  }
+  for (const auto& vcpu : vcpus_) {
+    vcpu->start(vcpu_gate_, *this);
+  }
+}
+
+Machine::~Machine() {
+  pause();
+  dismiss_threads();
+}
+
+void Machine::dismiss_threads() {
+  device_gate_.dismiss();
+  vcpu_gate_.dismiss();
+}
+
+void Machine::boot() {
+  const uint32_t entry_point = prepare_pvh_boot(chassis_.memory, chassis_.boot, chassis_.cpus);
+  renew_generation_id();
+  for (const auto& vcpu : vcpus_) {
+    vcpu->prepare_boot();
+  }
+  vcpus_.front()->enter_protected_mode(entry_point, layout::kStartInfo);
+}
+
+void Machine::restore(saved::Machine::Reader state) {
+  if (state.getVcpus().size() != vcpus_.size() || state.getVirtio().size() != transports_.size()) {
+    fail(ErrorCode::CORRUPT, "the saved machine has ", state.getVcpus().size(), " vCPUs and ",
+         state.getVirtio().size(), " devices, not ", vcpus_.size(), " and ", transports_.size());
+  }
+  for (unsigned index = 0; index < vcpus_.size(); ++index) {
+    vcpus_[index]->restore(state.getVcpus()[index]);
+  }
+  vm_.restore(state);
+  serial_.restore(state.getSerial());
+  for (unsigned index = 0; index < transports_.size(); ++index) {
+    transports_[index]->restore(state.getVirtio()[index]);
+  }
+
+  renew_generation_id();
+  const InterruptLine generation_changed = vm_.interrupt_line(layout::kGenerationIrq);
+  generation_changed(true);
+  generation_changed(false);
+}
+
+void Machine::renew_generation_id() {
+  constexpr uint64_t kIdBytes = 16;
+  fill_random(chassis_.memory.at(layout::kGenerationId, kIdBytes));
+}
+
+std::chrono::steady_clock::time_point Machine::pause() {
+  // Devices first, while the guest still runs: a slow disk request then doesn't lengthen the pause. Requests that
+  // arrive meanwhile wait in their queues, which are in guest RAM.
+  device_gate_.close();
+  device_gate_.wait_until_empty();
+
+  const auto start = std::chrono::steady_clock::now();
+  vcpu_gate_.close();
+  for (const auto& vcpu : vcpus_) {
+    vcpu->force_exit();
+  }
+  vcpu_gate_.wait_until_empty();
+  return start;
+}
+
+void Machine::resume() {
+  for (const auto& vcpu : vcpus_) {
+    vcpu->allow_entry();
+  }
+  vcpu_gate_.open();
+  device_gate_.open();
+}
+
+MachineState Machine::save() const {
+  return MachineState::build([&](saved::Machine::Builder state) {
+    state.setVersion(saved::FORMAT_VERSION);
+    state.setCpuModel(*cpu_model_);
+    auto vcpus = state.initVcpus(vcpus_.size());
+    for (unsigned index = 0; index < vcpus_.size(); ++index) {
+      vcpus_[index]->save(vcpus[index]);
+    }
+    vm_.save(state);
+    serial_.save(state.initSerial());
+    auto devices = state.initVirtio(transports_.size());
+    for (unsigned index = 0; index < transports_.size(); ++index) {
+      transports_[index]->save(devices[index]);
+    }
+  });
+}
+
+void Machine::connect(uint32_t guest_port, File socket) {
+  transports_[kVsockIndex]->if_active([&] { vsock_.connect(guest_port, std::move(socket)); });
+}
+
+uint8_t Machine::read_port(uint16_t port) {
+  if (is_serial(port)) {
+    return serial_.read(port - layout::kSerialPort);
+  }
+  return port == layout::kSleepPort ? 0 : kNothingThere;
+}
+
+void Machine::write_port(uint16_t port, uint8_t value) {
+  if (is_serial(port)) {
+    serial_.write(port - layout::kSerialPort, value);
+  } else if (port == layout::kSleepPort && value == layout::kSleepOff) {
+    halt({Halt::Kind::kPowerOff, ""});
+  } else if (port == layout::kResetPort && value == layout::kResetValue) {
+    halt({Halt::Kind::kReset, ""});
+  }
+}
+
+void Machine::read_mmio(uint64_t address, MutableBytes target) {
+  if (VirtioMmio* transport = transport_at(address)) {
+    transport->read(address % layout::kVirtioStride, target);
+  } else {
+    std::fill(target.begin(), target.end(), kNothingThere);
+  }
+}
+
+void Machine::write_mmio(uint64_t address, Bytes source) {
+  if (VirtioMmio* transport = transport_at(address)) {
+    transport->write(address % layout::kVirtioStride, source);
+  }
+}
+
+VirtioMmio* Machine::transport_at(uint64_t address) {
+  const uint64_t index = (address - layout::kVirtioBase) / layout::kVirtioStride;
+  return index < transports_.size() ? transports_[index].get() : nullptr;
+}
+
+void Machine::halt(Halt halt) {
+  if (!halted_.exchange(true)) {
+    on_halt_(std::move(halt));
+  }
+}
+
+}  // namespace ramet::vmm

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "ramet/vmm/boot/pvh.h"
+#include "ramet/vmm/devices/block.h"
+#include "ramet/vmm/devices/entropy.h"
+#include "ramet/vmm/devices/serial.h"
+#include "ramet/vmm/devices/virtio_mmio.h"
+#include "ramet/vmm/devices/vsock.h"
+#include "ramet/vmm/kvm/vcpu.h"
+
+namespace ramet::vmm {
+
+using MachineState = Message<saved::Machine>;
+
+// What outlasts a reboot, and passes from a VM to its forks.
+struct Chassis {
+  File kvm;
+  uint32_t cpus;
+  GuestMemory memory;
+  uint64_t disk_bytes;
+  BootFiles boot;
+
+  [[nodiscard]] std::vector<int> descriptors() const {
+    return {kvm.get(), boot.kernel.get(), boot.initramfs.get()};
+  }
+};
+
+// vCPUs and devices, from a boot or a restore until the guest halts. It starts paused.
+class Machine final : private Bus {
+ public:
+  // Called once, on a vCPU's thread.
+  using HaltHandler = std::function<void(Halt)>;
+
+  // Restores `state`, or else boots.
+  Machine(const Chassis& chassis, storage::Disk& disk, ConsoleLog& console, const std::optional<MachineState>& state,
+          HaltHandler on_halt);
+  ~Machine() override;
+
+  // Parks every thread, and returns the instant from which the guest stood still.
+  std::chrono::steady_clock::time_point pause();
+  void resume();
+
+  // While paused.
+  [[nodiscard]] MachineState save() const;
+  [[nodiscard]] bool has_halted() const { return halted_; }
+
+  void connect(uint32_t guest_port, File socket);
+  void type(Bytes input) { serial_.type(input); }
+
+ private:
+  void dismiss_threads();
+  void boot();
+  void restore(saved::Machine::Reader state);
+  void renew_generation_id();
+
+  uint8_t read_port(uint16_t port) override;
+  void write_port(uint16_t port, uint8_t value) override;
+  void read_mmio(uint64_t address, MutableBytes target) override;
+  void write_mmio(uint64_t address, Bytes source) override;
+  void halt(Halt halt) override;
+  VirtioMmio* transport_at(uint64_t address);
+
+  const Chassis& chassis_;
+  HaltHandler on_halt_;
+  std::atomic<bool> halted_ = false;
+  CpuModel cpu_model_;
+  KvmVm vm_;
+
+  Serial serial_;
+  Block block_;
+  Vsock vsock_;
+  Entropy entropy_;
+
+  Gate device_gate_;
+  Gate vcpu_gate_;
+  std::vector<std::unique_ptr<VirtioMmio>> transports_;
+  std::vector<std::unique_ptr<Vcpu>> vcpus_;
+};
+
+}  // namespace ramet::vmm

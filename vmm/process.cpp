@@ -1,0 +1,81 @@
+#include "ramet/vmm/process.h"
+
+#include <malloc.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+
+#include "ramet/schema/error.h"
+
+namespace ramet::vmm {
+namespace {
+
+void say(std::string_view words) {
+  // If this fails, the node reports a VMM that ended in silence.
+  [[maybe_unused]] const ssize_t count = ::write(STDERR_FILENO, words.data(), words.size());
+}
+
+}  // namespace
+
+void end_process(std::string_view last_words) {
+  say(last_words);
+  ::_exit(0);
+}
+
+void catch_fatal_errors() {
+  std::set_terminate([] { end_process(std::current_exception() ? to_text(current_failure()) : "the VMM aborted"); });
+  struct sigaction action {};
+  action.sa_handler = [](int number) {
+    say("the VMM was ended by SIG");
+    say(::sigabbrev_np(number));
+    // The handler was reset, so this has its usual effect, with a core dump where those are wanted.
+    ::raise(number);
+  };
+  action.sa_flags = SA_RESETHAND;
+  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM, SIGSYS}) {
+    check(::sigaction(number, &action, nullptr), "handle a signal");
+  }
+  ::signal(SIGXFSZ, SIG_IGN);
+}
+
+void continue_under_tree_init() {
+  // A fork abandons its parent's threads, and would never use their arenas again.
+  ::mallopt(M_ARENA_MAX, 1);
+  // A disk has a descriptor for each of its layers.
+  rlimit files{};
+  check(::getrlimit(RLIMIT_NOFILE, &files), "read the limit of open files");
+  files.rlim_cur = files.rlim_max;
+  check(::setrlimit(RLIMIT_NOFILE, &files), "raise the limit of open files");
+
+  check(::setsid(), "start a session");
+  check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");
+  // The kernel then reaps children by itself, in every descendant too, and wait() returns when none is left.
+  ::signal(SIGCHLD, SIG_IGN);
+  if (check(::fork(), "start the VMM's process") == 0) {
+    return;
+  }
+  ::prctl(PR_SET_NAME, "ramet-tree");
+  ::close_range(0, ~0U, 0);
+  while (::wait(nullptr) >= 0 || errno == EINTR) {
+  }
+  ::_exit(0);
+}
+
+void close_all_except(std::vector<int> descriptors) {
+  std::sort(descriptors.begin(), descriptors.end());
+  int first = STDERR_FILENO + 1;
+  for (const int kept : descriptors) {
+    if (kept > first) {
+      check(::close_range(first, kept - 1, 0), "close inherited descriptors");
+    }
+    first = std::max(first, kept + 1);
+  }
+  check(::close_range(first, ~0U, 0), "close inherited descriptors");
+}
+
+}  // namespace ramet::vmm

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+// A VMM as a Unix process.
+namespace ramet::vmm {
+
+// Ends the process without running a destructor. The node reads `last_words` from the standard error file.
+[[noreturn]] void end_process(std::string_view last_words);
+
+// From here on, uncaught exceptions and fatal signals leave last words too.
+void catch_fatal_errors();
+
+// Leaves this process behind as the parent of all the fork tree's orphans, until none is left, and returns in a
+// child. So the tree depends neither on the node nor on any one of its VMs.
+void continue_under_tree_init();
+
+// Spares the three standard descriptors, too.
+void close_all_except(std::vector<int> descriptors);
+
+}  // namespace ramet::vmm

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "ramet/vmm/machine.h"
+#include "ramet/vmm/main_thread.h"
+
+namespace ramet::vmm {
+
+// The role of a process that runs a VM and serves control::Vmm.
+class RunningVm final : public Role {
+ public:
+  struct Endpoints {
+    File listener;
+    File console;
+    File last_words;  // Optional: replaces the standard error.
+  };
+
+  // Restores `state`, or else boots.
+  RunningVm(Chassis chassis, storage::Disk disk, std::optional<MachineState> state, Endpoints endpoints)
+      : chassis_(std::move(chassis)),
+        disk_(std::move(disk)),
+        first_state_(std::move(state)),
+        endpoints_(std::move(endpoints)) {}
+
+  std::unique_ptr<Role> run() override;
+
+ private:
+  class Server;
+
+  struct Cut {
+    std::chrono::nanoseconds pause{};
+    MachineState state;
+  };
+
+  // On the event loop's thread.
+  kj::Promise<void> accept(kj::AsyncIoContext& io, kj::ConnectionReceiver& listener, kj::TaskSet& connections);
+
+  // On the main thread.
+  void start_machine(const std::optional<MachineState>& state);
+  void on_halt(const Halt& halt);
+  std::unique_ptr<Role> cut(storage::Layer next_layer, File keeper_socket, bool run_on, Cut& result);
+
+  Chassis chassis_;
+  storage::Disk disk_;
+  std::optional<MachineState> first_state_;
+  Endpoints endpoints_;
+
+  MainThread main_thread_;
+  std::optional<ConsoleLog> console_;
+  std::optional<Machine> machine_;
+  std::deque<std::chrono::steady_clock::time_point> recent_resets_;
+  bool kept_ = false;
+};
+
+}  // namespace ramet::vmm
