@@ -37,10 +37,17 @@ struct Runtime::Actors {
         hypervisor(spawn_hypervisor(system, thread, effects)),
         node(spawn_node(system, {&services, hypervisor})) {}
 
+  template <caf::spawn_options Options, typename Function>
+  void spawn(Function function) {
+    system.spawn<Options>(std::move(function));
+    // That left the calling thread a reference to CAF's logger, for which the system's destructor would wait.
+    caf::logger::set_current_actor_system(nullptr);
+  }
+
   // Each request gets an actor of its own, which ends with the answer.
   template <typename Reply, typename Request>
   void send(const Message<Request>& request, std::function<void(const Outcome<Reply>&)> listener) {
-    system.spawn([request, listener, node = node, deadline = deadline](caf::event_based_actor* self) {
+    spawn<caf::no_spawn_options>([request, listener, node = node, deadline = deadline](caf::event_based_actor* self) {
       ramet::ask<Reply>(self, node, request, deadline).on_outcome(listener);
     });
   }
@@ -129,7 +136,7 @@ Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::SuspendAll>& request)
 kj::Promise<uint64_t> Runtime::measure_vmm_bytes() {
   auto [promise, fulfiller] = make_shared_fulfiller<uint64_t>();
   // The kernel walks every VMM's page tables for this, so it gets a thread of its own.
-  actors_->system.spawn<caf::detached>([this, fulfiller = fulfiller] {
+  actors_->spawn<caf::detached>([this, fulfiller = fulfiller] {
     (*fulfiller)->rejectIfThrows([&] {
       uint64_t bytes = 0;
       for_each_running_vm(services_.catalog,

@@ -145,7 +145,7 @@ kj::Promise<void> Frontend::accept(Listener& listener) {
     return timer_.afterDelay(1 * kj::SECONDS);
   };
   return kj::evalNow([&] { return listener.receiver->accept(); })
-      .then(admit, wait_for_better)
+      .then(kj::cp(admit), kj::cp(wait_for_better))
       .then([this, &listener] { return accept(listener); });
 }
 

@@ -69,10 +69,9 @@ auto AgentLink::call(Send send)
   auto ready = connected();
   return ready.then([this, send, generation = generation_](Agent agent) mutable {
     Result result = send(agent);
-    const auto again = [this, send, generation](kj::Exception&& failure) {
+    return result.catch_([this, send, generation](kj::Exception&& failure) {
       return recover(failure, generation).then([this, send] { return call(send); });
-    };
-    return result.catch_(again);
+    });
   });
 }
 

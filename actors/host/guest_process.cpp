@@ -40,8 +40,8 @@ class Session : public kj::Refcounted {
       return kj::NEVER_DONE;
     };
     auto pumps = kj::heapArrayBuilder<kj::Promise<void>>(2);
-    pumps.add(pump(Stream::OUT, kj::mv(output), 0).catch_(report));
-    pumps.add(pump(Stream::ERR, kj::mv(errors), 0).catch_(report));
+    pumps.add(pump(Stream::OUT, kj::mv(output), 0).catch_(kj::cp(report)));
+    pumps.add(pump(Stream::ERR, kj::mv(errors), 0).catch_(kj::cp(report)));
     return kj::joinPromises(pumps.finish())
         .then([exit = wait()]() mutable { return kj::mv(exit); })
         .exclusiveJoin(kj::mv(failed.promise))

@@ -1,5 +1,10 @@
 #pragma once
 
+// In C++, Debian 12's version of this macro adds a member to the structure, which changes its ioctl's number.
+#include <linux/stddef.h>
+#undef __DECLARE_FLEX_ARRAY
+#define __DECLARE_FLEX_ARRAY(type, name) type name[0]  // NOLINT: the kernel's name, and a type for an argument.
+
 #include <linux/kvm.h>
 #include <sys/ioctl.h>
 
@@ -9,6 +14,8 @@
 #include "ramet/storage/file.h"
 
 namespace ramet::vmm {
+
+static_assert(sizeof(kvm_cpuid2) == 8 && sizeof(kvm_msrs) == 8 && sizeof(kvm_msr_list) == 4 && sizeof(kvm_xsave) == 4096);
 
 // `action` completes "cannot ...".
 template <typename Argument>
