@@ -8,8 +8,9 @@ std::vector<Admission::Seat> Admission::admit(uint32_t count, uint64_t memory_by
                                               const HostMemory& host) {
   const std::string wanted = concat(count, count == 1 ? " VM of " : " VMs of ", format_bytes(memory_bytes));
   if (committed_bytes() + count * memory_bytes > limit_bytes(host)) {
-    fail(ErrorCode::NO_CAPACITY, "no room for ", wanted, ": the node's VMs have ", format_bytes(committed_bytes()),
-         " of the ", format_bytes(limit_bytes(host)), " that admission.overcommit allows");
+    fail(ErrorCode::NO_CAPACITY, "no room for ", wanted, ": the node's VMs have ",
+         format_bytes(committed_bytes()), " of the ", format_bytes(limit_bytes(host)),
+         " that admission.overcommit allows");
   }
   if (host.available_bytes < settings_.memory_floor_bytes + (starting + count) * kStartBytes) {
     fail(ErrorCode::NO_CAPACITY, "no room for ", wanted, ": ", format_bytes(host.available_bytes),

@@ -37,7 +37,8 @@ class ActorState {
   }
 
   // Also ends the keepers of the snapshots that the changes left without a use.
-  void commit(storage::Durability durability, const std::function<void(storage::Transaction&)>& changes) const {
+  void commit(storage::Durability durability,
+              const std::function<void(storage::Transaction&)>& changes) const {
     const storage::Garbage garbage = catalog().commit(durability, changes);
     services().forget_verified(garbage.files);
     for (const SnapshotId& snapshot : garbage.snapshots) {
@@ -46,7 +47,8 @@ class ActorState {
   }
 
   void release_keeper(const SnapshotId& snapshot) const {
-    order<msg::Done>(Message<msg::Release>::build([&](auto release) { release.setSnapshot(snapshot.str()); }));
+    order<msg::Done>(
+        Message<msg::Release>::build([&](auto release) { release.setSnapshot(snapshot.str()); }));
   }
 
   Task<msg::Done> terminate(const VmId& vm, msg::Terminate::Console console) const {
@@ -59,7 +61,8 @@ class ActorState {
   // Undoes starts that never reached the catalog.
   void abandon(msg::Started::Reader started, msg::Start::Identity identity) const {
     using Console = msg::Terminate::Console;
-    terminate(VmId(started.getVm()), identity == msg::Start::Identity::NEW_VM ? Console::REMOVE : Console::KEEP);
+    terminate(VmId(started.getVm()),
+              identity == msg::Start::Identity::NEW_VM ? Console::REMOVE : Console::KEEP);
     catalog().files().remove(FileId(started.getTopLayer()));
   }
 

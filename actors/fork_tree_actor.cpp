@@ -10,8 +10,8 @@ namespace {
 using storage::Durability;
 using storage::Transaction;
 
-// A waiting keeper holds on to the old pages of its VM. Beyond this many the oldest is let go, which loses nothing:
-// a later snapshot is then compared with an older one.
+// A waiting keeper holds on to the old pages of its VM. Beyond this many the oldest is let go, which loses
+// nothing: a later snapshot is then compared with an older one.
 constexpr size_t kMaxWaitingKeepers = 2;
 
 class ForkTree : public ActorState<ForkTreeActor> {

@@ -42,7 +42,8 @@ constexpr std::chrono::milliseconds kNoDeadline = std::chrono::milliseconds::max
 template <typename Reply, typename Self, typename Target, typename Request>
 Task<Reply> ask(Self* self, const Target& target, const Message<Request>& request,
                 std::chrono::milliseconds deadline) {
-  auto pending = self->request(target, deadline == kNoDeadline ? caf::duration() : caf::duration(deadline), request);
+  auto pending =
+      self->request(target, deadline == kNoDeadline ? caf::duration() : caf::duration(deadline), request);
   auto completer = std::make_shared<Completer<Reply>>();
   const auto finish = [self, completer, id = pending.id()](Outcome<Reply> outcome) {
     // CAF would keep the timeout, and with it this actor, until it fires.
@@ -69,7 +70,8 @@ auto route(Self* self, const std::shared_ptr<State>& state, Task<Reply> (State::
   return [self, state, method](const Message<Request>& request) {
     auto promise = self->template make_response_promise<Message<Reply>>();
     // The listener keeps the state alive for as long as the coroutine.
-    (*state.*method)(request).on_outcome([promise, state](const Outcome<Reply>& outcome) { deliver(promise, outcome); });
+    (*state.*method)(request).on_outcome(
+        [promise, state](const Outcome<Reply>& outcome) { deliver(promise, outcome); });
     return promise;
   };
 }

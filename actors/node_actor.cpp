@@ -31,7 +31,8 @@ std::string describe(api::VmSize::Reader size) {
 // The beginning of a request's receipt.
 Receipt ticket(capnp::Text::Reader key, const std::string& request) {
   if (key.size() > api::MAX_KEY_BYTES) {
-    fail(ErrorCode::INVALID_ARGUMENT, "an idempotency key may have ", api::MAX_KEY_BYTES, " bytes, not ", key.size());
+    fail(ErrorCode::INVALID_ARGUMENT, "an idempotency key may have ", api::MAX_KEY_BYTES, " bytes, not ",
+         key.size());
   }
   return Receipt::build([&](auto receipt) {
     receipt.setKey(key);
@@ -82,7 +83,9 @@ class Node : public ActorState<NodeActor> {
     co_return co_await once(receipt, [&] { return track(fork_now(parent, count, receipt)); });
   }
 
-  Task<msg::Done> wake(Message<msg::Wake> request) { co_return co_await ensure_running(VmId(request->getVm())); }
+  Task<msg::Done> wake(Message<msg::Wake> request) {
+    co_return co_await ensure_running(VmId(request->getVm()));
+  }
 
   Task<msg::Done> remove(Message<msg::Delete> request) {
     const auto vm = vm_actor(VmId(request->getVm()));
@@ -138,7 +141,8 @@ class Node : public ActorState<NodeActor> {
     const auto vm = vm_actor(id);
     const auto request = Message<msg::Watch>::build([&](auto watch) { watch.setVm(id.str()); });
     const auto watching = ramet::ask<msg::Exited>(self(), *vm, request, kNoDeadline);
-    if (const auto failure = co_await watching.failure(); failure && failure->code != ErrorCode::UNAVAILABLE) {
+    if (const auto failure = co_await watching.failure();
+        failure && failure->code != ErrorCode::UNAVAILABLE) {
       log().error("the end of {} was not recorded: {}", id.str(), failure->message);
     }
     seat.reset();
@@ -164,7 +168,8 @@ class Node : public ActorState<NodeActor> {
       receipt = co_await *task;
     }
     if ((*receipt)->getRequest() != wanted->getRequest()) {
-      fail(ErrorCode::INVALID_ARGUMENT, "the idempotency key '", printable(key), "' was used for another request");
+      fail(ErrorCode::INVALID_ARGUMENT, "the idempotency key '", printable(key),
+           "' was used for another request");
     }
     co_return *receipt;
   }
@@ -196,18 +201,22 @@ class Node : public ActorState<NodeActor> {
 
   Task<records::Receipt> create_now(Message<api::VmSize> size, Receipt receipt) {
     const Admitted admitted = admit(1, size->getMemoryBytes());
-    const auto source = templates_.lease(describe(*size), [&] { return spawn_template(self()->system(), context(), size); });
+    const auto source =
+        templates_.lease(describe(*size), [&] { return spawn_template(self()->system(), context(), size); });
     const auto first = co_await ask<records::Template>(*source, Message<msg::GetSnapshot>());
-    const auto growing = grow(TreeId::generate(), SnapshotId(first->getSnapshot()), {}, receipt, admitted.seats);
+    const auto growing =
+        grow(TreeId::generate(), SnapshotId(first->getSnapshot()), {}, receipt, admitted.seats);
     const auto failure = co_await growing.failure();
     if (!failure || (failure->code != ErrorCode::CORRUPT && failure->code != ErrorCode::INCOMPATIBLE)) {
       co_return co_await growing;
     }
     // A template holds nobody's work, so one that is damaged, or from another CPU, is made again.
     log().warn("a template can't be restored: {}", failure->message);
-    const auto again = Message<msg::GetSnapshot>::build([&](auto root) { root.setUnusable(first->getSnapshot()); });
+    const auto again =
+        Message<msg::GetSnapshot>::build([&](auto root) { root.setUnusable(first->getSnapshot()); });
     const auto second = co_await ask<records::Template>(*source, again);
-    const auto regrowing = grow(TreeId::generate(), SnapshotId(second->getSnapshot()), {}, receipt, admitted.seats);
+    const auto regrowing =
+        grow(TreeId::generate(), SnapshotId(second->getSnapshot()), {}, receipt, admitted.seats);
     co_return co_await regrowing;
   }
 
@@ -217,12 +226,14 @@ class Node : public ActorState<NodeActor> {
     co_await ensure_running(parent);
     const auto vm = vm_actor(parent);
     const auto frozen = co_await ask<msg::Frozen>(*vm, Message<msg::Cut>());
-    const auto growing = grow(TreeId(record->getTree()), SnapshotId(frozen->getSnapshot().getId()), parent,
-                              receipt.with([&](auto root) { root.setPauseNanos(frozen->getPauseNanos()); }), admitted.seats);
+    const auto growing =
+        grow(TreeId(record->getTree()), SnapshotId(frozen->getSnapshot().getId()), parent,
+             receipt.with([&](auto root) { root.setPauseNanos(frozen->getPauseNanos()); }), admitted.seats);
     co_return co_await growing;
   }
 
-  Task<records::Receipt> grow(TreeId id, SnapshotId snapshot, std::optional<VmId> parent, Receipt receipt, Seats seats) {
+  Task<records::Receipt> grow(TreeId id, SnapshotId snapshot, std::optional<VmId> parent, Receipt receipt,
+                              Seats seats) {
     const auto tree = trees_.lease(id, [&] { return spawn_fork_tree(self()->system(), context(), id); });
     const auto request = Message<msg::Grow>::build([&](auto root) {
       root.setSnapshot(snapshot.str());

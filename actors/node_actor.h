@@ -4,15 +4,16 @@
 
 namespace ramet {
 
-// The way to all of a node's VMs. It admits them, raises their actors when they are needed, and supervises them.
-using NodeActor = caf::typed_actor<Answers<msg::Recover, msg::Done>,         //
-                                   Answers<msg::Create, records::Receipt>,   //
-                                   Answers<msg::Fork, records::Receipt>,     //
-                                   Answers<msg::Wake, msg::Done>,            //
-                                   Answers<msg::Delete, msg::Done>,          //
-                                   Answers<msg::Inspect, api::VmInfo>,       //
-                                   Answers<msg::ListVms, msg::VmPage>,       //
-                                   Answers<msg::ListTree, msg::TreePage>,    //
+// The way to all of a node's VMs. It admits them, raises their actors when they are needed, and supervises
+// them.
+using NodeActor = caf::typed_actor<Answers<msg::Recover, msg::Done>,           //
+                                   Answers<msg::Create, records::Receipt>,     //
+                                   Answers<msg::Fork, records::Receipt>,       //
+                                   Answers<msg::Wake, msg::Done>,              //
+                                   Answers<msg::Delete, msg::Done>,            //
+                                   Answers<msg::Inspect, api::VmInfo>,         //
+                                   Answers<msg::ListVms, msg::VmPage>,         //
+                                   Answers<msg::ListTree, msg::TreePage>,      //
                                    Answers<msg::DescribeNode, api::NodeInfo>,  //
                                    Answers<msg::SuspendAll, msg::Done>>;
 

@@ -28,7 +28,8 @@ auto fetch_page(Request request, const Fetch& fetch) {
 }  // namespace
 
 Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Reader request) {
-  const auto page = fetch_page(request, [&](std::string_view after, size_t limit) { return catalog.vms(after, limit); });
+  const auto page =
+      fetch_page(request, [&](std::string_view after, size_t limit) { return catalog.vms(after, limit); });
   return Message<msg::VmPage>::build([&](auto root) {
     auto list = root.initVms(page.first.size());
     for (unsigned index = 0; index < list.size(); ++index) {
@@ -40,8 +41,8 @@ Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Rea
 
 Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree::Reader request) {
   const TreeId tree(catalog.vm(VmId(request.getVm()))->getTree());
-  const auto page =
-      fetch_page(request, [&](std::string_view after, size_t limit) { return catalog.members(tree, after, limit); });
+  const auto page = fetch_page(
+      request, [&](std::string_view after, size_t limit) { return catalog.members(tree, after, limit); });
   return Message<msg::TreePage>::build([&](auto root) {
     auto list = root.initMembers(page.first.size());
     for (unsigned index = 0; index < list.size(); ++index) {
@@ -61,7 +62,8 @@ Message<api::VmSize> resolve_size(const Services& services, api::VmSpec::Reader 
   const NodeSettings& settings = services.settings;
   auto size = Message<api::VmSize>::build([&](auto root) {
     root.setCpus(spec.getCpus().isCount() ? spec.getCpus().getCount() : settings.default_cpus);
-    root.setMemoryBytes(spec.getMemory().isBytes() ? spec.getMemory().getBytes() : settings.default_memory_bytes);
+    root.setMemoryBytes(spec.getMemory().isBytes() ? spec.getMemory().getBytes()
+                                                   : settings.default_memory_bytes);
     root.setDiskBytes(spec.getDisk().isBytes() ? spec.getDisk().getBytes() : settings.default_disk_bytes);
   });
   require_valid_size(*size);
@@ -72,7 +74,8 @@ Message<api::VmSize> resolve_size(const Services& services, api::VmSpec::Reader 
   return size;
 }
 
-void for_each_running_vm(const storage::Catalog& catalog, const std::function<void(records::Vm::Reader)>& visit) {
+void for_each_running_vm(const storage::Catalog& catalog,
+                         const std::function<void(records::Vm::Reader)>& visit) {
   for (auto page = catalog.vms("", api::MAX_PAGE_SIZE); !page.empty();
        page = catalog.vms(view(page.back()->getId()), api::MAX_PAGE_SIZE)) {
     for (const auto& record : page) {

@@ -13,6 +13,7 @@ Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree:
 Message<api::VmSize> resolve_size(const Services& services, api::VmSpec::Reader spec);
 
 // Visits the VMs whose records say that they have a VMM.
-void for_each_running_vm(const storage::Catalog& catalog, const std::function<void(records::Vm::Reader)>& visit);
+void for_each_running_vm(const storage::Catalog& catalog,
+                         const std::function<void(records::Vm::Reader)>& visit);
 
 }  // namespace ramet

@@ -5,8 +5,8 @@
 
 namespace ramet {
 
-// The actors of one kind. One is raised when it is first needed, and let go with its last lease, so there is never
-// a second for the same key while the first has work.
+// The actors of one kind. One is raised when it is first needed, and let go with its last lease, so there is
+// never a second for the same key while the first has work.
 template <typename Key, typename Actor>
 class Roster {
  public:

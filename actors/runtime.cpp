@@ -47,9 +47,10 @@ struct Runtime::Actors {
   // Each request gets an actor of its own, which ends with the answer.
   template <typename Reply, typename Request>
   void send(const Message<Request>& request, std::function<void(const Outcome<Reply>&)> listener) {
-    spawn<caf::no_spawn_options>([request, listener, node = node, deadline = deadline](caf::event_based_actor* self) {
-      ramet::ask<Reply>(self, node, request, deadline).on_outcome(listener);
-    });
+    spawn<caf::no_spawn_options>(
+        [request, listener, node = node, deadline = deadline](caf::event_based_actor* self) {
+          ramet::ask<Reply>(self, node, request, deadline).on_outcome(listener);
+        });
   }
 
   template <typename Reply, typename Request>
@@ -78,7 +79,8 @@ Runtime::Runtime(NodeSettings settings, std::shared_ptr<spdlog::logger> log)
   actors_ = std::make_unique<Actors>(services_, io_thread_, *hypervisor_);
 
   const auto recovered = std::make_shared<std::promise<Outcome<msg::Done>>>();
-  actors_->send<msg::Done>(Message<msg::Recover>(), [recovered](const auto& outcome) { recovered->set_value(outcome); });
+  actors_->send<msg::Done>(Message<msg::Recover>(),
+                           [recovered](const auto& outcome) { recovered->set_value(outcome); });
   const Outcome<msg::Done> outcome = recovered->get_future().get();
   if (const auto* failure = std::get_if<Failure>(&outcome)) {
     stop();
@@ -91,7 +93,8 @@ Runtime::~Runtime() {
 }
 
 void Runtime::stop() {
-  // Once the effects fail, all work unwinds, and each actor ends with its last handle. The system waits for that.
+  // Once the effects fail, all work unwinds, and each actor ends with its last handle. The system waits for
+  // that.
   io_thread_.call([this](kj::AsyncIoContext& /*io*/) { hypervisor_->stop(); });
   actors_.reset();
   io_thread_.call([this](kj::AsyncIoContext& /*io*/) { hypervisor_.reset(); });

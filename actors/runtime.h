@@ -4,8 +4,8 @@
 
 namespace ramet {
 
-// A whole node: its catalog, its I/O thread, and its actors in an actor system of their own. Destroying it leaves
-// the VMs running.
+// A whole node: its catalog, its I/O thread, and its actors in an actor system of their own. Destroying it
+// leaves the VMs running.
 class Runtime {
  public:
   template <typename Struct>
@@ -21,7 +21,8 @@ class Runtime {
   // On the I/O thread only.
   Hypervisor& hypervisor() { return *hypervisor_; }
 
-  // Requests to the node's actor, from any thread that has an event loop. Dropping the promise doesn't cancel one.
+  // Requests to the node's actor, from any thread that has an event loop. Dropping the promise doesn't cancel
+  // one.
   Answer<records::Receipt> ask(const Message<msg::Create>& request);
   Answer<records::Receipt> ask(const Message<msg::Fork>& request);
   Answer<msg::Done> ask(const Message<msg::Wake>& request);

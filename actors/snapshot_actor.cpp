@@ -38,7 +38,8 @@ class Snapshot : public ActorState<SnapshotActor> {
   }
 
   Task<msg::Done> persist(Message<msg::Persist> /*request*/) {
-    const auto storing = order<msg::Stored>(Message<msg::Store>::build([&](auto store) { store.setSnapshot(id_.str()); }));
+    const auto storing =
+        order<msg::Stored>(Message<msg::Store>::build([&](auto store) { store.setSnapshot(id_.str()); }));
     co_await storing.failure();
     release_keeper(id_);
     record_memory(co_await storing);

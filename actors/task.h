@@ -12,9 +12,9 @@
 #include "ramet/schema/message.h"
 #include "ramet/schema/messages.capnp.h"
 
-// Coroutines for work inside one actor, which reads from top to bottom and yet never blocks its mailbox. A task
-// starts at once, and runs to its end whether or not anybody waits for it. If the actor ends first, the tasks that
-// wait for an answer are destroyed.
+// Coroutines for work inside one actor, which reads from top to bottom and yet never blocks its mailbox. A
+// task starts at once, and runs to its end whether or not anybody waits for it. If the actor ends first, the
+// tasks that wait for an answer are destroyed.
 namespace ramet {
 
 template <typename Struct>
@@ -37,7 +37,8 @@ class Task {
     }
   }
 
-  // Awaiting this yields the failure, if any, and doesn't throw. For cleaning up, since a handler can't await.
+  // Awaiting this yields the failure, if any, and doesn't throw. For cleaning up, since a handler can't
+  // await.
   [[nodiscard]] auto failure() const {
     struct Awaiter : Task {
       [[nodiscard]] std::optional<Failure> await_resume() const {
@@ -52,16 +53,17 @@ class Task {
 
   void await_suspend(std::coroutine_handle<> waiting) const {
     // If the listener is dropped unheard, so is the coroutine.
-    const std::shared_ptr<std::coroutine_handle<>> owner(new auto(waiting), [](std::coroutine_handle<>* handle) {
-      if (*handle) {
-        handle->destroy();
-      }
-      delete handle;
-    });
+    const std::shared_ptr<std::coroutine_handle<>> owner(new auto(waiting),
+                                                         [](std::coroutine_handle<>* handle) {
+                                                           if (*handle) {
+                                                             handle->destroy();
+                                                           }
+                                                           delete handle;
+                                                         });
     on_outcome([owner](const Outcome<Struct>& /*outcome*/) { std::exchange(*owner, nullptr).resume(); });
   }
 
-  Message<Struct> await_resume() const {  // NOLINT(modernize-use-nodiscard): many answers are only `Done`.
+  Message<Struct> await_resume() const {
     if (const auto* failure = std::get_if<Failure>(&*state_->outcome)) {
       fail(failure->code, failure->message);
     }

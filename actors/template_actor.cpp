@@ -37,7 +37,8 @@ class Template : public ActorState<TemplateActor> {
     catalog().files().sync();
     commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
       transaction.put_snapshot(manifest);
-      transaction.put_machine(SnapshotId(manifest->getId()), Message<saved::Machine>::parse(bytes_of(baked->getMachine())));
+      transaction.put_machine(SnapshotId(manifest->getId()),
+                              Message<saved::Machine>::parse(bytes_of(baked->getMachine())));
       transaction.put_template(record);
     });
     services().mark_verified(FileId(manifest->getMemoryLayers()[0]));
@@ -50,7 +51,8 @@ class Template : public ActorState<TemplateActor> {
 
 }  // namespace
 
-TemplateActor spawn_template(caf::actor_system& system, const Context& context, const Message<api::VmSize>& size) {
+TemplateActor spawn_template(caf::actor_system& system, const Context& context,
+                             const Message<api::VmSize>& size) {
   return system.spawn([context, size](TemplateActor::pointer self) -> TemplateActor::behavior_type {
     return {route(self, std::make_shared<Template>(self, context, size), &Template::get_snapshot)};
   });

@@ -37,7 +37,8 @@ storage::Manifest record_cut(Transaction& transaction, const VmId& vm, const Sna
 
 class Vm : public ActorState<VmActor> {
  public:
-  Vm(VmActor::pointer self, Context context, VmId id) : ActorState(self, std::move(context)), id_(std::move(id)) {}
+  Vm(VmActor::pointer self, Context context, VmId id)
+      : ActorState(self, std::move(context)), id_(std::move(id)) {}
 
   Task<msg::Done> adopt(Message<msg::Adopt> /*request*/) {
     // The VMM resumed when the last node's connection closed.
@@ -191,7 +192,8 @@ class Vm : public ActorState<VmActor> {
 
   Task<msg::Done> store_whole() {
     const auto frozen = co_await freeze(AfterCut::STAY_PAUSED);
-    const auto snapshot = spawn_snapshot(self()->system(), context(), SnapshotId(frozen->getSnapshot().getId()));
+    const auto snapshot =
+        spawn_snapshot(self()->system(), context(), SnapshotId(frozen->getSnapshot().getId()));
     co_await ask<msg::Done>(snapshot, Message<msg::Persist>());
     become(VmState::SUSPENDED, Durability::kSynced, [](auto root) {
       root.setTopLayer("");

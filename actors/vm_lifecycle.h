@@ -7,7 +7,8 @@
 
 namespace ramet {
 
-// Every change of state that a VM's record may undergo. A record begins as `running`, and can be deleted in any state.
+// Every change of state that a VM's record may undergo. A record begins as `running`, and can be deleted in
+// any state.
 constexpr bool can_become(api::VmState from, api::VmState to) {
   using enum api::VmState;
   constexpr std::array<std::pair<api::VmState, api::VmState>, 8> kTransitions = {{

@@ -58,12 +58,14 @@ kj::Own<kj::AsyncIoStream> Client::connect_remote(const Target& target) {
     }
     tls_ = kj::heap<kj::TlsContext>(kj::mv(options));
     auto network = tls_->wrapNetwork(io_.provider->getNetwork());
-    auto connected = network->parseAddress(target.address.c_str()).then([](kj::Own<kj::NetworkAddress> address) {
-      return address->connect().attach(kj::mv(address));
-    });
+    auto connected =
+        network->parseAddress(target.address.c_str()).then([](kj::Own<kj::NetworkAddress> address) {
+          return address->connect().attach(kj::mv(address));
+        });
     return io_.provider->getTimer().timeoutAfter(kConnectDeadline, kj::mv(connected)).wait(io_.waitScope);
   } catch (...) {
-    fail(ErrorCode::UNAVAILABLE, "cannot connect to ", printable(target.address), ": ", current_failure().message);
+    fail(ErrorCode::UNAVAILABLE, "cannot connect to ", printable(target.address), ": ",
+         current_failure().message);
   }
 }
 

@@ -36,7 +36,8 @@ class Value {
   }
 
   [[nodiscard]] uint64_t size(uint64_t least = 0) const {
-    const uint64_t bytes = parse_size(node_.is_integer() ? std::to_string(node_.value_or(int64_t{0})) : text());
+    const uint64_t bytes =
+        parse_size(node_.is_integer() ? std::to_string(node_.value_or(int64_t{0})) : text());
     if (bytes < least) {
       fail(ErrorCode::INVALID_ARGUMENT, "it must be at least ", format_bytes(least));
     }
@@ -55,8 +56,8 @@ class Value {
   [[nodiscard]] Number number(Number least, Number most) const {
     const auto value = node_.is_number() ? node_.value<Number>() : std::nullopt;
     if (!value || !(*value >= least && *value <= most)) {
-      fail(ErrorCode::INVALID_ARGUMENT, "it must be a ", std::is_integral_v<Number> ? "whole " : "", "number from ",
-           least, " to ", most);
+      fail(ErrorCode::INVALID_ARGUMENT, "it must be a ", std::is_integral_v<Number> ? "whole " : "",
+           "number from ", least, " to ", most);
     }
     return *value;
   }
@@ -92,10 +93,12 @@ Setters setters_for(Config& config) {
       {"host.kvm_device", [&](const Value& value) { node.kvm_device = value.path(); }},
       {"host.vmm", [&](const Value& value) { node.vmm_program = value.existing_path(); }},
       {"emulated_host.memory", [&](const Value& value) { config.emulated_memory_bytes = value.size(kGiB); }},
-      {"emulated_host.store", [&](const Value& value) { config.emulated_store_bytes = value.size(2 * kGiB); }},
+      {"emulated_host.store",
+       [&](const Value& value) { config.emulated_store_bytes = value.size(2 * kGiB); }},
       {"guest.image",
        [&](const Value& value) {
-         config.image = value.text().find('/') == std::string::npos ? value.text() : value.existing_path().string();
+         config.image =
+             value.text().find('/') == std::string::npos ? value.text() : value.existing_path().string();
        }},
       {"guest.mirror", [&](const Value& value) { config.mirror = value.text(); }},
       {"guest.kernel", [&](const Value& value) { node.guest.kernel = value.existing_path(); }},
@@ -103,15 +106,24 @@ Setters setters_for(Config& config) {
       {"guest.root_disk", [&](const Value& value) { node.guest.root_disk = value.existing_path(); }},
       {"guest.kernel_arguments", [&](const Value& value) { node.guest.command_line = value.text(); }},
       {"guest.ready_text", [&](const Value& value) { node.guest.ready_text = value.text(); }},
-      {"defaults.cpus", [&](const Value& value) { node.default_cpus = value.number<int64_t>(1, api::MAX_CPUS); }},
-      {"defaults.memory", [&](const Value& value) { require_valid_memory(node.default_memory_bytes = value.size()); }},
-      {"defaults.disk", [&](const Value& value) { require_valid_disk(node.default_disk_bytes = value.size()); }},
-      {"admission.overcommit", [&](const Value& value) { node.admission.overcommit = value.number(0.001, 1000.0); }},
-      {"admission.memory_floor", [&](const Value& value) { node.admission.memory_floor_bytes = value.size(); }},
+      {"defaults.cpus",
+       [&](const Value& value) { node.default_cpus = value.number<int64_t>(1, api::MAX_CPUS); }},
+      {"defaults.memory",
+       [&](const Value& value) { require_valid_memory(node.default_memory_bytes = value.size()); }},
+      {"defaults.disk",
+       [&](const Value& value) { require_valid_disk(node.default_disk_bytes = value.size()); }},
+      {"admission.overcommit",
+       [&](const Value& value) { node.admission.overcommit = value.number(0.001, 1000.0); }},
+      {"admission.memory_floor",
+       [&](const Value& value) { node.admission.memory_floor_bytes = value.size(); }},
       {"deadlines.boot", [&](const Value& value) { node.deadlines.boot = value.deadline(); }},
       {"deadlines.answer", [&](const Value& value) { node.deadlines.answer = value.deadline(); }},
       {"deadlines.store", [&](const Value& value) { node.deadlines.store = value.deadline(); }},
-      {"api.listen", [&](const Value& value) { config.tcp.address = value.text().empty() ? std::nullopt : std::optional(TcpAddress::parse(value.text())); }},
+      {"api.listen",
+       [&](const Value& value) {
+         config.tcp.address =
+             value.text().empty() ? std::nullopt : std::optional(TcpAddress::parse(value.text()));
+       }},
       {"api.certificate", [&](const Value& value) { config.tcp.certificate = value.existing_path(); }},
       {"api.private_key", [&](const Value& value) { config.tcp.private_key = value.existing_path(); }},
       {"log.level",
@@ -174,7 +186,8 @@ void apply(const fs::path& file, const toml::table& root, Config& config) {
 
 void require_consistent(const fs::path& file, const toml::table& root, const Config& config) {
   if (config.tcp.address && (config.tcp.certificate.empty() || config.tcp.private_key.empty())) {
-    fail_at(file, root["api"]["listen"].node()->source(), "api.listen needs api.certificate and api.private_key");
+    fail_at(file, root["api"]["listen"].node()->source(),
+            "api.listen needs api.certificate and api.private_key");
   }
   if (config.image.empty() && config.node.guest.kernel.empty()) {
     fail_at(file, root["guest"]["image"].node()->source(), "without a guest.image, guest.kernel must be set");
@@ -200,23 +213,23 @@ std::string to_toml(const NodeSettings& settings, spdlog::level::level_enum log_
     return concat(std::min<std::chrono::milliseconds>(value, std::chrono::days(7)).count(), "ms");
   };
   const GuestSettings& guest = settings.guest;
-  return concat(toml::table{
-      {"host", toml::table{{"mode", "kvm"}}},
-      {"guest", toml::table{{"image", ""},
-                            {"kernel", guest.kernel.string()},
-                            {"initramfs", guest.initramfs.string()},
-                            {"root_disk", guest.root_disk.string()},
-                            {"kernel_arguments", guest.command_line},
-                            {"ready_text", guest.ready_text}}},
-      {"defaults", toml::table{{"cpus", settings.default_cpus},
-                               {"memory", concat(settings.default_memory_bytes)},
-                               {"disk", concat(settings.default_disk_bytes)}}},
-      {"admission", toml::table{{"overcommit", settings.admission.overcommit},
-                                {"memory_floor", concat(settings.admission.memory_floor_bytes)}}},
-      {"deadlines", toml::table{{"boot", millis(settings.deadlines.boot)},
-                                {"answer", millis(settings.deadlines.answer)},
-                                {"store", millis(settings.deadlines.store)}}},
-      {"log", toml::table{{"level", spdlog::level::to_string_view(log_level).data()}}}});
+  return concat(
+      toml::table{{"host", toml::table{{"mode", "kvm"}}},
+                  {"guest", toml::table{{"image", ""},
+                                        {"kernel", guest.kernel.string()},
+                                        {"initramfs", guest.initramfs.string()},
+                                        {"root_disk", guest.root_disk.string()},
+                                        {"kernel_arguments", guest.command_line},
+                                        {"ready_text", guest.ready_text}}},
+                  {"defaults", toml::table{{"cpus", settings.default_cpus},
+                                           {"memory", concat(settings.default_memory_bytes)},
+                                           {"disk", concat(settings.default_disk_bytes)}}},
+                  {"admission", toml::table{{"overcommit", settings.admission.overcommit},
+                                            {"memory_floor", concat(settings.admission.memory_floor_bytes)}}},
+                  {"deadlines", toml::table{{"boot", millis(settings.deadlines.boot)},
+                                            {"answer", millis(settings.deadlines.answer)},
+                                            {"store", millis(settings.deadlines.store)}}},
+                  {"log", toml::table{{"level", spdlog::level::to_string_view(log_level).data()}}}});
 }
 
 }  // namespace ramet

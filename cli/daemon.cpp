@@ -35,7 +35,8 @@ bool await_other_node(const fs::path& home) {
 std::string read_to_end(const File& pipe) {
   std::string text;
   std::array<char, 1024> buffer{};
-  while (const ssize_t count = check(TEMP_FAILURE_RETRY(::read(pipe.get(), buffer.data(), buffer.size())), "read a pipe")) {
+  while (const ssize_t count =
+             check(TEMP_FAILURE_RETRY(::read(pipe.get(), buffer.data(), buffer.size())), "read a pipe")) {
     text.append(buffer.data(), count);
   }
   return text;

@@ -38,7 +38,8 @@ Finding check_emulation() {
     return {"emulation", kProblem, concat("the node needs the emulated host, and there is no ", kQemu),
             "install qemu-system-x86"};
   }
-  return {"emulation", kNote, "`ramet up` runs the node in the emulated host: every command works, many times slower"};
+  return {"emulation", kNote,
+          "`ramet up` runs the node in the emulated host: every command works, many times slower"};
 }
 
 Finding check_image_tools() {
@@ -59,7 +60,8 @@ Finding check_huge_pages() {
   std::string modes;
   std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
   if (modes.empty() || modes.find("[never]") != std::string::npos) {
-    return {"huge pages", kNote, "transparent huge pages are off, which makes a fork's pause about ten times longer",
+    return {"huge pages", kNote,
+            "transparent huge pages are off, which makes a fork's pause about ten times longer",
             "write madvise to /sys/kernel/mm/transparent_hugepage/enabled"};
   }
   return {"huge pages", kOk, "guest RAM can have transparent huge pages"};
@@ -67,7 +69,8 @@ Finding check_huge_pages() {
 
 Finding check_memory(const Config& config) {
   const HostMemory host = read_host_memory();
-  const std::string finding = concat(format_bytes(host.available_bytes), " of ", format_bytes(host.total_bytes), " available");
+  const std::string finding =
+      concat(format_bytes(host.available_bytes), " of ", format_bytes(host.total_bytes), " available");
   if (host.available_bytes < config.node.admission.memory_floor_bytes) {
     return {"memory", kProblem, finding, "free some, or lower admission.memory_floor"};
   }
@@ -78,11 +81,13 @@ Finding check_node(const Target& target) {
   try {
     auto io = kj::setupAsyncIo();
     Client client(io, target);
-    auto asked = io.provider->getTimer().timeoutAfter(10 * kj::SECONDS, client.node().infoRequest().send().dropPipeline());
+    auto asked = io.provider->getTimer().timeoutAfter(10 * kj::SECONDS,
+                                                      client.node().infoRequest().send().dropPipeline());
     const auto response = asked.wait(io.waitScope);
     const auto info = response.getInfo();
     return {"node", kOk,
-            concat(view(info.getId()), " is up (", view(info.getHost()), "), with ", info.getRunningVms(), " running VMs")};
+            concat(view(info.getId()), " is up (", view(info.getHost()), "), with ", info.getRunningVms(),
+                   " running VMs")};
   } catch (...) {
     return {"node", kNote, current_failure().message};
   }
@@ -115,9 +120,11 @@ int doctor(const Target& target, const fs::path& config_file, Format format) {
   auto array = nlohmann::ordered_json::array();
   for (const Finding& item : examine(target, config_file)) {
     healthy &= item.status != kProblem;
-    array.push_back({{"name", item.name}, {"status", item.status}, {"finding", item.finding}, {"advice", item.advice}});
+    array.push_back(
+        {{"name", item.name}, {"status", item.status}, {"finding", item.finding}, {"advice", item.advice}});
     if (format == Format::kText) {
-      std::cout << std::left << std::setw(9) << item.status << std::setw(12) << item.name << item.finding << "\n"
+      std::cout << std::left << std::setw(9) << item.status << std::setw(12) << item.name << item.finding
+                << "\n"
                 << (item.advice.empty() ? "" : concat(std::string(21, ' '), item.advice, "\n"));
     }
   }

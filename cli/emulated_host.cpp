@@ -59,8 +59,8 @@ void pack(const Config& config, NodeSettings settings, const fs::path& image, co
   std::ignore = packer.run();
 }
 
-std::vector<std::string> qemu_arguments(const Config& config, const fs::path& image, const fs::path& directory,
-                                        const fs::path& root_disk, int socket) {
+std::vector<std::string> qemu_arguments(const Config& config, const fs::path& image,
+                                        const fs::path& directory, const fs::path& root_disk, int socket) {
   const std::vector<std::pair<std::string, std::string>> options = {
       {"-machine", "q35"},
       {"-accel", "tcg"},
@@ -82,7 +82,8 @@ std::vector<std::string> qemu_arguments(const Config& config, const fs::path& im
     arguments.insert(arguments.end(), {name, value});
   }
   if (!root_disk.empty()) {
-    arguments.insert(arguments.end(), {"-drive", "if=virtio,format=raw,readonly=on,file=" + option_value(root_disk)});
+    arguments.insert(arguments.end(),
+                     {"-drive", "if=virtio,format=raw,readonly=on,file=" + option_value(root_disk)});
   }
   return arguments;
 }
@@ -153,7 +154,8 @@ EmulatedHost::~EmulatedHost() {
 
 void EmulatedHost::greet(std::chrono::milliseconds patience) {
   auto host = connection_->peer<emulated::Host>();
-  auto asked = within(io_.provider->getTimer(), patience, "no answer", host.gatewayRequest().send().dropPipeline());
+  auto asked =
+      within(io_.provider->getTimer(), patience, "no answer", host.gatewayRequest().send().dropPipeline());
   gateway_ = asked.wait(io_.waitScope).getGateway();
   // The first call is slow, since its code has yet to be translated.
   for (int attempt = 0; attempt < 2; ++attempt) {
@@ -168,7 +170,8 @@ kj::Promise<void> EmulatedHost::copy_console_to_log() {
     for (const char letter : std::string_view(buffer_.data(), size)) {
       if (letter == '\n') {
         // The node inside has applied the level already.
-        log_->log(std::max(log_->level(), spdlog::level::info), "emulated host: {}", printable(unfinished_line_));
+        log_->log(std::max(log_->level(), spdlog::level::info), "emulated host: {}",
+                  printable(unfinished_line_));
         unfinished_line_.clear();
       } else if (letter != '\r' && unfinished_line_.size() < buffer_.size()) {
         unfinished_line_ += letter;
@@ -181,7 +184,8 @@ kj::Promise<void> EmulatedHost::copy_console_to_log() {
 kj::Own<Connection> connect_to_outside(kj::AsyncIoContext& io, api::Gateway::Client gateway) {
   for (const auto& entry : fs::directory_iterator("/dev")) {
     if (entry.path().filename().string().starts_with("vport")) {
-      // The port cuts writes short even when it has room, which an edge-triggered event loop takes for "full".
+      // The port cuts writes short even when it has room, which an edge-triggered event loop takes for
+      // "full".
       File port = File::open(entry.path(), O_RDWR);
       auto [ours, theirs] = make_socket_pair();
       relay_in_background(File::duplicate(port.get()), File::duplicate(theirs.get()));

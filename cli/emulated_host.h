@@ -12,7 +12,8 @@ constexpr const char* kQemu = "qemu-system-x86_64";
 class EmulatedHost {
  public:
   // Returns when the node inside serves. QEMU holds `home_lock` too, so that no second one opens the store.
-  EmulatedHost(kj::AsyncIoContext& io, const Config& config, const File& home_lock, std::shared_ptr<spdlog::logger> log);
+  EmulatedHost(kj::AsyncIoContext& io, const Config& config, const File& home_lock,
+               std::shared_ptr<spdlog::logger> log);
 
   // Hangs up, and waits until the node inside has suspended its VMs and QEMU has ended.
   ~EmulatedHost();

@@ -41,7 +41,8 @@ class DescriptorSink final : public api::ByteSink::Server {
   int descriptor_;
 };
 
-kj::Promise<void> send_input(kj::AsyncInputStream& source, api::ByteSink::Client sink, std::vector<uint8_t>& buffer) {
+kj::Promise<void> send_input(kj::AsyncInputStream& source, api::ByteSink::Client sink,
+                             std::vector<uint8_t>& buffer) {
   return source.tryRead(buffer.data(), 1, buffer.size()).then([&, sink](size_t size) mutable {
     if (size == 0) {
       return done(sink.endRequest().send());
@@ -57,7 +58,9 @@ kj::Promise<void> pass_interrupts(kj::UnixEventPort& port, api::Process::Client 
   return port.onSignal(SIGINT).then([&port, process](siginfo_t /*first*/) mutable {
     auto request = process.signalRequest();
     request.setNumber(SIGINT);
-    return port.onSignal(SIGINT).then([](siginfo_t /*second*/) { ::_exit(kSignalBase + SIGINT); }).attach(request.send());
+    return port.onSignal(SIGINT)
+        .then([](siginfo_t /*second*/) { ::_exit(kSignalBase + SIGINT); })
+        .attach(request.send());
   });
 }
 

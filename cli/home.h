@@ -20,7 +20,8 @@ inline void make_home(const fs::path& home) {
   }
 }
 
-// A node holds this lock for as long as it uses its home. Gives no descriptor if it is taken and `flags` has LOCK_NB.
+// A node holds this lock for as long as it uses its home. Gives no descriptor if it is taken and `flags` has
+// LOCK_NB.
 inline File lock_home(const fs::path& home, int flags) {
   File lock = File::open(home / "node.lock", O_RDWR | O_CREAT);
   const int result = TEMP_FAILURE_RETRY(::flock(lock.get(), LOCK_EX | flags));

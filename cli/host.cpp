@@ -13,10 +13,11 @@
 namespace ramet {
 namespace {
 
-// No PCI bus and no keyboard to probe for. A panic reboots the guest.
+// A panic reboots the guest. There is no PCI bus, keyboard or terminal. The TSC and kvmclock are saved
+// microseconds apart, for which the watchdog would give the TSC up.
 constexpr const char* kKernelArguments =
-    "console=ttyS0 quiet panic=-1 pci=off i8042.noaux i8042.nokbd no_timer_check systemd.show_status=error "
-    "systemd.log_color=0";
+    "console=ttyS0 panic=-1 pci=off initcall_blacklist=pci_arch_init i8042.noaux i8042.nokbd no_timer_check "
+    "tsc=nowatchdog systemd.show_status=error TERM=dumb";
 
 bool has_virtualization_flag() {
   std::ifstream cpuinfo("/proc/cpuinfo");
@@ -36,16 +37,20 @@ fs::path cache_directory(const Config& config) {
 
 KvmSupport probe_kvm(const fs::path& device) {
   constexpr const char* kEnable =
-      "turn on VT-x or AMD-V in the firmware, or nested virtualization if this is a VM, and load kvm_intel or kvm_amd";
+      "turn on VT-x or AMD-V in the firmware, or nested virtualization if this is a VM, and load kvm_intel "
+      "or kvm_amd";
   const File kvm(::open(device.c_str(), O_RDWR | O_CLOEXEC));
   if (!kvm) {
     const int error = errno;
-    return {KvmSupport::Kind::kNone, concat("cannot open ", device.string(), ": ", std::generic_category().message(error)),
+    return {KvmSupport::Kind::kNone,
+            concat("cannot open ", device.string(), ": ", std::generic_category().message(error)),
             error == EACCES ? "join its group (`sudo adduser $USER kvm`) and log in again" : kEnable};
   }
   if (!has_virtualization_flag()) {
-    return {KvmSupport::Kind::kSoftware,
-            concat(device.string(), " is a software KVM, which can't run Linux: the CPU has no vmx or svm flag"), kEnable};
+    return {
+        KvmSupport::Kind::kSoftware,
+        concat(device.string(), " is a software KVM, which can't run Linux: the CPU has no vmx or svm flag"),
+        kEnable};
   }
   return {KvmSupport::Kind::kHardware, concat(device.string(), " is hardware KVM"), ""};
 }
@@ -82,9 +87,11 @@ fs::path find_program(const std::string& name) {
 
 fs::path build_image(const Config& config) {
   // The emulated host needs an image's kernel even if the guest doesn't.
-  const fs::path recipe = shared_directory() / "images" / (config.image.empty() ? Config().image : config.image);
+  const fs::path recipe =
+      shared_directory() / "images" / (config.image.empty() ? Config().image : config.image);
   if (!fs::exists(recipe / "packages")) {
-    fail(ErrorCode::INVALID_ARGUMENT, "guest.image names no recipe: there is no ", (recipe / "packages").string());
+    fail(ErrorCode::INVALID_ARGUMENT, "guest.image names no recipe: there is no ",
+         (recipe / "packages").string());
   }
   Program builder{{shared_directory() / "images/build", recipe, cache_directory(config) / "images",
                    sibling_program("ramet-agent"), config.mirror}};
@@ -93,7 +100,8 @@ fs::path build_image(const Config& config) {
     const std::string line = builder.run();
     return line.substr(0, line.size() - 1);
   } catch (...) {
-    fail(ErrorCode::INTERNAL, "cannot build the guest image; the lines above say why, and `ramet doctor` may help");
+    fail(ErrorCode::INTERNAL,
+         "cannot build the guest image; the lines above say why, and `ramet doctor` may help");
   }
 }
 

@@ -48,7 +48,8 @@ class CommandLine {
       return app_.exit(help);
     } catch (const CLI::ParseError& error) {
       const bool is_exec = app_.got_subcommand("exec") && exec_options_.argv.empty();
-      say(concat(printable(error.what()), is_exec ? "; write `ramet exec VM -- PROGRAM ...`" : "; see `ramet --help`"));
+      say(concat(printable(error.what()),
+                 is_exec ? "; write `ramet exec VM -- PROGRAM ...`" : "; see `ramet --help`"));
       return kUsageError;
     }
     if (app_.get_subcommands().empty()) {
@@ -83,12 +84,14 @@ class CommandLine {
   }
 
   CLI::App* with_config(CLI::App* command) {
-    command->add_option("--config", config_file_, "The configuration (default: RAMET_HOME/ramet.toml)")->type_name("FILE");
+    command->add_option("--config", config_file_, "The configuration (default: RAMET_HOME/ramet.toml)")
+        ->type_name("FILE");
     return command;
   }
 
   template <typename Value, typename Parse>
-  static CLI::Option* add_quantity(CLI::App* command, const char* name, Value& value, Parse parse, const char* help) {
+  static CLI::Option* add_quantity(CLI::App* command, const char* name, Value& value, Parse parse,
+                                   const char* help) {
     const auto store = [name, &value, parse](const std::string& text) {
       try {
         value = parse(text);
@@ -119,21 +122,28 @@ class CommandLine {
   }
 
   void add_vm_commands() {
-    CLI::App* creating =
-        add_call("create", "Start a VM, and print its id", [this](Client& client) { create(client, create_options_, format()); });
+    CLI::App* creating = add_call("create", "Start a VM, and print its id",
+                                  [this](Client& client) { create(client, create_options_, format()); });
     add_quantity(creating, "--cpus", create_options_.cpus, parse_count, "From 1 to 32")->type_name("N");
-    add_quantity(creating, "--memory", create_options_.memory_bytes, parse_size, "From 128M to 64G")->type_name("SIZE");
-    add_quantity(creating, "--disk", create_options_.disk_bytes, parse_size, "The root filesystem, up to 1T")->type_name("SIZE");
+    add_quantity(creating, "--memory", create_options_.memory_bytes, parse_size, "From 128M to 64G")
+        ->type_name("SIZE");
+    add_quantity(creating, "--disk", create_options_.disk_bytes, parse_size, "The root filesystem, up to 1T")
+        ->type_name("SIZE");
 
     CLI::App* forking = with_vm(add_call("fork", "Copy a running VM, with its processes, memory and disk",
                                          [this](Client& client) { fork(client, vm_, count_, format()); }));
-    add_quantity(forking, "--count", count_, parse_count, "How many copies, up to 1000 (default: 1)")->type_name("N");
+    add_quantity(forking, "--count", count_, parse_count, "How many copies, up to 1000 (default: 1)")
+        ->type_name("N");
 
-    add_call("ls", "List the VMs: a table on a terminal, or else their ids", [this](Client& client) { list(client, format()); });
+    add_call("ls", "List the VMs: a table on a terminal, or else their ids",
+             [this](Client& client) { list(client, format()); });
     with_vm(add_call("inspect", "Describe a VM in JSON", [this](Client& client) { inspect(client, vm_); }));
-    with_vm(add_call("tree", "Show a VM's fork tree", [this](Client& client) { tree(client, vm_, format()); }));
-    with_vm(add_call("logs", "Print a VM's serial console", [this](Client& client) { logs(client, vm_, format()); }));
-    add_call("rm", "Delete VMs; their forks live on", [this](Client& client) { exit_code_ = remove(client, vms_, format()); })
+    with_vm(
+        add_call("tree", "Show a VM's fork tree", [this](Client& client) { tree(client, vm_, format()); }));
+    with_vm(add_call("logs", "Print a VM's serial console",
+                     [this](Client& client) { logs(client, vm_, format()); }));
+    add_call("rm", "Delete VMs; their forks live on",
+             [this](Client& client) { exit_code_ = remove(client, vms_, format()); })
         ->add_option("VM", vms_, "The VMs' ids")
         ->required();
   }
@@ -147,7 +157,8 @@ class CommandLine {
       return exec(Target::from_environment(), vm_, exec_options_);
     }));
     command->footer(kExecHelp);
-    add_quantity(command, "--timeout", exec_options_.timeout, parse_duration, "Kill it and all it started after this long")
+    add_quantity(command, "--timeout", exec_options_.timeout, parse_duration,
+                 "Kill it and all it started after this long")
         ->type_name("DURATION");
     command->add_option("--user", exec_options_.user, "A name or a number (default: root)");
     command->add_option("--cwd", exec_options_.directory, "The working directory (default: the user's home)");
@@ -173,7 +184,8 @@ class CommandLine {
 
 // Otherwise the first descriptor that we open would be taken for a standard one.
 void open_standard_descriptors() {
-  for (File null = File::open("/dev/null", O_RDWR); null.get() <= STDERR_FILENO; null = File::open("/dev/null", O_RDWR)) {
+  for (File null = File::open("/dev/null", O_RDWR); null.get() <= STDERR_FILENO;
+       null = File::open("/dev/null", O_RDWR)) {
     null.release();
   }
 }

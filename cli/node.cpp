@@ -27,10 +27,12 @@ constexpr size_t kOldLogFiles = 3;
 Log make_log(const Config& config, const NodeOptions& options) {
   spdlog::sink_ptr sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
   if (options.ready_descriptor >= 0) {
-    sink = std::make_shared<spdlog::sinks::rotating_file_sink_mt>(log_path(config.node.home), kLogFileBytes, kOldLogFiles);
+    sink = std::make_shared<spdlog::sinks::rotating_file_sink_mt>(log_path(config.node.home), kLogFileBytes,
+                                                                  kOldLogFiles);
   }
   auto log = std::make_shared<spdlog::logger>("ramet", sink);
-  log->set_pattern(options.inside_emulated_host ? "%l: %v" : "%Y-%m-%dT%T.%eZ %l: %v", spdlog::pattern_time_type::utc);
+  log->set_pattern(options.inside_emulated_host ? "%l: %v" : "%Y-%m-%dT%T.%eZ %l: %v",
+                   spdlog::pattern_time_type::utc);
   log->set_level(config.log_level);
   log->flush_on(config.log_level);
   return log;
@@ -71,9 +73,11 @@ class Report {
   File pipe_;
 };
 
-// Has a runtime's I/O thread run `serve`, until the promise that it returns resolves or a client shuts the node down.
-void serve_until_done(Runtime& runtime,
-                      const std::function<kj::Promise<void>(kj::AsyncIoContext&, api::Gateway::Client)>& serve) {
+// Has a runtime's I/O thread run `serve`, until the promise that it returns resolves or a client shuts the
+// node down.
+void serve_until_done(
+    Runtime& runtime,
+    const std::function<kj::Promise<void>(kj::AsyncIoContext&, api::Gateway::Client)>& serve) {
   std::promise<void> ended;
   kj::Promise<void> serving = nullptr;
   runtime.io_thread().call([&](kj::AsyncIoContext& io) {
@@ -84,7 +88,9 @@ void serve_until_done(Runtime& runtime,
                   .exclusiveJoin(kj::mv(shut_down.promise))
                   .attach(kj::mv(fulfiller))
                   .then([&] { ended.set_value(); })
-                  .eagerlyEvaluate([&](kj::Exception&& failure) { ended.set_exception(std::make_exception_ptr(failure)); });
+                  .eagerlyEvaluate([&](kj::Exception&& failure) {
+                    ended.set_exception(std::make_exception_ptr(failure));
+                  });
   });
   auto outcome = ended.get_future();
   outcome.wait();
@@ -111,7 +117,8 @@ void run_inside_emulated_host(const Config& config, const Log& log) {
   serve_until_done(runtime, [&](kj::AsyncIoContext& io, api::Gateway::Client gateway) {
     auto outside = connect_to_outside(io, kj::mv(gateway));
     // VMs can't outlive the emulated host.
-    auto suspended = outside->when_closed().then([&] { return done(runtime.ask(Message<msg::SuspendAll>())); });
+    auto suspended =
+        outside->when_closed().then([&] { return done(runtime.ask(Message<msg::SuspendAll>())); });
     return suspended.attach(kj::mv(outside));
   });
 }

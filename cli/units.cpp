@@ -12,13 +12,15 @@ namespace ramet {
 namespace {
 
 // CLI11 has such a parser, but it reads "010M" as octal, and rounds fractions to six digits.
-double parse_quantity(const std::string& text, const std::map<std::string, double>& units, const char* expected) {
+double parse_quantity(const std::string& text, const std::map<std::string, double>& units,
+                      const char* expected) {
   constexpr double kLargest = 1e15;  // A double holds every whole number up to here.
   double number = -1;
   const char* end = text.data() + text.size();
   std::string unit(std::from_chars(text.data(), end, number, std::chars_format::fixed).ptr, end);
   std::erase(unit, ' ');
-  std::transform(unit.begin(), unit.end(), unit.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  std::transform(unit.begin(), unit.end(), unit.begin(),
+                 [](unsigned char letter) { return std::tolower(letter); });
   const auto factor = units.find(unit);
   if (factor == units.end() || !(number >= 0 && number * factor->second <= kLargest)) {
     fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not ", expected);

@@ -85,13 +85,17 @@ void draw_tree(const std::vector<Member>& members) {
     children[view(member->getParent())].push_back(&member);
   }
   std::vector<Line> stack;
-  std::for_each(children[""].rbegin(), children[""].rend(), [&](const Member* root) { stack.push_back({root, "", ""}); });
+  std::for_each(children[""].rbegin(), children[""].rend(), [&](const Member* root) {
+    stack.push_back({root, "", ""});
+  });
   while (!stack.empty()) {
     const Line line = stack.back();
     stack.pop_back();
     const Member& member = *line.member;
     std::cout << line.branch << view(member->getId()) << "  " << state_of(member)
-              << (member->getPauseNanos() > 0 ? "  (parent paused " + format_pause(member->getPauseNanos()) + ")" : "")
+              << (member->getPauseNanos() > 0
+                      ? "  (parent paused " + format_pause(member->getPauseNanos()) + ")"
+                      : "")
               << "\n";
     const auto& own = children[view(member->getId())];
     for (auto child = own.rbegin(); child != own.rend(); ++child) {
@@ -115,11 +119,12 @@ void create(Client& client, const CreateOptions& options, Format format) {
   if (options.disk_bytes) {
     spec.getDisk().setBytes(*options.disk_bytes);
   }
-  const auto reassure = client.io()
-                            .provider->getTimer()
-                            .afterDelay(kPatience)
-                            .then([] { say("still starting: the first VM of each size boots, and later ones are restored"); })
-                            .eagerlyEvaluate(nullptr);
+  const auto reassure =
+      client.io()
+          .provider->getTimer()
+          .afterDelay(kPatience)
+          .then([] { say("still starting: the first VM of each size boots, and later ones are restored"); })
+          .eagerlyEvaluate(nullptr);
   const auto created = client.call(request);
   if (format == Format::kJson) {
     print(to_json(created.getInfo()));
@@ -166,8 +171,9 @@ void list(Client& client, Format format) {
     print_row("ID", "STATE", "CPUS", "MEMORY", "DISK", "CREATED", "PARENT");
     for (const auto& vm : vms) {
       const auto size = vm->getSize();
-      print_row(view(vm->getId()), enum_name(vm->getState()), size.getCpus(), format_bytes(size.getMemoryBytes()),
-                format_bytes(size.getDiskBytes()), format_time(vm->getCreatedUnixNanos()), view(vm->getParent()));
+      print_row(view(vm->getId()), enum_name(vm->getState()), size.getCpus(),
+                format_bytes(size.getMemoryBytes()), format_bytes(size.getDiskBytes()),
+                format_time(vm->getCreatedUnixNanos()), view(vm->getParent()));
     }
   } else {
     for (const auto& vm : vms) {
@@ -213,7 +219,8 @@ void logs(Client& client, const std::string& vm, Format format) {
   }
   // The guest must not command the operator's terminal.
   std::replace_if(
-      text.begin(), text.end(), [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; }, '?');
+      text.begin(), text.end(), [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; },
+      '?');
   std::cout << text;
 }
 

@@ -31,9 +31,9 @@ class VmServer final : public api::Vm::Server {
     return awake()
         .then([this, context]() mutable {
           const auto params = context.getParams();
-          return runtime_.hypervisor().exec(id_, params.getCommand(),
-                                            params.hasStdout() ? OptionalSink(params.getStdout()) : std::nullopt,
-                                            params.hasStderr() ? OptionalSink(params.getStderr()) : std::nullopt);
+          return runtime_.hypervisor().exec(
+              id_, params.getCommand(), params.hasStdout() ? OptionalSink(params.getStdout()) : std::nullopt,
+              params.hasStderr() ? OptionalSink(params.getStderr()) : std::nullopt);
         })
         .then([context](GuestProcess started) mutable {
           context.getResults().setProcess(kj::mv(started.process));
@@ -73,7 +73,8 @@ class VmServer final : public api::Vm::Server {
   kj::Promise<void> readConsole(ReadConsoleContext context) override {
     context.allowCancellation();
     return runtime_.ask(naming<msg::Inspect>(id_)).then([this, context](auto&& /*it_exists*/) mutable {
-      const auto part = runtime_.hypervisor().run_directory().read_console(id_, context.getParams().getOffset());
+      const auto part =
+          runtime_.hypervisor().run_directory().read_console(id_, context.getParams().getOffset());
       context.getResults().setData(data_of(part.data));
       context.getResults().setNextOffset(part.next_offset);
     });
@@ -114,17 +115,17 @@ class NodeServer final : public api::Node::Server {
  private:
   kj::Promise<void> info(InfoContext context) override {
     context.allowCancellation();
-    return backend_.runtime.ask(Message<msg::DescribeNode>()).then([context](const Message<api::NodeInfo>& info) mutable {
-      context.getResults().setInfo(*info);
-    });
+    return backend_.runtime.ask(Message<msg::DescribeNode>())
+        .then([context](const Message<api::NodeInfo>& info) mutable { context.getResults().setInfo(*info); });
   }
 
   // Not cancellable: a node whose VMs are suspended must end, even if its caller is gone.
   kj::Promise<void> shutDown(ShutDownContext /*context*/) override {
     return backend_.runtime.ask(Message<msg::SuspendAll>()).then([this](auto&& /*done*/) {
       // The node ends when this promise is resolved or dropped.
-      farewell_ =
-          backend_.timer.afterDelay(kFarewell).attach(kj::defer(kj::cp(backend_.on_shut_down))).eagerlyEvaluate(nullptr);
+      farewell_ = backend_.timer.afterDelay(kFarewell)
+                      .attach(kj::defer(kj::cp(backend_.on_shut_down)))
+                      .eagerlyEvaluate(nullptr);
     });
   }
 

@@ -21,7 +21,8 @@ std::string load_admin_token(const fs::path& path) {
   }
   std::string token;
   std::istringstream(read_file(path)) >> token;
-  const bool plain = std::all_of(token.begin(), token.end(), [](char letter) { return letter > ' ' && letter <= '~'; });
+  const bool plain =
+      std::all_of(token.begin(), token.end(), [](char letter) { return letter > ' ' && letter <= '~'; });
   if (token.size() < kMinTokenBytes || !plain) {
     fail(ErrorCode::INVALID_ARGUMENT, path, " must hold a token of at least ", kMinTokenBytes,
          " ASCII characters, with no byte order mark; remove it to get a new one");
@@ -47,7 +48,8 @@ TcpAddress TcpAddress::parse(const std::string& text) {
   const auto parsed = std::from_chars(port.data(), port.data() + port.size(), number);
   addrinfo* found = nullptr;
   if (parsed.ec != std::errc() || ::getaddrinfo(host.c_str(), port.c_str(), nullptr, &found) != 0) {
-    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not an address and a port, such as 0.0.0.0:7400");
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text),
+         "' is not an address and a port, such as 0.0.0.0:7400");
   }
   TcpAddress address{text, {}, found->ai_addrlen};
   std::memcpy(&address.binary, found->ai_addr, found->ai_addrlen);
@@ -70,8 +72,8 @@ class Frontend::Door final : public api::Gateway::Server {
     if (remote && token.size() == 0) {
       fail(ErrorCode::UNAUTHENTICATED, "a connection over TCP needs a token");
     }
-    const bool is_admin =
-        token.size() == admin_token_.size() && CRYPTO_memcmp(token.begin(), admin_token_.data(), token.size()) == 0;
+    const bool is_admin = token.size() == admin_token_.size() &&
+                          CRYPTO_memcmp(token.begin(), admin_token_.data(), token.size()) == 0;
     auto request = gateway_.loginRequest();
     request.setToken(is_admin ? "" : token);
     return request.send().then([this, remote, context](auto response) mutable {
@@ -99,7 +101,8 @@ Frontend::Frontend(kj::AsyncIoContext& io, const fs::path& home, const TcpSettin
     listen_on_tcp(io, *tcp.address, tcp);
     tasks_.add(accept(remote_));
   }
-  local_.receiver = io.lowLevelProvider->wrapListenSocketFd(kj::AutoCloseFd(listen_on(socket_path_).release()));
+  local_.receiver =
+      io.lowLevelProvider->wrapListenSocketFd(kj::AutoCloseFd(listen_on(socket_path_).release()));
   tasks_.add(accept(local_));
 }
 
@@ -133,9 +136,11 @@ void Frontend::listen_on_tcp(kj::AsyncIoContext& io, const TcpAddress& address, 
 kj::Promise<void> Frontend::accept(Listener& listener) {
   const auto admit = [this, &listener](kj::Own<kj::AsyncIoStream> stream) -> kj::Promise<void> {
     const bool remote = &listener == &remote_;
-    if (listener.connections < kMaxConnections && (!remote || anonymous_connections_ < kMaxAnonymousConnections)) {
-      auto served = remote ? serve_remote(kj::mv(stream))
-                           : converse(kj::mv(stream), kj::heap<Door>(*this, kj::Own<kj::PromiseFulfiller<void>>()));
+    if (listener.connections < kMaxConnections &&
+        (!remote || anonymous_connections_ < kMaxAnonymousConnections)) {
+      auto served =
+          remote ? serve_remote(kj::mv(stream))
+                 : converse(kj::mv(stream), kj::heap<Door>(*this, kj::Own<kj::PromiseFulfiller<void>>()));
       tasks_.add(served.attach(counting(listener.connections)));
     }
     return kj::READY_NOW;
@@ -159,15 +164,14 @@ kj::Promise<void> Frontend::serve_remote(kj::Own<kj::AsyncIoStream> stream) {
                               return timer_.afterDelay(100 * kj::MILLISECONDS);
                             });
   auto served = tls_->wrapServer(kj::mv(stream))
-                    .then([this, door = kj::heap<Door>(*this, kj::mv(login.fulfiller))](auto secured) mutable {
-                      return converse(kj::mv(secured), kj::mv(door));
-                    });
+                    .then([this, door = kj::heap<Door>(*this, kj::mv(login.fulfiller))](
+                              auto secured) mutable { return converse(kj::mv(secured), kj::mv(door)); });
   return served.exclusiveJoin(kj::mv(expelled));
 }
 
 kj::Promise<void> Frontend::converse(kj::Own<kj::AsyncIoStream> stream, kj::Own<Door> door) {
-  auto connection =
-      Connection::guarded(kj::mv(stream), timer_, capnp::Capability::Client(kj::mv(door)), api::MAX_MESSAGE_BYTES);
+  auto connection = Connection::guarded(kj::mv(stream), timer_, capnp::Capability::Client(kj::mv(door)),
+                                        api::MAX_MESSAGE_BYTES);
   return connection->when_closed().attach(kj::mv(connection));
 }
 

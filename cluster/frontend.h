@@ -36,7 +36,8 @@ class Frontend {
   static fs::path socket_path(const fs::path& home) { return home / "ramet.sock"; }
 
   // The token is in HOME/admin.token, and is made if it isn't. `gateway` takes an empty token for that one.
-  Frontend(kj::AsyncIoContext& io, const fs::path& home, const TcpSettings& tcp, api::Gateway::Client gateway, std::shared_ptr<spdlog::logger> log);
+  Frontend(kj::AsyncIoContext& io, const fs::path& home, const TcpSettings& tcp, api::Gateway::Client gateway,
+           std::shared_ptr<spdlog::logger> log);
   ~Frontend();
 
  private:

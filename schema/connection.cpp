@@ -9,7 +9,8 @@ using capnp::rpc::twoparty::Side;
 
 constexpr size_t kBacklogMessages = 4;
 
-// At this limit the peer's answers wait too, so it is far above what the streams of one client have in flight.
+// At this limit the peer's answers wait too, so it is far above what the streams of one client have in
+// flight.
 constexpr size_t kUnansweredMessages = 64;
 
 Side side_of(const Connection::Offer& offer) {

@@ -50,8 +50,7 @@ std::string generate_id(std::string_view prefix) {
 bool is_id(std::string_view prefix, std::string_view text) {
   const size_t start = prefix.size() + 1;
   return text.size() > start && text.size() <= kMaxIdBytes && text.starts_with(prefix) &&
-                     text[prefix.size()] == '-' &&
-                     text.find_first_not_of(kAlphabet, start) == std::string_view::npos;
+         text[prefix.size()] == '-' && text.find_first_not_of(kAlphabet, start) == std::string_view::npos;
 }
 
 void require_id(std::string_view prefix, std::string_view noun, std::string_view text) {

@@ -110,8 +110,8 @@ class Catalog : public CatalogReader {
   [[nodiscard]] const std::string& node_id() const { return node_id_; }
   [[nodiscard]] const FileStore& files() const { return files_; }
 
-  // Applies all the changes, or none if they throw. A commit that frees files is always synced, and then removes
-  // them. Deferred commits survive the node's crash, and reach the disk with the next synced one.
+  // Applies all the changes, or none if they throw. A commit that frees files is always synced, and then
+  // removes them. Deferred commits survive the node's crash, and reach the disk with the next synced one.
   Garbage commit(Durability durability, const std::function<void(Transaction&)>& changes);
 
   // Removes the files that an interrupted operation left. No other operation may be under way.

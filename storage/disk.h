@@ -20,8 +20,8 @@ class Disk {
   // Syncs every layer.
   void flush();
 
-  // Shares all that was written so far, and sends later writes to `next`. Takes constant time and does no I/O. If
-  // the top layer is still empty, it stays and `next` is dropped, so an idle disk gets no deeper.
+  // Shares all that was written so far, and sends later writes to `next`. Takes constant time and does no
+  // I/O. If the top layer is still empty, it stays and `next` is dropped, so an idle disk gets no deeper.
   void cut(Layer next);
 
   // Makes every layer durable and final. The disk takes no more writes.

@@ -25,7 +25,8 @@ struct Extent {
   bool operator==(const Extent&) const = default;
 };
 
-// Extents without overlap. A look-up's cost depends on their number alone, not on how many layers they came from.
+// Extents without overlap. A look-up's cost depends on their number alone, not on how many layers they came
+// from.
 class ExtentMap {
  public:
   using Visitor = std::function<void(const Extent&)>;

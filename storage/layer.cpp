@@ -51,7 +51,8 @@ uint64_t checksum(Bytes bytes) {
 }
 
 bool is_zero(Bytes bytes) {
-  return bytes.empty() || (bytes[0] == 0 && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+  return bytes.empty() ||
+         (bytes[0] == 0 && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
 Layer Layer::create(std::string name, File file) {
@@ -124,7 +125,8 @@ void Layer::verify() const {
 
 void Layer::write(uint32_t first_page, Bytes pages) {
   std::vector<Extent> pieces;
-  extents_.visit(first_page, pages.size() / kPageBytes, [&](const Extent& piece) { pieces.push_back(piece); });
+  extents_.visit(first_page, pages.size() / kPageBytes,
+                 [&](const Extent& piece) { pieces.push_back(piece); });
   for (const Extent& piece : pieces) {
     const uint32_t slot = piece.is_zero() ? next_slots(piece.page_count) : piece.first_slot;
     const Bytes content =

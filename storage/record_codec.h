@@ -26,7 +26,8 @@ Message<Record> decode(std::string_view key, std::string_view value) {
   try {
     return Message<Record>::parse(bytes_of(value.substr(sizeof version)));
   } catch (...) {
-    fail(ErrorCode::CORRUPT, "the catalog's record ", printable(key), " is damaged: ", current_failure().message);
+    fail(ErrorCode::CORRUPT, "the catalog's record ", printable(key),
+         " is damaged: ", current_failure().message);
   }
 }
 

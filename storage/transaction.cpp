@@ -88,7 +88,8 @@ void Transaction::prune_member(const TreeId& tree, const VmId& id) {
 }
 
 std::optional<Message<records::TreeMember>> Transaction::add_to_children(const TreeId& tree,
-                                                                         std::string_view member, int change) {
+                                                                         std::string_view member,
+                                                                         int change) {
   if (member.empty()) {
     return std::nullopt;
   }
@@ -220,7 +221,8 @@ uint64_t Transaction::add_to_count(const std::string& target, int change) {
   if (count == 0) {
     batch_.erase(key);
   } else {
-    batch_.put(key, encode(Message<records::ReferenceCount>::build([&](auto root) { root.setCount(count); })));
+    batch_.put(key,
+               encode(Message<records::ReferenceCount>::build([&](auto root) { root.setCount(count); })));
   }
   return count;
 }

@@ -8,6 +8,7 @@
 #endif
 
 #include <algorithm>
+#include <csignal>
 #include <fstream>
 #include <random>
 #include <set>

@@ -17,7 +17,8 @@ uint8_t* map(void* address, size_t size, int flags, int descriptor, uint64_t off
 
 }  // namespace
 
-Mapping::Mapping(size_t size, int flags, int descriptor) : bytes_(map(nullptr, size, flags, descriptor, 0), size) {}
+Mapping::Mapping(size_t size, int flags, int descriptor)
+    : bytes_(map(nullptr, size, flags, descriptor, 0), size) {}
 
 Mapping::~Mapping() {
   if (!bytes_.empty()) {
@@ -39,7 +40,8 @@ std::vector<GuestMemory::Region> GuestMemory::regions() const {
   if (bytes_.size() <= layout::kLowMemoryEnd) {
     return {{0, bytes_}};
   }
-  return {{0, bytes_.first(layout::kLowMemoryEnd)}, {layout::kHighMemory, bytes_.subspan(layout::kLowMemoryEnd)}};
+  return {{0, bytes_.first(layout::kLowMemoryEnd)},
+          {layout::kHighMemory, bytes_.subspan(layout::kLowMemoryEnd)}};
 }
 
 MutableBytes GuestMemory::at(uint64_t guest_address, uint64_t size) const {
@@ -48,7 +50,8 @@ MutableBytes GuestMemory::at(uint64_t guest_address, uint64_t size) const {
   const MutableBytes region = high ? bytes_.subspan(low_bytes) : bytes_.first(low_bytes);
   const uint64_t offset = high ? guest_address - layout::kHighMemory : guest_address;
   if (offset > region.size() || size > region.size() - offset) {
-    fail(ErrorCode::GUEST_FAILED, size, " bytes at 0x", std::hex, guest_address, " are not in the guest's RAM");
+    fail(ErrorCode::GUEST_FAILED, size, " bytes at 0x", std::hex, guest_address,
+         " are not in the guest's RAM");
   }
   return region.subspan(offset, size);
 }

@@ -51,7 +51,8 @@ class Keeper::Server final : public control::Keeper::Server {
     };
     storing_ = true;
     auto outcome = kj::newPromiseAndCrossThreadFulfiller<void>();
-    auto job = std::make_shared<Job>(Job{{}, create_layer(context.getParams().getOutput()), kj::mv(outcome.fulfiller)});
+    auto job = std::make_shared<Job>(
+        Job{{}, create_layer(context.getParams().getOutput()), kj::mv(outcome.fulfiller)});
     for (const auto layer : context.getParams().getBase()) {
       job->base.push(storage::Layer::open(layer.getId(), take_file(layer.getFile())));
     }

@@ -10,7 +10,10 @@ namespace ramet::vmm {
 class Keeper final : public Role {
  public:
   Keeper(Chassis chassis, storage::LayerStack disk, MachineState state, File socket)
-      : chassis_(std::move(chassis)), disk_(std::move(disk)), state_(std::move(state)), socket_(std::move(socket)) {}
+      : chassis_(std::move(chassis)),
+        disk_(std::move(disk)),
+        state_(std::move(state)),
+        socket_(std::move(socket)) {}
 
   std::unique_ptr<Role> run() override;
 

@@ -96,8 +96,8 @@ void Machine::renew_generation_id() {
 }
 
 std::chrono::steady_clock::time_point Machine::pause() {
-  // Devices first, while the guest still runs: a slow disk request then doesn't lengthen the pause. Requests that
-  // arrive meanwhile wait in their queues, which are in guest RAM.
+  // Devices first, while the guest still runs: a slow disk request then doesn't lengthen the pause. Requests
+  // that arrive meanwhile wait in their queues, which are in guest RAM.
   device_gate_.close();
   device_gate_.wait_until_empty();
 

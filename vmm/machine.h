@@ -35,8 +35,8 @@ class Machine final : private Bus {
   using HaltHandler = std::function<void(Halt)>;
 
   // Restores `state`, or else boots.
-  Machine(const Chassis& chassis, storage::Disk& disk, ConsoleLog& console, const std::optional<MachineState>& state,
-          HaltHandler on_halt);
+  Machine(const Chassis& chassis, storage::Disk& disk, ConsoleLog& console,
+          const std::optional<MachineState>& state, HaltHandler on_halt);
   ~Machine() override;
 
   // Parks every thread, and returns the instant from which the guest stood still.

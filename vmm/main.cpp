@@ -53,8 +53,9 @@ std::unique_ptr<Role> first_role() {
   const auto top = launch->getTopLayer();
   storage::Disk disk(size.getDiskBytes(), open_layers(launch->getDiskLayers()),
                      storage::Layer::create(top.getId(), File(top.getDescriptor())));
-  return std::make_unique<RunningVm>(std::move(chassis), std::move(disk), std::move(state),
-                                     RunningVm::Endpoints{File(launch->getListener()), File(launch->getConsole()), {}});
+  return std::make_unique<RunningVm>(
+      std::move(chassis), std::move(disk), std::move(state),
+      RunningVm::Endpoints{File(launch->getListener()), File(launch->getConsole()), {}});
 }
 
 }  // namespace

@@ -15,13 +15,14 @@ class Role {
  public:
   virtual ~Role() = default;
 
-  // Returns only in a forked child, with the role that it takes on. The child must never destroy this one, whose
-  // threads and descriptors it doesn't have. A loop in main() keeps the stack flat at any depth of forks.
+  // Returns only in a forked child, with the role that it takes on. The child must never destroy this one,
+  // whose threads and descriptors it doesn't have. A loop in main() keeps the stack flat at any depth of
+  // forks.
   virtual std::unique_ptr<Role> run() = 0;
 };
 
-// The thread that forks. An event loop doesn't survive fork(), so this thread never has one, and a second thread
-// serves RPC and hands it tasks.
+// The thread that forks. An event loop doesn't survive fork(), so this thread never has one, and a second
+// thread serves RPC and hands it tasks.
 class MainThread {
  public:
   // Returns null, except in the child of a fork.
@@ -35,7 +36,8 @@ class MainThread {
 
   void post(std::function<void()> action);
 
-  // These wait for the result, and pass exceptions on. The caller holds no lock meanwhile, so a fork inherits none.
+  // These wait for the result, and pass exceptions on. The caller holds no lock meanwhile, so a fork inherits
+  // none.
   void call(const std::function<void()>& action);
   void call_forking(const Task& task);
 

@@ -23,8 +23,8 @@ MutableBytes pages_of(const GuestMemory& memory, uint64_t first_page, uint64_t p
   return memory.bytes().subspan(first_page * kPageBytes, page_count * kPageBytes);
 }
 
-// The largest extents of all layers, oldest layer first. An extent is taken whole even if later layers cover bits
-// of it: copying those over it is cheaper than mapping around them.
+// The largest extents of all layers, oldest layer first. An extent is taken whole even if later layers cover
+// bits of it: copying those over it is cheaper than mapping around them.
 std::vector<Extent> extents_to_map(const LayerStack& layers) {
   std::vector<Extent> large;
   for (uint32_t index = 0; index < layers.layers().size(); ++index) {
@@ -73,7 +73,8 @@ void for_each_run(const PageSet& pages, const Visitor& visit) {
 }
 
 // A first layer takes whole chunks, with holes for their zero pages, so that a few mappings restore it.
-void store_whole_chunk(const GuestMemory& memory, uint32_t first_page, const PageSet& touched, Layer& output) {
+void store_whole_chunk(const GuestMemory& memory, uint32_t first_page, const PageSet& touched,
+                       Layer& output) {
   bool may_hold_data = touched.any();
   for (size_t index = 0; index < kChunkPages && !may_hold_data; ++index) {
     may_hold_data = memory.is_mapped_from_file(first_page + index);
@@ -108,7 +109,8 @@ void store_chunk_changes(const GuestMemory& memory, uint32_t first_page, const P
 void load_memory(GuestMemory& memory, const LayerStack& layers) {
   layers.extents().for_each([&](const Extent& extent) {
     if (extent.end_page() * kPageBytes > memory.bytes().size()) {
-      fail(ErrorCode::CORRUPT, "layer ", layers.layers()[extent.layer].name(), " reaches beyond the VM's memory");
+      fail(ErrorCode::CORRUPT, "layer ", layers.layers()[extent.layer].name(),
+           " reaches beyond the VM's memory");
     }
   });
 

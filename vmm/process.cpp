@@ -28,7 +28,8 @@ void end_process(std::string_view last_words) {
 }
 
 void catch_fatal_errors() {
-  std::set_terminate([] { end_process(std::current_exception() ? to_text(current_failure()) : "the VMM aborted"); });
+  std::set_terminate(
+      [] { end_process(std::current_exception() ? to_text(current_failure()) : "the VMM aborted"); });
   struct sigaction action {};
   action.sa_handler = [](int number) {
     say("the VMM was ended by SIG");
@@ -37,7 +38,8 @@ void catch_fatal_errors() {
     ::raise(number);
   };
   action.sa_flags = SA_RESETHAND;
-  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM, SIGSYS}) {
+  for (const int number :
+       {SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM, SIGSYS}) {
     check(::sigaction(number, &action, nullptr), "handle a signal");
   }
   ::signal(SIGXFSZ, SIG_IGN);

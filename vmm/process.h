@@ -12,8 +12,8 @@ namespace ramet::vmm {
 // From here on, uncaught exceptions and fatal signals leave last words too.
 void catch_fatal_errors();
 
-// Leaves this process behind as the parent of all the fork tree's orphans, until none is left, and returns in a
-// child. So the tree depends neither on the node nor on any one of its VMs.
+// Leaves this process behind as the parent of all the fork tree's orphans, until none is left, and returns in
+// a child. So the tree depends neither on the node nor on any one of its VMs.
 void continue_under_tree_init();
 
 // Spares the three standard descriptors, too.

@@ -145,13 +145,15 @@ void RunningVm::on_halt(const Halt& halt) {
     case Halt::Kind::kPowerOff:
       end_process(view(control::POWERED_OFF.get()));
     case Halt::Kind::kReset:
-      end_process(concat("the guest reset itself ", kMaxRecentResets, " times in ", kResetWindow.count(), " seconds"));
+      end_process(concat("the guest reset itself ", kMaxRecentResets, " times in ", kResetWindow.count(),
+                         " seconds"));
     case Halt::Kind::kFailure:
       end_process(halt.reason);
   }
 }
 
-std::unique_ptr<Role> RunningVm::cut(storage::Layer next_layer, File keeper_socket, bool run_on, Cut& result) {
+std::unique_ptr<Role> RunningVm::cut(storage::Layer next_layer, File keeper_socket, bool run_on,
+                                     Cut& result) {
   const auto paused_at = machine_->pause();
   try {
     if (machine_->has_halted()) {

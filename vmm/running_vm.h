@@ -32,7 +32,8 @@ class RunningVm final : public Role {
   };
 
   // On the event loop's thread.
-  kj::Promise<void> accept(kj::AsyncIoContext& io, kj::ConnectionReceiver& listener, kj::TaskSet& connections);
+  kj::Promise<void> accept(kj::AsyncIoContext& io, kj::ConnectionReceiver& listener,
+                           kj::TaskSet& connections);
 
   // On the main thread.
   void start_machine(const std::optional<MachineState>& state);

@@ -33,16 +33,22 @@ kj::Exception distrust(const kj::Exception& exception) {
     case ErrorCode::USER_NOT_FOUND:
       return to_exception({failure.code, printable(failure.message)});
     case ErrorCode::NOT_FOUND:
-      return to_exception({ErrorCode::GUEST_FAILED, "the command was lost: the guest or its agent has restarted"});
+      return to_exception(
+          {ErrorCode::GUEST_FAILED, "the command was lost: the guest or its agent has restarted"});
     default:
-      return to_exception({ErrorCode::GUEST_FAILED, "the guest's agent failed: " + printable(failure.message)});
+      return to_exception(
+          {ErrorCode::GUEST_FAILED, "the guest's agent failed: " + printable(failure.message)});
   }
 }
 
 }  // namespace
 
 AgentLink::AgentLink(kj::AsyncIoContext& io, control::Vmm::Client vmm, const Deadlines& deadlines)
-    : io_(io), vmm_(kj::mv(vmm)), deadlines_(deadlines), patience_(deadlines.boot), told_(ignore_failures()) {}
+    : io_(io),
+      vmm_(kj::mv(vmm)),
+      deadlines_(deadlines),
+      patience_(deadlines.boot),
+      told_(ignore_failures()) {}
 
 kj::Promise<void> AgentLink::take_over(std::string new_name, std::chrono::milliseconds patience) {
   pending_take_over_ = std::move(new_name);
@@ -59,7 +65,8 @@ kj::Promise<AgentLink::Agent> AgentLink::connected() {
   }
   if (!std::exchange(usable_, true)) {
     ++generation_;
-    auto dialed = within(timer(), patience_, "the guest's agent did not answer", dialing_.wrap(dial(kFirstPause)));
+    auto dialed =
+        within(timer(), patience_, "the guest's agent did not answer", dialing_.wrap(dial(kFirstPause)));
     ready_ = dialed
                  .catch_([this](kj::Exception&& failure) {
                    usable_ = false;
@@ -86,7 +93,8 @@ kj::Promise<void> AgentLink::dial(kj::Duration pause) {
           return distrust(failure);
         }
         // Nothing listens yet: the guest is booting, or its agent is restarting.
-        return timer().afterDelay(pause).then([this, pause] { return dial(kj::min(2 * pause, kLongestPause)); });
+        return timer().afterDelay(pause).then(
+            [this, pause] { return dial(kj::min(2 * pause, kLongestPause)); });
       });
 }
 
@@ -95,8 +103,8 @@ kj::Promise<void> AgentLink::greet() {
   auto steps = kj::heapArrayBuilder<kj::Promise<void>>(3);
   steps.add(agent_.helloRequest().send().then([](auto hello) {
     if (hello.getVersion() == 0 || hello.getVersion() > agent::PROTOCOL_VERSION) {
-      fail(ErrorCode::INCOMPATIBLE, "it speaks version ", hello.getVersion(), " of the protocol, and this node up to ",
-           agent::PROTOCOL_VERSION);
+      fail(ErrorCode::INCOMPATIBLE, "it speaks version ", hello.getVersion(),
+           " of the protocol, and this node up to ", agent::PROTOCOL_VERSION);
     }
   }));
   steps.add(set_clock(kClockAttempts));
@@ -141,7 +149,8 @@ kj::Promise<void> AgentLink::call_once(std::function<kj::Promise<void>(Agent&)> 
   return ready.then([this, send = std::move(send), generation = generation_](Agent agent) {
     return send(agent).catch_([this, generation](kj::Exception&& failure) {
       return recover(failure, generation).then([] {
-        fail(ErrorCode::UNAVAILABLE, "the connection to the guest broke, and the call may or may not have arrived");
+        fail(ErrorCode::UNAVAILABLE,
+             "the connection to the guest broke, and the call may or may not have arrived");
       });
     });
   });

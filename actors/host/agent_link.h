@@ -23,7 +23,8 @@ class AgentLink : public kj::Refcounted {
 
   // Makes a call, and repeats it on a new connection if that one breaks. The caller keeps this link alive.
   template <typename Send>
-  auto call(Send send) -> kj::Promise<decltype(send(std::declval<Agent&>()).wait(std::declval<kj::WaitScope&>()))>;
+  auto call(Send send)
+      -> kj::Promise<decltype(send(std::declval<Agent&>()).wait(std::declval<kj::WaitScope&>()))>;
 
   // Like call(), but gives `unavailable` if the connection breaks.
   kj::Promise<void> call_once(std::function<kj::Promise<void>(Agent&)> send);

@@ -55,7 +55,8 @@ class Session : public kj::Refcounted {
     }
     const Bytes chunk = data.first(std::min<size_t>(data.size(), agent::MAX_CHUNK_BYTES));
     const uint64_t offset = std::exchange(input_offset_, input_offset_ + chunk.size());
-    auto sent = agent_->call([this, offset, chunk](Agent& agent) { return send_input(agent, offset, chunk); });
+    auto sent =
+        agent_->call([this, offset, chunk](Agent& agent) { return send_input(agent, offset, chunk); });
     return unless_over(kj::mv(sent)).then([this, rest = data.subspan(chunk.size())] { return write(rest); });
   }
 
@@ -163,7 +164,8 @@ class ProcessServer final : public api::Process::Server {
  private:
   kj::Promise<void> wait(WaitContext context) override {
     context.allowCancellation();
-    return exit_.addBranch().then([context](const Exit& exit) mutable { context.getResults().setExit(*exit); });
+    return exit_.addBranch().then(
+        [context](const Exit& exit) mutable { context.getResults().setExit(*exit); });
   }
 
   kj::Promise<void> signal(SignalContext context) override {
@@ -203,7 +205,8 @@ void require_no_nul(const char* what, capnp::Text::Reader text) {
 
 void require_valid_command(api::Command::Reader command) {
   if (command.totalSize().wordCount * sizeof(capnp::word) > api::MAX_COMMAND_BYTES) {
-    fail(ErrorCode::INVALID_ARGUMENT, "a command and its environment may take ", format_bytes(api::MAX_COMMAND_BYTES));
+    fail(ErrorCode::INVALID_ARGUMENT, "a command and its environment may take ",
+         format_bytes(api::MAX_COMMAND_BYTES));
   }
   if (command.getArgv().size() == 0) {
     fail(ErrorCode::INVALID_ARGUMENT, "a command needs a program");
@@ -216,7 +219,8 @@ void require_valid_command(api::Command::Reader command) {
   for (const auto variable : command.getEnvironment()) {
     const std::string_view name = view(variable.getName());
     if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != std::string_view::npos) {
-      fail(ErrorCode::INVALID_ARGUMENT, "'", printable(name), "' can't be the name of an environment variable");
+      fail(ErrorCode::INVALID_ARGUMENT, "'", printable(name),
+           "' can't be the name of an environment variable");
     }
     require_no_nul("an environment variable", variable.getValue());
   }

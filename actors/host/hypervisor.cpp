@@ -44,7 +44,9 @@ Hypervisor::Answer<msg::Started> Hypervisor::handle(msg::Start::Reader request) 
     return kj::READY_NOW;
   });
   return launched
-      .then([=, this] { return make_ready(vm, has_agent ? std::optional(is_new ? vm.str() : "") : std::nullopt); })
+      .then([=, this] {
+        return make_ready(vm, has_agent ? std::optional(is_new ? vm.str() : "") : std::nullopt);
+      })
       .catch_([=, this](kj::Exception&& failure) -> Answer<msg::Started> {
         terminate(vm, is_new ? Console::REMOVE : Console::KEEP);
         files_.remove(top_layer);
@@ -63,7 +65,8 @@ kj::Promise<void> Hypervisor::spawn(const SnapshotId& snapshot, RunDirectory::En
 }
 
 // `new_name` is absent for a guest without an agent.
-Hypervisor::Answer<msg::Started> Hypervisor::make_ready(const VmId& vm, const std::optional<std::string>& new_name) {
+Hypervisor::Answer<msg::Started> Hypervisor::make_ready(const VmId& vm,
+                                                        const std::optional<std::string>& new_name) {
   VmmLink& vmm = link(vm);
   auto running = vmm.hello().eagerlyEvaluate(nullptr);
   kj::Promise<void> taken_over = kj::READY_NOW;
@@ -117,7 +120,8 @@ Hypervisor::Answer<msg::Frozen> Hypervisor::freeze(const VmId& vm, const Snapsho
   // After a failure the next layer stays, since the VMM may have taken it. If not, the next node removes it.
   auto cut = vmm.guard(request.send().dropPipeline(), deadlines_.answer, "the VMM did not pause");
   return cut.then([this, snapshot, next_layer, socket = std::move(sockets.first)](auto response) mutable {
-    auto connection = Connection::with_descriptors(wrap_socket(*io_.lowLevelProvider, std::move(socket)), nullptr);
+    auto connection =
+        Connection::with_descriptors(wrap_socket(*io_.lowLevelProvider, std::move(socket)), nullptr);
     auto client = connection->peer<control::Keeper>();
     keepers_.emplace(snapshot, KeeperLink{kj::mv(connection), kj::mv(client)});
     if (view(response.getTopLayer()) != next_layer.str()) {
@@ -133,7 +137,8 @@ Hypervisor::Answer<msg::Frozen> Hypervisor::freeze(const VmId& vm, const Snapsho
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Thaw::Reader request) {
   VmmLink& vmm = link(VmId(request.getVm()));
-  auto resumed = vmm.guard(done(vmm.vmm().resumeRequest().send()), deadlines_.answer, "the VMM did not resume");
+  auto resumed =
+      vmm.guard(done(vmm.vmm().resumeRequest().send()), deadlines_.answer, "the VMM did not resume");
   return resumed.then([] { return Message<msg::Done>(); });
 }
 
@@ -155,13 +160,15 @@ Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, st
   offer_layer(request.initOutput(), output, files_.create(output));
   base.push_back(output);
   return within(timer_, deadlines_.store, "the snapshot was not written", done(request.send()))
-      .then([base]() -> Answer<msg::Stored> {
-              return Message<msg::Stored>::build([&](auto stored) { fill_texts(stored.initMemoryLayers(base.size()), base); });
-            },
-            [this, output](kj::Exception&& failure) -> Answer<msg::Stored> {
-              files_.remove(output);
-              return kj::mv(failure);
-            });
+      .then(
+          [base]() -> Answer<msg::Stored> {
+            return Message<msg::Stored>::build(
+                [&](auto stored) { fill_texts(stored.initMemoryLayers(base.size()), base); });
+          },
+          [this, output](kj::Exception&& failure) -> Answer<msg::Stored> {
+            files_.remove(output);
+            return kj::mv(failure);
+          });
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Release::Reader request) {
@@ -194,7 +201,8 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Sweep::Reader /*request*/)
     if (File socket = run_.connect(vm)) {
       known = done(add_link(vm, std::move(socket)).hello()).catch_([](kj::Exception&& /*it_has_ended*/) {});
     }
-    ended.add(known.then([this, vm, console = record ? Console::KEEP : Console::REMOVE] { terminate(vm, console); }));
+    ended.add(known.then(
+        [this, vm, console = record ? Console::KEEP : Console::REMOVE] { terminate(vm, console); }));
   }
   return kj::joinPromises(ended.releaseAsArray()).then([] { return Message<msg::Done>(); });
 }

@@ -60,7 +60,8 @@ class Hypervisor {
   void terminate(const VmId& vm, msg::Terminate::Console console);
   control::Keeper::Client keeper(const SnapshotId& snapshot);
 
-  kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints, const FileId& top_layer);
+  kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
+                          const FileId& top_layer);
   Answer<msg::Started> make_ready(const VmId& vm, const std::optional<std::string>& new_name);
   Answer<msg::Frozen> freeze(const VmId& vm, const SnapshotId& snapshot, control::Vmm::AfterCut then);
   Answer<msg::Stored> store(const SnapshotId& snapshot, std::vector<FileId> base);

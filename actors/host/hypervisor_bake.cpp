@@ -46,21 +46,24 @@ Hypervisor::Answer<msg::Frozen> Hypervisor::handle(msg::Bake::Reader request) {
   });
   return booted.then([=, this] { return freeze(vm, snapshot, control::Vmm::AfterCut::STAY_PAUSED); })
       .then([=, this](const Message<msg::Frozen>& frozen) {
-        return store(snapshot, {}).then([=](const Message<msg::Stored>& stored) { return describe(frozen, stored); });
+        return store(snapshot, {}).then([=](const Message<msg::Stored>& stored) {
+          return describe(frozen, stored);
+        });
       })
       .catch_([=, this](kj::Exception&& exception) -> Answer<msg::Frozen> {
         files_.remove(top_layer);
         const Failure failure = to_failure(exception);
         return to_exception({failure.code, failure.message + console_tail(vm)});
       })
-      .then([=, this](Message<msg::Frozen> baked) -> Answer<msg::Frozen> {
-              discard(vm, snapshot);
-              return baked;
-            },
-            [=, this](kj::Exception&& failure) -> Answer<msg::Frozen> {
-              discard(vm, snapshot);
-              return kj::mv(failure);
-            });
+      .then(
+          [=, this](Message<msg::Frozen> baked) -> Answer<msg::Frozen> {
+            discard(vm, snapshot);
+            return baked;
+          },
+          [=, this](kj::Exception&& failure) -> Answer<msg::Frozen> {
+            discard(vm, snapshot);
+            return kj::mv(failure);
+          });
 }
 
 void Hypervisor::discard(const VmId& vm, const SnapshotId& snapshot) {
@@ -83,7 +86,9 @@ kj::Promise<void> Hypervisor::wait_for_console(const VmId& vm, const std::string
   if (view(run_.read_console(vm, 0).data).find(text) != std::string_view::npos) {
     return kj::READY_NOW;
   }
-  return timer_.afterDelay(kConsolePollInterval).then([this, vm, text] { return wait_for_console(vm, text); });
+  return timer_.afterDelay(kConsolePollInterval).then([this, vm, text] {
+    return wait_for_console(vm, text);
+  });
 }
 
 std::string Hypervisor::console_tail(const VmId& vm) const {

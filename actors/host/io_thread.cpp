@@ -33,7 +33,8 @@ void IoThread::call(const Job& job) {
 
 void IoThread::run() {
   auto io = kj::setupAsyncIo();
-  kj::UnixEventPort::FdObserver observer(io.unixEventPort, wake_.get(), kj::UnixEventPort::FdObserver::OBSERVE_READ);
+  kj::UnixEventPort::FdObserver observer(io.unixEventPort, wake_.get(),
+                                         kj::UnixEventPort::FdObserver::OBSERVE_READ);
   while (!stopping_) {
     // The loop runs only here, so it sees no edge before this promise exists.
     observer.whenBecomesReadable().wait(io.waitScope);
@@ -49,8 +50,8 @@ void IoThread::run() {
 }
 
 kj::Exception deadline_error(std::chrono::milliseconds limit, const std::string& what) {
-  return to_exception(
-      {ErrorCode::DEADLINE_EXCEEDED, concat(what, " within ", std::chrono::duration<double>(limit).count(), " s")});
+  return to_exception({ErrorCode::DEADLINE_EXCEEDED,
+                       concat(what, " within ", std::chrono::duration<double>(limit).count(), " s")});
 }
 
 }  // namespace ramet

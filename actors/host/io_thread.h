@@ -10,7 +10,8 @@
 
 namespace ramet {
 
-// The thread whose event loop has all of a node's connections, so that bytes pass between them without a hand-over.
+// The thread whose event loop has all of a node's connections, so that bytes pass between them without a
+// hand-over.
 class IoThread {
  public:
   using Job = std::function<void(kj::AsyncIoContext&)>;
@@ -41,8 +42,8 @@ template <typename Value>
 kj::Promise<Value> within(kj::Timer& timer, std::chrono::milliseconds limit, std::string what,
                           kj::Promise<Value>&& promise) {
   auto expired = timer.afterDelay(limit.count() * kj::MILLISECONDS);
-  return promise.exclusiveJoin(
-      expired.then([limit, what = std::move(what)]() -> kj::Promise<Value> { return deadline_error(limit, what); }));
+  return promise.exclusiveJoin(expired.then(
+      [limit, what = std::move(what)]() -> kj::Promise<Value> { return deadline_error(limit, what); }));
 }
 
 }  // namespace ramet

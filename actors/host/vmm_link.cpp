@@ -9,11 +9,13 @@
 
 namespace ramet {
 
-VmmLink::VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, const Deadlines& deadlines, VmId vm, File socket)
+VmmLink::VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, const Deadlines& deadlines, VmId vm,
+                 File socket)
     : timer_(io.provider->getTimer()),
       deadlines_(deadlines),
       vm_(std::move(vm)),
-      connection_(Connection::with_descriptors(wrap_socket(*io.lowLevelProvider, std::move(socket)), nullptr)),
+      connection_(
+          Connection::with_descriptors(wrap_socket(*io.lowLevelProvider, std::move(socket)), nullptr)),
       vmm_(connection_->peer<control::Vmm>()),
       agent_(kj::refcounted<AgentLink>(io, vmm_, deadlines)) {
   auto terminated = kj::newPromiseAndFulfiller<Message<msg::Exited>>();

@@ -43,13 +43,16 @@ class VmmLink : public kj::Refcounted {
 };
 
 template <typename Value>
-kj::Promise<Value> VmmLink::guard(kj::Promise<Value>&& call, std::chrono::milliseconds limit, std::string what) {
+kj::Promise<Value> VmmLink::guard(kj::Promise<Value>&& call, std::chrono::milliseconds limit,
+                                  std::string what) {
   auto explained = call.catch_([](kj::Exception&& failure) {
     return explain(kj::mv(failure)).then([]() -> kj::Promise<Value> { return kj::NEVER_DONE; });
   });
-  auto exited = when_exited().then(
-      [this](const Message<msg::Exited>& exit) -> kj::Promise<Value> { return to_exception(describe(exit)); });
-  return within(timer_, limit, std::move(what), explained.exclusiveJoin(kj::mv(exited))).attach(kj::addRef(*this));
+  auto exited = when_exited().then([this](const Message<msg::Exited>& exit) -> kj::Promise<Value> {
+    return to_exception(describe(exit));
+  });
+  return within(timer_, limit, std::move(what), explained.exclusiveJoin(kj::mv(exited)))
+      .attach(kj::addRef(*this));
 }
 
 }  // namespace ramet

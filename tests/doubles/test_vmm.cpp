@@ -1,5 +1,5 @@
-// Stands in for ramet-vmm. It speaks the real control protocol and serves the real agent, whose commands run on this
-// host. A machine is nothing but its top layer's name, and a fork is a new process.
+// Stands in for ramet-vmm. It speaks the real control protocol and serves the real agent, whose commands run
+// on this host. A machine is nothing but its top layer's name, and a fork is a new process.
 //
 // Files in RAMET_HOME make it misbehave:
 //   fail-spawn   holds N: each keeper's Nth spawn fails
@@ -7,7 +7,8 @@
 //   hold-store   keepers wait with writing for as long as it is there
 //   hold-cut     a cut takes effect and creates cut-held, and its answer waits for as long as this is there
 //
-// So do words on its console: "write" dirties the disk, "hang up" breaks the agent's connections, "off" powers off.
+// So do words on its console: "write" dirties the disk, "hang up" breaks the agent's connections, "off"
+// powers off.
 
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -22,8 +23,6 @@
 #include "ramet/storage/file_capability.h"
 #include "ramet/storage/layer.h"
 #include "ramet/vmm/guest/service.h"
-
-
 
 namespace ramet::testing {
 namespace {
@@ -44,7 +43,8 @@ void start_role(const char* role, const File& socket, const File& last_words, co
   const std::string descriptor = std::to_string(socket.get());
   const pid_t middle = check(::fork(), "fork");
   if (middle == 0) {
-    if (::fork() == 0 && ::dup2(last_words.get(), STDERR_FILENO) >= 0 && ::fcntl(socket.get(), F_SETFD, 0) >= 0) {
+    if (::fork() == 0 && ::dup2(last_words.get(), STDERR_FILENO) >= 0 &&
+        ::fcntl(socket.get(), F_SETFD, 0) >= 0) {
       ::execl("/proc/self/exe", "ramet-test-vmm", role, descriptor.c_str(), top_layer, nullptr);
     }
     ::_exit(0);
@@ -71,7 +71,8 @@ class Keeper final : public control::Keeper::Server {
       fail(ErrorCode::NO_CAPACITY, "the test's keeper refuses");
     }
     const auto params = context.getParams();
-    start_role("vm", take_file(params.getListener()), take_file(params.getLastWords()), params.getTopLayer().getId().cStr());
+    start_role("vm", take_file(params.getListener()), take_file(params.getLastWords()),
+               params.getTopLayer().getId().cStr());
     return kj::READY_NOW;
   }
 
@@ -119,7 +120,8 @@ class Vmm final : public control::Vmm::Server {
   }
 
   kj::Promise<void> cut(CutContext context) override {
-    start_role("keeper", take_file(context.getParams().getKeeperSocket()), File::open("/dev/null", O_WRONLY), "");
+    start_role("keeper", take_file(context.getParams().getKeeperSocket()), File::open("/dev/null", O_WRONLY),
+               "");
     if (std::exchange(dirty_, false)) {
       top_layer_ = view(context.getParams().getNextLayer().getId());
     }
@@ -183,8 +185,9 @@ void run(const std::vector<std::string>& arguments) {
     serve_vm(io, std::move(socket), arguments[3].c_str());
     return;
   }
-  auto connection = Connection::with_descriptors(wrap_socket(*io.lowLevelProvider, std::move(socket)),
-                                                 capnp::Capability::Client(kj::heap<Keeper>(io.provider->getTimer())));
+  auto connection =
+      Connection::with_descriptors(wrap_socket(*io.lowLevelProvider, std::move(socket)),
+                                   capnp::Capability::Client(kj::heap<Keeper>(io.provider->getTimer())));
   connection->when_closed().wait(io.waitScope);
 }
 

@@ -1,8 +1,9 @@
-// A guest without an operating system, for quick tests and for timing the host's side. It says "ready", and then obeys
-// letters on its serial port:
+// A guest without an operating system, for quick tests and for timing the host's side. It says "ready", and
+// then obeys letters on its serial port:
 //
 //   w  writes to every page of its RAM, and says "wrote N", counting its passes
 //   c  checks every page, and a vector register, and says "good N" or "bad N"
+//   l  adds one to the last word of its RAM, and says "last N"
 //   g  says its VM generation id
 //   o  powers off
 //   r  resets
@@ -71,7 +72,8 @@ template <typename Visit>
 void for_each_page(const StartInfo& info, const Visit& visit) {
   for (uint32_t index = 0; index < info.range_count; ++index) {
     const MemoryRange range = info.ranges[index];
-    for (uint64_t page = range.address; range.type == 1 && page < range.address + range.size; page += kPageBytes) {
+    for (uint64_t page = range.address; range.type == 1 && page < range.address + range.size;
+         page += kPageBytes) {
       if (page >= kOwnMemoryEnd) {
         visit(page);
       }
@@ -93,6 +95,13 @@ bool holds_pass(const StartInfo& info, uint64_t pass) {
   return good;
 }
 
+uint64_t count_in_last_word(const StartInfo& info) {
+  const MemoryRange last = info.ranges[info.range_count - 1];
+  volatile uint64_t& word = word_at(last.address + last.size - sizeof(uint64_t));
+  word = word + 1;
+  return word;
+}
+
 }  // namespace
 
 extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
@@ -106,6 +115,9 @@ extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
         break;
       case 'c':
         say(holds_pass(info, pass) ? "good " : "bad ", pass);
+        break;
+      case 'l':
+        say("last ", count_in_last_word(info));
         break;
       case 'g':
         say("generation ", word_at(0xff000));

@@ -11,6 +11,12 @@ class FreestandingVm {
 
   static FreestandingVm create(Client& client, uint64_t memory_bytes, uint32_t cpus = 1);
 
+  // One question, on a connection of its own.
+  static std::string ask(const TestNode& node, const std::string& id, char command) {
+    Api api(node);
+    return FreestandingVm(api.client, id).ask(command);
+  }
+
   FreestandingVm(Client& client, std::string id) : client_(&client), id_(std::move(id)) {}
 
   [[nodiscard]] const std::string& id() const { return id_; }
@@ -18,7 +24,7 @@ class FreestandingVm {
   void type(char command) const;
 
   // Types a command, and returns the line that the guest answers with.
-  std::string ask(char command) const;  // NOLINT(modernize-use-nodiscard)
+  std::string ask(char command) const;
 
   [[nodiscard]] Forks fork(uint32_t count) const;
   void remove() const;

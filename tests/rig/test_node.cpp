@@ -41,7 +41,8 @@ TemporaryDirectory::~TemporaryDirectory() {
   fs::remove_all(path_, ignored);
 }
 
-Background::Background(Words argv, std::string_view input, int output) : out_(file_in_memory()), err_(file_in_memory()) {
+Background::Background(Words argv, std::string_view input, int output)
+    : out_(file_in_memory()), err_(file_in_memory()) {
   const File in = file_in_memory(input);
   pid_ = Program{std::move(argv), in.get(), output < 0 ? out_.get() : output, err_.get()}.start();
 }
@@ -91,7 +92,8 @@ std::string TestNode::with_test_vmm() {
 
 std::string TestNode::with_freestanding_guest() {
   const bool has_kvm = probe_kvm("/dev/kvm").kind != KvmSupport::Kind::kNone;
-  return concat("[host]\nmode = '", has_kvm ? "kvm" : "emulated", "'\n[guest]\nimage = ''\nready_text = 'ready'\nkernel = ",
+  return concat("[host]\nmode = '", has_kvm ? "kvm" : "emulated",
+                "'\n[guest]\nimage = ''\nready_text = 'ready'\nkernel = ",
                 sibling_program("ramet-freestanding"), "\n[admission]\novercommit = 1000\n");
 }
 
@@ -116,7 +118,13 @@ TestNode::~TestNode() {
 }
 
 Words TestNode::command(const Words& arguments) const {
-  Words argv = {"env", "-u", "RAMET_ADDRESS", "-u", "RAMET_TOKEN", "RAMET_HOME=" + home().string(), sibling_program("ramet")};
+  Words argv = {"env",
+                "-u",
+                "RAMET_ADDRESS",
+                "-u",
+                "RAMET_TOKEN",
+                "RAMET_HOME=" + home().string(),
+                sibling_program("ramet")};
   argv.insert(argv.end(), arguments.begin(), arguments.end());
   return argv;
 }
@@ -128,8 +136,8 @@ Result TestNode::run(const Words& arguments, std::string_view input) const {
 std::string TestNode::ramet(const Words& arguments) const {
   const Result result = run(arguments);
   if (result.code != 0) {
-    fail(ErrorCode::INTERNAL, "`ramet ", arguments.front(), " ... ", arguments.back(), "` exited with ", result.code, ": ",
-         result.out, result.err);
+    fail(ErrorCode::INTERNAL, "`ramet ", arguments.front(), " ... ", arguments.back(), "` exited with ",
+         result.code, ": ", result.out, result.err);
   }
   return result.out;
 }
@@ -161,7 +169,8 @@ void TestNode::remove_all_vms() const {
 pid_t TestNode::pid() const {
   ucred peer{};
   socklen_t size = sizeof peer;
-  check(::getsockopt(connect_to(home() / "ramet.sock").get(), SOL_SOCKET, SO_PEERCRED, &peer, &size), "find the node");
+  check(::getsockopt(connect_to(home() / "ramet.sock").get(), SOL_SOCKET, SO_PEERCRED, &peer, &size),
+        "find the node");
   return peer.pid;
 }
 

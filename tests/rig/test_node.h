@@ -55,7 +55,8 @@ void eventually(const std::string& what, const std::function<bool()>& condition)
 Words lines_of(const std::string& text);
 bool is_alive(pid_t pid);
 
-// A node in a home of its own, driven through the command line. In the end its VMs are deleted and it is ended.
+// A node in a home of its own, driven through the command line. In the end its VMs are deleted and it is
+// ended.
 class TestNode {
  public:
   // Guests whose commands run on the host itself, behind the real control and agent protocols.
@@ -73,7 +74,7 @@ class TestNode {
   [[nodiscard]] Result run(const Words& arguments, std::string_view input = "") const;
 
   // These throw if the command fails.
-  std::string ramet(const Words& arguments) const;  // NOLINT(modernize-use-nodiscard)
+  std::string ramet(const Words& arguments) const;
   void up() const { ramet({"up"}); }
   [[nodiscard]] std::string create(Words options = {}) const;
   [[nodiscard]] Words fork(const std::string& vm, int count = 1) const;
@@ -82,7 +83,7 @@ class TestNode {
   [[nodiscard]] std::string state(const std::string& vm) const { return inspect(vm).at("state"); }
 
   // Returns the script's output, without its last line break.
-  std::string shell(const std::string& vm, const std::string& script) const;  // NOLINT(modernize-use-nodiscard)
+  std::string shell(const std::string& vm, const std::string& script) const;
 
   void remove_all_vms() const;
   [[nodiscard]] pid_t pid() const;

@@ -37,7 +37,8 @@ Mapping unpack_bzimage(Bytes image) {
     refuse("it is neither an ELF file nor a bzImage");
   }
   const uint64_t setup_bytes = (field<uint8_t>(image, 0x1f1) + 1) * kSectorBytes;
-  const Bytes payload = part(image, setup_bytes + field<uint32_t>(image, 0x248), field<uint32_t>(image, 0x24c));
+  const Bytes payload =
+      part(image, setup_bytes + field<uint32_t>(image, 0x248), field<uint32_t>(image, 0x24c));
   if (field<uint32_t>(payload, 0) != ZSTD_MAGICNUMBER) {
     refuse("the bzImage is not packed with zstd; give its vmlinux instead");
   }

@@ -57,8 +57,8 @@ Module load_initramfs(const GuestMemory& memory, const File& file, uint64_t kern
   const uint64_t size = file.size();
   const uint64_t top = memory.regions().front().bytes.size();
   if (kernel_end + size + kPageBytes > top) {
-    fail(ErrorCode::INVALID_ARGUMENT, "the kernel and its initramfs of ", format_bytes(size), " don't fit in ",
-         format_bytes(top), " of memory");
+    fail(ErrorCode::INVALID_ARGUMENT, "the kernel and its initramfs of ", format_bytes(size),
+         " don't fit in ", format_bytes(top), " of memory");
   }
   const uint64_t address = (top - size) / kPageBytes * kPageBytes;
   file.read_at(0, memory.at(address, size));
@@ -69,7 +69,8 @@ Module load_initramfs(const GuestMemory& memory, const File& file, uint64_t kern
 
 uint32_t prepare_pvh_boot(const GuestMemory& memory, const BootFiles& files, uint32_t cpus) {
   if (files.command_line.size() > kMaxCommandLineBytes) {
-    fail(ErrorCode::INVALID_ARGUMENT, "the kernel's command line is longer than ", kMaxCommandLineBytes, " bytes");
+    fail(ErrorCode::INVALID_ARGUMENT, "the kernel's command line is longer than ", kMaxCommandLineBytes,
+         " bytes");
   }
   if (files.kernel.size() == 0) {
     fail(ErrorCode::INVALID_ARGUMENT, "cannot boot the kernel: the file is empty");

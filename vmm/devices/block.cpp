@@ -11,8 +11,8 @@ constexpr uint64_t kSectorBytes = 512;
 constexpr uint64_t kMaxRequestBytes = 64 * kMiB;
 constexpr uint64_t kMaxBytesPerTurn = 4 * kMiB;
 
-// Data passes through a buffer that the guest can't change between its checksum and its write. It is on the stack,
-// which forks reuse.
+// Data passes through a buffer that the guest can't change between its checksum and its write. It is on the
+// stack, which forks reuse.
 using Bounce = std::array<uint8_t, 256 * kKiB>;
 
 }  // namespace
@@ -22,7 +22,8 @@ VirtioDevice::Description Block::describe() const {
   config.capacity = disk_.size_bytes() / kSectorBytes;
   config.seg_max = Virtqueue::kMaxSize - 2;  // The header and the status take a descriptor each.
   const Bytes bytes = object_bytes(config);
-  return {VIRTIO_ID_BLOCK, 1 << VIRTIO_BLK_F_SEG_MAX | 1 << VIRTIO_BLK_F_FLUSH, 1, {bytes.begin(), bytes.end()}};
+  return {
+      VIRTIO_ID_BLOCK, 1 << VIRTIO_BLK_F_SEG_MAX | 1 << VIRTIO_BLK_F_FLUSH, 1, {bytes.begin(), bytes.end()}};
 }
 
 bool Block::work(std::span<Virtqueue> queues) {

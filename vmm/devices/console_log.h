@@ -6,7 +6,8 @@
 
 namespace ramet::vmm {
 
-// Where a guest's serial output goes: a file whose offsets keep growing, and of which only the end takes space.
+// Where a guest's serial output goes: a file whose offsets keep growing, and of which only the end takes
+// space.
 class ConsoleLog {
  public:
   static constexpr uint64_t kKeptBytes = control::CONSOLE_BYTES;

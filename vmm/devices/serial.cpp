@@ -88,7 +88,8 @@ void Serial::transmit(uint8_t value) {
 void Serial::type(Bytes input) {
   const std::lock_guard lock(mutex_);
   if (input_.size() + input.size() > kMaxInputBytes) {
-    fail(ErrorCode::UNAVAILABLE, "the serial port holds ", format_bytes(kMaxInputBytes), " of unread input at most");
+    fail(ErrorCode::UNAVAILABLE, "the serial port holds ", format_bytes(kMaxInputBytes),
+         " of unread input at most");
   }
   input_.insert(input_.end(), input.begin(), input.end());
   update_interrupt();

@@ -18,8 +18,8 @@ class VirtioDevice {
 
   [[nodiscard]] virtual Description describe() const = 0;
 
-  // Does a bounded amount of work, since a pause waits for it, and returns whether there may be more. No request
-  // is left half done.
+  // Does a bounded amount of work, since a pause waits for it, and returns whether there may be more. No
+  // request is left half done.
   virtual bool work(std::span<Virtqueue> queues) = 0;
 
   // Becomes readable when the host's side has work.

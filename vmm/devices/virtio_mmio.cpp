@@ -104,7 +104,8 @@ void VirtioMmio::read(uint64_t offset, MutableBytes target) {
     const Bytes rest = config.subspan(std::min(config.size(), offset - VIRTIO_MMIO_CONFIG));
     std::copy_n(rest.begin(), std::min(rest.size(), target.size()), target.begin());
   } else if (target.size() == sizeof(uint32_t)) {
-    const uint32_t value = offset == VIRTIO_MMIO_INTERRUPT_STATUS ? interrupt_status_.load() : read_register(offset);
+    const uint32_t value =
+        offset == VIRTIO_MMIO_INTERRUPT_STATUS ? interrupt_status_.load() : read_register(offset);
     std::memcpy(target.data(), &value, sizeof value);
   }
 }

@@ -155,7 +155,8 @@ bool Virtqueue::take_interrupt(bool uses_event_index) {
   if (!uses_event_index) {
     return (word(setup_.available_ring).load() & kNoInterrupt) == 0;
   }
-  const uint16_t wanted = word(setup_.available_ring + kEntriesOffset + setup_.size * sizeof(uint16_t)).load();
+  const uint16_t wanted =
+      word(setup_.available_ring + kEntriesOffset + setup_.size * sizeof(uint16_t)).load();
   return static_cast<uint16_t>(next_used_ - wanted - 1) < completed;
 }
 

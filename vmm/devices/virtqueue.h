@@ -8,7 +8,8 @@
 
 namespace ramet::vmm {
 
-// Pieces of guest RAM, consumed from the front like one stream. Asking for more than remains throws `guestFailed`.
+// Pieces of guest RAM, consumed from the front like one stream. Asking for more than remains throws
+// `guestFailed`.
 class Buffers {
  public:
   void append(MutableBytes piece);
@@ -29,7 +30,8 @@ class Buffers {
   uint64_t remaining_ = 0;
 };
 
-// A request from the driver. Its descriptors were copied once and checked, and the guest can't change it any more.
+// A request from the driver. Its descriptors were copied once and checked, and the guest can't change it any
+// more.
 struct Chain {
   uint16_t head = 0;
   Buffers readable;

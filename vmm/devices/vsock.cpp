@@ -76,7 +76,8 @@ bool Vsock::take_packet(Virtqueue& queue) {
   chain->readable.read(writable_object_bytes(header));
   const Ports ports{header.dst_port, header.src_port};
   const auto found = connections_.find(ports);
-  if (found != connections_.end() && header.type == VIRTIO_VSOCK_TYPE_STREAM && header.dst_cid == kHostAddress) {
+  if (found != connections_.end() && header.type == VIRTIO_VSOCK_TYPE_STREAM &&
+      header.dst_cid == kHostAddress) {
     found->second.on_packet(header, chain->readable);
   } else if (header.op != VIRTIO_VSOCK_OP_RST && found == connections_.end()) {
     resets_.push_back(ports);

@@ -28,7 +28,8 @@ File make_cgroup(const fs::path& path) {
 
 }  // namespace
 
-Command::Command(kj::AsyncIoContext& io, kj::TaskSet& background, api::Command::Reader command, fs::path cgroup)
+Command::Command(kj::AsyncIoContext& io, kj::TaskSet& background, api::Command::Reader command,
+                 fs::path cgroup)
     : io_(io),
       background_(background),
       cgroup_(std::move(cgroup)),
@@ -100,13 +101,14 @@ kj::Promise<void> Command::write(uint64_t offset, Bytes data) {
   }
   auto fresh = kj::heapArray<kj::byte>(data_of(data.subspan(std::min(data.size(), input_offset_ - offset))));
   input_offset_ += fresh.size();
-  auto written = input_written_.addBranch().then([this, fresh = kj::mv(fresh)]() mutable -> kj::Promise<void> {
-    if (input_.get() == nullptr || has_ended()) {
-      return kj::READY_NOW;
-    }
-    auto writing = input_->write(fresh.begin(), fresh.size());
-    return writing.attach(kj::mv(fresh)).exclusiveJoin(when_ended());
-  });
+  auto written =
+      input_written_.addBranch().then([this, fresh = kj::mv(fresh)]() mutable -> kj::Promise<void> {
+        if (input_.get() == nullptr || has_ended()) {
+          return kj::READY_NOW;
+        }
+        auto writing = input_->write(fresh.begin(), fresh.size());
+        return writing.attach(kj::mv(fresh)).exclusiveJoin(when_ended());
+      });
   // A command may close its input whenever it likes.
   input_written_ = written.catch_([](kj::Exception&& /*broken_pipe*/) {}).fork();
   return input_written_.addBranch();

@@ -10,8 +10,8 @@ namespace ramet::guest {
 // A command and its streams. It belongs to the agent, and to no connection.
 class Command : public kj::Refcounted {
  public:
-  // With an empty `cgroup` path, only the command's process group can be killed. `background` gets the work that
-  // outlives the command.
+  // With an empty `cgroup` path, only the command's process group can be killed. `background` gets the work
+  // that outlives the command.
   Command(kj::AsyncIoContext& io, kj::TaskSet& background, api::Command::Reader command, fs::path cgroup);
 
   // Fails if the program could not be run.
@@ -20,7 +20,9 @@ class Command : public kj::Refcounted {
   [[nodiscard]] bool has_ended() const { return status_.has_value(); }
   void describe_exit(api::Exit::Builder exit) const;
 
-  Output& output(agent::Agent::Stream stream) { return stream == agent::Agent::Stream::OUT ? output_ : errors_; }
+  Output& output(agent::Agent::Stream stream) {
+    return stream == agent::Agent::Stream::OUT ? output_ : errors_;
+  }
   kj::Promise<void> write(uint64_t offset, Bytes data);
   kj::Promise<void> close_input();
 

@@ -36,7 +36,8 @@ std::string first_line(const fs::path& path) {
 
 // Returns whether the program succeeded.
 bool run(const std::vector<std::string>& argv) {
-  const auto command = Message<api::Command>::build([&](auto root) { fill_texts(root.initArgv(argv.size()), argv); });
+  const auto command =
+      Message<api::Command>::build([&](auto root) { fill_texts(root.initArgv(argv.size()), argv); });
   const Child child = spawn(*command, File());
   int status = 0;
   return ::waitpid(child.pid, &status, 0) >= 0 && status == 0;

@@ -14,7 +14,8 @@ namespace ramet::guest {
 namespace {
 
 File listen_on_vsock() {
-  File socket(check(::socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a vsock socket"));
+  File socket(
+      check(::socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a vsock socket"));
   sockaddr_vm address{};
   address.svm_family = AF_VSOCK;
   address.svm_cid = VMADDR_CID_ANY;
@@ -51,7 +52,8 @@ File listen_on_vsock() {
 
 int main(int argc, char** argv) {
   if (argc != 2) {
-    std::cerr << "usage: ramet-agent CGROUP\nIt runs inside a Ramet VM, as the systemd service ramet-agent.\n";
+    std::cerr
+        << "usage: ramet-agent CGROUP\nIt runs inside a Ramet VM, as the systemd service ramet-agent.\n";
     return 2;
   }
   try {

@@ -9,8 +9,8 @@
 
 namespace ramet::guest {
 
-// One of a command's output pipes. It keeps what it has read until the node acknowledges it, and stops reading
-// when that is too much.
+// One of a command's output pipes. It keeps what it has read until the node acknowledges it, and stops
+// reading when that is too much.
 class Output {
  public:
   static constexpr size_t kKeptBytes = size_t{2} * agent::MAX_CHUNK_BYTES;
@@ -28,8 +28,8 @@ class Output {
   // Nobody reads any more: old output makes room for new.
   void detach();
 
-  // Ends the stream with what the pipe holds now. The promise discards what background processes write later, so
-  // that they neither block nor get SIGPIPE. It may outlive this object.
+  // Ends the stream with what the pipe holds now. The promise discards what background processes write later,
+  // so that they neither block nor get SIGPIPE. It may outlive this object.
   kj::Promise<void> finish();
 
  private:

@@ -42,7 +42,8 @@ kj::Promise<void> Service::start(StartContext context) {
     auto command = kj::refcounted<Command>(io_, background_, context.getParams().getCommand(),
                                            cgroup_root_.empty() ? fs::path() : cgroup_root_ / id.str());
     // This reference has the process reaped, even if the command is forgotten first.
-    background_.add(command->when_ended().then([this] { remove_empty_cgroups(); }).attach(kj::addRef(*command)));
+    background_.add(
+        command->when_ended().then([this] { remove_empty_cgroups(); }).attach(kj::addRef(*command)));
     commands_.emplace(id.str(), kj::mv(command));
   }
   auto command = find(context.getParams().getId());
@@ -55,7 +56,8 @@ kj::Promise<void> Service::read(ReadContext context) {
   Output& output = command->output(context.getParams().getStream());
   return output.wait_beyond(context.getParams().getOffset())
       .then([context, &output]() mutable {
-        auto results = context.getResults(capnp::MessageSize{output.front().size() / sizeof(capnp::word) + 8, 0});
+        auto results =
+            context.getResults(capnp::MessageSize{output.front().size() / sizeof(capnp::word) + 8, 0});
         results.setData(data_of(output.front()));
         results.setOffset(output.front_offset());
       })

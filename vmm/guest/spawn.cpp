@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <csignal>
 #include <map>
@@ -86,8 +87,10 @@ pid_t fork_into(const File& cgroup) {
 
 // Undoes what the agent, its unit and KJ have set for themselves.
 void reset_process_attributes() {
+  // The system call, since glibc won't touch its own two signals, which posix_spawn() leaves ignored.
+  constexpr std::array<uint64_t, 4> kDefaultAction{};
   for (int number = 1; number < NSIG; ++number) {
-    ::signal(number, SIG_DFL);
+    ::syscall(SYS_rt_sigaction, number, &kDefaultAction, nullptr, sizeof(uint64_t));
   }
   sigset_t none;
   ::sigemptyset(&none);
@@ -150,8 +153,9 @@ Child spawn(api::Command::Reader command, const File& cgroup) {
     const bool prepared = ::setsid() >= 0 && ::dup2(input.read_end.get(), STDIN_FILENO) >= 0 &&
                           ::dup2(output.write_end.get(), STDOUT_FILENO) >= 0 &&
                           ::dup2(errors.write_end.get(), STDERR_FILENO) >= 0;
-    const Step step = prepared ? become_command(user, directory, argument_pointers.data(), environment_pointers.data())
-                               : Step::kPrepare;
+    const Step step =
+        prepared ? become_command(user, directory, argument_pointers.data(), environment_pointers.data())
+                 : Step::kPrepare;
     const SpawnReport failure{step, errno};
     [[maybe_unused]] const ssize_t count = ::write(report.write_end.get(), &failure, sizeof failure);
     ::_exit(EXIT_FAILURE);

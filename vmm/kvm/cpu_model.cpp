@@ -130,7 +130,8 @@ std::vector<uint32_t> candidate_msrs(const File& kvm) {
   kvm_call(kvm, KVM_GET_MSR_INDEX_LIST, &listed, "list KVM's MSRs");
   std::vector<uint32_t> msrs(listed.indices.begin(), listed.indices.begin() + listed.count);
   std::erase_if(msrs, [](uint32_t msr) {
-    const bool old_clock = msr == MSR_KVM_WALL_CLOCK || msr == MSR_KVM_SYSTEM_TIME;  // Aliases of the new ones.
+    const bool old_clock =
+        msr == MSR_KVM_WALL_CLOCK || msr == MSR_KVM_SYSTEM_TIME;  // Aliases of the new ones.
     const bool vmx = msr >= 0x480 && msr <= 0x493;
     const bool hyper_v = msr >> 16 == 0x4000;
     return old_clock || vmx || hyper_v || msr == kMsrTscDeadline;

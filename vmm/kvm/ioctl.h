@@ -3,7 +3,8 @@
 // In C++, Debian 12's version of this macro adds a member to the structure, which changes its ioctl's number.
 #include <linux/stddef.h>
 #undef __DECLARE_FLEX_ARRAY
-#define __DECLARE_FLEX_ARRAY(type, name) type name[0]  // NOLINT: the kernel's name, and a type for an argument.
+#define __DECLARE_FLEX_ARRAY(type, name) \
+  type name[0]  // NOLINT: the kernel's name, and a type for an argument.
 
 #include <linux/kvm.h>
 #include <sys/ioctl.h>
@@ -15,7 +16,8 @@
 
 namespace ramet::vmm {
 
-static_assert(sizeof(kvm_cpuid2) == 8 && sizeof(kvm_msrs) == 8 && sizeof(kvm_msr_list) == 4 && sizeof(kvm_xsave) == 4096);
+static_assert(sizeof(kvm_cpuid2) == 8 && sizeof(kvm_msrs) == 8 && sizeof(kvm_msr_list) == 4 &&
+              sizeof(kvm_xsave) == 4096);
 
 // `action` completes "cannot ...".
 template <typename Argument>
@@ -59,7 +61,8 @@ template <typename Structure>
 Structure saved_structure(capnp::Data::Reader data) {
   Structure structure;
   if (data.size() != sizeof structure) {
-    fail(ErrorCode::CORRUPT, "the saved machine has ", data.size(), " bytes where KVM takes ", sizeof structure);
+    fail(ErrorCode::CORRUPT, "the saved machine has ", data.size(), " bytes where KVM takes ",
+         sizeof structure);
   }
   std::memcpy(&structure, data.begin(), sizeof structure);
   return structure;

@@ -53,8 +53,8 @@ void Vcpu::match_tsc_rate() {
   const uint64_t wanted_khz = model_->getTscKhz();
   const uint64_t host_khz = kvm_call(file_, KVM_GET_TSC_KHZ, 0, "read the TSC's rate");
   if (wanted_khz != host_khz && ::ioctl(file_.get(), KVM_SET_TSC_KHZ, wanted_khz) < 0) {
-    fail(ErrorCode::INCOMPATIBLE, "the guest's TSC runs at ", wanted_khz, " kHz, and this host can't scale its ",
-         host_khz, " kHz to that");
+    fail(ErrorCode::INCOMPATIBLE, "the guest's TSC runs at ", wanted_khz,
+         " kHz, and this host can't scale its ", host_khz, " kHz to that");
   }
 }
 
@@ -117,8 +117,8 @@ bool Vcpu::run_until_interrupted(Bus& bus) {
         fail(ErrorCode::GUEST_FAILED, "the CPU refused to enter the guest, for reason 0x", std::hex,
              run.fail_entry.hardware_entry_failure_reason);
       case KVM_EXIT_INTERNAL_ERROR:
-        fail(ErrorCode::GUEST_FAILED, "KVM can't run the guest's code (internal error ", run.internal.suberror,
-             "); `ramet doctor` says whether it can run Linux");
+        fail(ErrorCode::GUEST_FAILED, "KVM can't run the guest's code (internal error ",
+             run.internal.suberror, "); `ramet doctor` says whether it can run Linux");
       default:
         fail(ErrorCode::GUEST_FAILED, "the guest stopped with KVM exit reason ", run.exit_reason);
     }
@@ -232,7 +232,8 @@ void Vcpu::restore(saved::Vcpu::Reader state) {
   uint64_t tsc = 0;
   for (uint32_t position = 0; position < indices.size(); ++position) {
     tsc = indices[position] == kMsrTsc ? values[position] : tsc;
-    // A timer that fired during the save may read as zero and not yet be in the APIC. Once too often is harmless.
+    // A timer that fired during the save may read as zero and not yet be in the APIC. Once too often is
+    // harmless.
     const bool may_be_lost = indices[position] == kMsrTscDeadline && values[position] == 0;
     msrs.add({indices[position], 0, may_be_lost ? tsc : values[position]});
   }
@@ -246,7 +247,8 @@ void Vcpu::restore(saved::Vcpu::Reader state) {
 void Vcpu::transfer_msrs(unsigned long request, MsrList& list, const char* action) const {
   const auto done = static_cast<uint32_t>(kvm_call(file_, request, &list, "reach the vCPU's MSRs"));
   if (done < list.count) {
-    fail(ErrorCode::INCOMPATIBLE, "this host's KVM can't ", action, " MSR 0x", std::hex, list.entries[done].index);
+    fail(ErrorCode::INCOMPATIBLE, "this host's KVM can't ", action, " MSR 0x", std::hex,
+         list.entries[done].index);
   }
 }
 

@@ -32,7 +32,8 @@ class Vcpu {
  public:
   Vcpu(const File& kvm, const KvmVm& vm, CpuModel model, uint32_t index, uint32_t count);
 
-  // Starts the thread, which runs the guest while `gate` is open. Dismiss the gate before destroying the vCPU.
+  // Starts the thread, which runs the guest while `gate` is open. Dismiss the gate before destroying the
+  // vCPU.
   void start(Gate& gate, Bus& bus);
 
   // Makes the thread leave the guest, with no I/O half done, until allow_entry().

@@ -1,0 +1,101 @@
+#include <sys/ioctl.h>
+
+#include "ramet/actors/host/memory.h"
+#include "ramet/tests/actors/stand_in.h"
+#include "ramet/tests/exec_cases.h"
+
+namespace ramet::testing {
+namespace {
+
+constexpr size_t kLarge = 100'000'000;
+
+TEST_CASE_METHOD(StandIn, "100 MB on each of stdout and stderr arrive whole") {
+  check_output_arrives_whole(node, vm, kLarge);
+}
+
+TEST_CASE_METHOD(StandIn, "100 MB of stdin reach a slow reader") {
+  check_slow_reader_gets_all_input(node, vm, kLarge);
+}
+
+TEST_CASE_METHOD(StandIn, "Memory stays flat while output meets a slow reader") {
+  const auto bytes_in_use = [&] {
+    return measure_process_bytes(node.pid()) + measure_process_bytes(vmm_of(vm));
+  };
+  const uint64_t before = bytes_in_use();
+  Pipe pipe = make_pipe();
+  Background command(node.command({"exec", vm, "--", "head", "-c", concat(kLarge), "/dev/zero"}), "",
+                     pipe.write_end.get());
+  pipe.write_end = {};
+
+  size_t total = 0;
+  uint64_t most = 0;
+  std::vector<char> buffer(64 * kKiB);
+  for (int reads = 0; const ssize_t count = ::read(pipe.read_end.get(), buffer.data(), buffer.size());
+       ++reads) {
+    total += count;
+    // Measuring takes far longer than the command needs for all its output.
+    most = reads < 30 ? std::max(most, bytes_in_use() + measure_process_bytes(command.pid())) : most;
+  }
+  CHECK(total == kLarge);
+  CHECK(most < before + 32 * kMiB);
+  CHECK(command.wait().code == 0);
+}
+
+TEST_CASE_METHOD(StandIn, "A command returns at once, and its background process lives on") {
+  check_background_process_lives_on(node, vm);
+}
+
+TEST_CASE_METHOD(StandIn, "A timeout ends a whole pipeline, and keeps its output") {
+  check_timeout_kills_everything(node, vm, "1s");
+}
+
+TEST_CASE_METHOD(StandIn, "20 commands run beside a long one") {
+  check_commands_run_at_once(node, vm);
+}
+
+TEST_CASE_METHOD(StandIn, "A missing program, directory and user each have their error") {
+  check_missing_things_are_named(node, vm);
+}
+
+TEST_CASE_METHOD(StandIn, "A command starts clean, with its own words, and Ctrl-C reaches it") {
+  check_command_starts_clean(node, vm);
+  check_interrupt_reaches_command(node, vm);
+}
+
+TEST_CASE_METHOD(StandIn, "A command outlives its connections to the agent, and loses no byte") {
+  const std::string data = random_text(20 * kMiB, 3);
+  Pipe pipe = make_pipe();
+  Background command(node.command({"exec", vm, "--", "cat"}), data, pipe.write_end.get());
+  pipe.write_end = {};
+  std::string received;
+  std::vector<char> buffer(64 * kKiB);
+  for (int reads = 0; const ssize_t count = ::read(pipe.read_end.get(), buffer.data(), buffer.size());
+       ++reads) {
+    received.append(buffer.data(), count);
+    if (reads % 16 == 0) {
+      tell_vmm(vm, "hang up");
+    }
+  }
+  CHECK(command.wait().code == 0);
+  CHECK((received == data));
+}
+
+TEST_CASE_METHOD(StandIn, "A command whose client is gone is killed") {
+  pid_t pid = 0;
+  {
+    const Background command(node.command({"exec", vm, "--", "sh", "-c", "echo $$; exec sleep 300"}));
+    eventually("it ran", [&] { return command.output_so_far().ends_with('\n'); });
+    pid = std::stoi(command.output_so_far());
+    CHECK(is_alive(pid));
+  }
+  eventually("it ended", [&] { return !is_alive(pid); });
+}
+
+TEST_CASE_METHOD(StandIn, "A command need not read its input") {
+  const Result result = node.run({"exec", vm, "--", "head", "-c", "1"}, std::string(20 * kMiB, 'x'));
+  CHECK(result.code == 0);
+  CHECK(result.out == "x");
+}
+
+}  // namespace
+}  // namespace ramet::testing

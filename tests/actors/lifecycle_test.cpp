@@ -1,0 +1,154 @@
+#include <csignal>
+
+#include "ramet/storage/catalog.h"
+#include "ramet/tests/actors/stand_in.h"
+
+namespace ramet::testing {
+namespace {
+
+size_t count_entries(const std::string& directory) {
+  return std::distance(fs::directory_iterator(directory), {});
+}
+
+TEST_CASE_METHOD(StandIn, "A fork that fails half way leaves nothing, and the parent runs on") {
+  Api(node).wait_until_snapshots_are_written();
+  const size_t files = node.count_files("files");
+  const size_t endpoints = node.count_files("run");
+  set_fault("fail-spawn", "3");
+  CHECK(node.run({"fork", vm, "--count", "5"}).err == containing("refuses"));
+  CHECK(node.list() == Words{vm});
+  eventually("the forks were cleared away", [&] { return node.count_files("run") == endpoints; });
+  CHECK(node.count_files("files") == files);
+  clear_fault("fail-spawn");
+  CHECK(node.fork(vm, 5).size() == 5);
+}
+
+TEST_CASE("A node without room for all the forks makes none") {
+  const StandIn rig("[admission]\novercommit = 0.9\n");
+  const Result refused = rig.node.run({"fork", rig.node.create({"--memory", "1G"}), "--count", "1000"});
+  CHECK(refused.code == 1);
+  CHECK(refused.err == containing("no room for 1000 VMs"));
+  CHECK(rig.node.list().size() == 2);
+}
+
+TEST_CASE_METHOD(StandIn, "A dead VMM fails its VM, with the reason, and harms no other") {
+  const std::string fork = node.fork(vm).front();
+  Background waiting(node.command({"exec", vm, "--", "sh", "-c", "echo up; while echo; do sleep 0.1; done"}));
+  eventually("the command ran", [&] { return !waiting.output_so_far().empty(); });
+  ::kill(vmm_of(vm), SIGKILL);
+
+  CHECK(waiting.wait().err == containing("has failed: the VMM was killed"));
+  eventually("it failed", [&] { return node.state(vm) == "failed"; });
+  CHECK(node.inspect(vm)["reason"].get<std::string>() == containing("killed"));
+  CHECK(node.run({"exec", vm, "--", "true"}).err == containing("is failed"));
+  CHECK(node.run({"fork", vm}).err == containing("is failed"));
+  CHECK(node.shell(fork, "echo alive") == "alive");
+}
+
+TEST_CASE_METHOD(StandIn, "A guest that powers off is stopped") {
+  tell_vmm(vm, "off");
+  eventually("it stopped", [&] { return node.state(vm) == "stopped"; });
+  CHECK(node.run({"exec", vm, "--", "true"}).err == containing("is stopped"));
+}
+
+TEST_CASE_METHOD(StandIn, "VMs outlive their node, and the next one finds out what became of them") {
+  const std::string doomed = node.fork(vm).front();
+  const pid_t survivor = vmm_of(vm);
+  const pid_t victim = vmm_of(doomed);
+  node.kill(GENERATE(SIGKILL, SIGTERM));
+  ::kill(victim, SIGKILL);
+  eventually("the VMM ended", [&] { return !is_alive(victim); });
+  node.up();
+  CHECK(node.state(doomed) == "failed");
+  CHECK(vmm_of(vm) == survivor);
+  CHECK(node.shell(node.fork(vm).front(), "echo alive") == "alive");
+}
+
+TEST_CASE_METHOD(StandIn, "A node that dies during a cut loses no disk layer") {
+  tell_vmm(vm, "write");
+  set_fault("hold-cut");
+  Background forking(node.command({"fork", vm}));
+  eventually("the cut was made", [&] { return fs::exists(node.home() / "cut-held"); });
+  const size_t files = node.count_files("files");
+  node.kill(SIGKILL);
+  clear_fault("hold-cut");
+  CHECK(forking.wait().code == 1);
+
+  node.up();
+  CHECK(node.list() == Words{vm});
+  CHECK(node.count_files("files") == files);
+  node.kill(SIGTERM);
+  const storage::Catalog catalog(node.home() / "catalog", storage::FileStore(node.home() / "files"));
+  CHECK(catalog.disk_layers(SnapshotId(catalog.vm(VmId(vm))->getSnapshot())).size() == 1);
+}
+
+TEST_CASE("A VMM that doesn't answer gets a deadline, and its VM can still be deleted") {
+  const StandIn rig("[deadlines]\nanswer = '2s'\n");
+  const pid_t vmm = rig.vmm_of(rig.vm);
+  ::kill(vmm, SIGSTOP);
+  CHECK(rig.node.run({"fork", rig.vm}).err == containing("did not pause within 2 s"));
+  rig.node.ramet({"rm", rig.vm});
+  eventually("the VMM ended", [&] { return !is_alive(vmm); });
+}
+
+TEST_CASE_METHOD(StandIn, "Down suspends the VMs, and a command wakes one") {
+  const pid_t vmm = vmm_of(vm);
+  node.ramet({"down"});
+  eventually("the VMM ended", [&] { return !is_alive(vmm); });
+  node.up();
+  CHECK(node.state(vm) == "suspended");
+  Background other(node.command({"exec", vm, "--", "true"}));
+  CHECK(node.shell(vm, "echo awake") == "awake");
+  CHECK(other.wait().code == 0);
+  CHECK(node.state(vm) == "running");
+}
+
+TEST_CASE_METHOD(StandIn, "If snapshots can't be written, forks run on and the node refuses to go down") {
+  set_fault("fail-store");
+  const std::string fork = node.fork(vm).front();
+  CHECK(node.run({"down"}).err == containing("disk is full"));
+  CHECK(node.state(vm) == "running");
+  CHECK(node.shell(node.fork(fork).front(), "echo alive") == "alive");
+  clear_fault("fail-store");
+  CHECK(node.run({"down"}).code == 0);
+}
+
+TEST_CASE_METHOD(StandIn, "A damaged template is made again") {
+  node.ramet({"rm", vm});
+  node.ramet({"down"});
+  for (const auto& entry : fs::directory_iterator(node.home() / "files")) {
+    if (entry.file_size() > kPageBytes) {
+      File::open(entry.path(), O_WRONLY).write_at(kPageBytes, bytes_of(std::string_view("damage")));
+    }
+  }
+  node.up();
+  CHECK(node.state(node.create()) == "running");
+  CHECK(read_file(node.home() / "node.log") == containing("fails its checksum"));
+}
+
+TEST_CASE_METHOD(StandIn, "Creating, forking and deleting 500 VMs leaves nothing behind") {
+  node.ramet({"rm", vm});
+  const auto usage = [&] {
+    return std::tuple(count_entries(concat("/proc/", node.pid(), "/fd")),
+                      count_entries(concat("/proc/", node.pid(), "/task")), node.count_files("files"),
+                      node.count_files("run"));
+  };
+  const auto before = usage();
+  set_fault("hold-store");
+  for (int round = 0; round < 10; ++round) {
+    const std::string root = node.create();
+    tell_vmm(root, "write");
+    CHECK(node.fork(node.fork(root, 9).front(), 40).size() == 40);
+    node.remove_all_vms();
+  }
+  eventually("all was given back", [&] {
+    const auto now = usage();
+    return std::get<0>(now) <= std::get<0>(before) && std::get<1>(now) <= std::get<1>(before) &&
+           std::get<2>(now) == std::get<2>(before) && std::get<3>(now) == 0;
+  });
+  Api api(node);
+  CHECK(api.client.call(api.client.node().infoRequest()).getInfo().getCommittedMemoryBytes() == 0);
+}
+
+}  // namespace
+}  // namespace ramet::testing

@@ -1,0 +1,53 @@
+#include "ramet/tests/debian/shared_node.h"
+
+namespace ramet::testing {
+namespace {
+
+TEST_CASE_METHOD(Debian, "The guest is a healthy Debian 13, with its tools, its disk and no timers",
+                 "[debian]") {
+  const std::string vm = node.create();
+  CHECK(node.shell(vm, ". /etc/os-release; echo $VERSION_ID; systemctl is-system-running") == "13\nrunning");
+  CHECK(lines_of(node.shell(vm, "type -P bash ps sudo git curl python3 sshd")).size() == 7);
+  CHECK(std::stoi(node.shell(vm, "df --output=size -BM / | tail -1")) > 950);
+  CHECK(node.shell(vm, "cat /sys/class/misc/hw_random/rng_current; head -c 64 /dev/hwrng | wc -c") ==
+        "virtio_rng.0\n64");
+  CHECK(node.shell(vm, "systemctl list-timers --no-legend | grep -vc tmpfiles || true") == "0");
+  CHECK(node.ramet({"logs", vm}) == containing("Linux version"));
+  CHECK(node.run({"create", "--disk", "100M"}).err == containing("needs a disk of at least"));
+}
+
+TEST_CASE_METHOD(Debian, "A guest reboots with its disk and its name, and powers off", "[debian]") {
+  const std::string vm = node.create();
+  const std::string first_boot =
+      node.shell(vm, "echo kept > /root/file; cat /proc/sys/kernel/random/boot_id");
+  std::ignore = node.run({"exec", vm, "--", "sh", "-c", "reboot; sleep 300"});
+  eventually("it rebooted", [&] {
+    const Result result = node.run({"exec", vm, "--", "cat", "/proc/sys/kernel/random/boot_id"});
+    return result.code == 0 && !result.out.starts_with(first_boot);
+  });
+  CHECK(node.shell(vm, "hostname; cat /root/file") == vm + "\nkept");
+
+  std::ignore = node.run({"exec", vm, "--", "poweroff"});
+  eventually("it stopped", [&] { return node.state(vm) != "running"; });
+  CHECK(node.state(vm) == "stopped");
+}
+
+TEST_CASE_METHOD(Debian, "A VM and its fork come back whole after down and up", "[debian]") {
+  const std::string vm = node.create();
+  const std::string pid =
+      node.shell(vm, "echo disk > /root/file; sync; echo ram > /dev/shm/file; sleep 3000 & echo $!");
+  const std::string fork = node.fork(vm).front();
+  const std::string identity = node.shell(fork, "cat /etc/machine-id");
+  node.ramet({"down"});
+  node.up();
+  for (const std::string& each : {vm, fork}) {
+    CHECK(node.state(each) == "suspended");
+    CHECK(node.shell(each, concat("echo 3 > /proc/sys/vm/drop_caches; cat /root/file /dev/shm/file /proc/",
+                                  pid, "/comm")) == "disk\nram\nsleep");
+    check_kernel_log(each);
+  }
+  CHECK(node.shell(fork, "cat /etc/machine-id") == identity);
+}
+
+}  // namespace
+}  // namespace ramet::testing

@@ -1,0 +1,33 @@
+#include "ramet/tests/debian/shared_node.h"
+
+namespace ramet::testing {
+namespace {
+
+const TestNode& shared_node() {
+  static const TestNode node("[defaults]\nmemory = '256M'\ndisk = '1G'\n");
+  node.up();
+  return node;
+}
+
+}  // namespace
+
+Debian::Debian() : node(shared_node()) {}
+
+Debian::~Debian() {
+  CHECK_NOTHROW(node.remove_all_vms());
+}
+
+void Debian::check_kernel_log(const std::string& vm) const {
+  const std::string log = node.shell(vm, "dmesg");
+  CHECK(log == containing("crng reseeded due to virtual machine fork"));
+  for (const std::string& line : lines_of(log)) {
+    for (const char* sign : {"Oops", "BUG:", "WARNING:", "Call Trace", " stall", "lockup",
+                             "blocked for more than", "I/O error", "EXT4-fs error", "segfault"}) {
+      if (line.find(sign) != std::string::npos) {
+        FAIL_CHECK(vm << ": " << line);
+      }
+    }
+  }
+}
+
+}  // namespace ramet::testing

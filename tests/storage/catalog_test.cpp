@@ -1,0 +1,125 @@
+#include "ramet/storage/catalog.h"
+
+#include "ramet/storage/keys.h"
+#include "ramet/tests/testing.h"
+
+namespace ramet::testing {
+namespace {
+
+using storage::Catalog;
+using storage::Durability;
+using storage::Transaction;
+
+struct Store {
+  Catalog open() const { return {directory / "catalog", storage::FileStore(directory / "files")}; }
+
+  TemporaryDirectory directory;
+};
+
+storage::Manifest manifest(const char* id, const char* parent, const char* layer) {
+  return storage::Manifest::build([&](auto root) {
+    root.setId(id);
+    if (parent != nullptr) {
+      root.setParent(parent);
+    }
+    root.setDiskLayers({layer});
+  });
+}
+
+storage::VmRecord vm(const char* id, const char* parent, const char* snapshot) {
+  return storage::VmRecord::build([&](auto root) {
+    root.setId(id);
+    if (parent != nullptr) {
+      root.setParent(parent);
+    }
+    root.setTree("tree-1");
+    root.setSnapshot(snapshot);
+  });
+}
+
+void add_family(Catalog& catalog) {
+  std::ignore = catalog.files().create(FileId(std::string("file-1")));
+  std::ignore = catalog.files().create(FileId(std::string("file-2")));
+  catalog.commit(Durability::kSynced, [](Transaction& transaction) {
+    transaction.put_snapshot(manifest("snap-1", nullptr, "file-1"));
+    transaction.put_snapshot(manifest("snap-2", "snap-1", "file-2"));
+    transaction.add_vm(vm("vm-1", nullptr, "snap-1"), {});
+    transaction.add_vm(vm("vm-2", "vm-1", "snap-2"), {});
+  });
+}
+
+void remove(Catalog& catalog, const std::string& id) {
+  catalog.commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(VmId(id)); });
+}
+
+TEST_CASE("A fork keeps its ancestors' layers, and the last VM frees them all") {
+  const Store store;
+  Catalog catalog = store.open();
+  add_family(catalog);
+  const TreeId tree(std::string("tree-1"));
+
+  remove(catalog, "vm-1");
+  CHECK(catalog.disk_layers(SnapshotId(std::string("snap-2"))).size() == 2);
+  CHECK(catalog.files().list().size() == 2);
+  CHECK(catalog.members(tree, "", 10).size() == 2);
+
+  remove(catalog, "vm-2");
+  CHECK(catalog.files().list().empty());
+  CHECK(catalog.members(tree, "", 10).empty());
+  CHECK(!catalog.find_snapshot(SnapshotId(std::string("snap-1"))));
+}
+
+TEST_CASE("A commit that fails changes nothing, and the others survive a restart") {
+  const Store store;
+  std::string node_id;
+  {
+    Catalog catalog = store.open();
+    node_id = catalog.node_id();
+    add_family(catalog);
+    const Failure failure = failure_of([&] {
+      catalog.commit(Durability::kSynced, [](Transaction& transaction) {
+        transaction.delete_vm(VmId(std::string("vm-2")));
+        transaction.delete_vm(VmId(std::string("vm-9")));
+      });
+    });
+    CHECK(failure.code == ErrorCode::NOT_FOUND);
+  }
+  const Catalog catalog = store.open();
+  CHECK(catalog.node_id() == node_id);
+  CHECK(catalog.vms("", 10).size() == 2);
+  CHECK(catalog.files().list().size() == 2);
+}
+
+TEST_CASE("A record of a later format, or a damaged one, is refused by name") {
+  const Store store;
+  const bool damaged = GENERATE(false, true);
+  {
+    storage::Database database(store.directory / "catalog");
+    storage::Database::Batch batch(database);
+    batch.put("vm/vm-1", std::string(damaged ? "\1" : "\2") + std::string(3, 0) + "not a message at all");
+    batch.commit(Durability::kSynced);
+  }
+  const Failure failure = failure_of([&] { std::ignore = store.open().vm(VmId(std::string("vm-1"))); });
+  CHECK(failure.code == (damaged ? ErrorCode::CORRUPT : ErrorCode::INCOMPATIBLE));
+  CHECK(failure.message == containing("vm/vm-1"));
+}
+
+TEST_CASE("A receipt is kept for its lifetime, and then forgotten") {
+  const Store store;
+  Catalog catalog = store.open();
+  const auto put = [&](const char* key, std::chrono::nanoseconds now) {
+    catalog.commit(Durability::kDeferred, [&](Transaction& transaction) {
+      transaction.put_receipt(Message<records::Receipt>::build([&](auto root) { root.setKey(key); }),
+                              now.count());
+    });
+  };
+  put("old", std::chrono::hours(0));
+  put("newer", std::chrono::hours(23));
+  CHECK(catalog.find_receipt("old").has_value());
+  put("newest", std::chrono::hours(25));
+  CHECK(!catalog.find_receipt("old").has_value());
+  CHECK(catalog.find_receipt("newer").has_value());
+}
+
+}  // namespace
+}  // namespace ramet::testing

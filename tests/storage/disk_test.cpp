@@ -1,0 +1,116 @@
+#include "ramet/storage/disk.h"
+
+#include "ramet/tests/testing.h"
+
+namespace ramet::testing {
+namespace {
+
+using storage::Disk;
+using storage::Layer;
+using storage::LayerStack;
+
+Layer new_layer(const fs::path& path) {
+  return Layer::create(path.filename(), File::open(path, O_RDWR | O_CREAT | O_EXCL));
+}
+
+Layer open_layer(const fs::path& path) {
+  return Layer::open(path.filename(), File::open(path));
+}
+
+std::string contents(const Disk& disk) {
+  std::vector<uint8_t> bytes(disk.size_bytes());
+  disk.read(0, bytes);
+  return std::string(view(bytes));
+}
+
+void flip_byte(const fs::path& path, uint64_t offset) {
+  const File file = File::open(path, O_RDWR);
+  uint8_t byte = 0;
+  file.read_at(offset, writable_object_bytes(byte));
+  byte ^= 1;
+  file.write_at(offset, object_bytes(byte));
+}
+
+TEST_CASE("A disk reads back its writes, and each cut stays as it was") {
+  const uint64_t seed = GENERATE(1, 2, 3, 4, 5);
+  CAPTURE(seed);
+  std::mt19937_64 random(seed);
+  const TemporaryDirectory directory;
+  constexpr uint64_t kSize = 64 * kPageBytes;
+  Disk disk(kSize, {}, new_layer(directory / "0"));
+  std::string model(kSize, 0);
+  std::vector<std::string> cuts;
+
+  for (int layer = 1; layer <= 8; ++layer) {
+    for (int write = 0; write < 6; ++write) {
+      const uint64_t offset = random() % kSize;
+      const std::string data = random_text(1 + random() % std::min(kSize - offset, 5 * kPageBytes), random());
+      disk.write(offset, bytes_of(std::string_view(data)));
+      model.replace(offset, data.size(), data);
+      REQUIRE((contents(disk) == model));
+    }
+    disk.cut(new_layer(directory / std::to_string(layer)));
+    cuts.push_back(model);
+  }
+  disk.flush();
+
+  for (size_t depth = 0; depth < cuts.size(); ++depth) {
+    LayerStack stack;
+    for (size_t layer = 0; layer <= depth; ++layer) {
+      stack.push(open_layer(directory / std::to_string(layer)));
+    }
+    CHECK((contents(Disk(kSize, std::move(stack), new_layer(directory / concat("top", depth)))) ==
+           cuts[depth]));
+  }
+}
+
+TEST_CASE("Cutting an idle disk adds no layer") {
+  const TemporaryDirectory directory;
+  Disk disk(kMiB, {}, new_layer(directory / "first"));
+  disk.cut(new_layer(directory / "second"));
+  CHECK(disk.top_name() == "first");
+}
+
+TEST_CASE("A disk refuses a transfer beyond its end") {
+  const TemporaryDirectory directory;
+  Disk disk(kPageBytes, {}, new_layer(directory / "top"));
+  std::vector<uint8_t> two(2);
+  CHECK(failure_of([&] { disk.read(kPageBytes - 1, two); }).code == ErrorCode::INVALID_ARGUMENT);
+  CHECK(failure_of([&] { disk.write(UINT64_MAX, two); }).code == ErrorCode::INVALID_ARGUMENT);
+}
+
+TEST_CASE("Damage to any part of a layer is found and named") {
+  const TemporaryDirectory directory;
+  const fs::path path = directory / "victim";
+  Layer layer = new_layer(path);
+  layer.write(7, bytes_of(std::string_view(random_text(2 * kPageBytes, 1))));
+  layer.seal_and_sync();
+  open_layer(path).verify();
+
+  ErrorCode expected = ErrorCode::CORRUPT;
+  SECTION("its magic number") {
+    flip_byte(path, 0);
+  }
+  SECTION("its version") {
+    flip_byte(path, 9);
+    expected = ErrorCode::INCOMPATIBLE;
+  }
+  SECTION("a page") {
+    flip_byte(path, Layer::offset_of(1) + 5);
+  }
+  SECTION("a page's checksum") {
+    flip_byte(path, Layer::offset_of(2));
+  }
+  SECTION("its index") {
+    flip_byte(path, fs::file_size(path) - 1);
+  }
+  SECTION("its length") {
+    fs::resize_file(path, fs::file_size(path) - 8);
+  }
+  const Failure failure = failure_of([&] { open_layer(path).verify(); });
+  CHECK(failure.code == expected);
+  CHECK(failure.message == containing("victim"));
+}
+
+}  // namespace
+}  // namespace ramet::testing

@@ -1,0 +1,210 @@
+#include <linux/virtio_blk.h>
+#include <sys/socket.h>
+
+#include "ramet/storage/file_capability.h"
+#include "ramet/tests/testing.h"
+#include "ramet/vmm/devices/block.h"
+#include "ramet/vmm/devices/entropy.h"
+#include "ramet/vmm/devices/serial.h"
+#include "ramet/vmm/devices/vsock.h"
+
+namespace ramet::testing {
+namespace {
+
+using vmm::VsockHeader;
+
+constexpr uint16_t kNext = 1;
+constexpr uint16_t kWritable = 2;
+constexpr uint16_t kIndirect = 4;
+constexpr uint16_t kQueueSize = 8;
+constexpr uint64_t kData = kMiB;
+
+struct Descriptor {
+  uint64_t address;
+  uint32_t length;
+  uint16_t flags = 0;
+  uint16_t next = 0;
+};
+
+// Plays a guest's driver, with one request at a time in each queue.
+struct Driver {
+  Driver() {
+    for (uint64_t index = 0; index < queues.size(); ++index) {
+      const uint64_t base = index * 4 * kPageBytes;
+      queues[index].setup() = {kQueueSize, true, base, base + kPageBytes, base + 2 * kPageBytes};
+    }
+  }
+
+  void offer(size_t queue, const std::vector<Descriptor>& descriptors) {
+    const auto& setup = queues[queue].setup();
+    for (size_t index = 0; index < descriptors.size(); ++index) {
+      memory.write(setup.descriptor_table + index * sizeof(Descriptor), object_bytes(descriptors[index]));
+    }
+    const uint16_t offered = memory.load<uint16_t>(setup.available_ring + 2) + 1;
+    memory.write(setup.available_ring + 2, object_bytes(offered));
+  }
+
+  uint16_t completed(size_t queue) { return memory.load<uint16_t>(queues[queue].setup().used_ring + 2); }
+
+  vmm::GuestMemory memory{4 * kMiB};
+  std::vector<vmm::Virtqueue> queues{3, vmm::Virtqueue(memory)};
+};
+
+storage::Disk make_disk(const TemporaryDirectory& directory) {
+  return {kMiB, {}, storage::Layer::create("top", File::open(directory / "top", O_RDWR | O_CREAT))};
+}
+
+TEST_CASE("A virtqueue refuses what no honest driver gives") {
+  Driver driver;
+  SECTION("a loop") {
+    driver.offer(0, {{kData, 1, kNext, 0}});
+  }
+  SECTION("a buffer outside RAM") {
+    driver.offer(0, {{4 * kMiB - 1, 2}});
+  }
+  SECTION("a descriptor outside the table") {
+    driver.offer(0, {{kData, 1, kNext, kQueueSize}});
+  }
+  SECTION("an indirect table that holds itself") {
+    driver.offer(0, {{0, sizeof(Descriptor), kIndirect}});
+  }
+  SECTION("more requests than fit") {
+    driver.memory.write(kPageBytes + 2, object_bytes(uint16_t{kQueueSize + 1}));
+  }
+  SECTION("a size of zero") {
+    driver.queues[0].setup().size = 0;
+  }
+  CHECK(failure_of([&] { driver.queues[0].pop(); }).code == ErrorCode::GUEST_FAILED);
+}
+
+TEST_CASE("Devices fail cleanly on random requests") {
+  const uint64_t seed = GENERATE(1, 2, 3);
+  CAPTURE(seed);
+  std::mt19937_64 random(seed);
+  const TemporaryDirectory directory;
+  storage::Disk disk = make_disk(directory);
+  vmm::Block block(disk);
+  vmm::Entropy entropy;
+  vmm::Vsock vsock;
+  int served = 0;
+  for (int round = 0; round < 300; ++round) {
+    Driver driver;
+    for (uint8_t& byte : driver.memory.at(kData, 256)) {
+      byte = random() % 4 == 0 ? random() % 6 : 0;
+    }
+    for (size_t queue = 0; queue < 2; ++queue) {
+      std::vector<Descriptor> chain(4);
+      for (Descriptor& descriptor : chain) {
+        descriptor = {random() % 16 == 0 ? random() : kData + random() % 128,
+                      static_cast<uint32_t>(random() % 600), static_cast<uint16_t>(random() % 5),
+                      static_cast<uint16_t>(random() % 4)};
+      }
+      driver.offer(queue, chain);
+    }
+    vmm::VirtioDevice& device = *std::array<vmm::VirtioDevice*, 3>{&block, &entropy, &vsock}[round % 3];
+    const Failure failure = failure_of([&] { device.work(driver.queues); });
+    REQUIRE((failure.message.empty() || failure.code == ErrorCode::GUEST_FAILED));
+    served += driver.completed(0) + driver.completed(1);
+  }
+  CHECK(served > 0);
+}
+
+TEST_CASE("The block device moves sectors, and fails a request beyond the disk") {
+  const TemporaryDirectory directory;
+  storage::Disk disk = make_disk(directory);
+  vmm::Block block(disk);
+  Driver driver;
+  const auto request = [&](uint32_t type, uint64_t sector, uint64_t buffer) {
+    driver.memory.write(kData, object_bytes(virtio_blk_outhdr{type, 0, sector}));
+    const uint16_t direction = type == VIRTIO_BLK_T_IN ? kWritable : 0;
+    driver.offer(0, {{kData, 16, kNext, 1},
+                     {buffer, 1024, static_cast<uint16_t>(direction | kNext), 2},
+                     {kData + 16, 1, kWritable}});
+    block.work(driver.queues);
+    return driver.memory.load<uint8_t>(kData + 16);
+  };
+  const std::string data = random_text(1024, 1);
+  driver.memory.write(2 * kMiB, bytes_of(std::string_view(data)));
+
+  CHECK(request(VIRTIO_BLK_T_OUT, 7, 2 * kMiB) == VIRTIO_BLK_S_OK);
+  CHECK(request(VIRTIO_BLK_T_IN, 7, 3 * kMiB) == VIRTIO_BLK_S_OK);
+  CHECK((view(driver.memory.at(3 * kMiB, 1024)) == data));
+  CHECK(request(VIRTIO_BLK_T_OUT, kMiB / 512 - 1, 2 * kMiB) == VIRTIO_BLK_S_IOERR);
+  CHECK(request(VIRTIO_BLK_T_IN, uint64_t{1} << 55, 2 * kMiB) == VIRTIO_BLK_S_IOERR);
+  CHECK(request(99, 0, 2 * kMiB) == VIRTIO_BLK_S_UNSUPP);
+}
+
+struct VsockDriver : Driver {
+  VsockHeader receive(vmm::Vsock& device) {
+    memory.write(kData, object_bytes(VsockHeader{}));
+    offer(0, {{kData, 4096, kWritable}});
+    device.work(queues);
+    return memory.load<VsockHeader>(kData);
+  }
+
+  void send(vmm::Vsock& device, uint32_t host_port, uint16_t operation, uint32_t size = 0) {
+    const VsockHeader header{3, 2, 700, host_port, size, VIRTIO_VSOCK_TYPE_STREAM, operation, 0, 4, 0};
+    memory.write(2 * kMiB, object_bytes(header));
+    offer(1, {{2 * kMiB, static_cast<uint32_t>(sizeof header + size)}});
+    device.work(queues);
+  }
+};
+
+TEST_CASE("vsock keeps both sides to their credit") {
+  vmm::Vsock vsock;
+  VsockDriver driver;
+  auto [ours, theirs] = make_socket_pair();
+  vsock.connect(700, std::move(theirs));
+  const VsockHeader request = driver.receive(vsock);
+  REQUIRE(+request.op == VIRTIO_VSOCK_OP_REQUEST);
+  driver.send(vsock, request.src_port, VIRTIO_VSOCK_OP_RESPONSE);
+
+  REQUIRE(::send(ours.get(), "0123456789", 10, 0) == 10);
+  CHECK(+driver.receive(vsock).len == 4);
+
+  driver.send(vsock, request.src_port, VIRTIO_VSOCK_OP_RW, vmm::VsockConnection::kBufferBytes + 1);
+  CHECK(+driver.receive(vsock).op == VIRTIO_VSOCK_OP_RST);
+}
+
+TEST_CASE("vsock refuses the guest's own connections, and a restore resets the open ones") {
+  vmm::Vsock vsock;
+  VsockDriver driver;
+  driver.send(vsock, 22, VIRTIO_VSOCK_OP_REQUEST);
+  CHECK(+driver.receive(vsock).op == VIRTIO_VSOCK_OP_RST);
+
+  auto [ours, theirs] = make_socket_pair();
+  vsock.connect(700, std::move(theirs));
+  const uint32_t port = driver.receive(vsock).src_port;
+  const auto state = Message<saved::Virtio>::build([&](auto root) { vsock.save(root.getDevice()); });
+
+  vmm::Vsock restored;
+  restored.restore(state->getDevice());
+  const VsockHeader reset = driver.receive(restored);
+  CHECK(+reset.op == VIRTIO_VSOCK_OP_RST);
+  CHECK(+reset.src_port == port);
+  auto second = make_socket_pair();
+  restored.connect(700, std::move(second.first));
+  CHECK(+driver.receive(restored).src_port != port);
+}
+
+TEST_CASE("The serial port bounds its input, and its log takes bounded space") {
+  const TemporaryDirectory directory;
+  vmm::ConsoleLog log(File::open(directory / "log", O_RDWR | O_CREAT), {});
+  bool raised = false;
+  vmm::Serial serial(log, [&](bool level) { raised = level; });
+  serial.write(1, 1);
+  serial.type(bytes_of(std::string_view("x")));
+  CHECK(raised);
+  CHECK(failure_of([&] { serial.type(std::vector<uint8_t>(4096)); }).code == ErrorCode::UNAVAILABLE);
+  CHECK(serial.read(0) == 'x');
+  CHECK(!raised);
+
+  for (int megabyte = 0; megabyte < 10; ++megabyte) {
+    log.append(std::vector<uint8_t>(kMiB, 'a'));
+  }
+  CHECK(::lseek(log.file().get(), 0, SEEK_DATA) >= static_cast<off_t>(7 * kMiB));
+  CHECK(log.scrollback().size() == vmm::ConsoleLog::kScrollbackBytes);
+}
+
+}  // namespace
+}  // namespace ramet::testing

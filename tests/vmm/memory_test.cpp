@@ -1,0 +1,105 @@
+#include "ramet/tests/testing.h"
+#include "ramet/vmm/memory_layers.h"
+
+namespace ramet::testing {
+namespace {
+
+using storage::Layer;
+using storage::LayerStack;
+using vmm::GuestMemory;
+
+// A chain of memory snapshots.
+class Chain {
+ public:
+  [[nodiscard]] LayerStack open() const {
+    LayerStack stack;
+    for (int index = 0; index < length_; ++index) {
+      stack.push(Layer::open("layer", File::open(directory_ / std::to_string(index))));
+    }
+    return stack;
+  }
+
+  // Returns how many pages it recorded.
+  uint64_t add(const GuestMemory& memory) {
+    Layer layer = Layer::create("layer", File::open(directory_ / std::to_string(length_), O_RDWR | O_CREAT));
+    vmm::store_memory(memory, open(), layer);
+    ++length_;
+    uint64_t pages = 0;
+    layer.extents().for_each([&](const storage::Extent& extent) { pages += extent.page_count; });
+    return pages;
+  }
+
+ private:
+  TemporaryDirectory directory_;
+  int length_ = 0;
+};
+
+TEST_CASE("Memory is the same after every generation of store and restore") {
+  const uint64_t seed = GENERATE(1, 2, 3);
+  CAPTURE(seed);
+  std::mt19937_64 random(seed);
+  constexpr uint64_t kSize = 16 * kMiB;
+  std::string model(kSize, 0);
+  Chain chain;
+
+  for (int generation = 0; generation < 6; ++generation) {
+    GuestMemory memory(kSize);
+    vmm::load_memory(memory, chain.open());
+    for (int change = 0; change < 6; ++change) {
+      const uint64_t size = change % 2 == 0 ? random() % kMiB : random() % 9000;
+      const uint64_t offset = random() % (kSize - size);
+      const std::string data = change % 3 == 0 ? std::string(size, 0) : random_text(size, random());
+      memory.write(offset, bytes_of(std::string_view(data)));
+      model.replace(offset, size, data);
+    }
+    chain.add(memory);
+
+    GuestMemory restored(kSize);
+    vmm::load_memory(restored, chain.open());
+    REQUIRE((view(restored.bytes()) == model));
+  }
+
+  GuestMemory untouched(kSize);
+  vmm::load_memory(untouched, chain.open());
+  Chain fresh;
+  fresh.add(untouched);
+  GuestMemory restored(kSize);
+  vmm::load_memory(restored, fresh.open());
+  CHECK((view(restored.bytes()) == model));
+}
+
+TEST_CASE("A snapshot holds only the pages that changed since its base") {
+  GuestMemory memory(16 * kMiB);
+  Chain chain;
+  CHECK(chain.add(memory) == 0);
+  memory.write(0, bytes_of(std::string_view(random_text(4 * kMiB, 1))));
+  CHECK(chain.add(memory) == 4 * kMiB / kPageBytes);
+  memory.at(5 * kPageBytes, 1)[0] ^= 1;
+  CHECK(chain.add(memory) == 1);
+}
+
+TEST_CASE("A layer that is larger than the memory is refused") {
+  GuestMemory large(8 * kMiB);
+  large.at(8 * kMiB - 1, 1)[0] = 1;
+  Chain chain;
+  chain.add(large);
+  GuestMemory small(2 * kMiB);
+  CHECK(failure_of([&] { vmm::load_memory(small, chain.open()); }).code == ErrorCode::CORRUPT);
+}
+
+TEST_CASE("Only addresses in RAM can be reached, on both sides of the gap below 4 GiB") {
+  const GuestMemory memory(4 * kGiB);
+  const auto reaches = [&](uint64_t address, uint64_t size) {
+    return failure_of([&] { std::ignore = memory.at(address, size); }).message.empty();
+  };
+  CHECK(reaches(3 * kGiB - 1, 1));
+  CHECK(!reaches(3 * kGiB - 1, 2));
+  CHECK(!reaches(4 * kGiB - 1, 1));
+  CHECK(memory.at(4 * kGiB, kGiB).data() == &memory.bytes()[3 * kGiB]);
+  CHECK(!reaches(5 * kGiB, 1));
+  CHECK(!reaches(UINT64_MAX, 2));
+  CHECK(!reaches(1, UINT64_MAX));
+}
+
+}  // namespace
+}  // namespace ramet::testing
