@@ -51,18 +51,13 @@ class ActorState {
         Message<msg::Release>::build([&](auto release) { release.setSnapshot(snapshot.str()); }));
   }
 
-  Task<msg::Done> terminate(const VmId& vm, msg::Terminate::Console console) const {
-    return order<msg::Done>(Message<msg::Terminate>::build([&](auto request) {
-      request.setVm(vm.str());
-      request.setConsole(console);
-    }));
+  Task<msg::Done> terminate(const VmId& vm) const {
+    return order<msg::Done>(Message<msg::Terminate>::build([&](auto request) { request.setVm(vm.str()); }));
   }
 
-  // Undoes starts that never reached the catalog.
-  void abandon(msg::Started::Reader started, msg::Start::Identity identity) const {
-    using Console = msg::Terminate::Console;
-    terminate(VmId(started.getVm()),
-              identity == msg::Start::Identity::NEW_VM ? Console::REMOVE : Console::KEEP);
+  // Undoes a start that never reached the catalog.
+  void abandon(msg::Started::Reader started) const {
+    terminate(VmId(started.getVm()));
     catalog().files().remove(FileId(started.getTopLayer()));
   }
 

@@ -48,7 +48,7 @@ class ForkTree : public ActorState<ForkTreeActor> {
       co_return record_members(*request, *sprouted);
     } catch (...) {
       for (const auto started : sprouted->getVms()) {
-        abandon(started, msg::Start::Identity::NEW_VM);
+        abandon(started);
       }
       throw;
     }

@@ -316,7 +316,10 @@ class Node : public ActorState<NodeActor> {
       running.pop_front();
       const auto vm = vm_actor(id);
       const auto suspending = ask<msg::Done>(*vm, Message<msg::Suspend>());
-      if (const auto failure = co_await suspending.failure(); failure && catalog().find_vm(id)) {
+      const auto failure = co_await suspending.failure();
+      const bool ended_meanwhile =
+          failure && (failure->code == ErrorCode::GUEST_FAILED || failure->code == ErrorCode::WRONG_STATE);
+      if (failure && !ended_meanwhile && catalog().find_vm(id)) {
         fail(failure->code, "cannot suspend ", id, ", so the node runs on: ", failure->message);
       }
     }

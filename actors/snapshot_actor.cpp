@@ -25,7 +25,7 @@ class Snapshot : public ActorState<SnapshotActor> {
     }
     if (batch.failure) {
       for (const auto& started : batch.started) {
-        abandon(*started, request->getAs());
+        abandon(*started);
       }
       fail(batch.failure->code, batch.failure->message);
     }

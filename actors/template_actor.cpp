@@ -1,5 +1,7 @@
 #include "ramet/actors/template_actor.h"
 
+#include <kj/debug.h>
+
 namespace ramet {
 namespace {
 
@@ -34,6 +36,7 @@ class Template : public ActorState<TemplateActor> {
       root.setCreatedUnixNanos(manifest->getCreatedUnixNanos());
       root.setSize(*size_);
     });
+    KJ_ON_SCOPE_FAILURE(remove_own_layers(*manifest));
     catalog().files().sync();
     commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
       transaction.put_snapshot(manifest);
@@ -43,6 +46,16 @@ class Template : public ActorState<TemplateActor> {
     });
     services().mark_verified(FileId(manifest->getMemoryLayers()[0]));
     co_return record;
+  }
+
+  void remove_own_layers(records::Snapshot::Reader manifest) const {
+    for (const auto layers : {manifest.getDiskLayers(), manifest.getMemoryLayers()}) {
+      for (const auto layer : layers) {
+        if (!catalog().is_referenced(FileId(layer))) {
+          catalog().files().remove(FileId(layer));
+        }
+      }
+    }
   }
 
   Message<api::VmSize> size_;

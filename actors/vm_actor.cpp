@@ -10,7 +10,6 @@ using api::VmState;
 using storage::Durability;
 using storage::Transaction;
 using AfterCut = control::Vmm::AfterCut;
-using Console = msg::Terminate::Console;
 using Change = std::function<void(records::Vm::Builder)>;
 
 // Records a cut. The VM's disk so far passes to the snapshot, unless the VMM kept its empty top layer.
@@ -48,7 +47,7 @@ class Vm : public ActorState<VmActor> {
     may_have_missed_cut_ = true;
     const auto reconciling = turns_.run([this] { return reconcile(); });
     const auto failure = co_await reconciling.failure();
-    if (failure && failure->code == ErrorCode::DEADLINE_EXCEEDED) {
+    if (failure && failure->code != ErrorCode::NOT_FOUND) {
       fail(failure->code, failure->message);
     }
     if (failure) {
@@ -82,7 +81,7 @@ class Vm : public ActorState<VmActor> {
   Task<msg::Done> remove(Message<msg::Delete> /*request*/) {
     commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(id_); });
     log().info("{} deleted", id_.str());
-    co_return co_await terminate(id_, Console::REMOVE);
+    co_return co_await terminate(id_);
   }
 
  private:
@@ -121,7 +120,7 @@ class Vm : public ActorState<VmActor> {
     } else {
       log().info("{} powered off", id_.str());
     }
-    co_return co_await terminate(id_, Console::KEEP);
+    co_return co_await terminate(id_);
   }
 
   // A cut whose answer was lost has still sealed a disk layer, which the record must not lose.
@@ -187,7 +186,7 @@ class Vm : public ActorState<VmActor> {
     }
     co_await storing;
     log().info("{} suspended", id_.str());
-    co_return co_await terminate(id_, Console::KEEP);
+    co_return co_await terminate(id_);
   }
 
   Task<msg::Done> store_whole() {
@@ -220,7 +219,7 @@ class Vm : public ActorState<VmActor> {
         root.setVmmPid(started.getVmmPid());
       });
     } catch (...) {
-      abandon(started, msg::Start::Identity::SAME_VM);
+      abandon(started);
       throw;
     }
     log().info("{} woke", id_.str());

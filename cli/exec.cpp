@@ -53,14 +53,16 @@ kj::Promise<void> send_input(kj::AsyncInputStream& source, api::ByteSink::Client
   });
 }
 
+kj::Promise<void> exit_on_interrupt(kj::UnixEventPort& port) {
+  return port.onSignal(SIGINT).then([](siginfo_t /*signal*/) { ::_exit(kSignalBase + SIGINT); });
+}
+
 // The first Ctrl-C goes to the command. The second ends this process, which kills the command.
 kj::Promise<void> pass_interrupts(kj::UnixEventPort& port, api::Process::Client process) {
   return port.onSignal(SIGINT).then([&port, process](siginfo_t /*first*/) mutable {
     auto request = process.signalRequest();
     request.setNumber(SIGINT);
-    return port.onSignal(SIGINT)
-        .then([](siginfo_t /*second*/) { ::_exit(kSignalBase + SIGINT); })
-        .attach(request.send());
+    return exit_on_interrupt(port).attach(request.send());
   });
 }
 
@@ -86,9 +88,10 @@ int run(Client& client, const std::string& vm, const ExecOptions& options) {
   describe(request.initCommand(), options);
   request.setStdout(kj::heap<DescriptorSink>(STDOUT_FILENO));
   request.setStderr(kj::heap<DescriptorSink>(STDERR_FILENO));
+  auto impatience = exit_on_interrupt(client.io().unixEventPort).eagerlyEvaluate(nullptr);
   const auto started = client.call(request);
+  impatience = nullptr;
 
-  kj::UnixEventPort::captureSignal(SIGINT);
   auto [ours, theirs] = make_socket_pair();
   relay_in_background(File::duplicate(STDIN_FILENO), std::move(theirs));
   auto input = wrap_socket(*client.io().lowLevelProvider, std::move(ours));
@@ -112,6 +115,7 @@ int run(Client& client, const std::string& vm, const ExecOptions& options) {
 
 int exec(const Target& target, const std::string& vm, const ExecOptions& options) {
   try {
+    kj::UnixEventPort::captureSignal(SIGINT);
     auto io = kj::setupAsyncIo();
     Client client(io, target);
     return run(client, vm, options);

@@ -85,9 +85,8 @@ void draw_tree(const std::vector<Member>& members) {
     children[view(member->getParent())].push_back(&member);
   }
   std::vector<Line> stack;
-  std::for_each(children[""].rbegin(), children[""].rend(), [&](const Member* root) {
-    stack.push_back({root, "", ""});
-  });
+  std::for_each(children[""].rbegin(), children[""].rend(),
+                [&](const Member* root) { stack.push_back({root, "", ""}); });
   while (!stack.empty()) {
     const Line line = stack.back();
     stack.pop_back();

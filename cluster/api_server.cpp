@@ -19,14 +19,14 @@ class VmServer final : public api::Vm::Server {
 
  private:
   kj::Promise<void> info(InfoContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     return runtime_.ask(naming<msg::Inspect>(id_)).then([context](const Message<api::VmInfo>& info) mutable {
       context.getResults().setInfo(*info);
     });
   }
 
   kj::Promise<void> exec(ExecContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     require_valid_command(context.getParams().getCommand());
     return awake()
         .then([this, context]() mutable {
@@ -42,7 +42,7 @@ class VmServer final : public api::Vm::Server {
   }
 
   kj::Promise<void> fork(ForkContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     const auto request = naming<msg::Fork>(id_).with([&](auto root) {
       root.setCount(context.getParams().getCount());
       root.setIdempotencyKey(context.getParams().getIdempotencyKey());
@@ -59,7 +59,7 @@ class VmServer final : public api::Vm::Server {
   }
 
   kj::Promise<void> tree(TreeContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     const auto request = naming<msg::ListTree>(id_).with([&](auto root) {
       root.setCursor(context.getParams().getCursor());
       root.setLimit(context.getParams().getLimit());
@@ -70,25 +70,25 @@ class VmServer final : public api::Vm::Server {
     });
   }
 
+  // At once, so that the connection's throttle sees the large answer before it reads many more calls.
   kj::Promise<void> readConsole(ReadConsoleContext context) override {
-    context.allowCancellation();
-    return runtime_.ask(naming<msg::Inspect>(id_)).then([this, context](auto&& /*it_exists*/) mutable {
-      const auto part =
-          runtime_.hypervisor().run_directory().read_console(id_, context.getParams().getOffset());
-      context.getResults().setData(data_of(part.data));
-      context.getResults().setNextOffset(part.next_offset);
-    });
+    std::ignore = runtime_.services().catalog.vm(id_);
+    const auto part =
+        runtime_.hypervisor().run_directory().read_console(id_, context.getParams().getOffset());
+    context.getResults().setData(data_of(part.data));
+    context.getResults().setNextOffset(part.next_offset);
+    return kj::READY_NOW;
   }
 
   kj::Promise<void> writeConsole(WriteConsoleContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     return awake().then([this, context]() mutable {
       return runtime_.hypervisor().write_console(id_, bytes_of(context.getParams().getData()));
     });
   }
 
   kj::Promise<void> delete_(DeleteContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     return done(runtime_.ask(naming<msg::Delete>(id_)));
   }
 
@@ -114,23 +114,29 @@ class NodeServer final : public api::Node::Server {
 
  private:
   kj::Promise<void> info(InfoContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     return backend_.runtime.ask(Message<msg::DescribeNode>())
         .then([context](const Message<api::NodeInfo>& info) mutable { context.getResults().setInfo(*info); });
   }
 
-  // Not cancellable: a node whose VMs are suspended must end, even if its caller is gone.
-  kj::Promise<void> shutDown(ShutDownContext /*context*/) override {
-    return backend_.runtime.ask(Message<msg::SuspendAll>()).then([this](auto&& /*done*/) {
-      // The node ends when this promise is resolved or dropped.
-      farewell_ = backend_.timer.afterDelay(kFarewell)
-                      .attach(kj::defer(kj::cp(backend_.on_shut_down)))
-                      .eagerlyEvaluate(nullptr);
+  kj::Promise<void> shutDown(ShutDownContext context) override {
+    allow_cancellation(context);
+    // The node ends when the last copy of this is gone.
+    using Reprieve = std::shared_ptr<void>;
+    auto suspended = backend_.runtime.ask(Message<msg::SuspendAll>())
+                         .then([end = backend_.on_shut_down](auto&& /*done*/) {
+                           return Reprieve(nullptr, [end](void* /*nothing*/) { end(); });
+                         })
+                         .fork();
+    // A node whose VMs are suspended must end, even if its caller is gone.
+    done(suspended.addBranch()).detach([](kj::Exception&& /*the_node_runs_on*/) {});
+    return suspended.addBranch().then([this](Reprieve reprieve) {
+      farewell_ = backend_.timer.afterDelay(kFarewell).attach(std::move(reprieve)).eagerlyEvaluate(nullptr);
     });
   }
 
   kj::Promise<void> measureMemory(MeasureMemoryContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     return backend_.runtime.measure_vmm_bytes().then(
         [context](uint64_t bytes) mutable { context.getResults().setVmmBytes(bytes); });
   }
@@ -145,7 +151,7 @@ class TenantServer final : public api::Tenant::Server {
 
  private:
   kj::Promise<void> create(CreateContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     const auto request = Message<msg::Create>::build([&](auto root) {
       root.setSpec(context.getParams().getSpec());
       root.setIdempotencyKey(context.getParams().getIdempotencyKey());
@@ -164,7 +170,7 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> listVms(ListVmsContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     const auto request = Message<msg::ListVms>::build([&](auto root) {
       root.setCursor(context.getParams().getCursor());
       root.setLimit(context.getParams().getLimit());

@@ -66,7 +66,7 @@ class Frontend::Door final : public api::Gateway::Server {
 
  private:
   kj::Promise<void> login(LoginContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     const auto token = context.getParams().getToken();
     const bool remote = on_login_.get() != nullptr;
     if (remote && token.size() == 0) {
@@ -171,7 +171,7 @@ kj::Promise<void> Frontend::serve_remote(kj::Own<kj::AsyncIoStream> stream) {
 
 kj::Promise<void> Frontend::converse(kj::Own<kj::AsyncIoStream> stream, kj::Own<Door> door) {
   auto connection = Connection::guarded(kj::mv(stream), timer_, capnp::Capability::Client(kj::mv(door)),
-                                        api::MAX_MESSAGE_BYTES);
+                                        {api::MAX_MESSAGE_BYTES, api::MAX_OPEN_CALLS});
   return connection->when_closed().attach(kj::mv(connection));
 }
 

@@ -13,6 +13,7 @@ using Api = import "api.capnp";
 const protocolVersion :UInt32 = 1;
 const vsockPort :UInt32 = 700;         # Below 1024, so that only root can take it.
 const maxChunkBytes :UInt32 = 0x40000; # 256 KiB: one read or write.
+const maxTimeoutMillis :UInt64 = 3000000000000;  # About a century. Longer is never.
 
 interface Agent {
   hello @0 () -> (version :UInt32);

@@ -37,6 +37,7 @@ const maxPageSize :UInt32 = 1000;
 const maxKeyBytes :UInt32 = 256;              # An idempotency key.
 const maxCommandBytes :UInt32 = 0x100000;     # 1 MiB: a `Command`, with its arguments and environment.
 const maxMessageBytes :UInt32 = 0x400000;     # 4 MiB: a larger message to the node ends the connection.
+const maxOpenCalls :UInt32 = 0x10000;         # So do more calls than this whose results are yet to be released.
 
 interface Gateway {
   login @0 (token :Text) -> (tenant :Tenant);

@@ -1,5 +1,6 @@
 #include "ramet/schema/connection.h"
 
+#include "ramet/schema/call_limit.h"
 #include "ramet/schema/control.capnp.h"
 
 namespace ramet {
@@ -17,7 +18,7 @@ Side side_of(const Connection::Offer& offer) {
   return offer == nullptr ? Side::CLIENT : Side::SERVER;
 }
 
-capnp::RpcSystem<capnp::rpc::twoparty::VatId> make_rpc(capnp::TwoPartyVatNetwork& network,
+capnp::RpcSystem<capnp::rpc::twoparty::VatId> make_rpc(capnp::TwoPartyVatNetworkBase& network,
                                                        Connection::Offer offer) {
   KJ_IF_MAYBE (capability, offer) {
     return capnp::makeRpcServer(network, kj::mv(*capability));
@@ -74,13 +75,14 @@ class IgnoreFailures final : public kj::TaskSet::ErrorHandler {
 }  // namespace
 
 kj::Own<Connection> Connection::guarded(kj::Own<kj::AsyncIoStream> stream, kj::Timer& timer, Offer offer,
-                                        size_t max_message_bytes) {
+                                        Limits limits) {
   capnp::ReaderOptions options;
-  options.traversalLimitInWords = max_message_bytes / sizeof(capnp::word);
-  auto throttled = kj::heap<ThrottledStream>(kj::mv(stream), timer, kBacklogMessages * max_message_bytes);
+  options.traversalLimitInWords = limits.message_bytes / sizeof(capnp::word);
+  auto throttled = kj::heap<ThrottledStream>(kj::mv(stream), timer, kBacklogMessages * limits.message_bytes);
   auto network = kj::heap<capnp::TwoPartyVatNetwork>(*throttled, side_of(offer), options);
   throttled->watch(*network);
-  auto connection = kj::heap<Connection>(kj::mv(throttled), kj::mv(network), kj::mv(offer));
+  auto connection =
+      kj::heap<Connection>(kj::mv(throttled), kj::mv(network), kj::mv(offer), limits.open_calls);
   connection->rpc_.setFlowLimit(kUnansweredMessages * options.traversalLimitInWords);
   return connection;
 }
@@ -96,8 +98,11 @@ kj::Own<Connection> Connection::with_descriptors(kj::Own<kj::AsyncCapabilityStre
 }
 
 Connection::Connection(kj::Own<kj::AsyncIoStream> stream, kj::Own<capnp::TwoPartyVatNetwork> network,
-                       Offer offer)
-    : stream_(kj::mv(stream)), network_(kj::mv(network)), rpc_(make_rpc(*network_, kj::mv(offer))) {}
+                       Offer offer, size_t max_open_calls)
+    : stream_(kj::mv(stream)),
+      network_(kj::mv(network)),
+      limited_network_(limit_open_calls(*network_, max_open_calls)),
+      rpc_(make_rpc(*limited_network_, kj::mv(offer))) {}
 
 capnp::Capability::Client Connection::bootstrap() {
   capnp::MallocMessageBuilder message(8);

@@ -13,16 +13,22 @@ class Connection {
   // Without a bootstrap capability to offer, this end is the client.
   using Offer = kj::Maybe<capnp::Capability::Client>;
 
+  struct Limits {
+    size_t message_bytes;
+    size_t open_calls;  // The peer's, until it has released their results.
+  };
+
   // To a peer that is not trusted. Its messages are bounded in size, and none is read while its unanswered
   // calls, or the messages that it has yet to take, exceed a multiple of that size.
   static kj::Own<Connection> guarded(kj::Own<kj::AsyncIoStream> stream, kj::Timer& timer, Offer offer,
-                                     size_t max_message_bytes);
+                                     Limits limits);
 
   // Between Ramet's own processes.
   static kj::Own<Connection> plain(kj::Own<kj::AsyncIoStream> stream, Offer offer);
   static kj::Own<Connection> with_descriptors(kj::Own<kj::AsyncCapabilityStream> stream, Offer offer);
 
-  Connection(kj::Own<kj::AsyncIoStream> stream, kj::Own<capnp::TwoPartyVatNetwork> network, Offer offer);
+  Connection(kj::Own<kj::AsyncIoStream> stream, kj::Own<capnp::TwoPartyVatNetwork> network, Offer offer,
+             size_t max_open_calls = SIZE_MAX);
 
   // The capability that the other end offers.
   template <typename Interface>
@@ -37,11 +43,21 @@ class Connection {
 
   kj::Own<kj::AsyncIoStream> stream_;
   kj::Own<capnp::TwoPartyVatNetwork> network_;
+  kj::Own<capnp::TwoPartyVatNetworkBase> limited_network_;
   capnp::RpcSystem<capnp::rpc::twoparty::VatId> rpc_;
 };
 
 inline kj::Duration to_kj(std::chrono::nanoseconds duration) {
   return duration.count() * kj::NANOSECONDS;
+}
+
+// Lets a call be cancelled when its caller is gone. From Cap'n Proto 1.0 on, CMakeLists.txt says so in the
+// schemas.
+template <typename Context>
+void allow_cancellation([[maybe_unused]] Context& context) {
+#if CAPNP_VERSION_MAJOR < 1
+  context.allowCancellation();
+#endif
 }
 
 // Drops a promise's result.

@@ -185,14 +185,8 @@ struct Release {
 }
 
 struct Terminate {
-  # Ends a VM's VMM, if it has one.
+  # Ends a VM's VMM, if it has one. Its console's log stays only if it has a record.
   vm @0 :Text;
-  console @1 :Console;
-
-  enum Console {
-    keep @0;
-    remove @1;
-  }
 }
 
 struct Sweep {}

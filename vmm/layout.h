@@ -11,6 +11,7 @@ constexpr uint64_t kCommandLine = 0x20000;
 constexpr uint64_t kBaseMemoryEnd = 0xa0000;
 constexpr uint64_t kAcpiTables = 0xe0000;
 constexpr uint64_t kGenerationId = 0xff000;
+constexpr uint64_t kResetVector = 0xffff0;
 constexpr uint64_t kExtendedMemory = kMiB;
 
 // RAM beyond the first 3 GiB goes on at 4 GiB, above the devices.

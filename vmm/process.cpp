@@ -30,7 +30,7 @@ void end_process(std::string_view last_words) {
 void catch_fatal_errors() {
   std::set_terminate(
       [] { end_process(std::current_exception() ? to_text(current_failure()) : "the VMM aborted"); });
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int number) {
     say("the VMM was ended by SIG");
     say(::sigabbrev_np(number));

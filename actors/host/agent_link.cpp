@@ -9,7 +9,7 @@
 namespace ramet {
 namespace {
 
-constexpr size_t kMaxMessageBytes = kMiB;
+constexpr Connection::Limits kGuestLimits{kMiB, 0};  // An agent makes no calls.
 constexpr auto kFirstPause = 2 * kj::MILLISECONDS;
 constexpr auto kLongestPause = 250 * kj::MILLISECONDS;
 
@@ -67,7 +67,7 @@ kj::Promise<AgentLink::Agent> AgentLink::connected() {
     ++generation_;
     auto dialed =
         within(timer(), patience_, "the guest's agent did not answer", dialing_.wrap(dial(kFirstPause)));
-    ready_ = dialed
+    ready_ = dialed.then([this] { watch_connection(); })
                  .catch_([this](kj::Exception&& failure) {
                    usable_ = false;
                    kj::throwFatalException(kj::mv(failure));
@@ -84,7 +84,7 @@ kj::Promise<void> AgentLink::dial(kj::Duration pause) {
   request.setSocket(offer_file(std::move(theirs)));
   auto joined = done(request.send());
   connection_ = Connection::guarded(wrap_socket(*io_.lowLevelProvider, std::move(ours)), timer(), nullptr,
-                                    kMaxMessageBytes);
+                                    kGuestLimits);
   agent_ = connection_->peer<agent::Agent>();
   auto greeted = greet();
   return joined.then([greeted = kj::mv(greeted)]() mutable { return kj::mv(greeted); })
@@ -96,6 +96,16 @@ kj::Promise<void> AgentLink::dial(kj::Duration pause) {
         return timer().afterDelay(pause).then(
             [this, pause] { return dial(kj::min(2 * pause, kLongestPause)); });
       });
+}
+
+// A command that is sent to a connection that broke while idle could not be sent again.
+void AgentLink::watch_connection() {
+  if (closed_) {
+    return;
+  }
+  watching_ = connection_->when_closed()
+                  .then([this, generation = generation_] { usable_ &= generation != generation_; })
+                  .eagerlyEvaluate([](kj::Exception&& /*we_closed_it*/) {});
 }
 
 kj::Promise<void> AgentLink::greet() {

@@ -41,6 +41,7 @@ class AgentLink : public kj::Refcounted {
  private:
   kj::Promise<Agent> connected();
   kj::Promise<void> dial(kj::Duration pause);
+  void watch_connection();
   kj::Promise<void> greet();
   kj::Promise<void> set_clock(unsigned attempts_left);
 
@@ -60,6 +61,7 @@ class AgentLink : public kj::Refcounted {
   bool usable_ = false;      // The latest one is under way, or has succeeded and not broken since.
   kj::Canceler dialing_;
   kj::ForkedPromise<void> ready_ = nullptr;
+  kj::Promise<void> watching_ = nullptr;
   kj::TaskSet told_;
 };
 

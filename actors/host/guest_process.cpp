@@ -16,6 +16,7 @@ class Session : public kj::Refcounted {
   explicit Session(kj::Own<AgentLink> agent) : agent_(kj::mv(agent)), id_(CommandId::generate()) {}
 
   kj::Promise<void> start(const Message<api::Command>& command) {
+    timeout_millis_ = command->getTimeoutMillis();
     // After a reboot the agent would not know that it ran this once, so the repeat only asks whether it did.
     auto started = agent_->call([this, command, attempts = std::make_shared<unsigned>()](Agent& agent) {
       if ((*attempts)++ > 0) {
@@ -39,11 +40,13 @@ class Session : public kj::Refcounted {
       fulfiller.reject(kj::mv(failure));
       return kj::NEVER_DONE;
     };
-    auto pumps = kj::heapArrayBuilder<kj::Promise<void>>(2);
-    pumps.add(pump(Stream::OUT, kj::mv(output), 0).catch_(kj::cp(report)));
-    pumps.add(pump(Stream::ERR, kj::mv(errors), 0).catch_(kj::cp(report)));
-    return kj::joinPromises(pumps.finish())
-        .then([exit = wait()]() mutable { return kj::mv(exit); })
+    auto exit = std::make_shared<Exit>();
+    auto parts = kj::heapArrayBuilder<kj::Promise<void>>(3);
+    parts.add(pump(Stream::OUT, kj::mv(output), 0).catch_(kj::cp(report)));
+    parts.add(pump(Stream::ERR, kj::mv(errors), 0).catch_(kj::cp(report)));
+    parts.add(wait().then([exit](const Exit& ended) { *exit = ended; }).catch_(kj::cp(report)));
+    return kj::joinPromises(parts.finish())
+        .then([exit] { return *exit; })
         .exclusiveJoin(kj::mv(failed.promise))
         .attach(kj::mv(failed.fulfiller));
   }
@@ -133,7 +136,12 @@ class Session : public kj::Refcounted {
       request.setId(id_.str());
       return request.send().then([](auto response) { return Exit(response.getExit()); });
     });
-    return waited.eagerlyEvaluate(nullptr);
+    if (timeout_millis_ == 0 || timeout_millis_ > agent::MAX_TIMEOUT_MILLIS) {
+      return waited;
+    }
+    // The agent keeps the time, unless the guest hangs.
+    return within(agent_->timer(), std::chrono::milliseconds(timeout_millis_) + agent_->deadlines().answer,
+                  "the guest hangs: it did not end a command with a timeout", kj::mv(waited));
   }
 
   // Input and signals for a command that has ended are no error.
@@ -147,6 +155,7 @@ class Session : public kj::Refcounted {
 
   kj::Own<AgentLink> agent_;
   CommandId id_;
+  uint64_t timeout_millis_ = 0;
   uint64_t input_offset_ = 0;
   bool forgotten_ = false;
 };
@@ -163,13 +172,13 @@ class ProcessServer final : public api::Process::Server {
 
  private:
   kj::Promise<void> wait(WaitContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     return exit_.addBranch().then(
         [context](const Exit& exit) mutable { context.getResults().setExit(*exit); });
   }
 
   kj::Promise<void> signal(SignalContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     return session_->signal(context.getParams().getNumber());
   }
 
@@ -183,12 +192,12 @@ class InputServer final : public api::ByteSink::Server {
 
  private:
   kj::Promise<void> write(WriteContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     return session_->write(bytes_of(context.getParams().getData()));
   }
 
   kj::Promise<void> end(EndContext context) override {
-    context.allowCancellation();
+    allow_cancellation(context);
     return session_->close_input();
   }
 

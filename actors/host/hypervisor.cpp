@@ -5,8 +5,6 @@
 namespace ramet {
 namespace {
 
-using Console = msg::Terminate::Console;
-
 // A longer chain is not worth comparing with, and its descriptors would not fit in one message.
 constexpr size_t kMaxMemoryLayers = 128;
 
@@ -48,7 +46,7 @@ Hypervisor::Answer<msg::Started> Hypervisor::handle(msg::Start::Reader request) 
         return make_ready(vm, has_agent ? std::optional(is_new ? vm.str() : "") : std::nullopt);
       })
       .catch_([=, this](kj::Exception&& failure) -> Answer<msg::Started> {
-        terminate(vm, is_new ? Console::REMOVE : Console::KEEP);
+        terminate(vm);
         files_.remove(top_layer);
         return kj::mv(failure);
       });
@@ -85,19 +83,15 @@ Hypervisor::Answer<msg::Started> Hypervisor::make_ready(const VmId& vm,
 
 Hypervisor::Answer<msg::Started> Hypervisor::handle(msg::Attach::Reader request) {
   const VmId vm(request.getVm());
-  if (!is_linked(vm)) {
-    File socket = run_.connect(vm);
-    if (!socket) {
-      fail(ErrorCode::NOT_FOUND, "VM ", vm, " has no VMM");
-    }
-    add_link(vm, std::move(socket));
+  if (!find_vmm(vm)) {
+    fail(ErrorCode::NOT_FOUND, "VM ", vm, " has no VMM");
   }
   return link(vm).hello();
 }
 
 Hypervisor::Answer<msg::Exited> Hypervisor::handle(msg::Watch::Reader request) {
   const VmId vm(request.getVm());
-  if (!is_linked(vm)) {
+  if (!find_vmm(vm)) {
     return run_.read_exit(vm);
   }
   return link(vm).when_exited().attach(kj::addRef(link(vm)));
@@ -117,8 +111,14 @@ Hypervisor::Answer<msg::Frozen> Hypervisor::freeze(const VmId& vm, const Snapsho
   request.setKeeperSocket(offer_file(std::move(sockets.second)));
   request.setThen(then);
 
-  // After a failure the next layer stays, since the VMM may have taken it. If not, the next node removes it.
   auto cut = vmm.guard(request.send().dropPipeline(), deadlines_.answer, "the VMM did not pause");
+  cut = cut.catch_([this, next_layer](kj::Exception&& failure) -> decltype(cut) {
+    // A VMM that is only late, or that this node is leaving, may still take the layer.
+    if (const ErrorCode code = to_failure(failure).code; code != ErrorCode::DEADLINE_EXCEEDED && !stopped_) {
+      files_.remove(next_layer);
+    }
+    return kj::mv(failure);
+  });
   return cut.then([this, snapshot, next_layer, socket = std::move(sockets.first)](auto response) mutable {
     auto connection =
         Connection::with_descriptors(wrap_socket(*io_.lowLevelProvider, std::move(socket)), nullptr);
@@ -144,7 +144,16 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Thaw::Reader request) {
 
 Hypervisor::Answer<msg::Stored> Hypervisor::handle(msg::Store::Reader request) {
   const SnapshotId snapshot(request.getSnapshot());
-  return store(snapshot, services_.catalog.durable_memory_layers(snapshot));
+  auto stored =
+      kj::evalNow([&] { return store(snapshot, services_.catalog.durable_memory_layers(snapshot)); });
+  return stored.catch_([this, snapshot](kj::Exception&& failure) -> Answer<msg::Stored> {
+    if (to_failure(failure).code != ErrorCode::CORRUPT) {
+      return kj::mv(failure);
+    }
+    // The keeper has all of the memory, and needs no base.
+    services_.log->warn("writing snapshot {} whole: {}", snapshot.str(), to_failure(failure).message);
+    return store(snapshot, {});
+  });
 }
 
 Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, std::vector<FileId> base) {
@@ -177,17 +186,19 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Release::Reader request) {
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Terminate::Reader request) {
-  terminate(VmId(request.getVm()), request.getConsole());
+  terminate(VmId(request.getVm()));
   return Message<msg::Done>();
 }
 
-void Hypervisor::terminate(const VmId& vm, Console console) {
+void Hypervisor::terminate(const VmId& vm) {
   if (auto entry = vmms_.extract(vm)) {
     VmmLink& vmm = *entry.mapped();
-    vmm.terminate();
-    tasks_.add(done(vmm.when_exited()).attach(kj::mv(entry.mapped())));
+    tasks_.add(vmm.terminate().attach(kj::mv(entry.mapped())));
   }
-  run_.remove(vm, console);
+  run_.remove_endpoints(vm);
+  if (!services_.catalog.find_vm(vm)) {
+    run_.remove_console(vm);
+  }
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Sweep::Reader /*request*/) {
@@ -198,11 +209,10 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Sweep::Reader /*request*/)
       continue;
     }
     kj::Promise<void> known = kj::READY_NOW;
-    if (File socket = run_.connect(vm)) {
-      known = done(add_link(vm, std::move(socket)).hello()).catch_([](kj::Exception&& /*it_has_ended*/) {});
+    if (find_vmm(vm)) {
+      known = done(link(vm).hello()).catch_([](kj::Exception&& /*it_has_ended*/) {});
     }
-    ended.add(known.then(
-        [this, vm, console = record ? Console::KEEP : Console::REMOVE] { terminate(vm, console); }));
+    ended.add(known.then([this, vm] { terminate(vm); }));
   }
   return kj::joinPromises(ended.releaseAsArray()).then([] { return Message<msg::Done>(); });
 }
@@ -220,6 +230,16 @@ kj::Promise<void> Hypervisor::write_console(const VmId& vm, Bytes data) {
   auto request = vmm.vmm().writeConsoleRequest();
   request.setData(data_of(data));
   return vmm.guard(done(request.send()), deadlines_.answer, "the VMM did not answer");
+}
+
+bool Hypervisor::find_vmm(const VmId& vm) {
+  if (vmms_.contains(vm)) {
+    return true;
+  }
+  if (File socket = run_.connect(vm)) {
+    add_link(vm, std::move(socket));
+  }
+  return vmms_.contains(vm);
 }
 
 VmmLink& Hypervisor::link(const VmId& vm) {

@@ -48,16 +48,17 @@ class Hypervisor {
   }
 
   // Bytes go around the actors, through these.
-  [[nodiscard]] bool is_linked(const VmId& vm) const { return vmms_.contains(vm); }
   kj::Promise<GuestProcess> exec(const VmId& vm, api::Command::Reader command, OptionalSink output,
                                  OptionalSink errors);
   kj::Promise<void> write_console(const VmId& vm, Bytes data);
   [[nodiscard]] const RunDirectory& run_directory() const { return run_; }
 
  private:
+  // Connects to the VM's VMM if need be, and returns whether it has one.
+  bool find_vmm(const VmId& vm);
   VmmLink& link(const VmId& vm);
   VmmLink& add_link(const VmId& vm, File socket);
-  void terminate(const VmId& vm, msg::Terminate::Console console);
+  void terminate(const VmId& vm);
   control::Keeper::Client keeper(const SnapshotId& snapshot);
 
   kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,

@@ -68,7 +68,7 @@ Hypervisor::Answer<msg::Frozen> Hypervisor::handle(msg::Bake::Reader request) {
 
 void Hypervisor::discard(const VmId& vm, const SnapshotId& snapshot) {
   keepers_.erase(snapshot);
-  terminate(vm, msg::Terminate::Console::REMOVE);
+  terminate(vm);
 }
 
 kj::Promise<void> Hypervisor::finish_boot(const VmId& vm) {

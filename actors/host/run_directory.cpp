@@ -55,12 +55,13 @@ RunDirectory::ConsolePart RunDirectory::read_console(const VmId& vm, uint64_t of
   return part;
 }
 
-void RunDirectory::remove(const VmId& vm, msg::Terminate::Console console) const {
+void RunDirectory::remove_endpoints(const VmId& vm) const {
   fs::remove(path_of(vm, kSocket));
   fs::remove(path_of(vm, kLastWords));
-  if (console == msg::Terminate::Console::REMOVE) {
-    fs::remove(path_of(vm, kConsole));
-  }
+}
+
+void RunDirectory::remove_console(const VmId& vm) const {
+  fs::remove(path_of(vm, kConsole));
 }
 
 std::set<VmId> RunDirectory::list() const {

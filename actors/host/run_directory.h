@@ -36,7 +36,8 @@ class RunDirectory {
 
   [[nodiscard]] ConsolePart read_console(const VmId& vm, uint64_t offset) const;
 
-  void remove(const VmId& vm, msg::Terminate::Console console) const;
+  void remove_endpoints(const VmId& vm) const;
+  void remove_console(const VmId& vm) const;
   [[nodiscard]] std::set<VmId> list() const;
 
  private:

@@ -8,6 +8,13 @@
 #include "ramet/storage/file_capability.h"
 
 namespace ramet {
+namespace {
+
+void kill(const File& pidfd) {
+  ::syscall(SYS_pidfd_send_signal, pidfd.get(), SIGKILL, nullptr, 0);
+}
+
+}  // namespace
 
 VmmLink::VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, const Deadlines& deadlines, VmId vm,
                  File socket)
@@ -49,12 +56,14 @@ kj::Promise<Message<msg::Started>> VmmLink::hello() {
   return guard(kj::mv(greeted), deadlines_.answer, "the VMM did not answer");
 }
 
-void VmmLink::terminate() {
-  // Without a pidfd it has never answered, so it was never kept, and ends when this connection closes.
-  if (pidfd_) {
-    ::syscall(SYS_pidfd_send_signal, pidfd_.get(), SIGKILL, nullptr, 0);
-  }
+kj::Promise<void> VmmLink::terminate() {
   terminated_->fulfill(Message<msg::Exited>::build([](auto exited) { exited.setTerminated(); }));
+  if (pidfd_) {
+    kill(pidfd_);
+    return done(when_exited());
+  }
+  // It has never answered. It is killed if it ever does.
+  return vmm_.helloRequest().send().then([](auto hello) { kill(take_file(hello.getPidfd())); });
 }
 
 Failure VmmLink::describe(const Message<msg::Exited>& exited) const {

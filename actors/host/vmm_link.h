@@ -24,8 +24,8 @@ class VmmLink : public kj::Refcounted {
   template <typename Value>
   kj::Promise<Value> guard(kj::Promise<Value>&& call, std::chrono::milliseconds limit, std::string what);
 
-  // Kills the VMM, and doesn't wait for its end.
-  void terminate();
+  // Kills the VMM, and doesn't wait for its end. Keep the link until the promise resolves.
+  kj::Promise<void> terminate();
 
  private:
   [[nodiscard]] Failure describe(const Message<msg::Exited>& exited) const;

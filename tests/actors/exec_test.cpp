@@ -80,6 +80,19 @@ TEST_CASE_METHOD(StandIn, "A command outlives its connections to the agent, and 
   CHECK((received == data));
 }
 
+TEST_CASE_METHOD(StandIn, "A connection that broke while idle costs no command") {
+  tell_vmm(vm, "hang up");
+  CHECK(node.shell(vm, "echo alive") == "alive");
+}
+
+TEST_CASE("A timeout holds even if the guest hangs") {
+  const StandIn rig("[deadlines]\nanswer = '2s'\n");
+  const Result result = rig.node.run(
+      {"exec", "--timeout", "1s", rig.vm, "--", "sh", "-c", "read -r go; kill -STOP $PPID"}, "go\n");
+  CHECK(result.code == 125);
+  CHECK(result.err == containing("the guest hangs"));
+}
+
 TEST_CASE_METHOD(StandIn, "A command whose client is gone is killed") {
   pid_t pid = 0;
   {

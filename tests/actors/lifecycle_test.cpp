@@ -91,6 +91,18 @@ TEST_CASE("A VMM that doesn't answer gets a deadline, and its VM can still be de
   eventually("the VMM ended", [&] { return !is_alive(vmm); });
 }
 
+TEST_CASE("A VMM that hangs while its node starts holds nothing up, and doesn't survive its deletion") {
+  const StandIn rig("[deadlines]\nanswer = '2s'\n");
+  const pid_t vmm = rig.vmm_of(rig.vm);
+  rig.node.kill(SIGKILL);
+  ::kill(vmm, SIGSTOP);
+  rig.node.up();
+  CHECK(rig.node.state(rig.vm) == "running");
+  rig.node.ramet({"rm", rig.vm});
+  ::kill(vmm, SIGCONT);
+  eventually("the VMM ended", [&] { return !is_alive(vmm); });
+}
+
 TEST_CASE_METHOD(StandIn, "Down suspends the VMs, and a command wakes one") {
   const pid_t vmm = vmm_of(vm);
   node.ramet({"down"});

@@ -72,6 +72,25 @@ TEST_CASE_METHOD(NodeOnTcp, "A connection that never logs in is closed, and one 
   CHECK(api.client.call(api.client.tenant().listVmsRequest()).getVms().size() == 0);
 }
 
+TEST_CASE("A peer that opens more calls than it may is cut off") {
+  auto io = kj::setupAsyncIo();
+  auto pipe = io.provider->newTwoWayPipe();
+  const auto server =
+      Connection::guarded(kj::mv(pipe.ends[0]), io.provider->getTimer(),
+                          capnp::Capability::Client(kj::heap<api::Gateway::Server>()), {kMiB, 8});
+  auto client = Connection::plain(kj::mv(pipe.ends[1]), nullptr);
+  auto gateway = client->peer<api::Gateway>();
+  const auto answer = [&](auto&& call) { return failure_of([&] { call.wait(io.waitScope); }).message; };
+  for (int call = 0; call < 20; ++call) {
+    CHECK(answer(gateway.loginRequest().send()) == containing("not implemented"));
+  }
+  kj::Vector<kj::Promise<void>> open;
+  while (open.size() < 9) {
+    open.add(done(gateway.loginRequest().send()));
+  }
+  CHECK(answer(gateway.loginRequest().send()) == containing("8 calls"));
+}
+
 TEST_CASE("A garbled message is answered with its fault, and the node lives on") {
   const TestNode node(TestNode::with_test_vmm());
   node.up();

@@ -20,11 +20,12 @@ TEST_CASE_METHOD(Debian, "A guest reboots with its disk and its name, and powers
   const std::string vm = node.create();
   const std::string first_boot =
       node.shell(vm, "echo kept > /root/file; cat /proc/sys/kernel/random/boot_id");
-  std::ignore = node.run({"exec", vm, "--", "sh", "-c", "reboot; sleep 300"});
-  eventually("it rebooted", [&] {
-    const Result result = node.run({"exec", vm, "--", "cat", "/proc/sys/kernel/random/boot_id"});
-    return result.code == 0 && !result.out.starts_with(first_boot);
+  std::ignore = node.run({"exec", vm, "--", "reboot"});
+  eventually("its kernel booted again", [&] {
+    const std::string log = node.ramet({"logs", vm});
+    return log.find("Linux version", log.find("reboot: Restarting system")) != std::string::npos;
   });
+  CHECK(node.shell(vm, "cat /proc/sys/kernel/random/boot_id") != first_boot);
   CHECK(node.shell(vm, "hostname; cat /root/file") == vm + "\nkept");
 
   std::ignore = node.run({"exec", vm, "--", "poweroff"});

@@ -131,7 +131,7 @@ class Vmm final : public control::Vmm::Server {
     if (fs::exists(fault("hold-cut"))) {
       std::ofstream{fault("cut-held")};
     }
-    context.allowCancellation();
+    allow_cancellation(context);
     return while_present(io_.provider->getTimer(), "hold-cut");
   }
 

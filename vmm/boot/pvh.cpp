@@ -14,6 +14,16 @@ namespace {
 
 constexpr size_t kMaxCommandLineBytes = 2047;
 
+// On hardware-reduced ACPI, Linux reboots by jumping to the BIOS. This is ours.
+constexpr std::array<uint8_t, 8> kResetCode = {0xba,
+                                               layout::kResetPort % 256,
+                                               layout::kResetPort / 256,  // mov dx, port
+                                               0xb0,
+                                               layout::kResetValue,  // mov al, value
+                                               0xee,                 // out dx, al
+                                               0xeb,
+                                               0xfe};  // jmp .
+
 // These three are laid out by Xen's PVH boot ABI.
 struct Module {
   uint64_t address = 0;
@@ -78,6 +88,7 @@ uint32_t prepare_pvh_boot(const GuestMemory& memory, const BootFiles& files, uin
   // After a reboot, the last kernel's data is still there.
   const MutableBytes firmware_area = memory.at(0, layout::kExtendedMemory);
   std::fill(firmware_area.begin(), firmware_area.end(), 0);
+  memory.write(layout::kResetVector, kResetCode);
 
   const LoadedKernel kernel =
       load_kernel(memory, Mapping(files.kernel.size(), MAP_PRIVATE, files.kernel.get()).bytes());

@@ -33,7 +33,10 @@ class Vsock final : public VirtioDevice {
   struct Ports {
     uint32_t host;
     uint32_t guest;
-    auto operator<=>(const Ports&) const = default;
+
+    bool operator<(const Ports& other) const {
+      return std::pair(host, guest) < std::pair(other.host, other.guest);
+    }
   };
 
   void poll_sockets();

@@ -11,9 +11,6 @@
 namespace ramet::guest {
 namespace {
 
-// Beyond this, a duration in nanoseconds would overflow.
-constexpr uint64_t kMaxTimeoutMillis = 100ULL * 365 * 24 * 3600 * 1000;
-
 // A process that is stuck in the kernel may never die, and the command is reported as ended all the same.
 constexpr unsigned kKillChecks = 500;
 constexpr auto kKillCheckInterval = 2 * kj::MILLISECONDS;
@@ -55,7 +52,7 @@ kj::Promise<void> Command::read_report(Message<api::Command> command) {
 
 kj::Promise<void> Command::watch(uint64_t timeout_millis) {
   kj::Promise<void> timeout = kj::NEVER_DONE;
-  if (timeout_millis > 0 && timeout_millis < kMaxTimeoutMillis) {
+  if (timeout_millis > 0 && timeout_millis <= agent::MAX_TIMEOUT_MILLIS) {
     timeout = io_.provider->getTimer().afterDelay(timeout_millis * kj::MILLISECONDS).then([this] {
       timed_out_ = true;
       kill();

@@ -51,7 +51,7 @@ kj::Promise<void> Service::start(StartContext context) {
 }
 
 kj::Promise<void> Service::read(ReadContext context) {
-  context.allowCancellation();
+  allow_cancellation(context);
   auto command = find(context.getParams().getId());
   Output& output = command->output(context.getParams().getStream());
   return output.wait_beyond(context.getParams().getOffset())
@@ -76,7 +76,7 @@ kj::Promise<void> Service::closeInput(CloseInputContext context) {
 }
 
 kj::Promise<void> Service::wait(WaitContext context) {
-  context.allowCancellation();
+  allow_cancellation(context);
   auto command = find(context.getParams().getId());
   auto ended = command->when_ended();
   return ended.then([context, command = kj::mv(command)]() mutable {

@@ -195,7 +195,7 @@ void require_cpu_features(saved::CpuModel::Reader wanted, saved::CpuModel::Reade
   struct Word {
     uint32_t leaf;
     uint32_t subleaf;
-    uint32_t kvm_cpuid_entry2::*field;
+    uint32_t kvm_cpuid_entry2::* field;
     const char* name;
   };
   using Entry = kvm_cpuid_entry2;

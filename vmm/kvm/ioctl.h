@@ -3,8 +3,8 @@
 // In C++, Debian 12's version of this macro adds a member to the structure, which changes its ioctl's number.
 #include <linux/stddef.h>
 #undef __DECLARE_FLEX_ARRAY
-#define __DECLARE_FLEX_ARRAY(type, name) \
-  type name[0]  // NOLINT: the kernel's name, and a type for an argument.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,bugprone-macro-parentheses)
+#define __DECLARE_FLEX_ARRAY(type, name) type name[0]
 
 #include <linux/kvm.h>
 #include <sys/ioctl.h>

@@ -44,22 +44,27 @@ Vcpu::Vcpu(const File& kvm, const KvmVm& vm, CpuModel model, uint32_t index, uin
       has_xcrs_(kvm_extension(kvm, KVM_CAP_XCRS) > 0) {
   // A child that inherited this mapping would keep the whole KVM machine alive.
   check(::madvise(shared_.bytes().data(), shared_.bytes().size(), MADV_DONTFORK), "keep a vCPU from forks");
-  match_tsc_rate();
+  match_tsc_rate(kvm);
   const CpuidList cpuid = cpuid_for_vcpu(*model_, index, count);
   kvm_call(file_, KVM_SET_CPUID2, &cpuid, "set the vCPU's features");
 }
 
-void Vcpu::match_tsc_rate() {
+void Vcpu::match_tsc_rate(const File& kvm) {
   const uint64_t wanted_khz = model_->getTscKhz();
   const uint64_t host_khz = kvm_call(file_, KVM_GET_TSC_KHZ, 0, "read the TSC's rate");
-  if (wanted_khz != host_khz && ::ioctl(file_.get(), KVM_SET_TSC_KHZ, wanted_khz) < 0) {
+  // A host measures its rate anew at each boot, and KVM too takes 250 parts in a million for the same.
+  if (std::max(wanted_khz, host_khz) - std::min(wanted_khz, host_khz) <= host_khz / 4000) {
+    return;
+  }
+  // Without scaling, KVM would accept a higher rate, and make the TSC jump to keep up.
+  if (kvm_extension(kvm, KVM_CAP_TSC_CONTROL) == 0 || ::ioctl(file_.get(), KVM_SET_TSC_KHZ, wanted_khz) < 0) {
     fail(ErrorCode::INCOMPATIBLE, "the guest's TSC runs at ", wanted_khz,
          " kHz, and this host can't scale its ", host_khz, " kHz to that");
   }
 }
 
 void Vcpu::start(Gate& gate, Bus& bus) {
-  struct sigaction interrupt_only {};
+  struct sigaction interrupt_only{};
   interrupt_only.sa_handler = [](int /*signal*/) {};
   interrupt_only.sa_flags = SA_RESTART;
   check(::sigaction(kick_signal(), &interrupt_only, nullptr), "handle a signal");

@@ -51,7 +51,7 @@ class Vcpu {
   bool run_until_interrupted(Bus& bus);
   void handle_port_io(Bus& bus);
 
-  void match_tsc_rate();
+  void match_tsc_rate(const File& kvm);
   void transfer_msrs(unsigned long request, MsrList& list, const char* action) const;
   [[nodiscard]] kvm_run& shared() const { return *reinterpret_cast<kvm_run*>(shared_.bytes().data()); }
 
