@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CLANG_TIDY = "clang-tidy-19"  # The version that Debian 12 and 13 both have.
 
 
 def flags_of(command: str) -> list[str]:
@@ -35,7 +34,7 @@ def check(source: str, flags: list[str], checks: bytes, cache: Path) -> bool:
     passed = cache / hashlib.sha256(identity.replace(bytes(ROOT), b"")).hexdigest()
     if passed.exists():
         return True
-    result = subprocess.run([CLANG_TIDY, "--quiet", source, "--", *flags], capture_output=True, text=True)
+    result = subprocess.run(["clang-tidy", "--quiet", source, "--", *flags], capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, file=sys.stderr, flush=True)
         return False
@@ -45,7 +44,7 @@ def check(source: str, flags: list[str], checks: bytes, cache: Path) -> bool:
 
 def main(build: Path, cache: Path) -> int:
     cache.mkdir(parents=True, exist_ok=True)
-    checks = subprocess.check_output([CLANG_TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
+    checks = subprocess.check_output(["clang-tidy", "--version"]) + (ROOT / ".clang-tidy").read_bytes()
     entries = json.loads((build / "compile_commands.json").read_text())
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = [

@@ -98,8 +98,10 @@ TEST_CASE("A garbled message is answered with its fault, and the node lives on")
     return exchange(connect_to(node.home() / "ramet.sock"), bytes);
   };
   using namespace std::string_view_literals;
-  CHECK(answer_to("GET / HTTP/1.1\r\n\r\n") == containing("too many segments"));
-  CHECK(answer_to("\0\0\0\0\xff\xff\xff\x0f"sv) == containing("too large"));
+  // The words are Cap'n Proto's, and differ between its versions.
+  const bool old = CAPNP_VERSION_MAJOR < 1;
+  CHECK(answer_to("GET / HTTP/1.1\r\n\r\n") == containing(old ? "too many segments" : "exceeds size limit"));
+  CHECK(answer_to("\0\0\0\0\xff\xff\xff\x0f"sv) == containing(old ? "too large" : "exceeds size limit"));
   CHECK(answer_to("\0\0\0\0\1\0\0\0\xf0\xff\0\0\1\0\1\0"sv) == containing("out-of-bounds"));
 
   // Well framed, with anything inside.

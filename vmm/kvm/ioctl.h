@@ -3,7 +3,7 @@
 // In C++, Debian 12's version of this macro adds a member to the structure, which changes its ioctl's number.
 #include <linux/stddef.h>
 #undef __DECLARE_FLEX_ARRAY
-// NOLINTNEXTLINE(bugprone-reserved-identifier,bugprone-macro-parentheses)
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define __DECLARE_FLEX_ARRAY(type, name) type name[0]
 
 #include <linux/kvm.h>
