@@ -41,7 +41,7 @@ class Task {
   // await.
   [[nodiscard]] auto failure() const {
     struct Awaiter : Task {
-      [[nodiscard]] std::optional<Failure> await_resume() const {
+      std::optional<Failure> await_resume() const {
         const auto* failure = std::get_if<Failure>(&*this->state_->outcome);
         return failure != nullptr ? std::optional(*failure) : std::nullopt;
       }

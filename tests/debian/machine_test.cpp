@@ -33,6 +33,14 @@ TEST_CASE_METHOD(Debian, "A guest reboots with its disk and its name, and powers
   CHECK(node.state(vm) == "stopped");
 }
 
+TEST_CASE_METHOD(Debian, "A VM's work survives the death of its node", "[debian]") {
+  const std::string vm = node.create();
+  node.shell(vm, "echo ram > /dev/shm/file");
+  node.kill(SIGKILL);
+  node.up();
+  CHECK(node.shell(vm, "cat /dev/shm/file") == "ram");
+}
+
 TEST_CASE_METHOD(Debian, "A VM and its fork come back whole after down and up", "[debian]") {
   const std::string vm = node.create();
   const std::string pid =
@@ -40,6 +48,7 @@ TEST_CASE_METHOD(Debian, "A VM and its fork come back whole after down and up", 
   const std::string fork = node.fork(vm).front();
   const std::string identity = node.shell(fork, "cat /etc/machine-id");
   node.ramet({"down"});
+  CHECK(read_file(node.home() / "node.log").find("Kernel panic") == std::string::npos);
   node.up();
   for (const std::string& each : {vm, fork}) {
     CHECK(node.state(each) == "suspended");
