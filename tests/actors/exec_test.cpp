@@ -1,5 +1,3 @@
-#include <sys/ioctl.h>
-
 #include "ramet/actors/host/memory.h"
 #include "ramet/tests/actors/stand_in.h"
 #include "ramet/tests/exec_cases.h"
@@ -8,6 +6,17 @@ namespace ramet::testing {
 namespace {
 
 constexpr size_t kLarge = 100'000'000;
+
+void read_in_steps(const File& pipe, const std::function<void(int, std::string_view)>& visit) {
+  std::vector<char> buffer(64 * kKiB);
+  for (int step = 0;; ++step) {
+    const size_t size = check(::read(pipe.get(), buffer.data(), buffer.size()), "read a pipe");
+    if (size == 0) {
+      return;
+    }
+    visit(step, {buffer.data(), size});
+  }
+}
 
 TEST_CASE_METHOD(StandIn, "100 MB on each of stdout and stderr arrive whole") {
   check_output_arrives_whole(node, vm, kLarge);
@@ -29,13 +38,13 @@ TEST_CASE_METHOD(StandIn, "Memory stays flat while output meets a slow reader") 
 
   size_t total = 0;
   uint64_t most = 0;
-  std::vector<char> buffer(64 * kKiB);
-  for (int reads = 0; const ssize_t count = ::read(pipe.read_end.get(), buffer.data(), buffer.size());
-       ++reads) {
-    total += count;
-    // Measuring takes far longer than the command needs for all its output.
-    most = reads < 30 ? std::max(most, bytes_in_use() + measure_process_bytes(command.pid())) : most;
-  }
+  read_in_steps(pipe.read_end, [&](int step, std::string_view piece) {
+    total += piece.size();
+    // Meanwhile, a command that nothing held back would get far ahead.
+    if (step % 16 == 0) {
+      most = std::max(most, bytes_in_use() + measure_process_bytes(command.pid()));
+    }
+  });
   CHECK(total == kLarge);
   CHECK(most < before + 32 * kMiB);
   CHECK(command.wait().code == 0);
@@ -68,14 +77,12 @@ TEST_CASE_METHOD(StandIn, "A command outlives its connections to the agent, and 
   Background command(node.command({"exec", vm, "--", "cat"}), data, pipe.write_end.get());
   pipe.write_end = {};
   std::string received;
-  std::vector<char> buffer(64 * kKiB);
-  for (int reads = 0; const ssize_t count = ::read(pipe.read_end.get(), buffer.data(), buffer.size());
-       ++reads) {
-    received.append(buffer.data(), count);
-    if (reads % 16 == 0) {
+  read_in_steps(pipe.read_end, [&](int step, std::string_view piece) {
+    received += piece;
+    if (step % 16 == 0) {
       tell_vmm(vm, "hang up");
     }
-  }
+  });
   CHECK(command.wait().code == 0);
   CHECK((received == data));
 }

@@ -59,8 +59,8 @@ TEST_CASE("A disk reads back its writes, and each cut stays as it was") {
     for (size_t layer = 0; layer <= depth; ++layer) {
       stack.push(open_layer(directory / std::to_string(layer)));
     }
-    CHECK((contents(Disk(kSize, std::move(stack), new_layer(directory / concat("top", depth)))) ==
-           cuts[depth]));
+    const Disk reopened(kSize, std::move(stack), new_layer(directory / concat("top", depth)));
+    CHECK((contents(reopened) == cuts[depth]));
   }
 }
 
