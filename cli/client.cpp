@@ -65,7 +65,8 @@ kj::Own<kj::AsyncIoStream> Client::connect_remote(const Target& target) {
     return io_.provider->getTimer().timeoutAfter(kConnectDeadline, kj::mv(connected)).wait(io_.waitScope);
   } catch (...) {
     fail(ErrorCode::UNAVAILABLE, "cannot connect to ", printable(target.address), ": ",
-         current_failure().message);
+         current_failure().message,
+         target.ca_file.empty() ? " (for an authority of your own, set RAMET_CA_FILE)" : "");
   }
 }
 

@@ -23,6 +23,8 @@ constexpr const char* kEnvironmentHelp = R"(Environment:
   RAMET_TOKEN     The token for it
   RAMET_CA_FILE   The authority that signed its certificate, if not one of the system's)";
 
+constexpr const char* kExecUsage = "write `ramet exec [OPTIONS] VM -- PROGRAM ...`, with the two dashes";
+
 constexpr const char* kExecHelp = R"(Example: ramet exec VM -- sh -c 'echo $HOSTNAME'
 
 The exit code is the command's, or 128 plus the signal that ended it. Otherwise: 124 timed out,
@@ -47,9 +49,13 @@ class CommandLine {
     } catch (const CLI::Success& help) {
       return app_.exit(help);
     } catch (const CLI::ParseError& error) {
-      const bool is_exec = app_.got_subcommand("exec") && exec_options_.argv.empty();
-      say(concat(printable(error.what()),
-                 is_exec ? "; write `ramet exec VM -- PROGRAM ...`" : "; see `ramet --help`"));
+      if (app_.got_subcommand("exec") && exec_options_.argv.empty()) {
+        say(kExecUsage);
+      } else if (app_.get_subcommands().empty() && !app_.remaining().empty()) {
+        say(concat("there is no command '", printable(app_.remaining().front()), "'; see `ramet --help`"));
+      } else {
+        say(concat(printable(error.what()), "; see `ramet --help`"));
+      }
       return kUsageError;
     }
     if (app_.get_subcommands().empty()) {
@@ -151,14 +157,15 @@ class CommandLine {
   void add_exec() {
     CLI::App* command = with_vm(add("exec", "Run a command in a VM: ramet exec VM -- PROGRAM ...", [this] {
       if (exec_options_.argv.empty()) {
-        say("no program given; write `ramet exec VM -- PROGRAM ...`");
+        say(kExecUsage);
         return kUsageError;
       }
       return exec(Target::from_environment(), vm_, exec_options_);
     }));
     command->footer(kExecHelp);
+    command->get_option("--json")->description("No effect: the output is the command's own");
     add_quantity(command, "--timeout", exec_options_.timeout, parse_duration,
-                 "Kill it and all it started after this long")
+                 "Kill it and all it started after this long, such as 5s (0: never)")
         ->type_name("DURATION");
     command->add_option("--user", exec_options_.user, "A name or a number (default: root)");
     command->add_option("--cwd", exec_options_.directory, "The working directory (default: the user's home)");

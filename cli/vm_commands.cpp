@@ -122,7 +122,9 @@ void create(Client& client, const CreateOptions& options, Format format) {
       client.io()
           .provider->getTimer()
           .afterDelay(kPatience)
-          .then([] { say("still starting: the first VM of each size boots, and later ones are restored"); })
+          .then([] {
+            say("still starting; if this is the first VM of its size, it boots, which can take a minute");
+          })
           .eagerlyEvaluate(nullptr);
   const auto created = client.call(request);
   if (format == Format::kJson) {

@@ -70,7 +70,9 @@ class Frontend::Door final : public api::Gateway::Server {
     const auto token = context.getParams().getToken();
     const bool remote = on_login_.get() != nullptr;
     if (remote && token.size() == 0) {
-      fail(ErrorCode::UNAUTHENTICATED, "a connection over TCP needs a token");
+      fail(ErrorCode::UNAUTHENTICATED,
+           "a connection over TCP needs a token, such as the node's admin.token; `ramet` takes it from "
+           "RAMET_TOKEN");
     }
     const bool is_admin = token.size() == admin_token_.size() &&
                           CRYPTO_memcmp(token.begin(), admin_token_.data(), token.size()) == 0;
