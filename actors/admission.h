@@ -1,41 +1,59 @@
 #pragma once
 
-#include <memory>
+#include <map>
+#include <mutex>
+#include <vector>
 
 #include "ramet/actors/host/memory.h"
 #include "ramet/actors/settings.h"
+#include "ramet/schema/id.h"
 
 namespace ramet {
 
-// Decides whether a node has room for more VMs, and keeps the account.
+// Decides whether a node has room for more VMs, and keeps the account. Any thread may use it.
 class Admission {
  public:
   // What a VM takes before it does any work.
   static constexpr uint64_t kStartBytes = 16 * kMiB;
 
-  // One VM's place, which is free again when the last copy is gone.
-  using Seat = std::shared_ptr<void>;
-
   explicit Admission(AdmissionSettings settings) : settings_(settings) {}
 
-  // Seats for all the VMs, or `noCapacity`. `starting` VMs have seats, and don't show in `host` yet.
-  std::vector<Seat> admit(uint32_t count, uint64_t memory_bytes, uint64_t starting, const HostMemory& host);
+  // Gives all these VMs a seat, or throws. They count as starting, and so as yet to show in `host`, until they
+  // are marked.
+  void admit(const std::vector<VmId>& vms, uint64_t memory_bytes, const HostMemory& host);
+  void mark_started(const VmId& vm);
 
   // For a VM that runs already.
-  Seat seat(uint64_t memory_bytes);
+  void seat(const VmId& vm, uint64_t memory_bytes);
 
-  [[nodiscard]] uint32_t vm_count() const { return account_->vms; }
-  [[nodiscard]] uint64_t committed_bytes() const { return account_->bytes; }
+  void release(const VmId& vm);
+
+  // A closed node admits nobody.
+  void set_closed(bool closed);
+
+  [[nodiscard]] std::vector<VmId> vms() const;
+  [[nodiscard]] size_t vm_count() const;
+  [[nodiscard]] uint64_t committed_bytes() const;
   [[nodiscard]] uint64_t limit_bytes(const HostMemory& host) const;
 
+  // The available memory below which one more VM is refused.
+  [[nodiscard]] uint64_t needed_bytes() const;
+
  private:
-  struct Account {
-    uint32_t vms = 0;
-    uint64_t bytes = 0;
+  struct Seat {
+    uint64_t memory_bytes;
+    bool starting;
   };
 
+  void put(const VmId& vm, Seat seat);
+  void remove(const VmId& vm);
+
   AdmissionSettings settings_;
-  std::shared_ptr<Account> account_ = std::make_shared<Account>();
+  mutable std::mutex mutex_;
+  std::map<VmId, Seat> seats_;
+  uint64_t committed_bytes_ = 0;
+  uint64_t starting_ = 0;
+  bool closed_ = false;
 };
 
 }  // namespace ramet

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <kj/debug.h>
+
 #include "ramet/actors/hypervisor_actor.h"
 #include "ramet/actors/services.h"
+#include "ramet/actors/worker.h"
+#include "ramet/storage/chain.h"
 
 namespace ramet {
 
@@ -36,29 +40,61 @@ class ActorState {
     return ask<Reply>(context_.hypervisor, request);
   }
 
+  // For an order that is answered when something happens, or that has a deadline of its own.
+  template <typename Reply, typename Request>
+  Task<Reply> order_patiently(const Message<Request>& request) const {
+    return ramet::ask<Reply>(self_, context_.hypervisor, request, kNoDeadline);
+  }
+
   // Also ends the keepers of the snapshots that the changes left without a use.
-  void commit(storage::Durability durability,
-              const std::function<void(storage::Transaction&)>& changes) const {
-    const storage::Garbage garbage = catalog().commit(durability, changes);
-    services().forget_verified(garbage.files);
-    for (const SnapshotId& snapshot : garbage.snapshots) {
-      release_keeper(snapshot);
+  void commit(storage::Durability durability, const std::function<void(storage::Transaction&)>& changes) const {
+    release_keepers(catalog().commit(durability, changes).snapshots);
+  }
+
+  void release_pin(std::string_view target) const { release_keepers(catalog().release_pin(target).snapshots); }
+
+  void release_keepers(const std::vector<SnapshotId>& snapshots) const {
+    for (const SnapshotId& snapshot : snapshots) {
+      order<msg::Done>(Message<msg::Release>::build([&](auto release) { release.setSnapshot(snapshot.str()); }));
     }
   }
 
-  void release_keeper(const SnapshotId& snapshot) const {
-    order<msg::Done>(
-        Message<msg::Release>::build([&](auto release) { release.setSnapshot(snapshot.str()); }));
+  // Pins a published snapshot for the caller.
+  [[nodiscard]] storage::Manifest pin_published(capnp::Text::Reader id_or_name) const {
+    storage::Manifest manifest;
+    commit(storage::Durability::kDeferred, [&](storage::Transaction& transaction) {
+      manifest = transaction.snapshot(SnapshotId(transaction.published(view(id_or_name))->getId()));
+      transaction.pin(view(manifest->getId()));
+    });
+    return manifest;
   }
 
-  Task<msg::Done> terminate(const VmId& vm) const {
-    return order<msg::Done>(Message<msg::Terminate>::build([&](auto request) { request.setVm(vm.str()); }));
+  Task<msg::Done> terminate(const VmId& vm, msg::Terminate::Fate commands) const {
+    return order<msg::Done>(naming<msg::Terminate>(vm).with([&](auto root) { root.setCommands(commands); }));
   }
 
-  // Undoes a start that never reached the catalog.
-  void abandon(msg::Started::Reader started) const {
-    terminate(VmId(started.getVm()));
-    catalog().files().remove(FileId(started.getTopLayer()));
+  // Undoes a launch that never reached the catalog. If the catalog is broken, only the next node can tell.
+  void abandon(msg::Launched::Reader launched) const {
+    if (catalog().is_broken()) {
+      return;
+    }
+    terminate(VmId(launched.getVm()), msg::Terminate::Fate::WAIT);
+    catalog().discard(FileId(launched.getTopLayer()));
+  }
+
+  // For long work on the store, which would hold up one of the scheduler's threads.
+  Task<msg::Done> offload(std::function<void(storage::Catalog&)> work) const {
+    const Worker worker = spawn_worker(self_->system(), [work = std::move(work), &store = catalog()] { work(store); });
+    return ramet::ask<msg::Done>(self_, worker, Message<msg::Done>(), kNoDeadline);
+  }
+
+  // Makes sure that a durable snapshot's memory may be mapped.
+  Task<msg::Done> verify_memory(storage::Manifest manifest) const {
+    if (const std::string memory = manifest->getMemory(); !storage::is_verified(catalog(), memory)) {
+      const auto verifying = offload([memory](storage::Catalog& store) { storage::verify_chain(store, memory); });
+      co_await verifying;
+    }
+    co_return {};
   }
 
  private:

@@ -2,7 +2,9 @@
 
 #include <deque>
 
+#include "ramet/actors/queries.h"
 #include "ramet/actors/snapshot_actor.h"
+#include "ramet/actors/vm_records.h"
 
 namespace ramet {
 namespace {
@@ -24,10 +26,9 @@ class ForkTree : public ActorState<ForkTreeActor> {
     const SnapshotActor actor = spawn_snapshot(self()->system(), context(), snapshot);
     const auto growing = add_members(actor, request);
     const auto failure = co_await growing.failure();
-    if (request->hasParent() && failure) {
-      release_keeper(snapshot);
-      commit(Durability::kDeferred, [&](Transaction& transaction) { transaction.unpin(snapshot.str()); });
-    } else if (request->hasParent()) {
+    if (const bool has_keeper = !catalog().snapshot(snapshot)->getDurable(); has_keeper && failure) {
+      release_keepers({snapshot});
+    } else if (has_keeper) {
       persist_later(snapshot, actor);
     }
     co_return co_await growing;
@@ -47,8 +48,8 @@ class ForkTree : public ActorState<ForkTreeActor> {
     try {
       co_return record_members(*request, *sprouted);
     } catch (...) {
-      for (const auto started : sprouted->getVms()) {
-        abandon(started);
+      for (const auto launched : sprouted->getVms()) {
+        abandon(launched);
       }
       throw;
     }
@@ -58,8 +59,8 @@ class ForkTree : public ActorState<ForkTreeActor> {
   Message<records::Receipt> record_members(msg::Grow::Reader request, msg::Sprouted::Reader sprouted) {
     const storage::Manifest manifest = catalog().snapshot(SnapshotId(request.getSnapshot()));
     std::vector<storage::VmRecord> members;
-    for (const auto started : sprouted.getVms()) {
-      members.push_back(new_record(request, *manifest, started));
+    for (const auto launched : sprouted.getVms()) {
+      members.push_back(new_record(request, *manifest, launched));
     }
     std::sort(members.begin(), members.end(),
               [](const auto& left, const auto& right) { return left->getId() < right->getId(); });
@@ -70,43 +71,38 @@ class ForkTree : public ActorState<ForkTreeActor> {
         vms.setWithCaveats(index, *describe_vm(*members[index], catalog().node_id()));
       }
     });
+    catalog().files().sync();
     commit(Durability::kSynced, [&](Transaction& transaction) {
       for (const auto& member : members) {
         transaction.add_vm(member, std::chrono::nanoseconds(receipt->getPauseNanos()));
       }
-      transaction.unpin(view(request.getSnapshot()));
-      if (receipt->getKey().size() > 0) {
-        transaction.put_receipt(receipt, unix_nanos_now());
-      }
+      transaction.put_receipt(receipt, unix_nanos_now());
     });
     return receipt;
   }
 
   [[nodiscard]] storage::VmRecord new_record(msg::Grow::Reader request, records::Snapshot::Reader manifest,
-                                             msg::Started::Reader started) const {
-    return storage::VmRecord::build([&](auto vm) {
-      vm.setId(started.getVm());
+                                             msg::Launched::Reader launched) const {
+    return storage::VmRecord(request.getTraits()).with([&](auto vm) {
+      vm.setId(launched.getVm());
       vm.setState(api::VmState::RUNNING);
-      if (request.hasParent()) {
-        vm.setParent(request.getParent());
-      }
       vm.setTree(id_.str());
       vm.setSize(manifest.getSize());
       vm.setGuest(manifest.getGuest());
       vm.setCreatedUnixNanos(unix_nanos_now());
       vm.setSnapshot(manifest.getId());
-      vm.setTopLayer(started.getTopLayer());
-      vm.setVmmPid(started.getVmmPid());
+      vm.setDisk(manifest.getDisk());
+      set_vmm(vm, launched);
     });
   }
 
   void persist_later(const SnapshotId& snapshot, const SnapshotActor& actor) {
     waiting_.emplace_back(snapshot, actor);
     if (waiting_.size() > kMaxWaitingKeepers) {
-      release_keeper(waiting_.front().first);
+      release_keepers({waiting_.front().first});
       waiting_.pop_front();
     }
-    if (!writing_ || writing_->await_ready()) {
+    if (!is_under_way(writing_)) {
       writing_ = persist_waiting();
     }
   }

@@ -33,16 +33,22 @@ auto hand_over(Bridge::pointer self, IoThread* thread, Hypervisor* hypervisor) {
 }
 
 Bridge::behavior_type bridge(Bridge::pointer self, IoThread* thread, Hypervisor* hypervisor) {
-  return {hand_over<msg::Start, msg::Started>(self, thread, hypervisor),
-          hand_over<msg::Attach, msg::Started>(self, thread, hypervisor),
-          hand_over<msg::Watch, msg::Exited>(self, thread, hypervisor),
-          hand_over<msg::Freeze, msg::Frozen>(self, thread, hypervisor),
-          hand_over<msg::Thaw, msg::Done>(self, thread, hypervisor),
-          hand_over<msg::Store, msg::Stored>(self, thread, hypervisor),
-          hand_over<msg::Release, msg::Done>(self, thread, hypervisor),
-          hand_over<msg::Terminate, msg::Done>(self, thread, hypervisor),
-          hand_over<msg::Sweep, msg::Done>(self, thread, hypervisor),
-          hand_over<msg::Bake, msg::Frozen>(self, thread, hypervisor),
+  return {hand_over<msg::Launch, msg::Launched>(self, thread, hypervisor),
+hand_over<msg::Attach, msg::Launched>(self, thread, hypervisor),
+hand_over<msg::Watch, msg::Exited>(self, thread, hypervisor),
+hand_over<msg::Stop, msg::Exited>(self, thread, hypervisor),
+hand_over<msg::Terminate, msg::Done>(self, thread, hypervisor),
+hand_over<msg::Sweep, msg::Done>(self, thread, hypervisor),
+hand_over<msg::Freeze, msg::Frozen>(self, thread, hypervisor),
+hand_over<msg::Thaw, msg::Done>(self, thread, hypervisor),
+hand_over<msg::Store, msg::Stored>(self, thread, hypervisor),
+hand_over<msg::Release, msg::Done>(self, thread, hypervisor),
+hand_over<msg::Bake, msg::Baked>(self, thread, hypervisor),
+hand_over<msg::AwaitIdle, msg::Done>(self, thread, hypervisor),
+hand_over<msg::Doze, msg::Done>(self, thread, hypervisor),
+hand_over<msg::Survey, msg::Surveyed>(self, thread, hypervisor),
+hand_over<msg::Hold, msg::Done>(self, thread, hypervisor),
+hand_over<msg::Sleep, msg::Done>(self, thread, hypervisor),
           [](const Completion& completion) { completion.deliver(); }};
 }
 

@@ -4,17 +4,28 @@
 
 namespace ramet {
 
-// The way to all of a node's VMs. It admits them, raises their actors when they are needed, and supervises
-// them.
-using NodeActor = caf::typed_actor<Answers<msg::Recover, msg::Done>,           //
-                                   Answers<msg::Create, records::Receipt>,     //
-                                   Answers<msg::Fork, records::Receipt>,       //
-                                   Answers<msg::Wake, msg::Done>,              //
-                                   Answers<msg::Delete, msg::Done>,            //
-                                   Answers<msg::Inspect, api::VmInfo>,         //
-                                   Answers<msg::ListVms, msg::VmPage>,         //
-                                   Answers<msg::ListTree, msg::TreePage>,      //
-                                   Answers<msg::DescribeNode, api::NodeInfo>,  //
+// The way to all of a node's VMs and snapshots. It admits VMs, raises their actors when they are needed, and keeps the
+// host's memory and disk from running out.
+using NodeActor = caf::typed_actor<Answers<msg::Recover, msg::Done>,                //
+                                   Answers<msg::Create, records::Receipt>,          //
+                                   Answers<msg::Fork, records::Receipt>,            //
+                                   Answers<msg::TakeSnapshot, records::Receipt>,    //
+                                   Answers<msg::Import, records::Receipt>,          //
+                                   Answers<msg::DeleteSnapshot, msg::Done>,         //
+                                   Answers<msg::MakeSpace, msg::Done>,              //
+                                   Answers<msg::Suspend, api::VmInfo>,              //
+                                   Answers<msg::Resume, api::VmInfo>,               //
+                                   Answers<msg::Stop, api::VmInfo>,                 //
+                                   Answers<msg::Start, api::VmInfo>,                //
+                                   Answers<msg::Rollback, api::VmInfo>,             //
+                                   Answers<msg::Update, api::VmInfo>,               //
+                                   Answers<msg::Capture, msg::Taken>,               //
+                                   Answers<msg::Delete, msg::Done>,                 //
+                                   Answers<msg::Inspect, api::VmInfo>,              //
+                                   Answers<msg::ListVms, msg::VmPage>,              //
+                                   Answers<msg::ListSnapshots, msg::SnapshotPage>,  //
+                                   Answers<msg::ListTree, msg::TreePage>,           //
+                                   Answers<msg::DescribeNode, api::NodeInfo>,       //
                                    Answers<msg::SuspendAll, msg::Done>>;
 
 // Send it Recover first.

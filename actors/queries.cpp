@@ -1,52 +1,126 @@
 #include "ramet/actors/queries.h"
 
+#include <set>
+
+#include "ramet/actors/traits.h"
 #include "ramet/schema/error.h"
 
 namespace ramet {
 namespace {
 
-// Fetches one record more than the page holds, to learn whether there is another page.
-template <typename Request, typename Fetch>
-auto fetch_page(Request request, const Fetch& fetch) {
+// A filter that few records pass must not occupy the node for long.
+constexpr size_t kMaxRecordsPerPage = 10'000;
+
+template <typename Record>
+struct Page {
+  std::vector<Record> records;
+  std::string next_cursor;
+};
+
+template <typename Kind, typename Request, typename Fetch, typename Filter>
+auto fetch_page(Request request, const Fetch& fetch, const Filter& passes) {
   const uint32_t limit = request.getLimit();
-  if (limit < 1 || limit > api::MAX_PAGE_SIZE) {
-    fail(ErrorCode::INVALID_ARGUMENT, "a page holds from 1 to ", api::MAX_PAGE_SIZE, " entries, not ", limit);
-  }
-  const std::string_view cursor = view(request.getCursor());
-  if (!cursor.empty() && !is_id(VmKind::kPrefix, cursor)) {
+  require_valid_page_size(limit);
+  std::string cursor(view(request.getCursor()));
+  if (!cursor.empty() && !is_id(Kind::kPrefix, cursor)) {
     fail(ErrorCode::INVALID_ARGUMENT, "'", printable(cursor), "' is not a cursor that this node gave out");
   }
-  auto found = fetch(cursor, limit + 1);
-  std::string next_cursor;
-  if (found.size() > limit) {
-    found.pop_back();
-    next_cursor = view(found.back()->getId());
+  Page<typename decltype(fetch(cursor, limit))::value_type> page;
+  size_t seen = 0;
+  for (auto batch = fetch(cursor, limit + 1); !batch.empty(); batch = fetch(cursor, api::MAX_PAGE_SIZE)) {
+    for (const auto& record : batch) {
+      if (page.records.size() == limit || seen++ == kMaxRecordsPerPage) {
+        page.next_cursor = cursor;
+        return page;
+      }
+      if (passes(*record)) {
+        page.records.push_back(record);
+      }
+      cursor = view(record->getId());
+    }
   }
-  return std::pair(std::move(found), next_cursor);
+  return page;
+}
+
+void require_same_size(api::VmSize::Reader asked, api::VmSize::Reader stored) {
+  if (asked.getCpus() != stored.getCpus() || asked.getMemoryBytes() != stored.getMemoryBytes() ||
+      asked.getDiskBytes() != stored.getDiskBytes()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a VM has the size of its snapshot, which is ", stored.getCpus(), " vCPU, ",
+         format_bytes(stored.getMemoryBytes()), " of memory and ", format_bytes(stored.getDiskBytes()), " of disk");
+  }
+}
+
+Message<api::VmSize> fill_size(api::VmSpec::Reader spec, uint32_t cpus, uint64_t memory_bytes, uint64_t disk_bytes) {
+  return Message<api::VmSize>::build([&](auto root) {
+    root.setCpus(spec.getCpus().isCount() ? spec.getCpus().getCount() : cpus);
+    root.setMemoryBytes(spec.getMemory().isBytes() ? spec.getMemory().getBytes() : memory_bytes);
+    root.setDiskBytes(spec.getDisk().isBytes() ? spec.getDisk().getBytes() : disk_bytes);
+  });
 }
 
 }  // namespace
 
+Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& node_id) {
+  return Message<api::VmInfo>::build([&](auto info) {
+    info.setId(record.getId());
+    info.setState(record.getState());
+    info.setCause(record.getCause());
+    info.setReason(record.getReason());
+    info.setNode(node_id);
+    info.setParent(record.getParent());
+    info.setTree(record.getTree());
+    info.setSize(record.getSize());
+    info.setCreatedUnixNanos(record.getCreatedUnixNanos());
+    info.setVmmPid(record.getVmmPid());
+    info.setPolicy(record.getPolicy());
+    info.setLabels(record.getLabels());
+  });
+}
+
+void require_valid_page_size(uint32_t limit) {
+  if (limit < 1 || limit > api::MAX_PAGE_SIZE) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a page holds from 1 to ", api::MAX_PAGE_SIZE, " entries, not ", limit);
+  }
+}
+
 Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Reader request) {
-  const auto page =
-      fetch_page(request, [&](std::string_view after, size_t limit) { return catalog.vms(after, limit); });
+  const Labels labels(request.getLabels());
+  const auto asked = items_of(request.getStates());
+  const std::set<api::VmState> states(asked.begin(), asked.end());
+  const auto page = fetch_page<VmKind>(
+      request, [&](std::string_view after, size_t limit) { return catalog.vms(after, limit); },
+      [&](records::Vm::Reader vm) {
+        return (states.empty() || states.contains(vm.getState())) && labels.are_among(vm.getLabels());
+      });
   return Message<msg::VmPage>::build([&](auto root) {
-    auto list = root.initVms(page.first.size());
+    auto list = root.initVms(page.records.size());
     for (unsigned index = 0; index < list.size(); ++index) {
-      list.setWithCaveats(index, *describe_vm(*page.first[index], catalog.node_id()));
+      list.setWithCaveats(index, *describe_vm(*page.records[index], catalog.node_id()));
     }
-    root.setNextCursor(page.second);
+    root.setNextCursor(page.next_cursor);
+  });
+}
+
+Message<msg::SnapshotPage> list_snapshots(const storage::Catalog& catalog, msg::ListSnapshots::Reader request) {
+  const Labels labels(request.getLabels());
+  const auto page = fetch_page<SnapshotKind>(
+      request, [&](std::string_view after, size_t limit) { return catalog.published(after, limit); },
+      [&](api::SnapshotInfo::Reader snapshot) { return labels.are_among(snapshot.getLabels()); });
+  return Message<msg::SnapshotPage>::build([&](auto root) {
+    fill_structs(root.initSnapshots(page.records.size()), page.records);
+    root.setNextCursor(page.next_cursor);
   });
 }
 
 Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree::Reader request) {
   const TreeId tree(catalog.vm(VmId(request.getVm()))->getTree());
-  const auto page = fetch_page(
-      request, [&](std::string_view after, size_t limit) { return catalog.members(tree, after, limit); });
+  const auto page = fetch_page<VmKind>(
+      request, [&](std::string_view after, size_t limit) { return catalog.members(tree, after, limit); },
+      [](auto /*member*/) { return true; });
   return Message<msg::TreePage>::build([&](auto root) {
-    auto list = root.initMembers(page.first.size());
+    auto list = root.initMembers(page.records.size());
     for (unsigned index = 0; index < list.size(); ++index) {
-      const auto& member = page.first[index];
+      const auto& member = page.records[index];
       list[index].setId(member->getId());
       list[index].setParent(member->getParent());
       list[index].setPauseNanos(member->getPauseNanos());
@@ -54,18 +128,20 @@ Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree:
         list[index].setState((*vm)->getState());
       }
     }
-    root.setNextCursor(page.second);
+    root.setNextCursor(page.next_cursor);
   });
 }
 
 Message<api::VmSize> resolve_size(const Services& services, api::VmSpec::Reader spec) {
+  if (spec.getSnapshot().size() > 0) {
+    const storage::SnapshotInfo snapshot = services.catalog.published(view(spec.getSnapshot()));
+    const auto stored = snapshot->getSize();
+    auto size = fill_size(spec, stored.getCpus(), stored.getMemoryBytes(), stored.getDiskBytes());
+    require_same_size(*size, stored);
+    return size;
+  }
   const NodeSettings& settings = services.settings;
-  auto size = Message<api::VmSize>::build([&](auto root) {
-    root.setCpus(spec.getCpus().isCount() ? spec.getCpus().getCount() : settings.default_cpus);
-    root.setMemoryBytes(spec.getMemory().isBytes() ? spec.getMemory().getBytes()
-                                                   : settings.default_memory_bytes);
-    root.setDiskBytes(spec.getDisk().isBytes() ? spec.getDisk().getBytes() : settings.default_disk_bytes);
-  });
+  auto size = fill_size(spec, settings.default_cpus, settings.default_memory_bytes, settings.default_disk_bytes);
   require_valid_size(*size);
   if (size->getDiskBytes() < services.guest.root_bytes) {
     fail(ErrorCode::INVALID_ARGUMENT, "the guest image needs a disk of at least ",
@@ -74,16 +150,12 @@ Message<api::VmSize> resolve_size(const Services& services, api::VmSpec::Reader 
   return size;
 }
 
-void for_each_running_vm(const storage::Catalog& catalog,
-                         const std::function<void(records::Vm::Reader)>& visit) {
-  for (auto page = catalog.vms("", api::MAX_PAGE_SIZE); !page.empty();
-       page = catalog.vms(view(page.back()->getId()), api::MAX_PAGE_SIZE)) {
-    for (const auto& record : page) {
-      if (has_vmm(*record)) {
-        visit(*record);
-      }
-    }
-  }
+storage::VmRecord resolve_traits(const NodeSettings& settings, api::VmSpec::Reader spec) {
+  return storage::VmRecord::build([&](auto root) {
+    root.getPolicy().setIdleTimeoutMillis(settings.default_idle_timeout.count());
+    apply_policy_change(root.getPolicy(), spec.getPolicy());
+    Labels(spec.getLabels()).write_to(root);
+  });
 }
 
 }  // namespace ramet

@@ -3,11 +3,8 @@
 #include <caf/actor_system_config.hpp>
 #include <caf/event_based_actor.hpp>
 #include <caf/send.hpp>
-#include <future>
 
-#include "ramet/actors/host/memory.h"
 #include "ramet/actors/node_actor.h"
-#include "ramet/actors/queries.h"
 
 namespace ramet {
 namespace {
@@ -32,41 +29,20 @@ auto make_shared_fulfiller() {
 
 struct Runtime::Actors {
   Actors(Services& services, IoThread& thread, Hypervisor& effects)
-      : deadline(services.settings.deadlines.request()),
-        system(config),
+      : system(config),
         hypervisor(spawn_hypervisor(system, thread, effects)),
         node(spawn_node(system, {&services, hypervisor})) {}
 
-  template <caf::spawn_options Options, typename Function>
-  void spawn(Function function) {
-    system.spawn<Options>(std::move(function));
+  // Each request gets an actor of its own, which ends with the answer. The steps of its work have deadlines.
+  template <typename Reply, typename Request>
+  void send(const Message<Request>& request, std::function<void(const Outcome<Reply>&)> listener) {
+    system.spawn([request, listener, node = node](caf::event_based_actor* self) {
+      ramet::ask<Reply>(self, node, request, kNoDeadline).on_outcome(listener);
+    });
     // That left the calling thread a reference to CAF's logger, for which the system's destructor would wait.
     caf::logger::set_current_actor_system(nullptr);
   }
 
-  // Each request gets an actor of its own, which ends with the answer.
-  template <typename Reply, typename Request>
-  void send(const Message<Request>& request, std::function<void(const Outcome<Reply>&)> listener) {
-    spawn<caf::no_spawn_options>(
-        [request, listener, node = node, deadline = deadline](caf::event_based_actor* self) {
-          ramet::ask<Reply>(self, node, request, deadline).on_outcome(listener);
-        });
-  }
-
-  template <typename Reply, typename Request>
-  Answer<Reply> ask(const Message<Request>& request) {
-    auto [promise, fulfiller] = make_shared_fulfiller<Message<Reply>>();
-    send<Reply>(request, [fulfiller = fulfiller](const Outcome<Reply>& outcome) {
-      if (const auto* failure = std::get_if<Failure>(&outcome)) {
-        (*fulfiller)->reject(to_exception(*failure));
-      } else {
-        (*fulfiller)->fulfill(Message<Reply>(std::get<Message<Reply>>(outcome)));
-      }
-    });
-    return kj::mv(promise);
-  }
-
-  std::chrono::milliseconds deadline;
   SystemConfig config;
   caf::actor_system system;
   HypervisorActor hypervisor;
@@ -75,17 +51,20 @@ struct Runtime::Actors {
 
 Runtime::Runtime(NodeSettings settings, std::shared_ptr<spdlog::logger> log)
     : services_(std::move(settings), std::move(log)) {
-  io_thread_.call([this](kj::AsyncIoContext& io) { hypervisor_.emplace(io, services_); });
+  io_thread_.call([this](kj::AsyncIoContext& io) {
+    hypervisor_.emplace(io, services_);
+    new_events_.emplace();
+  });
   actors_ = std::make_unique<Actors>(services_, io_thread_, *hypervisor_);
+  KJ_ON_SCOPE_FAILURE(stop());
+  call<msg::Done>(Message<msg::Recover>());
 
-  const auto recovered = std::make_shared<std::promise<Outcome<msg::Done>>>();
-  actors_->send<msg::Done>(Message<msg::Recover>(),
-                           [recovered](const auto& outcome) { recovered->set_value(outcome); });
-  const Outcome<msg::Done> outcome = recovered->get_future().get();
-  if (const auto* failure = std::get_if<Failure>(&outcome)) {
-    stop();
-    fail(failure->code, failure->message);
-  }
+  merger_.emplace(services_, [this](const storage::Merge& merge) {
+    io_thread_.post([this, merge](kj::AsyncIoContext& /*io*/) { hypervisor_->replace_layers(merge); });
+  });
+  services_.catalog.listen({[this] { io_thread_.post([this](kj::AsyncIoContext& /*io*/) { new_events_->notify(); }); },
+                            [this] { merger_->wake(); }});
+  merger_->wake();
 }
 
 Runtime::~Runtime() {
@@ -93,61 +72,84 @@ Runtime::~Runtime() {
 }
 
 void Runtime::stop() {
+  services_.catalog.listen({});
+  services_.stopping.request_stop();
+  merger_.reset();
   // Once the effects fail, all work unwinds, and each actor ends with its last handle. The system waits for
   // that.
   io_thread_.call([this](kj::AsyncIoContext& /*io*/) { hypervisor_->stop(); });
+  background_.clear();
   actors_.reset();
-  io_thread_.call([this](kj::AsyncIoContext& /*io*/) { hypervisor_.reset(); });
+  io_thread_.call([this](kj::AsyncIoContext& /*io*/) {
+    hypervisor_.reset();
+    new_events_.reset();
+  });
 }
 
-Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::Create>& request) {
-  return actors_->ask<records::Receipt>(request);
-}
-
-Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::Fork>& request) {
-  return actors_->ask<records::Receipt>(request);
-}
-
-Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::Wake>& request) {
-  return actors_->ask<msg::Done>(request);
-}
-
-Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::Delete>& request) {
-  return actors_->ask<msg::Done>(request);
-}
-
-Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Inspect>& request) {
-  return actors_->ask<api::VmInfo>(request);
-}
-
-Runtime::Answer<msg::VmPage> Runtime::ask(const Message<msg::ListVms>& request) {
-  return actors_->ask<msg::VmPage>(request);
-}
-
-Runtime::Answer<msg::TreePage> Runtime::ask(const Message<msg::ListTree>& request) {
-  return actors_->ask<msg::TreePage>(request);
-}
-
-Runtime::Answer<api::NodeInfo> Runtime::ask(const Message<msg::DescribeNode>& request) {
-  return actors_->ask<api::NodeInfo>(request);
-}
-
-Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::SuspendAll>& request) {
-  return actors_->ask<msg::Done>(request);
-}
-
-kj::Promise<uint64_t> Runtime::measure_vmm_bytes() {
-  auto [promise, fulfiller] = make_shared_fulfiller<uint64_t>();
-  // The kernel walks every VMM's page tables for this, so it gets a thread of its own.
-  actors_->spawn<caf::detached>([this, fulfiller = fulfiller] {
-    (*fulfiller)->rejectIfThrows([&] {
-      uint64_t bytes = 0;
-      for_each_running_vm(services_.catalog,
-                          [&](records::Vm::Reader vm) { bytes += measure_process_bytes(vm.getVmmPid()); });
-      (*fulfiller)->fulfill(kj::mv(bytes));
-    });
+template <typename Reply, typename Request>
+Runtime::Answer<Reply> Runtime::ask(const Message<Request>& request) {
+  auto [promise, fulfiller] = make_shared_fulfiller<Message<Reply>>();
+  actors_->send<Reply>(request, [fulfiller = fulfiller](const Outcome<Reply>& outcome) {
+    if (const auto* failure = std::get_if<Failure>(&outcome)) {
+      (*fulfiller)->reject(to_exception(*failure));
+    } else {
+      (*fulfiller)->fulfill(Message<Reply>(std::get<Message<Reply>>(outcome)));
+    }
   });
   return kj::mv(promise);
 }
+
+template <typename Reply, typename Request>
+Message<Reply> Runtime::call(const Message<Request>& request) {
+  const auto answered = std::make_shared<std::promise<Outcome<Reply>>>();
+  actors_->send<Reply>(request, [answered](const Outcome<Reply>& outcome) { answered->set_value(outcome); });
+  const Outcome<Reply> outcome = answered->get_future().get();
+  if (const auto* failure = std::get_if<Failure>(&outcome)) {
+    fail(failure->code, failure->message);
+  }
+  return std::get<Message<Reply>>(outcome);
+}
+
+kj::Promise<void> Runtime::in_background(std::function<void(const std::stop_token&)> work) {
+  background_.remove_if(
+      [](const auto& each) { return each.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+  if (background_.size() >= api::MAX_TRANSFERS) {
+    fail(ErrorCode::UNAVAILABLE, "the node runs ", api::MAX_TRANSFERS, " exports, imports and checks already; try again");
+  }
+  auto [promise, fulfiller] = make_shared_fulfiller<void>();
+  background_.push_back(std::async(
+      std::launch::async, [fulfiller = fulfiller, work = std::move(work), stop = services_.stopping.get_token()]() mutable {
+        try {
+          // What the work holds, such as a socket, is let go with its end.
+          std::exchange(work, nullptr)(stop);
+          (*fulfiller)->fulfill();
+        } catch (...) {
+          (*fulfiller)->reject(to_exception(current_failure()));
+        }
+      }));
+  return kj::mv(promise);
+}
+
+// So that the callers need not include CAF.
+template Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::Create>&);
+template Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::Fork>&);
+template Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::TakeSnapshot>&);
+template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::DeleteSnapshot>&);
+template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Suspend>&);
+template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Resume>&);
+template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Stop>&);
+template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Start>&);
+template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Rollback>&);
+template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Update>&);
+template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::Delete>&);
+template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Inspect>&);
+template Runtime::Answer<msg::VmPage> Runtime::ask(const Message<msg::ListVms>&);
+template Runtime::Answer<msg::SnapshotPage> Runtime::ask(const Message<msg::ListSnapshots>&);
+template Runtime::Answer<msg::TreePage> Runtime::ask(const Message<msg::ListTree>&);
+template Runtime::Answer<api::NodeInfo> Runtime::ask(const Message<msg::DescribeNode>&);
+template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::SuspendAll>&);
+template Message<msg::Taken> Runtime::call(const Message<msg::Capture>&);
+template Message<msg::Done> Runtime::call(const Message<msg::MakeSpace>&);
+template Message<records::Receipt> Runtime::call(const Message<msg::Import>&);
 
 }  // namespace ramet

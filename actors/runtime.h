@@ -1,6 +1,10 @@
 #pragma once
 
+#include <future>
+#include <list>
+
 #include "ramet/actors/host/hypervisor.h"
+#include "ramet/actors/host/merger.h"
 
 namespace ramet {
 
@@ -21,19 +25,18 @@ class Runtime {
   // On the I/O thread only.
   Hypervisor& hypervisor() { return *hypervisor_; }
 
-  // Requests to the node's actor, from any thread that has an event loop. Dropping the promise doesn't cancel
-  // one.
-  Answer<records::Receipt> ask(const Message<msg::Create>& request);
-  Answer<records::Receipt> ask(const Message<msg::Fork>& request);
-  Answer<msg::Done> ask(const Message<msg::Wake>& request);
-  Answer<msg::Done> ask(const Message<msg::Delete>& request);
-  Answer<api::VmInfo> ask(const Message<msg::Inspect>& request);
-  Answer<msg::VmPage> ask(const Message<msg::ListVms>& request);
-  Answer<msg::TreePage> ask(const Message<msg::ListTree>& request);
-  Answer<api::NodeInfo> ask(const Message<msg::DescribeNode>& request);
-  Answer<msg::Done> ask(const Message<msg::SuspendAll>& request);
+  // A request to the node's actor, as node_actor.h pairs them, from any thread that has an event loop. Dropping the
+  // promise doesn't cancel it.
+  template <typename Reply, typename Request>
+  Answer<Reply> ask(const Message<Request>& request);
 
-  kj::Promise<uint64_t> measure_vmm_bytes();
+  // The same for a thread that may block.
+  template <typename Reply, typename Request>
+  Message<Reply> call(const Message<Request>& request);
+
+  // These two are for the I/O thread. The work gets a thread of its own, and goes on if the promise is dropped.
+  kj::Promise<void> in_background(std::function<void(const std::stop_token&)> work);
+  kj::Promise<void> when_new_events() { return new_events_->wait(); }
 
  private:
   struct Actors;
@@ -43,7 +46,10 @@ class Runtime {
   Services services_;
   IoThread io_thread_;
   std::optional<Hypervisor> hypervisor_;
+  std::optional<Condition> new_events_;
   std::unique_ptr<Actors> actors_;
+  std::optional<Merger> merger_;
+  std::list<std::future<void>> background_;
 };
 
 }  // namespace ramet

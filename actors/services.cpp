@@ -1,7 +1,7 @@
 #include "ramet/actors/services.h"
 
 #include "ramet/schema/error.h"
-#include "ramet/storage/layer.h"
+#include "ramet/storage/chain.h"
 
 namespace ramet {
 namespace {
@@ -9,9 +9,9 @@ namespace {
 StoredGuest store_guest(const GuestSettings& settings, const storage::FileStore& files) {
   StoredGuest guest;
   guest.boot = Message<records::Guest>::build([&](auto boot) {
-    boot.setKernel(files.import_file(settings.kernel).str());
+    boot.setKernel(files.import_content(read_file(settings.kernel)).str());
     if (!settings.initramfs.empty()) {
-      boot.setInitramfs(files.import_file(settings.initramfs).str());
+      boot.setInitramfs(files.import_content(read_file(settings.initramfs)).str());
     }
     boot.setCommandLine(settings.command_line);
     if (!settings.ready_text.empty()) {
@@ -19,7 +19,7 @@ StoredGuest store_guest(const GuestSettings& settings, const storage::FileStore&
     }
   });
   if (!settings.root_disk.empty()) {
-    guest.root_layer = files.import_ext4_image(settings.root_disk);
+    guest.root_file = files.import_ext4_image(settings.root_disk);
     guest.root_bytes = File::open(settings.root_disk).size();
   }
   return guest;
@@ -27,59 +27,41 @@ StoredGuest store_guest(const GuestSettings& settings, const storage::FileStore&
 
 }  // namespace
 
-std::vector<FileId> StoredGuest::files() const {
-  std::vector<FileId> ids = {FileId(boot->getKernel())};
+std::string StoredGuest::root_layer() const {
+  return root_file ? concat(LayerKind::kPrefix, root_file->str().substr(FileKind::kPrefix.size())) : "";
+}
+
+void StoredGuest::pin(storage::Transaction& transaction, const storage::FileStore& files) const {
+  transaction.pin(view(boot->getKernel()));
   if (boot->hasInitramfs()) {
-    ids.emplace_back(boot->getInitramfs());
+    transaction.pin(view(boot->getInitramfs()));
   }
-  if (root_layer) {
-    ids.push_back(*root_layer);
+  if (root_file) {
+    const auto layer = storage::LayerRecord::build([&](auto root) { root.setId(root_layer()); });
+    transaction.put_layer(storage::with_sealed_file(layer, files, *root_file));
+    transaction.pin(root_layer());
   }
-  return ids;
 }
 
 std::string StoredGuest::edition() const {
-  return concat(std::hex, storage::checksum(boot.bytes()), "/", root_layer ? root_layer->str() : "");
+  return concat(std::hex, storage::checksum(boot.bytes()), "/", root_layer());
 }
 
 Services::Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> logger)
     : settings(std::move(node_settings)),
       log(std::move(logger)),
-      catalog(settings.home / "catalog", storage::FileStore(settings.home / "files")),
-      guest(store_guest(settings.guest, catalog.files())) {}
+      catalog(settings.home),
+      guest(store_guest(settings.guest, catalog.files())),
+      admission(settings.admission) {}
 
-void Services::verify_once(const FileId& memory_layer) {
-  if (const std::lock_guard lock(mutex_); verified_.contains(memory_layer)) {
-    return;
+uint64_t Services::stored_bytes() const {
+  uint64_t bytes = catalog.stored_bytes();
+  for (const VmId& vm : admission.vms()) {
+    if (const auto record = catalog.find_vm(vm); record && (*record)->getTopLayer().size() > 0) {
+      bytes += catalog.files().allocated_bytes(FileId((*record)->getTopLayer()));
+    }
   }
-  storage::Layer::open(memory_layer.str(), catalog.files().open(memory_layer)).verify();
-  mark_verified(memory_layer);
-}
-
-void Services::mark_verified(const FileId& memory_layer) {
-  const std::lock_guard lock(mutex_);
-  verified_.insert(memory_layer);
-}
-
-void Services::forget_verified(const std::vector<FileId>& files) {
-  const std::lock_guard lock(mutex_);
-  for (const FileId& file : files) {
-    verified_.erase(file);
-  }
-}
-
-Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& node_id) {
-  return Message<api::VmInfo>::build([&](auto info) {
-    info.setId(record.getId());
-    info.setState(record.getState());
-    info.setReason(record.getReason());
-    info.setNode(node_id);
-    info.setParent(record.getParent());
-    info.setTree(record.getTree());
-    info.setSize(record.getSize());
-    info.setCreatedUnixNanos(record.getCreatedUnixNanos());
-    info.setVmmPid(record.getVmmPid());
-  });
+  return bytes;
 }
 
 }  // namespace ramet

@@ -2,9 +2,10 @@
 
 #include <spdlog/logger.h>
 
-#include <set>
+#include <atomic>
+#include <stop_token>
 
-#include "ramet/actors/settings.h"
+#include "ramet/actors/admission.h"
 #include "ramet/storage/catalog.h"
 
 namespace ramet {
@@ -12,40 +13,37 @@ namespace ramet {
 // The node's guest, with its files in the store.
 struct StoredGuest {
   Message<records::Guest> boot;
-  std::optional<FileId> root_layer;
+  std::optional<FileId> root_file;
   uint64_t root_bytes = 0;
 
-  [[nodiscard]] std::vector<FileId> files() const;
+  // The layer that has the root file. Empty if there is none.
+  [[nodiscard]] std::string root_layer() const;
+
+  // Records that layer, and keeps it and the boot files for as long as this node runs.
+  void pin(storage::Transaction& transaction, const storage::FileStore& files) const;
 
   // Changes whenever a booted guest would.
   [[nodiscard]] std::string edition() const;
 };
 
 // What a node's actors share. Any thread may use it.
-class Services {
- public:
+struct Services {
   Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> logger);
 
-  // A mapping can't check a page as it is read, so a memory layer is checked whole before its first use.
-  void verify_once(const FileId& memory_layer);
-  void mark_verified(const FileId& memory_layer);
-  void forget_verified(const std::vector<FileId>& files);
+  // What all layers take, with those that running VMs write to.
+  [[nodiscard]] uint64_t stored_bytes() const;
 
   const NodeSettings settings;
   const std::shared_ptr<spdlog::logger> log;
   storage::Catalog catalog;
   const StoredGuest guest;
-
- private:
-  std::mutex mutex_;
-  std::set<FileId> verified_;
+  Admission admission;
+  std::atomic<bool> merging = false;
+  std::stop_source stopping;
 };
 
-Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& node_id);
-
-// Whether the record says that the VM has a VMM.
-inline bool has_vmm(records::Vm::Reader record) {
-  return record.getState() == api::VmState::RUNNING || record.getState() == api::VmState::SUSPENDING;
+inline bool has_agent(records::Guest::Reader guest) {
+  return !guest.hasReadyText();
 }
 
 }  // namespace ramet

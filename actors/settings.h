@@ -31,6 +31,12 @@ struct AdmissionSettings {
   uint64_t memory_floor_bytes = 256 * kMiB;
 };
 
+// A guest that does more work than this is not idle.
+struct IdleSettings {
+  double cpu_share = 0.1;  // Of one CPU.
+  uint64_t disk_bytes_per_second = 64 * kKiB;
+};
+
 struct NodeSettings {
   fs::path home;
   fs::path vmm_program;
@@ -40,7 +46,10 @@ struct NodeSettings {
   uint32_t default_cpus = 1;
   uint64_t default_memory_bytes = 512 * kMiB;
   uint64_t default_disk_bytes = 8 * kGiB;
+  std::chrono::milliseconds default_idle_timeout{};
+  uint64_t quota_bytes = 0;  // 0: none.
   AdmissionSettings admission;
+  IdleSettings idle;
   Deadlines deadlines;
 };
 

@@ -15,7 +15,10 @@ class Snapshot : public ActorState<SnapshotActor> {
       : ActorState(self, std::move(context)), id_(std::move(id)) {}
 
   Task<msg::Sprouted> sprout(Message<msg::Sprout> request) {
-    Batch batch{request, source()};
+    if (const storage::Manifest manifest = catalog().snapshot(id_); manifest->getDurable()) {
+      co_await verify_memory(manifest);
+    }
+    Batch batch{request};
     std::vector<Task<msg::Done>> workers;
     while (workers.size() < std::min<size_t>(kMaxStartsAtOnce, request->getVms().size())) {
       workers.push_back(start_next(batch));
@@ -30,47 +33,39 @@ class Snapshot : public ActorState<SnapshotActor> {
       fail(batch.failure->code, batch.failure->message);
     }
     co_return Message<msg::Sprouted>::build([&](auto sprouted) {
-      auto list = sprouted.initVms(batch.started.size());
-      for (unsigned index = 0; index < list.size(); ++index) {
-        list.setWithCaveats(index, *batch.started[index]);
-      }
+      fill_structs(sprouted.initVms(batch.started.size()), batch.started);
     });
   }
 
   Task<msg::Done> persist(Message<msg::Persist> /*request*/) {
-    const auto storing =
-        order<msg::Stored>(Message<msg::Store>::build([&](auto store) { store.setSnapshot(id_.str()); }));
-    co_await storing.failure();
-    release_keeper(id_);
-    record_memory(co_await storing);
+    KJ_DEFER(release_keepers({id_}));
+    // From here on the manifest itself keeps its base, which may else be merged away.
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      transaction.put_snapshot(transaction.snapshot(id_).with([&](auto root) {
+        root.setMemory(transaction.base_memory(id_));
+        root.setParent("");
+      }));
+    });
+    const auto request = Message<msg::Store>::build([&](auto store) { store.setSnapshot(id_.str()); });
+    record_memory(co_await order<msg::Stored>(request));
     co_return {};
   }
 
  private:
   struct Batch {
     Message<msg::Sprout> request;
-    msg::Start::Source source;
     unsigned next = 0;
-    std::vector<Message<msg::Started>> started{};
+    std::vector<Message<msg::Launched>> started{};
     std::optional<Failure> failure{};
   };
-
-  [[nodiscard]] msg::Start::Source source() const {
-    const storage::Manifest manifest = catalog().snapshot(id_);
-    for (const auto layer : manifest->getMemoryLayers()) {
-      services().verify_once(FileId(layer));
-    }
-    return manifest->getMemoryLayers().size() > 0 ? msg::Start::Source::LAYERS : msg::Start::Source::KEEPER;
-  }
 
   // Starts one VM after another, until none is left or one has failed.
   Task<msg::Done> start_next(Batch& batch) {
     while (!batch.failure && batch.next < batch.request->getVms().size()) {
-      const auto starting = order<msg::Started>(Message<msg::Start>::build([&](auto start) {
+      const auto starting = order<msg::Launched>(Message<msg::Launch>::build([&](auto start) {
         start.setVm(batch.request->getVms()[batch.next++]);
         start.setSnapshot(id_.str());
-        start.setFrom(batch.source);
-        start.setAs(batch.request->getAs());
+        start.setRename(true);
       }));
       if (const auto failure = co_await starting.failure(); !failure) {
         batch.started.push_back(starting.await_resume());
@@ -82,19 +77,18 @@ class Snapshot : public ActorState<SnapshotActor> {
   }
 
   void record_memory(const Message<msg::Stored>& stored) {
-    const auto layers = stored->getMemoryLayers();
-    const FileId written(layers[layers.size() - 1]);
-    try {
-      catalog().files().sync();
-      commit(Durability::kSynced, [&](Transaction& transaction) {
-        const storage::Manifest manifest = transaction.snapshot(id_);
-        transaction.put_snapshot(manifest.with([&](auto root) { root.setMemoryLayers(layers); }));
-      });
-    } catch (...) {
-      catalog().files().remove(written);
-      throw;
-    }
-    services().mark_verified(written);
+    const FileId file(stored->getFile());
+    KJ_ON_SCOPE_FAILURE(catalog().discard(file));
+    const storage::FileStore& files = catalog().files();
+    files.sync();
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      const storage::Manifest manifest = transaction.snapshot(id_);
+      storage::mark_sealed(transaction, files, view(manifest->getDisk()));
+      transaction.put_snapshot(manifest.with([&](auto root) {
+        root.setMemory(storage::add_sealed_layer(transaction, files, file, view(stored->getBase())));
+        root.setDurable(true);
+      }));
+    });
   }
 
   SnapshotId id_;

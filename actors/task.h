@@ -2,6 +2,7 @@
 
 #include <coroutine>
 #include <functional>
+#include <list>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -9,7 +10,7 @@
 #include <vector>
 
 #include "ramet/schema/error.h"
-#include "ramet/schema/message.h"
+#include "ramet/schema/id.h"
 #include "ramet/schema/messages.capnp.h"
 
 // Coroutines for work inside one actor, which reads from top to bottom and yet never blocks its mailbox. A
@@ -121,10 +122,51 @@ struct Task<Struct>::promise_type {
   Outcome<Struct> outcome = Failure{};
 };
 
+// Whether a task was started, and has yet to end.
+template <typename Struct>
+bool is_under_way(const std::optional<Task<Struct>>& task) {
+  return task && !task->await_ready();
+}
+
+// A request that says nothing but the VM that it concerns.
+template <typename Request>
+Message<Request> naming(const VmId& vm) {
+  return Message<Request>::build([&](auto request) { request.setVm(vm.str()); });
+}
+
+// Knows which of the tasks that it was shown are still under way.
+class Tracker {
+ public:
+  template <typename Struct>
+  Task<Struct> track(Task<Struct> task) {
+    const auto ended = std::make_shared<Completer<msg::Done>>();
+    const auto entry = ends_.insert(ends_.end(), ended->task());
+    task.on_outcome([this, entry, ended](const auto& /*outcome*/) {
+      ends_.erase(entry);
+      ended->complete(Message<msg::Done>());
+    });
+    return task;
+  }
+
+  // Waits for those that are under way now.
+  [[nodiscard]] Task<msg::Done> drain() const {
+    const std::list<Task<msg::Done>> ends = ends_;
+    for (const auto& end : ends) {
+      co_await end;
+    }
+    co_return {};
+  }
+
+ private:
+  std::list<Task<msg::Done>> ends_;
+};
+
 // Has tasks run one at a time, in the order of their coming.
 class Turns {
  public:
   static constexpr size_t kMaxWaiting = 1024;
+
+  [[nodiscard]] bool is_busy() const { return waiting_ > 0; }
 
   // `work` returns a task.
   template <typename Work>

@@ -1,7 +1,5 @@
 #include "ramet/actors/template_actor.h"
 
-#include <kj/debug.h>
-
 namespace ramet {
 namespace {
 
@@ -15,7 +13,7 @@ class Template : public ActorState<TemplateActor> {
     if (stored && (*stored)->getSnapshot() != request->getUnusable()) {
       co_return *stored;
     }
-    if (!baking_ || baking_->await_ready()) {
+    if (!is_under_way(baking_)) {
       baking_ = bake();
     }
     const auto baking = *baking_;
@@ -27,35 +25,37 @@ class Template : public ActorState<TemplateActor> {
     log().info("booting the guest with {} vCPU, {} of memory and {} of disk", size_->getCpus(),
                format_bytes(size_->getMemoryBytes()), format_bytes(size_->getDiskBytes()));
     const auto request = Message<msg::Bake>::build([&](auto root) { root.setSize(*size_); });
-    const auto baked = co_await order<msg::Frozen>(request);
-
-    const storage::Manifest manifest(baked->getSnapshot());
-    const auto record = Message<records::Template>::build([&](auto root) {
-      root.setSnapshot(manifest->getId());
-      root.setEdition(services().guest.edition());
-      root.setCreatedUnixNanos(manifest->getCreatedUnixNanos());
-      root.setSize(*size_);
-    });
-    KJ_ON_SCOPE_FAILURE(remove_own_layers(*manifest));
-    catalog().files().sync();
-    commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
-      transaction.put_snapshot(manifest);
-      transaction.put_machine(SnapshotId(manifest->getId()),
-                              Message<saved::Machine>::parse(bytes_of(baked->getMachine())));
-      transaction.put_template(record);
-    });
-    services().mark_verified(FileId(manifest->getMemoryLayers()[0]));
-    co_return record;
+    co_return record(co_await order<msg::Baked>(request));
   }
 
-  void remove_own_layers(records::Snapshot::Reader manifest) const {
-    for (const auto layers : {manifest.getDiskLayers(), manifest.getMemoryLayers()}) {
-      for (const auto layer : layers) {
-        if (!catalog().is_referenced(FileId(layer))) {
-          catalog().files().remove(FileId(layer));
-        }
-      }
-    }
+  Message<records::Template> record(const Message<msg::Baked>& baked) {
+    const FileId memory(baked->getMemoryFile());
+    const auto disk = baked->getDiskFile().size() > 0 ? std::optional(FileId(baked->getDiskFile())) : std::nullopt;
+    KJ_ON_SCOPE_FAILURE(catalog().discard(memory); if (disk) { catalog().discard(*disk); });
+    const storage::FileStore& files = catalog().files();
+    const StoredGuest& guest = services().guest;
+    const SnapshotId snapshot = SnapshotId::generate();
+    auto record = Message<records::Template>::build([&](auto root) {
+      root.setSnapshot(snapshot.str());
+      root.setEdition(guest.edition());
+      root.setCreatedUnixNanos(unix_nanos_now());
+      root.setSize(*size_);
+    });
+    files.sync();
+    commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
+      transaction.put_snapshot(storage::Manifest::build([&](auto root) {
+        root.setId(snapshot.str());
+        root.setSize(*size_);
+        root.setGuest(*guest.boot);
+        root.setCreatedUnixNanos(record->getCreatedUnixNanos());
+        root.setDisk(disk ? add_sealed_layer(transaction, files, *disk, guest.root_layer()) : guest.root_layer());
+        root.setMemory(add_sealed_layer(transaction, files, memory, ""));
+        root.setDurable(true);
+      }));
+      transaction.put_machine(snapshot, Message<saved::Machine>::parse(bytes_of(baked->getMachine())));
+      transaction.put_template(record);
+    });
+    return record;
   }
 
   Message<api::VmSize> size_;

@@ -1,248 +1,239 @@
 #include "ramet/actors/vm_actor.h"
 
-#include "ramet/actors/snapshot_actor.h"
-#include "ramet/actors/vm_lifecycle.h"
+#include "ramet/actors/vm_records.h"
+#include "ramet/actors/vm_steps.h"
 
 namespace ramet {
 namespace {
 
+using api::Cause;
 using api::VmState;
-using storage::Durability;
-using storage::Transaction;
-using AfterCut = control::Vmm::AfterCut;
-using Change = std::function<void(records::Vm::Builder)>;
 
-// Records a cut. The VM's disk so far passes to the snapshot, unless the VMM kept its empty top layer.
-storage::Manifest record_cut(Transaction& transaction, const VmId& vm, const SnapshotId& snapshot,
-                             capnp::Text::Reader top_layer) {
-  const storage::VmRecord record = transaction.vm(vm);
-  auto manifest = storage::Manifest::build([&](auto root) {
-    root.setId(snapshot.str());
-    root.setParent(record->getSnapshot());
-    root.setSize(record->getSize());
-    root.setGuest(record->getGuest());
-    root.setCreatedUnixNanos(unix_nanos_now());
-    if (top_layer != record->getTopLayer()) {
-      root.setDiskLayers({record->getTopLayer()});
-    }
-  });
-  transaction.put_snapshot(manifest);
-  transaction.update_vm(record.with([&](auto root) {
-    root.setSnapshot(snapshot.str());
-    root.setTopLayer(top_layer);
-  }));
-  return manifest;
-}
-
+// Gives each request its turn at the VM's steps, and begins those that nobody asks for: after the VMM's end, and when
+// the VM idles.
 class Vm : public ActorState<VmActor> {
  public:
-  Vm(VmActor::pointer self, Context context, VmId id)
-      : ActorState(self, std::move(context)), id_(std::move(id)) {}
+  Vm(VmActor::pointer self, const Context& context, const VmId& id)
+      : ActorState(self, context), id_(id), steps_(self, context, id) {}
+
+  Task<api::VmInfo> suspend(Message<msg::Suspend> request) {
+    return in_turn([this, request] { return steps_.suspend(request->getCause()); });
+  }
+
+  Task<api::VmInfo> resume(Message<msg::Resume> /*request*/) {
+    return in_turn([this] { return steps_.resume(); });
+  }
+
+  Task<api::VmInfo> stop(Message<msg::Stop> request) {
+    return in_turn([this, request] { return steps_.stop(request); });
+  }
+
+  Task<api::VmInfo> start(Message<msg::Start> /*request*/) {
+    return in_turn([this] { return steps_.start(); });
+  }
+
+  Task<api::VmInfo> roll_back(Message<msg::Rollback> request) {
+    return in_turn([this, request] { return steps_.roll_back(request); });
+  }
+
+  Task<api::VmInfo> update(Message<msg::Update> request) {
+    return in_turn([this, request] {
+      timer_.reset();
+      return steps_.update(request);
+    });
+  }
+
+  Task<msg::Done> remove(Message<msg::Delete> /*request*/) { return steps_.remove(Cause::REQUEST); }
+
+  Task<msg::Done> evict(Message<msg::Evict> /*request*/) {
+    return in_turn([this] { return evict_now(); });
+  }
+
+  Task<msg::Taken> cut(Message<msg::Cut> /*request*/) {
+    return in_turn([this] { return cut_with_memory(); });
+  }
+
+  // Other requests wait for the cut, and only other captures for the writing.
+  Task<msg::Taken> capture(Message<msg::Capture> /*request*/) {
+    return captures_.run([this] { return capture_now(); });
+  }
 
   Task<msg::Done> adopt(Message<msg::Adopt> /*request*/) {
-    // The VMM resumed when the last node's connection closed.
-    if (catalog().vm(id_)->getState() == VmState::SUSPENDING) {
-      become(VmState::RUNNING, Durability::kDeferred);
-    }
-    may_have_missed_cut_ = true;
-    const auto reconciling = turns_.run([this] { return reconcile(); });
-    const auto failure = co_await reconciling.failure();
-    if (failure && failure->code != ErrorCode::NOT_FOUND) {
-      fail(failure->code, failure->message);
-    }
-    if (failure) {
-      co_await watch(naming<msg::Watch>());
-    }
-    co_return {};
+    return in_turn([this] { return steps_.adopt(); });
   }
 
-  Task<msg::Exited> watch(Message<msg::Watch> request) {
-    const auto exited = co_await ramet::ask<msg::Exited>(self(), context().hypervisor, request, kNoDeadline);
-    if (!exited->isTerminated()) {
-      const auto recording = turns_.run([this, exited] { return record_exit(exited); });
-      co_await recording;
-    }
-    co_return exited;
-  }
-
-  Task<msg::Frozen> cut(Message<msg::Cut> /*request*/) {
-    return turns_.run([this] { return freeze(AfterCut::RUN_ON); });
-  }
-
-  Task<msg::Done> suspend(Message<msg::Suspend> /*request*/) {
-    return turns_.run([this] { return suspend_now(); });
-  }
-
-  Task<msg::Done> wake(Message<msg::Wake> /*request*/) {
-    return turns_.run([this] { return wake_now(); });
-  }
-
-  // A request that is under way fails at its next step, for lack of a VMM or of a record.
-  Task<msg::Done> remove(Message<msg::Delete> /*request*/) {
-    commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(id_); });
-    log().info("{} deleted", id_.str());
-    co_return co_await terminate(id_);
+  Task<msg::Done> attend(Message<msg::Attend> /*request*/) {
+    dismiss_attendant();
+    attendant_ = std::make_unique<Completer<msg::Done>>();
+    auto attended = attendant_->task();
+    follow_record();
+    return attended;
   }
 
  private:
-  template <typename Request>
-  [[nodiscard]] Message<Request> naming() const {
-    return Message<Request>::build([&](auto request) { request.setVm(id_.str()); });
+  // What an idle timer was set for. A timeout of zero is no timer.
+  struct Timer {
+    uint64_t epoch = 0;
+    uint64_t timeout_millis = 0;
+
+    bool operator==(const Timer&) const = default;
+  };
+
+  template <typename Step>
+  auto in_turn(Step step) -> decltype(step()) {
+    const auto turn = turns_.run([this, step] { return after_exit(step); });
+    co_await turn.failure();
+    follow_record();
+    co_return co_await turn;
   }
 
-  void become(VmState state, Durability durability, const Change& change = {}) const {
-    commit(durability, [&](Transaction& transaction) {
-      const storage::VmRecord record = transaction.vm(id_);
-      if (!can_become(record->getState(), state)) {
-        fail_as_not_running(*record);
-      }
-      transaction.update_vm(record.with([&](auto root) {
-        root.setState(state);
-        if (change) {
-          change(root);
-        }
-      }));
-    });
+  // No step may take a dead VMM for a live one.
+  template <typename Step>
+  auto after_exit(Step step) -> decltype(step()) {
+    if (exit_ && watched_epoch_ == steps_.epoch()) {
+      co_await steps_.conclude(*exit_, false);
+    }
+    co_return co_await step();
   }
 
-  Task<msg::Done> record_exit(Message<msg::Exited> exited) {
+  static Task<msg::Done> nothing() { co_return {}; }
+
+  // Begins and ends the waits for the VMM's exit and for idleness, as the record needs them.
+  void follow_record() {
+    let_go_if_node_stops();
+    if (turns_.is_busy()) {
+      return;
+    }
     const auto record = catalog().find_vm(id_);
-    if (!record || !has_vmm(**record)) {
-      co_return {};
+    const bool runs = record && storage::has_vmm(**record);
+    if (runs && watched_epoch_ != steps_.epoch()) {
+      watch_vmm();
     }
-    const std::string reason = exited->isFailure() ? parse_failure(view(exited->getFailure())).message : "";
-    become(exited->isFailure() ? VmState::FAILED : VmState::STOPPED, Durability::kSynced, [&](auto root) {
-      root.setReason(reason);
-      root.setVmmPid(0);
-    });
-    if (exited->isFailure()) {
-      log().error("{} failed: {}", id_.str(), reason);
-    } else {
-      log().info("{} powered off", id_.str());
+    const bool is_ephemeral = record && (*record)->getPolicy().getPersistence() == api::Persistence::EPHEMERAL;
+    const Timer wanted{steps_.epoch(), runs || is_ephemeral ? (*record)->getPolicy().getIdleTimeoutMillis() : 0};
+    if (timer_ != wanted && (wanted.timeout_millis > 0 || is_under_way(idle_wait_))) {
+      timer_ = wanted;
+      idle_wait_ = await_idleness(wanted);
     }
-    co_return co_await terminate(id_);
+    if (!runs && wanted.timeout_millis == 0) {
+      dismiss_attendant();
+    }
   }
 
-  // A cut whose answer was lost has still sealed a disk layer, which the record must not lose.
-  Task<msg::Done> reconcile() {
-    if (may_have_missed_cut_) {
-      const auto standing = co_await order<msg::Started>(naming<msg::Attach>());
-      if (standing->getTopLayer() != catalog().vm(id_)->getTopLayer()) {
-        commit(Durability::kSynced, [&](Transaction& transaction) {
-          record_cut(transaction, id_, SnapshotId::generate(), standing->getTopLayer());
-        });
+  void dismiss_attendant() {
+    if (const auto attendant = std::move(attendant_)) {
+      attendant->complete(Message<msg::Done>());
+    }
+  }
+
+  // Otherwise this actor and its node's would keep each other alive.
+  void let_go_if_node_stops() {
+    if (services().stopping.stop_requested()) {
+      dismiss_attendant();
+    }
+  }
+
+  Task<msg::Done> watch_vmm() {
+    const uint64_t epoch = steps_.epoch();
+    watched_epoch_ = epoch;
+    exit_.reset();
+    const auto watching = order_patiently<msg::Exited>(naming<msg::Watch>(id_));
+    co_await watching.failure();
+    let_go_if_node_stops();
+    const auto exit = co_await watching;
+    if (epoch == steps_.epoch() && !exit->isTerminated()) {
+      exit_ = exit;
+      const auto recording = in_turn(nothing);
+      if (const auto failure = co_await recording.failure()) {
+        log().error("the end of {} was not recorded: {}", id_.str(), failure->message);
       }
-      may_have_missed_cut_ = false;
     }
     co_return {};
   }
 
-  // The snapshot is pinned for the caller, unless the VM stays paused, and so keeps it.
-  Task<msg::Frozen> freeze(AfterCut then) {
-    if (const storage::VmRecord record = catalog().vm(id_); !has_vmm(*record)) {
-      fail_as_not_running(*record);
+  Task<msg::Done> await_idleness(Timer timer) {
+    const auto request =
+        naming<msg::AwaitIdle>(id_).with([&](auto root) { root.setTimeoutMillis(timer.timeout_millis); });
+    const auto waiting = order_patiently<msg::Done>(request);
+    co_await waiting.failure();
+    let_go_if_node_stops();
+    co_await waiting;
+    const auto retiring = in_turn([this, timer] { return retire(timer); });
+    if (const auto failure = co_await retiring.failure(); failure && failure->code != ErrorCode::WRONG_STATE) {
+      log().warn("{} is idle, and runs on: {}", id_.str(), failure->message);
     }
-    co_await reconcile();
-    const SnapshotId snapshot = SnapshotId::generate();
-    const auto request = naming<msg::Freeze>().with([&](auto root) {
-      root.setSnapshot(snapshot.str());
-      root.setThen(then);
-    });
-    may_have_missed_cut_ = true;
-    const auto frozen = co_await order<msg::Frozen>(request);
-
-    storage::Manifest manifest;
-    try {
-      commit(Durability::kDeferred, [&](Transaction& transaction) {
-        manifest = record_cut(transaction, id_, snapshot, frozen->getTopLayer());
-        transaction.put_machine(snapshot, Message<saved::Machine>::parse(bytes_of(frozen->getMachine())));
-        if (then == AfterCut::RUN_ON) {
-          transaction.pin(snapshot.str());
-        }
-      });
-    } catch (...) {
-      release_keeper(snapshot);
-      if (!catalog().find_vm(id_)) {
-        catalog().files().remove(FileId(frozen->getTopLayer()));
-      }
-      throw;
-    }
-    may_have_missed_cut_ = false;
-    co_return Message<msg::Frozen>::build([&](auto root) {
-      root.setSnapshot(*manifest);
-      root.setPauseNanos(frozen->getPauseNanos());
-    });
-  }
-
-  Task<msg::Done> suspend_now() {
-    if (const auto record = catalog().find_vm(id_); !record || !has_vmm(**record)) {
-      co_return {};
-    }
-    become(VmState::SUSPENDING, Durability::kDeferred);
-    const auto storing = store_whole();
-    if (co_await storing.failure()) {
-      order<msg::Done>(naming<msg::Thaw>());
-      become(VmState::RUNNING, Durability::kDeferred);
-    }
-    co_await storing;
-    log().info("{} suspended", id_.str());
-    co_return co_await terminate(id_);
-  }
-
-  Task<msg::Done> store_whole() {
-    const auto frozen = co_await freeze(AfterCut::STAY_PAUSED);
-    const auto snapshot =
-        spawn_snapshot(self()->system(), context(), SnapshotId(frozen->getSnapshot().getId()));
-    co_await ask<msg::Done>(snapshot, Message<msg::Persist>());
-    become(VmState::SUSPENDED, Durability::kSynced, [](auto root) {
-      root.setTopLayer("");
-      root.setVmmPid(0);
-    });
     co_return {};
   }
 
-  Task<msg::Done> wake_now() {
+  Task<msg::Done> retire(Timer timer) {
+    if (timer_ != timer || timer.epoch != steps_.epoch() || timer.timeout_millis == 0) {
+      co_return {};
+    }
+    timer_.reset();
     const storage::VmRecord record = catalog().vm(id_);
-    if (record->getState() != VmState::SUSPENDED) {
-      fail_as_not_running(*record);
+    const bool runs = storage::has_vmm(*record);
+    if (runs) {
+      const auto doze = naming<msg::Doze>(id_).with([&](auto root) { root.setTimeoutMillis(timer.timeout_millis); });
+      co_await order<msg::Done>(doze);
     }
-    const auto snapshot = spawn_snapshot(self()->system(), context(), SnapshotId(record->getSnapshot()));
-    const auto request = Message<msg::Sprout>::build([&](auto sprout) {
-      sprout.setVms({record->getId()});
-      sprout.setAs(msg::Start::Identity::SAME_VM);
-    });
-    const auto sprouted = co_await ask<msg::Sprouted>(snapshot, request);
-    const auto started = sprouted->getVms()[0];
-    try {
-      become(VmState::RUNNING, Durability::kSynced, [&](auto root) {
-        root.setTopLayer(started.getTopLayer());
-        root.setVmmPid(started.getVmmPid());
-      });
-    } catch (...) {
-      abandon(started);
-      throw;
+    if (record->getPolicy().getPersistence() != api::Persistence::EPHEMERAL) {
+      co_await steps_.suspend(Cause::IDLE);
+      co_return {};
     }
-    log().info("{} woke", id_.str());
+    const auto removing = steps_.remove(Cause::IDLE);
+    if (const auto failure = co_await removing.failure(); failure && runs) {
+      co_await order<msg::Done>(naming<msg::Thaw>(id_));
+    }
+    co_return co_await removing;
+  }
+
+  Task<msg::Done> evict_now() {
+    if (storage::is_evictable(*catalog().vm(id_))) {
+      co_await steps_.remove(Cause::STORAGE_QUOTA);
+    }
     co_return {};
+  }
+
+  Task<msg::Taken> cut_with_memory() {
+    if (const auto record = catalog().vm(id_); !storage::has_vmm(*record) && record->getState() != VmState::SUSPENDED) {
+      fail_for_state(*record);
+    }
+    co_return co_await steps_.cut();
+  }
+
+  Task<msg::Taken> capture_now() {
+    const auto cutting = in_turn([this] { return steps_.cut(); });
+    const auto taken = co_await cutting;
+    if (const SnapshotId snapshot(taken->getSnapshot().getId()); !taken->getSnapshot().getDurable()) {
+      const auto persisting = steps_.persist(snapshot);
+      if (co_await persisting.failure()) {
+        release_pin(snapshot.str());
+      }
+      co_await persisting;
+    }
+    co_return taken;
   }
 
   VmId id_;
+  VmSteps steps_;
   Turns turns_;
-  bool may_have_missed_cut_ = false;
+  Turns captures_;
+  std::unique_ptr<Completer<msg::Done>> attendant_;
+  std::optional<uint64_t> watched_epoch_;
+  std::optional<Message<msg::Exited>> exit_;  // Of the VMM of that epoch.
+  std::optional<Timer> timer_;
+  std::optional<Task<msg::Done>> idle_wait_;
 };
 
 }  // namespace
 
-void fail_as_not_running(records::Vm::Reader record) {
-  fail(ErrorCode::WRONG_STATE, "VM ", view(record.getId()), " is ", enum_name(record.getState()),
-       record.getReason().size() > 0 ? ": " : "", view(record.getReason()));
-}
-
 VmActor spawn_vm(caf::actor_system& system, const Context& context, const VmId& id) {
   return system.spawn([context, id](VmActor::pointer self) -> VmActor::behavior_type {
     const auto vm = std::make_shared<Vm>(self, context, id);
-    return {route(self, vm, &Vm::adopt),   route(self, vm, &Vm::watch), route(self, vm, &Vm::cut),
-            route(self, vm, &Vm::suspend), route(self, vm, &Vm::wake),  route(self, vm, &Vm::remove)};
+    return {route(self, vm, &Vm::suspend), route(self, vm, &Vm::resume),    route(self, vm, &Vm::stop),
+            route(self, vm, &Vm::start),   route(self, vm, &Vm::roll_back), route(self, vm, &Vm::update),
+            route(self, vm, &Vm::remove),  route(self, vm, &Vm::evict),     route(self, vm, &Vm::cut),
+            route(self, vm, &Vm::capture), route(self, vm, &Vm::adopt),     route(self, vm, &Vm::attend)};
   });
 }
 

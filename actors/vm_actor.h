@@ -5,17 +5,19 @@
 namespace ramet {
 
 // One VM, and the only writer of its record once that exists. Requests take turns, but Delete waits for none.
-using VmActor =
-    caf::typed_actor<Answers<msg::Adopt, msg::Done>,    //
-                     Answers<msg::Watch, msg::Exited>,  // Answered once the record tells of the exit.
-                     Answers<msg::Cut, msg::Frozen>,    //
-                     Answers<msg::Suspend, msg::Done>,  //
-                     Answers<msg::Wake, msg::Done>,     //
-                     Answers<msg::Delete, msg::Done>>;
+using VmActor = caf::typed_actor<Answers<msg::Suspend, api::VmInfo>,   //
+                                 Answers<msg::Resume, api::VmInfo>,    //
+                                 Answers<msg::Stop, api::VmInfo>,      //
+                                 Answers<msg::Start, api::VmInfo>,     //
+                                 Answers<msg::Rollback, api::VmInfo>,  //
+                                 Answers<msg::Update, api::VmInfo>,    //
+                                 Answers<msg::Delete, msg::Done>,      //
+                                 Answers<msg::Evict, msg::Done>,       //
+                                 Answers<msg::Cut, msg::Taken>,        //
+                                 Answers<msg::Capture, msg::Taken>,    //
+                                 Answers<msg::Adopt, msg::Done>,       //
+                                 Answers<msg::Attend, msg::Done>>;
 
 VmActor spawn_vm(caf::actor_system& system, const Context& context, const VmId& id);
-
-// Throws `wrongState`, with the state and its reason.
-[[noreturn]] void fail_as_not_running(records::Vm::Reader record);
 
 }  // namespace ramet

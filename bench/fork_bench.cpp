@@ -184,7 +184,7 @@ void measure_idle_debian(const Report& report) {
   const std::string vm = node.create();
   Api api(node);
   const auto used_mib = [&] {
-    api.wait_until_snapshots_are_written();
+    api.wait_until_settled();
     return static_cast<double>(api.client.call(api.client.node().measureMemoryRequest()).getVmmBytes()) /
            kMiB;
   };

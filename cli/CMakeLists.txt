@@ -9,7 +9,8 @@ add_library(ramet_setup STATIC config.cpp host.cpp units.cpp)
 target_link_libraries(ramet_setup PUBLIC ramet_client ramet_cluster PRIVATE PkgConfig::TOML)
 
 add_executable(ramet
-  daemon.cpp doctor.cpp emulated_host.cpp exec.cpp main.cpp node.cpp relay.cpp vm_commands.cpp)
+  archives.cpp command_line.cpp daemon.cpp doctor.cpp emulated_host.cpp events.cpp exec.cpp fsck.cpp lists.cpp
+  main.cpp node.cpp output.cpp relay.cpp vm_commands.cpp)
 target_link_libraries(ramet PRIVATE ramet_setup CLI11::CLI11 nlohmann_json::nlohmann_json)
-set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS RAMET_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS RAMET_VERSION="${PROJECT_VERSION}")
 add_dependencies(ramet ramet-vmm ramet-agent)

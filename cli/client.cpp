@@ -76,6 +76,12 @@ api::Vm::Client Client::vm(const std::string& id) {
   return request.send().getVm();
 }
 
+api::Snapshot::Client Client::snapshot(const std::string& id_or_name) {
+  auto request = tenant_.getSnapshotRequest();
+  request.setIdOrName(id_or_name);
+  return request.send().getSnapshot();
+}
+
 api::Node::Client Client::node() {
   return tenant_.getNodeRequest().send().getNode();
 }

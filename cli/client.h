@@ -31,6 +31,7 @@ class Client {
 
   // These are pipelined: a failure shows in the first call on them.
   api::Vm::Client vm(const std::string& id);
+  api::Snapshot::Client snapshot(const std::string& id_or_name);
   api::Node::Client node();
 
   template <typename Request>

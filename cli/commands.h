@@ -5,14 +5,10 @@
 #include <vector>
 
 #include "ramet/cli/client.h"
+#include "ramet/cli/output.h"
 
 // The command line's commands. They throw what they can't do, and some return their exit code.
 namespace ramet::cli {
-
-enum class Format { kText, kJson };
-
-// A line of progress, on the standard error.
-void say(const std::string& line);
 
 struct NodeOptions {
   fs::path config_file;
@@ -25,21 +21,65 @@ void up(const Target& target, const fs::path& config_file, Format format);
 void down(const Target& target);
 int run_node(const fs::path& home, const NodeOptions& options);
 
+int fsck(const Target& target, Format format);
+
+// What `create` and `set` take alike.
+struct Traits {
+  std::optional<std::chrono::milliseconds> idle_timeout;
+  std::optional<api::Persistence> persistence;
+  std::optional<uint32_t> priority;
+  std::vector<std::string> labels;  // KEY=VALUE
+};
+
 struct CreateOptions {
+  std::string snapshot;
   std::optional<uint32_t> cpus;
   std::optional<uint64_t> memory_bytes;
   std::optional<uint64_t> disk_bytes;
 };
 
-void create(Client& client, const CreateOptions& options, Format format);
+void create(Client& client, const CreateOptions& options, const Traits& traits, Format format);
 void fork(Client& client, const std::string& vm, uint32_t count, Format format);
-void list(Client& client, Format format);
-void inspect(Client& client, const std::string& vm);
-void tree(Client& client, const std::string& vm, Format format);
+void snapshot(Client& client, const std::string& vm, const std::string& name, const std::vector<std::string>& labels,
+              Format format);
+void suspend(Client& client, const std::string& vm, Format format);
+void resume(Client& client, const std::string& vm, Format format);
+void stop(Client& client, const std::string& vm, std::optional<std::chrono::milliseconds> grace, Format format);
+void start(Client& client, const std::string& vm, Format format);
+void rollback(Client& client, const std::string& vm, const std::string& snapshot, Format format);
+void set(Client& client, const std::string& vm, const Traits& traits, const std::vector<std::string>& unlabel,
+         Format format);
 void logs(Client& client, const std::string& vm, Format format);
-int remove(Client& client, const std::vector<std::string>& vms, Format format);
+
+// In these three, an id is a VM's or a snapshot's, or a snapshot's name. "-" is the standard output or input.
+void inspect(Client& client, const std::string& id);
+int remove(Client& client, const std::vector<std::string>& ids, Format format);
+void export_archive(Client& client, const std::string& id, const std::string& file, Format format);
+void import_archive(Client& client, const std::string& file, Format format);
+
+struct ListOptions {
+  bool snapshots = false;
+  std::vector<api::VmState> states;
+  std::vector<std::string> labels;
+};
+
+void list(Client& client, const ListOptions& options, Format format);
+void tree(Client& client, const std::string& vm, Format format);
+void list_commands(Client& client, const std::string& vm, Format format);
+
+struct EventOptions {
+  std::string after;
+  bool from_oldest = false;
+};
+
+// Follows them until the node or the reader is gone.
+void events(Client& client, const EventOptions& options, Format format);
+
+bool names_vm(const std::string& id);
+void fill_labels(capnp::List<api::Label>::Builder list, const std::vector<std::string>& assignments);
 
 struct ExecOptions {
+  std::string attach_to;  // A detached command's id, in place of all the rest.
   std::vector<std::string> argv;
   std::string user;
   std::string directory;

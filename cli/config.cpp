@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "ramet/actors/traits.h"
 #include "ramet/cli/units.h"
 #include "ramet/schema/error.h"
 
@@ -36,8 +37,7 @@ class Value {
   }
 
   [[nodiscard]] uint64_t size(uint64_t least = 0) const {
-    const uint64_t bytes =
-        parse_size(node_.is_integer() ? std::to_string(node_.value_or(int64_t{0})) : text());
+    const uint64_t bytes = parse_size(quantity());
     if (bytes < least) {
       fail(ErrorCode::INVALID_ARGUMENT, "it must be at least ", format_bytes(least));
     }
@@ -49,6 +49,12 @@ class Value {
     if (value.count() == 0 || value > std::chrono::days(7)) {
       fail(ErrorCode::INVALID_ARGUMENT, "it must be from 1ms to 7d");
     }
+    return value;
+  }
+
+  [[nodiscard]] std::chrono::milliseconds idle_timeout() const {
+    const auto value = parse_duration(quantity());
+    require_valid_policy(*Message<api::VmPolicy>::build([&](auto root) { root.setIdleTimeoutMillis(value.count()); }));
     return value;
   }
 
@@ -75,6 +81,10 @@ class Value {
   }
 
  private:
+  [[nodiscard]] std::string quantity() const {
+    return node_.is_integer() ? std::to_string(node_.value_or(int64_t{0})) : text();
+  }
+
   const toml::node& node_;
   fs::path directory_;
 };
@@ -112,6 +122,10 @@ Setters setters_for(Config& config) {
        [&](const Value& value) { require_valid_memory(node.default_memory_bytes = value.size()); }},
       {"defaults.disk",
        [&](const Value& value) { require_valid_disk(node.default_disk_bytes = value.size()); }},
+      {"defaults.idle_timeout", [&](const Value& value) { node.default_idle_timeout = value.idle_timeout(); }},
+      {"idle.cpu", [&](const Value& value) { node.idle.cpu_share = value.number(0.001, 32.0); }},
+      {"idle.disk", [&](const Value& value) { node.idle.disk_bytes_per_second = value.size(); }},
+      {"storage.quota", [&](const Value& value) { node.quota_bytes = value.size(); }},
       {"admission.overcommit",
        [&](const Value& value) { node.admission.overcommit = value.number(0.001, 1000.0); }},
       {"admission.memory_floor",
@@ -223,7 +237,10 @@ std::string to_toml(const NodeSettings& settings, spdlog::level::level_enum log_
                                         {"ready_text", guest.ready_text}}},
                   {"defaults", toml::table{{"cpus", settings.default_cpus},
                                            {"memory", concat(settings.default_memory_bytes)},
-                                           {"disk", concat(settings.default_disk_bytes)}}},
+                                           {"disk", concat(settings.default_disk_bytes)},
+{"idle_timeout", concat(settings.default_idle_timeout.count(), "ms")}}},
+{"idle", toml::table{{"cpu", settings.idle.cpu_share}, {"disk", concat(settings.idle.disk_bytes_per_second)}}},
+{"storage", toml::table{{"quota", concat(settings.quota_bytes)}}},
                   {"admission", toml::table{{"overcommit", settings.admission.overcommit},
                                             {"memory_floor", concat(settings.admission.memory_floor_bytes)}}},
                   {"deadlines", toml::table{{"boot", millis(settings.deadlines.boot)},

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <iostream>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -91,9 +90,7 @@ void up(const Target& target, const fs::path& config_file, Format format) {
   const auto info = response.getInfo();
   say(concat(view(info.getId()), was_up ? " is already up in " : " is up in ", target.home.string()));
   if (format == Format::kJson) {
-    const nlohmann::ordered_json summary = {
-        {"id", view(info.getId())}, {"version", view(info.getVersion())}, {"host", view(info.getHost())}};
-    std::cout << summary.dump(2) << "\n";
+    print({{"id", view(info.getId())}, {"version", view(info.getVersion())}, {"host", view(info.getHost())}});
   }
 }
 

@@ -87,7 +87,7 @@ Finding check_node(const Target& target) {
     const auto info = response.getInfo();
     return {"node", kOk,
             concat(view(info.getId()), " is up (", view(info.getHost()),
-                   "); VMs running: ", info.getRunningVms())};
+                   "); VMs running: ", info.getRunningVms(), "; stored: ", format_bytes(info.getStoredBytes()))};
   } catch (...) {
     return {"node", kNote, current_failure().message};
   }
@@ -129,7 +129,7 @@ int doctor(const Target& target, const fs::path& config_file, Format format) {
     }
   }
   if (format == Format::kJson) {
-    std::cout << array.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) << "\n";
+    print(array);
   }
   return healthy ? EXIT_SUCCESS : EXIT_FAILURE;
 }

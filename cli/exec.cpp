@@ -57,7 +57,7 @@ kj::Promise<void> exit_on_interrupt(kj::UnixEventPort& port) {
   return port.onSignal(SIGINT).then([](siginfo_t /*signal*/) { ::_exit(kSignalBase + SIGINT); });
 }
 
-// The first Ctrl-C goes to the command. The second ends this process, which kills the command.
+// The first Ctrl-C goes to the command. The second ends this process, which kills the command or detaches it.
 kj::Promise<void> pass_interrupts(kj::UnixEventPort& port, api::Process::Client process) {
   return port.onSignal(SIGINT).then([&port, process](siginfo_t /*first*/) mutable {
     auto request = process.signalRequest();
@@ -83,9 +83,8 @@ void describe(api::Command::Builder command, const ExecOptions& options) {
   }
 }
 
-int run(Client& client, const std::string& vm, const ExecOptions& options) {
-  auto request = client.vm(vm).execRequest();
-  describe(request.initCommand(), options);
+template <typename Request>
+int follow(Client& client, Request request, const ExecOptions& options) {
   request.setStdout(kj::heap<DescriptorSink>(STDOUT_FILENO));
   request.setStderr(kj::heap<DescriptorSink>(STDERR_FILENO));
   auto impatience = exit_on_interrupt(client.io().unixEventPort).eagerlyEvaluate(nullptr);
@@ -105,10 +104,22 @@ int run(Client& client, const std::string& vm, const ExecOptions& options) {
   const auto ended = client.call(started.getProcess().waitRequest());
   const auto exit = ended.getExit();
   if (exit.isTimedOut()) {
-    say(concat("the command timed out after ", std::chrono::duration<double>(options.timeout).count(), " s"));
+    const double seconds = std::chrono::duration<double>(options.timeout).count();
+    say(seconds > 0 ? concat("the command timed out after ", seconds, " s") : "the command timed out");
     return kTimedOut;
   }
   return exit.isSignal() ? kSignalBase + exit.getSignal() : exit.getCode();
+}
+
+int run(Client& client, const std::string& vm, const ExecOptions& options) {
+  if (options.argv.empty()) {
+    auto request = client.vm(vm).attachRequest();
+    request.setId(options.attach_to);
+    return follow(client, kj::mv(request), options);
+  }
+  auto request = client.vm(vm).execRequest();
+  describe(request.initCommand(), options);
+  return follow(client, kj::mv(request), options);
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <kj/async-unix.h>
 #include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <csignal>
@@ -44,10 +43,7 @@ void prepare_process() {
   kj::UnixEventPort::captureSignal(SIGTERM);
   ::signal(SIGPIPE, SIG_IGN);
   ::umask(077);
-  rlimit files{};
-  check(::getrlimit(RLIMIT_NOFILE, &files), "read the limit of open files");
-  files.rlim_cur = files.rlim_max;
-  check(::setrlimit(RLIMIT_NOFILE, &files), "raise the limit of open files");
+  raise_open_files_limit();
 }
 
 kj::Promise<void> when_told_to_end(kj::AsyncIoContext& io) {
@@ -118,7 +114,7 @@ void run_inside_emulated_host(const Config& config, const Log& log) {
     auto outside = connect_to_outside(io, kj::mv(gateway));
     // VMs can't outlive the emulated host.
     auto suspended =
-        outside->when_closed().then([&] { return done(runtime.ask(Message<msg::SuspendAll>())); });
+        outside->when_closed().then([&] { return done(runtime.ask<msg::Done>(Message<msg::SuspendAll>())); });
     return suspended.attach(kj::mv(outside));
   });
 }

@@ -1,112 +1,68 @@
-#include <unistd.h>
-
 #include <algorithm>
-#include <iomanip>
 #include <iostream>
-#include <map>
 #include <nlohmann/json.hpp>
 
 #include "ramet/cli/commands.h"
 #include "ramet/schema/error.h"
-#include "ramet/schema/size.h"
+#include "ramet/schema/id.h"
 
 namespace ramet::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
-using Member = Message<api::TreeMember>;
-
 constexpr auto kPatience = 5 * kj::SECONDS;
 
-void print(const Json& value) {
-  std::cout << value.dump(2, ' ', false, Json::error_handler_t::replace) << "\n";
+// Makes a call that may take long, and says why if it does.
+template <typename Request>
+auto call_patiently(Client& client, Request& request, const char* reason) {
+  const auto reassure =
+      client.io().provider->getTimer().afterDelay(kPatience).then([reason] { say(reason); }).eagerlyEvaluate(nullptr);
+  return client.call(request);
 }
 
-Json text_or_null(capnp::Text::Reader text) {
-  return text.size() == 0 ? Json() : Json(view(text));
-}
-
-std::string format_time(int64_t unix_nanos) {
-  const time_t seconds = unix_nanos / 1'000'000'000;
-  tm parts{};
-  return concat(std::put_time(::gmtime_r(&seconds, &parts), "%FT%TZ"));
-}
-
-std::string format_pause(uint64_t nanos) {
-  return concat(std::fixed, std::setprecision(2), static_cast<double>(nanos) / 1e6, " ms");
-}
-
-Json to_json(api::VmInfo::Reader vm) {
-  return {{"id", view(vm.getId())},
-          {"state", enum_name(vm.getState())},
-          {"reason", text_or_null(vm.getReason())},
-          {"node", view(vm.getNode())},
-          {"parent", text_or_null(vm.getParent())},
-          {"tree", view(vm.getTree())},
-          {"cpus", vm.getSize().getCpus()},
-          {"memory_bytes", vm.getSize().getMemoryBytes()},
-          {"disk_bytes", vm.getSize().getDiskBytes()},
-          {"created", format_time(vm.getCreatedUnixNanos())},
-          {"vmm_pid", vm.getVmmPid() == 0 ? Json() : Json(vm.getVmmPid())}};
-}
-
-template <typename MakeRequest, typename Visit>
-void for_each_page(Client& client, const MakeRequest& make_request, const Visit& visit) {
-  std::string cursor;
-  do {
-    auto request = make_request();
-    request.setCursor(cursor);
-    request.setLimit(api::MAX_PAGE_SIZE);
-    const auto page = client.call(request);
-    visit(page);
-    cursor = view(page.getNextCursor());
-  } while (!cursor.empty());
-}
-
-template <typename... Cells>
-void print_row(const Cells&... cells) {
-  constexpr std::array kWidths = {23, 12, 6, 10, 10, 22, 0};
-  size_t column = 0;
-  ((std::cout << std::left << std::setw(kWidths.at(column++)) << cells), ...) << "\n";
-}
-
-std::string_view state_of(const Member& member) {
-  return member->isDeleted() ? "deleted" : enum_name(member->getState());
-}
-
-void draw_tree(const std::vector<Member>& members) {
-  struct Line {
-    const Member* member;
-    std::string branch;
-    std::string indent;  // Of its children.
-  };
-  std::map<std::string_view, std::vector<const Member*>> children;
-  for (const Member& member : members) {
-    children[view(member->getParent())].push_back(&member);
+void fill_policy(api::PolicyChange::Builder change, const Traits& traits) {
+  if (traits.idle_timeout) {
+    change.getIdleTimeout().setMillis(traits.idle_timeout->count());
   }
-  std::vector<Line> stack;
-  std::for_each(children[""].rbegin(), children[""].rend(),
-                [&](const Member* root) { stack.push_back({root, "", ""}); });
-  while (!stack.empty()) {
-    const Line line = stack.back();
-    stack.pop_back();
-    const Member& member = *line.member;
-    std::cout << line.branch << view(member->getId()) << "  " << state_of(member)
-              << (member->getPauseNanos() > 0
-                      ? "  (parent paused " + format_pause(member->getPauseNanos()) + ")"
-                      : "")
-              << "\n";
-    const auto& own = children[view(member->getId())];
-    for (auto child = own.rbegin(); child != own.rend(); ++child) {
-      const bool last = child == own.rbegin();
-      stack.push_back({*child, line.indent + (last ? "└─ " : "├─ "), line.indent + (last ? "   " : "│  ")});
-    }
+  if (traits.persistence) {
+    change.getPersistence().setValue(*traits.persistence);
+  }
+  if (traits.priority > api::MAX_PRIORITY) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a priority must be from 0 to ", unsigned{api::MAX_PRIORITY}, ", not ",
+         *traits.priority);
+  }
+  if (traits.priority) {
+    change.getPriority().setValue(*traits.priority);
+  }
+}
+
+void report_state(api::VmInfo::Reader vm, Format format) {
+  if (format == Format::kJson) {
+    print(to_json(vm));
+  } else {
+    say(concat(view(vm.getId()), " is ", enum_name(vm.getState()), vm.getReason().size() > 0 ? ": " : "",
+               view(vm.getReason())));
   }
 }
 
 }  // namespace
 
-void create(Client& client, const CreateOptions& options, Format format) {
+bool names_vm(const std::string& id) {
+  return id.starts_with(concat(VmKind::kPrefix, "-"));
+}
+
+void fill_labels(capnp::List<api::Label>::Builder list, const std::vector<std::string>& assignments) {
+  for (unsigned index = 0; index < list.size(); ++index) {
+    const std::string& assignment = assignments[index];
+    const size_t equals = assignment.find('=');
+    if (equals == std::string::npos) {
+      fail(ErrorCode::INVALID_ARGUMENT, "--label takes KEY=VALUE, not '", printable(assignment), "'");
+    }
+    list[index].setKey(assignment.substr(0, equals));
+    list[index].setValue(assignment.substr(equals + 1));
+  }
+}
+
+void create(Client& client, const CreateOptions& options, const Traits& traits, Format format) {
   auto request = client.tenant().createRequest();
   auto spec = request.initSpec();
   if (options.cpus) {
@@ -118,20 +74,14 @@ void create(Client& client, const CreateOptions& options, Format format) {
   if (options.disk_bytes) {
     spec.getDisk().setBytes(*options.disk_bytes);
   }
-  const auto reassure =
-      client.io()
-          .provider->getTimer()
-          .afterDelay(kPatience)
-          .then([] {
-            say("still starting; if this is the first VM of its size, it boots, which can take a minute");
-          })
-          .eagerlyEvaluate(nullptr);
-  const auto created = client.call(request);
-  if (format == Format::kJson) {
-    print(to_json(created.getInfo()));
-  } else {
-    std::cout << view(created.getInfo().getId()) << "\n";
-  }
+  spec.setSnapshot(options.snapshot);
+  fill_policy(spec.initPolicy(), traits);
+  fill_labels(spec.initLabels(traits.labels.size()), traits.labels);
+  const auto created = call_patiently(
+      client, request,
+      options.snapshot.empty() ? "still starting; if this is the first VM of its size, it boots, which can take a minute"
+                               : "still starting; a snapshot without memory boots, which can take a minute");
+  print_new(created.getInfo(), format);
 }
 
 void fork(Client& client, const std::string& vm, uint32_t count, Format format) {
@@ -153,62 +103,71 @@ void fork(Client& client, const std::string& vm, uint32_t count, Format format) 
   }
 }
 
-void list(Client& client, Format format) {
-  std::vector<Message<api::VmInfo>> vms;
-  for_each_page(
-      client, [&] { return client.tenant().listVmsRequest(); },
-      [&](const auto& page) {
-        for (const auto vm : page.getVms()) {
-          vms.emplace_back(vm);
-        }
-      });
+void snapshot(Client& client, const std::string& vm, const std::string& name, const std::vector<std::string>& labels,
+              Format format) {
+  auto request = client.vm(vm).snapshotRequest();
+  request.setName(name);
+  fill_labels(request.initLabels(labels.size()), labels);
+  const auto taken = client.call(request);
   if (format == Format::kJson) {
-    Json array = Json::array();
-    for (const auto& vm : vms) {
-      array.push_back(to_json(*vm));
-    }
-    print(array);
-  } else if (::isatty(STDOUT_FILENO) == 1) {
-    print_row("ID", "STATE", "CPUS", "MEMORY", "DISK", "CREATED", "PARENT");
-    for (const auto& vm : vms) {
-      const auto size = vm->getSize();
-      print_row(view(vm->getId()), enum_name(vm->getState()), size.getCpus(),
-                format_bytes(size.getMemoryBytes()), format_bytes(size.getDiskBytes()),
-                format_time(vm->getCreatedUnixNanos()), view(vm->getParent()));
-    }
-  } else {
-    for (const auto& vm : vms) {
-      std::cout << view(vm->getId()) << "\n";
-    }
-  }
-}
-
-void inspect(Client& client, const std::string& vm) {
-  print(to_json(client.call(client.vm(vm).infoRequest()).getInfo()));
-}
-
-void tree(Client& client, const std::string& vm, Format format) {
-  std::vector<Member> members;
-  auto handle = client.vm(vm);
-  for_each_page(
-      client, [&] { return handle.treeRequest(); },
-      [&](const auto& page) {
-        for (const auto member : page.getMembers()) {
-          members.emplace_back(member);
-        }
-      });
-  if (format == Format::kText) {
-    draw_tree(members);
+    Json info = to_json(taken.getInfo());
+    info["pause_nanos"] = taken.getPauseNanos();
+    print(info);
     return;
   }
-  Json array = Json::array();
-  for (const Member& member : members) {
-    array.push_back({{"id", view(member->getId())},
-                     {"state", state_of(member)},
-                     {"parent", text_or_null(member->getParent())},
-                     {"pause_nanos", member->getPauseNanos()}});
+  print_new(taken.getInfo(), format);
+  if (taken.getPauseNanos() > 0) {
+    say(concat(vm, " paused for ", format_pause(taken.getPauseNanos())));
   }
-  print(array);
+}
+
+void suspend(Client& client, const std::string& vm, Format format) {
+  report_state(client.call(client.vm(vm).suspendRequest()).getInfo(), format);
+}
+
+void resume(Client& client, const std::string& vm, Format format) {
+  report_state(client.call(client.vm(vm).resumeRequest()).getInfo(), format);
+}
+
+void stop(Client& client, const std::string& vm, std::optional<std::chrono::milliseconds> grace, Format format) {
+  auto request = client.vm(vm).stopRequest();
+  if (grace) {
+    request.setGraceMillis(grace->count());
+  }
+  const auto stopped = call_patiently(client, request, "waiting for the guest to shut down");
+  report_state(stopped.getInfo(), format);
+  if (format == Format::kText && stopped.getInfo().getState() == api::VmState::STOPPED &&
+      stopped.getInfo().getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
+    say("it was ephemeral, and is deleted");
+  }
+}
+
+void start(Client& client, const std::string& vm, Format format) {
+  auto request = client.vm(vm).startRequest();
+  report_state(call_patiently(client, request, "waiting for the guest to boot").getInfo(), format);
+}
+
+void rollback(Client& client, const std::string& vm, const std::string& snapshot, Format format) {
+  auto request = client.vm(vm).rollbackRequest();
+  request.setSnapshot(snapshot);
+  report_state(client.call(request).getInfo(), format);
+}
+
+void set(Client& client, const std::string& vm, const Traits& traits, const std::vector<std::string>& unlabel,
+         Format format) {
+  auto request = client.vm(vm).updateRequest();
+  fill_policy(request.initPolicy(), traits);
+  fill_labels(request.initSetLabels(traits.labels.size()), traits.labels);
+  fill_texts(request.initRemoveLabels(unlabel.size()), unlabel);
+  const auto updated = client.call(request);
+  if (format == Format::kJson) {
+    print(to_json(updated.getInfo()));
+  }
+}
+
+void inspect(Client& client, const std::string& id) {
+  print(names_vm(id) ? to_json(client.call(client.vm(id).infoRequest()).getInfo())
+                     : to_json(client.call(client.snapshot(id).infoRequest()).getInfo()));
 }
 
 void logs(Client& client, const std::string& vm, Format format) {
@@ -225,12 +184,16 @@ void logs(Client& client, const std::string& vm, Format format) {
   std::cout << text;
 }
 
-int remove(Client& client, const std::vector<std::string>& vms, Format format) {
+int remove(Client& client, const std::vector<std::string>& ids, Format format) {
   Json deleted = Json::array();
-  for (const std::string& vm : vms) {
+  for (const std::string& id : ids) {
     try {
-      client.call(client.vm(vm).deleteRequest());
-      deleted.push_back(vm);
+      if (names_vm(id)) {
+        client.call(client.vm(id).deleteRequest());
+      } else {
+        client.call(client.snapshot(id).deleteRequest());
+      }
+      deleted.push_back(id);
     } catch (...) {
       say(current_failure().message);
     }
@@ -238,7 +201,7 @@ int remove(Client& client, const std::vector<std::string>& vms, Format format) {
   if (format == Format::kJson) {
     print({{"deleted", deleted}});
   }
-  return deleted.size() == vms.size() ? EXIT_SUCCESS : EXIT_FAILURE;
+  return deleted.size() == ids.size() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 }  // namespace ramet::cli

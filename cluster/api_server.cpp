@@ -1,5 +1,10 @@
 #include "ramet/cluster/api_server.h"
 
+#include "ramet/cluster/subscription.h"
+#include "ramet/cluster/transfers.h"
+#include "ramet/cluster/vm_server.h"
+#include "ramet/storage/check.h"
+
 namespace ramet {
 namespace {
 
@@ -7,100 +12,6 @@ using Receipt = Message<records::Receipt>;
 
 // A client that keeps its Node capability after shutDown() has had the answer by then.
 constexpr auto kFarewell = 2 * kj::SECONDS;
-
-template <typename Request>
-Message<Request> naming(const VmId& vm) {
-  return Message<Request>::build([&](auto request) { request.setVm(vm.str()); });
-}
-
-class VmServer final : public api::Vm::Server {
- public:
-  VmServer(Runtime& runtime, VmId id) : runtime_(runtime), id_(std::move(id)) {}
-
- private:
-  kj::Promise<void> info(InfoContext context) override {
-    allow_cancellation(context);
-    return runtime_.ask(naming<msg::Inspect>(id_)).then([context](const Message<api::VmInfo>& info) mutable {
-      context.getResults().setInfo(*info);
-    });
-  }
-
-  kj::Promise<void> exec(ExecContext context) override {
-    allow_cancellation(context);
-    require_valid_command(context.getParams().getCommand());
-    return awake()
-        .then([this, context]() mutable {
-          const auto params = context.getParams();
-          return runtime_.hypervisor().exec(
-              id_, params.getCommand(), params.hasStdout() ? OptionalSink(params.getStdout()) : std::nullopt,
-              params.hasStderr() ? OptionalSink(params.getStderr()) : std::nullopt);
-        })
-        .then([context](GuestProcess started) mutable {
-          context.getResults().setProcess(kj::mv(started.process));
-          context.getResults().setStdin(kj::mv(started.input));
-        });
-  }
-
-  kj::Promise<void> fork(ForkContext context) override {
-    allow_cancellation(context);
-    const auto request = naming<msg::Fork>(id_).with([&](auto root) {
-      root.setCount(context.getParams().getCount());
-      root.setIdempotencyKey(context.getParams().getIdempotencyKey());
-    });
-    return runtime_.ask(request).then([this, context](const Receipt& receipt) mutable {
-      context.getResults().setPauseNanos(receipt->getPauseNanos());
-      auto forks = context.getResults().initForks(receipt->getVms().size());
-      for (unsigned index = 0; index < forks.size(); ++index) {
-        const auto info = receipt->getVms()[index];
-        forks[index].setVm(kj::heap<VmServer>(runtime_, VmId(info.getId())));
-        forks[index].setInfo(info);
-      }
-    });
-  }
-
-  kj::Promise<void> tree(TreeContext context) override {
-    allow_cancellation(context);
-    const auto request = naming<msg::ListTree>(id_).with([&](auto root) {
-      root.setCursor(context.getParams().getCursor());
-      root.setLimit(context.getParams().getLimit());
-    });
-    return runtime_.ask(request).then([context](const Message<msg::TreePage>& page) mutable {
-      context.getResults().setMembers(page->getMembers());
-      context.getResults().setNextCursor(page->getNextCursor());
-    });
-  }
-
-  // At once, so that the connection's throttle sees the large answer before it reads many more calls.
-  kj::Promise<void> readConsole(ReadConsoleContext context) override {
-    std::ignore = runtime_.services().catalog.vm(id_);
-    const auto part =
-        runtime_.hypervisor().run_directory().read_console(id_, context.getParams().getOffset());
-    context.getResults().setData(data_of(part.data));
-    context.getResults().setNextOffset(part.next_offset);
-    return kj::READY_NOW;
-  }
-
-  kj::Promise<void> writeConsole(WriteConsoleContext context) override {
-    allow_cancellation(context);
-    return awake().then([this, context]() mutable {
-      return runtime_.hypervisor().write_console(id_, bytes_of(context.getParams().getData()));
-    });
-  }
-
-  kj::Promise<void> delete_(DeleteContext context) override {
-    allow_cancellation(context);
-    return done(runtime_.ask(naming<msg::Delete>(id_)));
-  }
-
-  // A VM that runs needs no word with the actors.
-  kj::Promise<void> awake() {
-    const bool runs = runtime_.services().catalog.vm(id_)->getState() == api::VmState::RUNNING;
-    return runs ? kj::READY_NOW : done(runtime_.ask(naming<msg::Wake>(id_)));
-  }
-
-  Runtime& runtime_;
-  VmId id_;
-};
 
 struct Backend {
   Runtime& runtime;
@@ -115,7 +26,7 @@ class NodeServer final : public api::Node::Server {
  private:
   kj::Promise<void> info(InfoContext context) override {
     allow_cancellation(context);
-    return backend_.runtime.ask(Message<msg::DescribeNode>())
+    return backend_.runtime.ask<api::NodeInfo>(Message<msg::DescribeNode>())
         .then([context](const Message<api::NodeInfo>& info) mutable { context.getResults().setInfo(*info); });
   }
 
@@ -123,7 +34,7 @@ class NodeServer final : public api::Node::Server {
     allow_cancellation(context);
     // The node ends when the last copy of this is gone.
     using Reprieve = std::shared_ptr<void>;
-    auto suspended = backend_.runtime.ask(Message<msg::SuspendAll>())
+    auto suspended = backend_.runtime.ask<msg::Done>(Message<msg::SuspendAll>())
                          .then([end = backend_.on_shut_down](auto&& /*done*/) {
                            return Reprieve(nullptr, [end](void* /*nothing*/) { end(); });
                          })
@@ -137,8 +48,23 @@ class NodeServer final : public api::Node::Server {
 
   kj::Promise<void> measureMemory(MeasureMemoryContext context) override {
     allow_cancellation(context);
-    return backend_.runtime.measure_vmm_bytes().then(
-        [context](uint64_t bytes) mutable { context.getResults().setVmmBytes(bytes); });
+    // The kernel walks every VMM's page tables for this.
+    const auto bytes = std::make_shared<uint64_t>();
+    auto measured = backend_.runtime.in_background([bytes, &services = backend_.runtime.services()](const auto& /*stop*/) {
+      for (const VmId& vm : services.admission.vms()) {
+        const auto record = services.catalog.find_vm(vm);
+        *bytes += record ? measure_process_bytes((*record)->getVmmPid()) : 0;
+      }
+    });
+    return measured.then([context, bytes]() mutable { context.getResults().setVmmBytes(*bytes); });
+  }
+
+  kj::Promise<void> checkStore(CheckStoreContext context) override {
+    allow_cancellation(context);
+    const auto report = std::make_shared<Message<api::StoreReport>>();
+    auto checked = backend_.runtime.in_background([report, &catalog = backend_.runtime.services().catalog](
+                                                      const auto& stop) { *report = storage::check_store(catalog, stop); });
+    return checked.then([context, report]() mutable { context.getResults().setReport(**report); });
   }
 
   Backend backend_;
@@ -156,16 +82,16 @@ class TenantServer final : public api::Tenant::Server {
       root.setSpec(context.getParams().getSpec());
       root.setIdempotencyKey(context.getParams().getIdempotencyKey());
     });
-    return runtime_.ask(request).then([this, context](const Receipt& receipt) mutable {
+    return runtime_.ask<records::Receipt>(request).then([this, context](const Receipt& receipt) mutable {
       const auto info = receipt->getVms()[0];
-      context.getResults().setVm(kj::heap<VmServer>(runtime_, VmId(info.getId())));
+      context.getResults().setVm(serve_vm(runtime_, VmId(info.getId())));
       context.getResults().setInfo(info);
     });
   }
 
   kj::Promise<void> getVm(GetVmContext context) override {
     const storage::VmRecord record = runtime_.services().catalog.vm(VmId(context.getParams().getId()));
-    context.getResults().setVm(kj::heap<VmServer>(runtime_, VmId(record->getId())));
+    context.getResults().setVm(serve_vm(runtime_, VmId(record->getId())));
     return kj::READY_NOW;
   }
 
@@ -174,8 +100,10 @@ class TenantServer final : public api::Tenant::Server {
     const auto request = Message<msg::ListVms>::build([&](auto root) {
       root.setCursor(context.getParams().getCursor());
       root.setLimit(context.getParams().getLimit());
+      root.setStates(context.getParams().getStates());
+      root.setLabels(context.getParams().getLabels());
     });
-    return runtime_.ask(request).then([context](const Message<msg::VmPage>& page) mutable {
+    return runtime_.ask<msg::VmPage>(request).then([context](const Message<msg::VmPage>& page) mutable {
       context.getResults().setVms(page->getVms());
       context.getResults().setNextCursor(page->getNextCursor());
     });
@@ -183,6 +111,35 @@ class TenantServer final : public api::Tenant::Server {
 
   kj::Promise<void> getNode(GetNodeContext context) override {
     context.getResults().setNode(kj::heap<NodeServer>(backend_));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> getSnapshot(GetSnapshotContext context) override {
+    const auto info = runtime_.services().catalog.published(view(context.getParams().getIdOrName()));
+    context.getResults().setSnapshot(serve_snapshot(runtime_, SnapshotId(info->getId())));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> listSnapshots(ListSnapshotsContext context) override {
+    allow_cancellation(context);
+    const auto request = Message<msg::ListSnapshots>::build([&](auto root) {
+      root.setCursor(context.getParams().getCursor());
+      root.setLimit(context.getParams().getLimit());
+      root.setLabels(context.getParams().getLabels());
+    });
+    return runtime_.ask<msg::SnapshotPage>(request).then([context](const Message<msg::SnapshotPage>& page) mutable {
+      context.getResults().setSnapshots(page->getSnapshots());
+      context.getResults().setNextCursor(page->getNextCursor());
+    });
+  }
+
+  kj::Promise<void> subscribe(SubscribeContext context) override {
+    begin_subscription(runtime_, context.getParams().getFrom(), context.getResults());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> beginImport(BeginImportContext context) override {
+    begin_import(runtime_, context.getParams().getIdempotencyKey(), context.getResults());
     return kj::READY_NOW;
   }
 

@@ -13,17 +13,19 @@ using Api = import "api.capnp";
 const protocolVersion :UInt32 = 1;
 const vsockPort :UInt32 = 700;         # Below 1024, so that only root can take it.
 const maxChunkBytes :UInt32 = 0x40000; # 256 KiB: one read or write.
+const maxCommands :UInt32 = 1024;
 const maxTimeoutMillis :UInt64 = 3000000000000;  # About a century. Longer is never.
 
 interface Agent {
-  hello @0 () -> (version :UInt32);
+  hello @0 () -> (version :UInt32, instance :UInt64);
+  # `instance` changes when the agent starts anew, and so forgets its commands.
 
   setClock @1 (unixNanos :Int64);
 
-  takeOver @2 (entropy :Data, newName :Text);
-  # Begins a node's charge of this guest. Reseeds the kernel's random generator, and detaches the commands that
-  # run, since their readers are gone: they go on, and keep only their latest output. With a `newName` that isn't
-  # the host name yet, this is a new VM, and gets that name, a machine id and an SSH host key.
+  takeOver @2 (entropy :Data, newName :Text, followed :List(Text));
+  # Begins a node's charge of this guest. Reseeds the kernel's random generator, and detaches all commands but the
+  # `followed` ones, since their readers are gone: they go on, and keep only their latest output. With a `newName`
+  # that isn't the host name yet, this is a new VM, and gets that name, a machine id and an SSH host key.
 
   start @3 (id :Text, command :Api.Command);
   # Does nothing if a command has this id. In the methods below, an unknown id is `notFound`.
@@ -44,6 +46,16 @@ interface Agent {
 
   settle @10 ();
   # Returns when the boot has finished, and the guest is fit to be stored as a template.
+
+  list @11 () -> (commands :List(Api.CommandInfo));
+
+  attach @12 (id :Text) -> (outOffset :UInt64, errOffset :UInt64, inOffset :UInt64);
+  # Keeps all of the command's output from these offsets on, until it is read.
+
+  detach @13 (id :Text);
+
+  powerOff @14 ();
+  # Begins a clean shutdown.
 
   enum Stream {
     out @0;

@@ -26,6 +26,8 @@ enum ErrorCode {
   programNotFound @12;   # exec: the guest has no such program.
   directoryNotFound @13; # exec: the guest has no such working directory.
   userNotFound @14;      # exec: the guest has no such user.
+  alreadyExists @15;     # Something else has this name.
+  cursorExpired @16;     # The events after this cursor are no longer kept. Subscribe from now, and list again.
 }
 
 const maxCpus :UInt32 = 32;
@@ -38,6 +40,14 @@ const maxKeyBytes :UInt32 = 256;              # An idempotency key.
 const maxCommandBytes :UInt32 = 0x100000;     # 1 MiB: a `Command`, with its arguments and environment.
 const maxMessageBytes :UInt32 = 0x400000;     # 4 MiB: a larger message to the node ends the connection.
 const maxOpenCalls :UInt32 = 0x10000;         # So do more calls than this whose results are yet to be released.
+const maxLabels :UInt32 = 32;
+const maxNameBytes :UInt32 = 63;              # A snapshot's name, or a label's key.
+const maxLabelValueBytes :UInt32 = 255;
+const maxPriority :UInt8 = 10;
+const minIdleMillis :UInt64 = 1000;
+const maxWaitMillis :UInt64 = 31536000000;    # 365 days: an idle timeout, or the grace of `Vm.stop`.
+const maxEvents :UInt64 = 100000;             # A node keeps this many of its latest events.
+const maxTransfers :UInt32 = 16;              # Exports, imports and checks that a node runs at once.
 
 interface Gateway {
   login @0 (token :Text) -> (tenant :Tenant);
@@ -57,11 +67,25 @@ interface Tenant {
 
   getVm @1 (id :Text) -> (vm :Vm);
 
-  listVms @2 (cursor :Text, limit :UInt32 = 100) -> (vms :List(VmInfo), nextCursor :Text);
-  # Oldest first. Start with an empty cursor; `nextCursor` is empty after the last page.
+  listVms @2 (cursor :Text, limit :UInt32 = 100, states :List(VmState), labels :List(Label))
+      -> (vms :List(VmInfo), nextCursor :Text);
+  # The VMs that have one of the `states`, if any is given, and all of the `labels`. Oldest first. Start with an
+  # empty cursor; `nextCursor` is empty after the last page. With a filter, any page may be short, or empty.
 
   getNode @3 () -> (node :Node);
   # The node that serves this connection. For administrators.
+
+  getSnapshot @4 (idOrName :Text) -> (snapshot :Snapshot);
+
+  listSnapshots @5 (cursor :Text, limit :UInt32 = 100, labels :List(Label))
+      -> (snapshots :List(SnapshotInfo), nextCursor :Text);
+  # Filtered and paged like `listVms`.
+
+  subscribe @6 (from :EventPosition) -> (subscription :Subscription, cursor :Text);
+  # `cursor` is where the subscription begins. To follow all VMs, subscribe first and list them afterwards.
+
+  beginImport @7 (idempotencyKey :Text) -> (archive :ByteSink, import :Import);
+  # Takes what `exportTo` wrote. Keys work as in `create`, but a retry must send the archive again.
 }
 
 interface Node {
@@ -72,6 +96,9 @@ interface Node {
 
   measureMemory @2 () -> (vmmBytes :UInt64);
   # What the running VMMs take, with their page tables. A shared page counts once. Takes milliseconds for each VM.
+
+  checkStore @3 () -> (report :StoreReport);
+  # Reads every record and every stored page, while the VMs run on. Changes nothing.
 }
 
 interface Vm {
@@ -79,15 +106,17 @@ interface Vm {
 
   info @0 () -> (info :VmInfo);
 
-  exec @1 (command :Command, stdout :ByteSink, stderr :ByteSink) -> (process :Process, stdin :ByteSink);
+  exec @1 (command :Command, stdout :ByteSink, stderr :ByteSink) -> (process :Process, stdin :ByteSink, id :Text);
   # Starts a command, and returns once it runs. Wakes a suspended VM. Not safe to retry.
   #
   # A slow sink slows the command down; an absent one discards the output. The command's standard input stays
-  # open until `stdin.end()`. Input that it no longer reads is discarded.
+  # open until `stdin.end()`. Input that it no longer reads is discarded. If the VM is suspended meanwhile, the
+  # streams and `wait` stand still, and go on when it resumes.
 
   fork @2 (count :UInt32 = 1, idempotencyKey :Text) -> (forks :List(Fork), pauseNanos :UInt64);
   # Makes `count` VMs whose processes, memory and disk carry on from one instant of this one: all, or none.
   # Returns when all take commands. `pauseNanos` is how long this VM stood still. Keys work as in `create`.
+  # A suspended VM stays suspended. The forks inherit the policy and the labels.
 
   tree @3 (cursor :Text, limit :UInt32 = 100) -> (members :List(TreeMember), nextCursor :Text);
   # The fork tree that this VM belongs to, paged like `listVms`.
@@ -102,14 +131,85 @@ interface Vm {
   delete @6 ();
   # Ends the VM at once and frees what no other VM shares. Its forks live on. A retry gives `notFound`.
 
+  snapshot @7 (name :Text, labels :List(Label), idempotencyKey :Text)
+      -> (snapshot :Snapshot, info :SnapshotInfo, pauseNanos :UInt64);
+  # Stores the VM as it is, and returns when that is durable. A running VM pauses as for a fork, and a suspended
+  # one is not woken. Of a stopped or failed VM, only the disk is stored. Keys work as in `create`.
+  #
+  # A name is optional, and unique among the snapshots. It is made like a label's key, and doesn't begin as ids do.
+
+  suspend @8 () -> (info :VmInfo);
+  # Stores the VM whole and ends its process. If that fails, it runs on.
+
+  resume @9 () -> (info :VmInfo);
+  # Wakes a suspended VM, as `exec` would.
+
+  stop @10 (graceMillis :UInt64 = 60000) -> (info :VmInfo);
+  # Has the guest shut down, and cuts its power if it is still on after the grace. The disk stays. A suspended VM is
+  # woken for this, unless the grace is 0. An ephemeral VM is then deleted, and `info` is its last.
+
+  start @11 () -> (info :VmInfo);
+  # Boots a stopped or failed VM from its disk, or wakes a suspended one. Returns when it takes commands.
+
+  rollback @12 (snapshot :Text) -> (info :VmInfo);
+  # Replaces the VM's memory, disk and size with those of any snapshot, given by its id or name. The id, policy and
+  # labels stay. A VM that ran goes on running. Any other is suspended afterwards, or stopped if the snapshot has no
+  # memory. A retry discards what was done since the first try.
+
+  update @13 (policy :PolicyChange, setLabels :List(Label), removeLabels :List(Text)) -> (info :VmInfo);
+  # In any state. Idleness is counted anew.
+
+  exportTo @14 (archive :ByteSink);
+  # Streams the VM as `snapshot` would store it, with its policy and labels. The archive is whole only if `end` was
+  # called.
+
+  listCommands @15 () -> (commands :List(CommandInfo));
+  # Those that run, and the last 64 that ended while detached. Wakes a suspended VM.
+
+  attach @16 (id :Text, stdout :ByteSink, stderr :ByteSink) -> (process :Process, stdin :ByteSink);
+  # Follows a detached command from its first output that nobody has read. Of that, the last 512 KiB of each stream
+  # are sure to be there. A command is detached in a fork, and when it loses its client while its VM is suspended or
+  # its node is away. Dropping this `process` detaches it again. Wakes a suspended VM.
+
   struct Fork {
     vm @0 :Vm;
     info @1 :VmInfo;
   }
 }
 
+interface Snapshot {
+  # A snapshot lives until it is deleted, whatever becomes of its VM. `VmSpec.snapshot` starts VMs from it.
+
+  info @0 () -> (info :SnapshotInfo);
+
+  exportTo @1 (archive :ByteSink);
+
+  delete @2 ();
+  # VMs that came from it live on. A retry gives `notFound`.
+}
+
+interface Import {
+  # Dropping this and its sink before the archive's end undoes the import.
+
+  wait @0 () -> (imported :Imported);
+  # Returns after the archive's end, once all is checked and durable, and a VM runs. The result has a new id.
+
+  struct Imported {
+    union {
+      vm @0 :VmInfo;
+      snapshot @1 :SnapshotInfo;
+    }
+  }
+}
+
+interface Subscription {
+  next @0 (limit :UInt32 = 100) -> (events :List(Event));
+  # Waits until there are events, and returns them in order. After a lost answer, subscribe again with the cursor of
+  # the last event that arrived.
+}
+
 interface Process {
-  # Dropping this capability before the command has ended kills the command and all that it started.
+  # Dropping what `exec` returned, before the command has ended, kills the command and all that it started.
 
   wait @0 () -> (exit :Exit);
   # Returns when the command's first process has ended and its output has been delivered. Processes that it
@@ -141,6 +241,45 @@ struct VmSpec {
     default @4 :Void;
     bytes @5 :UInt64;  # A multiple of 1 MiB. The root filesystem fills the disk.
   }
+
+  snapshot @6 :Text;
+  # An id or a name. The VM carries on from there, or boots if the snapshot has no memory. It has the snapshot's
+  # size, and a size that is given here must be the same.
+
+  policy @7 :PolicyChange;
+  labels @8 :List(Label);
+}
+
+struct Label {
+  key @0 :Text;    # Letters, digits and any of "._-/", beginning with a letter or a digit.
+  value @1 :Text;  # UTF-8, without control characters.
+}
+
+enum Persistence {
+  persistent @0;  # Stays until it is deleted.
+  sticky @1;      # While it doesn't run, the node may evict it to keep to its storage quota.
+  ephemeral @2;   # Is deleted when it idles or stops.
+}
+
+struct VmPolicy {
+  idleTimeoutMillis @0 :UInt64;  # After so long without activity, the VM is suspended. 0: never.
+  persistence @1 :Persistence;
+  priority @2 :UInt8 = 5;        # Of sticky VMs, the lowest is evicted first, and then the least recently used.
+}
+
+struct PolicyChange {
+  idleTimeout :union {
+    unchanged @0 :Void;
+    millis @1 :UInt64;
+  }
+  persistence :union {
+    unchanged @2 :Void;
+    value @3 :Persistence;
+  }
+  priority :union {
+    unchanged @4 :Void;
+    value @5 :UInt8;
+  }
 }
 
 struct VmSize {
@@ -150,25 +289,79 @@ struct VmSize {
 }
 
 enum VmState {
-  starting @0;
+  starting @0;   # It boots, after `Vm.start`.
   running @1;
   suspending @2;
-  suspended @3;  # Stored whole, with no process. The next command or fork wakes it.
+  suspended @3;  # Stored whole, with no process. The next command wakes it.
   migrating @4;
-  stopped @5;    # The guest powered off.
-  failed @6;     # See `VmInfo.reason`.
+  stopped @5;    # Powered off. Only its disk is kept.
+  failed @6;     # Like `stopped`, but its VMM died. See `VmInfo.reason`.
+}
+
+enum Cause {
+  request @0;
+  idle @1;
+  memoryPressure @2;
+  storageQuota @3;
+  guest @4;         # It powered off by itself.
+  fault @5;         # A VMM, an operation, the node or its host failed.
+  nodeShutDown @6;
 }
 
 struct VmInfo {
   id @0 :Text;
   state @1 :VmState;
-  reason @2 :Text;             # Why the VM failed.
+  reason @2 :Text;             # Why the VM failed, or was not shut down cleanly.
   node @3 :Text;
   parent @4 :Text;             # The VM that it was forked from, which may be gone. Empty after `create`.
   tree @5 :Text;
   size @6 :VmSize;
   createdUnixNanos @7 :Int64;
   vmmPid @8 :UInt32;           # Its process on the node's host, or 0. For operators.
+  policy @9 :VmPolicy;
+  labels @10 :List(Label);     # Sorted by key.
+  cause @11 :Cause;            # Of its state.
+}
+
+struct SnapshotInfo {
+  id @0 :Text;
+  name @1 :Text;
+  labels @2 :List(Label);
+  vm @3 :Text;  # The VM that it was taken of, which may be gone.
+  size @4 :VmSize;
+  createdUnixNanos @5 :Int64;
+  hasMemory @6 :Bool;
+}
+
+struct EventPosition {
+  union {
+    now @0 :Void;
+    oldest @1 :Void;
+    after @2 :Text;  # A cursor. It stays good across connections and restarts of the node.
+  }
+}
+
+struct Event {
+  # It is stored together with the change that it tells of, so neither exists without the other.
+
+  cursor @0 :Text;
+  unixNanos @1 :Int64;
+  kind @2 :Kind;
+  subject @3 :Text;   # The id of the VM or the snapshot.
+  state @4 :VmState;  # A VM's new state, or its last.
+  cause @5 :Cause;
+  reason @6 :Text;
+
+  enum Kind {
+    # Skip the kinds that you don't know.
+    vmCreated @0;
+    vmChangedState @1;
+    vmRolledBack @2;
+    vmDeleted @3;
+    vmEvicted @4;  # Deleted, for the storage quota.
+    snapshotCreated @5;
+    snapshotDeleted @6;
+  }
 }
 
 struct TreeMember {
@@ -194,6 +387,13 @@ struct Command {
   }
 }
 
+struct CommandInfo {
+  id @0 :Text;
+  summary @1 :Text;  # The beginning of its arguments, on one line.
+  running @2 :Bool;
+  attached @3 :Bool;
+}
+
 struct Exit {
   union {
     code @0 :UInt8;
@@ -211,4 +411,23 @@ struct NodeInfo {
   availableMemoryBytes @5 :UInt64;
   pendingSnapshots @6 :UInt32;      # Snapshots of forks that are still being written.
   host @7 :Text;                    # "hardware KVM", "software KVM" or "emulated host".
+  storedBytes @8 :UInt64;           # What all layers take on disk.
+  quotaBytes @9 :UInt64;            # 0: none.
+  merging @10 :Bool;                # Some layers wait to be looked at for merging.
+  catalogCacheBytes @11 :UInt64;    # The part of the node's RAM that RocksDB has.
+}
+
+struct StoreReport {
+  vms @0 :UInt64;
+  snapshots @1 :UInt64;
+  layers @2 :UInt64;
+  checkedBytes @3 :UInt64;
+  strayFiles @4 :UInt64;    # Nothing refers to them. Work in progress has some, and a node's start removes the rest.
+  problemCount @5 :UInt64;
+  problems @6 :List(Problem);  # The first 1,000.
+
+  struct Problem {
+    description @0 :Text;
+    affected @1 :List(Text);  # The first 100 VMs and snapshots that need what is damaged.
+  }
 }

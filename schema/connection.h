@@ -51,6 +51,10 @@ inline kj::Duration to_kj(std::chrono::nanoseconds duration) {
   return duration.count() * kj::NANOSECONDS;
 }
 
+inline bool is_disconnect(const kj::Exception& exception) {
+  return exception.getType() == kj::Exception::Type::DISCONNECTED;
+}
+
 // Lets a call be cancelled when its caller is gone. From Cap'n Proto 1.0 on, CMakeLists.txt says so in the
 // schemas.
 template <typename Context>

@@ -66,6 +66,20 @@ interface Vmm {
 
   writeConsole @5 (data :Data);
 
+  hold @6 ();
+  release @7 ();
+  # From one to the other, or to the loss of the connection, the guest stands still. A cut works meanwhile.
+
+  measure @8 () -> (cpuNanos :UInt64, diskBytes :UInt64);
+  # The work done so far.
+
+  powerOff @9 ();
+  # Cuts the guest's power. The VMM seals its disk and ends, perhaps without an answer.
+
+  replaceLayers @10 (replaced :List(Text), merged :Layer);
+  # Swaps a run of sealed disk layers, oldest first, for one that holds the same, so that their space is freed.
+  # Does nothing if the disk has no such run.
+
   enum AfterCut {
     runOn @0;
     stayPaused @1;

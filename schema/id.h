@@ -54,6 +54,10 @@ struct SnapshotKind {
   static constexpr std::string_view kPrefix = "snap";
   static constexpr std::string_view kNoun = "snapshot";
 };
+struct LayerKind {
+  static constexpr std::string_view kPrefix = "layer";
+  static constexpr std::string_view kNoun = "layer";
+};
 struct FileKind {
   static constexpr std::string_view kPrefix = "file";
   static constexpr std::string_view kNoun = "stored file";
@@ -66,8 +70,9 @@ struct CommandKind {
 using VmId = Id<VmKind>;
 using TreeId = Id<TreeKind>;
 using SnapshotId = Id<SnapshotKind>;
+using LayerId = Id<LayerKind>;
 using CommandId = Id<CommandKind>;
-using FileId = Id<FileKind>;  // A layer, a kernel or an initramfs.
+using FileId = Id<FileKind>;  // A layer's file, a kernel or an initramfs.
 
 // The wall clock, as records and the API give it.
 int64_t unix_nanos_now();

@@ -116,12 +116,32 @@ class Message {
   Reader root_;
 };
 
+// For the standard algorithms, which Cap'n Proto 0.9's iterators don't suit.
+template <typename List>
+auto items_of(List list) {
+  std::vector<decltype(list[0])> items;
+  items.reserve(list.size());
+  for (const auto item : list) {
+    items.push_back(item);
+  }
+  return items;
+}
+
 // Fills a List(Text) from a range of strings or ids.
 template <typename Range>
 void fill_texts(capnp::List<capnp::Text>::Builder list, const Range& items) {
   unsigned index = 0;
   for (const auto& item : items) {
     list.set(index++, item.c_str());
+  }
+}
+
+// Fills a list of structs from a range of messages.
+template <typename List, typename Range>
+void fill_structs(List list, const Range& messages) {
+  unsigned index = 0;
+  for (const auto& message : messages) {
+    list.setWithCaveats(index++, *message);
   }
 }
 

@@ -26,6 +26,27 @@ struct Fork {
   idempotencyKey @2 :Text;
 }
 
+struct TakeSnapshot {
+  vm @0 :Text;
+  name @1 :Text;
+  labels @2 :List(Api.Label);
+  idempotencyKey @3 :Text;
+}
+
+struct DeleteSnapshot {
+  snapshot @0 :Text;
+}
+
+struct Import {
+  # Makes a VM, or a published snapshot, of an archive that was stored as this snapshot.
+  snapshot @0 :Text;
+  header @1 :Records.ArchiveHeader;
+  idempotencyKey @2 :Text;
+}
+
+struct MakeSpace {}
+# Evicts VMs until the store is within its quota, or fails with `noCapacity`.
+
 struct Inspect {
   vm @0 :Text;
 }
@@ -33,6 +54,19 @@ struct Inspect {
 struct ListVms {
   cursor @0 :Text;
   limit @1 :UInt32;
+  states @2 :List(Api.VmState);
+  labels @3 :List(Api.Label);
+}
+
+struct ListSnapshots {
+  cursor @0 :Text;
+  limit @1 :UInt32;
+  labels @2 :List(Api.Label);
+}
+
+struct SnapshotPage {
+  snapshots @0 :List(Api.SnapshotInfo);
+  nextCursor @1 :Text;
 }
 
 struct VmPage {
@@ -51,54 +85,84 @@ struct TreePage {
   nextCursor @1 :Text;
 }
 
-struct Wake {
-  # Answered when the VM runs.
+struct DescribeNode {}
+
+struct SuspendAll {}
+# On success, the node starts no VM any more.
+
+# To a VM, through its node. Those without a comment do what api.capnp says.
+
+struct Suspend {
   vm @0 :Text;
+  cause @1 :Api.Cause;
+}
+
+struct Resume {
+  vm @0 :Text;
+}
+
+struct Stop {
+  vm @0 :Text;
+  graceMillis @1 :UInt64;
+}
+
+struct Start {
+  vm @0 :Text;
+}
+
+struct Rollback {
+  vm @0 :Text;
+  snapshot @1 :Text;
+}
+
+struct Update {
+  vm @0 :Text;
+  policy @1 :Api.PolicyChange;
+  setLabels @2 :List(Api.Label);
+  removeLabels @3 :List(Text);
 }
 
 struct Delete {
   vm @0 :Text;
 }
 
-struct DescribeNode {}
+struct Capture {
+  # Makes a durable snapshot, which is pinned for the caller.
+  vm @0 :Text;
+}
 
-struct SuspendAll {}
-# On success, the node starts no VM any more.
+# To a VM, from its node.
 
-# To a VM.
+struct Adopt {
+  # Takes charge of what an earlier node left: a VMM, the end of one, or half an operation.
+  vm @0 :Text;
+}
 
-struct Adopt {}
-# Takes charge of the VMM that an earlier node started.
+struct Attend {}
+# Watches the VM's VMM and its idleness. Answered when nothing is left to watch, or the next Attend comes.
+
+struct Evict {
+  # Deletes the VM, if it is sticky and doesn't run.
+  vm @0 :Text;
+}
 
 struct Cut {
-  # Freezes the VM's state in a keeper, and records that as a snapshot, pinned for the caller.
+  # Makes a snapshot with memory, which is pinned for the caller. Of a running VM, a keeper holds it.
+  vm @0 :Text;
 }
 
-struct Frozen {
+struct Taken {
   snapshot @0 :Records.Snapshot;
   pauseNanos @1 :UInt64;
-  machine @2 :Data;
-  topLayer @3 :Text;  # The disk layer that takes the VM's writes from here on.
-}
-
-struct Suspend {}
-
-struct Exited {
-  # A VMM has ended.
-  union {
-    poweredOff @0 :Void;
-    failure @1 :Text;
-    terminated @2 :Void;  # On the node's order.
-  }
 }
 
 # To a fork tree.
 
 struct Grow {
-  # Adds VMs that carry on from a snapshot: a template's, or else a member's cut, whose pin the tree takes over.
+  # Adds VMs that carry on from a snapshot. If it has a keeper, the tree has it written afterwards.
   snapshot @0 :Text;
-  parent @1 :Text;
-  vms @2 :List(Text);
+  vms @1 :List(Text);
+  traits @2 :Records.Vm;        # Their parent, policy and labels.
   receipt @3 :Records.Receipt;  # All but its VMs.
 }
 
@@ -108,17 +172,16 @@ struct Settle {}
 # To a snapshot.
 
 struct Sprout {
-  # Starts these VMs: all, or none.
+  # Starts these new VMs: all, or none.
   vms @0 :List(Text);
-  as @1 :Start.Identity;
 }
 
 struct Sprouted {
-  vms @0 :List(Started);
+  vms @0 :List(Launched);
 }
 
 struct Persist {}
-# Makes the snapshot durable, and lets its keeper go.
+# Writes the snapshot, and lets its keeper go. It is durable with the next synced commit.
 
 # To a template.
 
@@ -128,24 +191,14 @@ struct GetSnapshot {
 
 # To the hypervisor, which has the effects.
 
-struct Start {
+struct Launch {
+  # Starts a VMM, and is answered when its guest takes commands.
   vm @0 :Text;
-  snapshot @1 :Text;
-  from @2 :Source;
-  as @3 :Identity;
-
-  enum Source {
-    keeper @0;
-    layers @1;
-  }
-
-  enum Identity {
-    newVm @0;
-    sameVm @1;
-  }
+  snapshot @1 :Text;  # Without one, the VM boots as its record says.
+  rename @2 :Bool;    # The guest gets this VM's identity.
 }
 
-struct Started {
+struct Launched {
   vm @0 :Text;
   vmmPid @1 :UInt32;
   topLayer @2 :Text;
@@ -157,26 +210,60 @@ struct Attach {
 }
 
 struct Watch {
-  # Answered with `Exited` when this VM's VMM ends, or at once if it has.
+  # Answered when this VM's VMM ends, or at once if it has.
   vm @0 :Text;
+}
+
+struct Exited {
+  union {
+    poweredOff @0 :Void;
+    powerCut @1 :Void;    # The guest did not shut down within its grace.
+    failure @2 :Text;
+    terminated @3 :Void;  # On the node's order.
+    hostCrashed @4 :Void;
+  }
 }
 
 struct Freeze {
   vm @0 :Text;
   snapshot @1 :Text;
-  then @2 :Control.Vmm.AfterCut;
+  nextLayer @2 :Text;
+  then @3 :Control.Vmm.AfterCut;
+}
+
+struct Frozen {
+  pauseNanos @0 :UInt64;
+  machine @1 :Data;
+  topLayer @2 :Text;  # The file that takes the VM's writes from here on.
+  idleNanos @3 :UInt64;
 }
 
 struct Thaw {
+  # Undoes a Doze, and a Freeze that left the VM paused.
   vm @0 :Text;
 }
 
+struct AwaitIdle {
+  # Answered when the VM has been idle for so long from now on. The next one for this VM makes it fail. With a
+  # timeout of 0, that is all that it does.
+  vm @0 :Text;
+  timeoutMillis @1 :UInt64;
+}
+
+struct Doze {
+  # If the VM has been idle for so long, no request reaches it any more but through its actor. Else `wrongState`.
+  vm @0 :Text;
+  timeoutMillis @1 :UInt64;
+}
+
 struct Store {
+  # Has a keeper write its snapshot.
   snapshot @0 :Text;
 }
 
 struct Stored {
-  memoryLayers @0 :List(Text);
+  file @0 :Text;
+  base @1 :Text;  # The layer on which that file's pages lie, or empty.
 }
 
 struct Release {
@@ -187,12 +274,44 @@ struct Release {
 struct Terminate {
   # Ends a VM's VMM, if it has one. Its console's log stays only if it has a record.
   vm @0 :Text;
+  commands @1 :Fate;  # Of those that clients follow.
+
+  enum Fate {
+    fail @0;
+    wait @1;  # For the VM's next VMM.
+  }
 }
 
 struct Sweep {}
 # Ends the VMMs, and removes the logs, that no VM's record accounts for.
 
 struct Bake {
-  # Boots the node's guest, and stores its snapshot.
+  # Boots the node's guest, and stores it.
   size @0 :Api.VmSize;
+}
+
+struct Baked {
+  machine @0 :Data;
+  memoryFile @1 :Text;
+  diskFile @2 :Text;  # Empty if the guest wrote nothing.
+}
+
+struct Commands {
+  commands @0 :List(Api.CommandInfo);
+}
+
+struct Survey {}
+
+struct Surveyed {
+  running @0 :List(Text);  # The least recently used first.
+  awaited @1 :List(Text);  # Suspended, while a client follows one of their commands. In the same order.
+}
+
+struct Hold {
+  # Has all guests stand still, or run on.
+  still @0 :Bool;
+}
+
+struct Sleep {
+  millis @0 :UInt64;
 }

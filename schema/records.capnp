@@ -18,30 +18,64 @@ struct Guest {
   readyText @3 :Text;  # Set for a guest without an agent: it has booted when its console shows this.
 }
 
-struct Vm {
-  id @0 :Text;
-  state @1 :Api.VmState;
-  reason @2 :Text;
-  parent @3 :Text;
-  tree @4 :Text;
-  size @5 :Api.VmSize;
-  guest @6 :Guest;
-  createdUnixNanos @7 :Int64;
-  snapshot @8 :Text;  # Its latest cut, or the one that it started from. A suspended VM resumes from here.
-  topLayer @9 :Text;  # The disk layer with its writes since then. Empty while suspended.
-  vmmPid @10 :UInt32;
-}
-
-struct Snapshot {
-  # A manifest. It keeps its parent and its files alive, and is collected when nothing refers to it.
+struct Layer {
+  # A link in a chain of memory or disk layers. A chain is named by its top layer, and what that name stands for
+  # never changes. A merge gives a layer another file, which holds some of its ancestors too, and another parent.
 
   id @0 :Text;
   parent @1 :Text;
-  size @2 :Api.VmSize;
-  guest @3 :Guest;
-  createdUnixNanos @4 :Int64;
-  diskLayers @5 :List(Text);    # What it adds to its parent's disk, oldest first.
-  memoryLayers @6 :List(Text);  # Its whole memory, oldest first. Empty until the snapshot is durable.
+  file @2 :Text;
+  sealed @3 :Bool;       # The file is known to be final and synced. Only a disk layer is recorded before that.
+  storedBytes @4 :UInt64;
+  verified @5 :Text;     # The host's boot and the file's change time, when all its pages were last known good.
+  writer @6 :Text;       # The VM whose top disk layer this was.
+}
+
+struct Vm {
+  id @0 :Text;
+  state @1 :Api.VmState;
+  cause @2 :Api.Cause;
+  reason @3 :Text;
+  parent @4 :Text;
+  tree @5 :Text;
+  size @6 :Api.VmSize;
+  guest @7 :Guest;
+  createdUnixNanos @8 :Int64;
+  lastUsedUnixNanos @9 :Int64;  # While it has no VMM.
+  policy @10 :Api.VmPolicy;
+  labels @11 :List(Api.Label);
+
+  identity @12 :Text;
+  # The VM whose name and keys its guest has. After a rollback that may be another, until its next start.
+
+  snapshot @13 :Text;
+  # Its latest cut, or the one that it started from. A suspended VM resumes from here. Empty from a stop until the
+  # next cut.
+
+  disk @14 :Text;       # A layer, or empty.
+  topLayer @15 :Text;   # The file with its writes on top of `disk`. It stays after a crash, until it is salvaged.
+  nextLayer @16 :Text;  # The file that a cut puts on top. It is recorded first, so that a crash can't lose it.
+
+  vmmPid @17 :UInt32;
+  hostBoot @18 :Text;   # The boot of the host in which its last VMM started.
+}
+
+struct Snapshot {
+  # A manifest. It is collected when nothing refers to it.
+
+  id @0 :Text;
+  size @1 :Api.VmSize;
+  guest @2 :Guest;
+  createdUnixNanos @3 :Int64;
+  vm @4 :Text;
+  identity @5 :Text;  # As in `Vm`.
+  disk @6 :Text;      # A layer, or empty.
+  durable @7 :Bool;   # Until then, a keeper has its memory.
+
+  memory @8 :Text;
+  # A layer: once durable its own memory, which a stopped VM's lacks, and before that the base to compare with.
+
+  parent @9 :Text;    # Until it is being written: the earlier cut whose memory will be that base.
 }
 
 struct TreeMember {
@@ -67,6 +101,7 @@ struct Receipt {
   request @1 :Text;  # What was asked, in a canonical form.
   vms @2 :List(Api.VmInfo);
   pauseNanos @3 :UInt64;
+  snapshot @4 :Api.SnapshotInfo;
 }
 
 struct Node {
@@ -77,7 +112,7 @@ struct Reference {
   target @0 :Text;
 }
 
-struct ReferenceCount {
+struct Count {
   count @0 :UInt64;
 }
 
@@ -88,5 +123,25 @@ struct LayerIndex {
     firstPage @0 :UInt32;
     pageCount @1 :UInt32;
     firstSlot @2 :UInt32;  # Slot n is page n + 1 of the file. 0xffffffff: these pages are zero.
+  }
+}
+
+struct ArchiveHeader {
+  # The beginning of an export. storage/archive.h gives the format.
+
+  source @0 :Text;  # The id of what was exported.
+  size @1 :Api.VmSize;
+  createdUnixNanos @2 :Int64;
+  labels @3 :List(Api.Label);
+  commandLine @4 :Text;
+  readyText @5 :Text;
+  machine @6 :Data;  # A `saved::Machine`, if there is memory.
+
+  union {
+    vm @7 :Api.VmPolicy;
+    snapshot :group {
+      name @8 :Text;
+      vm @9 :Text;
+    }
   }
 }

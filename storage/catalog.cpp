@@ -1,109 +1,33 @@
 #include "ramet/storage/catalog.h"
 
-#include <algorithm>
-
 #include "ramet/storage/keys.h"
 #include "ramet/storage/record_codec.h"
 
 namespace ramet::storage {
-namespace {
 
-template <typename Record, typename Kind>
-Message<Record> required(std::optional<Message<Record>> record, const Id<Kind>& id) {
-  if (!record) {
-    fail(ErrorCode::NOT_FOUND, "there is no ", Kind::kNoun, " '", id, "'");
-  }
-  return *std::move(record);
-}
+Catalog::Catalog(const fs::path& home) : Catalog(home, std::make_unique<Database>(home / "catalog")) {}
 
-}  // namespace
-
-std::optional<VmRecord> CatalogReader::find_vm(const VmId& id) const {
-  return find_record<records::Vm>(source_, keys::vm(id));
-}
-
-VmRecord CatalogReader::vm(const VmId& id) const {
-  return required(find_vm(id), id);
-}
-
-std::vector<VmRecord> CatalogReader::vms(std::string_view after, size_t limit) const {
-  return list_records<records::Vm>(source_, keys::kVms, after, limit);
-}
-
-std::optional<Manifest> CatalogReader::find_snapshot(const SnapshotId& id) const {
-  return find_record<records::Snapshot>(source_, keys::snapshot(id));
-}
-
-Manifest CatalogReader::snapshot(const SnapshotId& id) const {
-  return required(find_snapshot(id), id);
-}
-
-Message<saved::Machine> CatalogReader::machine(const SnapshotId& id) const {
-  return required(find_record<saved::Machine>(source_, keys::machine(id)), id);
-}
-
-std::vector<FileId> CatalogReader::disk_layers(const SnapshotId& id) const {
-  std::vector<FileId> layers;
-  walk_up(id, [&](const Manifest& manifest) {
-    const auto added = manifest->getDiskLayers();
-    for (unsigned index = added.size(); index > 0; --index) {
-      layers.emplace_back(added[index - 1]);
-    }
-    return true;
-  });
-  std::reverse(layers.begin(), layers.end());
-  return layers;
-}
-
-std::vector<FileId> CatalogReader::durable_memory_layers(const SnapshotId& id) const {
-  std::vector<FileId> layers;
-  walk_up(id, [&](const Manifest& manifest) {
-    for (const auto layer : manifest->getMemoryLayers()) {
-      layers.emplace_back(layer);
-    }
-    return layers.empty();
-  });
-  return layers;
-}
-
-void CatalogReader::walk_up(const SnapshotId& id, const std::function<bool(const Manifest&)>& visit) const {
-  Manifest manifest = snapshot(id);
-  while (visit(manifest) && manifest->hasParent()) {
-    manifest = snapshot(SnapshotId(manifest->getParent()));
-  }
-}
-
-std::vector<Message<records::TreeMember>> CatalogReader::members(const TreeId& tree, std::string_view after,
-                                                                 size_t limit) const {
-  return list_records<records::TreeMember>(source_, keys::members(tree), after, limit);
-}
-
-std::optional<Message<records::Template>> CatalogReader::find_template(api::VmSize::Reader size) const {
-  return find_record<records::Template>(source_, keys::template_for(size));
-}
-
-std::optional<Message<records::Receipt>> CatalogReader::find_receipt(std::string_view key) const {
-  return find_record<records::Receipt>(source_, keys::receipt(key));
-}
-
-bool CatalogReader::is_referenced(const FileId& id) const {
-  return source_.get(keys::reference_count(id.str())).has_value();
-}
-
-Catalog::Catalog(const fs::path& directory, FileStore files)
-    : Catalog(std::make_unique<Database>(directory), std::move(files)) {}
-
-Catalog::Catalog(std::unique_ptr<Database> database, FileStore files)
-    : CatalogReader(*database), database_(std::move(database)), files_(std::move(files)) {
+Catalog::Catalog(const fs::path& home, std::unique_ptr<Database> database)
+    : CatalogReader(*database), database_(std::move(database)), files_(home / "files") {
   // Reading this record also refuses a catalog that a later release has migrated.
   if (const auto node = find_record<records::Node>(*database_, keys::kNode)) {
     node_id_ = view((*node)->getId());
     return;
   }
+  if (!files_.list().empty()) {
+    fail(ErrorCode::CORRUPT, home / "files", " holds layers, but the catalog in ", home / "catalog",
+         " is missing or empty; put it back, or remove both");
+  }
+  File::open(home).sync();
   node_id_ = generate_id("node");
   Database::Batch batch(*database_);
   batch.put(keys::kNode, encode(Message<records::Node>::build([&](auto node) { node.setId(node_id_); })));
   batch.commit(Durability::kSynced);
+}
+
+void Catalog::listen(Listeners listeners) {
+  const std::lock_guard lock(writer_);
+  listeners_ = std::move(listeners);
 }
 
 Garbage Catalog::commit(Durability durability, const std::function<void(Transaction&)>& changes) {
@@ -111,22 +35,85 @@ Garbage Catalog::commit(Durability durability, const std::function<void(Transact
   Database::Batch batch(*database_);
   Transaction transaction(batch);
   changes(transaction);
-  const Garbage& garbage = transaction.garbage();
-  batch.commit(garbage.files.empty() ? durability : Durability::kSynced);
-  lock.unlock();
+  Garbage garbage = transaction.collect();
+  const bool synced = std::exchange(in_doubt_, true) || !garbage.files.empty() || transaction.has_events();
+  batch.commit(synced ? Durability::kSynced : durability);
+  in_doubt_ = false;
 
-  for (const FileId& file : garbage.files) {
-    files_.remove(file);
+  if (transaction.has_events() && listeners_.on_events) {
+    listeners_.on_events();
   }
+  if (transaction.has_merge_hints() && listeners_.on_merge_hints) {
+    listeners_.on_merge_hints();
+  }
+  lock.unlock();
+  {
+    const std::lock_guard removal(removal_);
+    doomed_.insert(doomed_.end(), garbage.files.begin(), garbage.files.end());
+  }
+  remove_doomed_files();
   return garbage;
 }
 
-void Catalog::remove_unreferenced_files() {
-  for (const FileId& file : files_.list()) {
-    if (!is_referenced(file)) {
-      files_.remove(file);
+Garbage Catalog::release_pin(std::string_view target) {
+  try {
+    return commit(Durability::kDeferred, [&](Transaction& transaction) { transaction.unpin(target); });
+  } catch (const kj::Exception&) {
+    return {};
+  }
+}
+
+void Catalog::discard(const FileId& file) {
+  {
+    const std::lock_guard lock(removal_);
+    doomed_.push_back(file);
+  }
+  remove_doomed_files();
+}
+
+void Catalog::remove_doomed_files() {
+  if (const std::lock_guard lock(removal_); doomed_.empty() || views_ > 0) {
+    return;
+  }
+  // Freeing a large file takes long. That happens when its last descriptor is closed, after the locks are gone.
+  std::vector<File> removed;
+  const std::scoped_lock lock(writer_, removal_);
+  if (in_doubt_ || views_ > 0) {
+    return;
+  }
+  for (const FileId& file : std::exchange(doomed_, {})) {
+    try {
+      if (reference_count(file.str()) == 0) {
+        removed.push_back(files_.remove(file));
+      }
+    } catch (const kj::Exception&) {
+      // The commit stands. The next node's start removes the file.
     }
   }
+}
+
+void Catalog::remove_unreferenced_files() {
+  files_.remove_partial_files();
+  for (const FileId& file : files_.list()) {
+    if (reference_count(file.str()) == 0) {
+      discard(file);
+    }
+  }
+}
+
+std::unique_ptr<KeyValues> Catalog::View::begin(Catalog& catalog) {
+  const std::lock_guard lock(catalog.removal_);
+  auto instant = catalog.database_->instant();
+  ++catalog.views_;
+  return instant;
+}
+
+Catalog::View::~View() {
+  {
+    const std::lock_guard lock(catalog_.removal_);
+    --catalog_.views_;
+  }
+  catalog_.remove_doomed_files();
 }
 
 }  // namespace ramet::storage

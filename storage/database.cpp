@@ -1,13 +1,20 @@
 #include "ramet/storage/database.h"
 
+#include <rocksdb/cache.h>
 #include <rocksdb/db.h>
+#include <rocksdb/table.h>
 #include <rocksdb/utilities/write_batch_with_index.h>
+#include <unistd.h>
 
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
 
 namespace ramet::storage {
 namespace {
+
+constexpr uint64_t kBufferBytes = 4 * kMiB;  // There are two.
+constexpr uint64_t kBlockCacheBytes = 8 * kMiB;
+constexpr uint64_t kReserveBytes = 8 * kBufferBytes;
 
 void require_ok(const rocksdb::Status& status, std::string_view action) {
   if (status.ok()) {
@@ -30,9 +37,14 @@ std::optional<std::string> found(const rocksdb::Status& status, std::string& val
   return std::move(value);
 }
 
-void scan_with(rocksdb::Iterator* new_iterator, std::string_view prefix, std::string_view after,
-               const KeyValues::Visitor& visitor) {
-  const std::unique_ptr<rocksdb::Iterator> iterator(new_iterator);
+void scan_with(rocksdb::DB& db, rocksdb::ReadOptions options, std::string_view prefix, std::string_view after,
+               const KeyValues::Visitor& visitor, rocksdb::WriteBatchWithIndex* changes = nullptr) {
+  // Without a bound, a scan would step over all the deleted keys that follow its own.
+  const std::string end = concat(prefix, '\xff');
+  const rocksdb::Slice bound(end);
+  options.iterate_upper_bound = &bound;
+  const std::unique_ptr<rocksdb::Iterator> iterator(
+      changes == nullptr ? db.NewIterator(options) : changes->NewIteratorWithBase(db.NewIterator(options)));
   // The least key above `prefix + after`.
   iterator->Seek(concat(prefix, after, '\0'));
   while (iterator->Valid() && iterator->key().starts_with(prefix) &&
@@ -42,20 +54,80 @@ void scan_with(rocksdb::Iterator* new_iterator, std::string_view prefix, std::st
   require_ok(iterator->status(), "read");
 }
 
+class Instant final : public KeyValues {
+ public:
+  explicit Instant(rocksdb::DB& db) : db_(db) { options_.snapshot = db.GetSnapshot(); }
+  ~Instant() override { db_.ReleaseSnapshot(options_.snapshot); }
+
+  [[nodiscard]] std::optional<std::string> get(std::string_view key) const override {
+    std::string value;
+    return found(db_.Get(options_, key, &value), value);
+  }
+
+  void scan(std::string_view prefix, std::string_view after, const Visitor& visitor) const override {
+    scan_with(db_, options_, prefix, after, visitor);
+  }
+
+ private:
+  rocksdb::DB& db_;
+  rocksdb::ReadOptions options_;
+};
+
+// RocksDB would look for free space every few seconds, and refuse all writes until then. The next commit does it.
+class ManualRecovery final : public rocksdb::EventListener {
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason /*reason*/, rocksdb::Status /*error*/,
+                            bool* automatic) override {
+    *automatic = false;
+  }
+};
+
 }  // namespace
 
-Database::Database(const fs::path& directory) {
+Database::Database(const fs::path& directory) : reserve_(directory / "RESERVE") {
+  rocksdb::BlockBasedTableOptions tables;
+  tables.block_cache = rocksdb::NewLRUCache(kBlockCacheBytes, /*num_shard_bits=*/2);
+  tables.cache_index_and_filter_blocks = true;
+
   rocksdb::Options options;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
+  options.listeners.push_back(std::make_shared<ManualRecovery>());
   options.create_if_missing = true;
-  options.write_buffer_size = 8 * kMiB;
+  options.write_buffer_size = kBufferBytes;
   options.max_open_files = 128;
   options.keep_log_file_num = 2;
   options.max_log_file_size = kMiB;
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   rocksdb::DB* db = nullptr;
+  // Opening writes too.
+  fs::remove(reserve_);
   require_ok(rocksdb::DB::Open(options, directory, &db), "open");
   db_.reset(db);
+  hold_reserve();
+}
+
+void Database::hold_reserve() {
+  if (std::error_code unknown;
+      !has_reserve_ && fs::space(reserve_.parent_path(), unknown).available > 2 * kReserveBytes) {
+    const File file(::open(reserve_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    has_reserve_ = ::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, kReserveBytes) == 0;
+  }
+}
+
+std::unique_ptr<KeyValues> Database::instant() const {
+  return std::make_unique<Instant>(*db_);
+}
+
+uint64_t Database::cache_bytes() const {
+  using Properties = rocksdb::DB::Properties;
+  uint64_t sum = 0;
+  for (const std::string& property :
+       {Properties::kSizeAllMemTables, Properties::kBlockCacheUsage, Properties::kEstimateTableReadersMem}) {
+    uint64_t bytes = 0;
+    db_->GetIntProperty(property, &bytes);
+    sum += bytes;
+  }
+  return sum;
 }
 
 Database::~Database() = default;
@@ -66,11 +138,12 @@ std::optional<std::string> Database::get(std::string_view key) const {
 }
 
 void Database::scan(std::string_view prefix, std::string_view after, const Visitor& visitor) const {
-  scan_with(db_->NewIterator({}), prefix, after, visitor);
+  scan_with(*db_, {}, prefix, after, visitor);
 }
 
 Database::Batch::Batch(Database& database)
-    : db_(*database.db_),
+    : database_(database),
+      db_(*database.db_),
       changes_(std::make_unique<rocksdb::WriteBatchWithIndex>(rocksdb::BytewiseComparator(), 0,
                                                               /*overwrite_key=*/true)) {}
 
@@ -82,7 +155,7 @@ std::optional<std::string> Database::Batch::get(std::string_view key) const {
 }
 
 void Database::Batch::scan(std::string_view prefix, std::string_view after, const Visitor& visitor) const {
-  scan_with(changes_->NewIteratorWithBase(db_.NewIterator({})), prefix, after, visitor);
+  scan_with(db_, {}, prefix, after, visitor, changes_.get());
 }
 
 void Database::Batch::put(std::string_view key, std::string_view value) {
@@ -96,7 +169,20 @@ void Database::Batch::erase(std::string_view key) {
 void Database::Batch::commit(Durability durability) {
   rocksdb::WriteOptions options;
   options.sync = durability == Durability::kSynced;
-  require_ok(db_.Write(options, changes_->GetWriteBatch()), "write");
+  rocksdb::Status status = db_.Write(options, changes_->GetWriteBatch());
+  if (status.IsNoSpace()) {
+    database_.has_reserve_ = false;
+    ::unlink(database_.reserve_.c_str());
+    status = db_.Resume();
+    status = status.ok() ? db_.Write(options, changes_->GetWriteBatch()) : status;
+  }
+  if (!status.ok() && !status.IsNoSpace()) {
+    database_.broken_ = true;
+    fail(ErrorCode::INTERNAL, "the catalog takes no more writes; check the disk, and restart the node: ",
+         status.ToString());
+  }
+  require_ok(status, "write");
+  database_.hold_reserve();
 }
 
 }  // namespace ramet::storage

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -39,7 +40,17 @@ class Database final : public KeyValues {
   [[nodiscard]] std::optional<std::string> get(std::string_view key) const override;
   void scan(std::string_view prefix, std::string_view after, const Visitor& visitor) const override;
 
-  // Changes that take effect together. Its reads see them. It must not change during a scan.
+  // The keys and values as they are now, whatever changes later.
+  [[nodiscard]] std::unique_ptr<KeyValues> instant() const;
+
+  // After an error other than a full disk, it takes no more writes, and the last may show when it is opened again.
+  [[nodiscard]] bool is_broken() const { return broken_; }
+
+  // The RAM that it holds, which is bounded.
+  [[nodiscard]] uint64_t cache_bytes() const;
+
+  // Changes that take effect together. Its reads see them. It must not change during a scan. Only one may
+  // commit at a time.
   class Batch final : public KeyValues {
    public:
     explicit Batch(Database& database);
@@ -53,11 +64,18 @@ class Database final : public KeyValues {
     void commit(Durability durability);
 
    private:
+    Database& database_;
     rocksdb::DB& db_;
     std::unique_ptr<rocksdb::WriteBatchWithIndex> changes_;
   };
 
  private:
+  void hold_reserve();
+
+  // A file that takes up space until the disk is full, so that the deletion of a VM can be recorded even then.
+  fs::path reserve_;
+  bool has_reserve_ = false;
+  std::atomic<bool> broken_ = false;
   std::unique_ptr<rocksdb::DB> db_;
 };
 

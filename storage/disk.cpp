@@ -26,14 +26,6 @@ Disk::Disk(uint64_t size_bytes, LayerStack shared, Layer top)
   stack_.push(std::move(top));
 }
 
-std::vector<int> Disk::descriptors() const {
-  std::vector<int> descriptors;
-  for (const Layer& layer : stack_.layers()) {
-    descriptors.push_back(layer.file().get());
-  }
-  return descriptors;
-}
-
 void Disk::read(uint64_t offset, MutableBytes target) const {
   require_within(offset, target.size());
   while (!target.empty()) {
@@ -67,10 +59,19 @@ void Disk::write(uint64_t offset, Bytes source) {
   }
 }
 
+void Disk::trim(uint64_t offset, uint64_t size) {
+  require_within(offset, size);
+  const uint64_t first_page = (offset + kPageBytes - 1) / kPageBytes;
+  const uint64_t end_page = (offset + size) / kPageBytes;
+  if (end_page > first_page) {
+    stack_.write_zeros(first_page, end_page - first_page);
+  }
+}
+
 void Disk::flush() {
   auto& layers = stack_.layers();
   std::for_each(layers.begin(), layers.end() - 1, [](Layer& layer) { layer.seal_and_sync(); });
-  layers.back().file().sync();
+  layers.back().flush();
 }
 
 void Disk::cut(Layer next) {
@@ -84,12 +85,6 @@ LayerStack Disk::into_shared() && {
     stack_.pop_empty();
   }
   return std::move(stack_);
-}
-
-void Disk::seal() {
-  for (Layer& layer : stack_.layers()) {
-    layer.seal_and_sync();
-  }
 }
 
 void Disk::require_within(uint64_t offset, uint64_t size) const {

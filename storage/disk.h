@@ -11,13 +11,16 @@ class Disk {
 
   [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }
   [[nodiscard]] const std::string& top_name() const { return stack_.layers().back().name(); }
-  [[nodiscard]] std::vector<int> descriptors() const;
+  [[nodiscard]] std::vector<int> descriptors() const { return stack_.descriptors(); }
 
   // At any offset and length within the disk. Nothing else may write to `source` meanwhile.
   void read(uint64_t offset, MutableBytes target) const;
   void write(uint64_t offset, Bytes source);
 
-  // Syncs every layer.
+  // Zeroes the whole pages in this range, and gives back their space.
+  void trim(uint64_t offset, uint64_t size);
+
+  // All that was written so far then survives a crash.
   void flush();
 
   // Shares all that was written so far, and sends later writes to `next`. Takes constant time and does no
@@ -25,7 +28,9 @@ class Disk {
   void cut(Layer next);
 
   // Makes every layer durable and final. The disk takes no more writes.
-  void seal();
+  void seal() { stack_.seal_and_sync(); }
+
+  void replace(const std::vector<std::string>& names, Layer merged) { stack_.replace(names, std::move(merged)); }
 
   // Yields all that was written so far, for other disks to share.
   LayerStack into_shared() &&;

@@ -47,6 +47,12 @@ void ExtentMap::for_each(const Visitor& visitor) const {
   }
 }
 
+std::vector<Extent> ExtentMap::pieces(uint64_t first_page, uint64_t page_count) const {
+  std::vector<Extent> found;
+  visit(first_page, page_count, [&](const Extent& piece) { found.push_back(piece); });
+  return found;
+}
+
 void ExtentMap::split_at(uint64_t page) {
   const auto next = extents_.lower_bound(page);
   if (next == extents_.begin()) {

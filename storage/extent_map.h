@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <vector>
 
 namespace ramet::storage {
 
@@ -38,6 +39,9 @@ class ExtentMap {
   void visit(uint64_t first_page, uint64_t page_count, const Visitor& visitor) const;
 
   void for_each(const Visitor& visitor) const;
+
+  // What visit() would see, for a caller that changes the map.
+  [[nodiscard]] std::vector<Extent> pieces(uint64_t first_page, uint64_t page_count) const;
 
   [[nodiscard]] size_t size() const { return extents_.size(); }
 

@@ -1,5 +1,9 @@
 #include "ramet/storage/file.h"
 
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -29,6 +33,12 @@ File File::duplicate(int descriptor) {
 
 uint64_t File::size() const {
   return check(::lseek(descriptor_, 0, SEEK_END), "find a file's size");
+}
+
+uint64_t File::allocated_bytes() const {
+  struct stat status{};
+  check(::fstat(descriptor_, &status), "find a file's size");
+  return static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE;
 }
 
 void File::read_at(uint64_t offset, MutableBytes target) const {
@@ -88,6 +98,21 @@ Pipe make_pipe() {
   std::array<int, 2> ends{};
   check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe");
   return {File(ends[0]), File(ends[1])};
+}
+
+File make_memory_file(const char* name) {
+  return File(check(::memfd_create(name, MFD_CLOEXEC), "make a file in memory"));
+}
+
+File open_pidfd(pid_t pid) {
+  return File(check(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)), "open a pidfd"));
+}
+
+void raise_open_files_limit() {
+  rlimit files{};
+  check(::getrlimit(RLIMIT_NOFILE, &files), "read the limit of open files");
+  files.rlim_cur = files.rlim_max;
+  check(::setrlimit(RLIMIT_NOFILE, &files), "raise the limit of open files");
 }
 
 }  // namespace ramet

@@ -32,6 +32,9 @@ class File {
   // Works for block devices too.
   [[nodiscard]] uint64_t size() const;
 
+  // What it takes on disk: holes don't count.
+  [[nodiscard]] uint64_t allocated_bytes() const;
+
   void read_at(uint64_t offset, MutableBytes target) const;
   void write_at(uint64_t offset, Bytes source) const;
 
@@ -55,5 +58,9 @@ struct Pipe {
   File write_end;
 };
 Pipe make_pipe();
+
+File make_memory_file(const char* name);
+File open_pidfd(pid_t pid);
+void raise_open_files_limit();
 
 }  // namespace ramet

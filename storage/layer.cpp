@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::array<char, 8> kMagic = {'R', 'A', 'M', 'E', 'T', 'L', 'Y', 'R'};
 constexpr uint32_t kMaxPages = api::MAX_DISK_BYTES / kPageBytes;
+constexpr uint32_t kMaxSlots = 2 * kMaxPages;  // The journal takes some.
 constexpr uint32_t kPagesPerRead = 256;
 
 struct Header {
@@ -44,6 +45,17 @@ Span page_at(Span pages, size_t index) {
   return pages.subspan(index * kPageBytes, kPageBytes);
 }
 
+// Visits the pages that have slots, a few at a time, with a buffer of their size.
+void for_each_step(const ExtentMap& extents, const std::function<void(const Extent&, MutableBytes)>& visit) {
+  std::vector<uint8_t> buffer(kPagesPerRead * kPageBytes);
+  extents.for_each([&](const Extent& extent) {
+    for (uint64_t page = extent.first_page; !extent.is_zero() && page < extent.end_page(); page += kPagesPerRead) {
+      const Extent step = extent.slice(page, std::min(extent.end_page(), page + kPagesPerRead));
+      visit(step, MutableBytes(buffer).first(step.page_count * kPageBytes));
+    }
+  });
+}
+
 }  // namespace
 
 uint64_t checksum(Bytes bytes) {
@@ -55,6 +67,17 @@ bool is_zero(Bytes bytes) {
          (bytes[0] == 0 && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
+void for_each_run_of_pages(Bytes pages, const std::function<void(uint32_t, uint32_t, bool)>& visit) {
+  const auto count = static_cast<uint32_t>(pages.size() / kPageBytes);
+  for (uint32_t start = 0, end = 0; start < count; start = end) {
+    const bool zero = is_zero(page_at(pages, end++));
+    while (end < count && is_zero(page_at(pages, end)) == zero) {
+      ++end;
+    }
+    visit(start, end - start, zero);
+  }
+}
+
 Layer Layer::create(std::string name, File file) {
   return {std::move(name), std::move(file)};
 }
@@ -64,6 +87,44 @@ Layer Layer::open(std::string name, File file) {
   layer.load_index();
   layer.durable_ = true;
   return layer;
+}
+
+Layer Layer::salvage(std::string name, File file) {
+  Layer layer(std::move(name), std::move(file));
+  if (layer.is_sealed()) {
+    layer.load_index();
+    return layer;
+  }
+  // The slots beyond the last flushed one are given up. The journal stays, in case sealing is interrupted.
+  const uint64_t slots_in_file = std::max<uint64_t>(layer.file_.size() / kPageBytes, 1) - 1;
+  layer.slot_count_ = std::min<uint64_t>(slots_in_file, kMaxSlots);
+  ExtentMap flushed;
+  uint32_t used_slots = 0;
+  const uint32_t journal_slots = Journal::replay(layer.file_, [&](const Extent& extent) {
+    layer.require_possible(extent);
+    flushed.assign(extent);
+    used_slots = std::max(used_slots, extent.is_zero() ? 0 : extent.first_slot + extent.page_count);
+  });
+  layer.slot_count_ = std::max(used_slots, journal_slots);
+  layer.unsealed_checksums_.resize(layer.slot_count_);
+  // A page may have been overwritten since its flush, so a journal can't hold its checksum.
+  for_each_step(flushed, [&](const Extent& step, MutableBytes pages) {
+    layer.file_.read_at(offset_of(step.first_slot), pages);
+    layer.record(step, pages);
+  });
+  layer.extents_ = std::move(flushed);
+  return layer;
+}
+
+bool Layer::is_sealed() const {
+  return read_header(file_).magic == kMagic;
+}
+
+void Layer::require_possible(const Extent& extent) const {
+  const bool in_file = extent.is_zero() || uint64_t{extent.first_slot} + extent.page_count <= slot_count_;
+  if (!in_file || extent.page_count == 0 || extent.end_page() > kMaxPages) {
+    fail(ErrorCode::CORRUPT, "the index of layer ", name_, " is impossible at page ", extent.first_page);
+  }
 }
 
 void Layer::load_index() {
@@ -90,10 +151,9 @@ void Layer::load_index() {
   uint64_t previous_end = 0;
   for (const auto stored : index->getExtents()) {
     const Extent extent{stored.getFirstPage(), stored.getPageCount(), stored.getFirstSlot()};
-    const bool in_file = extent.is_zero() || uint64_t{extent.first_slot} + extent.page_count <= slot_count_;
-    if (!in_file || extent.page_count == 0 || extent.first_page < previous_end ||
-        extent.end_page() > kMaxPages) {
-      fail(ErrorCode::CORRUPT, "the index of layer ", name_, " is impossible at page ", extent.first_page);
+    require_possible(extent);
+    if (extent.first_page < previous_end) {
+      fail(ErrorCode::CORRUPT, "the index of layer ", name_, " is out of order at page ", extent.first_page);
     }
     previous_end = extent.end_page();
     extents_.assign(extent);
@@ -117,45 +177,67 @@ void Layer::read(uint32_t first_slot, MutableBytes pages) const {
 }
 
 void Layer::verify() const {
-  std::vector<uint8_t> buffer(kPagesPerRead * kPageBytes);
-  for (uint32_t slot = 0; slot < slot_count_; slot += kPagesPerRead) {
-    read(slot, MutableBytes(buffer).first(std::min(kPagesPerRead, slot_count_ - slot) * kPageBytes));
-  }
+  for_each_step(extents_, [this](const Extent& step, MutableBytes pages) { read(step.first_slot, pages); });
 }
 
 void Layer::write(uint32_t first_page, Bytes pages) {
-  std::vector<Extent> pieces;
-  extents_.visit(first_page, pages.size() / kPageBytes,
-                 [&](const Extent& piece) { pieces.push_back(piece); });
-  for (const Extent& piece : pieces) {
-    const uint32_t slot = piece.is_zero() ? next_slots(piece.page_count) : piece.first_slot;
+  for (const Extent& piece : extents_.pieces(first_page, pages.size() / kPageBytes)) {
+    const Extent placed{piece.first_page, piece.page_count,
+                        piece.is_zero() ? next_slots(piece.page_count) : piece.first_slot};
     const Bytes content =
         pages.subspan((piece.first_page - first_page) * kPageBytes, piece.page_count * kPageBytes);
-    file_.write_at(offset_of(slot), content);
-    record({piece.first_page, piece.page_count, slot}, content);
+    file_.write_at(offset_of(placed.first_slot), content);
+    record(placed, content);
+    if (piece.is_zero()) {
+      unjournaled_.assign(placed);
+    }
   }
 }
 
 void Layer::append_sparse(uint32_t first_page, Bytes pages) {
-  const auto count = static_cast<uint32_t>(pages.size() / kPageBytes);
-  const uint32_t slot = next_slots(count);
-  for (uint32_t start = 0; start < count;) {
-    uint32_t end = start;
-    while (end < count && !is_zero(page_at(pages, end))) {
-      ++end;
+  const auto page_count = static_cast<uint32_t>(pages.size() / kPageBytes);
+  const uint32_t slot = next_slots(page_count);
+  for_each_run_of_pages(pages, [&](uint32_t start, uint32_t count, bool zero) {
+    if (!zero) {
+      file_.write_at(offset_of(slot + start), pages.subspan(start * kPageBytes, count * kPageBytes));
     }
-    file_.write_at(offset_of(slot + start), pages.subspan(start * kPageBytes, (end - start) * kPageBytes));
-    start = end + 1;
-  }
-  record({first_page, count, slot}, pages);
+  });
+  record({first_page, page_count, slot}, pages);
 }
 
 void Layer::write_zeros(uint32_t first_page, uint32_t page_count) {
-  extents_.assign({first_page, page_count, Extent::kZero});
+  static const uint64_t kZeroChecksum = checksum(std::array<uint8_t, kPageBytes>{});
+  for (const Extent& piece : extents_.pieces(first_page, page_count)) {
+    if (piece.is_zero()) {
+      extents_.assign({piece.first_page, piece.page_count, Extent::kZero});
+      unjournaled_.assign({piece.first_page, piece.page_count, Extent::kZero});
+      continue;
+    }
+    check(::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                      static_cast<off_t>(offset_of(piece.first_slot)),
+                      static_cast<off_t>(piece.page_count * kPageBytes)),
+          "free space in layer ", name_);
+    std::fill_n(unsealed_checksums_.begin() + piece.first_slot, piece.page_count, kZeroChecksum);
+  }
+}
+
+void Layer::flush() {
+  // The pages first: an entry that reached the disk before them would hide what they replace.
+  file_.sync();
+  if (unjournaled_.size() == 0) {
+    return;
+  }
+  journal_.append(file_, unjournaled_, [this] {
+    const uint32_t slot = next_slots(1);
+    unsealed_checksums_.resize(++slot_count_);
+    return slot;
+  });
+  file_.sync();
+  unjournaled_ = {};
 }
 
 uint32_t Layer::next_slots(uint64_t count) const {
-  if (slot_count_ + count > kMaxPages) {
+  if (slot_count_ + count > kMaxSlots) {
     fail(ErrorCode::NO_CAPACITY, "layer ", name_, " is full");
   }
   return slot_count_;
@@ -174,14 +256,15 @@ void Layer::seal_and_sync() {
   if (durable_) {
     return;
   }
-  if (read_header(file_).magic != kMagic) {
-    write_index();
+  if (!is_sealed()) {
+    write_index_and_header();
   }
   file_.sync();
+  unjournaled_ = {};
   durable_ = true;
 }
 
-void Layer::write_index() const {
+void Layer::write_index_and_header() const {
   const auto index = Message<records::LayerIndex>::build([&](auto root) {
     auto list = root.initExtents(extents_.size());
     unsigned position = 0;
@@ -198,6 +281,8 @@ void Layer::write_index() const {
   // A write that ran out of space may have left bytes beyond the last slot.
   check(::ftruncate(file_.get(), static_cast<off_t>(index_offset(slot_count_) + index.bytes().size())),
         "trim layer ", name_);
+  // After a crash, a header must vouch for all the rest.
+  file_.sync();
   const Header header{kMagic, records::FORMAT_VERSION, slot_count_, index.bytes().size(),
                       checksum(index.bytes())};
   file_.write_at(0, object_bytes(header));

@@ -5,19 +5,23 @@
 
 #include "ramet/schema/size.h"
 #include "ramet/storage/extent_map.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/journal.h"
 
 namespace ramet::storage {
 
 uint64_t checksum(Bytes bytes);
 bool is_zero(Bytes bytes);
 
+// Calls `visit(start, count, zero)` for each run of pages that are all zero, or none of them.
+void for_each_run_of_pages(Bytes pages, const std::function<void(uint32_t, uint32_t, bool)>& visit);
+
 // A file that holds some 4 KiB pages of a memory or a disk:
 //
 //   header page | slots, one page each | a checksum for each slot | records::LayerIndex
 //
 // A new layer takes writes, with its checksums and index in memory. Sealing puts those in the file, and the
-// header last. From then on the file never changes. Slots are page-aligned, so they can be mapped.
+// header last. From then on the file never changes. Slots are page-aligned, so they can be mapped. Until it is
+// sealed, a journal says where the flushed pages lie.
 class Layer {
  public:
   // `file` must be empty.
@@ -26,6 +30,10 @@ class Layer {
   // Checks a sealed layer's header, size and index.
   static Layer open(std::string name, File file);
 
+  // Opens a layer whose writer is gone: all of it if it is sealed, and else what was flushed.
+  static Layer salvage(std::string name, File file);
+
+  [[nodiscard]] bool is_sealed() const;
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const File& file() const { return file_; }
   [[nodiscard]] const ExtentMap& extents() const { return extents_; }
@@ -42,7 +50,11 @@ class Layer {
   // Like write() for pages that the layer doesn't hold yet, but zero pages become holes in the file.
   void append_sparse(uint32_t first_page, Bytes pages);
 
+  // Gives back the space that these pages took. They keep their slots, so a layer never outgrows its disk.
   void write_zeros(uint32_t first_page, uint32_t page_count);
+
+  // After this, salvage() finds all that was written so far.
+  void flush();
 
   // Makes the layer durable. After a fork, several processes know the same unsealed layer: the first to call
   // this seals it, and two at once write the same bytes.
@@ -52,7 +64,8 @@ class Layer {
   Layer(std::string name, File file) : name_(std::move(name)), file_(std::move(file)) {}
 
   void load_index();
-  void write_index() const;
+  void write_index_and_header() const;
+  void require_possible(const Extent& extent) const;
   void record(const Extent& extent, Bytes pages);
   [[nodiscard]] uint32_t next_slots(uint64_t count) const;
 
@@ -61,6 +74,8 @@ class Layer {
   ExtentMap extents_;
   uint32_t slot_count_ = 0;
   std::vector<uint64_t> unsealed_checksums_;
+  Journal journal_;
+  ExtentMap unjournaled_;
   bool durable_ = false;
 };
 

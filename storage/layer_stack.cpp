@@ -16,15 +16,70 @@ void LayerStack::pop_empty() {
   layers_.pop_back();
 }
 
+void LayerStack::replace(const std::vector<std::string>& names, Layer merged) {
+  const auto first = std::search(layers_.begin(), layers_.end() - 1, names.begin(), names.end(),
+                                 [](const Layer& layer, const std::string& name) { return layer.name() == name; });
+  if (names.empty() || first == layers_.end() - 1) {
+    return;
+  }
+  *first = std::move(merged);
+  layers_.erase(first + 1, first + std::ssize(names));
+  extents_ = {};
+  for (Layer& layer : std::exchange(layers_, {})) {
+    push(std::move(layer));
+  }
+}
+
 void LayerStack::write(uint32_t first_page, Bytes pages) {
-  Layer& top = layers_.back();
-  // A write that fails half way has still changed the layer, and the flat map must agree with it.
-  KJ_DEFER(top.extents().visit(first_page, pages.size() / kPageBytes, [this](const Extent& extent) {
-    if (extent.layer != Extent::kNoLayer) {
-      expose(extent);
+  for_each_run_of_pages(pages, [&](uint32_t start, uint32_t count, bool zero) {
+    if (zero) {
+      write_zeros(first_page + start, count);
+      return;
     }
-  }));
-  top.write(first_page, pages);
+    // A write that fails half way has still changed the layer, and the flat map must agree with it.
+    KJ_DEFER(expose_range(first_page + start, count));
+    layers_.back().write(first_page + start, pages.subspan(start * kPageBytes, count * kPageBytes));
+  });
+}
+
+void LayerStack::write_zeros(uint32_t first_page, uint32_t page_count) {
+  KJ_DEFER(expose_range(first_page, page_count));
+  for (const Extent& piece : extents_.pieces(first_page, page_count)) {
+    if (!piece.is_zero()) {
+      layers_.back().write_zeros(piece.first_page, piece.page_count);
+    }
+  }
+}
+
+void LayerStack::seal_and_sync() {
+  for (Layer& layer : layers_) {
+    layer.seal_and_sync();
+  }
+}
+
+void LayerStack::copy_out(const PageVisitor& visit) const {
+  std::vector<uint8_t> buffer(kCopyPages * kPageBytes);
+  extents_.for_each([&](const Extent& extent) {
+    if (extent.is_zero() && extent.page_count >= kCopyPages) {
+      visit(extent.first_page, extent.page_count, {});
+      return;
+    }
+    for (uint64_t page = extent.first_page; page < extent.end_page(); page += kCopyPages) {
+      const auto count = static_cast<uint32_t>(std::min<uint64_t>(kCopyPages, extent.end_page() - page));
+      const MutableBytes pages = MutableBytes(buffer).first(count * kPageBytes);
+      read(page, pages);
+      visit(page, count, pages);
+    }
+  });
+}
+
+std::vector<int> LayerStack::descriptors() const {
+  std::vector<int> descriptors;
+  descriptors.reserve(layers_.size());
+  for (const Layer& layer : layers_) {
+    descriptors.push_back(layer.file().get());
+  }
+  return descriptors;
 }
 
 void LayerStack::read(uint64_t first_page, MutableBytes pages) const {
@@ -43,6 +98,14 @@ void LayerStack::expose(const Extent& extent_of_top) {
   Extent extent = extent_of_top;
   extent.layer = layers_.size() - 1;
   extents_.assign(extent);
+}
+
+void LayerStack::expose_range(uint32_t first_page, uint32_t page_count) {
+  layers_.back().extents().visit(first_page, page_count, [this](const Extent& extent) {
+    if (extent.layer != Extent::kNoLayer) {
+      expose(extent);
+    }
+  });
 }
 
 }  // namespace ramet::storage

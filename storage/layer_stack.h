@@ -14,18 +14,34 @@ class LayerStack {
   // Takes off the top layer, which must hold nothing.
   void pop_empty();
 
-  // Writes whole pages to the top layer.
+  // Swaps a run of layers below the top, named oldest first, for one that holds the same. Does nothing if there
+  // is no such run.
+  void replace(const std::vector<std::string>& names, Layer merged);
+
+  // These change whole pages in the top layer. Zeros take no space.
   void write(uint32_t first_page, Bytes pages);
+  void write_zeros(uint32_t first_page, uint32_t page_count);
+
+  // Makes every layer durable and final, oldest first.
+  void seal_and_sync();
 
   // Reads whole pages. Those that no layer holds are zero.
   void read(uint64_t first_page, MutableBytes pages) const;
 
+  // Visits in order what the layers hold, in pieces of at most kCopyPages. Longer runs of zeros come whole, and
+  // without bytes.
+  static constexpr uint32_t kCopyPages = 64;
+  using PageVisitor = std::function<void(uint32_t first_page, uint32_t page_count, Bytes pages)>;
+  void copy_out(const PageVisitor& visit) const;
+
+  [[nodiscard]] std::vector<int> descriptors() const;
   [[nodiscard]] const ExtentMap& extents() const { return extents_; }
   [[nodiscard]] const std::vector<Layer>& layers() const { return layers_; }
   [[nodiscard]] std::vector<Layer>& layers() { return layers_; }
 
  private:
   void expose(const Extent& extent_of_top);
+  void expose_range(uint32_t first_page, uint32_t page_count);
 
   std::vector<Layer> layers_;
   ExtentMap extents_;

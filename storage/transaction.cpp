@@ -1,44 +1,19 @@
+#include "ramet/storage/transaction.h"
+
 #include <algorithm>
 
-#include "ramet/storage/catalog.h"
 #include "ramet/storage/keys.h"
 #include "ramet/storage/record_codec.h"
 
 namespace ramet::storage {
 namespace {
 
+using Kind = api::Event::Kind;
+
 constexpr size_t kReceiptsForgottenAtOnce = 16;
 
-void add_target(std::vector<std::string>& targets, capnp::Text::Reader id) {
-  if (id.size() > 0) {
-    targets.emplace_back(view(id));
-  }
-}
-
-std::vector<std::string> targets_of(const std::optional<VmRecord>& record) {
-  std::vector<std::string> targets;
-  if (record) {
-    add_target(targets, (*record)->getSnapshot());
-    add_target(targets, (*record)->getTopLayer());
-  }
-  return targets;
-}
-
-std::vector<std::string> targets_of(const std::optional<Manifest>& record) {
-  std::vector<std::string> targets;
-  if (record) {
-    const Manifest& manifest = *record;
-    add_target(targets, manifest->getParent());
-    add_target(targets, manifest->getGuest().getKernel());
-    add_target(targets, manifest->getGuest().getInitramfs());
-    for (const auto layer : manifest->getDiskLayers()) {
-      add_target(targets, layer);
-    }
-    for (const auto layer : manifest->getMemoryLayers()) {
-      add_target(targets, layer);
-    }
-  }
-  return targets;
+std::string evictable_key(records::Vm::Reader record) {
+  return keys::evictable(record.getPolicy().getPriority(), record.getLastUsedUnixNanos(), VmId(record.getId()));
 }
 
 std::string encode_reference(std::string_view target) {
@@ -63,20 +38,46 @@ void Transaction::add_vm(const VmRecord& record, std::chrono::nanoseconds parent
                member.setParent(record->getParent());
                member.setPauseNanos(parent_pause.count());
              })));
-  update_vm(record);
+  put_vm(VmId(record->getId()), std::nullopt, record);
+  add_vm_event(Kind::VM_CREATED, *record, record->getCause());
 }
 
 void Transaction::update_vm(const VmRecord& record) {
   const VmId id(record->getId());
-  replace_references(targets_of(find_vm(id)), targets_of(std::optional(record)));
-  batch_.put(keys::vm(id), encode(record));
+  const VmRecord before = vm(id);
+  put_vm(id, before, record);
+  if (before->getState() != record->getState()) {
+    add_vm_event(Kind::VM_CHANGED_STATE, *record, record->getCause());
+  }
 }
 
-void Transaction::delete_vm(const VmId& id) {
+void Transaction::roll_back_vm(const VmRecord& record) {
+  const VmId id(record->getId());
+  put_vm(id, vm(id), record);
+  add_vm_event(Kind::VM_ROLLED_BACK, *record, record->getCause());
+}
+
+void Transaction::delete_vm(const VmId& id, api::Cause cause) {
   const VmRecord record = vm(id);
-  batch_.erase(keys::vm(id));
-  replace_references(targets_of(std::optional(record)), {});
+  put_vm(id, record, std::nullopt);
   prune_member(TreeId(record->getTree()), id);
+  add_vm_event(cause == api::Cause::STORAGE_QUOTA ? Kind::VM_EVICTED : Kind::VM_DELETED, *record, cause);
+}
+
+void Transaction::put_vm(const VmId& id, const std::optional<VmRecord>& before,
+                         const std::optional<VmRecord>& after) {
+  replace_references(targets_of(before), targets_of(after));
+  if (before && is_evictable(**before)) {
+    batch_.erase(evictable_key(**before));
+  }
+  if (after && is_evictable(**after)) {
+    batch_.put(evictable_key(**after), encode_reference(id.str()));
+  }
+  if (after) {
+    batch_.put(keys::vm(id), encode(*after));
+  } else {
+    batch_.erase(keys::vm(id));
+  }
 }
 
 void Transaction::prune_member(const TreeId& tree, const VmId& id) {
@@ -102,44 +103,98 @@ std::optional<Message<records::TreeMember>> Transaction::add_to_children(const T
   return record;
 }
 
+void Transaction::publish(const SnapshotInfo& info) {
+  const SnapshotId id(info->getId());
+  if (const std::string_view name = view(info->getName()); !name.empty()) {
+    require_free_name(name);
+    batch_.put(keys::snapshot_name(name), encode_reference(id.str()));
+  }
+  replace_references({}, targets_of(*info));
+  batch_.put(keys::published(id), encode(info));
+  add_event(Kind::SNAPSHOT_CREATED, id.str());
+}
+
+void Transaction::unpublish(const SnapshotId& id) {
+  const SnapshotInfo info = published(id.str());
+  batch_.erase(keys::snapshot_name(view(info->getName())));
+  batch_.erase(keys::published(id));
+  replace_references(targets_of(*info), {});
+  add_event(Kind::SNAPSHOT_DELETED, id.str());
+}
+
 void Transaction::put_snapshot(const Manifest& manifest) {
   const SnapshotId id(manifest->getId());
-  replace_references(targets_of(find_snapshot(id)), targets_of(std::optional(manifest)));
+  replace_references(targets_of(find_snapshot(id)), targets_of(*manifest));
   batch_.put(keys::snapshot(id), encode(manifest));
+  suspects_.insert(id.str());
 }
 
 void Transaction::put_machine(const SnapshotId& id, const Message<saved::Machine>& machine) {
   batch_.put(keys::machine(id), encode(machine));
 }
 
-void Transaction::pin(std::string_view target) {
-  if (!batch_.get(keys::pin(target))) {
-    batch_.put(keys::pin(target), encode_reference(target));
-    replace_references({}, {std::string(target)});
+void Transaction::put_layer(const LayerRecord& record) {
+  const LayerId id(record->getId());
+  if (const auto before = find_layer(id); record->getSealed() && !(before && (*before)->getSealed())) {
+    hint_merge(id);
   }
+  replace_layer(id, record);
+  suspects_.insert(id.str());
+}
+
+void Transaction::replace_layer(const LayerId& id, const std::optional<LayerRecord>& after) {
+  const auto before = find_layer(id);
+  replace_references(targets_of(before), targets_of(after));
+  const auto bytes_in = [](const auto& record) { return record ? (*record)->getStoredBytes() : 0; };
+  add_to_count(keys::kStoredBytes, static_cast<int64_t>(bytes_in(after) - bytes_in(before)));
+  if (before && (*before)->getParent().size() > 0) {
+    batch_.erase(keys::child(LayerId((*before)->getParent()), id));
+  }
+  if (after && (*after)->getParent().size() > 0) {
+    batch_.put(keys::child(LayerId((*after)->getParent()), id), encode_reference(id.str()));
+  }
+  if (after) {
+    batch_.put(keys::layer(id), encode(*after));
+  } else {
+    batch_.erase(keys::layer(id));
+    drop_merge_hint(id);
+  }
+}
+
+void Transaction::hint_merge(const LayerId& id) {
+  batch_.put(keys::merge_hint(id), encode_reference(id.str()));
+  has_merge_hints_ = true;
+}
+
+void Transaction::drop_merge_hint(const LayerId& id) {
+  batch_.erase(keys::merge_hint(id));
+}
+
+void Transaction::pin(std::string_view target) {
+  replace_references({}, {std::string(target)});
+  add_to_count(keys::pin(target), +1);
 }
 
 void Transaction::unpin(std::string_view target) {
-  if (batch_.get(keys::pin(target))) {
-    batch_.erase(keys::pin(target));
-    replace_references({std::string(target)}, {});
-  }
+  add_to_count(keys::pin(target), -1);
+  replace_references({std::string(target)}, {});
 }
 
-void Transaction::unpin_all_except(const std::vector<FileId>& files) {
-  for (const FileId& file : files) {
-    pin(file.str());
-  }
-  for (const auto& pinned : list_records<records::Reference>(batch_, keys::kPins)) {
-    const std::string_view target = view(pinned->getTarget());
-    if (std::none_of(files.begin(), files.end(), [&](const FileId& file) { return file.str() == target; })) {
+void Transaction::unpin_all() {
+  Targets pinned;
+  batch_.scan(keys::kPins, "", [&](std::string_view key, std::string_view /*value*/) {
+    pinned.emplace_back(key.substr(keys::kPins.size()));
+    return true;
+  });
+  for (const std::string& target : pinned) {
+    while (count_at(keys::pin(target)) > 0) {
       unpin(target);
     }
   }
 }
 
 void Transaction::put_template(const Message<records::Template>& record) {
-  replace_references({}, {record->getSnapshot()});
+  replace_references({}, targets_of(*record));
   if (const auto replaced = find_template(record->getSize())) {
     delete_template(*replaced);
   }
@@ -162,10 +217,13 @@ void Transaction::delete_templates_except(std::string_view edition) {
 
 void Transaction::delete_template(const Message<records::Template>& record) {
   batch_.erase(keys::template_for(record->getSize()));
-  replace_references({record->getSnapshot()}, {});
+  replace_references(targets_of(*record), {});
 }
 
 void Transaction::put_receipt(const Message<records::Receipt>& receipt, int64_t now_unix_nanos) {
+  if (receipt->getKey().size() == 0) {
+    return;
+  }
   std::vector<std::string> expired;
   batch_.scan(keys::kExpiries, "", [&](std::string_view key, std::string_view value) {
     if (key >= keys::expiry(now_unix_nanos, "")) {
@@ -185,46 +243,88 @@ void Transaction::put_receipt(const Message<records::Receipt>& receipt, int64_t 
   batch_.put(keys::expiry(expiry, key), encode_reference(key));
 }
 
-void Transaction::replace_references(const Targets& before, const Targets& after) {
-  for (const std::string& target : after) {
-    if (is_id(SnapshotKind::kPrefix, target) && !batch_.get(keys::snapshot(SnapshotId(target)))) {
-      fail(ErrorCode::UNAVAILABLE, "snapshot ", target, " was collected meanwhile; try again");
+void Transaction::add_vm_event(Kind kind, records::Vm::Reader record, api::Cause cause) {
+  add_event(kind, view(record.getId()), [&](api::Event::Builder event) {
+    event.setState(record.getState());
+    event.setCause(cause);
+    event.setReason(record.getReason());
+  });
+}
+
+void Transaction::add_event(Kind kind, std::string_view subject, const EventDetails& add_details) {
+  add_to_count(keys::kLastEvent, +1);
+  const uint64_t number = last_event();
+  const auto event = Message<api::Event>::build([&](auto root) {
+    root.setUnixNanos(unix_nanos_now());
+    root.setKind(kind);
+    root.setSubject(std::string(subject));
+    if (add_details) {
+      add_details(root);
     }
-    add_to_count(target, +1);
+  });
+  batch_.put(keys::event(number), encode(event));
+  if (number > api::MAX_EVENTS) {
+    batch_.erase(keys::event(number - api::MAX_EVENTS));
   }
-  // A list of work and not recursion: a chain of snapshots may be of any length.
-  for (Targets released = before; !released.empty();) {
-    const std::string target = std::move(released.back());
-    released.pop_back();
-    if (add_to_count(target, -1) > 0) {
+  has_events_ = true;
+}
+
+void Transaction::replace_references(const Targets& before, const Targets& after) {
+  Targets released = before;
+  for (const std::string& target : after) {
+    if (const auto kept = std::ranges::find(released, target); kept != released.end()) {
+      released.erase(kept);
       continue;
     }
-    if (is_id(FileKind::kPrefix, target)) {
-      garbage_.files.emplace_back(target);
-      continue;
+    if ((is_id(SnapshotKind::kPrefix, target) && !batch_.get(keys::snapshot(SnapshotId(target)))) ||
+        (is_id(LayerKind::kPrefix, target) && !batch_.get(keys::layer(LayerId(target))))) {
+      fail(ErrorCode::UNAVAILABLE, target, " was collected meanwhile; try again");
     }
-    const SnapshotId& id = garbage_.snapshots.emplace_back(target);
-    const Targets its_targets = targets_of(find_snapshot(id));
-    released.insert(released.end(), its_targets.begin(), its_targets.end());
-    batch_.erase(keys::snapshot(id));
-    batch_.erase(keys::machine(id));
+    add_to_count(keys::reference_count(target), +1);
+  }
+  for (const std::string& target : released) {
+    add_to_count(keys::reference_count(target), -1);
+    suspects_.insert(target);
   }
 }
 
-uint64_t Transaction::add_to_count(const std::string& target, int change) {
-  const std::string key = keys::reference_count(target);
-  const auto stored = find_record<records::ReferenceCount>(batch_, key);
-  if (!stored && change < 0) {
-    fail(ErrorCode::CORRUPT, "the catalog refers to ", printable(target), " and has no count for it");
+Garbage Transaction::collect() {
+  Garbage garbage;
+  // A list of work and not recursion: a chain may be of any length.
+  while (!suspects_.empty()) {
+    const std::string target = std::move(suspects_.extract(suspects_.begin()).value());
+    const bool is_layer = is_id(LayerKind::kPrefix, target);
+    if (reference_count(target) > 0) {
+      if (const auto child = is_layer ? sole_child(LayerId(target)) : std::nullopt) {
+        hint_merge(*child);
+      }
+    } else if (is_layer) {
+      replace_layer(LayerId(target), std::nullopt);
+    } else if (is_id(FileKind::kPrefix, target)) {
+      garbage.files.emplace_back(target);
+    } else {
+      const SnapshotId& id = garbage.snapshots.emplace_back(target);
+      replace_references(targets_of(find_snapshot(id)), {});
+      batch_.erase(keys::snapshot(id));
+      batch_.erase(keys::machine(id));
+    }
   }
-  const uint64_t count = (stored ? (*stored)->getCount() : 0) + change;
+  return garbage;
+}
+
+void Transaction::add_to_count(std::string_view key, int64_t change) {
+  if (change == 0) {
+    return;
+  }
+  const int64_t count = static_cast<int64_t>(count_at(key)) + change;
+  if (count < 0) {
+    fail(ErrorCode::CORRUPT, "the catalog's record ", printable(key), " is too low; run `ramet fsck`");
+  }
   if (count == 0) {
     batch_.erase(key);
   } else {
-    batch_.put(key,
-               encode(Message<records::ReferenceCount>::build([&](auto root) { root.setCount(count); })));
+    batch_.put(key, encode(Message<records::Count>::build([&](auto root) { root.setCount(count); })));
   }
-  return count;
 }
 
 }  // namespace ramet::storage

@@ -6,17 +6,22 @@ add_subdirectory(freestanding)
 add_executable(ramet-test-vmm doubles/test_vmm.cpp)
 target_link_libraries(ramet-test-vmm PRIVATE ramet_agent PkgConfig::CAPNP)
 
+add_library(ramet-host-shim MODULE doubles/host_shim.cpp)
+set_target_properties(ramet-host-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+target_compile_options(ramet-host-shim PRIVATE -U_FORTIFY_SOURCE)
+
 # Runs nodes for tests and benchmarks alike.
-add_library(ramet_rig STATIC rig/freestanding_vm.cpp rig/test_node.cpp)
+add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/test_node.cpp)
 ramet_folder(ramet_rig)
 target_link_libraries(ramet_rig PUBLIC ramet_setup nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-add_dependencies(ramet_rig ramet ramet-test-vmm ramet-freestanding)
+add_dependencies(ramet_rig ramet ramet-test-vmm ramet-host-shim ramet-freestanding)
 
 add_executable(ramet-tests
   actors/admission_test.cpp actors/api_test.cpp actors/exec_test.cpp actors/lifecycle_test.cpp actors/task_test.cpp
   cli/command_line_test.cpp cli/config_test.cpp
   cluster/frontend_test.cpp
+  crash/crash_test.cpp
   debian/exec_test.cpp debian/fork_test.cpp debian/machine_test.cpp debian/shared_node.cpp
   storage/catalog_test.cpp storage/disk_test.cpp
   vmm/boot_test.cpp vmm/devices_test.cpp vmm/freestanding_test.cpp vmm/memory_test.cpp)
@@ -31,14 +36,17 @@ endif()
 target_compile_options(ramet-tests PRIVATE -O0)
 target_precompile_headers(ramet-tests PRIVATE testing.h)
 
-catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]" PROPERTIES TIMEOUT 300)
+catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]" PROPERTIES TIMEOUT 300)
 
 # The tests of each of these suites share one node.
 function(ramet_suite name spec timeout)
   add_test(NAME ${name} COMMAND ramet-tests --durations yes ${spec})
-  set_tests_properties(${name} PROPERTIES TIMEOUT ${timeout} COST ${timeout} ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${timeout} COST ${timeout} SKIP_REGULAR_EXPRESSION SKIPPED: ${ARGN})
 endfunction()
 ramet_suite("A freestanding guest on the VMM" "[freestanding]" 900)
+ramet_suite("Crashes and I/O errors" "[crash]~[slow]" 900)
+ramet_suite("10,000 crashes and I/O errors, first half" "[crash][first-half]" 7200 LABELS slow)
+ramet_suite("10,000 crashes and I/O errors, second half" "[crash][second-half]" 7200 LABELS slow)
 ramet_suite("A Debian guest" "[debian]~[slow]" 2400)
 ramet_suite("A Debian guest forked 20 times, with 1 vCPU" "[slow][one-cpu]" 3600 LABELS slow)
 ramet_suite("A Debian guest forked 20 times, with 2 vCPUs" "[slow][two-cpus]" 3600 LABELS slow)

@@ -7,6 +7,8 @@
 #include <catch2/catch.hpp>
 #endif
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <fstream>
@@ -42,6 +44,15 @@ struct Containing {
 
 inline Containing containing(std::string part) {
   return {std::move(part)};
+}
+
+// For a test that reaches into the node's host, which it can't in the emulated one. CTest lists it as skipped.
+inline bool has_kvm_or_skips() {
+  const bool has_kvm = ::access("/dev/kvm", R_OK | W_OK) == 0;
+  if (!has_kvm) {
+    WARN("SKIPPED: this test needs /dev/kvm");
+  }
+  return has_kvm;
 }
 
 inline std::string random_text(size_t size, uint64_t seed) {

@@ -7,8 +7,8 @@ add_custom_command(
 
 add_library(ramet_machine STATIC
   boot/acpi.cpp boot/kernel.cpp boot/pvh.cpp dsdt.hex
-  devices/block.cpp devices/console_log.cpp devices/entropy.cpp devices/serial.cpp devices/virtio_mmio.cpp
-  devices/virtqueue.cpp devices/vsock.cpp devices/vsock_connection.cpp
+  devices/balloon.cpp devices/block.cpp devices/console_log.cpp devices/entropy.cpp devices/serial.cpp
+  devices/virtio_mmio.cpp devices/virtqueue.cpp devices/vsock.cpp devices/vsock_connection.cpp
   kvm/cpu_model.cpp kvm/vcpu.cpp kvm/vm.cpp
   gate.cpp guest_memory.cpp machine.cpp memory_layers.cpp)
 ramet_folder(ramet_machine)

@@ -15,6 +15,11 @@ uint8_t* map(void* address, size_t size, int flags, int descriptor, uint64_t off
   return static_cast<uint8_t*>(start);
 }
 
+void mark(std::vector<bool>& pages, uint64_t first_page, uint64_t page_count) {
+  pages.resize(std::max(pages.size(), first_page + page_count));
+  std::fill_n(pages.begin() + static_cast<ptrdiff_t>(first_page), page_count, true);
+}
+
 }  // namespace
 
 Mapping::Mapping(size_t size, int flags, int descriptor)
@@ -61,8 +66,19 @@ void GuestMemory::map_file(uint64_t first_page, uint64_t page_count, const File&
   const MutableBytes range = bytes_.subspan(first_page * kPageBytes, page_count * kPageBytes);
   map(range.data(), range.size(), MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), file_offset);
   check(::madvise(range.data(), range.size(), MADV_DONTDUMP), "keep guest RAM out of core dumps");
-  from_file_.resize(std::max(from_file_.size(), first_page + page_count));
-  std::fill_n(from_file_.begin() + static_cast<ptrdiff_t>(first_page), page_count, true);
+  mark(from_file_, first_page, page_count);
+}
+
+void GuestMemory::free(MutableBytes range) {
+  const auto offset = static_cast<uint64_t>(range.data() - bytes_.data());
+  const uint64_t first_page = (offset + kPageBytes - 1) / kPageBytes;
+  const uint64_t end_page = (offset + range.size()) / kPageBytes;
+  if (end_page > first_page) {
+    // Where a file is mapped, its bytes come back. The mark keeps them out of snapshots.
+    mark(freed_, first_page, end_page - first_page);
+    check(::madvise(&bytes_[first_page * kPageBytes], (end_page - first_page) * kPageBytes, MADV_DONTNEED),
+          "free guest RAM");
+  }
 }
 
 }  // namespace ramet::vmm

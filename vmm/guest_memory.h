@@ -53,14 +53,20 @@ class GuestMemory {
   // Backs pages with a file that never changes. The guest's writes stay private.
   void map_file(uint64_t first_page, uint64_t page_count, const File& file, uint64_t file_offset);
 
-  [[nodiscard]] bool is_mapped_from_file(uint64_t page) const {
+  // Gives the host back the whole pages in this part of bytes(), whose content the guest no longer needs.
+  void free(MutableBytes range);
+
+  // Each stays true after the guest has written to the page.
+  [[nodiscard]] bool was_mapped_from_file(uint64_t page) const {
     return page < from_file_.size() && from_file_[page];
   }
+  [[nodiscard]] bool was_freed(uint64_t page) const { return page < freed_.size() && freed_[page]; }
 
  private:
   Mapping reservation_;
   MutableBytes bytes_;
   std::vector<bool> from_file_;
+  std::vector<bool> freed_;
 };
 
 }  // namespace ramet::vmm

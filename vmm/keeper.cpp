@@ -1,6 +1,5 @@
 #include "ramet/vmm/keeper.h"
 
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -15,6 +14,10 @@ namespace ramet::vmm {
 
 storage::Layer create_layer(control::Layer::Reader layer) {
   return storage::Layer::create(layer.getId(), take_file(layer.getFile()));
+}
+
+storage::Layer open_layer(control::Layer::Reader layer) {
+  return storage::Layer::open(layer.getId(), take_file(layer.getFile()));
 }
 
 class Keeper::Server final : public control::Keeper::Server {
@@ -54,7 +57,7 @@ class Keeper::Server final : public control::Keeper::Server {
     auto job = std::make_shared<Job>(
         Job{{}, create_layer(context.getParams().getOutput()), kj::mv(outcome.fulfiller)});
     for (const auto layer : context.getParams().getBase()) {
-      job->base.push(storage::Layer::open(layer.getId(), take_file(layer.getFile())));
+      job->base.push(open_layer(layer));
     }
     keeper_.main_thread_.post([&keeper = keeper_, job] {
       try {
@@ -73,13 +76,10 @@ class Keeper::Server final : public control::Keeper::Server {
 
 std::unique_ptr<Role> Keeper::run() {
   // The standard error is still the parent's, whose fate is not ours to tell.
-  const int nowhere = check(::memfd_create("last-words", 0), "make a file in memory");
-  check(::dup2(nowhere, STDERR_FILENO), "redirect the standard error");
+  check(::dup2(make_memory_file("last-words").get(), STDERR_FILENO), "redirect the standard error");
   ::prctl(PR_SET_NAME, "ramet-keeper");
-  std::vector<int> own = chassis_.descriptors();
-  for (const storage::Layer& layer : disk_.layers()) {
-    own.push_back(layer.file().get());
-  }
+  std::vector<int> own = disk_.descriptors();
+  std::ranges::copy(chassis_.descriptors(), std::back_inserter(own));
   own.push_back(socket_.get());
   close_all_except(own);
 
@@ -95,9 +95,7 @@ void Keeper::store(const storage::LayerStack& base, storage::Layer& output) {
   // Running guests come first. On Linux this concerns the calling thread alone.
   constexpr int kBackgroundNiceness = 10;
   ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
-  for (storage::Layer& layer : disk_.layers()) {
-    layer.seal_and_sync();
-  }
+  disk_.seal_and_sync();
   store_memory(chassis_.memory, base, output);
 }
 

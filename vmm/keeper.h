@@ -29,7 +29,8 @@ class Keeper final : public Role {
   MainThread main_thread_;
 };
 
-// An empty layer that the node has handed over.
+// An empty layer, and a sealed one, that the node has handed over.
 storage::Layer create_layer(control::Layer::Reader layer);
+storage::Layer open_layer(control::Layer::Reader layer);
 
 }  // namespace ramet::vmm

@@ -17,20 +17,21 @@ bool is_serial(uint16_t port) {
 
 }  // namespace
 
-Machine::Machine(const Chassis& chassis, storage::Disk& disk, ConsoleLog& console,
+Machine::Machine(Chassis& chassis, storage::Disk& disk, ConsoleLog& console,
                  const std::optional<MachineState>& state, HaltHandler on_halt)
     : chassis_(chassis),
       on_halt_(std::move(on_halt)),
       cpu_model_(state ? CpuModel((*state)->getCpuModel()) : host_cpu_model(chassis.kvm)),
       vm_(chassis.kvm, chassis.memory),
       serial_(console, vm_.interrupt_line(layout::kSerialIrq)),
-      block_(disk) {
+      block_(disk),
+      balloon_(chassis.memory) {
   KJ_ON_SCOPE_FAILURE(dismiss_threads());
   for (uint32_t index = 0; index < chassis.cpus; ++index) {
     vcpus_.push_back(std::make_unique<Vcpu>(chassis.kvm, vm_, cpu_model_, index, chassis.cpus));
   }
   // In the order of dsdt.asl.
-  for (VirtioDevice* device : std::initializer_list<VirtioDevice*>{&block_, &vsock_, &entropy_}) {
+  for (VirtioDevice* device : std::initializer_list<VirtioDevice*>{&block_, &vsock_, &entropy_, &balloon_}) {
     const auto line = vm_.interrupt_line(layout::kVirtioFirstIrq + transports_.size());
     transports_.push_back(std::make_unique<VirtioMmio>(*device, chassis.memory, line));
   }
@@ -71,7 +72,8 @@ void Machine::boot() {
 }
 
 void Machine::restore(saved::Machine::Reader state) {
-  if (state.getVcpus().size() != vcpus_.size() || state.getVirtio().size() != transports_.size()) {
+  // An older release saved fewer devices. Its guest's ACPI tables don't show the others.
+  if (state.getVcpus().size() != vcpus_.size() || state.getVirtio().size() > transports_.size()) {
     fail(ErrorCode::CORRUPT, "the saved machine has ", state.getVcpus().size(), " vCPUs and ",
          state.getVirtio().size(), " devices, not ", vcpus_.size(), " and ", transports_.size());
   }
@@ -80,7 +82,7 @@ void Machine::restore(saved::Machine::Reader state) {
   }
   vm_.restore(state);
   serial_.restore(state.getSerial());
-  for (unsigned index = 0; index < transports_.size(); ++index) {
+  for (unsigned index = 0; index < state.getVirtio().size(); ++index) {
     transports_[index]->restore(state.getVirtio()[index]);
   }
 
@@ -107,6 +109,7 @@ std::chrono::steady_clock::time_point Machine::pause() {
     vcpu->force_exit();
   }
   vcpu_gate_.wait_until_empty();
+  paused_ = true;
   return start;
 }
 
@@ -116,6 +119,14 @@ void Machine::resume() {
   }
   vcpu_gate_.open();
   device_gate_.open();
+  paused_ = false;
+}
+
+void Machine::without_devices(const std::function<void()>& change) {
+  device_gate_.close();
+  device_gate_.wait_until_empty();
+  KJ_DEFER(if (!paused_) { device_gate_.open(); });
+  change();
 }
 
 MachineState Machine::save() const {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "ramet/vmm/boot/pvh.h"
+#include "ramet/vmm/devices/balloon.h"
 #include "ramet/vmm/devices/block.h"
 #include "ramet/vmm/devices/entropy.h"
 #include "ramet/vmm/devices/serial.h"
@@ -35,7 +36,7 @@ class Machine final : private Bus {
   using HaltHandler = std::function<void(Halt)>;
 
   // Restores `state`, or else boots.
-  Machine(const Chassis& chassis, storage::Disk& disk, ConsoleLog& console,
+  Machine(Chassis& chassis, storage::Disk& disk, ConsoleLog& console,
           const std::optional<MachineState>& state, HaltHandler on_halt);
   ~Machine() override;
 
@@ -49,6 +50,10 @@ class Machine final : private Bus {
 
   void connect(uint32_t guest_port, File socket);
   void type(Bytes input) { serial_.type(input); }
+  [[nodiscard]] uint64_t disk_traffic_bytes() const { return block_.transferred_bytes(); }
+
+  // Runs `change` while no device works. The guest runs on.
+  void without_devices(const std::function<void()>& change);
 
  private:
   void dismiss_threads();
@@ -66,6 +71,7 @@ class Machine final : private Bus {
   const Chassis& chassis_;
   HaltHandler on_halt_;
   std::atomic<bool> halted_ = false;
+  bool paused_ = true;
   CpuModel cpu_model_;
   KvmVm vm_;
 
@@ -73,6 +79,7 @@ class Machine final : private Bus {
   Block block_;
   Vsock vsock_;
   Entropy entropy_;
+  Balloon balloon_;
 
   Gate device_gate_;
   Gate vcpu_gate_;

@@ -72,37 +72,61 @@ void for_each_run(const PageSet& pages, const Visitor& visit) {
   }
 }
 
-// A first layer takes whole chunks, with holes for their zero pages, so that a few mappings restore it.
-void store_whole_chunk(const GuestMemory& memory, uint32_t first_page, const PageSet& touched,
-                       Layer& output) {
-  bool may_hold_data = touched.any();
-  for (size_t index = 0; index < kChunkPages && !may_hold_data; ++index) {
-    may_hold_data = memory.is_mapped_from_file(first_page + index);
-  }
-  const Bytes chunk = pages_of(memory, first_page, kChunkPages);
-  if (may_hold_data && !storage::is_zero(chunk)) {
-    output.append_sparse(first_page, chunk);
-  }
-}
+// One huge page's worth of guest RAM.
+class Chunk {
+ public:
+  Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page)
+      : memory_(memory), first_page_(first_page), touched_(touched_pages(pagemap, pages(0, kChunkPages))) {}
 
-void store_chunk_changes(const GuestMemory& memory, uint32_t first_page, const PageSet& touched,
-                         const LayerStack& base, MutableBytes scratch, Layer& output) {
-  PageSet written;
-  PageSet zeroed;
-  for_each_run(touched, [&](size_t start, size_t count) {
-    base.read(first_page + start, scratch.subspan(start * kPageBytes, count * kPageBytes));
-    for (size_t index = start; index < start + count; ++index) {
-      const Bytes page = pages_of(memory, first_page + index, 1);
-      if (std::memcmp(page.data(), &scratch[index * kPageBytes], kPageBytes) != 0) {
-        (storage::is_zero(page) ? zeroed : written).set(index);
-      }
+  // For a chunk of which the base holds nothing. Its zero pages become holes, so that one mapping restores it.
+  void store_whole(bool has_base, Layer& output) const {
+    bool may_hold_data = touched_.any();
+    for (uint32_t page = first_page_; !has_base && !may_hold_data && page < first_page_ + kChunkPages; ++page) {
+      may_hold_data = memory_.was_mapped_from_file(page) && !memory_.was_freed(page);
     }
-  });
-  for_each_run(written, [&](size_t start, size_t count) {
-    output.write(first_page + start, pages_of(memory, first_page + start, count));
-  });
-  for_each_run(zeroed, [&](size_t start, size_t count) { output.write_zeros(first_page + start, count); });
-}
+    if (may_hold_data && !storage::is_zero(pages(0, kChunkPages))) {
+      output.append_sparse(first_page_, pages(0, kChunkPages));
+    }
+  }
+
+  void store_changes(const LayerStack& base, MutableBytes scratch, Layer& output) const {
+    PageSet changed;
+    for_each_run(touched_, [&](size_t start, size_t count) {
+      base.read(first_page_ + start, scratch.subspan(start * kPageBytes, count * kPageBytes));
+      for (size_t index = start; index < start + count; ++index) {
+        changed[index] = std::memcmp(pages(index, 1).data(), &scratch[index * kPageBytes], kPageBytes) != 0;
+      }
+    });
+    for_each_run(changed, [&](size_t start, size_t count) {
+      if (storage::is_zero(pages(start, count))) {
+        output.write_zeros(first_page_ + start, count);
+      } else {
+        output.append_sparse(first_page_ + start, pages(start, count));
+      }
+    });
+    for_each_run(freed_of(base), [&](size_t start, size_t count) { output.write_zeros(first_page_ + start, count); });
+  }
+
+ private:
+  [[nodiscard]] Bytes pages(size_t start, size_t count) const {
+    return pages_of(memory_, first_page_ + start, count);
+  }
+
+  // The base's pages that the guest has freed, and not used since.
+  [[nodiscard]] PageSet freed_of(const LayerStack& base) const {
+    PageSet freed;
+    base.extents().visit(first_page_, kChunkPages, [&](const Extent& extent) {
+      for (uint32_t page = extent.first_page; !extent.is_zero() && page < extent.end_page(); ++page) {
+        freed[page - first_page_] = memory_.was_freed(page);
+      }
+    });
+    return freed & ~touched_;
+  }
+
+  const GuestMemory& memory_;
+  uint32_t first_page_;
+  PageSet touched_;
+};
 
 }  // namespace
 
@@ -135,11 +159,11 @@ void store_memory(const GuestMemory& memory, const LayerStack& base, Layer& outp
   const File pagemap = File::open("/proc/self/pagemap");
   std::vector<uint8_t> scratch(kHugePageBytes);
   for (uint32_t page = 0; page < memory.bytes().size() / kPageBytes; page += kChunkPages) {
-    const PageSet touched = touched_pages(pagemap, pages_of(memory, page, kChunkPages));
-    if (base.layers().empty()) {
-      store_whole_chunk(memory, page, touched, output);
+    const Chunk chunk(memory, pagemap, page);
+    if (std::ranges::all_of(base.extents().pieces(page, kChunkPages), &Extent::is_zero)) {
+      chunk.store_whole(!base.layers().empty(), output);
     } else {
-      store_chunk_changes(memory, page, touched, base, scratch, output);
+      chunk.store_changes(base, scratch, output);
     }
   }
   output.seal_and_sync();

@@ -2,7 +2,6 @@
 
 #include <malloc.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include <cstring>
 
 #include "ramet/schema/error.h"
+#include "ramet/storage/file.h"
 
 namespace ramet::vmm {
 namespace {
@@ -49,10 +49,7 @@ void continue_under_tree_init() {
   // A fork abandons its parent's threads, and would never use their arenas again.
   ::mallopt(M_ARENA_MAX, 1);
   // A disk has a descriptor for each of its layers.
-  rlimit files{};
-  check(::getrlimit(RLIMIT_NOFILE, &files), "read the limit of open files");
-  files.rlim_cur = files.rlim_max;
-  check(::setrlimit(RLIMIT_NOFILE, &files), "raise the limit of open files");
+  raise_open_files_limit();
 
   check(::setsid(), "start a session");
   check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");

@@ -2,7 +2,6 @@
 
 #include <kj/debug.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "ramet/schema/connection.h"
@@ -25,18 +24,24 @@ class RunningVm::Server final : public control::Vmm::Server {
   explicit Server(RunningVm& vm) : vm_(vm) {}
 
   ~Server() {
-    if (holds_pause_) {
-      vm_.main_thread_.post([&vm = vm_] { vm.machine_->resume(); });
-    }
+    vm_.main_thread_.post([&vm = vm_, own = unsigned{frozen_} + unsigned{held_}] {
+      vm.pauses_ -= own;
+      vm.pause_or_resume();
+    });
   }
 
  private:
+  // On the main thread.
+  void set_reason_to_pause(bool& reason, bool value) {
+    vm_.pauses_ += unsigned{value} - unsigned{std::exchange(reason, value)};
+    vm_.pause_or_resume();
+  }
+
   kj::Promise<void> hello(HelloContext context) override {
     auto results = context.getResults();
     results.setVersion(control::PROTOCOL_VERSION);
     results.setPid(::getpid());
-    const auto pidfd = static_cast<int>(::syscall(SYS_pidfd_open, ::getpid(), 0));
-    results.setPidfd(offer_file(File(check(pidfd, "open a pidfd"))));
+    results.setPidfd(offer_file(open_pidfd(::getpid())));
     vm_.main_thread_.call([&] { results.setTopLayer(vm_.disk_.top_name()); });
     return kj::READY_NOW;
   }
@@ -58,10 +63,16 @@ class RunningVm::Server final : public control::Vmm::Server {
     const auto params = context.getParams();
     storage::Layer next = create_layer(params.getNextLayer());
     File socket = take_file(params.getKeeperSocket());
-    const bool run_on = params.getThen() == control::Vmm::AfterCut::RUN_ON;
+    const bool stay_paused = params.getThen() == control::Vmm::AfterCut::STAY_PAUSED;
     Cut cut;
-    vm_.main_thread_.call_forking([&] { return vm_.cut(std::move(next), std::move(socket), run_on, cut); });
-    holds_pause_ = !run_on;
+    vm_.main_thread_.call_forking([&] {
+      KJ_ON_SCOPE_FAILURE(vm_.pause_or_resume());
+      auto keeper = vm_.cut(std::move(next), std::move(socket), cut);
+      if (!keeper) {
+        set_reason_to_pause(frozen_, stay_paused);
+      }
+      return keeper;
+    });
 
     auto results = context.getResults();
     results.setPauseNanos(cut.pause.count());
@@ -71,8 +82,43 @@ class RunningVm::Server final : public control::Vmm::Server {
   }
 
   kj::Promise<void> resume(ResumeContext /*context*/) override {
-    vm_.main_thread_.call([&] { vm_.machine_->resume(); });
-    holds_pause_ = false;
+    vm_.main_thread_.call([this] { set_reason_to_pause(frozen_, false); });
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> hold(HoldContext /*context*/) override {
+    vm_.main_thread_.call([this] { set_reason_to_pause(held_, true); });
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> release(ReleaseContext /*context*/) override {
+    vm_.main_thread_.call([this] { set_reason_to_pause(held_, false); });
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> measure(MeasureContext context) override {
+    timespec cpu{};
+    check(::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu), "read the CPU time");
+    auto results = context.getResults();
+    results.setCpuNanos(cpu.tv_sec * 1'000'000'000 + cpu.tv_nsec);
+    vm_.main_thread_.call([&] { results.setDiskBytes(vm_.machine_->disk_traffic_bytes()); });
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> powerOff(PowerOffContext /*context*/) override {
+    vm_.main_thread_.post([&vm = vm_] { vm.on_halt({Halt::Kind::kPowerOff, ""}); });
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> replaceLayers(ReplaceLayersContext context) override {
+    const auto params = context.getParams();
+    std::vector<std::string> names;
+    for (const auto name : params.getReplaced()) {
+      names.emplace_back(view(name));
+    }
+    storage::Layer merged = open_layer(params.getMerged());
+    vm_.main_thread_.call(
+        [&] { vm_.machine_->without_devices([&] { vm_.disk_.replace(names, std::move(merged)); }); });
     return kj::READY_NOW;
   }
 
@@ -83,7 +129,8 @@ class RunningVm::Server final : public control::Vmm::Server {
   }
 
   RunningVm& vm_;
-  bool holds_pause_ = false;
+  bool frozen_ = false;
+  bool held_ = false;
 };
 
 std::unique_ptr<Role> RunningVm::run() {
@@ -127,7 +174,15 @@ kj::Promise<void> RunningVm::accept(kj::AsyncIoContext& io, kj::ConnectionReceiv
 void RunningVm::start_machine(const std::optional<MachineState>& state) {
   machine_.emplace(chassis_, disk_, *console_, state,
                    [this](const Halt& halt) { main_thread_.post([this, halt] { on_halt(halt); }); });
-  machine_->resume();
+  pause_or_resume();
+}
+
+void RunningVm::pause_or_resume() {
+  if (pauses_ > 0) {
+    machine_->pause();
+  } else {
+    machine_->resume();
+  }
 }
 
 void RunningVm::on_halt(const Halt& halt) {
@@ -140,7 +195,11 @@ void RunningVm::on_halt(const Halt& halt) {
     return;
   }
 
-  disk_.seal();
+  try {
+    disk_.seal();
+  } catch (const kj::Exception&) {
+    // What the guest has flushed is in the journal, from which the node salvages it.
+  }
   switch (halt.kind) {
     case Halt::Kind::kPowerOff:
       end_process(view(control::POWERED_OFF.get()));
@@ -152,28 +211,20 @@ void RunningVm::on_halt(const Halt& halt) {
   }
 }
 
-std::unique_ptr<Role> RunningVm::cut(storage::Layer next_layer, File keeper_socket, bool run_on,
-                                     Cut& result) {
+// Leaves the machine paused.
+std::unique_ptr<Role> RunningVm::cut(storage::Layer next_layer, File keeper_socket, Cut& result) {
   const auto paused_at = machine_->pause();
-  try {
-    if (machine_->has_halted()) {
-      fail(ErrorCode::UNAVAILABLE, "the guest is rebooting or powering off");
-    }
-    result.state = machine_->save();
-    if (check(::fork(), "fork the VMM") == 0) {
-      return std::make_unique<Keeper>(std::move(chassis_), std::move(disk_).into_shared(), result.state,
-                                      std::move(keeper_socket));
-    }
-  } catch (...) {
-    machine_->resume();
-    throw;
+  if (machine_->has_halted()) {
+    fail(ErrorCode::UNAVAILABLE, "the guest is rebooting or powering off");
+  }
+  result.state = machine_->save();
+  if (check(::fork(), "fork the VMM") == 0) {
+    return std::make_unique<Keeper>(std::move(chassis_), std::move(disk_).into_shared(), result.state,
+                                    std::move(keeper_socket));
   }
   disk_.cut(std::move(next_layer));
-  // The clock is read first: a vCPU that wakes may take this thread's CPU, and the guest runs from then on.
+  // The clock is read now: a vCPU that wakes may take this thread's CPU, and the guest runs from then on.
   result.pause = std::chrono::steady_clock::now() - paused_at;
-  if (run_on) {
-    machine_->resume();
-  }
   return nullptr;
 }
 

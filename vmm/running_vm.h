@@ -37,8 +37,9 @@ class RunningVm final : public Role {
 
   // On the main thread.
   void start_machine(const std::optional<MachineState>& state);
+  void pause_or_resume();
   void on_halt(const Halt& halt);
-  std::unique_ptr<Role> cut(storage::Layer next_layer, File keeper_socket, bool run_on, Cut& result);
+  std::unique_ptr<Role> cut(storage::Layer next_layer, File keeper_socket, Cut& result);
 
   Chassis chassis_;
   storage::Disk disk_;
@@ -49,6 +50,7 @@ class RunningVm final : public Role {
   std::optional<ConsoleLog> console_;
   std::optional<Machine> machine_;
   std::deque<std::chrono::steady_clock::time_point> recent_resets_;
+  unsigned pauses_ = 0;  // The guest runs while the node has no reason to keep it still.
   bool kept_ = false;
 };
 

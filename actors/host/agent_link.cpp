@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "ramet/actors/host/io_thread.h"
-#include "ramet/schema/id.h"
 #include "ramet/storage/file_capability.h"
 
 namespace ramet {
@@ -16,10 +14,6 @@ constexpr auto kLongestPause = 250 * kj::MILLISECONDS;
 // The clock is wrong by at most the time that its call took.
 constexpr std::chrono::milliseconds kClockTolerance{100};
 constexpr unsigned kClockAttempts = 5;
-
-bool is_disconnect(const kj::Exception& exception) {
-  return exception.getType() == kj::Exception::Type::DISCONNECTED;
-}
 
 // The guest chose this text and this code. It may tell of its command, and must not pose as the node.
 kj::Exception distrust(const kj::Exception& exception) {
@@ -43,38 +37,106 @@ kj::Exception distrust(const kj::Exception& exception) {
 
 }  // namespace
 
-AgentLink::AgentLink(kj::AsyncIoContext& io, control::Vmm::Client vmm, const Deadlines& deadlines)
-    : io_(io),
-      vmm_(kj::mv(vmm)),
-      deadlines_(deadlines),
-      patience_(deadlines.boot),
-      told_(ignore_failures()) {}
+AgentLink::AgentLink(kj::AsyncIoContext& io, const Deadlines& deadlines, bool has_agent)
+    : io_(io), deadlines_(deadlines), has_agent_(has_agent), told_(ignore_failures()) {}
 
-kj::Promise<void> AgentLink::take_over(std::string new_name, std::chrono::milliseconds patience) {
-  pending_take_over_ = std::move(new_name);
-  patience_ = patience;
-  auto ready = done(connected());
-  // Later connections may have to wait for a reboot.
-  patience_ = deadlines_.boot;
-  return ready;
+void AgentLink::bind(control::Vmm::Client vmm) {
+  vmm_ = kj::mv(vmm);
+  touch();
 }
 
-kj::Promise<AgentLink::Agent> AgentLink::connected() {
-  if (closed_) {
-    return to_exception(*closed_);
+kj::Promise<void> AgentLink::take_over(std::string new_name, std::chrono::milliseconds patience) {
+  unpark();
+  pending_take_over_ = std::move(new_name);
+  return has_agent_ ? connect(patience) : kj::READY_NOW;
+}
+
+void AgentLink::park() {
+  if (phase_ != Phase::kClosed) {
+    hang_up(Phase::kParked);
   }
-  if (!std::exchange(usable_, true)) {
-    ++generation_;
-    auto dialed =
-        within(timer(), patience_, "the guest's agent did not answer", dialing_.wrap(dial(kFirstPause)));
-    ready_ = dialed.then([this] { watch_connection(); })
-                 .catch_([this](kj::Exception&& failure) {
-                   usable_ = false;
-                   kj::throwFatalException(kj::mv(failure));
-                 })
-                 .fork();
+}
+
+void AgentLink::unpark() {
+  if (phase_ == Phase::kParked) {
+    // Commands may have lost their clients meanwhile.
+    pending_take_over_ = pending_take_over_.value_or("");
+    hang_up(Phase::kApart);
   }
-  return ready_.addBranch().then([this] { return agent_; });
+}
+
+void AgentLink::close(const Failure& reason) {
+  if (phase_ != Phase::kClosed) {
+    closed_for_ = reason;
+    vmm_ = nullptr;
+    hang_up(Phase::kClosed);
+  }
+}
+
+void AgentLink::hang_up(Phase next) {
+  phase_ = next;
+  ++generation_;
+  dialing_.cancel("the node has hung up");
+  agent_ = nullptr;
+  connection_ = nullptr;
+  hung_up_.notify();
+}
+
+void AgentLink::follow(const CommandId& id) {
+  if (!followed_.insert(id).second) {
+    fail(ErrorCode::WRONG_STATE, "another client is attached to ", id);
+  }
+  touch();
+}
+
+void AgentLink::unfollow(const CommandId& id, std::function<kj::Promise<void>(Agent&)> farewell) {
+  followed_.erase(id);
+  if (phase_ != Phase::kParked) {
+    touch();
+    told_.add(call(std::move(farewell)));
+  }
+}
+
+kj::Promise<void> AgentLink::after_running_for(kj::Duration time) {
+  const kj::TimePoint start = timer().now();
+  if (phase_ == Phase::kParked) {
+    return hung_up_.wait().then([this, time] { return after_running_for(time); });
+  }
+  return timer().afterDelay(time).exclusiveJoin(hung_up_.wait()).then([this, end = start + time] {
+    return timer().now() >= end ? kj::READY_NOW : after_running_for(end - timer().now());
+  });
+}
+
+kj::Promise<void> AgentLink::connect(std::chrono::milliseconds patience) {
+  switch (phase_) {
+    case Phase::kClosed:
+      return to_exception(closed_for_);
+    case Phase::kParked:
+      return hung_up_.wait();
+    case Phase::kApart:
+      break;
+    default:
+      return ready_.addBranch();
+  }
+  phase_ = Phase::kDialing;
+  const auto conclude = [this, generation = ++generation_](std::optional<kj::Exception> failure) -> kj::Promise<void> {
+    if (generation != generation_) {
+      return phase_ == Phase::kClosed ? kj::Promise<void>(to_exception(closed_for_)) : kj::READY_NOW;
+    }
+    if (failure) {
+      phase_ = Phase::kApart;
+      return kj::mv(*failure);
+    }
+    phase_ = Phase::kConnected;
+    watch_connection();
+    return kj::READY_NOW;
+  };
+  auto dialed = dialing_.wrap(kj::evalNow([this] { return dial(kFirstPause); }));
+  ready_ = ramet::within(timer(), patience, "the guest's agent did not answer", kj::mv(dialed))
+               .then([conclude] { return conclude(std::nullopt); },
+                     [conclude](kj::Exception&& failure) { return conclude(kj::mv(failure)); })
+               .fork();
+  return ready_.addBranch();
 }
 
 kj::Promise<void> AgentLink::dial(kj::Duration pause) {
@@ -98,24 +160,28 @@ kj::Promise<void> AgentLink::dial(kj::Duration pause) {
       });
 }
 
-// A command that is sent to a connection that broke while idle could not be sent again.
+// A signal that is sent to a connection that broke while idle could not be sent again.
 void AgentLink::watch_connection() {
-  if (closed_) {
-    return;
-  }
   watching_ = connection_->when_closed()
-                  .then([this, generation = generation_] { usable_ &= generation != generation_; })
+                  .then([this, generation = generation_] { note_break(generation); })
                   .eagerlyEvaluate([](kj::Exception&& /*we_closed_it*/) {});
+}
+
+void AgentLink::note_break(uint64_t generation) {
+  if (generation == generation_) {
+    phase_ = Phase::kApart;
+  }
 }
 
 kj::Promise<void> AgentLink::greet() {
   // All at once, in this order: the clock before the files of a new identity are written.
   auto steps = kj::heapArrayBuilder<kj::Promise<void>>(3);
-  steps.add(agent_.helloRequest().send().then([](auto hello) {
+  steps.add(agent_.helloRequest().send().then([this](auto hello) {
     if (hello.getVersion() == 0 || hello.getVersion() > agent::PROTOCOL_VERSION) {
       fail(ErrorCode::INCOMPATIBLE, "it speaks version ", hello.getVersion(),
            " of the protocol, and this node up to ", agent::PROTOCOL_VERSION);
     }
+    instance_ = hello.getInstance();
   }));
   steps.add(set_clock(kClockAttempts));
   kj::Promise<void> taken_over = kj::READY_NOW;
@@ -125,6 +191,7 @@ kj::Promise<void> AgentLink::greet() {
     auto request = agent_.takeOverRequest();
     request.setEntropy(data_of(entropy));
     request.setNewName(*pending_take_over_);
+    fill_texts(request.initFollowed(followed_.size()), followed_);
     taken_over = request.send().then([this](auto&& /*response*/) { pending_take_over_.reset(); });
   }
   steps.add(kj::mv(taken_over));
@@ -144,41 +211,23 @@ kj::Promise<void> AgentLink::set_clock(unsigned attempts_left) {
 }
 
 kj::Promise<void> AgentLink::recover(const kj::Exception& failure, uint64_t generation) {
-  if (!is_disconnect(failure)) {
+  if (generation == generation_ && !is_disconnect(failure)) {
     return distrust(failure);
   }
-  if (generation == generation_) {
-    usable_ = false;
-  }
+  note_break(generation);
   // The pause keeps an agent that hangs up at once from occupying the node.
   return timer().afterDelay(5 * kFirstPause);
 }
 
 kj::Promise<void> AgentLink::call_once(std::function<kj::Promise<void>(Agent&)> send) {
-  auto ready = connected();
-  return ready.then([this, send = std::move(send), generation = generation_](Agent agent) {
-    return send(agent).catch_([this, generation](kj::Exception&& failure) {
-      return recover(failure, generation).then([] {
-        fail(ErrorCode::UNAVAILABLE,
-             "the connection to the guest broke, and the call may or may not have arrived");
+  return call([send = std::move(send), sent = std::make_shared<bool>()](Agent& agent) {
+           return std::exchange(*sent, true) ? kj::Promise<bool>(false) : send(agent).then([] { return true; });
+         })
+      .then([](bool answered) {
+        if (!answered) {
+          fail(ErrorCode::UNAVAILABLE, "the connection to the guest broke, and the call may or may not have arrived");
+        }
       });
-    });
-  });
-}
-
-void AgentLink::tell(std::function<kj::Promise<void>(Agent&)> send) {
-  told_.add(call(std::move(send)));
-}
-
-void AgentLink::close(const Failure& reason) {
-  if (closed_) {
-    return;
-  }
-  closed_ = reason;
-  dialing_.cancel(to_exception(reason));
-  agent_ = nullptr;
-  connection_ = nullptr;
-  vmm_ = nullptr;
 }
 
 }  // namespace ramet

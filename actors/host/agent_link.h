@@ -2,63 +2,97 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 
+#include "ramet/actors/host/io_thread.h"
 #include "ramet/actors/settings.h"
 #include "ramet/schema/agent.capnp.h"
-#include "ramet/schema/connection.h"
+#include "ramet/schema/condition.h"
 #include "ramet/schema/control.capnp.h"
 #include "ramet/schema/error.h"
+#include "ramet/schema/id.h"
 
 namespace ramet {
 
-// The node's way to one guest's agent. It connects on first use, and again whenever the connection breaks.
+// The node's way to one guest's agent. It connects on first use, and again whenever the connection breaks. If clients
+// follow commands through it, it outlasts a suspension, and their calls wait for the next VMM.
 class AgentLink : public kj::Refcounted {
  public:
   using Agent = agent::Agent::Client;
 
-  AgentLink(kj::AsyncIoContext& io, control::Vmm::Client vmm, const Deadlines& deadlines);
+  // A guest without an agent has a link too, which only keeps track of its use.
+  AgentLink(kj::AsyncIoContext& io, const Deadlines& deadlines, bool has_agent);
+
+  void bind(control::Vmm::Client vmm);
 
   // Resolves when the guest has its clock, fresh entropy and, with a `new_name`, an identity of its own.
   kj::Promise<void> take_over(std::string new_name, std::chrono::milliseconds patience);
 
-  // Makes a call, and repeats it on a new connection if that one breaks. The caller keeps this link alive.
-  template <typename Send>
-  auto call(Send send)
-      -> kj::Promise<decltype(send(std::declval<Agent&>()).wait(std::declval<kj::WaitScope&>()))>;
-
-  // Like call(), but gives `unavailable` if the connection breaks.
-  kj::Promise<void> call_once(std::function<kj::Promise<void>(Agent&)> send);
-
-  // For a call whose answer nobody waits for.
-  void tell(std::function<kj::Promise<void>(Agent&)> send);
+  // While it is parked, the link has no connection, and calls wait.
+  void park();
+  void unpark();
 
   // The VM is gone: every call, now and later, fails for this reason.
   void close(const Failure& reason);
 
+  // Makes a call, and repeats it on a new connection if that one breaks. The caller keeps this link alive.
+  template <typename Send>
+  auto call(Send send) -> kj::Promise<decltype(send(std::declval<Agent&>()).wait(std::declval<kj::WaitScope&>()))>;
+
+  // Like call(), but gives `unavailable` if the connection breaks.
+  kj::Promise<void> call_once(std::function<kj::Promise<void>(Agent&)> send);
+
+  // A deadline that doesn't run while the link is parked.
+  template <typename Value>
+  kj::Promise<Value> within(std::chrono::milliseconds limit, std::string what, kj::Promise<Value>&& promise);
+
+  // From one to the other, a client follows this command. A parked link makes no `farewell` call: the next take-over
+  // detaches the command.
+  void follow(const CommandId& id);
+  void unfollow(const CommandId& id, std::function<kj::Promise<void>(Agent&)> farewell);
+
+  void touch() { last_used_ = timer().now(); }
+  [[nodiscard]] kj::TimePoint last_used() const { return last_used_; }
+  [[nodiscard]] bool is_followed() const { return !followed_.empty(); }
+  [[nodiscard]] kj::Duration idle_time() const { return is_followed() ? 0 * kj::SECONDS : timer().now() - last_used_; }
+
+  [[nodiscard]] bool is_parked() const { return phase_ == Phase::kParked; }
+  [[nodiscard]] bool has_agent() const { return has_agent_; }
+  [[nodiscard]] uint64_t instance() const { return instance_; }
   [[nodiscard]] kj::Timer& timer() const { return io_.provider->getTimer(); }
   [[nodiscard]] const Deadlines& deadlines() const { return deadlines_; }
 
  private:
-  kj::Promise<Agent> connected();
+  enum class Phase { kApart, kDialing, kConnected, kParked, kClosed };
+
+  // Resolves when it is worth looking at the phase again.
+  kj::Promise<void> connect(std::chrono::milliseconds patience);
   kj::Promise<void> dial(kj::Duration pause);
-  void watch_connection();
   kj::Promise<void> greet();
   kj::Promise<void> set_clock(unsigned attempts_left);
+  void watch_connection();
+  void note_break(uint64_t generation);
+  void hang_up(Phase next);
+  kj::Promise<void> after_running_for(kj::Duration time);
 
   // Resolves when a call that failed on this connection may be repeated, or else rethrows the failure.
   kj::Promise<void> recover(const kj::Exception& failure, uint64_t generation);
 
   kj::AsyncIoContext& io_;
-  control::Vmm::Client vmm_;
   Deadlines deadlines_;
-  std::chrono::milliseconds patience_;
+  bool has_agent_;
+  control::Vmm::Client vmm_ = nullptr;
   std::optional<std::string> pending_take_over_ = "";
-  std::optional<Failure> closed_;
+  std::set<CommandId> followed_;
+  kj::TimePoint last_used_ = kj::origin<kj::TimePoint>();
 
+  Phase phase_ = Phase::kApart;
+  Failure closed_for_;
+  uint64_t generation_ = 0;  // Counts the attempts to get connected, and the hang-ups.
+  uint64_t instance_ = 0;
   kj::Own<Connection> connection_;
   Agent agent_ = nullptr;
-  uint64_t generation_ = 0;  // Counts the attempts to get connected.
-  bool usable_ = false;      // The latest one is under way, or has succeeded and not broken since.
+  Condition hung_up_;
   kj::Canceler dialing_;
   kj::ForkedPromise<void> ready_ = nullptr;
   kj::Promise<void> watching_ = nullptr;
@@ -69,13 +103,20 @@ template <typename Send>
 auto AgentLink::call(Send send)
     -> kj::Promise<decltype(send(std::declval<Agent&>()).wait(std::declval<kj::WaitScope&>()))> {
   using Result = decltype(call(send));
-  auto ready = connected();
-  return ready.then([this, send, generation = generation_](Agent agent) mutable {
-    Result result = send(agent);
-    return result.catch_([this, send, generation](kj::Exception&& failure) {
-      return recover(failure, generation).then([this, send] { return call(send); });
-    });
+  if (phase_ != Phase::kConnected) {
+    return connect(deadlines_.boot).then([this, send] { return call(send); });
+  }
+  Result result = send(agent_);
+  return result.catch_([this, send, generation = generation_](kj::Exception&& failure) {
+    return recover(failure, generation).then([this, send] { return call(send); });
   });
+}
+
+template <typename Value>
+kj::Promise<Value> AgentLink::within(std::chrono::milliseconds limit, std::string what, kj::Promise<Value>&& promise) {
+  return promise.exclusiveJoin(after_running_for(to_kj(limit)).then([limit, what = std::move(what)] {
+    return kj::Promise<Value>(deadline_error(limit, what));
+  }));
 }
 
 }  // namespace ramet

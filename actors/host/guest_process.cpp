@@ -1,7 +1,6 @@
 #include "ramet/actors/host/guest_process.h"
 
-#include "ramet/actors/host/io_thread.h"
-#include "ramet/schema/id.h"
+#include <algorithm>
 
 namespace ramet {
 namespace {
@@ -10,26 +9,47 @@ using Agent = AgentLink::Agent;
 using Stream = agent::Agent::Stream;
 using Exit = Message<api::Exit>;
 
+bool has_command(msg::Commands::Reader listed, const CommandId& id) {
+  return std::ranges::any_of(items_of(listed.getCommands()), [&](auto info) { return view(info.getId()) == id.str(); });
+}
+
 // What the process and its standard input share.
 class Session : public kj::Refcounted {
  public:
-  explicit Session(kj::Own<AgentLink> agent) : agent_(kj::mv(agent)), id_(CommandId::generate()) {}
+  Session(kj::Own<AgentLink> agent, CommandId id) : agent_(kj::mv(agent)), id_(std::move(id)) {
+    agent_->follow(id_);
+  }
+
+  [[nodiscard]] const CommandId& id() const { return id_; }
 
   kj::Promise<void> start(const Message<api::Command>& command) {
     timeout_millis_ = command->getTimeoutMillis();
-    // After a reboot the agent would not know that it ran this once, so the repeat only asks whether it did.
-    auto started = agent_->call([this, command, attempts = std::make_shared<unsigned>()](Agent& agent) {
-      if ((*attempts)++ > 0) {
+    owns_command_ = true;
+    const auto first_instance = std::make_shared<std::optional<uint64_t>>();
+    return within_boot("the guest did not start the command", agent_->call([=, this](Agent& agent) {
+      // A new agent would not know that this ran once, so it is only asked whether it knows the command.
+      if (*first_instance && **first_instance != agent_->instance()) {
         return send_input(agent, 0, {});
       }
-      auto request = agent.startRequest();
-      request.setId(id_.str());
+      *first_instance = agent_->instance();
+      auto request = about_command(agent.startRequest());
       request.setCommand(*command);
       return done(request.send());
+    }));
+  }
+
+  kj::Promise<void> attach() {
+    auto known = list_guest_commands(*agent_).then([this](const Message<msg::Commands>& listed) {
+      if (!has_command(*listed, id_)) {
+        fail(ErrorCode::NOT_FOUND, "there is no command '", id_, "' in this VM");
+      }
+      return agent_->call([this](Agent& agent) { return about_command(agent.attachRequest()).send().dropPipeline(); });
     });
-    const Deadlines& deadlines = agent_->deadlines();
-    return within(agent_->timer(), deadlines.boot + deadlines.answer, "the guest did not start the command",
-                  kj::mv(started));
+    return within_boot("the guest's agent did not answer", known.then([this](auto offsets) {
+      first_output_offset_ = offsets.getOutOffset();
+      first_error_offset_ = offsets.getErrOffset();
+      input_offset_ = offsets.getInOffset();
+    }));
   }
 
   // Delivers the output, and then yields the exit.
@@ -42,11 +62,14 @@ class Session : public kj::Refcounted {
     };
     auto exit = std::make_shared<Exit>();
     auto parts = kj::heapArrayBuilder<kj::Promise<void>>(3);
-    parts.add(pump(Stream::OUT, kj::mv(output), 0).catch_(kj::cp(report)));
-    parts.add(pump(Stream::ERR, kj::mv(errors), 0).catch_(kj::cp(report)));
+    parts.add(pump(Stream::OUT, kj::mv(output), first_output_offset_).catch_(kj::cp(report)));
+    parts.add(pump(Stream::ERR, kj::mv(errors), first_error_offset_).catch_(kj::cp(report)));
     parts.add(wait().then([exit](const Exit& ended) { *exit = ended; }).catch_(kj::cp(report)));
     return kj::joinPromises(parts.finish())
-        .then([exit] { return *exit; })
+        .then([this, exit] {
+          owns_command_ = true;
+          return *exit;
+        })
         .exclusiveJoin(kj::mv(failed.promise))
         .attach(kj::mv(failed.fulfiller));
   }
@@ -64,38 +87,46 @@ class Session : public kj::Refcounted {
   }
 
   kj::Promise<void> close_input() {
-    return unless_over(agent_->call([this](Agent& agent) {
-      auto request = agent.closeInputRequest();
-      request.setId(id_.str());
-      return done(request.send());
-    }));
+    return unless_over(
+        agent_->call([this](Agent& agent) { return done(about_command(agent.closeInputRequest()).send()); }));
   }
 
   kj::Promise<void> signal(uint8_t number) {
     return unless_over(agent_->call_once([this, number](Agent& agent) {
-      auto request = agent.signalRequest();
-      request.setId(id_.str());
+      auto request = about_command(agent.signalRequest());
       request.setNumber(number);
       return done(request.send());
     }));
   }
 
-  // Kills the command if it still runs.
+  // Kills the command, if it still runs and is this session's own. Otherwise detaches it.
   void forget() {
     if (std::exchange(forgotten_, true)) {
       return;
     }
-    agent_->tell([id = id_](Agent& agent) {
-      auto request = agent.forgetRequest();
-      request.setId(id.str());
-      return done(request.send());
+    agent_->unfollow(id_, [id = id_, own = owns_command_](Agent& agent) {
+      const auto send = [&id](auto request) {
+        request.setId(id.str());
+        return done(request.send());
+      };
+      return own ? send(agent.forgetRequest()) : send(agent.detachRequest());
     });
   }
 
  private:
-  kj::Promise<void> send_input(Agent& agent, uint64_t offset, Bytes data) const {
-    auto request = agent.writeRequest();
+  template <typename Request>
+  [[nodiscard]] Request about_command(Request request) const {
     request.setId(id_.str());
+    return request;
+  }
+
+  // The guest may be rebooting.
+  kj::Promise<void> within_boot(const char* what, kj::Promise<void> call) {
+    return agent_->within(agent_->deadlines().boot + agent_->deadlines().answer, what, kj::mv(call));
+  }
+
+  kj::Promise<void> send_input(Agent& agent, uint64_t offset, Bytes data) const {
+    auto request = about_command(agent.writeRequest());
     request.setOffset(offset);
     request.setData(data_of(data));
     return done(request.send());
@@ -103,8 +134,7 @@ class Session : public kj::Refcounted {
 
   kj::Promise<void> pump(Stream stream, OptionalSink sink, uint64_t offset) {
     auto read = agent_->call([this, stream, offset](Agent& agent) {
-      auto request = agent.readRequest();
-      request.setId(id_.str());
+      auto request = about_command(agent.readRequest());
       request.setStream(stream);
       request.setOffset(offset);
       return request.send().dropPipeline();
@@ -132,15 +162,13 @@ class Session : public kj::Refcounted {
 
   kj::Promise<Exit> wait() {
     auto waited = agent_->call([this](Agent& agent) {
-      auto request = agent.waitRequest();
-      request.setId(id_.str());
-      return request.send().then([](auto response) { return Exit(response.getExit()); });
+      return about_command(agent.waitRequest()).send().then([](auto response) { return Exit(response.getExit()); });
     });
     if (timeout_millis_ == 0 || timeout_millis_ > agent::MAX_TIMEOUT_MILLIS) {
       return waited;
     }
     // The agent keeps the time, unless the guest hangs.
-    return within(agent_->timer(), std::chrono::milliseconds(timeout_millis_) + agent_->deadlines().answer,
+    return agent_->within(std::chrono::milliseconds(timeout_millis_) + agent_->deadlines().answer,
                   "the guest hangs: it did not end a command with a timeout", kj::mv(waited));
   }
 
@@ -156,7 +184,10 @@ class Session : public kj::Refcounted {
   kj::Own<AgentLink> agent_;
   CommandId id_;
   uint64_t timeout_millis_ = 0;
+  uint64_t first_output_offset_ = 0;
+  uint64_t first_error_offset_ = 0;
   uint64_t input_offset_ = 0;
+  bool owns_command_ = false;
   bool forgotten_ = false;
 };
 
@@ -204,6 +235,18 @@ class InputServer final : public api::ByteSink::Server {
   kj::Own<Session> session_;
 };
 
+kj::Promise<GuestProcess> serve(kj::Own<Session> session, const std::function<kj::Promise<void>(Session&)>& begin,
+                                OptionalSink output, OptionalSink errors) {
+  // It exists from now on, so that a start that fails or is cancelled kills the command.
+  auto process = kj::heap<ProcessServer>(kj::addRef(*session));
+  auto begun = begin(*session);
+  return begun.then([session = kj::mv(session), process = kj::mv(process), output = kj::mv(output),
+                     errors = kj::mv(errors)]() mutable {
+    process->follow(kj::mv(output), kj::mv(errors));
+    return GuestProcess{session->id(), kj::mv(process), kj::heap<InputServer>(kj::mv(session))};
+  });
+}
+
 void require_no_nul(const char* what, capnp::Text::Reader text) {
   if (view(text).find('\0') != std::string_view::npos) {
     fail(ErrorCode::INVALID_ARGUMENT, what, " must not contain a NUL byte");
@@ -235,17 +278,38 @@ void require_valid_command(api::Command::Reader command) {
   }
 }
 
-kj::Promise<GuestProcess> start_guest_process(kj::Own<AgentLink> agent, api::Command::Reader command,
-                                              OptionalSink output, OptionalSink errors) {
-  auto session = kj::refcounted<Session>(kj::mv(agent));
-  // It exists from now on, so that a start that fails or is cancelled kills the command.
-  auto process = kj::heap<ProcessServer>(kj::addRef(*session));
-  auto started = session->start(Message<api::Command>(command));
-  return started.then([session = kj::mv(session), process = kj::mv(process), output = kj::mv(output),
-                       errors = kj::mv(errors)]() mutable {
-    process->follow(kj::mv(output), kj::mv(errors));
-    return GuestProcess{kj::mv(process), kj::heap<InputServer>(kj::mv(session))};
+kj::Promise<GuestProcess> start_guest_process(AgentLink& agent, api::Command::Reader command, OptionalSink output,
+                                              OptionalSink errors) {
+  return serve(
+      kj::refcounted<Session>(kj::addRef(agent), CommandId::generate()),
+      [&](Session& session) { return session.start(Message<api::Command>(command)); }, kj::mv(output), kj::mv(errors));
+}
+
+kj::Promise<GuestProcess> attach_guest_process(AgentLink& agent, const CommandId& id, OptionalSink output,
+                                               OptionalSink errors) {
+  return serve(kj::refcounted<Session>(kj::addRef(agent), id), &Session::attach, kj::mv(output), kj::mv(errors));
+}
+
+kj::Promise<Message<msg::Commands>> list_guest_commands(AgentLink& agent) {
+  auto listed = agent.call([](Agent& client) {
+    return client.listRequest().send().then([](auto response) {
+      const auto told = response.getCommands();
+      if (told.size() > agent::MAX_COMMANDS) {
+        fail(ErrorCode::GUEST_FAILED, "it lists too many commands");
+      }
+      return Message<msg::Commands>::build([&](auto root) {
+        auto commands = root.initCommands(told.size());
+        for (unsigned index = 0; index < told.size(); ++index) {
+          commands[index].setId(CommandId(told[index].getId()).str());
+          commands[index].setSummary(printable(view(told[index].getSummary())));
+          commands[index].setRunning(told[index].getRunning());
+          commands[index].setAttached(told[index].getAttached());
+        }
+      });
+    });
   });
+  return agent.within(agent.deadlines().boot, "the guest's agent did not answer", kj::mv(listed))
+      .attach(kj::addRef(agent));
 }
 
 }  // namespace ramet

@@ -1,11 +1,13 @@
 #pragma once
 
 #include "ramet/actors/host/agent_link.h"
+#include "ramet/schema/messages.capnp.h"
 
 namespace ramet {
 
 // A command in a guest, as the API shows it.
 struct GuestProcess {
+  CommandId id;
   api::Process::Client process;
   api::ByteSink::Client input;
 };
@@ -13,8 +15,14 @@ struct GuestProcess {
 using OptionalSink = std::optional<api::ByteSink::Client>;
 
 // Resolves once the command runs. Its streams go on from their offsets if the agent's connection breaks.
-kj::Promise<GuestProcess> start_guest_process(kj::Own<AgentLink> agent, api::Command::Reader command,
-                                              OptionalSink output, OptionalSink errors);
+kj::Promise<GuestProcess> start_guest_process(AgentLink& agent, api::Command::Reader command, OptionalSink output,
+                                              OptionalSink errors);
+
+// The same for a detached command.
+kj::Promise<GuestProcess> attach_guest_process(AgentLink& agent, const CommandId& id, OptionalSink output,
+                                               OptionalSink errors);
+
+kj::Promise<Message<msg::Commands>> list_guest_commands(AgentLink& agent);
 
 // Throws `invalidArgument` for what no guest could run.
 void require_valid_command(api::Command::Reader command);

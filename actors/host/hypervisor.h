@@ -5,11 +5,12 @@
 #include "ramet/actors/host/guest_process.h"
 #include "ramet/actors/host/vmm_launcher.h"
 #include "ramet/actors/host/vmm_link.h"
+#include "ramet/storage/merge.h"
 
 namespace ramet {
 
 // Does to VMMs and keepers what the actors decide: messages.capnp says what each request means. It reads the
-// catalog and never changes it. It lives on the I/O thread.
+// catalog's records and never changes them. It lives on the I/O thread.
 class Hypervisor {
  public:
   template <typename Struct>
@@ -17,16 +18,28 @@ class Hypervisor {
 
   Hypervisor(kj::AsyncIoContext& io, Services& services);
 
-  Answer<msg::Started> handle(msg::Start::Reader request);
-  Answer<msg::Started> handle(msg::Attach::Reader request);
+  // hypervisor.cpp: the beginning and the end of VMMs.
+  Answer<msg::Launched> handle(msg::Launch::Reader request);
+  Answer<msg::Launched> handle(msg::Attach::Reader request);
   Answer<msg::Exited> handle(msg::Watch::Reader request);
+  Answer<msg::Exited> handle(msg::Stop::Reader request);
+  Answer<msg::Done> handle(msg::Terminate::Reader request);
+  Answer<msg::Done> handle(msg::Sweep::Reader request);
+
+  // hypervisor_snapshots.cpp
   Answer<msg::Frozen> handle(msg::Freeze::Reader request);
   Answer<msg::Done> handle(msg::Thaw::Reader request);
   Answer<msg::Stored> handle(msg::Store::Reader request);
   Answer<msg::Done> handle(msg::Release::Reader request);
-  Answer<msg::Done> handle(msg::Terminate::Reader request);
-  Answer<msg::Done> handle(msg::Sweep::Reader request);
-  Answer<msg::Frozen> handle(msg::Bake::Reader request);
+  Answer<msg::Baked> handle(msg::Bake::Reader request);
+  void replace_layers(const storage::Merge& merge);
+
+  // hypervisor_activity.cpp
+  Answer<msg::Done> handle(msg::AwaitIdle::Reader request);
+  Answer<msg::Done> handle(msg::Doze::Reader request);
+  Answer<msg::Surveyed> handle(msg::Survey::Reader request);
+  Answer<msg::Done> handle(msg::Hold::Reader request);
+  Answer<msg::Done> handle(msg::Sleep::Reader request);
 
   // Runs a request until it ends or stop() is called. `finish` gets its outcome either way.
   template <typename Request, typename Finish>
@@ -47,30 +60,32 @@ class Hypervisor {
     requests_.cancel(to_exception({ErrorCode::UNAVAILABLE, "the node is stopping"}));
   }
 
-  // Bytes go around the actors, through these.
-  kj::Promise<GuestProcess> exec(const VmId& vm, api::Command::Reader command, OptionalSink output,
-                                 OptionalSink errors);
+  // Bytes go around the actors, through the rest. Unless the VM is awake, ask its actor to resume it first.
+  [[nodiscard]] bool is_awake(const VmId& vm);
+  AgentLink& agent(const VmId& vm);
   kj::Promise<void> write_console(const VmId& vm, Bytes data);
   [[nodiscard]] const RunDirectory& run_directory() const { return run_; }
+  [[nodiscard]] kj::AsyncIoContext& io() const { return io_; }
 
  private:
+  using Fate = msg::Terminate::Fate;
+
   // Connects to the VM's VMM if need be, and returns whether it has one.
   bool find_vmm(const VmId& vm);
   VmmLink& link(const VmId& vm);
-  VmmLink& add_link(const VmId& vm, File socket);
-  void terminate(const VmId& vm);
-  control::Keeper::Client keeper(const SnapshotId& snapshot);
+  VmmLink& add_link(const VmId& vm, File socket, bool has_agent);
+  void terminate(const VmId& vm, Fate commands);
 
-  kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
-                          const FileId& top_layer);
-  Answer<msg::Started> make_ready(const VmId& vm, const std::optional<std::string>& new_name);
-  Answer<msg::Frozen> freeze(const VmId& vm, const SnapshotId& snapshot, control::Vmm::AfterCut then);
-  Answer<msg::Stored> store(const SnapshotId& snapshot, std::vector<FileId> base);
-
-  void discard(const VmId& vm, const SnapshotId& snapshot);
-  kj::Promise<void> finish_boot(const VmId& vm);
-  kj::Promise<void> wait_for_console(const VmId& vm, const std::string& text);
+  kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints, const FileId& top_layer);
+  Answer<msg::Launched> await_restore(const VmId& vm, const std::string& new_name);
+  Answer<msg::Launched> await_boot(const VmId& vm, const std::string& new_name, records::Guest::Reader guest);
+  kj::Promise<void> wait_for_console(const VmId& vm, const std::string& text, uint64_t offset);
   [[nodiscard]] std::string console_tail(const VmId& vm) const;
+
+  control::Keeper::Client keeper(const SnapshotId& snapshot);
+  Answer<msg::Frozen> freeze(const VmId& vm, const SnapshotId& snapshot, const FileId& next_layer,
+                             control::Vmm::AfterCut then);
+  Answer<msg::Stored> store(const SnapshotId& snapshot, std::string base);
 
   struct KeeperLink {
     kj::Own<Connection> connection;
@@ -80,14 +95,23 @@ class Hypervisor {
   kj::AsyncIoContext& io_;
   kj::Timer& timer_;
   Services& services_;
+  storage::Catalog& catalog_;
   const Deadlines& deadlines_;
-  const storage::FileStore& files_;
   RunDirectory run_;
   std::map<VmId, kj::Own<VmmLink>> vmms_;
+  std::map<VmId, kj::Own<AgentLink>> awaited_;  // Of suspended VMs whose commands had clients.
   std::map<SnapshotId, KeeperLink> keepers_;
+  std::map<VmId, kj::Canceler> idle_waits_;
   bool stopped_ = false;
   kj::Canceler requests_;
   kj::TaskSet tasks_;
 };
+
+// Hands a layer's file to a VMM or a keeper.
+void offer_layer(control::Layer::Builder layer, const FileId& id, File file);
+
+inline Hypervisor::Answer<msg::Done> when_done(kj::Promise<void> promise) {
+  return promise.then([] { return Message<msg::Done>(); });
+}
 
 }  // namespace ramet

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "ramet/schema/connection.h"
 #include "ramet/storage/file.h"
 
 namespace ramet {
@@ -35,13 +36,13 @@ class IoThread {
   std::jthread thread_;
 };
 
-// Fails with `deadlineExceeded` and "<what> within <limit>" unless the promise settles in time.
 kj::Exception deadline_error(std::chrono::milliseconds limit, const std::string& what);
 
+// Fails with `deadlineExceeded` and "<what> within <limit>" unless the promise settles in time.
 template <typename Value>
 kj::Promise<Value> within(kj::Timer& timer, std::chrono::milliseconds limit, std::string what,
                           kj::Promise<Value>&& promise) {
-  auto expired = timer.afterDelay(limit.count() * kj::MILLISECONDS);
+  auto expired = timer.afterDelay(to_kj(limit));
   return promise.exclusiveJoin(expired.then(
       [limit, what = std::move(what)]() -> kj::Promise<Value> { return deadline_error(limit, what); }));
 }

@@ -4,14 +4,14 @@
 
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
+#include "ramet/storage/file.h"
 
 namespace ramet {
 namespace {
 
-// From a file in /proc with lines such as "MemTotal:  1234 kB".
-uint64_t read_bytes(const std::string& path, std::string_view label) {
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
+// From lines such as "MemTotal:  1234 kB".
+uint64_t bytes_in(std::istream& lines, std::string_view label) {
+  for (std::string line; std::getline(lines, line);) {
     if (line.starts_with(label)) {
       return std::stoull(line.substr(label.size())) * kKiB;
     }
@@ -22,12 +22,14 @@ uint64_t read_bytes(const std::string& path, std::string_view label) {
 }  // namespace
 
 HostMemory read_host_memory() {
-  return {read_bytes("/proc/meminfo", "MemTotal:"), read_bytes("/proc/meminfo", "MemAvailable:")};
+  std::istringstream lines(read_file("/proc/meminfo"));
+  return {bytes_in(lines, "MemTotal:"), bytes_in(lines, "MemAvailable:")};
 }
 
 uint64_t measure_process_bytes(uint32_t pid) {
-  return read_bytes(concat("/proc/", pid, "/smaps_rollup"), "Pss:") +
-         read_bytes(concat("/proc/", pid, "/status"), "VmPTE:");
+  std::ifstream pages(concat("/proc/", pid, "/smaps_rollup"));
+  std::ifstream status(concat("/proc/", pid, "/status"));
+  return bytes_in(pages, "Pss:") + bytes_in(status, "VmPTE:");
 }
 
 }  // namespace ramet

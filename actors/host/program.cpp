@@ -2,7 +2,6 @@
 
 #include <kj/common.h>
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -62,7 +61,7 @@ pid_t Program::start() const {
 }
 
 std::string Program::run() const {
-  const File captured(check(::memfd_create("output", MFD_CLOEXEC), "make a file in memory"));
+  const File captured = make_memory_file("output");
   Program capturing = *this;
   capturing.output = captured.get();
   if (wait_for_process(capturing.start()) != 0) {

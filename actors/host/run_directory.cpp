@@ -64,15 +64,12 @@ void RunDirectory::remove_console(const VmId& vm) const {
   fs::remove(path_of(vm, kConsole));
 }
 
-std::set<VmId> RunDirectory::list() const {
-  std::set<VmId> vms;
+void RunDirectory::for_each_vm(const std::function<void(const VmId&, bool)>& visit) const {
   for (const auto& entry : fs::directory_iterator(directory_)) {
-    const std::string name = entry.path().stem();
-    if (is_id(VmKind::kPrefix, name)) {
-      vms.emplace(name);
+    if (const std::string name = entry.path().stem(); is_id(VmKind::kPrefix, name)) {
+      visit(VmId(name), entry.path().extension() != kConsole);
     }
   }
-  return vms;
 }
 
 }  // namespace ramet

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <set>
+#include <functional>
 
 #include "ramet/schema/id.h"
 #include "ramet/schema/messages.capnp.h"
@@ -38,7 +38,7 @@ class RunDirectory {
 
   void remove_endpoints(const VmId& vm) const;
   void remove_console(const VmId& vm) const;
-  [[nodiscard]] std::set<VmId> list() const;
+  void for_each_vm(const std::function<void(const VmId&, bool has_endpoints)>& visit) const;
 
  private:
   [[nodiscard]] fs::path path_of(const VmId& vm, const char* extension) const {

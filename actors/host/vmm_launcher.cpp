@@ -1,18 +1,16 @@
 #include "ramet/actors/host/vmm_launcher.h"
 
 #include <kj/async-unix.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "ramet/actors/host/program.h"
 #include "ramet/schema/error.h"
+#include "ramet/storage/chain.h"
 
 namespace ramet {
 namespace {
 
 kj::Promise<void> reap(kj::AsyncIoContext& io, pid_t pid) {
-  File pidfd(check(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)), "open a pidfd"));
+  File pidfd = open_pidfd(pid);
   auto observer = kj::heap<kj::UnixEventPort::FdObserver>(io.unixEventPort, pidfd.get(),
                                                           kj::UnixEventPort::FdObserver::OBSERVE_READ);
   auto ended = observer->whenBecomesReadable();
@@ -21,15 +19,27 @@ kj::Promise<void> reap(kj::AsyncIoContext& io, pid_t pid) {
 
 }  // namespace
 
-LaunchPlan LaunchPlan::restoring(const storage::CatalogReader& catalog, const SnapshotId& snapshot) {
+LaunchPlan LaunchPlan::of_snapshot(const storage::CatalogReader& catalog, const SnapshotId& snapshot) {
   const storage::Manifest manifest = catalog.snapshot(snapshot);
-  return {Message<api::VmSize>(manifest->getSize()), Message<records::Guest>(manifest->getGuest()),
-          catalog.disk_layers(snapshot), catalog.durable_memory_layers(snapshot), catalog.machine(snapshot)};
+  LaunchPlan plan{Message<api::VmSize>(manifest->getSize()), Message<records::Guest>(manifest->getGuest()),
+                  manifest->getDisk(), manifest->getMemory()};
+  if (!plan.memory.empty()) {
+    plan.machine = catalog.machine(snapshot);
+  }
+  return plan;
 }
 
-kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, const Services& services, const LaunchPlan& plan,
+LaunchPlan LaunchPlan::of_stopped_vm(const storage::CatalogReader& catalog, const VmId& vm) {
+  const storage::VmRecord record = catalog.vm(vm);
+  return {Message<api::VmSize>(record->getSize()), Message<records::Guest>(record->getGuest()), record->getDisk()};
+}
+
+kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, Services& services, const LaunchPlan& plan,
                              const RunDirectory::Endpoints& endpoints, const FileId& top_layer) {
-  const storage::FileStore& store = services.catalog.files();
+  const storage::Catalog::View now(services.catalog);
+  const storage::FileStore& store = now.files();
+  auto disk = storage::open_chain(now, plan.disk);
+  auto memory = storage::open_chain(now, plan.memory);
   Program program{{services.settings.vmm_program}};
   program.errors = endpoints.last_words.get();
   program.inherited = {endpoints.listener.get(), endpoints.console.get()};
@@ -39,10 +49,10 @@ kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, const Services& services, c
     program.inherited.push_back(file.get());
     return opened.emplace_back(std::move(file)).get();
   };
-  const auto hand_over_layers = [&](auto list, const std::vector<FileId>& layers) {
+  const auto hand_over_layers = [&](auto list, std::vector<storage::OpenFile>& layers) {
     for (unsigned index = 0; index < list.size(); ++index) {
-      list[index].setId(layers[index].str());
-      list[index].setDescriptor(hand_over(store.open(layers[index])));
+      list[index].setId(layers[index].id.str());
+      list[index].setDescriptor(hand_over(std::move(layers[index].file)));
     }
   };
 
@@ -57,8 +67,8 @@ kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, const Services& services, c
       root.setInitramfs(hand_over(store.open(FileId(plan.guest->getInitramfs()))));
     }
     root.setCommandLine(plan.guest->getCommandLine());
-    hand_over_layers(root.initDiskLayers(plan.disk_layers.size()), plan.disk_layers);
-    hand_over_layers(root.initMemoryLayers(plan.memory_layers.size()), plan.memory_layers);
+    hand_over_layers(root.initDiskLayers(disk.size()), disk);
+    hand_over_layers(root.initMemoryLayers(memory.size()), memory);
     root.getTopLayer().setId(top_layer.str());
     root.getTopLayer().setDescriptor(hand_over(store.create(top_layer)));
     if (plan.machine) {
@@ -66,7 +76,7 @@ kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, const Services& services, c
     }
   });
 
-  const File input(check(::memfd_create("launch", MFD_CLOEXEC), "make a file in memory"));
+  const File input = make_memory_file("launch");
   input.write_at(0, launch.bytes());
   program.input = input.get();
   return reap(io, program.start());

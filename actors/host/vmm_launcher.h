@@ -11,15 +11,16 @@ namespace ramet {
 struct LaunchPlan {
   Message<api::VmSize> size;
   Message<records::Guest> guest;
-  std::vector<FileId> disk_layers;
-  std::vector<FileId> memory_layers;
-  std::optional<Message<saved::Machine>> machine;
+  std::string disk;
+  std::string memory{};
+  std::optional<Message<saved::Machine>> machine{};
 
-  static LaunchPlan restoring(const storage::CatalogReader& catalog, const SnapshotId& snapshot);
+  static LaunchPlan of_snapshot(const storage::CatalogReader& catalog, const SnapshotId& snapshot);
+  static LaunchPlan of_stopped_vm(const storage::CatalogReader& catalog, const VmId& vm);
 };
 
 // Starts the first process of a fork tree. The promise reaps it when the tree's last process has ended.
-kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, const Services& services, const LaunchPlan& plan,
+kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, Services& services, const LaunchPlan& plan,
                              const RunDirectory::Endpoints& endpoints, const FileId& top_layer);
 
 }  // namespace ramet

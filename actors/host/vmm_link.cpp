@@ -16,47 +16,77 @@ void kill(const File& pidfd) {
 
 }  // namespace
 
-VmmLink::VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, const Deadlines& deadlines, VmId vm,
-                 File socket)
+VmmLink::VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, VmId vm, File socket, kj::Own<AgentLink> agent)
     : timer_(io.provider->getTimer()),
-      deadlines_(deadlines),
       vm_(std::move(vm)),
       connection_(
           Connection::with_descriptors(wrap_socket(*io.lowLevelProvider, std::move(socket)), nullptr)),
       vmm_(connection_->peer<control::Vmm>()),
-      agent_(kj::refcounted<AgentLink>(io, vmm_, deadlines)) {
+      agent_(kj::mv(agent)) {
+  agent_->bind(vmm_);
   auto terminated = kj::newPromiseAndFulfiller<Message<msg::Exited>>();
   terminated_ = kj::mv(terminated.fulfiller);
   auto ended = connection_->when_closed().then([this, &run] { return run.read_exit(vm_); });
   exited_ = terminated.promise.exclusiveJoin(kj::mv(ended))
                 .then([this](Message<msg::Exited> exited) {
-                  agent_->close(describe(exited));
+                  if (!terminating_) {
+                    agent_->close(describe(exited));
+                  }
                   return exited;
                 })
                 .fork();
 }
 
 VmmLink::~VmmLink() noexcept(false) {
-  agent_->close({ErrorCode::UNAVAILABLE, concat("the node has let go of VM ", vm_)});
+  if (!terminating_) {
+    agent_->close({ErrorCode::UNAVAILABLE, concat("the node has let go of VM ", vm_)});
+  }
 }
 
-kj::Promise<Message<msg::Started>> VmmLink::hello() {
+kj::Promise<Message<msg::Launched>> VmmLink::hello() {
   auto greeted = vmm_.helloRequest().send().then([this](auto hello) {
     pidfd_ = take_file(hello.getPidfd());
     if (hello.getVersion() > control::PROTOCOL_VERSION) {
       fail(ErrorCode::INCOMPATIBLE, "the VMM of ", vm_, " speaks version ", hello.getVersion(),
            " of the control protocol, and this node up to ", control::PROTOCOL_VERSION);
     }
-    return Message<msg::Started>::build([&](auto started) {
+    return Message<msg::Launched>::build([&](auto started) {
       started.setVm(vm_.str());
       started.setVmmPid(hello.getPid());
       started.setTopLayer(hello.getTopLayer());
     });
   });
-  return guard(kj::mv(greeted), deadlines_.answer, "the VMM did not answer");
+  return guard(kj::mv(greeted), agent_->deadlines().answer, "the VMM did not answer");
+}
+
+kj::Promise<Message<msg::Exited>> VmmLink::shut_down(std::chrono::milliseconds grace) {
+  using Exited = Message<msg::Exited>;
+  if (!agent_->has_agent()) {
+    grace = {};
+  }
+  kj::Promise<void> asked = kj::READY_NOW;
+  if (grace.count() > 0) {
+    asked = agent_->call([](auto& agent) { return done(agent.powerOffRequest().send()); });
+  }
+  auto impatient = asked.then([] { return kj::Promise<void>(kj::NEVER_DONE); },
+                              [](kj::Exception&& /*the_grace_decides*/) { return kj::Promise<void>(kj::NEVER_DONE); })
+                       .exclusiveJoin(timer_.afterDelay(to_kj(grace)));
+  auto cut = std::make_shared<bool>(false);
+  auto forced = impatient.then([this, cut] {
+    *cut = true;
+    auto overdue = within(timer_, agent_->deadlines().store, "the VMM did not power off", when_exited());
+    return overdue.attach(vmm_.powerOffRequest().send());
+  });
+  return when_exited()
+      .exclusiveJoin(kj::mv(forced))
+      .then([cut](const Exited& exited) {
+        return *cut && exited->isPoweredOff() ? Exited::build([](auto root) { root.setPowerCut(); }) : exited;
+      })
+      .attach(kj::addRef(*this));
 }
 
 kj::Promise<void> VmmLink::terminate() {
+  terminating_ = true;
   terminated_->fulfill(Message<msg::Exited>::build([](auto exited) { exited.setTerminated(); }));
   if (pidfd_) {
     kill(pidfd_);
@@ -67,26 +97,16 @@ kj::Promise<void> VmmLink::terminate() {
 }
 
 Failure VmmLink::describe(const Message<msg::Exited>& exited) const {
-  switch (exited->which()) {
-    case msg::Exited::POWERED_OFF:
-      return {ErrorCode::WRONG_STATE, concat("VM ", vm_, " has powered off")};
-    case msg::Exited::TERMINATED:
-      return {ErrorCode::WRONG_STATE, concat("VM ", vm_, " was deleted or suspended")};
-    case msg::Exited::FAILURE:
-      break;
+  if (exited->isTerminated()) {
+    return {ErrorCode::WRONG_STATE, concat("VM ", vm_, " was deleted or suspended")};
+  }
+  if (!exited->isFailure()) {
+    return {ErrorCode::WRONG_STATE, concat("VM ", vm_, " has powered off")};
   }
   // A VMM that refuses a snapshot says so with a code.
   const Failure words = parse_failure(view(exited->getFailure()));
   return {words.code == ErrorCode::INTERNAL ? ErrorCode::GUEST_FAILED : words.code,
           concat("VM ", vm_, " has failed: ", words.message)};
-}
-
-kj::Promise<void> VmmLink::explain(kj::Exception&& failure) {
-  // A lost connection is about to be explained by the VMM's exit.
-  if (failure.getType() == kj::Exception::Type::DISCONNECTED) {
-    return kj::READY_NOW;
-  }
-  return kj::mv(failure);
 }
 
 }  // namespace ramet

@@ -9,14 +9,14 @@ namespace ramet {
 // The node's connection to one VMM. It closes when the VMM ends.
 class VmmLink : public kj::Refcounted {
  public:
-  VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, const Deadlines& deadlines, VmId vm, File socket);
+  VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, VmId vm, File socket, kj::Own<AgentLink> agent);
   ~VmmLink() noexcept(false) override;
 
   control::Vmm::Client& vmm() { return vmm_; }
   AgentLink& agent() { return *agent_; }
 
   // Resolves once the guest runs.
-  kj::Promise<Message<msg::Started>> hello();
+  kj::Promise<Message<msg::Launched>> hello();
 
   kj::Promise<Message<msg::Exited>> when_exited() { return exited_.addBranch(); }
 
@@ -24,20 +24,29 @@ class VmmLink : public kj::Refcounted {
   template <typename Value>
   kj::Promise<Value> guard(kj::Promise<Value>&& call, std::chrono::milliseconds limit, std::string what);
 
-  // Kills the VMM, and doesn't wait for its end. Keep the link until the promise resolves.
+  // The same, for a call whose answer says nothing.
+  template <typename Request>
+  kj::Promise<void> call(Request request) {
+    return guard(done(request.send()), agent_->deadlines().answer, "the VMM did not answer");
+  }
+
+  // Has the guest shut down, and cuts its power after the grace.
+  kj::Promise<Message<msg::Exited>> shut_down(std::chrono::milliseconds grace);
+
+  // Kills the VMM, and doesn't wait for its end. Keep the link until the promise resolves. The agent's link is left
+  // as it is.
   kj::Promise<void> terminate();
 
  private:
   [[nodiscard]] Failure describe(const Message<msg::Exited>& exited) const;
-  static kj::Promise<void> explain(kj::Exception&& failure);
 
   kj::Timer& timer_;
-  Deadlines deadlines_;
   VmId vm_;
   kj::Own<Connection> connection_;
   control::Vmm::Client vmm_;
   kj::Own<AgentLink> agent_;
   File pidfd_;
+  bool terminating_ = false;
   kj::Own<kj::PromiseFulfiller<Message<msg::Exited>>> terminated_;
   kj::ForkedPromise<Message<msg::Exited>> exited_ = nullptr;
 };
@@ -45,8 +54,12 @@ class VmmLink : public kj::Refcounted {
 template <typename Value>
 kj::Promise<Value> VmmLink::guard(kj::Promise<Value>&& call, std::chrono::milliseconds limit,
                                   std::string what) {
-  auto explained = call.catch_([](kj::Exception&& failure) {
-    return explain(kj::mv(failure)).then([]() -> kj::Promise<Value> { return kj::NEVER_DONE; });
+  auto explained = call.catch_([](kj::Exception&& failure) -> kj::Promise<Value> {
+    // A lost connection is about to be explained by the VMM's exit.
+    if (is_disconnect(failure)) {
+      return kj::NEVER_DONE;
+    }
+    return kj::mv(failure);
   });
   auto exited = when_exited().then([this](const Message<msg::Exited>& exit) -> kj::Promise<Value> {
     return to_exception(describe(exit));

@@ -5,27 +5,36 @@
 namespace ramet::testing {
 namespace {
 
-TEST_CASE("Admission takes all of a request or none, up to the overcommit ratio") {
-  Admission admission({2, 0});
-  const HostMemory host{4 * kGiB, 4 * kGiB};
-  auto seats = admission.admit(6, kGiB, 0, host);
-  const Failure failure = failure_of([&] { admission.admit(3, kGiB, 0, host); });
-  CHECK(failure.code == ErrorCode::NO_CAPACITY);
-  CHECK(failure.message == containing("admission.overcommit"));
-  CHECK(admission.vm_count() == 6);
-
-  seats.pop_back();
-  CHECK(admission.admit(3, kGiB, 0, host).size() == 3);
-  CHECK(admission.committed_bytes() == 5 * kGiB);
+std::vector<VmId> new_vms(size_t count) {
+  std::vector<VmId> ids;
+  std::generate_n(std::back_inserter(ids), count, VmId::generate);
+  return ids;
 }
 
-TEST_CASE("Admission keeps the floor of memory, and counts the VMs that are still starting") {
-  Admission admission({100, kGiB});
-  const HostMemory host{4 * kGiB, kGiB + 2 * Admission::kStartBytes};
-  CHECK(admission.admit(2, kGiB, 0, host).size() == 2);
-  CHECK(failure_of([&] { admission.admit(3, kGiB, 0, host); }).message ==
-        containing("admission.memory_floor"));
-  CHECK(failure_of([&] { admission.admit(1, kGiB, 2, host); }).code == ErrorCode::NO_CAPACITY);
+TEST_CASE("Admission keeps to the overcommit ratio, and seats come back") {
+  Admission admission({2.0, 0});
+  const HostMemory host{4 * kGiB, 4 * kGiB};
+  const auto first = new_vms(7);
+  admission.admit(first, kGiB, host);
+  CHECK(failure_of([&] { admission.admit(new_vms(2), kGiB, host); }).message == containing("admission.overcommit"));
+  CHECK(admission.vm_count() == 7);
+  admission.release(first.back());
+  admission.release(first.back());
+  admission.admit(new_vms(2), kGiB, host);
+  CHECK(admission.committed_bytes() == 8 * kGiB);
+}
+
+TEST_CASE("Admission keeps a floor of available memory, counting the VMs that are still starting") {
+  Admission admission({100.0, kGiB});
+  const HostMemory host{4 * kGiB, kGiB + 3 * Admission::kStartBytes};
+  const auto first = new_vms(2);
+  admission.admit(first, kGiB, host);
+  const Failure refusal = failure_of([&] { admission.admit(new_vms(2), kGiB, host); });
+  CHECK(refusal.code == ErrorCode::NO_CAPACITY);
+  CHECK(refusal.message == containing("admission.memory_floor"));
+  admission.mark_started(first.front());
+  admission.admit(new_vms(2), kGiB, host);
+  CHECK(admission.vm_count() == 4);
 }
 
 }  // namespace

@@ -11,14 +11,15 @@ size_t count_entries(const std::string& directory) {
 }
 
 TEST_CASE_METHOD(StandIn, "A fork that fails half way leaves nothing, and the parent runs on") {
-  Api(node).wait_until_snapshots_are_written();
+  Api(node).wait_until_settled();
   const size_t files = node.count_files("files");
   const size_t endpoints = node.count_files("run");
   set_fault("fail-spawn", "3");
   CHECK(node.run({"fork", vm, "--count", "5"}).err == containing("refuses"));
   CHECK(node.list() == Words{vm});
   eventually("the forks were cleared away", [&] { return node.count_files("run") == endpoints; });
-  CHECK(node.count_files("files") == files);
+  // The parent keeps the file that its next cut will need.
+  CHECK(node.count_files("files") == files + 1);
   clear_fault("fail-spawn");
   CHECK(node.fork(vm, 5).size() == 5);
 }
@@ -78,8 +79,8 @@ TEST_CASE_METHOD(StandIn, "A node that dies during a cut loses no disk layer") {
   CHECK(node.list() == Words{vm});
   CHECK(node.count_files("files") == files);
   node.kill(SIGTERM);
-  const storage::Catalog catalog(node.home() / "catalog", storage::FileStore(node.home() / "files"));
-  CHECK(catalog.disk_layers(SnapshotId(catalog.vm(VmId(vm))->getSnapshot())).size() == 1);
+  const storage::Catalog catalog(node.home());
+  CHECK(catalog.chain(view(catalog.vm(VmId(vm))->getDisk())).size() == 1);
 }
 
 TEST_CASE("A VMM that doesn't answer gets a deadline, and its VM can still be deleted") {
@@ -150,7 +151,14 @@ TEST_CASE_METHOD(StandIn, "Creating, forking and deleting 500 VMs leaves nothing
   for (int round = 0; round < 10; ++round) {
     const std::string root = node.create();
     tell_vmm(root, "write");
-    CHECK(node.fork(node.fork(root, 9).front(), 40).size() == 40);
+    const Words forks = node.fork(node.fork(root, 9).front(), 40);
+    CHECK(forks.size() == 40);
+    clear_fault("hold-store");
+    node.ramet({"rollback", forks[0], node.snapshot(forks[1])});
+    node.ramet({"suspend", forks[2]});
+    node.ramet({"stop", forks[3]});
+    set_fault("hold-store");
+    node.remove_all_snapshots();
     node.remove_all_vms();
   }
   eventually("all was given back", [&] {

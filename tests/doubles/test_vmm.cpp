@@ -1,16 +1,16 @@
 // Stands in for ramet-vmm. It speaks the real control protocol and serves the real agent, whose commands run
-// on this host. A machine is nothing but its top layer's name, and a fork is a new process.
+// on this host. A machine is nothing but its top layer, and a fork is a new process.
 //
 // Files in RAMET_HOME make it misbehave:
 //   fail-spawn   holds N: each keeper's Nth spawn fails
 //   fail-store   keepers can't write
 //   hold-store   keepers wait with writing for as long as it is there
 //   hold-cut     a cut takes effect and creates cut-held, and its answer waits for as long as this is there
+//   stay-on      a guest that is asked to shut down doesn't
 //
-// So do words on its console: "write" dirties the disk, "hang up" breaks the agent's connections, "off"
-// powers off.
+// So do words on its console: "write" dirties a page of the disk and "fill" 8 MiB, "work" and "rest" begin and end
+// the use of a CPU, "hang up" breaks the agent's connections, and "off" powers off.
 
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -38,14 +38,20 @@ kj::Promise<void> while_present(kj::Timer& timer, const char* name) {
   return timer.afterDelay(5 * kj::MILLISECONDS).then([&timer, name] { return while_present(timer, name); });
 }
 
-// Runs this program again, as an orphan, with one descriptor for its role and one for its standard error.
-void start_role(const char* role, const File& socket, const File& last_words, const char* top_layer) {
-  const std::string descriptor = std::to_string(socket.get());
+[[noreturn]] void power_off() {
+  File(STDERR_FILENO).write_at(0, bytes_of(view(control::POWERED_OFF.get())));
+  ::_exit(0);
+}
+
+// Runs this program again, as an orphan, with descriptors for its role, its standard error and its top layer.
+void start_role(const char* role, const File& socket, const File& last_words, const char* top_name, const File& top) {
+  const std::string socket_number = std::to_string(socket.get());
+  const std::string top_number = std::to_string(top.get());
   const pid_t middle = check(::fork(), "fork");
   if (middle == 0) {
-    if (::fork() == 0 && ::dup2(last_words.get(), STDERR_FILENO) >= 0 &&
-        ::fcntl(socket.get(), F_SETFD, 0) >= 0) {
-      ::execl("/proc/self/exe", "ramet-test-vmm", role, descriptor.c_str(), top_layer, nullptr);
+    if (::fork() == 0 && ::dup2(last_words.get(), STDERR_FILENO) >= 0 && ::fcntl(socket.get(), F_SETFD, 0) >= 0 &&
+        (!top || ::fcntl(top.get(), F_SETFD, 0) >= 0)) {
+      ::execl("/proc/self/exe", "ramet-test-vmm", role, socket_number.c_str(), top_name, top_number.c_str(), nullptr);
     }
     ::_exit(0);
   }
@@ -57,6 +63,11 @@ class IdleSystem final : public guest::System {
   void reseed(Bytes /*entropy*/) override {}
   void rename(const std::string& /*name*/) override {}
   void settle() override {}
+  void power_off() override {
+    if (!fs::exists(fault("stay-on"))) {
+      testing::power_off();
+    }
+  }
 };
 
 class Keeper final : public control::Keeper::Server {
@@ -72,7 +83,7 @@ class Keeper final : public control::Keeper::Server {
     }
     const auto params = context.getParams();
     start_role("vm", take_file(params.getListener()), take_file(params.getLastWords()),
-               params.getTopLayer().getId().cStr());
+               params.getTopLayer().getId().cStr(), take_file(params.getTopLayer().getFile()));
     return kj::READY_NOW;
   }
 
@@ -93,8 +104,8 @@ class Keeper final : public control::Keeper::Server {
 
 class Vmm final : public control::Vmm::Server {
  public:
-  Vmm(kj::AsyncIoContext& io, std::string top_layer)
-      : io_(io), agent_(kj::heap<guest::Service>(io, system_, "")), top_layer_(std::move(top_layer)) {}
+  Vmm(kj::AsyncIoContext& io, storage::Layer top)
+      : io_(io), agent_(kj::heap<guest::Service>(io, system_, "")), top_(std::move(top)) {}
 
   [[nodiscard]] bool is_kept() const { return kept_; }
 
@@ -103,8 +114,8 @@ class Vmm final : public control::Vmm::Server {
     auto results = context.getResults();
     results.setVersion(control::PROTOCOL_VERSION);
     results.setPid(::getpid());
-    results.setPidfd(offer_file(File(static_cast<int>(::syscall(SYS_pidfd_open, ::getpid(), 0)))));
-    results.setTopLayer(top_layer_);
+    results.setPidfd(offer_file(open_pidfd(::getpid())));
+    results.setTopLayer(top_.name());
     return kj::READY_NOW;
   }
 
@@ -121,13 +132,15 @@ class Vmm final : public control::Vmm::Server {
 
   kj::Promise<void> cut(CutContext context) override {
     start_role("keeper", take_file(context.getParams().getKeeperSocket()), File::open("/dev/null", O_WRONLY),
-               "");
-    if (std::exchange(dirty_, false)) {
-      top_layer_ = view(context.getParams().getNextLayer().getId());
+               "", {});
+    if (top_.extents().size() > 0) {
+      top_.seal_and_sync();
+      const auto next = context.getParams().getNextLayer();
+      top_ = storage::Layer::create(next.getId(), take_file(next.getFile()));
     }
     context.getResults().setPauseNanos(1000);
     context.getResults().setMachine(data_of(Message<saved::Machine>().bytes()));
-    context.getResults().setTopLayer(top_layer_);
+    context.getResults().setTopLayer(top_.name());
     if (fs::exists(fault("hold-cut"))) {
       std::ofstream{fault("cut-held")};
     }
@@ -137,14 +150,28 @@ class Vmm final : public control::Vmm::Server {
 
   kj::Promise<void> resume(ResumeContext /*context*/) override { return kj::READY_NOW; }
 
+  kj::Promise<void> hold(HoldContext /*context*/) override { return kj::READY_NOW; }
+  kj::Promise<void> release(ReleaseContext /*context*/) override { return kj::READY_NOW; }
+  kj::Promise<void> replaceLayers(ReplaceLayersContext /*context*/) override { return kj::READY_NOW; }
+  kj::Promise<void> powerOff(PowerOffContext /*context*/) override { power_off(); }
+
+  kj::Promise<void> measure(MeasureContext context) override {
+    cpu_nanos_ += working_ ? 60'000'000'000 : 0;
+    context.getResults().setCpuNanos(cpu_nanos_);
+    return kj::READY_NOW;
+  }
+
   kj::Promise<void> writeConsole(WriteConsoleContext context) override {
     const std::string_view word = view(bytes_of(context.getParams().getData()));
-    dirty_ |= word == "write";
-    if (word == "hang up") {
+    if (word == "write" || word == "fill") {
+      top_.write(0, std::vector<uint8_t>(word == "fill" ? 8 * kMiB : kPageBytes, 1));
+      top_.flush();
+    } else if (word == "work" || word == "rest") {
+      working_ = word == "work";
+    } else if (word == "hang up") {
       agent_connections_.clear();
     } else if (word == "off") {
-      File(STDERR_FILENO).write_at(0, bytes_of(view(control::POWERED_OFF.get())));
-      ::_exit(0);
+      power_off();
     }
     return kj::READY_NOW;
   }
@@ -153,14 +180,15 @@ class Vmm final : public control::Vmm::Server {
   IdleSystem system_;
   capnp::Capability::Client agent_;
   std::vector<kj::Own<Connection>> agent_connections_;
-  std::string top_layer_;
-  bool dirty_ = false;
+  storage::Layer top_;
+  uint64_t cpu_nanos_ = 0;
+  bool working_ = false;
   bool kept_ = false;
 };
 
-void serve_vm(kj::AsyncIoContext& io, File socket, const char* top_layer) {
+void serve_vm(kj::AsyncIoContext& io, File socket, storage::Layer top) {
   auto listener = io.lowLevelProvider->wrapListenSocketFd(kj::AutoCloseFd(socket.release()));
-  auto server = kj::heap<Vmm>(io, top_layer);
+  auto server = kj::heap<Vmm>(io, std::move(top));
   const Vmm& vmm = *server;
   capnp::Capability::Client offer = kj::mv(server);
   do {
@@ -176,13 +204,14 @@ void run(const std::vector<std::string>& arguments) {
     const auto launch = Message<control::Launch>::parse(bytes_of(std::string_view(input)));
     const File listener = File::duplicate(launch->getListener());
     ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    start_role("vm", listener, File::duplicate(STDERR_FILENO), launch->getTopLayer().getId().cStr());
+    start_role("vm", listener, File::duplicate(STDERR_FILENO), launch->getTopLayer().getId().cStr(), File(launch->getTopLayer().getDescriptor()));
     return;
   }
+  ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
   auto io = kj::setupAsyncIo();
   File socket(std::stoi(arguments[2]));
   if (arguments[1] == "vm") {
-    serve_vm(io, std::move(socket), arguments[3].c_str());
+    serve_vm(io, std::move(socket), storage::Layer::create(arguments[3], File(std::stoi(arguments[4]))));
     return;
   }
   auto connection =

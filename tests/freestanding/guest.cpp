@@ -4,6 +4,14 @@
 //   w  writes to every page of its RAM, and says "wrote N", counting its passes
 //   c  checks every page, and a vector register, and says "good N" or "bad N"
 //   l  adds one to the last word of its RAM, and says "last N"
+//   p  writes to 16 MiB of its RAM, and says "patched N", counting the times
+//   m  takes two more bytes, a cell from 0 to 3 and a value, puts that in RAM, and says "ram 0"
+//   d  the same for a page of the disk, and says "disk STATUS"
+//   f  flushes the disk, and says "flush STATUS"
+//   s  says "cells N", with a byte for each cell: the lowest four in RAM, and then those on the disk
+//   y  writes the disk's first 64 MiB, and says "filled STATUS"
+//   z  rewrites another 64 KiB of them, and says "changed STATUS"
+//   x  reads them all, and says "read STATUS"
 //   g  says its VM generation id
 //   o  powers off
 //   r  resets
@@ -11,10 +19,14 @@
 
 #include <cstdint>
 
+#include "disk.h"
+
 namespace {
 
 constexpr uint16_t kSerial = 0x3f8;
-constexpr uint64_t kOwnMemoryEnd = 2 << 20;
+constexpr uint64_t kMiB = 1 << 20;
+constexpr uint64_t kOwnMemoryEnd = 2 * kMiB;
+constexpr uint64_t kBuffer = 12 * kMiB;  // For the disk. `c` finds it changed.
 constexpr uint64_t kPageBytes = 4096;
 
 struct MemoryRange {
@@ -102,13 +114,80 @@ uint64_t count_in_last_word(const StartInfo& info) {
   return word;
 }
 
+uint64_t cell_address(uint64_t cell) {
+  return (3 + cell * 3 / 2) * kMiB + cell * kPageBytes;
+}
+
+void fill_buffer(uint64_t size, uint64_t word) {
+  for (uint64_t offset = 0; offset < size; offset += sizeof word) {
+    word_at(kBuffer + offset) = word;
+  }
+}
+
+uint8_t write_disk_cell(Disk& disk, uint8_t cell, uint8_t value) {
+  fill_buffer(kPageBytes, value * 0x0101010101010101);
+  return disk.request(Disk::kWrite, cell * 2 * kPageBytes, kBuffer, kPageBytes);
+}
+
+// 255 stands for a page that can't be read, or is torn.
+uint64_t read_cells(Disk& disk) {
+  uint64_t cells = 0;
+  for (uint64_t cell = 0; cell < 4; ++cell) {
+    bool good = disk.request(Disk::kRead, cell * 2 * kPageBytes, kBuffer, kPageBytes) == 0;
+    good &= word_at(kBuffer) == word_at(kBuffer + kPageBytes - sizeof(uint64_t));
+    cells |= word_at(cell_address(cell)) << 8 * cell | (good ? word_at(kBuffer) & 255 : 255) << 8 * (4 + cell);
+  }
+  return cells;
+}
+
+uint8_t transfer_all(Disk& disk, uint32_t direction) {
+  uint8_t status = 0;
+  for (uint64_t offset = 0; offset < 64 * kMiB; offset += kMiB) {
+    status |= disk.request(direction, offset, kBuffer, kMiB);
+  }
+  return status;
+}
+
+void obey_for_storage(char command, Disk& disk, uint64_t& counter) {
+  if (command == 'm' || command == 'd') {
+    const auto cell = static_cast<uint8_t>(next_command() & 3);
+    const auto value = static_cast<uint8_t>(next_command());
+    if (command == 'm') {
+      word_at(cell_address(cell)) = value;
+      say("ram ", 0);
+    } else {
+      say("disk ", write_disk_cell(disk, cell, value));
+    }
+  } else if (command == 'p') {
+    ++counter;
+    for (uint64_t page = 16 * kMiB; page < 32 * kMiB; page += kPageBytes) {
+      word_at(page + sizeof(uint64_t)) = counter;
+    }
+    say("patched ", counter);
+  } else if (command == 'f') {
+    say("flush ", disk.request(Disk::kFlush, 0, 0, 0));
+  } else if (command == 's') {
+    say("cells ", read_cells(disk));
+  } else if (command == 'y') {
+    fill_buffer(kMiB, ~0ULL);
+    say("filled ", transfer_all(disk, Disk::kWrite));
+  } else if (command == 'z') {
+    constexpr uint64_t kPieceBytes = 16 * kPageBytes;
+    fill_buffer(kPieceBytes, ++counter);
+    say("changed ", disk.request(Disk::kWrite, counter * 37 % 1024 * kPieceBytes, kBuffer, kPieceBytes));
+  } else if (command == 'x') {
+    say("read ", transfer_all(disk, Disk::kRead));
+  }
+}
+
 }  // namespace
 
 extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
   write_port(kSerial + 1, 1);  // Interrupt on input.
   say("ready ", 0);
-  for (uint64_t pass = 0;;) {
-    switch (next_command()) {
+  Disk disk;
+  for (uint64_t pass = 0, counter = 0;;) {
+    switch (const char command = next_command()) {
       case 'w':
         write_pass(info, ++pass);
         say("wrote ", pass);
@@ -132,7 +211,7 @@ extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
         asm volatile("ud2");
         break;
       default:
-        break;
+        obey_for_storage(command, disk, counter);
     }
   }
 }

@@ -11,26 +11,35 @@ FreestandingVm FreestandingVm::create(Client& client, uint64_t memory_bytes, uin
   return {client, client.call(request).getInfo().getId()};
 }
 
-void FreestandingVm::type(char command) const {
+void FreestandingVm::type(const std::string& command) const {
   auto request = client_->vm(id_).writeConsoleRequest();
-  request.setData(data_of(object_bytes(command)));
+  request.setData(data_of(bytes_of(std::string_view(command))));
   client_->call(request);
 }
 
-std::string FreestandingVm::ask(char command) const {
+std::string FreestandingVm::ask(const std::string& command) const {
   auto vm = client_->vm(id_);
-  const uint64_t start = client_->call(vm.readConsoleRequest()).getNextOffset();
+  const auto read_from = [&](uint64_t offset) {
+    auto request = vm.readConsoleRequest();
+    request.setOffset(offset);
+    return client_->call(request);
+  };
+  const uint64_t start = read_from(UINT64_MAX).getNextOffset();
   type(command);
   std::string answer;
   // The inner loop keeps the polls close, for a benchmark that times the answer.
   eventually("the guest answered", [&] {
-    for (int poll = 0; poll < 20'000 && !answer.ends_with('\n'); ++poll) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      auto request = vm.readConsoleRequest();
-      request.setOffset(start);
-      answer = view(bytes_of(client_->call(request).getData()));
+    for (int poll = 1; poll <= 20'000; ++poll) {
+      if (answer = view(bytes_of(read_from(start).getData())); answer.ends_with('\n')) {
+        return true;
+      }
+      // This wakes a VM that was suspended meanwhile, and throws for one that has ended.
+      if (poll % 20 == 0) {
+        type("");
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(std::min(50 * poll, 1000)));
     }
-    return answer.ends_with('\n');
+    return false;
   });
   return answer.substr(0, answer.size() - 1);
 }

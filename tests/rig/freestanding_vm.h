@@ -21,10 +21,15 @@ class FreestandingVm {
 
   [[nodiscard]] const std::string& id() const { return id_; }
 
-  void type(char command) const;
+  void type(char command) const { type(std::string(1, command)); }
+  void type(const std::string& command) const;
 
   // Types a command, and returns the line that the guest answers with.
-  std::string ask(char command) const;
+  std::string ask(char command) const { return ask(std::string(1, command)); }
+  std::string ask(const std::string& command) const;
+
+  void suspend() const { client_->call(client_->vm(id_).suspendRequest()); }
+  void resume() const { client_->call(client_->vm(id_).resumeRequest()); }
 
   [[nodiscard]] Forks fork(uint32_t count) const;
   void remove() const;

@@ -1,6 +1,5 @@
 #include "ramet/tests/rig/test_node.h"
 
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -16,7 +15,7 @@ namespace ramet::testing {
 namespace {
 
 File file_in_memory(std::string_view content = "") {
-  File file(check(::memfd_create("test", MFD_CLOEXEC), "make a file in memory"));
+  File file = make_memory_file("test");
   file.write_at(0, bytes_of(content));
   return file;
 }
@@ -117,14 +116,20 @@ TestNode::~TestNode() {
   }
 }
 
+void TestNode::use_shim() {
+  fs::create_directories(shim());
+  variables_ = {"LD_PRELOAD=" + sibling_program("libramet-host-shim.so").string(), "RAMET_SHIM=" + shim().string()};
+}
+
 Words TestNode::command(const Words& arguments) const {
   Words argv = {"env",
                 "-u",
                 "RAMET_ADDRESS",
                 "-u",
                 "RAMET_TOKEN",
-                "RAMET_HOME=" + home().string(),
-                sibling_program("ramet")};
+                "RAMET_HOME=" + home().string()};
+  argv.insert(argv.end(), variables_.begin(), variables_.end());
+  argv.push_back(sibling_program("ramet"));
   argv.insert(argv.end(), arguments.begin(), arguments.end());
   return argv;
 }
@@ -151,6 +156,28 @@ Words TestNode::fork(const std::string& vm, int count) const {
   return lines_of(ramet({"fork", vm, "--count", std::to_string(count)}));
 }
 
+std::string TestNode::snapshot(const std::string& vm, Words options) const {
+  options.insert(options.begin(), {"snapshot", vm});
+  return chomp(ramet(options));
+}
+
+Words TestNode::list(Words options) const {
+  options.insert(options.begin(), "ls");
+  return lines_of(ramet(options));
+}
+
+Words TestNode::history(const std::string& vm) const {
+  Words lines;
+  std::string cursor;
+  for (const auto& event : Api(*this).events_after(cursor)) {
+    if (view(event->getSubject()) == vm) {
+      lines.push_back(
+          concat(enum_name(event->getKind()), " ", enum_name(event->getState()), " ", enum_name(event->getCause())));
+    }
+  }
+  return lines;
+}
+
 nlohmann::json TestNode::inspect(const std::string& vm) const {
   return nlohmann::json::parse(ramet({"inspect", vm}));
 }
@@ -163,6 +190,12 @@ void TestNode::remove_all_vms() const {
   if (Words vms = list(); !vms.empty()) {
     vms.insert(vms.begin(), "rm");
     ramet(vms);
+  }
+}
+
+void TestNode::remove_all_snapshots() const {
+  for (const std::string& snapshot : list({"--snapshots"})) {
+    ramet({"rm", snapshot});
   }
 }
 
@@ -184,9 +217,37 @@ size_t TestNode::count_files(const char* directory) const {
   return std::distance(fs::directory_iterator(home() / directory), {});
 }
 
-void Api::wait_until_snapshots_are_written() {
-  eventually("the snapshots were written",
-             [&] { return client.call(client.node().infoRequest()).getInfo().getPendingSnapshots() == 0; });
+Message<api::NodeInfo> Api::node_info() {
+  return Message<api::NodeInfo>(client.call(client.node().infoRequest()).getInfo());
+}
+
+void Api::wait_until_settled() {
+  eventually("the store had settled", [&] {
+    const auto info = node_info();
+    return info->getPendingSnapshots() == 0 && !info->getMerging();
+  });
+}
+
+std::vector<Message<api::Event>> Api::events_after(std::string& cursor) {
+  const std::string last = client.call(client.tenant().subscribeRequest()).getCursor();
+  auto request = client.tenant().subscribeRequest();
+  if (cursor.empty()) {
+    request.getFrom().setOldest();
+  } else {
+    request.getFrom().setAfter(cursor);
+  }
+  const auto subscribed = client.call(request);
+  std::vector<Message<api::Event>> events;
+  cursor = subscribed.getCursor();
+  for (bool reached = cursor == last; !reached;) {
+    const auto batch = client.call(subscribed.getSubscription().nextRequest());
+    for (const auto event : batch.getEvents()) {
+      events.emplace_back(event);
+      cursor = event.getCursor();
+      reached |= cursor == last;
+    }
+  }
+  return events;
 }
 
 }  // namespace ramet::testing

@@ -70,6 +70,11 @@ class TestNode {
   ~TestNode();
 
   [[nodiscard]] const fs::path& home() const { return home_.path(); }
+
+  // From now on, the node and all that it starts see the host through tests/doubles/host_shim.cpp.
+  void use_shim();
+  [[nodiscard]] fs::path shim() const { return home() / "shim"; }
+
   [[nodiscard]] Words command(const Words& arguments) const;
   [[nodiscard]] Result run(const Words& arguments, std::string_view input = "") const;
 
@@ -78,20 +83,26 @@ class TestNode {
   void up() const { ramet({"up"}); }
   [[nodiscard]] std::string create(Words options = {}) const;
   [[nodiscard]] Words fork(const std::string& vm, int count = 1) const;
-  [[nodiscard]] Words list() const { return lines_of(ramet({"ls"})); }
+  [[nodiscard]] std::string snapshot(const std::string& vm, Words options = {}) const;
+  [[nodiscard]] Words list(Words options = {}) const;
   [[nodiscard]] nlohmann::json inspect(const std::string& vm) const;
   [[nodiscard]] std::string state(const std::string& vm) const { return inspect(vm).at("state"); }
 
   // Returns the script's output, without its last line break.
   std::string shell(const std::string& vm, const std::string& script) const;
 
+  // The events so far, each as "KIND STATE CAUSE", that concern this VM.
+  [[nodiscard]] Words history(const std::string& vm) const;
+
   void remove_all_vms() const;
+  void remove_all_snapshots() const;
   [[nodiscard]] pid_t pid() const;
   void kill(int signal) const;
   [[nodiscard]] size_t count_files(const char* directory) const;
 
  private:
   TemporaryDirectory home_;
+  Words variables_;
 };
 
 // A connection to a node's API, with the event loop that it needs.
@@ -99,7 +110,13 @@ struct Api {
   explicit Api(const Target& target) : client(io, target) {}
   explicit Api(const TestNode& node) : Api(Target{node.home()}) {}
 
-  void wait_until_snapshots_are_written();
+  [[nodiscard]] Message<api::NodeInfo> node_info();
+
+  // Until no snapshot is being written, and no layer merged.
+  void wait_until_settled();
+
+  // Those after the cursor, which is moved on. An empty one begins with the oldest.
+  std::vector<Message<api::Event>> events_after(std::string& cursor);
 
   kj::AsyncIoContext io = kj::setupAsyncIo();
   Client client;

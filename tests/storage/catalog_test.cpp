@@ -1,6 +1,7 @@
 #include "ramet/storage/catalog.h"
 
 #include "ramet/storage/keys.h"
+#include "ramet/storage/record_codec.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {
@@ -11,29 +12,28 @@ using storage::Durability;
 using storage::Transaction;
 
 struct Store {
-  Catalog open() const { return {directory / "catalog", storage::FileStore(directory / "files")}; }
+  Catalog open() const { return Catalog(directory.path()); }
 
   TemporaryDirectory directory;
 };
 
-storage::Manifest manifest(const char* id, const char* parent, const char* layer) {
-  return storage::Manifest::build([&](auto root) {
+storage::LayerRecord layer(const char* id, const char* parent, const char* file) {
+  return storage::LayerRecord::build([&](auto root) {
     root.setId(id);
-    if (parent != nullptr) {
-      root.setParent(parent);
-    }
-    root.setDiskLayers({layer});
+    root.setParent(parent);
+    root.setFile(file);
+    root.setStoredBytes(100);
   });
 }
 
-storage::VmRecord vm(const char* id, const char* parent, const char* snapshot) {
+storage::VmRecord vm(const char* id, const char* parent, const char* disk) {
   return storage::VmRecord::build([&](auto root) {
     root.setId(id);
     if (parent != nullptr) {
       root.setParent(parent);
     }
     root.setTree("tree-1");
-    root.setSnapshot(snapshot);
+    root.setDisk(disk);
   });
 }
 
@@ -41,15 +41,15 @@ void add_family(Catalog& catalog) {
   std::ignore = catalog.files().create(FileId(std::string("file-1")));
   std::ignore = catalog.files().create(FileId(std::string("file-2")));
   catalog.commit(Durability::kSynced, [](Transaction& transaction) {
-    transaction.put_snapshot(manifest("snap-1", nullptr, "file-1"));
-    transaction.put_snapshot(manifest("snap-2", "snap-1", "file-2"));
-    transaction.add_vm(vm("vm-1", nullptr, "snap-1"), {});
-    transaction.add_vm(vm("vm-2", "vm-1", "snap-2"), {});
+    transaction.put_layer(layer("layer-1", "", "file-1"));
+    transaction.put_layer(layer("layer-2", "layer-1", "file-2"));
+    transaction.add_vm(vm("vm-1", nullptr, "layer-1"), {});
+    transaction.add_vm(vm("vm-2", "vm-1", "layer-2"), {});
   });
 }
 
 void remove(Catalog& catalog, const std::string& id) {
-  catalog.commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(VmId(id)); });
+  catalog.commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(VmId(id), api::Cause::REQUEST); });
 }
 
 TEST_CASE("A fork keeps its ancestors' layers, and the last VM frees them all") {
@@ -59,14 +59,60 @@ TEST_CASE("A fork keeps its ancestors' layers, and the last VM frees them all") 
   const TreeId tree(std::string("tree-1"));
 
   remove(catalog, "vm-1");
-  CHECK(catalog.disk_layers(SnapshotId(std::string("snap-2"))).size() == 2);
+  CHECK(catalog.chain("layer-2").size() == 2);
+  CHECK(catalog.stored_bytes() == 200);
   CHECK(catalog.files().list().size() == 2);
   CHECK(catalog.members(tree, "", 10).size() == 2);
 
   remove(catalog, "vm-2");
   CHECK(catalog.files().list().empty());
   CHECK(catalog.members(tree, "", 10).empty());
-  CHECK(!catalog.find_snapshot(SnapshotId(std::string("snap-1"))));
+  CHECK(!catalog.find_layer(LayerId(std::string("layer-1"))));
+  CHECK(catalog.stored_bytes() == 0);
+}
+
+TEST_CASE("A view's files stay for as long as it does") {
+  const Store store;
+  Catalog catalog = store.open();
+  add_family(catalog);
+  {
+    const Catalog::View before(catalog);
+    remove(catalog, "vm-2");
+    CHECK(before.chain("layer-2").size() == 2);
+    CHECK(catalog.files().list().size() == 2);
+  }
+  CHECK(catalog.files().list().size() == 1);
+}
+
+TEST_CASE("Layers whose catalog is gone are not taken for garbage") {
+  const Store store;
+  {
+    Catalog catalog = store.open();
+    add_family(catalog);
+  }
+  fs::remove_all(store.directory / "catalog");
+  CHECK(failure_of([&] { store.open(); }).message == containing("is missing or empty"));
+  CHECK(!fs::is_empty(store.directory / "files"));
+}
+
+TEST_CASE("Only the latest events are kept") {
+  const Store store;
+  {
+    Catalog catalog = store.open();
+    add_family(catalog);
+  }
+  {
+    storage::Database database(store.directory / "catalog");
+    storage::Database::Batch batch(database);
+    batch.put(storage::keys::kLastEvent,
+              storage::encode(Message<records::Count>::build([](auto root) { root.setCount(api::MAX_EVENTS); })));
+    batch.commit(Durability::kSynced);
+  }
+  Catalog catalog = store.open();
+  remove(catalog, "vm-2");
+  CHECK(!catalog.find_event(1));
+  CHECK(catalog.find_event(2));
+  CHECK((*catalog.find_event(api::MAX_EVENTS + 1))->getKind() == api::Event::Kind::VM_DELETED);
 }
 
 TEST_CASE("A commit that fails changes nothing, and the others survive a restart") {
@@ -78,8 +124,8 @@ TEST_CASE("A commit that fails changes nothing, and the others survive a restart
     add_family(catalog);
     const Failure failure = failure_of([&] {
       catalog.commit(Durability::kSynced, [](Transaction& transaction) {
-        transaction.delete_vm(VmId(std::string("vm-2")));
-        transaction.delete_vm(VmId(std::string("vm-9")));
+        transaction.delete_vm(VmId(std::string("vm-2")), api::Cause::REQUEST);
+        transaction.delete_vm(VmId(std::string("vm-9")), api::Cause::REQUEST);
       });
     });
     CHECK(failure.code == ErrorCode::NOT_FOUND);

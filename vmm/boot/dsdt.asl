@@ -52,6 +52,18 @@ DefinitionBlock ("", "DSDT", 2, "RAMET", "RAMET", 1)
             })
         }
 
+        Device (BLLN)
+        {
+            Name (_HID, "LNRO0005")
+            Name (_UID, 3)
+            Name (_CCA, 1)
+            Name (_CRS, ResourceTemplate ()
+            {
+                Memory32Fixed (ReadWrite, 0xD0003000, 0x1000)
+                Interrupt (ResourceConsumer, Edge, ActiveHigh, Exclusive) { 19 }
+            })
+        }
+
         // The VM generation id: 16 random bytes that change at every restore.
         Device (VGEN)
         {

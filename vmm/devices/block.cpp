@@ -4,11 +4,14 @@
 
 #include <array>
 
+#include "ramet/schema/error.h"
+
 namespace ramet::vmm {
 namespace {
 
 constexpr uint64_t kSectorBytes = 512;
 constexpr uint64_t kMaxRequestBytes = 64 * kMiB;
+constexpr uint64_t kMaxTrimBytes = 128 * kMiB;
 constexpr uint64_t kMaxBytesPerTurn = 4 * kMiB;
 
 // Data passes through a buffer that the guest can't change between its checksum and its write. It is on the
@@ -21,9 +24,12 @@ VirtioDevice::Description Block::describe() const {
   virtio_blk_config config{};
   config.capacity = disk_.size_bytes() / kSectorBytes;
   config.seg_max = Virtqueue::kMaxSize - 2;  // The header and the status take a descriptor each.
+  config.max_discard_sectors = kMaxTrimBytes / kSectorBytes;
+  config.max_discard_seg = 1;
+  config.discard_sector_alignment = kPageBytes / kSectorBytes;
+  constexpr uint64_t kFeatures = 1 << VIRTIO_BLK_F_SEG_MAX | 1 << VIRTIO_BLK_F_FLUSH | 1 << VIRTIO_BLK_F_DISCARD;
   const Bytes bytes = object_bytes(config);
-  return {
-      VIRTIO_ID_BLOCK, 1 << VIRTIO_BLK_F_SEG_MAX | 1 << VIRTIO_BLK_F_FLUSH, 1, {bytes.begin(), bytes.end()}};
+  return {VIRTIO_ID_BLOCK, kFeatures, 1, {bytes.begin(), bytes.end()}};
 }
 
 bool Block::work(std::span<Virtqueue> queues) {
@@ -50,6 +56,7 @@ uint8_t Block::serve(Chain& chain) {
                     size > disk_.size_bytes() - header.sector * kSectorBytes)) {
     return VIRTIO_BLK_S_IOERR;
   }
+  transferred_bytes_ += size;
   try {
     switch (header.type) {
       case VIRTIO_BLK_T_IN:
@@ -60,6 +67,9 @@ uint8_t Block::serve(Chain& chain) {
         return VIRTIO_BLK_S_OK;
       case VIRTIO_BLK_T_FLUSH:
         disk_.flush();
+        return VIRTIO_BLK_S_OK;
+      case VIRTIO_BLK_T_DISCARD:
+        trim(chain.readable);
         return VIRTIO_BLK_S_OK;
       default:
         return VIRTIO_BLK_S_UNSUPP;
@@ -86,6 +96,16 @@ void Block::write(uint64_t offset, Buffers& source) {
     source.read(step);
     disk_.write(offset, step);
   }
+}
+
+void Block::trim(Buffers& ranges) {
+  virtio_blk_discard_write_zeroes range{};
+  ranges.read(writable_object_bytes(range));
+  const uint64_t size = range.num_sectors * kSectorBytes;
+  if (ranges.remaining() > 0 || size > kMaxTrimBytes || range.sector > disk_.size_bytes() / kSectorBytes) {
+    fail(ErrorCode::GUEST_FAILED, "the guest's driver asks to trim more than it may");
+  }
+  disk_.trim(range.sector * kSectorBytes, size);
 }
 
 }  // namespace ramet::vmm

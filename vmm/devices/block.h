@@ -13,13 +13,18 @@ class Block final : public VirtioDevice {
   [[nodiscard]] Description describe() const override;
   bool work(std::span<Virtqueue> queues) override;
 
+  // Read and written so far. Any thread may ask.
+  [[nodiscard]] uint64_t transferred_bytes() const { return transferred_bytes_; }
+
  private:
   // Returns the request's status.
   uint8_t serve(Chain& chain);
   void read(uint64_t offset, Buffers& target);
   void write(uint64_t offset, Buffers& source);
+  void trim(Buffers& ranges);
 
   storage::Disk& disk_;
+  std::atomic<uint64_t> transferred_bytes_ = 0;
 };
 
 }  // namespace ramet::vmm

@@ -23,12 +23,21 @@ File make_cgroup(const fs::path& path) {
   return File::open(path, O_DIRECTORY);
 }
 
+std::string summarize(api::Command::Reader command) {
+  std::string line;
+  for (const auto argument : command.getArgv()) {
+    line.append(line.empty() ? "" : " ").append(view(argument));
+  }
+  return printable(line);
+}
+
 }  // namespace
 
 Command::Command(kj::AsyncIoContext& io, kj::TaskSet& background, api::Command::Reader command,
                  fs::path cgroup)
     : io_(io),
       background_(background),
+      summary_(summarize(command)),
       cgroup_(std::move(cgroup)),
       child_(spawn(command, make_cgroup(cgroup_))),
       exit_observer_(io.unixEventPort, child_.pidfd.get(), kj::UnixEventPort::FdObserver::OBSERVE_READ),
@@ -134,10 +143,10 @@ void Command::kill() {
   }
 }
 
-void Command::detach() {
-  detached_ = true;
-  output_.detach();
-  errors_.detach();
+void Command::set_detached(bool detached) {
+  detached_ = detached;
+  output_.set_detached(detached);
+  errors_.set_detached(detached);
 }
 
 }  // namespace ramet::guest

@@ -14,6 +14,8 @@ class Command : public kj::Refcounted {
   // that outlives the command.
   Command(kj::AsyncIoContext& io, kj::TaskSet& background, api::Command::Reader command, fs::path cgroup);
 
+  [[nodiscard]] const std::string& summary() const { return summary_; }
+
   // Fails if the program could not be run.
   kj::Promise<void> when_started() { return started_.addBranch(); }
   kj::Promise<void> when_ended() { return ended_.addBranch(); }
@@ -25,11 +27,12 @@ class Command : public kj::Refcounted {
   }
   kj::Promise<void> write(uint64_t offset, Bytes data);
   kj::Promise<void> close_input();
+  [[nodiscard]] uint64_t input_offset() const { return input_offset_; }
 
   void signal(int number) const;
   void kill();
 
-  void detach();
+  void set_detached(bool detached);
   [[nodiscard]] bool is_detached() const { return detached_; }
 
  private:
@@ -40,6 +43,7 @@ class Command : public kj::Refcounted {
 
   kj::AsyncIoContext& io_;
   kj::TaskSet& background_;
+  std::string summary_;
   fs::path cgroup_;
   Child child_;
   kj::UnixEventPort::FdObserver exit_observer_;

@@ -116,4 +116,9 @@ void DebianSystem::settle() {
   ::sync();
 }
 
+void DebianSystem::power_off() {
+  // systemd's signal for it, which needs no program and no free memory.
+  check(::kill(1, SIGRTMIN + 4), "tell systemd to power off");
+}
+
 }  // namespace ramet::guest

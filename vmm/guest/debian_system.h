@@ -10,6 +10,7 @@ class DebianSystem final : public System {
   void reseed(Bytes entropy) override;
   void rename(const std::string& name) override;
   void settle() override;
+  void power_off() override;
 };
 
 }  // namespace ramet::guest

@@ -104,8 +104,8 @@ Bytes Output::front() const {
   return Bytes(kept_).first(std::min<size_t>(kept_.size(), agent::MAX_CHUNK_BYTES));
 }
 
-void Output::detach() {
-  detached_ = true;
+void Output::set_detached(bool detached) {
+  detached_ = detached;
   shrank_.notify();
 }
 

@@ -25,8 +25,8 @@ class Output {
   [[nodiscard]] Bytes front() const;
   [[nodiscard]] uint64_t front_offset() const { return front_offset_; }
 
-  // Nobody reads any more: old output makes room for new.
-  void detach();
+  // While nobody reads, old output makes room for new.
+  void set_detached(bool detached);
 
   // Ends the stream with what the pipe holds now. The promise discards what background processes write later,
   // so that they neither block nor get SIGPIPE. It may outlive this object.

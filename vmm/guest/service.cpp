@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <set>
+
 #include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
@@ -9,10 +11,13 @@
 namespace ramet::guest {
 
 Service::Service(kj::AsyncIoContext& io, System& system, fs::path cgroup_root)
-    : io_(io), system_(system), cgroup_root_(std::move(cgroup_root)), background_(ignore_failures()) {}
+    : io_(io), system_(system), cgroup_root_(std::move(cgroup_root)), background_(ignore_failures()) {
+  fill_random(writable_object_bytes(instance_));
+}
 
 kj::Promise<void> Service::hello(HelloContext context) {
   context.getResults().setVersion(agent::PROTOCOL_VERSION);
+  context.getResults().setInstance(instance_);
   return kj::READY_NOW;
 }
 
@@ -23,8 +28,14 @@ kj::Promise<void> Service::setClock(SetClockContext context) {
 
 kj::Promise<void> Service::takeOver(TakeOverContext context) {
   system_.reseed(bytes_of(context.getParams().getEntropy()));
-  for (auto& entry : commands_) {
-    entry.second->detach();
+  std::set<std::string_view> followed;
+  for (const auto id : context.getParams().getFollowed()) {
+    followed.insert(view(id));
+  }
+  for (auto& [id, command] : commands_) {
+    if (!followed.contains(id)) {
+      command->set_detached(true);
+    }
   }
   if (context.getParams().getNewName().size() > 0) {
     system_.rename(context.getParams().getNewName());
@@ -36,8 +47,8 @@ kj::Promise<void> Service::start(StartContext context) {
   const CommandId id(context.getParams().getId());
   if (!commands_.contains(id.str())) {
     drop_old_commands();
-    if (commands_.size() >= kMaxCommands) {
-      fail(ErrorCode::NO_CAPACITY, "the guest runs ", kMaxCommands, " commands, which is the limit");
+    if (commands_.size() >= agent::MAX_COMMANDS) {
+      fail(ErrorCode::NO_CAPACITY, "the guest runs ", agent::MAX_COMMANDS, " commands, which is the limit");
     }
     auto command = kj::refcounted<Command>(io_, background_, context.getParams().getCommand(),
                                            cgroup_root_.empty() ? fs::path() : cgroup_root_ / id.str());
@@ -98,6 +109,40 @@ kj::Promise<void> Service::forget(ForgetContext context) {
 
 kj::Promise<void> Service::settle(SettleContext /*context*/) {
   system_.settle();
+  return kj::READY_NOW;
+}
+
+kj::Promise<void> Service::list(ListContext context) {
+  drop_old_commands();
+  auto list = context.getResults().initCommands(commands_.size());
+  unsigned index = 0;
+  for (const auto& [id, command] : commands_) {
+    auto info = list[index++];
+    info.setId(id);
+    info.setSummary(command->summary());
+    info.setRunning(!command->has_ended());
+    info.setAttached(!command->is_detached());
+  }
+  return kj::READY_NOW;
+}
+
+kj::Promise<void> Service::attach(AttachContext context) {
+  auto command = find(context.getParams().getId());
+  command->set_detached(false);
+  auto results = context.getResults();
+  results.setOutOffset(command->output(agent::Agent::Stream::OUT).front_offset());
+  results.setErrOffset(command->output(agent::Agent::Stream::ERR).front_offset());
+  results.setInOffset(command->input_offset());
+  return kj::READY_NOW;
+}
+
+kj::Promise<void> Service::detach(DetachContext context) {
+  find(context.getParams().getId())->set_detached(true);
+  return kj::READY_NOW;
+}
+
+kj::Promise<void> Service::powerOff(PowerOffContext /*context*/) {
+  system_.power_off();
   return kj::READY_NOW;
 }
 

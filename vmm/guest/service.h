@@ -19,12 +19,14 @@ class System {
 
   // Waits for the end of the boot.
   virtual void settle() = 0;
+
+  // Begins a clean shutdown.
+  virtual void power_off() = 0;
 };
 
 // Serves agent.capnp. All connections share one.
 class Service final : public agent::Agent::Server {
  public:
-  static constexpr size_t kMaxCommands = 1024;
   static constexpr size_t kMaxEndedDetachedCommands = 64;
 
   // Each command gets a cgroup under `cgroup_root`, unless that is empty.
@@ -42,6 +44,10 @@ class Service final : public agent::Agent::Server {
   kj::Promise<void> signal(SignalContext context) override;
   kj::Promise<void> forget(ForgetContext context) override;
   kj::Promise<void> settle(SettleContext context) override;
+  kj::Promise<void> list(ListContext context) override;
+  kj::Promise<void> attach(AttachContext context) override;
+  kj::Promise<void> detach(DetachContext context) override;
+  kj::Promise<void> powerOff(PowerOffContext context) override;
 
   kj::Own<Command> find(capnp::Text::Reader id);
   void drop_old_commands();
@@ -50,6 +56,7 @@ class Service final : public agent::Agent::Server {
   kj::AsyncIoContext& io_;
   System& system_;
   fs::path cgroup_root_;
+  uint64_t instance_ = 0;
   std::map<std::string, kj::Own<Command>> commands_;  // Ids sort by age.
   kj::TaskSet background_;
 };

@@ -160,9 +160,8 @@ Child spawn(api::Command::Reader command, const File& cgroup) {
     [[maybe_unused]] const ssize_t count = ::write(report.write_end.get(), &failure, sizeof failure);
     ::_exit(EXIT_FAILURE);
   }
-  File pidfd(check(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)), "open a pidfd"));
   return {pid,
-          std::move(pidfd),
+          open_pidfd(pid),
           std::move(input.write_end),
           std::move(output.read_end),
           std::move(errors.read_end),

@@ -1,0 +1,178 @@
+// The part of the hypervisor that cuts machines, and has keepers store them.
+
+#include "ramet/actors/host/hypervisor.h"
+#include "ramet/storage/file_capability.h"
+
+namespace ramet {
+namespace {
+
+using AfterCut = control::Vmm::AfterCut;
+
+// Merging keeps chains far shorter. The descriptors of a longer one would not fit in one message.
+constexpr size_t kMaxBaseLayers = 128;
+
+}  // namespace
+
+Hypervisor::Answer<msg::Frozen> Hypervisor::handle(msg::Freeze::Reader request) {
+  return freeze(VmId(request.getVm()), SnapshotId(request.getSnapshot()), FileId(request.getNextLayer()),
+                request.getThen());
+}
+
+Hypervisor::Answer<msg::Frozen> Hypervisor::freeze(const VmId& vm, const SnapshotId& snapshot,
+                                                   const FileId& next_layer, AfterCut then) {
+  VmmLink& vmm = link(vm);
+  auto sockets = make_socket_pair();
+  auto request = vmm.vmm().cutRequest();
+  offer_layer(request.initNextLayer(), next_layer, catalog_.files().open(next_layer, O_RDWR));
+  request.setKeeperSocket(offer_file(std::move(sockets.second)));
+  request.setThen(then);
+  const uint64_t idle_nanos = vmm.agent().idle_time() / kj::NANOSECONDS;
+  if (then == AfterCut::STAY_PAUSED) {
+    vmm.agent().park();
+  }
+
+  auto cut = vmm.guard(request.send().dropPipeline(), deadlines_.answer, "the VMM did not pause");
+  return cut.then([this, snapshot, idle_nanos, socket = std::move(sockets.first)](auto response) mutable {
+    auto connection = Connection::with_descriptors(wrap_socket(*io_.lowLevelProvider, std::move(socket)), nullptr);
+    auto client = connection->peer<control::Keeper>();
+    keepers_.emplace(snapshot, KeeperLink{kj::mv(connection), kj::mv(client)});
+    return Message<msg::Frozen>::build([&](auto frozen) {
+      frozen.setPauseNanos(response.getPauseNanos());
+      frozen.setMachine(response.getMachine());
+      frozen.setTopLayer(response.getTopLayer());
+      frozen.setIdleNanos(idle_nanos);
+    });
+  });
+}
+
+Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Thaw::Reader request) {
+  VmmLink& vmm = link(VmId(request.getVm()));
+  auto resumed = vmm.call(vmm.vmm().resumeRequest());
+  vmm.agent().unpark();
+  return when_done(kj::mv(resumed));
+}
+
+Hypervisor::Answer<msg::Stored> Hypervisor::handle(msg::Store::Reader request) {
+  const SnapshotId snapshot(request.getSnapshot());
+  auto stored = kj::evalNow([&] { return store(snapshot, catalog_.snapshot(snapshot)->getMemory()); });
+  return stored.catch_([this, snapshot](kj::Exception&& failure) -> Answer<msg::Stored> {
+    if (to_failure(failure).code != ErrorCode::CORRUPT) {
+      return kj::mv(failure);
+    }
+    // The keeper has all of the memory, and needs no base.
+    services_.log->warn("writing snapshot {} whole: {}", snapshot.str(), to_failure(failure).message);
+    return store(snapshot, "");
+  });
+}
+
+Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, std::string base) {
+  auto layers = storage::open_chain(storage::Catalog::View(catalog_), base);
+  if (layers.size() >= kMaxBaseLayers) {
+    layers.clear();
+    base.clear();
+  }
+  auto request = keeper(snapshot).storeRequest();
+  auto offered = request.initBase(layers.size());
+  for (unsigned index = 0; index < offered.size(); ++index) {
+    offer_layer(offered[index], layers[index].id, std::move(layers[index].file));
+  }
+  const FileId output = FileId::generate();
+  offer_layer(request.initOutput(), output, catalog_.files().create(output));
+  return within(timer_, deadlines_.store, "the snapshot was not written", done(request.send()))
+      .then(
+          [base, output]() -> Answer<msg::Stored> {
+            return Message<msg::Stored>::build([&](auto stored) {
+              stored.setFile(output.str());
+              stored.setBase(base);
+            });
+          },
+          [this, output](kj::Exception&& exception) -> Answer<msg::Stored> {
+            catalog_.discard(output);
+            const Failure failure = to_failure(exception);
+            return to_exception({failure.code, "the snapshot was not written: " + (is_disconnect(exception)
+                                                                                       ? "its keeper process has died"
+                                                                                       : failure.message)});
+          });
+}
+
+Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Release::Reader request) {
+  keepers_.erase(SnapshotId(request.getSnapshot()));
+  return Message<msg::Done>();
+}
+
+Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
+  const VmId vm = VmId::generate();
+  const SnapshotId snapshot = SnapshotId::generate();
+  const FileId top_layer = FileId::generate();
+  const auto next_layer = std::make_shared<storage::NewFile>(catalog_);
+  const LaunchPlan plan{Message<api::VmSize>(request.getSize()), services_.guest.boot, services_.guest.root_layer()};
+
+  auto booted = kj::evalNow([&] {
+    std::ignore = next_layer->create();
+    RunDirectory::Endpoints endpoints = run_.prepare(vm);
+    AgentLink& agent = add_link(vm, std::move(endpoints.connection), has_agent(*plan.guest)).agent();
+    // The name makes the agent go once through all that it does for each new VM, which warms the page cache.
+    auto ready = await_boot(vm, "template", *plan.guest);
+    tasks_.add(launch_vmm(io_, services_, plan, endpoints, top_layer));
+    return ready.then([this, &agent](auto&& /*launched*/) -> kj::Promise<void> {
+      if (!agent.has_agent()) {
+        return kj::READY_NOW;
+      }
+      return agent.within(deadlines_.boot, "the guest did not finish its boot",
+                          agent.call([](auto& client) { return done(client.settleRequest().send()); }));
+    });
+  });
+  const auto describe = [=](const Message<msg::Frozen>& frozen, const Message<msg::Stored>& stored) {
+    return Message<msg::Baked>::build([&](auto baked) {
+      baked.setMachine(frozen->getMachine());
+      baked.setMemoryFile(stored->getFile());
+      // The VMM goes on with the next layer if, and only if, the guest wrote to the first.
+      baked.setDiskFile(view(frozen->getTopLayer()) == top_layer.str() ? "" : top_layer.str());
+    });
+  };
+  const auto clear_up = [=, this](bool wrote_disk) {
+    keepers_.erase(snapshot);
+    terminate(vm, Fate::FAIL);
+    if (!wrote_disk) {
+      catalog_.discard(top_layer);
+    }
+  };
+  return booted.then([=, this] { return freeze(vm, snapshot, next_layer->id(), AfterCut::STAY_PAUSED); })
+      .then([=, this](const Message<msg::Frozen>& frozen) {
+        return store(snapshot, "").then([=](const Message<msg::Stored>& stored) { return describe(frozen, stored); });
+      })
+      .then(
+          [clear_up](Message<msg::Baked> baked) -> Answer<msg::Baked> {
+            clear_up(baked->getDiskFile().size() > 0);
+            return baked;
+          },
+          [clear_up](kj::Exception&& failure) -> Answer<msg::Baked> {
+            clear_up(false);
+            return kj::mv(failure);
+          })
+      .attach(kj::cp(next_layer));
+}
+
+void Hypervisor::replace_layers(const storage::Merge& merge) {
+  const auto found = merge.writer.empty() ? vmms_.end() : vmms_.find(VmId(merge.writer));
+  if (found == vmms_.end()) {
+    return;
+  }
+  // If this fails, the VMM goes on with the files that it has, and their space is freed when it ends.
+  tasks_.add(kj::evalNow([&, &vmm = *found->second] {
+    auto request = vmm.vmm().replaceLayersRequest();
+    fill_texts(request.initReplaced(merge.replaced.size()), merge.replaced);
+    offer_layer(request.initMerged(), merge.merged, catalog_.files().open(merge.merged));
+    return vmm.call(kj::mv(request));
+  }));
+}
+
+control::Keeper::Client Hypervisor::keeper(const SnapshotId& snapshot) {
+  const auto found = keepers_.find(snapshot);
+  if (found == keepers_.end()) {
+    fail(ErrorCode::UNAVAILABLE, "snapshot ", snapshot, " has no keeper any more");
+  }
+  return found->second.keeper;
+}
+
+}  // namespace ramet

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "ramet/actors/fork_tree_actor.h"
+#include "ramet/actors/steward.h"
+#include "ramet/actors/template_actor.h"
+
+namespace ramet {
+
+// The part of a node's actor that makes VMs and snapshots, once for each idempotency key.
+class Nursery : public ActorState<NodeActor> {
+ public:
+  Nursery(NodeActor::pointer self, Context context, VmRoster& vms, Steward& steward)
+      : ActorState(self, std::move(context)), vms_(vms), steward_(steward) {}
+
+  Task<records::Receipt> create(Message<msg::Create> request);
+  Task<records::Receipt> fork(Message<msg::Fork> request);
+  Task<records::Receipt> take_snapshot(Message<msg::TakeSnapshot> request);
+  Task<records::Receipt> import_archive(Message<msg::Import> request);
+
+  // The forks whose snapshots are still being written.
+  [[nodiscard]] uint32_t unsettled_forks() const { return unsettled_forks_; }
+
+ private:
+  using Receipt = Message<records::Receipt>;
+
+  // New VMs that have their seats, and nothing else yet.
+  struct Brood {
+    std::vector<VmId> vms;
+    uint64_t memory_bytes;
+    storage::VmRecord traits;
+    Receipt receipt;
+  };
+
+  // Does the work, unless a request with the same key has done it or is doing it.
+  Task<records::Receipt> once(Receipt wanted, std::function<Task<records::Receipt>()> work);
+  Task<records::Receipt> with_space(std::function<Task<records::Receipt>()> work);
+
+  // Admits the VMs, and gives up their seats unless `start` succeeds.
+  Task<records::Receipt> raise(Brood brood, std::function<Task<records::Receipt>(Brood)> start);
+
+  Task<records::Receipt> from_template(Brood brood, Message<api::VmSize> size);
+  Task<records::Receipt> from_published(Brood brood, std::string snapshot);
+  Task<records::Receipt> from_parent(Brood brood, VmId parent, TreeId tree);
+  Task<records::Receipt> grow(Brood brood, TreeId id, SnapshotId snapshot);
+  Task<msg::Done> hold_until_settled(Roster<TreeId, ForkTreeActor>::Lease tree);
+
+  Task<records::Receipt> capture(Message<msg::TakeSnapshot> request, Receipt receipt);
+  Task<records::Receipt> publish(SnapshotId snapshot, storage::SnapshotInfo wishes, Receipt receipt);
+
+  VmRoster& vms_;
+  Steward& steward_;
+  Roster<TreeId, ForkTreeActor> trees_;
+  Roster<std::string, TemplateActor> templates_;
+  std::map<std::string, Task<records::Receipt>> unfinished_;  // By idempotency key.
+  uint32_t unsettled_forks_ = 0;
+};
+
+}  // namespace ramet

@@ -1,0 +1,152 @@
+#include "ramet/actors/steward.h"
+
+namespace ramet {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The next look at the memory comes before guests that write this fast could reach the floor.
+constexpr uint64_t kFastestBytesPerMilli = 4 * kMiB;
+constexpr auto kShortestRound = 20ms;
+constexpr auto kLongestRound = 1000ms;
+
+// Relief goes this far beyond what a start needs, so that the VM that is woken next gets some work done.
+constexpr uint64_t kHeadroomBytes = 64 * kMiB;
+
+// An ended VMM's memory takes a moment to show as available.
+constexpr auto kExitTime = 100ms;
+
+// After relief has failed, as on a full disk.
+constexpr auto kReliefPause = 5s;
+
+}  // namespace
+
+void Steward::patrol() {
+  has_news_ = true;
+  if (!is_under_way(rounds_)) {
+    rounds_ = walk_rounds();
+  }
+}
+
+Task<msg::Done> Steward::walk_rounds() {
+  const uint64_t floor = services().settings.admission.memory_floor_bytes;
+  while (has_news_ || has_displaced_ || holding_) {
+    const uint64_t available = read_host_memory().available_bytes;
+    watch_memory(available);
+    if (!is_under_way(chores_) && Clock::now() >= next_chores_) {
+      has_news_ = services().admission.vm_count() > 0;
+      next_chores_ = Clock::now() + kLongestRound;
+      chores_ = do_chores();
+    }
+    const std::chrono::milliseconds to_floor((available - std::min(available, floor)) / kFastestBytesPerMilli);
+    co_await sleep(std::clamp(to_floor, kShortestRound, kLongestRound));
+  }
+  co_return {};
+}
+
+void Steward::watch_memory(uint64_t available_bytes) {
+  const uint64_t floor = services().settings.admission.memory_floor_bytes;
+  if (available_bytes < floor && services().admission.vm_count() > 0 && Clock::now() >= next_relief_) {
+    make_room();
+  }
+  // A suspension takes a while, in which the other guests could use up what is left.
+  const bool hold = is_under_way(relief_) && available_bytes < (holding_ ? floor : floor / 2);
+  if (hold != std::exchange(holding_, hold)) {
+    log().warn(hold ? "memory is nearly gone: all VMs stand still" : "the VMs run on");
+    order<msg::Done>(Message<msg::Hold>::build([&](auto root) { root.setStill(hold); }));
+  }
+}
+
+Task<msg::Done> Steward::do_chores() {
+  const auto evicting = make_space();
+  co_await evicting.failure();
+  if (has_displaced_ && !is_under_way(relief_)) {
+    co_await wake_displaced();
+  }
+  co_return {};
+}
+
+bool Steward::lacks_memory() const {
+  return read_host_memory().available_bytes < services().admission.needed_bytes();
+}
+
+Task<msg::Done> Steward::make_room() {
+  if (!is_under_way(relief_)) {
+    relief_ = suspend_least_used();
+  }
+  return *relief_;
+}
+
+Task<msg::Done> Steward::suspend_least_used() {
+  std::set<std::string> tried;
+  while (read_host_memory().available_bytes < services().admission.needed_bytes() + kHeadroomBytes) {
+    const auto survey = co_await order<msg::Surveyed>(Message<msg::Survey>());
+    const auto running = items_of(survey->getRunning());
+    const auto victim = std::find_if(running.begin(), running.end(), [&](auto vm) { return tried.insert(vm).second; });
+    if (victim == running.end()) {
+      break;
+    }
+    const VmId vm(*victim);
+    const auto request = naming<msg::Suspend>(vm).with([](auto root) { root.setCause(api::Cause::MEMORY_PRESSURE); });
+    const auto suspending = vms_.tell<api::VmInfo>(request);
+    if (const auto failure = co_await suspending.failure()) {
+      log().warn("memory is short, and {} was not suspended: {}", vm.str(), failure->message);
+    } else {
+      has_displaced_ = true;
+      co_await sleep(kExitTime);
+    }
+  }
+  if (lacks_memory()) {
+    next_relief_ = Clock::now() + kReliefPause;
+    fail(ErrorCode::NO_CAPACITY, "memory is short, and no VM is left to suspend");
+  }
+  co_return {};
+}
+
+// So VMs whose commands need more memory than there is take turns.
+Task<msg::Done> Steward::wake_displaced() {
+  has_displaced_ = false;
+  const auto survey = co_await order<msg::Surveyed>(Message<msg::Survey>());
+  const auto awaited = items_of(survey->getAwaited());
+  const auto next = std::find_if(awaited.begin(), awaited.end(), [this](auto vm) {
+    const auto record = catalog().find_vm(VmId(vm));
+    return record && (*record)->getCause() == api::Cause::MEMORY_PRESSURE;
+  });
+  if (next != awaited.end()) {
+    has_displaced_ = true;
+    patrol();
+    const auto request = naming<msg::Resume>(VmId(*next));
+    co_await make_room();
+    co_await vms_.tell<api::VmInfo>(request);
+  }
+  co_return {};
+}
+
+Task<msg::Done> Steward::make_space() {
+  if (!is_under_way(eviction_)) {
+    eviction_ = evict_least_wanted();
+  }
+  return *eviction_;
+}
+
+Task<msg::Done> Steward::evict_least_wanted() {
+  const uint64_t quota = services().settings.quota_bytes;
+  while (quota > 0 && services().stored_bytes() > quota) {
+    const auto victim = catalog().next_to_evict();
+    if (!victim) {
+      fail(ErrorCode::NO_CAPACITY, "the store has ", format_bytes(services().stored_bytes()), ", storage.quota is ",
+           format_bytes(quota), ", and no sticky VM is left to evict; delete VMs or snapshots");
+    }
+    const auto evicting = vms_.tell<msg::Done>(naming<msg::Evict>(*victim));
+    if (const auto failure = co_await evicting.failure(); failure && catalog().find_vm(*victim)) {
+      co_await evicting;
+    }
+  }
+  co_return {};
+}
+
+Task<msg::Done> Steward::sleep(std::chrono::milliseconds time) const {
+  return order_patiently<msg::Done>(Message<msg::Sleep>::build([&](auto root) { root.setMillis(time.count()); }));
+}
+
+}  // namespace ramet

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+
+#include "ramet/schema/api.capnp.h"
+#include "ramet/schema/message.h"
+
+// What users say about their VMs and snapshots: names, labels and policies. Whatever breaks the rules in api.capnp
+// gives `invalidArgument`.
+namespace ramet {
+
+using LabelList = capnp::List<api::Label>;
+
+class Labels {
+ public:
+  explicit Labels(LabelList::Reader list) { set(list); }
+
+  void set(LabelList::Reader list);
+  void remove(capnp::List<capnp::Text>::Reader keys);
+
+  // Whether `list` has all of these.
+  [[nodiscard]] bool are_among(LabelList::Reader list) const;
+
+  // Sets the `labels` field of a struct.
+  template <typename Builder>
+  void write_to(Builder holder) const {
+    fill(holder.initLabels(values_.size()));
+  }
+
+ private:
+  void fill(LabelList::Builder list) const;
+
+  std::map<std::string, std::string> values_;
+};
+
+// An empty name is no name, and valid.
+void require_valid_snapshot_name(capnp::Text::Reader name);
+
+void require_valid_key(capnp::Text::Reader idempotency_key);
+
+void require_valid_policy(api::VmPolicy::Reader policy);
+void apply_policy_change(api::VmPolicy::Builder policy, api::PolicyChange::Reader change);
+
+}  // namespace ramet

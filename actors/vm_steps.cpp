@@ -1,0 +1,303 @@
+#include "ramet/actors/vm_steps.h"
+
+#include "ramet/actors/queries.h"
+#include "ramet/actors/snapshot_actor.h"
+#include "ramet/actors/vm_records.h"
+
+namespace ramet {
+
+using api::Cause;
+using api::VmState;
+using storage::Durability;
+using storage::has_vmm;
+using storage::Transaction;
+using storage::VmRecord;
+using AfterCut = control::Vmm::AfterCut;
+using Fate = msg::Terminate::Fate;
+
+Message<api::VmInfo> VmSteps::info() const {
+  return describe_vm(*record(), catalog().node_id());
+}
+
+void VmSteps::change(const Change& change_record) const {
+  commit(Durability::kSynced,
+         [&](Transaction& transaction) { transaction.update_vm(change_record(transaction.vm(id_))); });
+}
+
+void VmSteps::become(VmState state, Cause cause, const std::string& reason) const {
+  change([&](const VmRecord& before) { return in_state(before, state, cause, reason); });
+}
+
+Task<msg::Done> VmSteps::adopt() {
+  const VmRecord left = record();
+  if (left->getState() == VmState::STARTING) {
+    become(VmState::STOPPED, Cause::FAULT, "its node ended while it booted");
+    co_return {};
+  }
+  if (view(left->getHostBoot()) != storage::host_boot()) {
+    const auto crashed = Message<msg::Exited>::build([](auto exit) { exit.setHostCrashed(); });
+    co_await conclude(crashed, false);
+    co_return {};
+  }
+  services().admission.seat(id_, left->getSize().getMemoryBytes());
+  may_have_missed_cut_ = true;
+  const auto reconciling = reconcile();
+  if (const auto failure = co_await reconciling.failure(); failure && failure->code == ErrorCode::NOT_FOUND) {
+    const auto exit = co_await order<msg::Exited>(naming<msg::Watch>(id_));
+    co_await conclude(exit, false);
+    co_return {};
+  }
+  // The VMM resumed when the last node's connection closed.
+  if (left->getState() == VmState::SUSPENDING) {
+    become(VmState::RUNNING, Cause::FAULT);
+  }
+  co_return co_await reconciling;
+}
+
+// A cut whose answer was lost has still put the next layer on top.
+Task<msg::Done> VmSteps::reconcile() {
+  if (may_have_missed_cut_) {
+    const auto standing = co_await order<msg::Launched>(naming<msg::Attach>(id_));
+    commit(Durability::kDeferred,
+           [&](Transaction& transaction) { record_top_layer(transaction, id_, standing->getTopLayer()); });
+    may_have_missed_cut_ = false;
+  }
+  co_return {};
+}
+
+// The guest may flush to this layer right after a cut, so a crash must find it by then.
+void VmSteps::prepare_next_layer() const {
+  if (record()->getNextLayer().size() > 0) {
+    return;
+  }
+  const storage::NewFile next(catalog());
+  std::ignore = next.create();
+  catalog().files().sync();
+  change([&](const VmRecord& before) { return before.with([&](auto root) { root.setNextLayer(next.id().str()); }); });
+}
+
+// The snapshot is pinned for the caller, unless the VM stays paused, and so keeps it.
+Task<msg::Frozen> VmSteps::freeze(SnapshotId snapshot, AfterCut then) {
+  co_await reconcile();
+  prepare_next_layer();
+  const auto request = naming<msg::Freeze>(id_).with([&](auto root) {
+    root.setSnapshot(snapshot.str());
+    root.setNextLayer(record()->getNextLayer());
+    root.setThen(then);
+  });
+  may_have_missed_cut_ = true;
+  const auto frozen = co_await order<msg::Frozen>(request);
+  try {
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      record_cut(transaction, id_, snapshot, *frozen);
+      if (then == AfterCut::RUN_ON) {
+        transaction.pin(snapshot.str());
+      }
+    });
+  } catch (...) {
+    release_keepers({snapshot});
+    throw;
+  }
+  may_have_missed_cut_ = false;
+  co_return frozen;
+}
+
+Task<msg::Taken> VmSteps::cut() {
+  storage::Manifest manifest;
+  uint64_t pause_nanos = 0;
+  if (has_vmm(*record())) {
+    const SnapshotId snapshot = SnapshotId::generate();
+    const auto frozen = co_await freeze(snapshot, AfterCut::RUN_ON);
+    pause_nanos = frozen->getPauseNanos();
+    manifest = catalog().snapshot(snapshot);
+  } else {
+    co_await salvage();
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      manifest = record_copy(transaction, id_);
+      transaction.pin(view(manifest->getId()));
+    });
+  }
+  co_return Message<msg::Taken>::build([&](auto taken) {
+    taken.setSnapshot(*manifest);
+    taken.setPauseNanos(pause_nanos);
+  });
+}
+
+Task<msg::Done> VmSteps::persist(const SnapshotId& snapshot) {
+  return ask<msg::Done>(spawn_snapshot(self()->system(), context(), snapshot), Message<msg::Persist>());
+}
+
+Task<api::VmInfo> VmSteps::suspend(Cause cause) {
+  if (const VmRecord before = record(); before->getState() == VmState::SUSPENDED) {
+    co_return info();
+  } else if (!has_vmm(*before)) {
+    fail_for_state(*before);
+  }
+  const auto storing = store_whole(cause);
+  if (co_await storing.failure()) {
+    const auto thawing = order<msg::Done>(naming<msg::Thaw>(id_));
+    co_await thawing.failure();
+    if (record()->getState() == VmState::SUSPENDING) {
+      become(VmState::RUNNING, Cause::FAULT);
+    }
+  }
+  co_await storing;
+  end_vmm(Fate::WAIT);
+  log().info("{} suspended ({})", id_.str(), enum_name(cause));
+  co_return info();
+}
+
+Task<msg::Done> VmSteps::store_whole(Cause cause) {
+  if (record()->getState() != VmState::SUSPENDING) {
+    become(VmState::SUSPENDING, cause);
+  }
+  const SnapshotId snapshot = SnapshotId::generate();
+  const auto frozen = co_await freeze(snapshot, AfterCut::STAY_PAUSED);
+  co_await persist(snapshot);
+  change([&](const VmRecord& before) { return suspended(before, std::chrono::nanoseconds(frozen->getIdleNanos())); });
+  co_return {};
+}
+
+Task<api::VmInfo> VmSteps::resume() {
+  const VmRecord before = record();
+  if (before->getState() == VmState::SUSPENDED) {
+    co_await launch();
+  } else if (!has_vmm(*before)) {
+    fail_for_state(*before);
+  } else if (before->getState() == VmState::SUSPENDING) {
+    // A suspension has failed, and the catalog with it.
+    become(VmState::RUNNING, Cause::FAULT);
+  }
+  co_return info();
+}
+
+Task<api::VmInfo> VmSteps::start() {
+  if (!has_vmm(*record())) {
+    co_await launch();
+  }
+  co_return co_await resume();
+}
+
+Task<msg::Done> VmSteps::launch() {
+  const VmRecord before = record();
+  services().admission.admit({id_}, before->getSize().getMemoryBytes(), read_host_memory());
+  const auto launching = launch_admitted(before);
+  if (const auto failure = co_await launching.failure()) {
+    services().admission.release(id_);
+    if (record()->getState() == VmState::STARTING) {
+      become(VmState::FAILED, Cause::FAULT, failure->message);
+    }
+    fail(failure->code, "cannot start ", id_, ": ", failure->message);
+  }
+  services().admission.mark_started(id_);
+  ++epoch_;
+  log().info("{} {}", id_.str(), before->getState() == VmState::SUSPENDED ? "woke" : "booted");
+  co_return {};
+}
+
+Task<msg::Done> VmSteps::launch_admitted(VmRecord before) {
+  if (before->getState() == VmState::SUSPENDED) {
+    co_await verify_memory(catalog().snapshot(SnapshotId(before->getSnapshot())));
+  } else {
+    co_await salvage();
+    if (before->getState() != VmState::STARTING) {
+      become(VmState::STARTING, Cause::REQUEST);
+    }
+  }
+  const auto request = naming<msg::Launch>(id_).with([&](auto root) {
+    root.setSnapshot(before->getSnapshot());
+    root.setRename(view(before->getIdentity()) != id_.str());
+  });
+  const auto vmm = co_await order<msg::Launched>(request);
+  try {
+    catalog().files().sync();
+    change([&](const VmRecord& now) { return launched(now, *vmm); });
+  } catch (...) {
+    abandon(*vmm);
+    throw;
+  }
+  co_return {};
+}
+
+Task<msg::Done> VmSteps::salvage() {
+  if (record()->getTopLayer().size() > 0) {
+    const auto salvaging = offload([id = id_](storage::Catalog& store) { storage::salvage_disk(store, id); });
+    co_await salvaging;
+  }
+  co_return {};
+}
+
+Task<api::VmInfo> VmSteps::stop(Message<msg::Stop> request) {
+  if (request->getGraceMillis() > api::MAX_WAIT_MILLIS) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a guest may have up to 365 days to shut down");
+  }
+  // What a suspended guest has yet to write to its disk is in its memory.
+  if (record()->getState() == VmState::SUSPENDED && request->getGraceMillis() > 0) {
+    co_await launch();
+  }
+  auto exit = Message<msg::Exited>::build([](auto root) { root.setPowerCut(); });
+  if (has_vmm(*record())) {
+    exit = co_await order_patiently<msg::Exited>(request);
+  } else if (record()->getState() != VmState::SUSPENDED) {
+    co_return info();
+  }
+  co_return co_await conclude(exit, true);
+}
+
+Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
+  VmRecord last;
+  commit(Durability::kSynced, [&](Transaction& transaction) { last = record_exit(transaction, id_, *exit, requested); });
+  end_vmm(Fate::FAIL);
+  log().log(last->getCause() == Cause::FAULT ? spdlog::level::err : spdlog::level::info, "{} {}{}{}", id_.str(),
+            enum_name(last->getState()), last->getReason().size() > 0 ? ": " : "", view(last->getReason()));
+  // A VMM that powered off has sealed its layers, which makes this quick. Else, or if this fails, it is done when the
+  // disk is next needed.
+  if (last->getCause() != Cause::FAULT) {
+    const auto salvaging = salvage();
+    co_await salvaging.failure();
+  }
+  co_return describe_vm(*last, catalog().node_id());
+}
+
+Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
+  const storage::Manifest manifest = pin_published(request->getSnapshot());
+  const SnapshotId snapshot(manifest->getId());
+  KJ_DEFER(release_pin(snapshot.str()));
+  // The VM's present is not given up for a past that can't be run.
+  co_await verify_memory(manifest);
+  storage::stack_of(storage::open_chain(storage::Catalog::View(catalog()), view(manifest->getDisk())));
+
+  const bool ran = has_vmm(*record());
+  commit(Durability::kSynced, [&](Transaction& transaction) { record_rollback(transaction, id_, snapshot); });
+  end_vmm(Fate::FAIL);
+  log().info("{} rolled back to {}", id_.str(), snapshot.str());
+  if (ran) {
+    const auto launching = launch();
+    if (const auto failure = co_await launching.failure()) {
+      fail(failure->code, "the VM was rolled back, but ", failure->message);
+    }
+  }
+  co_return info();
+}
+
+Task<api::VmInfo> VmSteps::update(Message<msg::Update> request) {
+  commit(Durability::kSynced, [&](Transaction& transaction) { record_update(transaction, *request); });
+  co_return info();
+}
+
+// A step that is under way then fails, for lack of a VMM or of a record.
+Task<msg::Done> VmSteps::remove(Cause cause) {
+  commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(id_, cause); });
+  log().info("{} deleted ({})", id_.str(), enum_name(cause));
+  end_vmm(Fate::FAIL);
+  co_return {};
+}
+
+void VmSteps::end_vmm(Fate commands) {
+  ++epoch_;
+  may_have_missed_cut_ = false;
+  services().admission.release(id_);
+  terminate(id_, commands);
+}
+
+}  // namespace ramet

@@ -1,0 +1,326 @@
+#include "ramet/cli/command_line.h"
+
+#include <strings.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "ramet/cli/commands.h"
+#include "ramet/cli/units.h"
+#include "ramet/schema/error.h"
+
+namespace ramet::cli {
+namespace {
+
+constexpr int kUsageError = 2;
+
+constexpr const char* kEnvironmentHelp = R"(Environment:
+  RAMET_HOME      The node's state directory (default: ~/.local/state/ramet)
+  RAMET_ADDRESS   HOST:PORT of a node to reach over TLS instead
+  RAMET_TOKEN     The token for it
+  RAMET_CA_FILE   The authority that signed its certificate, if not one of the system's)";
+
+constexpr const char* kExecUsage = "write `ramet exec [OPTIONS] VM -- PROGRAM ...`, with the two dashes";
+
+constexpr const char* kExecHelp = R"(Example: ramet exec VM -- sh -c 'echo $HOSTNAME'
+
+The exit code is the command's, or 128 plus the signal that ended it. Otherwise: 124 timed out,
+125 Ramet failed, 126 the program can't be run, 127 there is no such program.)";
+
+// An enumerant by its name in the schema, in any letter case.
+template <typename Enum>
+Enum parse_choice(const std::string& text) {
+  std::string names;
+  for (const auto known : capnp::Schema::from<Enum>().getEnumerants()) {
+    const capnp::Text::Reader name = known.getProto().getName();
+    if (::strcasecmp(text.c_str(), name.cStr()) == 0) {
+      return static_cast<Enum>(known.getOrdinal());
+    }
+    names += concat(names.empty() ? "" : ", ", view(name));
+  }
+  fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not one of ", names);
+}
+
+// A script's empty variable must not pass for "no such option".
+std::string parse_word(const std::string& text) {
+  if (text.empty()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "it must not be empty");
+  }
+  return text;
+}
+
+std::vector<api::VmState> parse_states(const std::string& text) {
+  std::vector<api::VmState> states;
+  std::istringstream names(parse_word(text));
+  for (std::string name; std::getline(names, name, ',');) {
+    states.push_back(parse_choice<api::VmState>(name));
+  }
+  return states;
+}
+
+class CommandLine {
+ public:
+  explicit CommandLine(std::vector<std::string> guest_argv) {
+    exec_options_.argv = std::move(guest_argv);
+    app_.set_version_flag("--version", "ramet " RAMET_VERSION);
+    app_.footer(kEnvironmentHelp);
+    app_.require_subcommand(0, 1);
+    app_.add_flag("--json", json_, "Print JSON");
+    add_node_commands();
+    add_creation();
+    add_exec();
+    add_lifecycle();
+    add_queries();
+    add_storage();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& help) {
+      return app_.exit(help);
+    } catch (const CLI::ParseError& error) {
+      if (app_.got_subcommand("exec") && exec_options_.argv.empty()) {
+        say(kExecUsage);
+      } else if (app_.get_subcommands().empty() && !app_.remaining().empty()) {
+        say(concat("there is no command '", printable(app_.remaining().front()), "'; see `ramet --help`"));
+      } else {
+        say(concat(printable(error.what()), "; see `ramet --help`"));
+      }
+      return kUsageError;
+    }
+    if (app_.get_subcommands().empty()) {
+      std::cerr << app_.help();
+      return kUsageError;
+    }
+    return actions_.at(app_.get_subcommands().front())();
+  }
+
+ private:
+  CLI::App* add(const char* name, const char* summary, std::function<int()> action) {
+    CLI::App* command = app_.add_subcommand(name, summary);
+    command->footer("");
+    command->add_flag("--json", json_, "Print JSON");
+    actions_[command] = std::move(action);
+    return command;
+  }
+
+  // For a command that talks to a node, and succeeds unless it throws.
+  CLI::App* add_call(const char* name, const char* summary, const std::function<void(Client&)>& call) {
+    return add(name, summary, [this, call] {
+      auto io = kj::setupAsyncIo();
+      Client client(io, Target::from_environment());
+      call(client);
+      return exit_code_;
+    });
+  }
+
+  CLI::App* with_vm(CLI::App* command) {
+    command->add_option("VM", id_, "The VM's id")->required();
+    return command;
+  }
+
+  CLI::App* with_vm_or_snapshot(CLI::App* command) {
+    command->add_option("ID", id_, "A VM's id, or a snapshot's id or name")->required();
+    return command;
+  }
+
+  // For a command that takes a VM and nothing else.
+  void add_vm_call(const char* name, const char* summary, void (*call)(Client&, const std::string&, Format)) {
+    with_vm(add_call(name, summary, [this, call](Client& client) { call(client, id_, format()); }));
+  }
+
+  static void add_labels(CLI::App* command, std::vector<std::string>& labels, const char* help) {
+    command->add_option("--label", labels, help)->type_name("KEY=VALUE")->allow_extra_args(false);
+  }
+
+  void add_traits(CLI::App* command) {
+    add_parsed(command, "--idle-timeout", traits_.idle_timeout, parse_duration,
+                 "Suspend it after so long without activity, such as 60s (0: never)")
+        ->type_name("DURATION");
+    add_parsed(command, "--persistence", traits_.persistence, parse_choice<api::Persistence>,
+                 "persistent, sticky (may be evicted) or ephemeral (deleted when it idles or stops)")
+        ->type_name("KIND");
+    add_parsed(command, "--priority", traits_.priority, parse_count,
+                 "From 0 to 10, at first 5: of sticky VMs, the lowest is evicted first")
+        ->type_name("N");
+    add_labels(command, traits_.labels, "Give it a label; may be repeated");
+  }
+
+  CLI::App* with_config(CLI::App* command) {
+    command->add_option("--config", config_file_, "The configuration (default: RAMET_HOME/ramet.toml)")
+        ->type_name("FILE");
+    return command;
+  }
+
+  template <typename Value, typename Parse>
+  static CLI::Option* add_parsed(CLI::App* command, const char* name, Value& value, Parse parse,
+                                   const char* help) {
+    const auto store = [name, &value, parse](const std::string& text) {
+      try {
+        value = parse(text);
+      } catch (...) {
+        throw CLI::ValidationError(name, current_failure().message);
+      }
+    };
+    return command->add_option_function<std::string>(name, store, help);
+  }
+
+  void add_node_commands() {
+    with_config(add("up", "Start a node in the background, and return when it is ready", [this] {
+      up(Target::from_environment(), config_file_, format());
+      return EXIT_SUCCESS;
+    }));
+    add("down", "Suspend the node's VMs, and end it", [] {
+      down(Target::from_environment());
+      return EXIT_SUCCESS;
+    });
+    with_config(add("doctor", "Say what this host offers, and what to do about it",
+                    [this] { return doctor(Target::from_environment(), config_file_, format()); }));
+    CLI::App* node = with_config(add("node", "Run a node in the foreground", [this] {
+      node_options_.config_file = config_file_;
+      return run_node(Target::from_environment().home, node_options_);
+    }));
+    node->add_option("--ready-descriptor", node_options_.ready_descriptor)->group("");
+    node->add_flag("--inside-emulated-host", node_options_.inside_emulated_host)->group("");
+  }
+
+  void add_creation() {
+    CLI::App* creating = add_call("create", "Start a VM, and print its id",
+                                  [this](Client& client) { create(client, create_options_, traits_, format()); });
+    add_parsed(creating, "--snapshot", create_options_.snapshot, parse_word, "Carry on from this snapshot")
+        ->type_name("ID|NAME");
+    add_parsed(creating, "--cpus", create_options_.cpus, parse_count, "From 1 to 32")->type_name("N");
+    add_parsed(creating, "--memory", create_options_.memory_bytes, parse_size, "From 128M to 64G")
+        ->type_name("SIZE");
+    add_parsed(creating, "--disk", create_options_.disk_bytes, parse_size, "The root filesystem, up to 1T")
+        ->type_name("SIZE");
+    add_traits(creating);
+
+    CLI::App* forking = with_vm(add_call("fork", "Copy a VM, with its processes, memory and disk",
+                                         [this](Client& client) { fork(client, id_, count_, format()); }));
+    add_parsed(forking, "--count", count_, parse_count, "How many copies, up to 1000 (default: 1)")
+        ->type_name("N");
+
+    CLI::App* taking = with_vm(add_call("snapshot", "Store a VM as it is now, and print the snapshot's id",
+                                        [this](Client& client) { snapshot(client, id_, name_, traits_.labels, format()); }));
+    add_parsed(taking, "--name", name_, parse_word, "A name to use in place of its id")->type_name("NAME");
+    add_labels(taking, traits_.labels, "Give it a label; may be repeated");
+  }
+
+  void add_lifecycle() {
+    add_vm_call("suspend", "Store a VM whole and end its process; the next command wakes it", suspend);
+    add_vm_call("resume", "Wake a suspended VM", resume);
+    CLI::App* stopping = with_vm(add_call("stop", "Shut a VM down, and keep its disk",
+                                          [this](Client& client) { stop(client, id_, grace_, format()); }));
+    add_parsed(stopping, "--timeout", grace_, parse_duration, "Cut its power after so long (default: 60s; 0: at once)")
+        ->type_name("DURATION");
+    add_vm_call("start", "Boot a stopped or failed VM", start);
+    with_vm(add_call("rollback", "Return a VM to a snapshot, and discard what it has done since",
+                     [this](Client& client) { rollback(client, id_, name_, format()); }))
+        ->add_option("SNAPSHOT", name_, "Its id or name")
+        ->required();
+
+    CLI::App* setting = with_vm(add_call("set", "Change a VM's idle timeout, persistence or labels",
+                                         [this](Client& client) { set(client, id_, traits_, words_, format()); }));
+    add_traits(setting);
+    setting->add_option("--unlabel", words_, "Remove a label; may be repeated")->type_name("KEY")->allow_extra_args(false);
+
+    add_call("rm", "Delete VMs or snapshots; what came from them lives on",
+             [this](Client& client) { exit_code_ = remove(client, words_, format()); })
+        ->add_option("ID", words_, "VMs' ids, or snapshots' ids or names")
+        ->required();
+  }
+
+  void add_queries() {
+    CLI::App* listing = add_call("ls", "List the VMs: a table on a terminal, or else their ids",
+                                 [this](Client& client) { list(client, list_options_, format()); });
+    CLI::Option* snapshots = listing->add_flag("--snapshots", list_options_.snapshots, "List the snapshots instead");
+    add_parsed(listing, "--state", list_options_.states, parse_states, "Only those in one of these states")
+        ->type_name("STATE,...")
+        ->excludes(snapshots);
+    add_labels(listing, list_options_.labels, "Only those with this label; may be repeated");
+
+    with_vm_or_snapshot(
+        add_call("inspect", "Describe a VM or a snapshot in JSON", [this](Client& client) { inspect(client, id_); }));
+    add_vm_call("tree", "Show a VM's fork tree", tree);
+    add_vm_call("logs", "Print a VM's serial console", logs);
+
+    CLI::App* following = add_call("events", "Print changes of VMs and snapshots as they come, one a line",
+                                   [this](Client& client) { events(client, event_options_, format()); });
+    CLI::Option* all = following->add_flag("--all", event_options_.from_oldest, "Begin with the oldest that is kept");
+    add_parsed(following, "--after", event_options_.after, parse_word, "Begin after the event with this cursor")
+        ->type_name("CURSOR")
+        ->excludes(all);
+  }
+
+  void add_storage() {
+    with_vm_or_snapshot(add_call("export", "Write a VM or a snapshot to an archive, without stopping it",
+                                 [this](Client& client) { export_archive(client, id_, name_, format()); }))
+        ->add_option("FILE", name_, "The archive, or - for the standard output")
+        ->required();
+    add_call("import", "Make a VM or a snapshot from an archive, and print its id",
+             [this](Client& client) { import_archive(client, name_, format()); })
+        ->add_option("FILE", name_, "The archive, or - for the standard input")
+        ->required();
+    add("fsck", "Check every record and every stored page", [this] { return fsck(Target::from_environment(), format()); });
+  }
+
+  void add_exec() {
+    CLI::App* command = with_vm(add("exec", "Run a command in a VM: ramet exec VM -- PROGRAM ...", [this] {
+      if (exec_options_.argv.empty()) {
+        say(kExecUsage);
+        return kUsageError;
+      }
+      return exec(Target::from_environment(), id_, exec_options_);
+    }));
+    command->footer(kExecHelp);
+    command->get_option("--json")->description("No effect: the output is the command's own");
+    add_parsed(command, "--timeout", exec_options_.timeout, parse_duration,
+                 "Kill it and all it started after this long, such as 5s (0: never)")
+        ->type_name("DURATION");
+    command->add_option("--user", exec_options_.user, "A name or a number (default: root)");
+    command->add_option("--cwd", exec_options_.directory, "The working directory (default: the user's home)");
+    command->add_option("--env", exec_options_.environment, "Set a variable; may be repeated")
+        ->type_name("NAME=VALUE")
+        ->allow_extra_args(false);
+
+    add_vm_call("ps", "List a VM's commands: a table on a terminal, or else their ids", list_commands);
+    with_vm(add("attach", "Follow a command that has lost its client, as exec would",
+                [this] { return exec(Target::from_environment(), id_, exec_options_); }))
+        ->add_option("COMMAND", exec_options_.attach_to, "Its id, from `ramet ps`")
+        ->required();
+  }
+
+  [[nodiscard]] Format format() const { return json_ ? Format::kJson : Format::kText; }
+
+  CLI::App app_{"Debian VMs that fork while they run.", "ramet"};
+  std::map<const CLI::App*, std::function<int()>> actions_;
+  bool json_ = false;
+  std::string config_file_;
+  std::string id_;
+  std::string name_;  // Of a snapshot or a file.
+  std::vector<std::string> words_;
+  std::optional<std::chrono::milliseconds> grace_;
+  Traits traits_;
+  ListOptions list_options_;
+  EventOptions event_options_;
+  uint32_t count_ = 1;
+  NodeOptions node_options_;
+  CreateOptions create_options_;
+  ExecOptions exec_options_;
+  int exit_code_ = EXIT_SUCCESS;
+};
+
+}  // namespace
+
+int run_command_line(int argc, char** argv) {
+  // What follows "--" is the guest's, and no parser of ours may touch it.
+  char** const end = argv + argc;
+  char** const separator = std::find(argv, end, std::string_view("--"));
+  const bool is_exec = std::find(argv, separator, std::string_view("exec")) != separator;
+  CommandLine command_line({is_exec && separator != end ? separator + 1 : end, end});
+  return command_line.run(is_exec ? static_cast<int>(separator - argv) : argc, argv);
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,56 @@
+#include <nlohmann/json.hpp>
+
+#include "ramet/cli/commands.h"
+#include "ramet/schema/error.h"
+
+namespace ramet::cli {
+namespace {
+
+void print_event(api::Event::Reader event, Format format) {
+  const bool of_vm = names_vm(event.getSubject());
+  if (format == Format::kJson) {
+    print_on_one_line({{"cursor", view(event.getCursor())},
+                       {"time", format_time(event.getUnixNanos())},
+                       {"kind", enum_name(event.getKind())},
+                       {"subject", view(event.getSubject())},
+                       {"state", of_vm ? Json(enum_name(event.getState())) : Json()},
+                       {"cause", enum_name(event.getCause())},
+                       {"reason", text_or_null(event.getReason())}});
+    return;
+  }
+  std::cout << view(event.getCursor()) << " " << format_time(event.getUnixNanos()) << " " << view(event.getSubject())
+            << " " << enum_name(event.getKind());
+  if (of_vm) {
+    std::cout << " " << enum_name(event.getState()) << " (" << enum_name(event.getCause()) << ")";
+  }
+  std::cout << (event.getReason().size() > 0 ? ": " : "") << view(event.getReason()) << "\n";
+}
+
+}  // namespace
+
+void events(Client& client, const EventOptions& options, Format format) {
+  auto request = client.tenant().subscribeRequest();
+  if (options.from_oldest) {
+    request.getFrom().setOldest();
+  } else if (!options.after.empty()) {
+    request.getFrom().setAfter(options.after);
+  }
+  const auto subscribed = client.call(request);
+  std::string cursor = subscribed.getCursor();
+  try {
+    while (std::cout.flush()) {
+      const auto batch = client.call(subscribed.getSubscription().nextRequest());
+      for (const auto event : batch.getEvents()) {
+        print_event(event, format);
+        cursor = event.getCursor();
+      }
+    }
+  } catch (const kj::Exception& exception) {
+    if (!is_disconnect(exception)) {
+      throw;
+    }
+    fail(ErrorCode::UNAVAILABLE, "the node is gone; `ramet events --after ", cursor, "` goes on from here");
+  }
+}
+
+}  // namespace ramet::cli

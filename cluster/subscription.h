@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ramet/actors/runtime.h"
+
+namespace ramet {
+
+// Serves Tenant.subscribe. A subscription is only a position in the catalog's events, so a slow reader costs nothing.
+void begin_subscription(Runtime& runtime, api::EventPosition::Reader from,
+                        api::Tenant::SubscribeResults::Builder results);
+
+}  // namespace ramet

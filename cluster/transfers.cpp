@@ -1,0 +1,186 @@
+#include "ramet/cluster/transfers.h"
+
+#include <kj/debug.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "ramet/actors/task.h"
+#include "ramet/actors/traits.h"
+#include "ramet/storage/archive.h"
+#include "ramet/storage/file_capability.h"
+
+namespace ramet {
+namespace {
+
+using storage::ArchiveHeader;
+using storage::ArchiveWriter;
+using storage::Catalog;
+using Receipt = Message<records::Receipt>;
+
+constexpr size_t kChunkBytes = 128 * kKiB;
+
+struct Transfer {
+  kj::Own<kj::AsyncIoStream> stream;
+  kj::Promise<void> outcome;
+};
+
+Transfer begin_transfer(Runtime& runtime, std::function<void(const File& socket)> work) {
+  auto sockets = make_socket_pair();
+  auto theirs = std::make_shared<File>(std::move(sockets.second));
+  return {wrap_socket(*runtime.hypervisor().io().lowLevelProvider, std::move(sockets.first)),
+          runtime.in_background([work = std::move(work), theirs](const std::stop_token& stop) {
+            const std::stop_callback interrupt(stop, [&] { ::shutdown(theirs->get(), SHUT_RDWR); });
+            work(*theirs);
+          })};
+}
+
+void send_all(const File& socket, Bytes bytes) {
+  while (!bytes.empty()) {
+    bytes = bytes.subspan(
+        check(TEMP_FAILURE_RETRY(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL)), "send the archive"));
+  }
+}
+
+kj::Promise<void> pump(kj::AsyncInputStream& source, api::ByteSink::Client sink, MutableBytes buffer) {
+  return source.tryRead(buffer.data(), buffer.size(), buffer.size())
+      .then([&source, sink, buffer](size_t size) mutable -> kj::Promise<void> {
+        if (size == 0) {
+          return kj::READY_NOW;
+        }
+        auto request = sink.writeRequest();
+        request.setData(data_of(buffer.first(size)));
+        return request.send().then([&source, sink, buffer]() mutable { return pump(source, sink, buffer); });
+      });
+}
+
+kj::Promise<void> send_archive(Runtime& runtime, api::ByteSink::Client sink, std::function<ArchiveWriter()> open) {
+  Transfer transfer = begin_transfer(runtime, [open = std::move(open)](const File& socket) {
+    open().write([&](Bytes bytes) { send_all(socket, bytes); });
+  });
+  auto buffer = kj::heapArray<uint8_t>(kChunkBytes);
+  auto pumped = pump(*transfer.stream, sink, {buffer.begin(), buffer.size()});
+  return pumped.attach(kj::mv(transfer.stream), kj::mv(buffer))
+      .then([outcome = kj::mv(transfer.outcome)]() mutable { return kj::mv(outcome); })
+      .then([sink]() mutable { return done(sink.endRequest().send()); });
+}
+
+// The header comes from anywhere. What it asks for is refused before its pages are stored.
+void accept_header(Runtime& runtime, records::ArchiveHeader::Reader header, bool has_key) {
+  const Labels labels(header.getLabels());
+  if (header.isVm()) {
+    require_valid_policy(header.getVm());
+  } else if (header.isSnapshot()) {
+    require_valid_snapshot_name(header.getSnapshot().getName());
+  } else {
+    fail(ErrorCode::INCOMPATIBLE, "the archive holds something that this release doesn't know");
+  }
+  if (!is_id(VmKind::kPrefix, view(header.isVm() ? header.getSource() : header.getSnapshot().getVm()))) {
+    fail(ErrorCode::CORRUPT, "the archive's header is damaged: it names no VM");
+  }
+  // A retry finds its own name taken.
+  if (header.isSnapshot() && !has_key) {
+    runtime.services().catalog.require_free_name(view(header.getSnapshot().getName()));
+  }
+  runtime.call<msg::Done>(Message<msg::MakeSpace>());
+}
+
+Receipt receive_archive(Runtime& runtime, const File& socket, const std::string& key) {
+  Services& services = runtime.services();
+  const auto receive = [&](MutableBytes buffer) {
+    return check(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())), "receive the archive");
+  };
+  const auto imported = storage::read_archive(services.catalog, receive, services.guest.root_layer(),
+                                              [&](auto header) { accept_header(runtime, header, !key.empty()); });
+  KJ_DEFER(services.catalog.release_pin(imported.snapshot.str()));
+  return runtime.call<records::Receipt>(Message<msg::Import>::build([&](auto root) {
+    root.setSnapshot(imported.snapshot.str());
+    root.setHeader(*imported.header);
+    root.setIdempotencyKey(key);
+  }));
+}
+
+class ArchiveSink final : public api::ByteSink::Server {
+ public:
+  ArchiveSink(kj::Own<kj::AsyncIoStream> stream, kj::Promise<void> outcome)
+      : stream_(kj::mv(stream)), outcome_(outcome.fork()) {}
+
+ private:
+  kj::Promise<void> write(WriteContext context) override {
+    allow_cancellation(context);
+    const auto data = context.getParams().getData();
+    return kj::evalNow([&] { return stream_->write(data.begin(), data.size()); })
+        .catch_([this](kj::Exception&& /*the_reader_knows_why*/) { return outcome_.addBranch(); });
+  }
+
+  kj::Promise<void> end(EndContext /*context*/) override {
+    stream_->shutdownWrite();
+    return kj::READY_NOW;
+  }
+
+  kj::Own<kj::AsyncIoStream> stream_;
+  kj::ForkedPromise<void> outcome_;
+};
+
+class ImportServer final : public api::Import::Server {
+ public:
+  ImportServer(kj::ForkedPromise<void> outcome, std::shared_ptr<Receipt> receipt)
+      : outcome_(kj::mv(outcome)), receipt_(std::move(receipt)) {}
+
+ private:
+  kj::Promise<void> wait(WaitContext context) override {
+    allow_cancellation(context);
+    return outcome_.addBranch().then([this, context]() mutable {
+      if (const Receipt& receipt = *receipt_; receipt->hasSnapshot()) {
+        context.getResults().initImported().setSnapshot(receipt->getSnapshot());
+      } else {
+        context.getResults().initImported().setVm(receipt->getVms()[0]);
+      }
+    });
+  }
+
+  kj::ForkedPromise<void> outcome_;
+  std::shared_ptr<Receipt> receipt_;
+};
+
+}  // namespace
+
+kj::Promise<void> export_vm(Runtime& runtime, const VmId& vm, api::ByteSink::Client sink) {
+  Catalog& catalog = runtime.services().catalog;
+  const storage::VmRecord record = catalog.vm(vm);
+  const auto header = ArchiveHeader::build([&](auto root) {
+    root.setSource(vm.str());
+    root.setLabels(record->getLabels());
+    root.setVm(record->getPolicy());
+  });
+  return send_archive(runtime, kj::mv(sink), [&runtime, &catalog, vm, header] {
+    const SnapshotId snapshot(runtime.call<msg::Taken>(naming<msg::Capture>(vm))->getSnapshot().getId());
+    KJ_DEFER(catalog.release_pin(snapshot.str()));
+    return ArchiveWriter(Catalog::View(catalog), snapshot, header);
+  });
+}
+
+kj::Promise<void> export_snapshot(Runtime& runtime, const SnapshotId& snapshot, api::ByteSink::Client sink) {
+  Catalog& catalog = runtime.services().catalog;
+  const storage::SnapshotInfo info = catalog.published(snapshot.str());
+  const auto header = ArchiveHeader::build([&](auto root) {
+    root.setSource(snapshot.str());
+    root.setLabels(info->getLabels());
+    root.initSnapshot().setName(info->getName());
+    root.getSnapshot().setVm(info->getVm());
+  });
+  return send_archive(runtime, kj::mv(sink),
+                      [&catalog, snapshot, header] { return ArchiveWriter(Catalog::View(catalog), snapshot, header); });
+}
+
+void begin_import(Runtime& runtime, capnp::Text::Reader key, api::Tenant::BeginImportResults::Builder results) {
+  require_valid_key(key);
+  const auto receipt = std::make_shared<Receipt>();
+  Transfer transfer = begin_transfer(runtime, [&runtime, receipt, key = std::string(view(key))](const File& socket) {
+    *receipt = receive_archive(runtime, socket, key);
+  });
+  auto outcome = transfer.outcome.fork();
+  results.setArchive(kj::heap<ArchiveSink>(kj::mv(transfer.stream), outcome.addBranch()));
+  results.setImport(kj::heap<ImportServer>(kj::mv(outcome), receipt));
+}
+
+}  // namespace ramet

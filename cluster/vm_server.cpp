@@ -1,0 +1,221 @@
+#include "ramet/cluster/vm_server.h"
+
+#include "ramet/actors/task.h"
+#include "ramet/cluster/transfers.h"
+
+namespace ramet {
+namespace {
+
+using Receipt = Message<records::Receipt>;
+
+template <typename Params>
+OptionalSink output_of(Params params) {
+  return params.hasStdout() ? OptionalSink(params.getStdout()) : std::nullopt;
+}
+
+template <typename Params>
+OptionalSink errors_of(Params params) {
+  return params.hasStderr() ? OptionalSink(params.getStderr()) : std::nullopt;
+}
+
+class VmServer final : public api::Vm::Server {
+ public:
+  VmServer(Runtime& runtime, VmId id) : runtime_(runtime), id_(std::move(id)) {}
+
+ private:
+  kj::Promise<void> info(InfoContext context) override { return answer_with_info(context, naming<msg::Inspect>(id_)); }
+
+  kj::Promise<void> suspend(SuspendContext context) override {
+    return answer_with_info(context, naming<msg::Suspend>(id_));
+  }
+
+  kj::Promise<void> resume(ResumeContext context) override {
+    return answer_with_info(context, naming<msg::Resume>(id_));
+  }
+
+  kj::Promise<void> start(StartContext context) override { return answer_with_info(context, naming<msg::Start>(id_)); }
+
+  kj::Promise<void> stop(StopContext context) override {
+    return answer_with_info(context, naming<msg::Stop>(id_).with([&](auto root) {
+      root.setGraceMillis(context.getParams().getGraceMillis());
+    }));
+  }
+
+  kj::Promise<void> rollback(RollbackContext context) override {
+    return answer_with_info(context, naming<msg::Rollback>(id_).with([&](auto root) {
+      root.setSnapshot(context.getParams().getSnapshot());
+    }));
+  }
+
+  kj::Promise<void> update(UpdateContext context) override {
+    return answer_with_info(context, naming<msg::Update>(id_).with([&](auto root) {
+      root.setPolicy(context.getParams().getPolicy());
+      root.setSetLabels(context.getParams().getSetLabels());
+      root.setRemoveLabels(context.getParams().getRemoveLabels());
+    }));
+  }
+
+  kj::Promise<void> exec(ExecContext context) override {
+    allow_cancellation(context);
+    require_valid_command(context.getParams().getCommand());
+    return when_awake([this, context]() mutable {
+      const auto params = context.getParams();
+      return start_guest_process(agent(), params.getCommand(), output_of(params), errors_of(params))
+          .then([context](GuestProcess started) mutable {
+            context.getResults().setId(started.id.str());
+            context.getResults().setProcess(kj::mv(started.process));
+            context.getResults().setStdin(kj::mv(started.input));
+          });
+    });
+  }
+
+  kj::Promise<void> attach(AttachContext context) override {
+    allow_cancellation(context);
+    return when_awake([this, context, command = CommandId(context.getParams().getId())]() mutable {
+      const auto params = context.getParams();
+      return attach_guest_process(agent(), command, output_of(params), errors_of(params))
+          .then([context](GuestProcess attached) mutable {
+            context.getResults().setProcess(kj::mv(attached.process));
+            context.getResults().setStdin(kj::mv(attached.input));
+          });
+    });
+  }
+
+  kj::Promise<void> listCommands(ListCommandsContext context) override {
+    allow_cancellation(context);
+    return when_awake([this, context] {
+      return list_guest_commands(agent()).then([context = context](const Message<msg::Commands>& listed) mutable {
+        context.getResults().setCommands(listed->getCommands());
+      });
+    });
+  }
+
+  kj::Promise<void> fork(ForkContext context) override {
+    allow_cancellation(context);
+    const auto request = naming<msg::Fork>(id_).with([&](auto root) {
+      root.setCount(context.getParams().getCount());
+      root.setIdempotencyKey(context.getParams().getIdempotencyKey());
+    });
+    return runtime_.ask<records::Receipt>(request).then([this, context](const Receipt& receipt) mutable {
+      context.getResults().setPauseNanos(receipt->getPauseNanos());
+      auto forks = context.getResults().initForks(receipt->getVms().size());
+      for (unsigned index = 0; index < forks.size(); ++index) {
+        const auto info = receipt->getVms()[index];
+        forks[index].setVm(serve_vm(runtime_, VmId(info.getId())));
+        forks[index].setInfo(info);
+      }
+    });
+  }
+
+  kj::Promise<void> snapshot(SnapshotContext context) override {
+    allow_cancellation(context);
+    const auto request = naming<msg::TakeSnapshot>(id_).with([&](auto root) {
+      root.setName(context.getParams().getName());
+      root.setLabels(context.getParams().getLabels());
+      root.setIdempotencyKey(context.getParams().getIdempotencyKey());
+    });
+    return runtime_.ask<records::Receipt>(request).then([this, context](const Receipt& receipt) mutable {
+      context.getResults().setSnapshot(serve_snapshot(runtime_, SnapshotId(receipt->getSnapshot().getId())));
+      context.getResults().setInfo(receipt->getSnapshot());
+      context.getResults().setPauseNanos(receipt->getPauseNanos());
+    });
+  }
+
+  kj::Promise<void> exportTo(ExportToContext context) override {
+    allow_cancellation(context);
+    return export_vm(runtime_, id_, context.getParams().getArchive());
+  }
+
+  kj::Promise<void> tree(TreeContext context) override {
+    allow_cancellation(context);
+    const auto request = naming<msg::ListTree>(id_).with([&](auto root) {
+      root.setCursor(context.getParams().getCursor());
+      root.setLimit(context.getParams().getLimit());
+    });
+    return runtime_.ask<msg::TreePage>(request).then([context](const Message<msg::TreePage>& page) mutable {
+      context.getResults().setMembers(page->getMembers());
+      context.getResults().setNextCursor(page->getNextCursor());
+    });
+  }
+
+  // At once, so that the connection's throttle sees the large answer before it reads many more calls.
+  kj::Promise<void> readConsole(ReadConsoleContext context) override {
+    std::ignore = runtime_.services().catalog.vm(id_);
+    const auto part = runtime_.hypervisor().run_directory().read_console(id_, context.getParams().getOffset());
+    context.getResults().setData(data_of(part.data));
+    context.getResults().setNextOffset(part.next_offset);
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> writeConsole(WriteConsoleContext context) override {
+    allow_cancellation(context);
+    return when_awake([this, context]() mutable {
+      return runtime_.hypervisor().write_console(id_, bytes_of(context.getParams().getData()));
+    });
+  }
+
+  kj::Promise<void> delete_(DeleteContext context) override {
+    allow_cancellation(context);
+    return done(runtime_.ask<msg::Done>(naming<msg::Delete>(id_)));
+  }
+
+  template <typename Context, typename Request>
+  kj::Promise<void> answer_with_info(Context context, const Message<Request>& request) {
+    allow_cancellation(context);
+    return runtime_.ask<api::VmInfo>(request).then(
+        [context](const Message<api::VmInfo>& info) mutable { context.getResults().setInfo(*info); });
+  }
+
+  // A VM that is awake needs no word with the actors. `use` is called with no turn of the event loop after the check,
+  // so the VM can't doze off between the two.
+  kj::Promise<void> when_awake(std::function<kj::Promise<void>()> use) {
+    if (runtime_.hypervisor().is_awake(id_)) {
+      return use();
+    }
+    return runtime_.ask<api::VmInfo>(naming<msg::Resume>(id_)).then([this, use = std::move(use)](auto&& /*info*/) {
+      return when_awake(use);
+    });
+  }
+
+  AgentLink& agent() { return runtime_.hypervisor().agent(id_); }
+
+  Runtime& runtime_;
+  VmId id_;
+};
+
+class SnapshotServer final : public api::Snapshot::Server {
+ public:
+  SnapshotServer(Runtime& runtime, SnapshotId id) : runtime_(runtime), id_(std::move(id)) {}
+
+ private:
+  kj::Promise<void> info(InfoContext context) override {
+    context.getResults().setInfo(*runtime_.services().catalog.published(id_.str()));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> exportTo(ExportToContext context) override {
+    allow_cancellation(context);
+    return export_snapshot(runtime_, id_, context.getParams().getArchive());
+  }
+
+  kj::Promise<void> delete_(DeleteContext context) override {
+    allow_cancellation(context);
+    const auto request = Message<msg::DeleteSnapshot>::build([&](auto root) { root.setSnapshot(id_.str()); });
+    return done(runtime_.ask<msg::Done>(request));
+  }
+
+  Runtime& runtime_;
+  SnapshotId id_;
+};
+
+}  // namespace
+
+api::Vm::Client serve_vm(Runtime& runtime, VmId id) {
+  return kj::heap<VmServer>(runtime, std::move(id));
+}
+
+api::Snapshot::Client serve_snapshot(Runtime& runtime, SnapshotId id) {
+  return kj::heap<SnapshotServer>(runtime, std::move(id));
+}
+
+}  // namespace ramet

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "ramet/storage/chain.h"
+#include "ramet/storage/zstd_stream.h"
+
+// A snapshot with all that it needs, as one zstd frame with a checksum. In it, with little-endian numbers:
+//
+//   "RAMETARC" | format version (4 bytes)
+//   records::ArchiveHeader | kernel | initramfs      each behind its length (8 bytes)
+//   the disk's bottom layer | its other layers, merged | the memory's layers, merged
+//
+// Each of the last three is a list of runs in ascending order, which ends with an empty one. A run is its first
+// page, its count of pages, and 1 if their bytes follow or 0 if they are zero (4 bytes each).
+namespace ramet::storage {
+
+using ArchiveHeader = Message<records::ArchiveHeader>;
+
+// Holds its files open, so the snapshot may be deleted or merged meanwhile.
+class ArchiveWriter {
+ public:
+  // `header` says what is exported. The durable snapshot supplies the rest.
+  ArchiveWriter(const Catalog::View& view, const SnapshotId& snapshot, const ArchiveHeader& header);
+
+  void write(const ByteWriter& output) const;
+
+ private:
+  ArchiveHeader header_;
+  std::string kernel_;
+  std::string initramfs_;
+  LayerStack image_;
+  LayerStack disk_;
+  LayerStack memory_;
+};
+
+struct ImportedArchive {
+  ArchiveHeader header;
+  SnapshotId snapshot;  // Durable, and pinned for the caller.
+};
+
+// Stores an archive from anywhere, or nothing. `accept` may refuse its header before any page is read. A bottom
+// layer that holds the same as `own_image` is not stored again.
+ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, std::string_view own_image,
+                             const std::function<void(records::ArchiveHeader::Reader)>& accept);
+
+}  // namespace ramet::storage

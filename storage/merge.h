@@ -1,0 +1,28 @@
+#pragma once
+
+#include <stop_token>
+
+#include "ramet/storage/chain.h"
+
+// Keeps chains short, and frees the pages that later layers have replaced or trimmed.
+namespace ramet::storage {
+
+// A deeper chain is merged even where its layers are shared, which costs space.
+constexpr size_t kMaxChainDepth = 32;
+
+// Adds what LayerStack::copy_out() gave to a new layer.
+void append_copied(Layer& output, uint32_t first_page, uint32_t page_count, Bytes pages);
+
+// Writes what the layers hold together to a new layer, and seals it.
+void write_merged(const LayerStack& layers, Layer output, const std::stop_token& stop = {});
+
+struct Merge {
+  std::string writer;            // The VM that may have the replaced files open.
+  std::vector<FileId> replaced;  // Oldest first.
+  FileId merged;
+};
+
+// Makes one merge near this layer, if any is worth its cost.
+std::optional<Merge> merge_near(Catalog& catalog, const LayerId& id, const std::stop_token& stop = {});
+
+}  // namespace ramet::storage

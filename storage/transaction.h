@@ -1,0 +1,77 @@
+#pragma once
+
+#include <chrono>
+#include <set>
+
+#include "ramet/storage/references.h"
+
+namespace ramet::storage {
+
+// What a commit left without a reference.
+struct Garbage {
+  std::vector<SnapshotId> snapshots;
+  std::vector<FileId> files;
+};
+
+// Changes to the catalog. Records refer to snapshots, layers and files, and each of those has a count of its
+// references. One whose count is zero at the end is collected, and gives up its own references in turn.
+class Transaction : public CatalogReader {
+ public:
+  static constexpr size_t kMaxTemplates = 32;
+  static constexpr std::chrono::hours kReceiptLifetime{24};
+
+  explicit Transaction(Database::Batch& batch) : CatalogReader(batch), batch_(batch) {}
+
+  // These record events too. The first also adds the VM to its fork tree.
+  void add_vm(const VmRecord& record, std::chrono::nanoseconds parent_pause);
+  void update_vm(const VmRecord& record);
+  void roll_back_vm(const VmRecord& record);
+  void delete_vm(const VmId& id, api::Cause cause);
+  void publish(const SnapshotInfo& info);
+  void unpublish(const SnapshotId& id);
+
+  void put_snapshot(const Manifest& manifest);
+  void put_machine(const SnapshotId& id, const Message<saved::Machine>& machine);
+  void put_layer(const LayerRecord& record);
+  void hint_merge(const LayerId& id);
+  void drop_merge_hint(const LayerId& id);
+
+  // A pin keeps a snapshot, a layer or a file for work in progress. The next node drops those that are left.
+  void pin(std::string_view target);
+  void unpin(std::string_view target);
+  void unpin_all();
+
+  // Beyond kMaxTemplates, the oldest goes.
+  void put_template(const Message<records::Template>& record);
+  void delete_templates_except(std::string_view edition);
+
+  // Does nothing for a receipt without a key. Also forgets a few whose time is up.
+  void put_receipt(const Message<records::Receipt>& receipt, int64_t now_unix_nanos);
+
+  // For the catalog, at the end.
+  Garbage collect();
+  [[nodiscard]] bool has_events() const { return has_events_; }
+  [[nodiscard]] bool has_merge_hints() const { return has_merge_hints_; }
+
+ private:
+  using EventDetails = std::function<void(api::Event::Builder)>;
+
+  void put_vm(const VmId& id, const std::optional<VmRecord>& before, const std::optional<VmRecord>& after);
+  void replace_layer(const LayerId& id, const std::optional<LayerRecord>& after);
+  void replace_references(const Targets& before, const Targets& after);
+  void add_to_count(std::string_view key, int64_t change);
+  void prune_member(const TreeId& tree, const VmId& id);
+  std::optional<Message<records::TreeMember>> add_to_children(const TreeId& tree, std::string_view member,
+                                                              int change);
+  void delete_template(const Message<records::Template>& record);
+
+  void add_vm_event(api::Event::Kind kind, records::Vm::Reader record, api::Cause cause);
+  void add_event(api::Event::Kind kind, std::string_view subject, const EventDetails& add_details = {});
+
+  Database::Batch& batch_;
+  std::set<std::string> suspects_;  // They are new, or have lost a reference.
+  bool has_events_ = false;
+  bool has_merge_hints_ = false;
+};
+
+}  // namespace ramet::storage

@@ -1,0 +1,241 @@
+// A library to preload, which stands in for parts of the host. Files in the directory RAMET_SHIM turn them on:
+//
+//   meminfo, boot_id   are read in place of the kernel's
+//   clock              holds the seconds by which `ramet` finds the wall clock ahead
+//   faults             a FaultPlan. With it, syncs don't reach the real disk, but these:
+//   synced/INODE       what a file held at its last sync, or a directory's lines of "INODE NAME"
+//   links/INODE        keeps such a file, and its number, after its removal
+
+#include "host_shim.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdarg>
+#include <cstdlib>
+#include <string>
+
+namespace ramet::testing {
+namespace {
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string in_shim(const std::string& name) {
+  return variable("RAMET_SHIM") + "/" + name;
+}
+
+int open_really(const std::string& path, int flags, mode_t mode = 0600) {
+  return static_cast<int>(::syscall(SYS_openat, AT_FDCWD, path.c_str(), flags, mode));
+}
+
+FaultPlan* map_plan() {
+  const int file = open_really(in_shim("faults"), O_RDWR);
+  void* plan = ::mmap(nullptr, sizeof(FaultPlan), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  ::close(file);
+  return plan == MAP_FAILED ? nullptr : static_cast<FaultPlan*>(plan);
+}
+
+long read_clock_offset() {
+  std::array<char, 32> text{};
+  const int file = open_really(in_shim("clock"), O_RDONLY);
+  const bool applies = ::read(file, text.data(), text.size() - 1) > 0 &&
+                       std::string_view(program_invocation_short_name) == "ramet";
+  ::close(file);
+  return applies ? std::atol(text.data()) : 0;
+}
+
+FaultPlan* const plan = map_plan();
+const long clock_offset = read_clock_offset();
+
+std::string path_of(int descriptor) {
+  std::string path(256, 0);
+  const std::string link = "/proc/self/fd/" + std::to_string(descriptor);
+  path.resize(std::max<ssize_t>(0, ::readlink(link.c_str(), path.data(), path.size())));
+  return path;
+}
+
+bool is_in(const std::string& path, const char* directory) {
+  return path.starts_with(variable("RAMET_HOME") + directory);
+}
+
+bool is_in_store(const std::string& path) {
+  return is_in(path, "/files") || (is_in(path, "/catalog") && !is_in(path, "/catalog/LOG"));
+}
+
+bool has_crashed() {
+  return plan->has_struck && plan->fault == Fault::kHostCrash;
+}
+
+// Returns whether the step fails, and then sets errno.
+bool step_fails(std::string_view call, const std::string& path) {
+  if (plan == nullptr || !is_in_store(path)) {
+    return false;
+  }
+  const bool needs_space = call == "write" || call == "create";
+  const bool strikes = plan->steps_left > 0 && --plan->steps_left == 0;
+  if (strikes) {
+    ::prctl(PR_GET_NAME, plan->victim.data());
+    plan->step = {};
+    (std::string(call) + " " + path).copy(plan->step.data(), plan->step.size() - 1);
+    plan->has_struck = true;
+  }
+  if (has_crashed() || (strikes && plan->fault == Fault::kKill)) {
+    ::kill(::getpid(), SIGKILL);
+    ::pause();
+  }
+  const bool fails = plan->fault == Fault::kFullDisk ? plan->has_struck && needs_space && is_in(path, "/files") : strikes;
+  if (fails) {
+    errno = plan->fault == Fault::kIoError || call == "unlink" ? EIO : ENOSPC;
+  }
+  return fails;
+}
+
+bool step_fails(std::string_view call, int descriptor) {
+  return plan != nullptr && (plan->steps_left > 0 || plan->has_struck) && step_fails(call, path_of(descriptor));
+}
+
+std::string keep_inode(const std::string& path, ino_t inode) {
+  const std::string number = std::to_string(inode);
+  ::linkat(AT_FDCWD, path.c_str(), AT_FDCWD, in_shim("links/" + number).c_str(), AT_SYMLINK_FOLLOW);
+  return number;
+}
+
+void write_listing(const std::string& path, int target) {
+  std::string listing;
+  DIR* directory = ::opendir(path.c_str());
+  while (const dirent* entry = ::readdir(directory)) {
+    if (entry->d_type == DT_REG) {
+      listing += keep_inode(path + "/" + entry->d_name, entry->d_ino) + " " + entry->d_name + "\n";
+    }
+  }
+  ::closedir(directory);
+  ::syscall(SYS_write, target, listing.data(), listing.size());
+}
+
+void remember_as_synced(int descriptor) {
+  const int lock = open_really(in_shim("lock"), O_RDWR | O_CREAT | O_CLOEXEC);
+  ::flock(lock, LOCK_EX);
+  struct stat status{};
+  ::fstat(descriptor, &status);
+  const std::string own = "/proc/self/fd/" + std::to_string(descriptor);
+  const int copy = open_really(in_shim("copy"), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC);
+  if (S_ISDIR(status.st_mode)) {
+    write_listing(path_of(descriptor), copy);
+  } else {
+    const int source = open_really(own, O_RDONLY | O_CLOEXEC);
+    while (::sendfile(copy, source, nullptr, 1 << 30) > 0) {
+    }
+    ::close(source);
+  }
+  ::close(copy);
+  if (!has_crashed()) {
+    ::syscall(SYS_rename, in_shim("copy").c_str(), in_shim("synced/" + keep_inode(own, status.st_ino)).c_str());
+  }
+  // A process that was forked meanwhile shares the lock.
+  ::flock(lock, LOCK_UN);
+  ::close(lock);
+}
+
+int sync_file(int descriptor, long call) {
+  if (plan == nullptr) {
+    return static_cast<int>(::syscall(call, descriptor));
+  }
+  if (step_fails("sync", descriptor)) {
+    return -1;
+  }
+  if (is_in_store(path_of(descriptor))) {
+    remember_as_synced(descriptor);
+    if (has_crashed()) {
+      step_fails("sync", descriptor);
+    }
+  }
+  return 0;
+}
+
+int open_file(const char* name, int flags, va_list arguments) {
+  std::string path = name;
+  if (path == "/proc/meminfo" || path == "/proc/sys/kernel/random/boot_id") {
+    const std::string stand_in = in_shim(path.substr(path.rfind('/') + 1));
+    path = ::access(stand_in.c_str(), F_OK) == 0 ? stand_in : path;
+  }
+  const bool creates = (flags & O_CREAT) != 0;
+  const mode_t mode = creates || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
+  return creates && step_fails("create", path) ? -1 : open_really(path, flags, mode);
+}
+
+}  // namespace
+}  // namespace ramet::testing
+
+using ramet::testing::step_fails;
+
+extern "C" {
+
+int open(const char* path, int flags, ...) {
+  va_list arguments;
+  va_start(arguments, flags);
+  const int descriptor = ramet::testing::open_file(path, flags, arguments);
+  va_end(arguments);
+  return descriptor;
+}
+
+ssize_t write(int descriptor, const void* bytes, size_t size) {
+  return step_fails("write", descriptor) ? -1 : ::syscall(SYS_write, descriptor, bytes, size);
+}
+
+ssize_t pwrite(int descriptor, const void* bytes, size_t size, off_t offset) {
+  return step_fails("write", descriptor) ? -1 : ::syscall(SYS_pwrite64, descriptor, bytes, size, offset);
+}
+
+int ftruncate(int descriptor, off_t size) {
+  return step_fails("truncate", descriptor) ? -1 : static_cast<int>(::syscall(SYS_ftruncate, descriptor, size));
+}
+
+int fallocate(int descriptor, int mode, off_t offset, off_t size) {
+  if (ramet::testing::plan != nullptr && mode == FALLOC_FL_KEEP_SIZE) {
+    return 0;
+  }
+  return step_fails("punch", descriptor) ? -1 : static_cast<int>(::syscall(SYS_fallocate, descriptor, mode, offset, size));
+}
+
+int fsync(int descriptor) {
+  return ramet::testing::sync_file(descriptor, SYS_fsync);
+}
+
+int fdatasync(int descriptor) {
+  return ramet::testing::sync_file(descriptor, SYS_fdatasync);
+}
+
+int unlink(const char* path) {
+  return step_fails("unlink", path) ? -1 : static_cast<int>(::syscall(SYS_unlink, path));
+}
+
+int rename(const char* from, const char* to) {
+  return step_fails("rename", to) ? -1 : static_cast<int>(::syscall(SYS_rename, from, to));
+}
+
+int clock_gettime(clockid_t clock, timespec* time) {
+  static const auto real = reinterpret_cast<int (*)(clockid_t, timespec*)>(::dlsym(RTLD_NEXT, "clock_gettime"));
+  const int result = real(clock, time);
+  time->tv_sec += clock == CLOCK_REALTIME ? ramet::testing::clock_offset : 0;
+  return result;
+}
+
+int open64(const char* path, int flags, ...) __attribute__((alias("open")));
+ssize_t pwrite64(int descriptor, const void* bytes, size_t size, off_t offset) __attribute__((alias("pwrite")));
+int ftruncate64(int descriptor, off_t size) __attribute__((alias("ftruncate")));
+int fallocate64(int descriptor, int mode, off_t offset, off_t size) __attribute__((alias("fallocate")));
+
+}  // extern "C"

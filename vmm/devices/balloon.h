@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ramet/vmm/devices/virtio_device.h"
+
+namespace ramet::vmm {
+
+// virtio-balloon, for its free page reporting alone: it never asks the guest to inflate.
+class Balloon final : public VirtioDevice {
+ public:
+  explicit Balloon(GuestMemory& memory) : memory_(memory) {}
+
+  [[nodiscard]] Description describe() const override;
+  bool work(std::span<Virtqueue> queues) override;
+
+ private:
+  GuestMemory& memory_;
+};
+
+}  // namespace ramet::vmm
