@@ -12,8 +12,9 @@ void Admission::admit(const std::vector<VmId>& vms, uint64_t memory_bytes, const
   const size_t count = vms.size();
   const std::string wanted = concat(count, count == 1 ? " VM of " : " VMs of ", format_bytes(memory_bytes));
   if (committed_bytes_ + count * memory_bytes > limit_bytes(host)) {
-    fail(ErrorCode::NO_CAPACITY, "no room for ", wanted, ": the node's VMs have ", format_bytes(committed_bytes_),
-         " of the ", format_bytes(limit_bytes(host)), " that admission.overcommit allows");
+    fail(ErrorCode::NO_CAPACITY, "no room for ", wanted, ": the node's VMs have ",
+         format_bytes(committed_bytes_), " of the ", format_bytes(limit_bytes(host)),
+         " that admission.overcommit allows");
   }
   if (host.available_bytes < settings_.memory_floor_bytes + (starting_ + count) * kStartBytes) {
     fail(ErrorCode::NO_CAPACITY, "no room for ", wanted, ": ", format_bytes(host.available_bytes),

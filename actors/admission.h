@@ -18,8 +18,8 @@ class Admission {
 
   explicit Admission(AdmissionSettings settings) : settings_(settings) {}
 
-  // Gives all these VMs a seat, or throws. They count as starting, and so as yet to show in `host`, until they
-  // are marked.
+  // Gives all these VMs a seat, or throws. They count as starting, and so as yet to show in `host`, until
+  // they are marked.
   void admit(const std::vector<VmId>& vms, uint64_t memory_bytes, const HostMemory& host);
   void mark_started(const VmId& vm);
 

@@ -47,15 +47,19 @@ class ActorState {
   }
 
   // Also ends the keepers of the snapshots that the changes left without a use.
-  void commit(storage::Durability durability, const std::function<void(storage::Transaction&)>& changes) const {
+  void commit(storage::Durability durability,
+              const std::function<void(storage::Transaction&)>& changes) const {
     release_keepers(catalog().commit(durability, changes).snapshots);
   }
 
-  void release_pin(std::string_view target) const { release_keepers(catalog().release_pin(target).snapshots); }
+  void release_pin(std::string_view target) const {
+    release_keepers(catalog().release_pin(target).snapshots);
+  }
 
   void release_keepers(const std::vector<SnapshotId>& snapshots) const {
     for (const SnapshotId& snapshot : snapshots) {
-      order<msg::Done>(Message<msg::Release>::build([&](auto release) { release.setSnapshot(snapshot.str()); }));
+      order<msg::Done>(
+          Message<msg::Release>::build([&](auto release) { release.setSnapshot(snapshot.str()); }));
     }
   }
 
@@ -84,14 +88,16 @@ class ActorState {
 
   // For long work on the store, which would hold up one of the scheduler's threads.
   Task<msg::Done> offload(std::function<void(storage::Catalog&)> work) const {
-    const Worker worker = spawn_worker(self_->system(), [work = std::move(work), &store = catalog()] { work(store); });
+    const Worker worker =
+        spawn_worker(self_->system(), [work = std::move(work), &store = catalog()] { work(store); });
     return ramet::ask<msg::Done>(self_, worker, Message<msg::Done>(), kNoDeadline);
   }
 
   // Makes sure that a durable snapshot's memory may be mapped.
   Task<msg::Done> verify_memory(storage::Manifest manifest) const {
     if (const std::string memory = manifest->getMemory(); !storage::is_verified(catalog(), memory)) {
-      const auto verifying = offload([memory](storage::Catalog& store) { storage::verify_chain(store, memory); });
+      const auto verifying =
+          offload([memory](storage::Catalog& store) { storage::verify_chain(store, memory); });
       co_await verifying;
     }
     co_return {};

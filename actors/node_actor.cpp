@@ -50,7 +50,9 @@ class Node : public ActorState<NodeActor> {
   }
 
   // Each of these may add a running VM.
-  Task<records::Receipt> create(Message<msg::Create> request) { return starts_.track(nursery_.create(request)); }
+  Task<records::Receipt> create(Message<msg::Create> request) {
+    return starts_.track(nursery_.create(request));
+  }
   Task<records::Receipt> fork(Message<msg::Fork> request) { return starts_.track(nursery_.fork(request)); }
   Task<records::Receipt> import_archive(Message<msg::Import> request) {
     return starts_.track(nursery_.import_archive(request));
@@ -75,7 +77,8 @@ class Node : public ActorState<NodeActor> {
     co_return co_await starts_.track(vms_.tell<Reply>(request));
   }
 
-  // For a request that is safe to repeat. A VM that exists is not refused for as long as others can make room.
+  // For a request that is safe to repeat. A VM that exists is not refused for as long as others can make
+  // room.
   template <typename Request>
   Task<api::VmInfo> pass_on_with_room(Message<Request> request) {
     for (unsigned reliefs = 0;; ++reliefs) {
@@ -162,7 +165,8 @@ class Node : public ActorState<NodeActor> {
     while (!running.empty()) {
       const VmId id = running.front();
       running.pop_front();
-      const auto request = naming<msg::Suspend>(id).with([](auto root) { root.setCause(api::Cause::NODE_SHUT_DOWN); });
+      const auto request =
+          naming<msg::Suspend>(id).with([](auto root) { root.setCause(api::Cause::NODE_SHUT_DOWN); });
       const auto suspending = vms_.tell<api::VmInfo>(request);
       const auto failure = co_await suspending.failure();
       const bool ended_meanwhile =

@@ -4,8 +4,8 @@
 
 namespace ramet {
 
-// The way to all of a node's VMs and snapshots. It admits VMs, raises their actors when they are needed, and keeps the
-// host's memory and disk from running out.
+// The way to all of a node's VMs and snapshots. It admits VMs, raises their actors when they are needed, and
+// keeps the host's memory and disk from running out.
 using NodeActor = caf::typed_actor<Answers<msg::Recover, msg::Done>,                //
                                    Answers<msg::Create, records::Receipt>,          //
                                    Answers<msg::Fork, records::Receipt>,            //

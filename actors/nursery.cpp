@@ -88,8 +88,9 @@ Task<records::Receipt> Nursery::take_snapshot(Message<msg::TakeSnapshot> request
 }
 
 Task<records::Receipt> Nursery::import_archive(Message<msg::Import> request) {
-  const Receipt receipt = ticket(request->getIdempotencyKey(),
-                                 "import " + fingerprint(Message<records::ArchiveHeader>(request->getHeader())));
+  const Receipt receipt =
+      ticket(request->getIdempotencyKey(),
+             "import " + fingerprint(Message<records::ArchiveHeader>(request->getHeader())));
   const auto importing = once(receipt, [=, this] {
     const auto header = request->getHeader();
     const SnapshotId snapshot(request->getSnapshot());
@@ -100,8 +101,9 @@ Task<records::Receipt> Nursery::import_archive(Message<msg::Import> request) {
       root.setPolicy(header.getVm());
       Labels(header.getLabels()).write_to(root);
     });
-    return raise({new_ids(1), header.getSize().getMemoryBytes(), traits, receipt},
-                 [this, snapshot](Brood brood) { return grow(std::move(brood), TreeId::generate(), snapshot); });
+    return raise(
+        {new_ids(1), header.getSize().getMemoryBytes(), traits, receipt},
+        [this, snapshot](Brood brood) { return grow(std::move(brood), TreeId::generate(), snapshot); });
   });
   co_return co_await importing;
 }
@@ -123,7 +125,8 @@ Task<records::Receipt> Nursery::once(Receipt wanted, std::function<Task<records:
     receipt = co_await *task;
   }
   if ((*receipt)->getRequest() != wanted->getRequest()) {
-    fail(ErrorCode::INVALID_ARGUMENT, "the idempotency key '", printable(key), "' was used for another request");
+    fail(ErrorCode::INVALID_ARGUMENT, "the idempotency key '", printable(key),
+         "' was used for another request");
   }
   co_return *receipt;
 }
@@ -163,7 +166,8 @@ Task<records::Receipt> Nursery::from_template(Brood brood, Message<api::VmSize> 
   }
   // A template holds nobody's work, so one that is damaged, or from another CPU, is made again.
   log().warn("a template can't be restored: {}", failure->message);
-  const auto again = Message<msg::GetSnapshot>::build([&](auto root) { root.setUnusable(first->getSnapshot()); });
+  const auto again =
+      Message<msg::GetSnapshot>::build([&](auto root) { root.setUnusable(first->getSnapshot()); });
   const auto second = co_await ask<records::Template>(*source, again);
   const auto regrowing = grow(brood, TreeId::generate(), SnapshotId(second->getSnapshot()));
   co_return co_await regrowing;

@@ -45,12 +45,14 @@ auto fetch_page(Request request, const Fetch& fetch, const Filter& passes) {
 void require_same_size(api::VmSize::Reader asked, api::VmSize::Reader stored) {
   if (asked.getCpus() != stored.getCpus() || asked.getMemoryBytes() != stored.getMemoryBytes() ||
       asked.getDiskBytes() != stored.getDiskBytes()) {
-    fail(ErrorCode::INVALID_ARGUMENT, "a VM has the size of its snapshot, which is ", stored.getCpus(), " vCPU, ",
-         format_bytes(stored.getMemoryBytes()), " of memory and ", format_bytes(stored.getDiskBytes()), " of disk");
+    fail(ErrorCode::INVALID_ARGUMENT, "a VM has the size of its snapshot, which is ", stored.getCpus(),
+         " vCPU, ", format_bytes(stored.getMemoryBytes()), " of memory and ",
+         format_bytes(stored.getDiskBytes()), " of disk");
   }
 }
 
-Message<api::VmSize> fill_size(api::VmSpec::Reader spec, uint32_t cpus, uint64_t memory_bytes, uint64_t disk_bytes) {
+Message<api::VmSize> fill_size(api::VmSpec::Reader spec, uint32_t cpus, uint64_t memory_bytes,
+                               uint64_t disk_bytes) {
   return Message<api::VmSize>::build([&](auto root) {
     root.setCpus(spec.getCpus().isCount() ? spec.getCpus().getCount() : cpus);
     root.setMemoryBytes(spec.getMemory().isBytes() ? spec.getMemory().getBytes() : memory_bytes);
@@ -101,7 +103,8 @@ Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Rea
   });
 }
 
-Message<msg::SnapshotPage> list_snapshots(const storage::Catalog& catalog, msg::ListSnapshots::Reader request) {
+Message<msg::SnapshotPage> list_snapshots(const storage::Catalog& catalog,
+                                          msg::ListSnapshots::Reader request) {
   const Labels labels(request.getLabels());
   const auto page = fetch_page<SnapshotKind>(
       request, [&](std::string_view after, size_t limit) { return catalog.published(after, limit); },
@@ -141,7 +144,8 @@ Message<api::VmSize> resolve_size(const Services& services, api::VmSpec::Reader 
     return size;
   }
   const NodeSettings& settings = services.settings;
-  auto size = fill_size(spec, settings.default_cpus, settings.default_memory_bytes, settings.default_disk_bytes);
+  auto size =
+      fill_size(spec, settings.default_cpus, settings.default_memory_bytes, settings.default_disk_bytes);
   require_valid_size(*size);
   if (size->getDiskBytes() < services.guest.root_bytes) {
     fail(ErrorCode::INVALID_ARGUMENT, "the guest image needs a disk of at least ",

@@ -62,8 +62,9 @@ Runtime::Runtime(NodeSettings settings, std::shared_ptr<spdlog::logger> log)
   merger_.emplace(services_, [this](const storage::Merge& merge) {
     io_thread_.post([this, merge](kj::AsyncIoContext& /*io*/) { hypervisor_->replace_layers(merge); });
   });
-  services_.catalog.listen({[this] { io_thread_.post([this](kj::AsyncIoContext& /*io*/) { new_events_->notify(); }); },
-                            [this] { merger_->wake(); }});
+  services_.catalog.listen(
+      {[this] { io_thread_.post([this](kj::AsyncIoContext& /*io*/) { new_events_->notify(); }); },
+       [this] { merger_->wake(); }});
   merger_->wake();
 }
 
@@ -114,19 +115,20 @@ kj::Promise<void> Runtime::in_background(std::function<void(const std::stop_toke
   background_.remove_if(
       [](const auto& each) { return each.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
   if (background_.size() >= api::MAX_TRANSFERS) {
-    fail(ErrorCode::UNAVAILABLE, "the node runs ", api::MAX_TRANSFERS, " exports, imports and checks already; try again");
+    fail(ErrorCode::UNAVAILABLE, "the node runs ", api::MAX_TRANSFERS,
+         " exports, imports and checks already; try again");
   }
   auto [promise, fulfiller] = make_shared_fulfiller<void>();
-  background_.push_back(std::async(
-      std::launch::async, [fulfiller = fulfiller, work = std::move(work), stop = services_.stopping.get_token()]() mutable {
-        try {
-          // What the work holds, such as a socket, is let go with its end.
-          std::exchange(work, nullptr)(stop);
-          (*fulfiller)->fulfill();
-        } catch (...) {
-          (*fulfiller)->reject(to_exception(current_failure()));
-        }
-      }));
+  background_.push_back(std::async(std::launch::async, [fulfiller = fulfiller, work = std::move(work),
+                                                        stop = services_.stopping.get_token()]() mutable {
+    try {
+      // What the work holds, such as a socket, is let go with its end.
+      std::exchange(work, nullptr)(stop);
+      (*fulfiller)->fulfill();
+    } catch (...) {
+      (*fulfiller)->reject(to_exception(current_failure()));
+    }
+  }));
   return kj::mv(promise);
 }
 

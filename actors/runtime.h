@@ -25,8 +25,8 @@ class Runtime {
   // On the I/O thread only.
   Hypervisor& hypervisor() { return *hypervisor_; }
 
-  // A request to the node's actor, as node_actor.h pairs them, from any thread that has an event loop. Dropping the
-  // promise doesn't cancel it.
+  // A request to the node's actor, as node_actor.h pairs them, from any thread that has an event loop.
+  // Dropping the promise doesn't cancel it.
   template <typename Reply, typename Request>
   Answer<Reply> ask(const Message<Request>& request);
 
@@ -34,7 +34,8 @@ class Runtime {
   template <typename Reply, typename Request>
   Message<Reply> call(const Message<Request>& request);
 
-  // These two are for the I/O thread. The work gets a thread of its own, and goes on if the promise is dropped.
+  // These two are for the I/O thread. The work gets a thread of its own, and goes on if the promise is
+  // dropped.
   kj::Promise<void> in_background(std::function<void(const std::stop_token&)> work);
   kj::Promise<void> when_new_events() { return new_events_->wait(); }
 

@@ -32,9 +32,8 @@ class Snapshot : public ActorState<SnapshotActor> {
       }
       fail(batch.failure->code, batch.failure->message);
     }
-    co_return Message<msg::Sprouted>::build([&](auto sprouted) {
-      fill_structs(sprouted.initVms(batch.started.size()), batch.started);
-    });
+    co_return Message<msg::Sprouted>::build(
+        [&](auto sprouted) { fill_structs(sprouted.initVms(batch.started.size()), batch.started); });
   }
 
   Task<msg::Done> persist(Message<msg::Persist> /*request*/) {

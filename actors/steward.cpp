@@ -38,7 +38,8 @@ Task<msg::Done> Steward::walk_rounds() {
       next_chores_ = Clock::now() + kLongestRound;
       chores_ = do_chores();
     }
-    const std::chrono::milliseconds to_floor((available - std::min(available, floor)) / kFastestBytesPerMilli);
+    const std::chrono::milliseconds to_floor((available - std::min(available, floor)) /
+                                             kFastestBytesPerMilli);
     co_await sleep(std::clamp(to_floor, kShortestRound, kLongestRound));
   }
   co_return {};
@@ -82,12 +83,14 @@ Task<msg::Done> Steward::suspend_least_used() {
   while (read_host_memory().available_bytes < services().admission.needed_bytes() + kHeadroomBytes) {
     const auto survey = co_await order<msg::Surveyed>(Message<msg::Survey>());
     const auto running = items_of(survey->getRunning());
-    const auto victim = std::find_if(running.begin(), running.end(), [&](auto vm) { return tried.insert(vm).second; });
+    const auto victim =
+        std::find_if(running.begin(), running.end(), [&](auto vm) { return tried.insert(vm).second; });
     if (victim == running.end()) {
       break;
     }
     const VmId vm(*victim);
-    const auto request = naming<msg::Suspend>(vm).with([](auto root) { root.setCause(api::Cause::MEMORY_PRESSURE); });
+    const auto request =
+        naming<msg::Suspend>(vm).with([](auto root) { root.setCause(api::Cause::MEMORY_PRESSURE); });
     const auto suspending = vms_.tell<api::VmInfo>(request);
     if (const auto failure = co_await suspending.failure()) {
       log().warn("memory is short, and {} was not suspended: {}", vm.str(), failure->message);
@@ -134,8 +137,9 @@ Task<msg::Done> Steward::evict_least_wanted() {
   while (quota > 0 && services().stored_bytes() > quota) {
     const auto victim = catalog().next_to_evict();
     if (!victim) {
-      fail(ErrorCode::NO_CAPACITY, "the store has ", format_bytes(services().stored_bytes()), ", storage.quota is ",
-           format_bytes(quota), ", and no sticky VM is left to evict; delete VMs or snapshots");
+      fail(ErrorCode::NO_CAPACITY, "the store has ", format_bytes(services().stored_bytes()),
+           ", storage.quota is ", format_bytes(quota),
+           ", and no sticky VM is left to evict; delete VMs or snapshots");
     }
     const auto evicting = vms_.tell<msg::Done>(naming<msg::Evict>(*victim));
     if (const auto failure = co_await evicting.failure(); failure && catalog().find_vm(*victim)) {
@@ -146,7 +150,8 @@ Task<msg::Done> Steward::evict_least_wanted() {
 }
 
 Task<msg::Done> Steward::sleep(std::chrono::milliseconds time) const {
-  return order_patiently<msg::Done>(Message<msg::Sleep>::build([&](auto root) { root.setMillis(time.count()); }));
+  return order_patiently<msg::Done>(
+      Message<msg::Sleep>::build([&](auto root) { root.setMillis(time.count()); }));
 }
 
 }  // namespace ramet

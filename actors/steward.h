@@ -7,7 +7,8 @@ namespace ramet {
 // The part of a node's actor that keeps it above its floor of memory and within its storage quota.
 class Steward : public ActorState<NodeActor> {
  public:
-  Steward(NodeActor::pointer self, Context context, VmRoster& vms) : ActorState(self, std::move(context)), vms_(vms) {}
+  Steward(NodeActor::pointer self, Context context, VmRoster& vms)
+      : ActorState(self, std::move(context)), vms_(vms) {}
 
   // Looks at both, again and again for as long as VMs run. Call it whenever one may have started.
   void patrol();

@@ -30,7 +30,8 @@ class Template : public ActorState<TemplateActor> {
 
   Message<records::Template> record(const Message<msg::Baked>& baked) {
     const FileId memory(baked->getMemoryFile());
-    const auto disk = baked->getDiskFile().size() > 0 ? std::optional(FileId(baked->getDiskFile())) : std::nullopt;
+    const auto disk =
+        baked->getDiskFile().size() > 0 ? std::optional(FileId(baked->getDiskFile())) : std::nullopt;
     KJ_ON_SCOPE_FAILURE(catalog().discard(memory); if (disk) { catalog().discard(*disk); });
     const storage::FileStore& files = catalog().files();
     const StoredGuest& guest = services().guest;
@@ -48,7 +49,8 @@ class Template : public ActorState<TemplateActor> {
         root.setSize(*size_);
         root.setGuest(*guest.boot);
         root.setCreatedUnixNanos(record->getCreatedUnixNanos());
-        root.setDisk(disk ? add_sealed_layer(transaction, files, *disk, guest.root_layer()) : guest.root_layer());
+        root.setDisk(disk ? add_sealed_layer(transaction, files, *disk, guest.root_layer())
+                          : guest.root_layer());
         root.setMemory(add_sealed_layer(transaction, files, memory, ""));
         root.setDurable(true);
       }));

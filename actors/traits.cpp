@@ -11,7 +11,8 @@ namespace ramet {
 namespace {
 
 bool is_letter_or_digit(char letter) {
-  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') || (letter >= '0' && letter <= '9');
+  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+         (letter >= '0' && letter <= '9');
 }
 
 void require_valid_name(const char* what, std::string_view name) {
@@ -20,8 +21,8 @@ void require_valid_name(const char* what, std::string_view name) {
   };
   if (name.empty() || name.size() > api::MAX_NAME_BYTES || !is_letter_or_digit(name.front()) ||
       !std::ranges::all_of(name, is_allowed)) {
-    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(name), "' can't be ", what, ": use up to ", api::MAX_NAME_BYTES,
-         " letters, digits and any of ._-/, and begin with a letter or a digit");
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(name), "' can't be ", what, ": use up to ",
+         api::MAX_NAME_BYTES, " letters, digits and any of ._-/, and begin with a letter or a digit");
   }
 }
 
@@ -73,8 +74,10 @@ void require_valid_snapshot_name(capnp::Text::Reader name) {
   if (name.size() > 0) {
     require_valid_name("a snapshot's name", view(name));
   }
-  if (view(name).starts_with(concat(SnapshotKind::kPrefix, "-")) || view(name).starts_with(concat(VmKind::kPrefix, "-"))) {
-    fail(ErrorCode::INVALID_ARGUMENT, "a snapshot's name must not begin as ids do, with \"snap-\" or \"vm-\"");
+  if (view(name).starts_with(concat(SnapshotKind::kPrefix, "-")) ||
+      view(name).starts_with(concat(VmKind::kPrefix, "-"))) {
+    fail(ErrorCode::INVALID_ARGUMENT,
+         "a snapshot's name must not begin as ids do, with \"snap-\" or \"vm-\"");
   }
 }
 
@@ -88,8 +91,8 @@ void require_valid_key(capnp::Text::Reader idempotency_key) {
 void require_valid_policy(api::VmPolicy::Reader policy) {
   if (const uint64_t millis = policy.getIdleTimeoutMillis();
       millis != 0 && (millis < api::MIN_IDLE_MILLIS || millis > api::MAX_WAIT_MILLIS)) {
-    fail(ErrorCode::INVALID_ARGUMENT, "an idle timeout must be from 1 second to 365 days, or 0 for none, not ", millis,
-         " ms");
+    fail(ErrorCode::INVALID_ARGUMENT,
+         "an idle timeout must be from 1 second to 365 days, or 0 for none, not ", millis, " ms");
   }
   if (policy.getPersistence() > api::Persistence::EPHEMERAL) {
     fail(ErrorCode::INVALID_ARGUMENT, "this node knows no persistence number ",

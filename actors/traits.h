@@ -5,8 +5,8 @@
 #include "ramet/schema/api.capnp.h"
 #include "ramet/schema/message.h"
 
-// What users say about their VMs and snapshots: names, labels and policies. Whatever breaks the rules in api.capnp
-// gives `invalidArgument`.
+// What users say about their VMs and snapshots: names, labels and policies. Whatever breaks the rules in
+// api.capnp gives `invalidArgument`.
 namespace ramet {
 
 using LabelList = capnp::List<api::Label>;

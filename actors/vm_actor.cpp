@@ -9,8 +9,8 @@ namespace {
 using api::Cause;
 using api::VmState;
 
-// Gives each request its turn at the VM's steps, and begins those that nobody asks for: after the VMM's end, and when
-// the VM idles.
+// Gives each request its turn at the VM's steps, and begins those that nobody asks for: after the VMM's end,
+// and when the VM idles.
 class Vm : public ActorState<VmActor> {
  public:
   Vm(VmActor::pointer self, const Context& context, const VmId& id)
@@ -109,8 +109,10 @@ class Vm : public ActorState<VmActor> {
     if (runs && watched_epoch_ != steps_.epoch()) {
       watch_vmm();
     }
-    const bool is_ephemeral = record && (*record)->getPolicy().getPersistence() == api::Persistence::EPHEMERAL;
-    const Timer wanted{steps_.epoch(), runs || is_ephemeral ? (*record)->getPolicy().getIdleTimeoutMillis() : 0};
+    const bool is_ephemeral =
+        record && (*record)->getPolicy().getPersistence() == api::Persistence::EPHEMERAL;
+    const Timer wanted{steps_.epoch(),
+                       runs || is_ephemeral ? (*record)->getPolicy().getIdleTimeoutMillis() : 0};
     if (timer_ != wanted && (wanted.timeout_millis > 0 || is_under_way(idle_wait_))) {
       timer_ = wanted;
       idle_wait_ = await_idleness(wanted);
@@ -159,7 +161,8 @@ class Vm : public ActorState<VmActor> {
     let_go_if_node_stops();
     co_await waiting;
     const auto retiring = in_turn([this, timer] { return retire(timer); });
-    if (const auto failure = co_await retiring.failure(); failure && failure->code != ErrorCode::WRONG_STATE) {
+    if (const auto failure = co_await retiring.failure();
+        failure && failure->code != ErrorCode::WRONG_STATE) {
       log().warn("{} is idle, and runs on: {}", id_.str(), failure->message);
     }
     co_return {};
@@ -173,7 +176,8 @@ class Vm : public ActorState<VmActor> {
     const storage::VmRecord record = catalog().vm(id_);
     const bool runs = storage::has_vmm(*record);
     if (runs) {
-      const auto doze = naming<msg::Doze>(id_).with([&](auto root) { root.setTimeoutMillis(timer.timeout_millis); });
+      const auto doze =
+          naming<msg::Doze>(id_).with([&](auto root) { root.setTimeoutMillis(timer.timeout_millis); });
       co_await order<msg::Done>(doze);
     }
     if (record->getPolicy().getPersistence() != api::Persistence::EPHEMERAL) {
@@ -195,7 +199,8 @@ class Vm : public ActorState<VmActor> {
   }
 
   Task<msg::Taken> cut_with_memory() {
-    if (const auto record = catalog().vm(id_); !storage::has_vmm(*record) && record->getState() != VmState::SUSPENDED) {
+    if (const auto record = catalog().vm(id_);
+        !storage::has_vmm(*record) && record->getState() != VmState::SUSPENDED) {
       fail_for_state(*record);
     }
     co_return co_await steps_.cut();

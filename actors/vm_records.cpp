@@ -39,7 +39,8 @@ VmRecord after_exit(const VmRecord& record, msg::Exited::Reader exit, bool reque
     case msg::Exited::HOST_CRASHED:
       return in_state(record, VmState::STOPPED, Cause::FAULT, "its host went down while it ran");
     case msg::Exited::POWER_CUT:
-      return in_state(record, VmState::STOPPED, Cause::REQUEST, "its power was cut before the guest had shut down");
+      return in_state(record, VmState::STOPPED, Cause::REQUEST,
+                      "its power was cut before the guest had shut down");
     default:
       return in_state(record, VmState::STOPPED, requested ? Cause::REQUEST : Cause::GUEST);
   }
@@ -50,7 +51,8 @@ VmRecord after_exit(const VmRecord& record, msg::Exited::Reader exit, bool reque
 void fail_for_state(records::Vm::Reader record) {
   const bool is_off = record.getState() == VmState::STOPPED || record.getState() == VmState::FAILED;
   fail(ErrorCode::WRONG_STATE, "VM ", view(record.getId()), " is ", enum_name(record.getState()),
-       record.getReason().size() > 0 ? ": " : "", view(record.getReason()), is_off ? "; `start` boots it" : "");
+       record.getReason().size() > 0 ? ": " : "", view(record.getReason()),
+       is_off ? "; `start` boots it" : "");
 }
 
 VmRecord in_state(const VmRecord& record, VmState state, Cause cause, const std::string& reason) {
@@ -89,7 +91,8 @@ VmRecord record_exit(Transaction& transaction, const VmId& vm, msg::Exited::Read
     root.setLastUsedUnixNanos(unix_nanos_now());
   });
   transaction.update_vm(record);
-  if (record->getState() == VmState::STOPPED && record->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
+  if (record->getState() == VmState::STOPPED &&
+      record->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
     transaction.delete_vm(vm, record->getCause());
   }
   return record;
@@ -105,10 +108,12 @@ void record_top_layer(Transaction& transaction, const VmId& vm, capnp::Text::Rea
   }
 }
 
-Manifest record_cut(Transaction& transaction, const VmId& vm, const SnapshotId& snapshot, msg::Frozen::Reader frozen) {
+Manifest record_cut(Transaction& transaction, const VmId& vm, const SnapshotId& snapshot,
+                    msg::Frozen::Reader frozen) {
   record_top_layer(transaction, vm, frozen.getTopLayer());
   const VmRecord record = transaction.vm(vm);
-  auto manifest = manifest_of(*record, snapshot).with([&](auto root) { root.setParent(record->getSnapshot()); });
+  auto manifest =
+      manifest_of(*record, snapshot).with([&](auto root) { root.setParent(record->getSnapshot()); });
   transaction.put_snapshot(manifest);
   transaction.put_machine(snapshot, Message<saved::Machine>::parse(bytes_of(frozen.getMachine())));
   transaction.update_vm(record.with([&](auto root) { root.setSnapshot(snapshot.str()); }));

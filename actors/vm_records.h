@@ -18,7 +18,8 @@ storage::VmRecord suspended(const storage::VmRecord& record, std::chrono::nanose
 // Sets what a record says of its VMM.
 void set_vmm(records::Vm::Builder record, msg::Launched::Reader vmm);
 
-// The VM is off, for a request or else by itself. An ephemeral one that has stopped is deleted. Returns its record.
+// The VM is off, for a request or else by itself. An ephemeral one that has stopped is deleted. Returns its
+// record.
 storage::VmRecord record_exit(storage::Transaction& transaction, const VmId& vm, msg::Exited::Reader exit,
                               bool requested);
 

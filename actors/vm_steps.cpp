@@ -73,7 +73,9 @@ void VmSteps::prepare_next_layer() const {
   const storage::NewFile next(catalog());
   std::ignore = next.create();
   catalog().files().sync();
-  change([&](const VmRecord& before) { return before.with([&](auto root) { root.setNextLayer(next.id().str()); }); });
+  change([&](const VmRecord& before) {
+    return before.with([&](auto root) { root.setNextLayer(next.id().str()); });
+  });
 }
 
 // The snapshot is pinned for the caller, unless the VM stays paused, and so keeps it.
@@ -154,7 +156,9 @@ Task<msg::Done> VmSteps::store_whole(Cause cause) {
   const SnapshotId snapshot = SnapshotId::generate();
   const auto frozen = co_await freeze(snapshot, AfterCut::STAY_PAUSED);
   co_await persist(snapshot);
-  change([&](const VmRecord& before) { return suspended(before, std::chrono::nanoseconds(frozen->getIdleNanos())); });
+  change([&](const VmRecord& before) {
+    return suspended(before, std::chrono::nanoseconds(frozen->getIdleNanos()));
+  });
   co_return {};
 }
 
@@ -246,12 +250,14 @@ Task<api::VmInfo> VmSteps::stop(Message<msg::Stop> request) {
 
 Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
   VmRecord last;
-  commit(Durability::kSynced, [&](Transaction& transaction) { last = record_exit(transaction, id_, *exit, requested); });
+  commit(Durability::kSynced,
+         [&](Transaction& transaction) { last = record_exit(transaction, id_, *exit, requested); });
   end_vmm(Fate::FAIL);
-  log().log(last->getCause() == Cause::FAULT ? spdlog::level::err : spdlog::level::info, "{} {}{}{}", id_.str(),
-            enum_name(last->getState()), last->getReason().size() > 0 ? ": " : "", view(last->getReason()));
-  // A VMM that powered off has sealed its layers, which makes this quick. Else, or if this fails, it is done when the
-  // disk is next needed.
+  log().log(last->getCause() == Cause::FAULT ? spdlog::level::err : spdlog::level::info, "{} {}{}{}",
+            id_.str(), enum_name(last->getState()), last->getReason().size() > 0 ? ": " : "",
+            view(last->getReason()));
+  // A VMM that powered off has sealed its layers, which makes this quick. Else, or if this fails, it is done
+  // when the disk is next needed.
   if (last->getCause() != Cause::FAULT) {
     const auto salvaging = salvage();
     co_await salvaging.failure();

@@ -4,11 +4,12 @@
 
 namespace ramet {
 
-// The steps of a VM's life, inside its actor. Each but remove() is to have the VM to itself. A step that fails leaves
-// the VM as it was. So does a crash, unless the step's last commit has happened.
+// The steps of a VM's life, inside its actor. Each but remove() is to have the VM to itself. A step that
+// fails leaves the VM as it was. So does a crash, unless the step's last commit has happened.
 class VmSteps : public ActorState<VmActor> {
  public:
-  VmSteps(VmActor::pointer self, Context context, VmId id) : ActorState(self, std::move(context)), id_(std::move(id)) {}
+  VmSteps(VmActor::pointer self, Context context, VmId id)
+      : ActorState(self, std::move(context)), id_(std::move(id)) {}
 
   // Changes whenever the VM gets or loses a VMM.
   [[nodiscard]] uint64_t epoch() const { return epoch_; }

@@ -18,7 +18,8 @@ namespace {
 
 constexpr size_t kChunkBytes = 128 * kKiB;
 
-// Where an export goes. A regular file is replaced only by a whole archive, so a failed backup keeps the last one.
+// Where an export goes. A regular file is replaced only by a whole archive, so a failed backup keeps the last
+// one.
 class Destination {
  public:
   explicit Destination(const std::string& name) {
@@ -29,10 +30,12 @@ class Destination {
     } else {
       path_ = fs::weakly_canonical(fs::absolute(name));
       partial_ = concat(path_.string(), ".", random_hex(4), ".partial");
-      file_ = File(check(::open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), "write ", path_));
+      file_ = File(
+          check(::open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), "write ", path_));
     }
     if (::isatty(file_.get()) == 1) {
-      fail(ErrorCode::INVALID_ARGUMENT, "an archive is not for a terminal: name a file, or redirect the output");
+      fail(ErrorCode::INVALID_ARGUMENT,
+           "an archive is not for a terminal: name a file, or redirect the output");
     }
   }
   Destination(const Destination&) = delete;
@@ -92,11 +95,13 @@ void export_archive(Client& client, const std::string& id, const std::string& fi
     request.setArchive(kj::heap<DestinationSink>(destination));
     return done(request.send());
   };
-  auto exported = names_vm(id) ? send(client.vm(id).exportToRequest()) : send(client.snapshot(id).exportToRequest());
+  auto exported =
+      names_vm(id) ? send(client.vm(id).exportToRequest()) : send(client.snapshot(id).exportToRequest());
   if (file != "-") {
     // So that the partial file is removed.
     kj::UnixEventPort& port = client.io().unixEventPort;
-    exported = exported.exclusiveJoin(fail_on_signal(port, SIGINT)).exclusiveJoin(fail_on_signal(port, SIGTERM));
+    exported =
+        exported.exclusiveJoin(fail_on_signal(port, SIGINT)).exclusiveJoin(fail_on_signal(port, SIGTERM));
   }
   exported.wait(client.io().waitScope);
   if (format == Format::kJson && file != "-") {
@@ -111,8 +116,8 @@ void import_archive(Client& client, const std::string& file, Format format) {
   const auto begun = client.call(client.tenant().beginImportRequest());
   auto sink = begun.getArchive();
   std::vector<uint8_t> buffer(kChunkBytes);
-  while (const ssize_t count =
-             check(TEMP_FAILURE_RETRY(::read(source.get(), buffer.data(), buffer.size())), "read ", printable(file))) {
+  while (const ssize_t count = check(TEMP_FAILURE_RETRY(::read(source.get(), buffer.data(), buffer.size())),
+                                     "read ", printable(file))) {
     auto request = sink.writeRequest();
     request.setData(data_of(Bytes(buffer).first(count)));
     request.send().wait(client.io().waitScope);

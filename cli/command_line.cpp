@@ -136,13 +136,13 @@ class CommandLine {
 
   void add_traits(CLI::App* command) {
     add_parsed(command, "--idle-timeout", traits_.idle_timeout, parse_duration,
-                 "Suspend it after so long without activity, such as 60s (0: never)")
+               "Suspend it after so long without activity, such as 60s (0: never)")
         ->type_name("DURATION");
     add_parsed(command, "--persistence", traits_.persistence, parse_choice<api::Persistence>,
-                 "persistent, sticky (may be evicted) or ephemeral (deleted when it idles or stops)")
+               "persistent, sticky (may be evicted) or ephemeral (deleted when it idles or stops)")
         ->type_name("KIND");
     add_parsed(command, "--priority", traits_.priority, parse_count,
-                 "From 0 to 10, at first 5: of sticky VMs, the lowest is evicted first")
+               "From 0 to 10, at first 5: of sticky VMs, the lowest is evicted first")
         ->type_name("N");
     add_labels(command, traits_.labels, "Give it a label; may be repeated");
   }
@@ -155,7 +155,7 @@ class CommandLine {
 
   template <typename Value, typename Parse>
   static CLI::Option* add_parsed(CLI::App* command, const char* name, Value& value, Parse parse,
-                                   const char* help) {
+                                 const char* help) {
     const auto store = [name, &value, parse](const std::string& text) {
       try {
         value = parse(text);
@@ -186,8 +186,9 @@ class CommandLine {
   }
 
   void add_creation() {
-    CLI::App* creating = add_call("create", "Start a VM, and print its id",
-                                  [this](Client& client) { create(client, create_options_, traits_, format()); });
+    CLI::App* creating = add_call("create", "Start a VM, and print its id", [this](Client& client) {
+      create(client, create_options_, traits_, format());
+    });
     add_parsed(creating, "--snapshot", create_options_.snapshot, parse_word, "Carry on from this snapshot")
         ->type_name("ID|NAME");
     add_parsed(creating, "--cpus", create_options_.cpus, parse_count, "From 1 to 32")->type_name("N");
@@ -202,8 +203,9 @@ class CommandLine {
     add_parsed(forking, "--count", count_, parse_count, "How many copies, up to 1000 (default: 1)")
         ->type_name("N");
 
-    CLI::App* taking = with_vm(add_call("snapshot", "Store a VM as it is now, and print the snapshot's id",
-                                        [this](Client& client) { snapshot(client, id_, name_, traits_.labels, format()); }));
+    CLI::App* taking =
+        with_vm(add_call("snapshot", "Store a VM as it is now, and print the snapshot's id",
+                         [this](Client& client) { snapshot(client, id_, name_, traits_.labels, format()); }));
     add_parsed(taking, "--name", name_, parse_word, "A name to use in place of its id")->type_name("NAME");
     add_labels(taking, traits_.labels, "Give it a label; may be repeated");
   }
@@ -213,7 +215,8 @@ class CommandLine {
     add_vm_call("resume", "Wake a suspended VM", resume);
     CLI::App* stopping = with_vm(add_call("stop", "Shut a VM down, and keep its disk",
                                           [this](Client& client) { stop(client, id_, grace_, format()); }));
-    add_parsed(stopping, "--timeout", grace_, parse_duration, "Cut its power after so long (default: 60s; 0: at once)")
+    add_parsed(stopping, "--timeout", grace_, parse_duration,
+               "Cut its power after so long (default: 60s; 0: at once)")
         ->type_name("DURATION");
     add_vm_call("start", "Boot a stopped or failed VM", start);
     with_vm(add_call("rollback", "Return a VM to a snapshot, and discard what it has done since",
@@ -221,10 +224,13 @@ class CommandLine {
         ->add_option("SNAPSHOT", name_, "Its id or name")
         ->required();
 
-    CLI::App* setting = with_vm(add_call("set", "Change a VM's idle timeout, persistence or labels",
-                                         [this](Client& client) { set(client, id_, traits_, words_, format()); }));
+    CLI::App* setting =
+        with_vm(add_call("set", "Change a VM's idle timeout, persistence or labels",
+                         [this](Client& client) { set(client, id_, traits_, words_, format()); }));
     add_traits(setting);
-    setting->add_option("--unlabel", words_, "Remove a label; may be repeated")->type_name("KEY")->allow_extra_args(false);
+    setting->add_option("--unlabel", words_, "Remove a label; may be repeated")
+        ->type_name("KEY")
+        ->allow_extra_args(false);
 
     add_call("rm", "Delete VMs or snapshots; what came from them lives on",
              [this](Client& client) { exit_code_ = remove(client, words_, format()); })
@@ -235,21 +241,24 @@ class CommandLine {
   void add_queries() {
     CLI::App* listing = add_call("ls", "List the VMs: a table on a terminal, or else their ids",
                                  [this](Client& client) { list(client, list_options_, format()); });
-    CLI::Option* snapshots = listing->add_flag("--snapshots", list_options_.snapshots, "List the snapshots instead");
+    CLI::Option* snapshots =
+        listing->add_flag("--snapshots", list_options_.snapshots, "List the snapshots instead");
     add_parsed(listing, "--state", list_options_.states, parse_states, "Only those in one of these states")
         ->type_name("STATE,...")
         ->excludes(snapshots);
     add_labels(listing, list_options_.labels, "Only those with this label; may be repeated");
 
-    with_vm_or_snapshot(
-        add_call("inspect", "Describe a VM or a snapshot in JSON", [this](Client& client) { inspect(client, id_); }));
+    with_vm_or_snapshot(add_call("inspect", "Describe a VM or a snapshot in JSON",
+                                 [this](Client& client) { inspect(client, id_); }));
     add_vm_call("tree", "Show a VM's fork tree", tree);
     add_vm_call("logs", "Print a VM's serial console", logs);
 
     CLI::App* following = add_call("events", "Print changes of VMs and snapshots as they come, one a line",
                                    [this](Client& client) { events(client, event_options_, format()); });
-    CLI::Option* all = following->add_flag("--all", event_options_.from_oldest, "Begin with the oldest that is kept");
-    add_parsed(following, "--after", event_options_.after, parse_word, "Begin after the event with this cursor")
+    CLI::Option* all =
+        following->add_flag("--all", event_options_.from_oldest, "Begin with the oldest that is kept");
+    add_parsed(following, "--after", event_options_.after, parse_word,
+               "Begin after the event with this cursor")
         ->type_name("CURSOR")
         ->excludes(all);
   }
@@ -263,7 +272,8 @@ class CommandLine {
              [this](Client& client) { import_archive(client, name_, format()); })
         ->add_option("FILE", name_, "The archive, or - for the standard input")
         ->required();
-    add("fsck", "Check every record and every stored page", [this] { return fsck(Target::from_environment(), format()); });
+    add("fsck", "Check every record and every stored page",
+        [this] { return fsck(Target::from_environment(), format()); });
   }
 
   void add_exec() {
@@ -277,7 +287,7 @@ class CommandLine {
     command->footer(kExecHelp);
     command->get_option("--json")->description("No effect: the output is the command's own");
     add_parsed(command, "--timeout", exec_options_.timeout, parse_duration,
-                 "Kill it and all it started after this long, such as 5s (0: never)")
+               "Kill it and all it started after this long, such as 5s (0: never)")
         ->type_name("DURATION");
     command->add_option("--user", exec_options_.user, "A name or a number (default: root)");
     command->add_option("--cwd", exec_options_.directory, "The working directory (default: the user's home)");

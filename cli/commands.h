@@ -40,11 +40,12 @@ struct CreateOptions {
 
 void create(Client& client, const CreateOptions& options, const Traits& traits, Format format);
 void fork(Client& client, const std::string& vm, uint32_t count, Format format);
-void snapshot(Client& client, const std::string& vm, const std::string& name, const std::vector<std::string>& labels,
-              Format format);
+void snapshot(Client& client, const std::string& vm, const std::string& name,
+              const std::vector<std::string>& labels, Format format);
 void suspend(Client& client, const std::string& vm, Format format);
 void resume(Client& client, const std::string& vm, Format format);
-void stop(Client& client, const std::string& vm, std::optional<std::chrono::milliseconds> grace, Format format);
+void stop(Client& client, const std::string& vm, std::optional<std::chrono::milliseconds> grace,
+          Format format);
 void start(Client& client, const std::string& vm, Format format);
 void rollback(Client& client, const std::string& vm, const std::string& snapshot, Format format);
 void set(Client& client, const std::string& vm, const Traits& traits, const std::vector<std::string>& unlabel,

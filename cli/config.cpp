@@ -54,7 +54,8 @@ class Value {
 
   [[nodiscard]] std::chrono::milliseconds idle_timeout() const {
     const auto value = parse_duration(quantity());
-    require_valid_policy(*Message<api::VmPolicy>::build([&](auto root) { root.setIdleTimeoutMillis(value.count()); }));
+    require_valid_policy(
+        *Message<api::VmPolicy>::build([&](auto root) { root.setIdleTimeoutMillis(value.count()); }));
     return value;
   }
 
@@ -122,7 +123,8 @@ Setters setters_for(Config& config) {
        [&](const Value& value) { require_valid_memory(node.default_memory_bytes = value.size()); }},
       {"defaults.disk",
        [&](const Value& value) { require_valid_disk(node.default_disk_bytes = value.size()); }},
-      {"defaults.idle_timeout", [&](const Value& value) { node.default_idle_timeout = value.idle_timeout(); }},
+      {"defaults.idle_timeout",
+       [&](const Value& value) { node.default_idle_timeout = value.idle_timeout(); }},
       {"idle.cpu", [&](const Value& value) { node.idle.cpu_share = value.number(0.001, 32.0); }},
       {"idle.disk", [&](const Value& value) { node.idle.disk_bytes_per_second = value.size(); }},
       {"storage.quota", [&](const Value& value) { node.quota_bytes = value.size(); }},
@@ -227,26 +229,27 @@ std::string to_toml(const NodeSettings& settings, spdlog::level::level_enum log_
     return concat(std::min<std::chrono::milliseconds>(value, std::chrono::days(7)).count(), "ms");
   };
   const GuestSettings& guest = settings.guest;
-  return concat(
-      toml::table{{"host", toml::table{{"mode", "kvm"}}},
-                  {"guest", toml::table{{"image", ""},
-                                        {"kernel", guest.kernel.string()},
-                                        {"initramfs", guest.initramfs.string()},
-                                        {"root_disk", guest.root_disk.string()},
-                                        {"kernel_arguments", guest.command_line},
-                                        {"ready_text", guest.ready_text}}},
-                  {"defaults", toml::table{{"cpus", settings.default_cpus},
-                                           {"memory", concat(settings.default_memory_bytes)},
-                                           {"disk", concat(settings.default_disk_bytes)},
-{"idle_timeout", concat(settings.default_idle_timeout.count(), "ms")}}},
-{"idle", toml::table{{"cpu", settings.idle.cpu_share}, {"disk", concat(settings.idle.disk_bytes_per_second)}}},
-{"storage", toml::table{{"quota", concat(settings.quota_bytes)}}},
-                  {"admission", toml::table{{"overcommit", settings.admission.overcommit},
-                                            {"memory_floor", concat(settings.admission.memory_floor_bytes)}}},
-                  {"deadlines", toml::table{{"boot", millis(settings.deadlines.boot)},
-                                            {"answer", millis(settings.deadlines.answer)},
-                                            {"store", millis(settings.deadlines.store)}}},
-                  {"log", toml::table{{"level", spdlog::level::to_string_view(log_level).data()}}}});
+  return concat(toml::table{
+      {"host", toml::table{{"mode", "kvm"}}},
+      {"guest", toml::table{{"image", ""},
+                            {"kernel", guest.kernel.string()},
+                            {"initramfs", guest.initramfs.string()},
+                            {"root_disk", guest.root_disk.string()},
+                            {"kernel_arguments", guest.command_line},
+                            {"ready_text", guest.ready_text}}},
+      {"defaults", toml::table{{"cpus", settings.default_cpus},
+                               {"memory", concat(settings.default_memory_bytes)},
+                               {"disk", concat(settings.default_disk_bytes)},
+                               {"idle_timeout", concat(settings.default_idle_timeout.count(), "ms")}}},
+      {"idle",
+       toml::table{{"cpu", settings.idle.cpu_share}, {"disk", concat(settings.idle.disk_bytes_per_second)}}},
+      {"storage", toml::table{{"quota", concat(settings.quota_bytes)}}},
+      {"admission", toml::table{{"overcommit", settings.admission.overcommit},
+                                {"memory_floor", concat(settings.admission.memory_floor_bytes)}}},
+      {"deadlines", toml::table{{"boot", millis(settings.deadlines.boot)},
+                                {"answer", millis(settings.deadlines.answer)},
+                                {"store", millis(settings.deadlines.store)}}},
+      {"log", toml::table{{"level", spdlog::level::to_string_view(log_level).data()}}}});
 }
 
 }  // namespace ramet

@@ -86,8 +86,8 @@ Finding check_node(const Target& target) {
     const auto response = asked.wait(io.waitScope);
     const auto info = response.getInfo();
     return {"node", kOk,
-            concat(view(info.getId()), " is up (", view(info.getHost()),
-                   "); VMs running: ", info.getRunningVms(), "; stored: ", format_bytes(info.getStoredBytes()))};
+            concat(view(info.getId()), " is up (", view(info.getHost()), "); VMs running: ",
+                   info.getRunningVms(), "; stored: ", format_bytes(info.getStoredBytes()))};
   } catch (...) {
     return {"node", kNote, current_failure().message};
   }

@@ -18,8 +18,8 @@ void print_event(api::Event::Reader event, Format format) {
                        {"reason", text_or_null(event.getReason())}});
     return;
   }
-  std::cout << view(event.getCursor()) << " " << format_time(event.getUnixNanos()) << " " << view(event.getSubject())
-            << " " << enum_name(event.getKind());
+  std::cout << view(event.getCursor()) << " " << format_time(event.getUnixNanos()) << " "
+            << view(event.getSubject()) << " " << enum_name(event.getKind());
   if (of_vm) {
     std::cout << " " << enum_name(event.getState()) << " (" << enum_name(event.getCause()) << ")";
   }

@@ -48,14 +48,23 @@ void print_table(const std::vector<Row>& rows) {
 
 Row row_of(api::VmInfo::Reader vm) {
   const auto size = vm.getSize();
-  return {vm.getId(), std::string(enum_name(vm.getState())), concat(size.getCpus()), format_bytes(size.getMemoryBytes()),
-          format_bytes(size.getDiskBytes()), format_time(vm.getCreatedUnixNanos()), vm.getParent()};
+  return {vm.getId(),
+          std::string(enum_name(vm.getState())),
+          concat(size.getCpus()),
+          format_bytes(size.getMemoryBytes()),
+          format_bytes(size.getDiskBytes()),
+          format_time(vm.getCreatedUnixNanos()),
+          vm.getParent()};
 }
 
 Row row_of(api::SnapshotInfo::Reader snapshot) {
   const auto size = snapshot.getSize();
-  return {snapshot.getId(), snapshot.getVm(), snapshot.getHasMemory() ? format_bytes(size.getMemoryBytes()) : "none",
-          format_bytes(size.getDiskBytes()), format_time(snapshot.getCreatedUnixNanos()), snapshot.getName()};
+  return {snapshot.getId(),
+          snapshot.getVm(),
+          snapshot.getHasMemory() ? format_bytes(size.getMemoryBytes()) : "none",
+          format_bytes(size.getDiskBytes()),
+          format_time(snapshot.getCreatedUnixNanos()),
+          snapshot.getName()};
 }
 
 Row row_of(api::CommandInfo::Reader command) {

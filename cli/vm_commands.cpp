@@ -14,8 +14,11 @@ constexpr auto kPatience = 5 * kj::SECONDS;
 // Makes a call that may take long, and says why if it does.
 template <typename Request>
 auto call_patiently(Client& client, Request& request, const char* reason) {
-  const auto reassure =
-      client.io().provider->getTimer().afterDelay(kPatience).then([reason] { say(reason); }).eagerlyEvaluate(nullptr);
+  const auto reassure = client.io()
+                            .provider->getTimer()
+                            .afterDelay(kPatience)
+                            .then([reason] { say(reason); })
+                            .eagerlyEvaluate(nullptr);
   return client.call(request);
 }
 
@@ -79,8 +82,9 @@ void create(Client& client, const CreateOptions& options, const Traits& traits, 
   fill_labels(spec.initLabels(traits.labels.size()), traits.labels);
   const auto created = call_patiently(
       client, request,
-      options.snapshot.empty() ? "still starting; if this is the first VM of its size, it boots, which can take a minute"
-                               : "still starting; a snapshot without memory boots, which can take a minute");
+      options.snapshot.empty()
+          ? "still starting; if this is the first VM of its size, it boots, which can take a minute"
+          : "still starting; a snapshot without memory boots, which can take a minute");
   print_new(created.getInfo(), format);
 }
 
@@ -103,8 +107,8 @@ void fork(Client& client, const std::string& vm, uint32_t count, Format format) 
   }
 }
 
-void snapshot(Client& client, const std::string& vm, const std::string& name, const std::vector<std::string>& labels,
-              Format format) {
+void snapshot(Client& client, const std::string& vm, const std::string& name,
+              const std::vector<std::string>& labels, Format format) {
   auto request = client.vm(vm).snapshotRequest();
   request.setName(name);
   fill_labels(request.initLabels(labels.size()), labels);
@@ -129,7 +133,8 @@ void resume(Client& client, const std::string& vm, Format format) {
   report_state(client.call(client.vm(vm).resumeRequest()).getInfo(), format);
 }
 
-void stop(Client& client, const std::string& vm, std::optional<std::chrono::milliseconds> grace, Format format) {
+void stop(Client& client, const std::string& vm, std::optional<std::chrono::milliseconds> grace,
+          Format format) {
   auto request = client.vm(vm).stopRequest();
   if (grace) {
     request.setGraceMillis(grace->count());

@@ -50,20 +50,23 @@ class NodeServer final : public api::Node::Server {
     allow_cancellation(context);
     // The kernel walks every VMM's page tables for this.
     const auto bytes = std::make_shared<uint64_t>();
-    auto measured = backend_.runtime.in_background([bytes, &services = backend_.runtime.services()](const auto& /*stop*/) {
-      for (const VmId& vm : services.admission.vms()) {
-        const auto record = services.catalog.find_vm(vm);
-        *bytes += record ? measure_process_bytes((*record)->getVmmPid()) : 0;
-      }
-    });
+    auto measured = backend_.runtime.in_background(
+        [bytes, &services = backend_.runtime.services()](const auto& /*stop*/) {
+          for (const VmId& vm : services.admission.vms()) {
+            const auto record = services.catalog.find_vm(vm);
+            *bytes += record ? measure_process_bytes((*record)->getVmmPid()) : 0;
+          }
+        });
     return measured.then([context, bytes]() mutable { context.getResults().setVmmBytes(*bytes); });
   }
 
   kj::Promise<void> checkStore(CheckStoreContext context) override {
     allow_cancellation(context);
     const auto report = std::make_shared<Message<api::StoreReport>>();
-    auto checked = backend_.runtime.in_background([report, &catalog = backend_.runtime.services().catalog](
-                                                      const auto& stop) { *report = storage::check_store(catalog, stop); });
+    auto checked = backend_.runtime.in_background(
+        [report, &catalog = backend_.runtime.services().catalog](const auto& stop) {
+          *report = storage::check_store(catalog, stop);
+        });
     return checked.then([context, report]() mutable { context.getResults().setReport(**report); });
   }
 
@@ -127,10 +130,11 @@ class TenantServer final : public api::Tenant::Server {
       root.setLimit(context.getParams().getLimit());
       root.setLabels(context.getParams().getLabels());
     });
-    return runtime_.ask<msg::SnapshotPage>(request).then([context](const Message<msg::SnapshotPage>& page) mutable {
-      context.getResults().setSnapshots(page->getSnapshots());
-      context.getResults().setNextCursor(page->getNextCursor());
-    });
+    return runtime_.ask<msg::SnapshotPage>(request).then(
+        [context](const Message<msg::SnapshotPage>& page) mutable {
+          context.getResults().setSnapshots(page->getSnapshots());
+          context.getResults().setNextCursor(page->getNextCursor());
+        });
   }
 
   kj::Promise<void> subscribe(SubscribeContext context) override {

@@ -46,7 +46,8 @@ class SubscriptionServer final : public api::Subscription::Server {
   }
 
   kj::Promise<void> deliver(NextContext context) {
-    const uint64_t count = std::min<uint64_t>(catalog_.last_event() - position_, context.getParams().getLimit());
+    const uint64_t count =
+        std::min<uint64_t>(catalog_.last_event() - position_, context.getParams().getLimit());
     if (count == 0) {
       return runtime_.when_new_events().then([this, context] { return deliver(context); });
     }

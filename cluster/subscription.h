@@ -4,7 +4,8 @@
 
 namespace ramet {
 
-// Serves Tenant.subscribe. A subscription is only a position in the catalog's events, so a slow reader costs nothing.
+// Serves Tenant.subscribe. A subscription is only a position in the catalog's events, so a slow reader costs
+// nothing.
 void begin_subscription(Runtime& runtime, api::EventPosition::Reader from,
                         api::Tenant::SubscribeResults::Builder results);
 

@@ -37,7 +37,8 @@ Transfer begin_transfer(Runtime& runtime, std::function<void(const File& socket)
 void send_all(const File& socket, Bytes bytes) {
   while (!bytes.empty()) {
     bytes = bytes.subspan(
-        check(TEMP_FAILURE_RETRY(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL)), "send the archive"));
+        check(TEMP_FAILURE_RETRY(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL)),
+              "send the archive"));
   }
 }
 
@@ -53,7 +54,8 @@ kj::Promise<void> pump(kj::AsyncInputStream& source, api::ByteSink::Client sink,
       });
 }
 
-kj::Promise<void> send_archive(Runtime& runtime, api::ByteSink::Client sink, std::function<ArchiveWriter()> open) {
+kj::Promise<void> send_archive(Runtime& runtime, api::ByteSink::Client sink,
+                               std::function<ArchiveWriter()> open) {
   Transfer transfer = begin_transfer(runtime, [open = std::move(open)](const File& socket) {
     open().write([&](Bytes bytes) { send_all(socket, bytes); });
   });
@@ -87,10 +89,12 @@ void accept_header(Runtime& runtime, records::ArchiveHeader::Reader header, bool
 Receipt receive_archive(Runtime& runtime, const File& socket, const std::string& key) {
   Services& services = runtime.services();
   const auto receive = [&](MutableBytes buffer) {
-    return check(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())), "receive the archive");
+    return check(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())),
+                 "receive the archive");
   };
-  const auto imported = storage::read_archive(services.catalog, receive, services.guest.root_layer(),
-                                              [&](auto header) { accept_header(runtime, header, !key.empty()); });
+  const auto imported =
+      storage::read_archive(services.catalog, receive, services.guest.root_layer(),
+                            [&](auto header) { accept_header(runtime, header, !key.empty()); });
   KJ_DEFER(services.catalog.release_pin(imported.snapshot.str()));
   return runtime.call<records::Receipt>(Message<msg::Import>::build([&](auto root) {
     root.setSnapshot(imported.snapshot.str());
@@ -168,16 +172,19 @@ kj::Promise<void> export_snapshot(Runtime& runtime, const SnapshotId& snapshot, 
     root.initSnapshot().setName(info->getName());
     root.getSnapshot().setVm(info->getVm());
   });
-  return send_archive(runtime, kj::mv(sink),
-                      [&catalog, snapshot, header] { return ArchiveWriter(Catalog::View(catalog), snapshot, header); });
+  return send_archive(runtime, kj::mv(sink), [&catalog, snapshot, header] {
+    return ArchiveWriter(Catalog::View(catalog), snapshot, header);
+  });
 }
 
-void begin_import(Runtime& runtime, capnp::Text::Reader key, api::Tenant::BeginImportResults::Builder results) {
+void begin_import(Runtime& runtime, capnp::Text::Reader key,
+                  api::Tenant::BeginImportResults::Builder results) {
   require_valid_key(key);
   const auto receipt = std::make_shared<Receipt>();
-  Transfer transfer = begin_transfer(runtime, [&runtime, receipt, key = std::string(view(key))](const File& socket) {
-    *receipt = receive_archive(runtime, socket, key);
-  });
+  Transfer transfer =
+      begin_transfer(runtime, [&runtime, receipt, key = std::string(view(key))](const File& socket) {
+        *receipt = receive_archive(runtime, socket, key);
+      });
   auto outcome = transfer.outcome.fork();
   results.setArchive(kj::heap<ArchiveSink>(kj::mv(transfer.stream), outcome.addBranch()));
   results.setImport(kj::heap<ImportServer>(kj::mv(outcome), receipt));

@@ -2,13 +2,14 @@
 
 #include "ramet/actors/runtime.h"
 
-// Exports and imports. A thread of its own reads or writes the archive, and a socket joins it to the client's stream,
-// so each goes at the other's pace. If the client goes, the socket closes, and the thread clears up.
+// Exports and imports. A thread of its own reads or writes the archive, and a socket joins it to the client's
+// stream, so each goes at the other's pace. If the client goes, the socket closes, and the thread clears up.
 namespace ramet {
 
 kj::Promise<void> export_vm(Runtime& runtime, const VmId& vm, api::ByteSink::Client sink);
 kj::Promise<void> export_snapshot(Runtime& runtime, const SnapshotId& snapshot, api::ByteSink::Client sink);
 
-void begin_import(Runtime& runtime, capnp::Text::Reader key, api::Tenant::BeginImportResults::Builder results);
+void begin_import(Runtime& runtime, capnp::Text::Reader key,
+                  api::Tenant::BeginImportResults::Builder results);
 
 }  // namespace ramet

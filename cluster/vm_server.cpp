@@ -23,7 +23,9 @@ class VmServer final : public api::Vm::Server {
   VmServer(Runtime& runtime, VmId id) : runtime_(runtime), id_(std::move(id)) {}
 
  private:
-  kj::Promise<void> info(InfoContext context) override { return answer_with_info(context, naming<msg::Inspect>(id_)); }
+  kj::Promise<void> info(InfoContext context) override {
+    return answer_with_info(context, naming<msg::Inspect>(id_));
+  }
 
   kj::Promise<void> suspend(SuspendContext context) override {
     return answer_with_info(context, naming<msg::Suspend>(id_));
@@ -33,7 +35,9 @@ class VmServer final : public api::Vm::Server {
     return answer_with_info(context, naming<msg::Resume>(id_));
   }
 
-  kj::Promise<void> start(StartContext context) override { return answer_with_info(context, naming<msg::Start>(id_)); }
+  kj::Promise<void> start(StartContext context) override {
+    return answer_with_info(context, naming<msg::Start>(id_));
+  }
 
   kj::Promise<void> stop(StopContext context) override {
     return answer_with_info(context, naming<msg::Stop>(id_).with([&](auto root) {
@@ -84,9 +88,10 @@ class VmServer final : public api::Vm::Server {
   kj::Promise<void> listCommands(ListCommandsContext context) override {
     allow_cancellation(context);
     return when_awake([this, context] {
-      return list_guest_commands(agent()).then([context = context](const Message<msg::Commands>& listed) mutable {
-        context.getResults().setCommands(listed->getCommands());
-      });
+      return list_guest_commands(agent()).then(
+          [context = context](const Message<msg::Commands>& listed) mutable {
+            context.getResults().setCommands(listed->getCommands());
+          });
     });
   }
 
@@ -141,7 +146,8 @@ class VmServer final : public api::Vm::Server {
   // At once, so that the connection's throttle sees the large answer before it reads many more calls.
   kj::Promise<void> readConsole(ReadConsoleContext context) override {
     std::ignore = runtime_.services().catalog.vm(id_);
-    const auto part = runtime_.hypervisor().run_directory().read_console(id_, context.getParams().getOffset());
+    const auto part =
+        runtime_.hypervisor().run_directory().read_console(id_, context.getParams().getOffset());
     context.getResults().setData(data_of(part.data));
     context.getResults().setNextOffset(part.next_offset);
     return kj::READY_NOW;
@@ -166,15 +172,14 @@ class VmServer final : public api::Vm::Server {
         [context](const Message<api::VmInfo>& info) mutable { context.getResults().setInfo(*info); });
   }
 
-  // A VM that is awake needs no word with the actors. `use` is called with no turn of the event loop after the check,
-  // so the VM can't doze off between the two.
+  // A VM that is awake needs no word with the actors. `use` is called with no turn of the event loop after
+  // the check, so the VM can't doze off between the two.
   kj::Promise<void> when_awake(std::function<kj::Promise<void>()> use) {
     if (runtime_.hypervisor().is_awake(id_)) {
       return use();
     }
-    return runtime_.ask<api::VmInfo>(naming<msg::Resume>(id_)).then([this, use = std::move(use)](auto&& /*info*/) {
-      return when_awake(use);
-    });
+    return runtime_.ask<api::VmInfo>(naming<msg::Resume>(id_))
+        .then([this, use = std::move(use)](auto&& /*info*/) { return when_awake(use); });
   }
 
   AgentLink& agent() { return runtime_.hypervisor().agent(id_); }

@@ -151,7 +151,8 @@ class BootFiles {
 
 }  // namespace
 
-ArchiveWriter::ArchiveWriter(const Catalog::View& view, const SnapshotId& snapshot, const ArchiveHeader& header) {
+ArchiveWriter::ArchiveWriter(const Catalog::View& view, const SnapshotId& snapshot,
+                             const ArchiveHeader& header) {
   const Manifest manifest = view.snapshot(snapshot);
   const auto guest = manifest->getGuest();
   header_ = header.with([&](auto root) {

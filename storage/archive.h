@@ -9,8 +9,8 @@
 //   records::ArchiveHeader | kernel | initramfs      each behind its length (8 bytes)
 //   the disk's bottom layer | its other layers, merged | the memory's layers, merged
 //
-// Each of the last three is a list of runs in ascending order, which ends with an empty one. A run is its first
-// page, its count of pages, and 1 if their bytes follow or 0 if they are zero (4 bytes each).
+// Each of the last three is a list of runs in ascending order, which ends with an empty one. A run is its
+// first page, its count of pages, and 1 if their bytes follow or 0 if they are zero (4 bytes each).
 namespace ramet::storage {
 
 using ArchiveHeader = Message<records::ArchiveHeader>;
@@ -37,8 +37,8 @@ struct ImportedArchive {
   SnapshotId snapshot;  // Durable, and pinned for the caller.
 };
 
-// Stores an archive from anywhere, or nothing. `accept` may refuse its header before any page is read. A bottom
-// layer that holds the same as `own_image` is not stored again.
+// Stores an archive from anywhere, or nothing. `accept` may refuse its header before any page is read. A
+// bottom layer that holds the same as `own_image` is not stored again.
 ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, std::string_view own_image,
                              const std::function<void(records::ArchiveHeader::Reader)>& accept);
 

@@ -75,7 +75,8 @@ void Catalog::remove_doomed_files() {
   if (const std::lock_guard lock(removal_); doomed_.empty() || views_ > 0) {
     return;
   }
-  // Freeing a large file takes long. That happens when its last descriptor is closed, after the locks are gone.
+  // Freeing a large file takes long. That happens when its last descriptor is closed, after the locks are
+  // gone.
   std::vector<File> removed;
   const std::scoped_lock lock(writer_, removal_);
   if (in_doubt_ || views_ > 0) {

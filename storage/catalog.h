@@ -76,7 +76,8 @@ class Catalog::View : public CatalogReader {
   std::unique_ptr<KeyValues> instant_;
 };
 
-// A new file for an operation's output. It is discarded with this object, unless a record refers to it by then.
+// A new file for an operation's output. It is discarded with this object, unless a record refers to it by
+// then.
 class NewFile {
  public:
   explicit NewFile(Catalog& catalog) : catalog_(catalog), id_(FileId::generate()) {}

@@ -95,8 +95,8 @@ std::vector<SnapshotInfo> CatalogReader::published(std::string_view after, size_
 
 void CatalogReader::require_free_name(std::string_view name) const {
   if (const auto named = find_record<records::Reference>(source_, keys::snapshot_name(name))) {
-    fail(ErrorCode::ALREADY_EXISTS, "snapshot ", view((*named)->getTarget()), " has the name '", printable(name),
-         "' already");
+    fail(ErrorCode::ALREADY_EXISTS, "snapshot ", view((*named)->getTarget()), " has the name '",
+         printable(name), "' already");
   }
 }
 

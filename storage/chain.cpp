@@ -136,8 +136,8 @@ void salvage_disk(Catalog& catalog, const VmId& vm) {
       layer.seal_and_sync();
       continue;
     }
-    // A relative that still runs knows more of this layer than was flushed, and is the one to seal it. Nothing
-    // above it was flushed, since a flush seals all the layers below.
+    // A relative that still runs knows more of this layer than was flushed, and is the one to seal it.
+    // Nothing above it was flushed, since a flush seals all the layers below.
     LayerStack flushed;
     flushed.push(std::move(layer));
     copy.emplace(catalog);

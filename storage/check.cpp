@@ -25,7 +25,8 @@ class Checker {
     });
     check_all<records::Template>(keys::kTemplates, [](auto /*record*/) {});
     check_all<records::Snapshot>(keys::kSnapshots, [this](auto record) { check_snapshot(record); });
-    const uint64_t layers = check_all<records::Layer>(keys::kLayers, [this](auto record) { check_layer(record); });
+    const uint64_t layers =
+        check_all<records::Layer>(keys::kLayers, [this](auto record) { check_layer(record); });
     attempt("", [this] { check_counts(); });
 
     return Message<api::StoreReport>::build([&](auto report) {
@@ -33,8 +34,9 @@ class Checker {
       report.setSnapshots(snapshots);
       report.setLayers(layers);
       report.setCheckedBytes(checked_bytes_);
-      report.setStrayFiles(std::ranges::count_if(
-          now_.files().list(), [this](const FileId& file) { return !expected_counts_.contains(file.str()); }));
+      report.setStrayFiles(std::ranges::count_if(now_.files().list(), [this](const FileId& file) {
+        return !expected_counts_.contains(file.str());
+      }));
       report.setProblemCount(problems_.size());
       auto list = report.initProblems(std::min(problems_.size(), kMaxProblems));
       for (unsigned index = 0; index < list.size(); ++index) {
@@ -140,22 +142,24 @@ class Checker {
         return true;
       });
     };
-    for_each_count(keys::kPins, [this](const auto& target, uint64_t count) { expected_counts_[target] += count; });
+    for_each_count(keys::kPins,
+                   [this](const auto& target, uint64_t count) { expected_counts_[target] += count; });
     auto all_counts = expected_counts_;
-    for_each_count(keys::kReferenceCounts, [&](const auto& target, uint64_t /*count*/) { all_counts[target]; });
+    for_each_count(keys::kReferenceCounts,
+                   [&](const auto& target, uint64_t /*count*/) { all_counts[target]; });
     for (const auto& [target, expected] : all_counts) {
       attempt(target, [this, &target = target, expected = expected] { check_count(target, expected); });
     }
     if (layer_bytes_ != now_.stored_bytes()) {
-      fail(ErrorCode::CORRUPT, "the catalog counts ", now_.stored_bytes(), " stored bytes, and its layers have ",
-           layer_bytes_);
+      fail(ErrorCode::CORRUPT, "the catalog counts ", now_.stored_bytes(),
+           " stored bytes, and its layers have ", layer_bytes_);
     }
   }
 
   void check_count(const std::string& target, uint64_t expected) const {
     if (const uint64_t counted = now_.reference_count(target); counted != expected) {
-      fail(ErrorCode::CORRUPT, "the catalog counts ", counted, " references to ", printable(target), ", and has ",
-           expected);
+      fail(ErrorCode::CORRUPT, "the catalog counts ", counted, " references to ", printable(target),
+           ", and has ", expected);
     }
     if (is_id(SnapshotKind::kPrefix, target)) {
       std::ignore = now_.snapshot(SnapshotId(target));

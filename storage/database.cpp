@@ -73,7 +73,8 @@ class Instant final : public KeyValues {
   rocksdb::ReadOptions options_;
 };
 
-// RocksDB would look for free space every few seconds, and refuse all writes until then. The next commit does it.
+// RocksDB would look for free space every few seconds, and refuse all writes until then. The next commit does
+// it.
 class ManualRecovery final : public rocksdb::EventListener {
   void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason /*reason*/, rocksdb::Status /*error*/,
                             bool* automatic) override {
@@ -178,8 +179,8 @@ void Database::Batch::commit(Durability durability) {
   }
   if (!status.ok() && !status.IsNoSpace()) {
     database_.broken_ = true;
-    fail(ErrorCode::INTERNAL, "the catalog takes no more writes; check the disk, and restart the node: ",
-         status.ToString());
+    fail(ErrorCode::INTERNAL,
+         "the catalog takes no more writes; check the disk, and restart the node: ", status.ToString());
   }
   require_ok(status, "write");
   database_.hold_reserve();

@@ -43,7 +43,8 @@ class Database final : public KeyValues {
   // The keys and values as they are now, whatever changes later.
   [[nodiscard]] std::unique_ptr<KeyValues> instant() const;
 
-  // After an error other than a full disk, it takes no more writes, and the last may show when it is opened again.
+  // After an error other than a full disk, it takes no more writes, and the last may show when it is opened
+  // again.
   [[nodiscard]] bool is_broken() const { return broken_; }
 
   // The RAM that it holds, which is bounded.
@@ -72,7 +73,8 @@ class Database final : public KeyValues {
  private:
   void hold_reserve();
 
-  // A file that takes up space until the disk is full, so that the deletion of a VM can be recorded even then.
+  // A file that takes up space until the disk is full, so that the deletion of a VM can be recorded even
+  // then.
   fs::path reserve_;
   bool has_reserve_ = false;
   std::atomic<bool> broken_ = false;

@@ -5,13 +5,13 @@
 
 namespace ramet::storage {
 
-// Says where an unsealed layer's flushed pages lie, inside the layer's own file. It is a list of 16-byte entries,
-// each an extent and a checksum. It begins behind the first sector of the header page, and the last entry of each
-// page names the slot in which it goes on.
+// Says where an unsealed layer's flushed pages lie, inside the layer's own file. It is a list of 16-byte
+// entries, each an extent and a checksum. It begins behind the first sector of the header page, and the last
+// entry of each page names the slot in which it goes on.
 class Journal {
  public:
-  // Visits the extents up to the first entry that was not written. Returns how many slots the file must keep for
-  // the journal's sake.
+  // Visits the extents up to the first entry that was not written. Returns how many slots the file must keep
+  // for the journal's sake.
   static uint32_t replay(const File& file, const ExtentMap::Visitor& visitor);
 
   // Doesn't sync. After a failure, the same extents may be appended again.

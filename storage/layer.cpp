@@ -49,7 +49,8 @@ Span page_at(Span pages, size_t index) {
 void for_each_step(const ExtentMap& extents, const std::function<void(const Extent&, MutableBytes)>& visit) {
   std::vector<uint8_t> buffer(kPagesPerRead * kPageBytes);
   extents.for_each([&](const Extent& extent) {
-    for (uint64_t page = extent.first_page; !extent.is_zero() && page < extent.end_page(); page += kPagesPerRead) {
+    for (uint64_t page = extent.first_page; !extent.is_zero() && page < extent.end_page();
+         page += kPagesPerRead) {
       const Extent step = extent.slice(page, std::min(extent.end_page(), page + kPagesPerRead));
       visit(step, MutableBytes(buffer).first(step.page_count * kPageBytes));
     }

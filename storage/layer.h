@@ -20,8 +20,8 @@ void for_each_run_of_pages(Bytes pages, const std::function<void(uint32_t, uint3
 //   header page | slots, one page each | a checksum for each slot | records::LayerIndex
 //
 // A new layer takes writes, with its checksums and index in memory. Sealing puts those in the file, and the
-// header last. From then on the file never changes. Slots are page-aligned, so they can be mapped. Until it is
-// sealed, a journal says where the flushed pages lie.
+// header last. From then on the file never changes. Slots are page-aligned, so they can be mapped. Until it
+// is sealed, a journal says where the flushed pages lie.
 class Layer {
  public:
   // `file` must be empty.

@@ -17,8 +17,9 @@ void LayerStack::pop_empty() {
 }
 
 void LayerStack::replace(const std::vector<std::string>& names, Layer merged) {
-  const auto first = std::search(layers_.begin(), layers_.end() - 1, names.begin(), names.end(),
-                                 [](const Layer& layer, const std::string& name) { return layer.name() == name; });
+  const auto first =
+      std::search(layers_.begin(), layers_.end() - 1, names.begin(), names.end(),
+                  [](const Layer& layer, const std::string& name) { return layer.name() == name; });
   if (names.empty() || first == layers_.end() - 1) {
     return;
   }

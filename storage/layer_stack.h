@@ -14,8 +14,8 @@ class LayerStack {
   // Takes off the top layer, which must hold nothing.
   void pop_empty();
 
-  // Swaps a run of layers below the top, named oldest first, for one that holds the same. Does nothing if there
-  // is no such run.
+  // Swaps a run of layers below the top, named oldest first, for one that holds the same. Does nothing if
+  // there is no such run.
   void replace(const std::vector<std::string>& names, Layer merged);
 
   // These change whole pages in the top layer. Zeros take no space.
@@ -28,8 +28,8 @@ class LayerStack {
   // Reads whole pages. Those that no layer holds are zero.
   void read(uint64_t first_page, MutableBytes pages) const;
 
-  // Visits in order what the layers hold, in pieces of at most kCopyPages. Longer runs of zeros come whole, and
-  // without bytes.
+  // Visits in order what the layers hold, in pieces of at most kCopyPages. Longer runs of zeros come whole,
+  // and without bytes.
   static constexpr uint32_t kCopyPages = 64;
   using PageVisitor = std::function<void(uint32_t first_page, uint32_t page_count, Bytes pages)>;
   void copy_out(const PageVisitor& visit) const;

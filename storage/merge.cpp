@@ -33,8 +33,8 @@ Run overlong_run(const CatalogReader& catalog, const LayerId& top) {
   return chain.size() > kMaxChainDepth ? Run(chain.begin() + 1, chain.begin() + kMaxChainDepth) : Run();
 }
 
-// How many of the top layers are worth merging. A layer joins those above it if it is mostly hidden by them, or at
-// most twice their size. So sizes double downwards, and a page is copied only a few times in its life.
+// How many of the top layers are worth merging. A layer joins those above it if it is mostly hidden by them,
+// or at most twice their size. So sizes double downwards, and a page is copied only a few times in its life.
 size_t worth_merging(const std::vector<Layer>& layers) {
   ExtentMap above;
   uint64_t pages_above = 0;
@@ -77,7 +77,8 @@ std::optional<Merge> merge_run(Catalog& catalog, const Run& run, std::vector<Lay
     stack.push(std::move(layer));
   }
   bool top_hides_all = true;
-  stack.extents().for_each([&](const Extent& extent) { top_hides_all &= extent.layer + 1 == replaced.size(); });
+  stack.extents().for_each(
+      [&](const Extent& extent) { top_hides_all &= extent.layer + 1 == replaced.size(); });
 
   const NewFile output(catalog);
   if (!top_hides_all) {

@@ -21,8 +21,8 @@ Targets targets_of(records::Vm::Reader record) {
 }
 
 Targets targets_of(records::Snapshot::Reader record) {
-  return without_empty({record.getParent(), record.getDisk(), record.getMemory(), record.getGuest().getKernel(),
-                        record.getGuest().getInitramfs()});
+  return without_empty({record.getParent(), record.getDisk(), record.getMemory(),
+                        record.getGuest().getKernel(), record.getGuest().getInitramfs()});
 }
 
 Targets targets_of(records::Layer::Reader record) {

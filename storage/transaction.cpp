@@ -13,7 +13,8 @@ using Kind = api::Event::Kind;
 constexpr size_t kReceiptsForgottenAtOnce = 16;
 
 std::string evictable_key(records::Vm::Reader record) {
-  return keys::evictable(record.getPolicy().getPriority(), record.getLastUsedUnixNanos(), VmId(record.getId()));
+  return keys::evictable(record.getPolicy().getPriority(), record.getLastUsedUnixNanos(),
+                         VmId(record.getId()));
 }
 
 std::string encode_reference(std::string_view target) {

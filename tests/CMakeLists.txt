@@ -18,12 +18,14 @@ target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_D
 add_dependencies(ramet_rig ramet ramet-test-vmm ramet-host-shim ramet-freestanding)
 
 add_executable(ramet-tests
-  actors/admission_test.cpp actors/api_test.cpp actors/exec_test.cpp actors/lifecycle_test.cpp actors/task_test.cpp
+  actors/admission_test.cpp actors/api_test.cpp actors/exec_test.cpp actors/idle_test.cpp actors/lifecycle_test.cpp
+  actors/snapshot_test.cpp actors/steward_test.cpp actors/task_test.cpp
   cli/command_line_test.cpp cli/config_test.cpp
-  cluster/frontend_test.cpp
-  crash/crash_test.cpp
-  debian/exec_test.cpp debian/fork_test.cpp debian/machine_test.cpp debian/shared_node.cpp
-  storage/catalog_test.cpp storage/disk_test.cpp
+  cluster/archive_test.cpp cluster/events_test.cpp cluster/frontend_test.cpp
+  crash/crash_test.cpp crash/damage_test.cpp
+  debian/durability_test.cpp debian/exec_test.cpp debian/fork_test.cpp debian/machine_test.cpp debian/shared_node.cpp
+  debian/suspend_test.cpp
+  storage/catalog_test.cpp storage/disk_test.cpp storage/fixture_test.cpp storage/merge_test.cpp
   vmm/boot_test.cpp vmm/devices_test.cpp vmm/freestanding_test.cpp vmm/memory_test.cpp)
 target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_machine)
 if(Catch2_VERSION VERSION_LESS 3)
@@ -36,7 +38,7 @@ endif()
 target_compile_options(ramet-tests PRIVATE -O0)
 target_precompile_headers(ramet-tests PRIVATE testing.h)
 
-catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]" PROPERTIES TIMEOUT 300)
+catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]" PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION SKIPPED:)
 
 # The tests of each of these suites share one node.
 function(ramet_suite name spec timeout)
@@ -48,5 +50,6 @@ ramet_suite("Crashes and I/O errors" "[crash]~[slow]" 900)
 ramet_suite("10,000 crashes and I/O errors, first half" "[crash][first-half]" 7200 LABELS slow)
 ramet_suite("10,000 crashes and I/O errors, second half" "[crash][second-half]" 7200 LABELS slow)
 ramet_suite("A Debian guest" "[debian]~[slow]" 2400)
+ramet_suite("Debian guests that want more RAM than their host has" "[slow][pressure]" 3600 LABELS slow)
 ramet_suite("A Debian guest forked 20 times, with 1 vCPU" "[slow][one-cpu]" 3600 LABELS slow)
 ramet_suite("A Debian guest forked 20 times, with 2 vCPUs" "[slow][two-cpus]" 3600 LABELS slow)

@@ -46,7 +46,8 @@ inline Containing containing(std::string part) {
   return {std::move(part)};
 }
 
-// For a test that reaches into the node's host, which it can't in the emulated one. CTest lists it as skipped.
+// For a test that reaches into the node's host, which it can't in the emulated one. CTest lists it as
+// skipped.
 inline bool has_kvm_or_skips() {
   const bool has_kvm = ::access("/dev/kvm", R_OK | W_OK) == 0;
   if (!has_kvm) {

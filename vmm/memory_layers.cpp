@@ -78,10 +78,12 @@ class Chunk {
   Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page)
       : memory_(memory), first_page_(first_page), touched_(touched_pages(pagemap, pages(0, kChunkPages))) {}
 
-  // For a chunk of which the base holds nothing. Its zero pages become holes, so that one mapping restores it.
+  // For a chunk of which the base holds nothing. Its zero pages become holes, so that one mapping restores
+  // it.
   void store_whole(bool has_base, Layer& output) const {
     bool may_hold_data = touched_.any();
-    for (uint32_t page = first_page_; !has_base && !may_hold_data && page < first_page_ + kChunkPages; ++page) {
+    for (uint32_t page = first_page_; !has_base && !may_hold_data && page < first_page_ + kChunkPages;
+         ++page) {
       may_hold_data = memory_.was_mapped_from_file(page) && !memory_.was_freed(page);
     }
     if (may_hold_data && !storage::is_zero(pages(0, kChunkPages))) {
@@ -104,7 +106,8 @@ class Chunk {
         output.append_sparse(first_page_ + start, pages(start, count));
       }
     });
-    for_each_run(freed_of(base), [&](size_t start, size_t count) { output.write_zeros(first_page_ + start, count); });
+    for_each_run(freed_of(base),
+                 [&](size_t start, size_t count) { output.write_zeros(first_page_ + start, count); });
   }
 
  private:

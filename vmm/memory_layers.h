@@ -9,9 +9,9 @@ namespace ramet::vmm {
 // Fills fresh memory: maps the large extents, and copies the small ones in.
 void load_memory(GuestMemory& memory, const storage::LayerStack& layers);
 
-// Writes the pages that differ from `base` to `output`, and seals it. Freed pages count as zero. Pages that were not touched since the
-// memory was loaded are not looked at, so a `base` with layers must be no older than those that it was loaded
-// from.
+// Writes the pages that differ from `base` to `output`, and seals it. Freed pages count as zero. Pages that
+// were not touched since the memory was loaded are not looked at, so a `base` with layers must be no older
+// than those that it was loaded from.
 void store_memory(const GuestMemory& memory, const storage::LayerStack& base, storage::Layer& output);
 
 }  // namespace ramet::vmm

@@ -119,7 +119,8 @@ kj::Promise<void> AgentLink::connect(std::chrono::milliseconds patience) {
       return ready_.addBranch();
   }
   phase_ = Phase::kDialing;
-  const auto conclude = [this, generation = ++generation_](std::optional<kj::Exception> failure) -> kj::Promise<void> {
+  const auto conclude = [this, generation =
+                                   ++generation_](std::optional<kj::Exception> failure) -> kj::Promise<void> {
     if (generation != generation_) {
       return phase_ == Phase::kClosed ? kj::Promise<void>(to_exception(closed_for_)) : kj::READY_NOW;
     }
@@ -221,11 +222,13 @@ kj::Promise<void> AgentLink::recover(const kj::Exception& failure, uint64_t gene
 
 kj::Promise<void> AgentLink::call_once(std::function<kj::Promise<void>(Agent&)> send) {
   return call([send = std::move(send), sent = std::make_shared<bool>()](Agent& agent) {
-           return std::exchange(*sent, true) ? kj::Promise<bool>(false) : send(agent).then([] { return true; });
+           return std::exchange(*sent, true) ? kj::Promise<bool>(false)
+                                             : send(agent).then([] { return true; });
          })
       .then([](bool answered) {
         if (!answered) {
-          fail(ErrorCode::UNAVAILABLE, "the connection to the guest broke, and the call may or may not have arrived");
+          fail(ErrorCode::UNAVAILABLE,
+               "the connection to the guest broke, and the call may or may not have arrived");
         }
       });
 }

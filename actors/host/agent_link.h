@@ -14,8 +14,8 @@
 
 namespace ramet {
 
-// The node's way to one guest's agent. It connects on first use, and again whenever the connection breaks. If clients
-// follow commands through it, it outlasts a suspension, and their calls wait for the next VMM.
+// The node's way to one guest's agent. It connects on first use, and again whenever the connection breaks. If
+// clients follow commands through it, it outlasts a suspension, and their calls wait for the next VMM.
 class AgentLink : public kj::Refcounted {
  public:
   using Agent = agent::Agent::Client;
@@ -37,7 +37,8 @@ class AgentLink : public kj::Refcounted {
 
   // Makes a call, and repeats it on a new connection if that one breaks. The caller keeps this link alive.
   template <typename Send>
-  auto call(Send send) -> kj::Promise<decltype(send(std::declval<Agent&>()).wait(std::declval<kj::WaitScope&>()))>;
+  auto call(Send send)
+      -> kj::Promise<decltype(send(std::declval<Agent&>()).wait(std::declval<kj::WaitScope&>()))>;
 
   // Like call(), but gives `unavailable` if the connection breaks.
   kj::Promise<void> call_once(std::function<kj::Promise<void>(Agent&)> send);
@@ -46,15 +47,17 @@ class AgentLink : public kj::Refcounted {
   template <typename Value>
   kj::Promise<Value> within(std::chrono::milliseconds limit, std::string what, kj::Promise<Value>&& promise);
 
-  // From one to the other, a client follows this command. A parked link makes no `farewell` call: the next take-over
-  // detaches the command.
+  // From one to the other, a client follows this command. A parked link makes no `farewell` call: the next
+  // take-over detaches the command.
   void follow(const CommandId& id);
   void unfollow(const CommandId& id, std::function<kj::Promise<void>(Agent&)> farewell);
 
   void touch() { last_used_ = timer().now(); }
   [[nodiscard]] kj::TimePoint last_used() const { return last_used_; }
   [[nodiscard]] bool is_followed() const { return !followed_.empty(); }
-  [[nodiscard]] kj::Duration idle_time() const { return is_followed() ? 0 * kj::SECONDS : timer().now() - last_used_; }
+  [[nodiscard]] kj::Duration idle_time() const {
+    return is_followed() ? 0 * kj::SECONDS : timer().now() - last_used_;
+  }
 
   [[nodiscard]] bool is_parked() const { return phase_ == Phase::kParked; }
   [[nodiscard]] bool has_agent() const { return has_agent_; }
@@ -113,7 +116,8 @@ auto AgentLink::call(Send send)
 }
 
 template <typename Value>
-kj::Promise<Value> AgentLink::within(std::chrono::milliseconds limit, std::string what, kj::Promise<Value>&& promise) {
+kj::Promise<Value> AgentLink::within(std::chrono::milliseconds limit, std::string what,
+                                     kj::Promise<Value>&& promise) {
   return promise.exclusiveJoin(after_running_for(to_kj(limit)).then([limit, what = std::move(what)] {
     return kj::Promise<Value>(deadline_error(limit, what));
   }));

@@ -10,7 +10,8 @@ using Stream = agent::Agent::Stream;
 using Exit = Message<api::Exit>;
 
 bool has_command(msg::Commands::Reader listed, const CommandId& id) {
-  return std::ranges::any_of(items_of(listed.getCommands()), [&](auto info) { return view(info.getId()) == id.str(); });
+  return std::ranges::any_of(items_of(listed.getCommands()),
+                             [&](auto info) { return view(info.getId()) == id.str(); });
 }
 
 // What the process and its standard input share.
@@ -43,7 +44,8 @@ class Session : public kj::Refcounted {
       if (!has_command(*listed, id_)) {
         fail(ErrorCode::NOT_FOUND, "there is no command '", id_, "' in this VM");
       }
-      return agent_->call([this](Agent& agent) { return about_command(agent.attachRequest()).send().dropPipeline(); });
+      return agent_->call(
+          [this](Agent& agent) { return about_command(agent.attachRequest()).send().dropPipeline(); });
     });
     return within_boot("the guest's agent did not answer", known.then([this](auto offsets) {
       first_output_offset_ = offsets.getOutOffset();
@@ -162,14 +164,16 @@ class Session : public kj::Refcounted {
 
   kj::Promise<Exit> wait() {
     auto waited = agent_->call([this](Agent& agent) {
-      return about_command(agent.waitRequest()).send().then([](auto response) { return Exit(response.getExit()); });
+      return about_command(agent.waitRequest()).send().then([](auto response) {
+        return Exit(response.getExit());
+      });
     });
     if (timeout_millis_ == 0 || timeout_millis_ > agent::MAX_TIMEOUT_MILLIS) {
       return waited;
     }
     // The agent keeps the time, unless the guest hangs.
     return agent_->within(std::chrono::milliseconds(timeout_millis_) + agent_->deadlines().answer,
-                  "the guest hangs: it did not end a command with a timeout", kj::mv(waited));
+                          "the guest hangs: it did not end a command with a timeout", kj::mv(waited));
   }
 
   // Input and signals for a command that has ended are no error.
@@ -235,8 +239,9 @@ class InputServer final : public api::ByteSink::Server {
   kj::Own<Session> session_;
 };
 
-kj::Promise<GuestProcess> serve(kj::Own<Session> session, const std::function<kj::Promise<void>(Session&)>& begin,
-                                OptionalSink output, OptionalSink errors) {
+kj::Promise<GuestProcess> serve(kj::Own<Session> session,
+                                const std::function<kj::Promise<void>(Session&)>& begin, OptionalSink output,
+                                OptionalSink errors) {
   // It exists from now on, so that a start that fails or is cancelled kills the command.
   auto process = kj::heap<ProcessServer>(kj::addRef(*session));
   auto begun = begin(*session);
@@ -278,16 +283,18 @@ void require_valid_command(api::Command::Reader command) {
   }
 }
 
-kj::Promise<GuestProcess> start_guest_process(AgentLink& agent, api::Command::Reader command, OptionalSink output,
-                                              OptionalSink errors) {
+kj::Promise<GuestProcess> start_guest_process(AgentLink& agent, api::Command::Reader command,
+                                              OptionalSink output, OptionalSink errors) {
   return serve(
       kj::refcounted<Session>(kj::addRef(agent), CommandId::generate()),
-      [&](Session& session) { return session.start(Message<api::Command>(command)); }, kj::mv(output), kj::mv(errors));
+      [&](Session& session) { return session.start(Message<api::Command>(command)); }, kj::mv(output),
+      kj::mv(errors));
 }
 
 kj::Promise<GuestProcess> attach_guest_process(AgentLink& agent, const CommandId& id, OptionalSink output,
                                                OptionalSink errors) {
-  return serve(kj::refcounted<Session>(kj::addRef(agent), id), &Session::attach, kj::mv(output), kj::mv(errors));
+  return serve(kj::refcounted<Session>(kj::addRef(agent), id), &Session::attach, kj::mv(output),
+               kj::mv(errors));
 }
 
 kj::Promise<Message<msg::Commands>> list_guest_commands(AgentLink& agent) {

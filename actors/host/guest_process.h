@@ -15,8 +15,8 @@ struct GuestProcess {
 using OptionalSink = std::optional<api::ByteSink::Client>;
 
 // Resolves once the command runs. Its streams go on from their offsets if the agent's connection breaks.
-kj::Promise<GuestProcess> start_guest_process(AgentLink& agent, api::Command::Reader command, OptionalSink output,
-                                              OptionalSink errors);
+kj::Promise<GuestProcess> start_guest_process(AgentLink& agent, api::Command::Reader command,
+                                              OptionalSink output, OptionalSink errors);
 
 // The same for a detached command.
 kj::Promise<GuestProcess> attach_guest_process(AgentLink& agent, const CommandId& id, OptionalSink output,

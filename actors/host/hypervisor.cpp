@@ -39,7 +39,9 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
     if (const auto manifest = snapshot ? std::optional(catalog_.snapshot(*snapshot)) : std::nullopt;
         manifest && !(*manifest)->getDurable()) {
       add_link(vm, std::move(endpoints.connection), has_agent((*manifest)->getGuest()));
-      return spawn(*snapshot, std::move(endpoints), top_layer).then([=, this] { return await_restore(vm, new_name); });
+      return spawn(*snapshot, std::move(endpoints), top_layer).then([=, this] {
+        return await_restore(vm, new_name);
+      });
     }
     const LaunchPlan plan =
         snapshot ? LaunchPlan::of_snapshot(catalog_, *snapshot) : LaunchPlan::of_stopped_vm(catalog_, vm);
@@ -103,7 +105,9 @@ kj::Promise<void> Hypervisor::wait_for_console(const VmId& vm, const std::string
   if (view(run_.read_console(vm, offset).data).find(text) != std::string_view::npos) {
     return kj::READY_NOW;
   }
-  return timer_.afterDelay(kConsolePollInterval).then([=, this] { return wait_for_console(vm, text, offset); });
+  return timer_.afterDelay(kConsolePollInterval).then([=, this] {
+    return wait_for_console(vm, text, offset);
+  });
 }
 
 std::string Hypervisor::console_tail(const VmId& vm) const {
@@ -148,7 +152,8 @@ void Hypervisor::terminate(const VmId& vm, Fate commands) {
     tasks_.add(vmm.terminate().attach(kj::mv(entry.mapped())));
   }
   if (const auto found = awaited_.find(vm); found != awaited_.end()) {
-    if (AgentLink& agent = *found->second; commands == Fate::FAIL || !agent.is_followed() || !agent.is_parked()) {
+    if (AgentLink& agent = *found->second;
+        commands == Fate::FAIL || !agent.is_followed() || !agent.is_parked()) {
       agent.close({ErrorCode::WRONG_STATE, concat("VM ", vm, " was deleted, stopped or rolled back")});
       awaited_.erase(found);
     }

@@ -76,7 +76,8 @@ class Hypervisor {
   VmmLink& add_link(const VmId& vm, File socket, bool has_agent);
   void terminate(const VmId& vm, Fate commands);
 
-  kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints, const FileId& top_layer);
+  kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
+                          const FileId& top_layer);
   Answer<msg::Launched> await_restore(const VmId& vm, const std::string& new_name);
   Answer<msg::Launched> await_boot(const VmId& vm, const std::string& new_name, records::Guest::Reader guest);
   kj::Promise<void> wait_for_console(const VmId& vm, const std::string& text, uint64_t offset);

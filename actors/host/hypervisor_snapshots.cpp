@@ -33,7 +33,8 @@ Hypervisor::Answer<msg::Frozen> Hypervisor::freeze(const VmId& vm, const Snapsho
 
   auto cut = vmm.guard(request.send().dropPipeline(), deadlines_.answer, "the VMM did not pause");
   return cut.then([this, snapshot, idle_nanos, socket = std::move(sockets.first)](auto response) mutable {
-    auto connection = Connection::with_descriptors(wrap_socket(*io_.lowLevelProvider, std::move(socket)), nullptr);
+    auto connection =
+        Connection::with_descriptors(wrap_socket(*io_.lowLevelProvider, std::move(socket)), nullptr);
     auto client = connection->peer<control::Keeper>();
     keepers_.emplace(snapshot, KeeperLink{kj::mv(connection), kj::mv(client)});
     return Message<msg::Frozen>::build([&](auto frozen) {
@@ -89,9 +90,9 @@ Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, st
           [this, output](kj::Exception&& exception) -> Answer<msg::Stored> {
             catalog_.discard(output);
             const Failure failure = to_failure(exception);
-            return to_exception({failure.code, "the snapshot was not written: " + (is_disconnect(exception)
-                                                                                       ? "its keeper process has died"
-                                                                                       : failure.message)});
+            return to_exception({failure.code, "the snapshot was not written: " +
+                                                   (is_disconnect(exception) ? "its keeper process has died"
+                                                                             : failure.message)});
           });
 }
 
@@ -105,7 +106,8 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
   const SnapshotId snapshot = SnapshotId::generate();
   const FileId top_layer = FileId::generate();
   const auto next_layer = std::make_shared<storage::NewFile>(catalog_);
-  const LaunchPlan plan{Message<api::VmSize>(request.getSize()), services_.guest.boot, services_.guest.root_layer()};
+  const LaunchPlan plan{Message<api::VmSize>(request.getSize()), services_.guest.boot,
+                        services_.guest.root_layer()};
 
   auto booted = kj::evalNow([&] {
     std::ignore = next_layer->create();
@@ -139,7 +141,9 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
   };
   return booted.then([=, this] { return freeze(vm, snapshot, next_layer->id(), AfterCut::STAY_PAUSED); })
       .then([=, this](const Message<msg::Frozen>& frozen) {
-        return store(snapshot, "").then([=](const Message<msg::Stored>& stored) { return describe(frozen, stored); });
+        return store(snapshot, "").then([=](const Message<msg::Stored>& stored) {
+          return describe(frozen, stored);
+        });
       })
       .then(
           [clear_up](Message<msg::Baked> baked) -> Answer<msg::Baked> {

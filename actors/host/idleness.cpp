@@ -26,7 +26,9 @@ class Watcher {
       if (idle) {
         return kj::READY_NOW;
       }
-      return agent_.timer().afterDelay(kj::min(timeout_ / 4, kLongestWindow)).then([this] { return watch(); });
+      return agent_.timer().afterDelay(kj::min(timeout_ / 4, kLongestWindow)).then([this] {
+        return watch();
+      });
     });
   }
 
@@ -61,7 +63,8 @@ class Watcher {
     // Only the agent knows of detached commands. It is asked last, since that makes the guest work.
     return list_guest_commands(agent_).then(
         [this](const Message<msg::Commands>& listed) {
-          if (std::ranges::any_of(items_of(listed->getCommands()), [](auto info) { return info.getRunning(); })) {
+          if (std::ranges::any_of(items_of(listed->getCommands()),
+                                  [](auto info) { return info.getRunning(); })) {
             agent_.touch();
           }
           return agent_.idle_time() >= timeout_;

@@ -4,7 +4,8 @@
 
 namespace ramet {
 
-// Resolves once a running VM has had no request, no running command and no sustained work for `timeout`, from now on.
+// Resolves once a running VM has had no request, no running command and no sustained work for `timeout`, from
+// now on.
 kj::Promise<void> when_idle(VmmLink& vmm, std::chrono::milliseconds timeout, const IdleSettings& settings);
 
 }  // namespace ramet

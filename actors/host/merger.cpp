@@ -10,7 +10,9 @@ using storage::Durability;
 using storage::Transaction;
 
 Merger::Merger(Services& services, std::function<void(const storage::Merge&)> on_merge)
-    : services_(services), on_merge_(std::move(on_merge)), thread_([this](const std::stop_token& stop) { run(stop); }) {}
+    : services_(services),
+      on_merge_(std::move(on_merge)),
+      thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 void Merger::wake() {
   const std::lock_guard lock(mutex_);
@@ -36,16 +38,19 @@ void Merger::run(const std::stop_token& stop) {
 
 void Merger::work_off_hints(const std::stop_token& stop) {
   storage::Catalog& catalog = services_.catalog;
-  for (auto hint = catalog.next_merge_hint(); hint && !stop.stop_requested(); hint = catalog.next_merge_hint()) {
+  for (auto hint = catalog.next_merge_hint(); hint && !stop.stop_requested();
+       hint = catalog.next_merge_hint()) {
     // First, so that a hint that comes meanwhile stays. A merge that fails waits for its chain's next change.
-    catalog.commit(Durability::kDeferred, [&](Transaction& transaction) { transaction.drop_merge_hint(*hint); });
+    catalog.commit(Durability::kDeferred,
+                   [&](Transaction& transaction) { transaction.drop_merge_hint(*hint); });
     try {
       if (const auto merge = storage::merge_near(catalog, *hint, stop)) {
         on_merge_(*merge);
       }
     } catch (...) {
       if (stop.stop_requested()) {
-        catalog.commit(Durability::kDeferred, [&](Transaction& transaction) { transaction.hint_merge(*hint); });
+        catalog.commit(Durability::kDeferred,
+                       [&](Transaction& transaction) { transaction.hint_merge(*hint); });
       } else {
         services_.log->warn("{} was not merged: {}", hint->str(), current_failure().message);
       }

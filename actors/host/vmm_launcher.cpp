@@ -31,7 +31,8 @@ LaunchPlan LaunchPlan::of_snapshot(const storage::CatalogReader& catalog, const 
 
 LaunchPlan LaunchPlan::of_stopped_vm(const storage::CatalogReader& catalog, const VmId& vm) {
   const storage::VmRecord record = catalog.vm(vm);
-  return {Message<api::VmSize>(record->getSize()), Message<records::Guest>(record->getGuest()), record->getDisk()};
+  return {Message<api::VmSize>(record->getSize()), Message<records::Guest>(record->getGuest()),
+          record->getDisk()};
 }
 
 kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, Services& services, const LaunchPlan& plan,

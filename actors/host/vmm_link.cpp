@@ -16,7 +16,8 @@ void kill(const File& pidfd) {
 
 }  // namespace
 
-VmmLink::VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, VmId vm, File socket, kj::Own<AgentLink> agent)
+VmmLink::VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, VmId vm, File socket,
+                 kj::Own<AgentLink> agent)
     : timer_(io.provider->getTimer()),
       vm_(std::move(vm)),
       connection_(
@@ -68,9 +69,11 @@ kj::Promise<Message<msg::Exited>> VmmLink::shut_down(std::chrono::milliseconds g
   if (grace.count() > 0) {
     asked = agent_->call([](auto& agent) { return done(agent.powerOffRequest().send()); });
   }
-  auto impatient = asked.then([] { return kj::Promise<void>(kj::NEVER_DONE); },
-                              [](kj::Exception&& /*the_grace_decides*/) { return kj::Promise<void>(kj::NEVER_DONE); })
-                       .exclusiveJoin(timer_.afterDelay(to_kj(grace)));
+  auto impatient =
+      asked
+          .then([] { return kj::Promise<void>(kj::NEVER_DONE); },
+                [](kj::Exception&& /*the_grace_decides*/) { return kj::Promise<void>(kj::NEVER_DONE); })
+          .exclusiveJoin(timer_.afterDelay(to_kj(grace)));
   auto cut = std::make_shared<bool>(false);
   auto forced = impatient.then([this, cut] {
     *cut = true;

@@ -33,8 +33,8 @@ class VmmLink : public kj::Refcounted {
   // Has the guest shut down, and cuts its power after the grace.
   kj::Promise<Message<msg::Exited>> shut_down(std::chrono::milliseconds grace);
 
-  // Kills the VMM, and doesn't wait for its end. Keep the link until the promise resolves. The agent's link is left
-  // as it is.
+  // Kills the VMM, and doesn't wait for its end. Keep the link until the promise resolves. The agent's link
+  // is left as it is.
   kj::Promise<void> terminate();
 
  private:

@@ -16,7 +16,8 @@ TEST_CASE("Admission keeps to the overcommit ratio, and seats come back") {
   const HostMemory host{4 * kGiB, 4 * kGiB};
   const auto first = new_vms(7);
   admission.admit(first, kGiB, host);
-  CHECK(failure_of([&] { admission.admit(new_vms(2), kGiB, host); }).message == containing("admission.overcommit"));
+  CHECK(failure_of([&] { admission.admit(new_vms(2), kGiB, host); }).message ==
+        containing("admission.overcommit"));
   CHECK(admission.vm_count() == 7);
   admission.release(first.back());
   admission.release(first.back());

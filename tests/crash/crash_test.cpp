@@ -1,6 +1,6 @@
-// Runs random operations on a real node, VMM and guest, with a fault at one durable step of each, and compares what is
-// left with a model. For each kind of operation and of fault, the step moves on by one each time, until it is past the
-// operation's last.
+// Runs random operations on a real node, VMM and guest, with a fault at one durable step of each, and
+// compares what is left with a model. For each kind of operation and of fault, the step moves on by one each
+// time, until it is past the operation's last.
 
 #include <sys/file.h>
 
@@ -87,8 +87,12 @@ class Trial {
       return writing(id);
     }
     if (dice <= 8 && vm.state != VmState::RUNNING) {
-      return Operation{is_off(vm.state) ? "start" : "resume", id, with([](auto& handle) { return handle.startRequest(); }),
-                       {}, 0, VmState::RUNNING};
+      return Operation{is_off(vm.state) ? "start" : "resume",
+                       id,
+                       with([](auto& handle) { return handle.startRequest(); }),
+                       {},
+                       0,
+                       VmState::RUNNING};
     }
     if ((dice == 9 || dice == 10) && !is_off(vm.state) && model_.vms.size() + 2 <= kMaxVms) {
       const auto fork = [](auto& handle) {
@@ -96,16 +100,23 @@ class Trial {
         request.setCount(2);
         return request;
       };
-      return Operation{concat("fork ", enum_name(vm.state)), id, with(fork), Kind::VM_CREATED, 2, {}, vm.content};
+      return Operation{
+          concat("fork ", enum_name(vm.state)), id, with(fork), Kind::VM_CREATED, 2, {}, vm.content};
     }
     if ((dice == 11 || dice == 12) && model_.snapshots.size() < kMaxSnapshots) {
       Content stored = vm.content;
       stored.flush();
-      return Operation{concat("snapshot ", enum_name(vm.state)), id,
-                       with([](auto& handle) { return handle.snapshotRequest(); }), Kind::SNAPSHOT_CREATED, 1, {}, stored};
+      return Operation{concat("snapshot ", enum_name(vm.state)),
+                       id,
+                       with([](auto& handle) { return handle.snapshotRequest(); }),
+                       Kind::SNAPSHOT_CREATED,
+                       1,
+                       {},
+                       stored};
     }
     if ((dice == 13 || dice == 14) && vm.state == VmState::RUNNING) {
-      return Operation{"suspend", id, with([](auto& handle) { return handle.suspendRequest(); }), {}, 0, VmState::SUSPENDED};
+      return Operation{"suspend", id, with([](auto& handle) { return handle.suspendRequest(); }),
+                       {},        0,  VmState::SUSPENDED};
     }
     if (dice == 15 && !model_.snapshots.empty()) {
       const auto& snapshot = pick(model_.snapshots);
@@ -117,10 +128,12 @@ class Trial {
       return Operation{"rollback", id, with(roll_back), Kind::VM_ROLLED_BACK, 1, {}, snapshot.second};
     }
     if (dice == 16 && !is_off(vm.state)) {
-      return Operation{"stop", id, with([](auto& handle) { return handle.stopRequest(); }), {}, 0, VmState::STOPPED};
+      return Operation{"stop", id, with([](auto& handle) { return handle.stopRequest(); }),
+                       {},     0,  VmState::STOPPED};
     }
     if ((dice == 17 && model_.vms.size() > 1) || (dice == 18 && model_.vms.size() > 2)) {
-      return Operation{"delete", id, with([](auto& handle) { return handle.deleteRequest(); }), Kind::VM_DELETED};
+      return Operation{"delete", id, with([](auto& handle) { return handle.deleteRequest(); }),
+                       Kind::VM_DELETED};
     }
     if (dice == 19 && !model_.snapshots.empty()) {
       const auto remove = [snapshot = pick(model_.snapshots).first](Client& client) {
@@ -146,7 +159,8 @@ class Trial {
     return operation;
   }
 
-  // Until the guest has answered, a cell may hold either value. A quarter of the values are zero, which is not stored.
+  // Until the guest has answered, a cell may hold either value. A quarter of the values are zero, which is
+  // not stored.
   Operation writing(const std::string& id) {
     const auto cell = static_cast<uint8_t>(random_() % Content::kCells);
     const auto value = static_cast<uint8_t>(random_() % 4 == 0 ? 0 : 1 + random_() % 254);
@@ -172,7 +186,8 @@ class Trial {
 
   // Arms a fault at the next step that this kind of work has not met it at.
   int64_t& arm(const std::string& work) {
-    const auto fault = std::array{Fault::kHostCrash, Fault::kKill, Fault::kIoError, Fault::kNoSpace}[random_() % 4];
+    const auto fault =
+        std::array{Fault::kHostCrash, Fault::kKill, Fault::kIoError, Fault::kNoSpace}[random_() % 4];
     int64_t& step = next_step_[{work, fault}];
     host_.arm(fault, step + 1);
     return step;
@@ -194,8 +209,11 @@ class Trial {
       failure_of([&] { api_->wait_until_settled(); });
     }
     const auto strike = step == nullptr ? std::nullopt : disarm(*step);
-    INFO("after " << faults_ << " faults: " << operation.name << " " << operation.vm << " -> " << failure.message);
-    INFO((strike ? concat("fault ", static_cast<int>(strike->fault), " in ", strike->victim, ": ", strike->step) : ""));
+    INFO("after " << faults_ << " faults: " << operation.name << " " << operation.vm << " -> "
+                  << failure.message);
+    INFO((strike
+              ? concat("fault ", static_cast<int>(strike->fault), " in ", strike->victim, ": ", strike->step)
+              : ""));
     REQUIRE((strike || failure.message.empty()));
 
     const Losses losses = strike ? recover_from(*strike) : Losses::kNone;
@@ -205,7 +223,8 @@ class Trial {
     }
     if (operation.state && failure.message.empty()) {
       const VmState state = model_.vms.at(operation.vm).state;
-      const bool may_be_off = *operation.state == VmState::STOPPED || (*operation.state == VmState::RUNNING && losses != Losses::kNone);
+      const bool may_be_off = *operation.state == VmState::STOPPED ||
+                              (*operation.state == VmState::RUNNING && losses != Losses::kNone);
       REQUIRE((state == *operation.state || (may_be_off && is_off(state))));
     }
     compare_lists();
@@ -226,7 +245,8 @@ class Trial {
       return Losses::kAllVmms;
     }
     // Only an error in the catalog's own files, other than a lack of space, calls for a restart.
-    const bool broke_catalog = strike.fault == Fault::kIoError && strike.step.find("/catalog") != std::string::npos;
+    const bool broke_catalog =
+        strike.fault == Fault::kIoError && strike.step.find("/catalog") != std::string::npos;
     if (broke_catalog || (hit_node && strike.fault == Fault::kKill)) {
       api_.reset();
       if (broke_catalog) {
@@ -268,8 +288,8 @@ class Trial {
     return crashed;
   }
 
-  // Applies what the node says has happened, if the operation or the fault allows it. Returns how many of the events
-  // are those that the operation promises.
+  // Applies what the node says has happened, if the operation or the fault allows it. Returns how many of the
+  // events are those that the operation promises.
   size_t follow_events(const Operation& operation, Losses losses) {
     wait_until_dead_vmms_are_noticed();
     size_t promised = 0;

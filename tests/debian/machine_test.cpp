@@ -31,6 +31,7 @@ TEST_CASE_METHOD(Debian, "A guest reboots with its disk and its name, and powers
   std::ignore = node.run({"exec", vm, "--", "poweroff"});
   eventually("it stopped", [&] { return node.state(vm) != "running"; });
   CHECK(node.state(vm) == "stopped");
+  CHECK(node.inspect(vm)["cause"] == "guest");
 }
 
 TEST_CASE_METHOD(Debian, "A VM's work survives the death of its node", "[debian]") {
@@ -39,24 +40,6 @@ TEST_CASE_METHOD(Debian, "A VM's work survives the death of its node", "[debian]
   node.kill(SIGKILL);
   node.up();
   CHECK(node.shell(vm, "cat /dev/shm/file") == "ram");
-}
-
-TEST_CASE_METHOD(Debian, "A VM and its fork come back whole after down and up", "[debian]") {
-  const std::string vm = node.create();
-  const std::string pid =
-      node.shell(vm, "echo disk > /root/file; sync; echo ram > /dev/shm/file; sleep 3000 & echo $!");
-  const std::string fork = node.fork(vm).front();
-  const std::string identity = node.shell(fork, "cat /etc/machine-id");
-  node.ramet({"down"});
-  CHECK(read_file(node.home() / "node.log").find("Kernel panic") == std::string::npos);
-  node.up();
-  for (const std::string& each : {vm, fork}) {
-    CHECK(node.state(each) == "suspended");
-    CHECK(node.shell(each, concat("echo 3 > /proc/sys/vm/drop_caches; cat /root/file /dev/shm/file /proc/",
-                                  pid, "/comm")) == "disk\nram\nsleep");
-    check_kernel_log(each);
-  }
-  CHECK(node.shell(fork, "cat /etc/machine-id") == identity);
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 namespace ramet::testing {
 namespace {
 
-const TestNode& shared_node() {
-  static const TestNode node("[defaults]\nmemory = '256M'\ndisk = '1G'\n");
+TestNode& shared_node() {
+  static TestNode node(Debian::kConfig);
   node.up();
   return node;
 }
@@ -15,6 +15,7 @@ Debian::Debian() : node(shared_node()) {}
 
 Debian::~Debian() {
   CHECK_NOTHROW(node.remove_all_vms());
+  CHECK_NOTHROW(node.remove_all_snapshots());
 }
 
 void Debian::check_kernel_log(const std::string& vm) const {

@@ -1,4 +1,5 @@
-// A library to preload, which stands in for parts of the host. Files in the directory RAMET_SHIM turn them on:
+// A library to preload, which stands in for parts of the host. Files in the directory RAMET_SHIM turn them
+// on:
 //
 //   meminfo, boot_id   are read in place of the kernel's
 //   clock              holds the seconds by which `ramet` finds the wall clock ahead
@@ -85,18 +86,22 @@ bool step_fails(std::string_view call, const std::string& path) {
     return false;
   }
   const bool needs_space = call == "write" || call == "create";
-  const bool strikes = plan->steps_left > 0 && --plan->steps_left == 0;
+  std::array<char, 16> process{};
+  ::prctl(PR_GET_NAME, process.data());
+  const bool counts = plan->fault != Fault::kKillKeeper || std::string_view(process.data()) == "ramet-keeper";
+  const bool strikes = counts && plan->steps_left > 0 && --plan->steps_left == 0;
   if (strikes) {
-    ::prctl(PR_GET_NAME, plan->victim.data());
+    plan->victim = process;
     plan->step = {};
     (std::string(call) + " " + path).copy(plan->step.data(), plan->step.size() - 1);
     plan->has_struck = true;
   }
-  if (has_crashed() || (strikes && plan->fault == Fault::kKill)) {
+  if (has_crashed() || (strikes && (plan->fault == Fault::kKill || plan->fault == Fault::kKillKeeper))) {
     ::kill(::getpid(), SIGKILL);
     ::pause();
   }
-  const bool fails = plan->fault == Fault::kFullDisk ? plan->has_struck && needs_space && is_in(path, "/files") : strikes;
+  const bool fails =
+      plan->fault == Fault::kFullDisk ? plan->has_struck && needs_space && is_in(path, "/files") : strikes;
   if (fails) {
     errno = plan->fault == Fault::kIoError || call == "unlink" ? EIO : ENOSPC;
   }
@@ -104,7 +109,8 @@ bool step_fails(std::string_view call, const std::string& path) {
 }
 
 bool step_fails(std::string_view call, int descriptor) {
-  return plan != nullptr && (plan->steps_left > 0 || plan->has_struck) && step_fails(call, path_of(descriptor));
+  return plan != nullptr && (plan->steps_left > 0 || plan->has_struck) &&
+         step_fails(call, path_of(descriptor));
 }
 
 std::string keep_inode(const std::string& path, ino_t inode) {
@@ -142,7 +148,8 @@ void remember_as_synced(int descriptor) {
   }
   ::close(copy);
   if (!has_crashed()) {
-    ::syscall(SYS_rename, in_shim("copy").c_str(), in_shim("synced/" + keep_inode(own, status.st_ino)).c_str());
+    ::syscall(SYS_rename, in_shim("copy").c_str(),
+              in_shim("synced/" + keep_inode(own, status.st_ino)).c_str());
   }
   // A process that was forked meanwhile shares the lock.
   ::flock(lock, LOCK_UN);
@@ -200,14 +207,17 @@ ssize_t pwrite(int descriptor, const void* bytes, size_t size, off_t offset) {
 }
 
 int ftruncate(int descriptor, off_t size) {
-  return step_fails("truncate", descriptor) ? -1 : static_cast<int>(::syscall(SYS_ftruncate, descriptor, size));
+  return step_fails("truncate", descriptor) ? -1
+                                            : static_cast<int>(::syscall(SYS_ftruncate, descriptor, size));
 }
 
 int fallocate(int descriptor, int mode, off_t offset, off_t size) {
   if (ramet::testing::plan != nullptr && mode == FALLOC_FL_KEEP_SIZE) {
     return 0;
   }
-  return step_fails("punch", descriptor) ? -1 : static_cast<int>(::syscall(SYS_fallocate, descriptor, mode, offset, size));
+  return step_fails("punch", descriptor)
+             ? -1
+             : static_cast<int>(::syscall(SYS_fallocate, descriptor, mode, offset, size));
 }
 
 int fsync(int descriptor) {
@@ -227,14 +237,16 @@ int rename(const char* from, const char* to) {
 }
 
 int clock_gettime(clockid_t clock, timespec* time) {
-  static const auto real = reinterpret_cast<int (*)(clockid_t, timespec*)>(::dlsym(RTLD_NEXT, "clock_gettime"));
+  static const auto real =
+      reinterpret_cast<int (*)(clockid_t, timespec*)>(::dlsym(RTLD_NEXT, "clock_gettime"));
   const int result = real(clock, time);
   time->tv_sec += clock == CLOCK_REALTIME ? ramet::testing::clock_offset : 0;
   return result;
 }
 
 int open64(const char* path, int flags, ...) __attribute__((alias("open")));
-ssize_t pwrite64(int descriptor, const void* bytes, size_t size, off_t offset) __attribute__((alias("pwrite")));
+ssize_t pwrite64(int descriptor, const void* bytes, size_t size, off_t offset)
+    __attribute__((alias("pwrite")));
 int ftruncate64(int descriptor, off_t size) __attribute__((alias("ftruncate")));
 int fallocate64(int descriptor, int mode, off_t offset, off_t size) __attribute__((alias("fallocate")));
 

@@ -7,15 +7,16 @@
 namespace ramet::testing {
 
 enum class Fault : int {
-  kHostCrash,  // Every process dies at its next step, and nothing more becomes durable.
-  kKill,       // The process that takes the step dies.
+  kHostCrash,   // Every process dies at its next step, and nothing more becomes durable.
+  kKill,        // The process that takes the step dies.
+  kKillKeeper,  // The same, counting only the keepers' steps.
   kIoError,
   kNoSpace,
   kFullDisk,  // Like kNoSpace, for this and every later step that needs space in a layer.
 };
 
-// The file "faults" in the shim's directory, which all the processes map. A step is a call that changes or syncs the
-// store's catalog or files.
+// The file "faults" in the shim's directory, which all the processes map. A step is a call that changes or
+// syncs the store's catalog or files.
 struct FaultPlan {
   std::atomic<int64_t> steps_left;  // The step that takes this to zero meets the fault.
   std::atomic<Fault> fault;

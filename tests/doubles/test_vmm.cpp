@@ -8,8 +8,8 @@
 //   hold-cut     a cut takes effect and creates cut-held, and its answer waits for as long as this is there
 //   stay-on      a guest that is asked to shut down doesn't
 //
-// So do words on its console: "write" dirties a page of the disk and "fill" 8 MiB, "work" and "rest" begin and end
-// the use of a CPU, "hang up" breaks the agent's connections, and "off" powers off.
+// So do words on its console: "write" dirties a page of the disk and "fill" 8 MiB, "work" and "rest" begin
+// and end the use of a CPU, "hang up" breaks the agent's connections, and "off" powers off.
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -44,14 +44,16 @@ kj::Promise<void> while_present(kj::Timer& timer, const char* name) {
 }
 
 // Runs this program again, as an orphan, with descriptors for its role, its standard error and its top layer.
-void start_role(const char* role, const File& socket, const File& last_words, const char* top_name, const File& top) {
+void start_role(const char* role, const File& socket, const File& last_words, const char* top_name,
+                const File& top) {
   const std::string socket_number = std::to_string(socket.get());
   const std::string top_number = std::to_string(top.get());
   const pid_t middle = check(::fork(), "fork");
   if (middle == 0) {
-    if (::fork() == 0 && ::dup2(last_words.get(), STDERR_FILENO) >= 0 && ::fcntl(socket.get(), F_SETFD, 0) >= 0 &&
-        (!top || ::fcntl(top.get(), F_SETFD, 0) >= 0)) {
-      ::execl("/proc/self/exe", "ramet-test-vmm", role, socket_number.c_str(), top_name, top_number.c_str(), nullptr);
+    if (::fork() == 0 && ::dup2(last_words.get(), STDERR_FILENO) >= 0 &&
+        ::fcntl(socket.get(), F_SETFD, 0) >= 0 && (!top || ::fcntl(top.get(), F_SETFD, 0) >= 0)) {
+      ::execl("/proc/self/exe", "ramet-test-vmm", role, socket_number.c_str(), top_name, top_number.c_str(),
+              nullptr);
     }
     ::_exit(0);
   }
@@ -204,7 +206,8 @@ void run(const std::vector<std::string>& arguments) {
     const auto launch = Message<control::Launch>::parse(bytes_of(std::string_view(input)));
     const File listener = File::duplicate(launch->getListener());
     ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    start_role("vm", listener, File::duplicate(STDERR_FILENO), launch->getTopLayer().getId().cStr(), File(launch->getTopLayer().getDescriptor()));
+    start_role("vm", listener, File::duplicate(STDERR_FILENO), launch->getTopLayer().getId().cStr(),
+               File(launch->getTopLayer().getDescriptor()));
     return;
   }
   ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);

@@ -47,7 +47,8 @@ class Disk {
   struct Ring {
     uint16_t flags = 1;  // No interrupts.
     uint16_t index = 0;
-    uint64_t entries[kQueueSize + 1]{};  // NOLINT(modernize-avoid-c-arrays): there is no standard library here.
+    uint64_t
+        entries[kQueueSize + 1]{};  // NOLINT(modernize-avoid-c-arrays): there is no standard library here.
   } __attribute__((packed, aligned(4)));
 
   template <typename Value>

@@ -10,7 +10,7 @@
 //   f  flushes the disk, and says "flush STATUS"
 //   s  says "cells N", with a byte for each cell: the lowest four in RAM, and then those on the disk
 //   y  writes the disk's first 64 MiB, and says "filled STATUS"
-//   z  rewrites another 64 KiB of them, and says "changed STATUS"
+//   z  rewrites another 64 KiB of its RAM and of those, and says "changed STATUS"
 //   x  reads them all, and says "read STATUS"
 //   g  says its VM generation id
 //   o  powers off
@@ -135,7 +135,8 @@ uint64_t read_cells(Disk& disk) {
   for (uint64_t cell = 0; cell < 4; ++cell) {
     bool good = disk.request(Disk::kRead, cell * 2 * kPageBytes, kBuffer, kPageBytes) == 0;
     good &= word_at(kBuffer) == word_at(kBuffer + kPageBytes - sizeof(uint64_t));
-    cells |= word_at(cell_address(cell)) << 8 * cell | (good ? word_at(kBuffer) & 255 : 255) << 8 * (4 + cell);
+    cells |= word_at(cell_address(cell)) << 8 * cell | (good ? word_at(kBuffer) & 255 : 255)
+                                                           << 8 * (4 + cell);
   }
   return cells;
 }
@@ -173,8 +174,11 @@ void obey_for_storage(char command, Disk& disk, uint64_t& counter) {
     say("filled ", transfer_all(disk, Disk::kWrite));
   } else if (command == 'z') {
     constexpr uint64_t kPieceBytes = 16 * kPageBytes;
-    fill_buffer(kPieceBytes, ++counter);
-    say("changed ", disk.request(Disk::kWrite, counter * 37 % 1024 * kPieceBytes, kBuffer, kPieceBytes));
+    const uint64_t offset = ++counter * 37 % 1024 * kPieceBytes;
+    for (uint64_t page = 0; page < kPieceBytes; page += kPageBytes) {
+      word_at(32 * kMiB + offset + page + sizeof(uint64_t)) = counter;
+    }
+    say("changed ", disk.request(Disk::kWrite, offset, 32 * kMiB + offset, kPieceBytes));
   } else if (command == 'x') {
     say("read ", transfer_all(disk, Disk::kRead));
   }

@@ -23,7 +23,8 @@ std::string read_if_there(const fs::path& path) {
 }
 
 // Any of the pages that were written since the sync may have reached the disk. A log's do so in order.
-std::string after_crash(std::string synced, const std::string& written, bool is_log, std::mt19937_64& random) {
+std::string after_crash(std::string synced, const std::string& written, bool is_log,
+                        std::mt19937_64& random) {
   if (is_log) {
     return written.size() > synced.size()
                ? written.substr(0, synced.size() + random() % (written.size() - synced.size() + 1))
@@ -33,7 +34,8 @@ std::string after_crash(std::string synced, const std::string& written, bool is_
     synced.resize(written.size());
   }
   for (size_t offset = 0; offset < std::min(synced.size(), written.size()); offset += kPageBytes) {
-    if (const size_t size = std::min({kPageBytes, synced.size() - offset, written.size() - offset}); random() % 2 == 0) {
+    if (const size_t size = std::min({kPageBytes, synced.size() - offset, written.size() - offset});
+        random() % 2 == 0) {
       synced.replace(offset, size, written, offset, size);
     }
   }
@@ -131,8 +133,9 @@ void FaultyHost::forget_unsynced(const fs::path& directory, std::mt19937_64& ran
   std::map<std::string, std::string> contents;
   for (const auto& [name, entry] : entries) {
     const std::string synced = read_if_there(node_.shim() / "synced" / entry.first);
-    contents[name] =
-        keep_some ? after_crash(synced, read_if_there(entry.second), directory.filename() == "catalog", random) : synced;
+    contents[name] = keep_some ? after_crash(synced, read_if_there(entry.second),
+                                             directory.filename() == "catalog", random)
+                               : synced;
   }
   fs::remove_all(directory);
   fs::create_directory(directory);

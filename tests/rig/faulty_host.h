@@ -7,8 +7,8 @@
 
 namespace ramet::testing {
 
-// A node's host, whose disk fails at a chosen step, and forgets what was not synced when it crashes. Make it before the
-// node is up.
+// A node's host, whose disk fails at a chosen step, and forgets what was not synced when it crashes. Make it
+// before the node is up.
 class FaultyHost {
  public:
   struct Strike {
@@ -26,7 +26,8 @@ class FaultyHost {
   // Says whether the fault has struck. After a crash has, call reboot().
   std::optional<Strike> disarm();
 
-  // Ends the node and all its VMMs. Of what they had not synced, the seed decides whether none or some is kept.
+  // Ends the node and all its VMMs. Of what they had not synced, the seed decides whether none or some is
+  // kept.
   void reboot(uint64_t seed);
 
   // The node and all that it has started.

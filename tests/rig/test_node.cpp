@@ -118,16 +118,12 @@ TestNode::~TestNode() {
 
 void TestNode::use_shim() {
   fs::create_directories(shim());
-  variables_ = {"LD_PRELOAD=" + sibling_program("libramet-host-shim.so").string(), "RAMET_SHIM=" + shim().string()};
+  variables_ = {"LD_PRELOAD=" + sibling_program("libramet-host-shim.so").string(),
+                "RAMET_SHIM=" + shim().string()};
 }
 
 Words TestNode::command(const Words& arguments) const {
-  Words argv = {"env",
-                "-u",
-                "RAMET_ADDRESS",
-                "-u",
-                "RAMET_TOKEN",
-                "RAMET_HOME=" + home().string()};
+  Words argv = {"env", "-u", "RAMET_ADDRESS", "-u", "RAMET_TOKEN", "RAMET_HOME=" + home().string()};
   argv.insert(argv.end(), variables_.begin(), variables_.end());
   argv.push_back(sibling_program("ramet"));
   argv.insert(argv.end(), arguments.begin(), arguments.end());
@@ -171,8 +167,8 @@ Words TestNode::history(const std::string& vm) const {
   std::string cursor;
   for (const auto& event : Api(*this).events_after(cursor)) {
     if (view(event->getSubject()) == vm) {
-      lines.push_back(
-          concat(enum_name(event->getKind()), " ", enum_name(event->getState()), " ", enum_name(event->getCause())));
+      lines.push_back(concat(enum_name(event->getKind()), " ", enum_name(event->getState()), " ",
+                             enum_name(event->getCause())));
     }
   }
   return lines;

@@ -73,6 +73,7 @@ class TestNode {
 
   // From now on, the node and all that it starts see the host through tests/doubles/host_shim.cpp.
   void use_shim();
+  void drop_shim() { variables_.clear(); }
   [[nodiscard]] fs::path shim() const { return home() / "shim"; }
 
   [[nodiscard]] Words command(const Words& arguments) const;

@@ -49,7 +49,8 @@ void add_family(Catalog& catalog) {
 }
 
 void remove(Catalog& catalog, const std::string& id) {
-  catalog.commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(VmId(id), api::Cause::REQUEST); });
+  catalog.commit(Durability::kSynced,
+                 [&](Transaction& transaction) { transaction.delete_vm(VmId(id), api::Cause::REQUEST); });
 }
 
 TEST_CASE("A fork keeps its ancestors' layers, and the last VM frees them all") {
@@ -104,8 +105,9 @@ TEST_CASE("Only the latest events are kept") {
   {
     storage::Database database(store.directory / "catalog");
     storage::Database::Batch batch(database);
-    batch.put(storage::keys::kLastEvent,
-              storage::encode(Message<records::Count>::build([](auto root) { root.setCount(api::MAX_EVENTS); })));
+    batch.put(
+        storage::keys::kLastEvent,
+        storage::encode(Message<records::Count>::build([](auto root) { root.setCount(api::MAX_EVENTS); })));
     batch.commit(Durability::kSynced);
   }
   Catalog catalog = store.open();

@@ -64,6 +64,53 @@ TEST_CASE("A disk reads back its writes, and each cut stays as it was") {
   }
 }
 
+TEST_CASE("A layer whose writer has died holds all that was flushed, and no later page") {
+  const uint64_t seed = GENERATE(1, 2, 3);
+  CAPTURE(seed);
+  std::mt19937_64 random(seed);
+  const TemporaryDirectory directory;
+  constexpr uint64_t kPages = 2048;
+  std::string model(kPages * kPageBytes, 1);
+  LayerStack base;
+  base.push(new_layer(directory / "base"));
+  base.write(0, bytes_of(std::string_view(model)));
+  Disk disk(model.size(), std::move(base), new_layer(directory / "top"));
+  // Enough separate pages for a journal of several slots.
+  for (int change = 0; change < 1500; ++change) {
+    const uint64_t offset = (1 + random() % (kPages - 1)) * kPageBytes;
+    const std::string page = change % 5 == 0 ? std::string(kPageBytes, 0) : random_text(kPageBytes, random());
+    disk.write(offset, bytes_of(std::string_view(page)));
+    model.replace(offset, kPageBytes, page);
+    if (random() % 400 == 0) {
+      disk.flush();
+    }
+  }
+  disk.flush();
+  disk.write(0, bytes_of(std::string_view(random_text(kPageBytes, 1))));
+
+  CHECK(failure_of([&] { open_layer(directory / "top"); }).message == containing("never finished"));
+  Layer::salvage("top", File::open(directory / "top", O_RDWR)).seal_and_sync();
+  LayerStack stack;
+  stack.push(open_layer(directory / "base"));
+  stack.push(open_layer(directory / "top"));
+  CHECK((contents(Disk(model.size(), std::move(stack), new_layer(directory / "next"))) == model));
+}
+
+TEST_CASE("Zeros and trimmed pages take no space, and writing them again takes no new slot") {
+  const TemporaryDirectory directory;
+  Disk disk(16 * kMiB, {}, new_layer(directory / "top"));
+  const File file = File::open(directory / "top");
+  disk.write(8 * kMiB, std::vector<uint8_t>(8 * kMiB, 0));
+  CHECK(file.size() == 0);
+  for (int round = 0; round < 3; ++round) {
+    disk.write(0, std::vector<uint8_t>(8 * kMiB, 1));
+    CHECK(file.size() == 8 * kMiB + kPageBytes);
+    disk.trim(0, 16 * kMiB);
+    CHECK(file.allocated_bytes() < 64 * kKiB);
+  }
+  CHECK((contents(disk) == std::string(16 * kMiB, 0)));
+}
+
 TEST_CASE("Cutting an idle disk adds no layer") {
   const TemporaryDirectory directory;
   Disk disk(kMiB, {}, new_layer(directory / "first"));

@@ -3,6 +3,7 @@
 
 #include "ramet/storage/file_capability.h"
 #include "ramet/tests/testing.h"
+#include "ramet/vmm/devices/balloon.h"
 #include "ramet/vmm/devices/block.h"
 #include "ramet/vmm/devices/entropy.h"
 #include "ramet/vmm/devices/serial.h"
@@ -132,6 +133,40 @@ TEST_CASE("The block device moves sectors, and fails a request beyond the disk")
   CHECK(request(VIRTIO_BLK_T_OUT, kMiB / 512 - 1, 2 * kMiB) == VIRTIO_BLK_S_IOERR);
   CHECK(request(VIRTIO_BLK_T_IN, uint64_t{1} << 55, 2 * kMiB) == VIRTIO_BLK_S_IOERR);
   CHECK(request(99, 0, 2 * kMiB) == VIRTIO_BLK_S_UNSUPP);
+}
+
+TEST_CASE("The block device trims whole pages, and only within the disk") {
+  const TemporaryDirectory directory;
+  storage::Disk disk = make_disk(directory);
+  disk.write(0, std::vector<uint8_t>(3 * kPageBytes, 1));
+  vmm::Block block(disk);
+  Driver driver;
+  const auto trim = [&](uint64_t sector, uint32_t count) {
+    driver.memory.write(kData, object_bytes(virtio_blk_outhdr{VIRTIO_BLK_T_DISCARD, 0, 0}));
+    driver.memory.write(kData + 16, object_bytes(virtio_blk_discard_write_zeroes{sector, count, 0}));
+    driver.offer(0, {{kData, 32, kNext, 1}, {kData + 32, 1, kWritable}});
+    block.work(driver.queues);
+    return driver.memory.load<uint8_t>(kData + 32);
+  };
+  CHECK(trim(1, 22) == VIRTIO_BLK_S_OK);
+  std::vector<uint8_t> pages(3 * kPageBytes);
+  disk.read(0, pages);
+  CHECK(std::count(pages.begin(), pages.end(), 0) == kPageBytes);
+  CHECK(pages[kPageBytes] == 0);
+  CHECK(trim(kMiB / 512, 8) == VIRTIO_BLK_S_IOERR);
+  CHECK(trim(UINT64_MAX, 8) == VIRTIO_BLK_S_IOERR);
+}
+
+TEST_CASE("The balloon frees the whole pages that the guest reports") {
+  Driver driver;
+  vmm::Balloon balloon(driver.memory);
+  driver.memory.write(kData, std::vector<uint8_t>(3 * kPageBytes, 1));
+  driver.offer(2, {{kData + 1, 3 * kPageBytes - 2, kWritable}});
+  balloon.work(driver.queues);
+  CHECK(driver.completed(2) == 1);
+  const Bytes pages = driver.memory.at(kData, 3 * kPageBytes);
+  CHECK(std::count(pages.begin(), pages.end(), 0) == kPageBytes);
+  CHECK(pages[kPageBytes] == 0);
 }
 
 struct VsockDriver : Driver {

@@ -56,6 +56,35 @@ TEST_CASE_METHOD(Freestanding, "A stored VM wakes whole, in every generation", "
   }
 }
 
+TEST_CASE_METHOD(Freestanding,
+                 "A running VM's merged layers give their space back, and its disk stays the same",
+                 "[freestanding]") {
+  Api api(node);
+  const auto vm = FreestandingVm::create(api.client, 128 * kMiB);
+  api.wait_until_settled();
+  const uint64_t before = api.node_info()->getStoredBytes();
+  for (char value = 1; value <= 5; ++value) {
+    REQUIRE(vm.ask('y') == "filled 0");
+    REQUIRE(vm.ask({'d', 0, value}) == "disk 0");
+    node.ramet({"rm", node.snapshot(vm.id())});
+  }
+  const std::string cells = vm.ask('s');
+  api.wait_until_settled();
+  CHECK(api.node_info()->getStoredBytes() < before + 70 * kMiB);
+  CHECK(vm.ask('s') == cells);
+  CHECK(vm.ask('x') == "read 0");
+  if (view(api.node_info()->getHost()) != "emulated host") {
+    eventually("the VMM had let go of the old layers", [&] {
+      const fs::directory_iterator descriptors(concat("/proc/", node.inspect(vm.id())["vmm_pid"], "/fd"));
+      return std::ranges::none_of(descriptors, [](const auto& entry) {
+        std::error_code closed_meanwhile;
+        return fs::read_symlink(entry, closed_meanwhile).filename().string().starts_with("file-") &&
+               fs::hard_link_count(entry, closed_meanwhile) == 0;
+      });
+    });
+  }
+}
+
 TEST_CASE_METHOD(Freestanding, "The largest VM starts and forks", "[freestanding]") {
   Api api(node);
   const auto vm = FreestandingVm::create(api.client, 64 * kGiB);

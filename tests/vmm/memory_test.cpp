@@ -78,6 +78,28 @@ TEST_CASE("A snapshot holds only the pages that changed since its base") {
   CHECK(chain.add(memory) == 1);
 }
 
+TEST_CASE("Pages that the guest has freed are stored as zero, until it uses them again") {
+  Chain chain;
+  {
+    GuestMemory first(8 * kMiB);
+    first.write(0, bytes_of(std::string_view(random_text(4 * kMiB, 1))));
+    chain.add(first);
+  }
+  GuestMemory memory(8 * kMiB);
+  vmm::load_memory(memory, chain.open());
+  memory.free(memory.at(0, 3 * kMiB));
+  memory.at(kMiB, 1)[0] ^= 1;
+  const std::string reused(view(memory.at(kMiB, kPageBytes)));
+  chain.add(memory);
+  CHECK(chain.add(memory) == 0);
+
+  GuestMemory restored(8 * kMiB);
+  vmm::load_memory(restored, chain.open());
+  std::string expected = random_text(4 * kMiB, 1);
+  expected.replace(0, 3 * kMiB, 3 * kMiB, 0).replace(kMiB, kPageBytes, reused);
+  CHECK((view(restored.at(0, 4 * kMiB)) == expected));
+}
+
 TEST_CASE("A layer that is larger than the memory is refused") {
   GuestMemory large(8 * kMiB);
   large.at(8 * kMiB - 1, 1)[0] = 1;

@@ -27,7 +27,8 @@ VirtioDevice::Description Block::describe() const {
   config.max_discard_sectors = kMaxTrimBytes / kSectorBytes;
   config.max_discard_seg = 1;
   config.discard_sector_alignment = kPageBytes / kSectorBytes;
-  constexpr uint64_t kFeatures = 1 << VIRTIO_BLK_F_SEG_MAX | 1 << VIRTIO_BLK_F_FLUSH | 1 << VIRTIO_BLK_F_DISCARD;
+  constexpr uint64_t kFeatures =
+      1 << VIRTIO_BLK_F_SEG_MAX | 1 << VIRTIO_BLK_F_FLUSH | 1 << VIRTIO_BLK_F_DISCARD;
   const Bytes bytes = object_bytes(config);
   return {VIRTIO_ID_BLOCK, kFeatures, 1, {bytes.begin(), bytes.end()}};
 }

@@ -1,0 +1,44 @@
+#include <iostream>
+
+#include "ramet/cli/host.h"
+#include "report.h"
+
+namespace ramet::testing {
+namespace {
+
+int run(const Words& arguments) {
+  const auto given = [&](const char* word) { return std::count(arguments.begin(), arguments.end(), word); };
+  if (given("fork") + given("lifecycle") + given("--json") != std::ssize(arguments)) {
+    std::cerr << "usage: scripts/bench [fork] [lifecycle] [--json]\n";
+    return 2;
+  }
+  const bool all = given("fork") + given("lifecycle") == 0;
+  const Report report(given("--json") > 0);
+  const KvmSupport kvm = probe_kvm("/dev/kvm");
+  const bool has_kvm = kvm.kind != KvmSupport::Kind::kNone;
+  if (!has_kvm) {
+    std::cerr << "the host's side can't be timed here: " << kvm.finding << "\n";
+  }
+  if (has_kvm && (all || given("lifecycle") > 0)) {
+    measure_lifecycle(report);
+  }
+  if (all || given("fork") > 0) {
+    if (has_kvm) {
+      measure_forks(report);
+    }
+    measure_idle_debian(report);
+  }
+  return has_kvm ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace
+}  // namespace ramet::testing
+
+int main(int argc, char** argv) {
+  try {
+    return ramet::testing::run({argv + 1, argv + argc});
+  } catch (...) {
+    std::cerr << ramet::current_failure().message << "\n";
+    return EXIT_FAILURE;
+  }
+}

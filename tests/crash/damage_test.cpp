@@ -1,0 +1,172 @@
+// What a real VMM and its node do about a full disk, damaged files, and processes that die.
+
+#include "ramet/tests/rig/faulty_host.h"
+#include "ramet/tests/rig/freestanding_vm.h"
+#include "ramet/tests/testing.h"
+
+namespace ramet::testing {
+namespace {
+
+struct Damage {
+  Damage() : node(TestNode::with_freestanding_guest()), host(node) {}
+
+  FreestandingVm start() {
+    node.up();
+    auto vm = FreestandingVm::create(api.emplace(node).client, 128 * kMiB);
+    REQUIRE(vm.ask({'m', 0, 7}) == "ram 0");
+    REQUIRE(vm.ask({'d', 0, 9}) == "disk 0");
+    return vm;
+  }
+
+  [[nodiscard]] std::set<fs::path> files() const {
+    return {fs::directory_iterator(node.home() / "files"), {}};
+  }
+
+  static inline const std::string kCells = concat("cells ", 7 + (uint64_t{9} << 32));
+
+  TestNode node;
+  FaultyHost host;
+  std::optional<Api> api;
+};
+
+TEST_CASE_METHOD(Damage, "A full disk fails the operation, and the VM runs on") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  const FreestandingVm vm = start();
+  const FreestandingVm doomed = vm.fork(1).vms.front();
+  api->wait_until_settled();
+  host.arm(Fault::kFullDisk, 1);
+  for (const Words& command : {Words{"snapshot", vm.id()},
+                               {"suspend", vm.id()},
+                               {"fork", vm.id()},
+                               {"export", vm.id(), "-"},
+                               {"create", "--memory", "128M"},
+                               {"down"}}) {
+    CHECK(node.run(command).err == containing("No space left on device"));
+    CHECK(node.state(vm.id()) == "running");
+  }
+  CHECK(vm.ask({'d', 1, 1}) == "disk 1");
+  doomed.remove();
+  host.disarm();
+  vm.suspend();
+  CHECK(vm.ask('s') == kCells);
+}
+
+TEST_CASE_METHOD(Damage, "Killing a keeper at any step loses no VM") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  const FreestandingVm vm = start();
+  const std::string command = GENERATE("fork", "snapshot", "suspend");
+  int keepers_killed = 0;
+  for (int64_t step = 1;; ++step) {
+    vm.ask('p');
+    vm.ask({'d', 0, 9});
+    host.arm(Fault::kKillKeeper, step);
+    const Result result = node.run({command, vm.id()});
+    api->wait_until_settled();
+    if (!host.disarm()) {
+      break;
+    }
+    ++keepers_killed;
+    CHECK((command == "fork" || result.err == containing("its keeper process has died")));
+    for (const std::string& id : node.list()) {
+      const FreestandingVm survivor(api->client, id);
+      CHECK(node.state(id) == "running");
+      survivor.suspend();
+      CHECK(survivor.ask('s') == kCells);
+      if (id != vm.id()) {
+        survivor.remove();
+      }
+    }
+  }
+  CHECK(keepers_killed >= 10);
+}
+
+TEST_CASE_METHOD(Damage,
+                 "A missing or damaged layer is named and not run, and its VM can be inspected and deleted") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  const FreestandingVm healthy = start();
+  const FreestandingVm vm = healthy.fork(1).vms.front();
+  api->wait_until_settled();
+  const std::set<fs::path> before = files();
+  vm.ask('p');
+  vm.suspend();
+  api->wait_until_settled();
+  CHECK(node.run({"fsck"}).code == 0);
+  fs::path layer;
+  std::ranges::set_difference(files(), before, &layer);
+
+  SECTION("missing") {
+    fs::remove(layer);
+  }
+  SECTION("cut short") {
+    fs::resize_file(layer, kMiB);
+  }
+  SECTION("with a changed page") {
+    File::open(layer, O_WRONLY).write_at(kMiB, bytes_of(std::string_view("damage")));
+  }
+  CHECK(node.run({"resume", vm.id()}).err == containing(layer.filename()));
+  CHECK(node.run({"fork", vm.id()}).err == containing(layer.filename()));
+  CHECK(node.run({"export", vm.id(), "-"}).err == containing(layer.filename()));
+  CHECK(node.state(vm.id()) == "suspended");
+  const Result online = node.run({"fsck"});
+  CHECK(online.code == 1);
+  CHECK(online.out == containing(layer.filename()));
+  CHECK(online.out == containing("this affects " + vm.id() + "\n"));
+  CHECK(healthy.ask('s') == kCells);
+
+  node.ramet({"down"});
+  CHECK(node.run({"fsck"}).out == online.out);
+  node.up();
+  node.ramet({"rm", vm.id()});
+  CHECK(node.run({"fsck"}).code == 0);
+}
+
+TEST_CASE_METHOD(Damage, "While a VM is suspended, no process, mapping or descriptor of it exists") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  const FreestandingVm vm = start();
+  vm.suspend();
+  eventually("only the node was left", [&] { return host.processes() == std::vector{node.pid()}; });
+  const auto held_by_node = [&] {
+    std::string held = read_file(concat("/proc/", node.pid(), "/maps")) + read_file("/proc/net/unix");
+    std::error_code closed_meanwhile;
+    for (const auto& entry : fs::directory_iterator(concat("/proc/", node.pid(), "/fd"))) {
+      held += fs::read_symlink(entry, closed_meanwhile).string() + "\n";
+    }
+    return held;
+  };
+  eventually("the node held nothing of it", [&] {
+    const std::string held = held_by_node();
+    return std::ranges::none_of(Words{vm.id(), "/files/", "pidfd"},
+                                [&](const auto& sign) { return held.find(sign) != std::string::npos; });
+  });
+  CHECK(node.count_files("run") == 1);  // Its console's log.
+  CHECK(vm.ask('s') == kCells);
+}
+
+TEST_CASE_METHOD(Damage, "Salvaging a dead VM's disk doesn't change what its running fork sees") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  const FreestandingVm parent = start();
+  host.arm(Fault::kKillKeeper, 1);
+  const FreestandingVm fork = parent.fork(1).vms.front();
+  api->wait_until_settled();
+  REQUIRE(host.disarm());
+  ::kill(node.inspect(parent.id())["vmm_pid"], SIGKILL);
+  eventually("it failed", [&] { return node.state(parent.id()) == "failed"; });
+
+  node.ramet({"start", parent.id()});
+  CHECK(parent.ask('s') == "cells 0");
+  fork.suspend();
+  CHECK(fork.ask('s') == kCells);
+}
+
+}  // namespace
+}  // namespace ramet::testing

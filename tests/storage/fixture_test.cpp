@@ -1,0 +1,103 @@
+// tests/fixtures holds a small home for each released format, which every later release must open. Never
+// change one. To add one, run `ramet-tests '[write-fixture]'` and move store.tar.zst from the working
+// directory there.
+
+#include "ramet/storage/chain.h"
+#include "ramet/tests/rig/freestanding_vm.h"
+#include "ramet/tests/testing.h"
+
+namespace ramet::testing {
+namespace {
+
+constexpr uint64_t kRamCell = 3 * kMiB;  // Where the guest keeps its first.
+
+std::string cells(uint64_t ram, uint64_t disk) {
+  return concat("cells ", ram + (disk << 32));
+}
+
+void run_tar(const Words& arguments) {
+  Words argv = {"tar", "--zstd"};
+  argv.insert(argv.end(), arguments.begin(), arguments.end());
+  REQUIRE(Background(argv).wait().code == 0);
+}
+
+TEST_CASE("Write this release's fixture", "[.][write-fixture]") {
+  const TestNode node(TestNode::with_freestanding_guest());
+  node.up();
+  Api api(node);
+  const auto make = [&](const std::string& role, char value) {
+    FreestandingVm vm(api.client, node.create({"--memory", "128M", "--label", "role=" + role}));
+    vm.ask({'m', 0, value});
+    vm.ask({'d', 0, value});
+    return vm;
+  };
+  const FreestandingVm suspended = make("suspended", 1);
+  std::ignore = node.snapshot(suspended.id(), {"--name", "first", "--label", "kind=fixture"});
+  node.ramet({"export", "first", node.home() / "first.ramet"});
+  suspended.ask({'m', 0, 2});
+  suspended.ask({'d', 0, 2});
+  node.ramet({"set", suspended.id(), "--persistence", "sticky", "--priority", "7", "--idle-timeout", "1h"});
+  suspended.suspend();
+  node.ramet({"stop", make("stopped", 3).id()});
+  const FreestandingVm crashed = make("crashed", 4);
+  crashed.ask('f');
+  api.wait_until_settled();
+  const pid_t vmm = node.inspect(crashed.id())["vmm_pid"];
+  node.kill(SIGKILL);
+  ::kill(vmm, SIGKILL);
+  run_tar({"--create", "--file=store.tar.zst", "--owner=0", "--group=0", "--exclude=LOG*",
+           "--exclude=RESERVE", "--directory", node.home(), "catalog", "files", "first.ramet"});
+}
+
+TEST_CASE("The store of each released format opens whole", "[freestanding]") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  const TestNode node(TestNode::with_freestanding_guest());
+  run_tar({"--extract", "--file",
+           concat(RAMET_SOURCE_DIR "/tests/fixtures/", GENERATE("store-1"), ".tar.zst"), "--no-same-owner",
+           "--directory", node.home()});
+  CHECK(node.run({"fsck"}).code == 0);
+  {
+    storage::Catalog catalog(node.home());
+    const auto manifest = catalog.snapshot(SnapshotId(catalog.published("first")->getId()));
+    std::array<uint8_t, kPageBytes> page{};
+    stack_of(open_chain(storage::Catalog::View(catalog), view(manifest->getMemory())))
+        .read(kRamCell / kPageBytes, page);
+    CHECK(page[0] == 1);
+  }
+  node.up();
+  const auto with_role = [&](const std::string& role) {
+    return node.list({"--label", "role=" + role}).at(0);
+  };
+  const auto cells_of = [&](const std::string& vm) {
+    Api api(node);
+    return FreestandingVm(api.client, vm).ask('s');
+  };
+  const std::string suspended = with_role("suspended");
+  CHECK(node.inspect(suspended)["priority"] == 7);
+  CHECK(node.inspect("first")["labels"]["kind"] == "fixture");
+  CHECK(node.history(suspended).back() == "vmChangedState suspended request");
+  for (const auto& [role, value] : {std::pair("stopped", 3), {"crashed", 4}}) {
+    node.ramet({"start", with_role(role)});
+    CHECK(cells_of(with_role(role)) == cells(0, value));
+  }
+
+  node.ramet({"rm", "first"});
+  node.ramet({"import", node.home() / "first.ramet"});
+  // A saved machine runs only where the CPU has all the features of the one that saved it.
+  if (const Result resumed = node.run({"resume", suspended}); resumed.code == 0) {
+    CHECK(cells_of(suspended) == cells(2, 2));
+    CHECK(cells_of(node.create({"--snapshot", "first"})) == cells(1, 1));
+  } else {
+    WARN("the fixture's saved machine was not run: " << resumed.err);
+    CHECK(resumed.err == containing("this host"));
+    node.ramet({"stop", suspended, "--timeout", "0"});
+    node.ramet({"start", suspended});
+    CHECK(cells_of(suspended) == cells(0, 2));
+  }
+  CHECK(node.run({"fsck"}).code == 0);
+}
+
+}  // namespace
+}  // namespace ramet::testing
