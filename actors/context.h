@@ -19,9 +19,7 @@ struct Context {
 template <typename Actor>
 class ActorState {
  public:
-  ActorState(typename Actor::pointer self, Context context) : self_(self), context_(std::move(context)) {
-    ignore_late_errors(self);
-  }
+  ActorState(typename Actor::pointer self, Context context) : self_(self), context_(std::move(context)) {}
 
  protected:
   [[nodiscard]] Services& services() const { return *context_.services; }
@@ -32,18 +30,12 @@ class ActorState {
 
   template <typename Reply, typename Target, typename Request>
   Task<Reply> ask(const Target& target, const Message<Request>& request) const {
-    return ramet::ask<Reply>(self_, target, request, services().settings.deadlines.request());
+    return ramet::ask<Reply>(self_, target, request);
   }
 
   template <typename Reply, typename Request>
   Task<Reply> order(const Message<Request>& request) const {
     return ask<Reply>(context_.hypervisor, request);
-  }
-
-  // For an order that is answered when something happens, or that has a deadline of its own.
-  template <typename Reply, typename Request>
-  Task<Reply> order_patiently(const Message<Request>& request) const {
-    return ramet::ask<Reply>(self_, context_.hypervisor, request, kNoDeadline);
   }
 
   // Also ends the keepers of the snapshots that the changes left without a use.
@@ -90,7 +82,7 @@ class ActorState {
   Task<msg::Done> offload(std::function<void(storage::Catalog&)> work) const {
     const Worker worker =
         spawn_worker(self_->system(), [work = std::move(work), &store = catalog()] { work(store); });
-    return ramet::ask<msg::Done>(self_, worker, Message<msg::Done>(), kNoDeadline);
+    return ask<msg::Done>(worker, Message<msg::Done>());
   }
 
   // Makes sure that a durable snapshot's memory may be mapped.

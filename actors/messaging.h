@@ -1,6 +1,5 @@
 #pragma once
 
-#include <caf/actor_clock.hpp>
 #include <caf/actor_system.hpp>
 #include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/stateful_actor.hpp>
@@ -30,28 +29,19 @@ inline Failure from_caf(const caf::error& error) {
   if (error.category() == caf::atom("ramet")) {
     return {static_cast<ErrorCode>(error.code() - 1), error.context().get_as<std::string>(0)};
   }
-  if (error == caf::sec::request_timeout) {
-    return {ErrorCode::DEADLINE_EXCEEDED, "one of the node's actors did not answer in time"};
-  }
   return {ErrorCode::UNAVAILABLE, "one of the node's actors has ended: " + caf::to_string(error)};
 }
 
-// For a request that is answered when something happens, which may be never.
-constexpr std::chrono::milliseconds kNoDeadline = std::chrono::milliseconds::max();
-
+// A request is always answered: every effect has a deadline in the hypervisor, and an actor that ends fails
+// what it was asked. It gets no timeout from CAF, whose clock can't be trusted with an actor: when the
+// clock's thread lets go of the last reference to one while its own queue is full, it waits for itself, and
+// then every actor for it.
 template <typename Reply, typename Self, typename Target, typename Request>
-Task<Reply> ask(Self* self, const Target& target, const Message<Request>& request,
-                std::chrono::milliseconds deadline) {
-  auto pending =
-      self->request(target, deadline == kNoDeadline ? caf::duration() : caf::duration(deadline), request);
+Task<Reply> ask(Self* self, const Target& target, const Message<Request>& request) {
   auto completer = std::make_shared<Completer<Reply>>();
-  const auto finish = [self, completer, id = pending.id()](Outcome<Reply> outcome) {
-    // CAF would keep the timeout, and with it this actor, until it fires.
-    self->clock().cancel_request_timeout(self, id);
-    completer->complete(std::move(outcome));
-  };
-  pending.then([finish](const Message<Reply>& reply) { finish(reply); },
-               [finish](caf::error& error) { finish(from_caf(error)); });
+  self->request(target, caf::infinite, request)
+      .then([completer](const Message<Reply>& reply) { completer->complete(reply); },
+            [completer](caf::error& error) { completer->complete(from_caf(error)); });
   return completer->task();
 }
 
@@ -74,11 +64,6 @@ auto route(Self* self, const std::shared_ptr<State>& state, Task<Reply> (State::
         [promise, state](const Outcome<Reply>& outcome) { deliver(promise, outcome); });
     return promise;
   };
-}
-
-// An answer that comes after its deadline is no reason to die.
-inline void ignore_late_errors(caf::scheduled_actor* self) {
-  self->set_error_handler([](caf::error& /*error*/) {});
 }
 
 }  // namespace ramet

@@ -49,17 +49,16 @@ class Node : public ActorState<NodeActor> {
     co_return {};
   }
 
-  // Each of these may add a running VM.
   Task<records::Receipt> create(Message<msg::Create> request) {
-    return starts_.track(nursery_.create(request));
+    return creations_.track(nursery_.create(request));
   }
-  Task<records::Receipt> fork(Message<msg::Fork> request) { return starts_.track(nursery_.fork(request)); }
+  Task<records::Receipt> fork(Message<msg::Fork> request) { return creations_.track(nursery_.fork(request)); }
   Task<records::Receipt> import_archive(Message<msg::Import> request) {
-    return starts_.track(nursery_.import_archive(request));
+    return creations_.track(nursery_.import_archive(request));
   }
 
   Task<records::Receipt> take_snapshot(Message<msg::TakeSnapshot> request) {
-    return starts_.track(nursery_.take_snapshot(request));
+    return creations_.track(nursery_.take_snapshot(request));
   }
 
   Task<msg::Done> delete_snapshot(Message<msg::DeleteSnapshot> request) {
@@ -74,7 +73,7 @@ class Node : public ActorState<NodeActor> {
   template <typename Reply, typename Request>
   Task<Reply> pass_on(Message<Request> request) {
     KJ_DEFER(steward_.patrol());
-    co_return co_await starts_.track(vms_.tell<Reply>(request));
+    co_return co_await vms_.tell<Reply>(request);
   }
 
   // For a request that is safe to repeat. A VM that exists is not refused for as long as others can make
@@ -119,8 +118,8 @@ class Node : public ActorState<NodeActor> {
       info.setPendingSnapshots(nursery_.unsettled_forks());
       info.setStoredBytes(services().stored_bytes());
       info.setQuotaBytes(services().settings.quota_bytes);
-      info.setMerging(catalog().next_merge_hint() || services().merging);
-      info.setCatalogCacheBytes(catalog().cache_bytes());
+      info.setTidying(catalog().next_merge_hint() || services().merging);
+      info.setCacheBytes(catalog().cache_bytes());
     });
   }
 
@@ -142,8 +141,8 @@ class Node : public ActorState<NodeActor> {
 
   Task<msg::Done> close() {
     services().admission.set_closed(true);
-    // Starts that were admitted before may still add VMs.
-    co_await starts_.drain();
+    // A new VM has its seat before it has a record.
+    co_await creations_.drain();
     const std::vector<VmId> seated = services().admission.vms();
     std::deque<VmId> running(seated.begin(), seated.end());
     std::vector<Task<msg::Done>> workers;
@@ -153,6 +152,7 @@ class Node : public ActorState<NodeActor> {
     for (const auto& worker : workers) {
       if (co_await worker.failure()) {
         services().admission.set_closed(false);
+        steward_.recall_displaced();
       }
     }
     for (const auto& worker : workers) {
@@ -181,7 +181,7 @@ class Node : public ActorState<NodeActor> {
   VmRoster vms_;
   Steward steward_;
   Nursery nursery_;
-  Tracker starts_;
+  Tracker creations_;
   std::optional<Task<msg::Done>> closing_;
 };
 

@@ -47,7 +47,7 @@ storage::SnapshotInfo name_and_labels(capnp::Text::Reader name, LabelList::Reade
 Task<records::Receipt> Nursery::create(Message<msg::Create> request) {
   const Receipt receipt =
       ticket(request->getIdempotencyKey(), "create " + fingerprint(Message<api::VmSpec>(request->getSpec())));
-  const auto creating = once(receipt, [=, this] {
+  const auto creating = once(receipt, Space::kMake, [=, this] {
     const auto spec = request->getSpec();
     const auto size = resolve_size(services(), spec);
     return raise({new_ids(1), size->getMemoryBytes(), resolve_traits(services().settings, spec), receipt},
@@ -66,7 +66,7 @@ Task<records::Receipt> Nursery::fork(Message<msg::Fork> request) {
     fail(ErrorCode::INVALID_ARGUMENT, "a fork makes from 1 to ", api::MAX_FORK_COUNT, " VMs, not ", count);
   }
   const Receipt receipt = ticket(request->getIdempotencyKey(), concat("fork ", parent, " ", count));
-  const auto forking = once(receipt, [=, this] {
+  const auto forking = once(receipt, Space::kMake, [=, this] {
     const storage::VmRecord record = catalog().vm(parent);
     const auto traits = storage::VmRecord::build([&](auto root) {
       root.setParent(parent.str());
@@ -83,7 +83,7 @@ Task<records::Receipt> Nursery::fork(Message<msg::Fork> request) {
 
 Task<records::Receipt> Nursery::take_snapshot(Message<msg::TakeSnapshot> request) {
   const Receipt receipt = ticket(request->getIdempotencyKey(), "snapshot " + fingerprint(request));
-  const auto taking = once(receipt, [=, this] { return capture(request, receipt); });
+  const auto taking = once(receipt, Space::kMake, [=, this] { return capture(request, receipt); });
   co_return co_await taking;
 }
 
@@ -91,7 +91,7 @@ Task<records::Receipt> Nursery::import_archive(Message<msg::Import> request) {
   const Receipt receipt =
       ticket(request->getIdempotencyKey(),
              "import " + fingerprint(Message<records::ArchiveHeader>(request->getHeader())));
-  const auto importing = once(receipt, [=, this] {
+  const auto importing = once(receipt, Space::kMadeAlready, [=, this] {
     const auto header = request->getHeader();
     const SnapshotId snapshot(request->getSnapshot());
     if (header.isSnapshot()) {
@@ -108,14 +108,15 @@ Task<records::Receipt> Nursery::import_archive(Message<msg::Import> request) {
   co_return co_await importing;
 }
 
-Task<records::Receipt> Nursery::once(Receipt wanted, std::function<Task<records::Receipt>()> work) {
+Task<records::Receipt> Nursery::once(Receipt wanted, Space check,
+                                     std::function<Task<records::Receipt>()> work) {
   const std::string key(view(wanted->getKey()));
   std::optional<Task<records::Receipt>> task;
   std::optional<Receipt> receipt;
   if (const auto found = unfinished_.find(key); found != unfinished_.end()) {
     task = found->second;
   } else if (receipt = catalog().find_receipt(key); !receipt) {
-    task = with_space(std::move(work));
+    task = with_space(check, std::move(work));
     if (!key.empty()) {
       unfinished_.emplace(key, *task);
       task->on_outcome([this, key](const auto& /*outcome*/) { unfinished_.erase(key); });
@@ -131,8 +132,10 @@ Task<records::Receipt> Nursery::once(Receipt wanted, std::function<Task<records:
   co_return *receipt;
 }
 
-Task<records::Receipt> Nursery::with_space(std::function<Task<records::Receipt>()> work) {
-  co_await steward_.make_space();
+Task<records::Receipt> Nursery::with_space(Space check, std::function<Task<records::Receipt>()> work) {
+  if (check == Space::kMake) {
+    co_await steward_.make_space();
+  }
   KJ_DEFER(steward_.patrol());
   co_return co_await work();
 }
@@ -207,7 +210,7 @@ Task<records::Receipt> Nursery::grow(Brood brood, TreeId id, SnapshotId snapshot
 Task<msg::Done> Nursery::hold_until_settled(Roster<TreeId, ForkTreeActor>::Lease tree) {
   ++unsettled_forks_;
   KJ_DEFER(--unsettled_forks_);
-  co_return co_await ramet::ask<msg::Done>(self(), *tree, Message<msg::Settle>(), kNoDeadline);
+  co_return co_await ask<msg::Done>(*tree, Message<msg::Settle>());
 }
 
 Task<records::Receipt> Nursery::capture(Message<msg::TakeSnapshot> request, Receipt receipt) {

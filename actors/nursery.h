@@ -23,6 +23,9 @@ class Nursery : public ActorState<NodeActor> {
  private:
   using Receipt = Message<records::Receipt>;
 
+  // An import makes its space before it receives its archive.
+  enum class Space { kMake, kMadeAlready };
+
   // New VMs that have their seats, and nothing else yet.
   struct Brood {
     std::vector<VmId> vms;
@@ -32,8 +35,8 @@ class Nursery : public ActorState<NodeActor> {
   };
 
   // Does the work, unless a request with the same key has done it or is doing it.
-  Task<records::Receipt> once(Receipt wanted, std::function<Task<records::Receipt>()> work);
-  Task<records::Receipt> with_space(std::function<Task<records::Receipt>()> work);
+  Task<records::Receipt> once(Receipt wanted, Space check, std::function<Task<records::Receipt>()> work);
+  Task<records::Receipt> with_space(Space check, std::function<Task<records::Receipt>()> work);
 
   // Admits the VMs, and gives up their seats unless `start` succeeds.
   Task<records::Receipt> raise(Brood brood, std::function<Task<records::Receipt>(Brood)> start);

@@ -9,6 +9,8 @@
 namespace ramet {
 namespace {
 
+constexpr size_t kMaxBackgroundJobs = 16;
+
 struct SystemConfig : caf::actor_system_config {
   SystemConfig() {
     // The default scheduler polls while idle.
@@ -37,7 +39,7 @@ struct Runtime::Actors {
   template <typename Reply, typename Request>
   void send(const Message<Request>& request, std::function<void(const Outcome<Reply>&)> listener) {
     system.spawn([request, listener, node = node](caf::event_based_actor* self) {
-      ramet::ask<Reply>(self, node, request, kNoDeadline).on_outcome(listener);
+      ramet::ask<Reply>(self, node, request).on_outcome(listener);
     });
     // That left the calling thread a reference to CAF's logger, for which the system's destructor would wait.
     caf::logger::set_current_actor_system(nullptr);
@@ -114,8 +116,8 @@ Message<Reply> Runtime::call(const Message<Request>& request) {
 kj::Promise<void> Runtime::in_background(std::function<void(const std::stop_token&)> work) {
   background_.remove_if(
       [](const auto& each) { return each.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
-  if (background_.size() >= api::MAX_TRANSFERS) {
-    fail(ErrorCode::UNAVAILABLE, "the node runs ", api::MAX_TRANSFERS,
+  if (background_.size() >= kMaxBackgroundJobs) {
+    fail(ErrorCode::UNAVAILABLE, "the node runs ", kMaxBackgroundJobs,
          " exports, imports and checks already; try again");
   }
   auto [promise, fulfiller] = make_shared_fulfiller<void>();

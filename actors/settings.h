@@ -20,10 +20,6 @@ struct Deadlines {
   std::chrono::milliseconds boot = std::chrono::minutes(1);
   std::chrono::milliseconds answer = std::chrono::seconds(30);  // Of a VMM or an agent.
   std::chrono::milliseconds store = std::chrono::minutes(10);   // To write a snapshot.
-
-  // For a request between actors. Each effect has a deadline of its own, so only a fault of ours reaches
-  // this.
-  [[nodiscard]] std::chrono::milliseconds request() const { return 2 * (boot + store) + 64 * answer; }
 };
 
 struct AdmissionSettings {

@@ -1,5 +1,7 @@
 #include "ramet/actors/steward.h"
 
+#include "ramet/actors/vm_records.h"
+
 namespace ramet {
 namespace {
 
@@ -26,6 +28,11 @@ void Steward::patrol() {
   if (!is_under_way(rounds_)) {
     rounds_ = walk_rounds();
   }
+}
+
+void Steward::recall_displaced() {
+  has_displaced_ = true;
+  patrol();
 }
 
 Task<msg::Done> Steward::walk_rounds() {
@@ -80,6 +87,7 @@ Task<msg::Done> Steward::make_room() {
 
 Task<msg::Done> Steward::suspend_least_used() {
   std::set<std::string> tried;
+  bool has_failed = false;
   while (read_host_memory().available_bytes < services().admission.needed_bytes() + kHeadroomBytes) {
     const auto survey = co_await order<msg::Surveyed>(Message<msg::Survey>());
     const auto running = items_of(survey->getRunning());
@@ -92,15 +100,16 @@ Task<msg::Done> Steward::suspend_least_used() {
     const auto request =
         naming<msg::Suspend>(vm).with([](auto root) { root.setCause(api::Cause::MEMORY_PRESSURE); });
     const auto suspending = vms_.tell<api::VmInfo>(request);
-    if (const auto failure = co_await suspending.failure()) {
-      log().warn("memory is short, and {} was not suspended: {}", vm.str(), failure->message);
-    } else {
-      has_displaced_ = true;
+    if (const auto failure = co_await suspending.failure(); !failure) {
+      recall_displaced();
       co_await sleep(kExitTime);
+    } else if (failure->code != ErrorCode::UNAVAILABLE) {
+      log().warn("memory is short, and {} was not suspended: {}", vm.str(), failure->message);
+      has_failed = true;
     }
   }
   if (lacks_memory()) {
-    next_relief_ = Clock::now() + kReliefPause;
+    next_relief_ = Clock::now() + (has_failed ? kReliefPause : 0s);
     fail(ErrorCode::NO_CAPACITY, "memory is short, and no VM is left to suspend");
   }
   co_return {};
@@ -110,17 +119,17 @@ Task<msg::Done> Steward::suspend_least_used() {
 Task<msg::Done> Steward::wake_displaced() {
   has_displaced_ = false;
   const auto survey = co_await order<msg::Surveyed>(Message<msg::Survey>());
-  const auto awaited = items_of(survey->getAwaited());
-  const auto next = std::find_if(awaited.begin(), awaited.end(), [this](auto vm) {
-    const auto record = catalog().find_vm(VmId(vm));
-    return record && (*record)->getCause() == api::Cause::MEMORY_PRESSURE;
-  });
-  if (next != awaited.end()) {
-    has_displaced_ = true;
-    patrol();
-    const auto request = naming<msg::Resume>(VmId(*next));
+  for (const auto awaited : survey->getAwaited()) {
+    const VmId vm(awaited);
+    if (const auto record = catalog().find_vm(vm); !record || !was_displaced(**record)) {
+      continue;
+    }
+    recall_displaced();
     co_await make_room();
-    co_await vms_.tell<api::VmInfo>(request);
+    const auto waking = vms_.tell<api::VmInfo>(naming<msg::Resume>(vm));
+    if (!co_await waking.failure()) {
+      break;
+    }
   }
   co_return {};
 }
@@ -150,8 +159,7 @@ Task<msg::Done> Steward::evict_least_wanted() {
 }
 
 Task<msg::Done> Steward::sleep(std::chrono::milliseconds time) const {
-  return order_patiently<msg::Done>(
-      Message<msg::Sleep>::build([&](auto root) { root.setMillis(time.count()); }));
+  return order<msg::Done>(Message<msg::Sleep>::build([&](auto root) { root.setMillis(time.count()); }));
 }
 
 }  // namespace ramet

@@ -13,6 +13,9 @@ class Steward : public ActorState<NodeActor> {
   // Looks at both, again and again for as long as VMs run. Call it whenever one may have started.
   void patrol();
 
+  // Wakes, as there is room, the VMs that the node has suspended under a client's command.
+  void recall_displaced();
+
   [[nodiscard]] bool lacks_memory() const;
 
   // Suspends the least recently used VMs until another could start. Fails with `noCapacity` if none is left.

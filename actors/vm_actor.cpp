@@ -9,6 +9,8 @@ namespace {
 using api::Cause;
 using api::VmState;
 
+constexpr std::chrono::seconds kGraceAtShutDown{60};
+
 // Gives each request its turn at the VM's steps, and begins those that nobody asks for: after the VMM's end,
 // and when the VM idles.
 class Vm : public ActorState<VmActor> {
@@ -17,7 +19,15 @@ class Vm : public ActorState<VmActor> {
       : ActorState(self, context), id_(id), steps_(self, context, id) {}
 
   Task<api::VmInfo> suspend(Message<msg::Suspend> request) {
-    return in_turn([this, request] { return steps_.suspend(request->getCause()); });
+    // Other guests may stand still until this is answered.
+    if (request->getCause() == Cause::MEMORY_PRESSURE && turns_.is_busy()) {
+      fail(ErrorCode::UNAVAILABLE, "VM ", id_, " is busy");
+    }
+    if (request->getCause() == Cause::NODE_SHUT_DOWN) {
+      hurry_stop(kGraceAtShutDown);
+    }
+    const auto suspending = in_turn([this, request] { return steps_.suspend(request->getCause()); });
+    co_return co_await suspending;
   }
 
   Task<api::VmInfo> resume(Message<msg::Resume> /*request*/) {
@@ -25,7 +35,12 @@ class Vm : public ActorState<VmActor> {
   }
 
   Task<api::VmInfo> stop(Message<msg::Stop> request) {
-    return in_turn([this, request] { return steps_.stop(request); });
+    if (request->getGraceMillis() > api::MAX_WAIT_MILLIS) {
+      fail(ErrorCode::INVALID_ARGUMENT, "a guest may have up to 365 days to shut down");
+    }
+    hurry_stop(std::chrono::milliseconds(request->getGraceMillis()));
+    const auto stopping = in_turn([this, request] { return stopping_.emplace(steps_.stop(request)); });
+    co_return co_await stopping;
   }
 
   Task<api::VmInfo> start(Message<msg::Start> /*request*/) {
@@ -96,6 +111,13 @@ class Vm : public ActorState<VmActor> {
     co_return co_await step();
   }
 
+  // A stop has its turn for the whole of its grace.
+  void hurry_stop(std::chrono::milliseconds grace) {
+    if (is_under_way(stopping_)) {
+      order<msg::Exited>(naming<msg::Stop>(id_).with([&](auto root) { root.setGraceMillis(grace.count()); }));
+    }
+  }
+
   static Task<msg::Done> nothing() { co_return {}; }
 
   // Begins and ends the waits for the VMM's exit and for idleness, as the record needs them.
@@ -139,7 +161,7 @@ class Vm : public ActorState<VmActor> {
     const uint64_t epoch = steps_.epoch();
     watched_epoch_ = epoch;
     exit_.reset();
-    const auto watching = order_patiently<msg::Exited>(naming<msg::Watch>(id_));
+    const auto watching = order<msg::Exited>(naming<msg::Watch>(id_));
     co_await watching.failure();
     let_go_if_node_stops();
     const auto exit = co_await watching;
@@ -156,36 +178,41 @@ class Vm : public ActorState<VmActor> {
   Task<msg::Done> await_idleness(Timer timer) {
     const auto request =
         naming<msg::AwaitIdle>(id_).with([&](auto root) { root.setTimeoutMillis(timer.timeout_millis); });
-    const auto waiting = order_patiently<msg::Done>(request);
+    const auto waiting = order<msg::Done>(request);
     co_await waiting.failure();
     let_go_if_node_stops();
     co_await waiting;
+    if (timer.timeout_millis == 0) {
+      co_return {};
+    }
     const auto retiring = in_turn([this, timer] { return retire(timer); });
     if (const auto failure = co_await retiring.failure();
         failure && failure->code != ErrorCode::WRONG_STATE) {
-      log().warn("{} is idle, and runs on: {}", id_.str(), failure->message);
+      log().warn("{} is idle, and stays as it is: {}", id_.str(), failure->message);
     }
     co_return {};
   }
 
   Task<msg::Done> retire(Timer timer) {
-    if (timer_ != timer || timer.epoch != steps_.epoch() || timer.timeout_millis == 0) {
+    if (timer_ != timer || timer.epoch != steps_.epoch()) {
       co_return {};
     }
     timer_.reset();
     const storage::VmRecord record = catalog().vm(id_);
-    const bool runs = storage::has_vmm(*record);
-    if (runs) {
-      const auto doze =
-          naming<msg::Doze>(id_).with([&](auto root) { root.setTimeoutMillis(timer.timeout_millis); });
-      co_await order<msg::Done>(doze);
+    if (was_displaced(*record)) {
+      // It may have been at work, and only a running VM can show that it is idle.
+      co_await steps_.resume();
+      co_return {};
     }
+    const auto doze =
+        naming<msg::Doze>(id_).with([&](auto root) { root.setTimeoutMillis(timer.timeout_millis); });
+    co_await order<msg::Done>(doze);
     if (record->getPolicy().getPersistence() != api::Persistence::EPHEMERAL) {
       co_await steps_.suspend(Cause::IDLE);
       co_return {};
     }
     const auto removing = steps_.remove(Cause::IDLE);
-    if (const auto failure = co_await removing.failure(); failure && runs) {
+    if (const auto failure = co_await removing.failure(); failure && storage::has_vmm(*record)) {
       co_await order<msg::Done>(naming<msg::Thaw>(id_));
     }
     co_return co_await removing;
@@ -226,6 +253,7 @@ class Vm : public ActorState<VmActor> {
   std::unique_ptr<Completer<msg::Done>> attendant_;
   std::optional<uint64_t> watched_epoch_;
   std::optional<Message<msg::Exited>> exit_;  // Of the VMM of that epoch.
+  std::optional<Task<api::VmInfo>> stopping_;
   std::optional<Timer> timer_;
   std::optional<Task<msg::Done>> idle_wait_;
 };

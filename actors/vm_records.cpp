@@ -32,7 +32,7 @@ Manifest manifest_of(records::Vm::Reader record, const SnapshotId& id) {
   });
 }
 
-VmRecord after_exit(const VmRecord& record, msg::Exited::Reader exit, bool requested) {
+VmRecord switched_off(const VmRecord& record, msg::Exited::Reader exit, bool requested) {
   switch (exit.which()) {
     case msg::Exited::FAILURE:
       return in_state(record, VmState::FAILED, Cause::FAULT, parse_failure(view(exit.getFailure())).message);
@@ -53,6 +53,11 @@ void fail_for_state(records::Vm::Reader record) {
   fail(ErrorCode::WRONG_STATE, "VM ", view(record.getId()), " is ", enum_name(record.getState()),
        record.getReason().size() > 0 ? ": " : "", view(record.getReason()),
        is_off ? "; `start` boots it" : "");
+}
+
+bool was_displaced(records::Vm::Reader record) {
+  return record.getState() == VmState::SUSPENDED &&
+         (record.getCause() == Cause::MEMORY_PRESSURE || record.getCause() == Cause::NODE_SHUT_DOWN);
 }
 
 VmRecord in_state(const VmRecord& record, VmState state, Cause cause, const std::string& reason) {
@@ -85,7 +90,7 @@ VmRecord suspended(const VmRecord& record, std::chrono::nanoseconds idle_time) {
 }
 
 VmRecord record_exit(Transaction& transaction, const VmId& vm, msg::Exited::Reader exit, bool requested) {
-  VmRecord record = after_exit(transaction.vm(vm), exit, requested).with([](auto root) {
+  VmRecord record = switched_off(transaction.vm(vm), exit, requested).with([](auto root) {
     root.setSnapshot("");
     root.setVmmPid(0);
     root.setLastUsedUnixNanos(unix_nanos_now());
@@ -139,7 +144,7 @@ Manifest record_copy(Transaction& transaction, const VmId& vm) {
 void record_rollback(Transaction& transaction, const VmId& vm, const SnapshotId& snapshot) {
   const Manifest manifest = transaction.snapshot(snapshot);
   const bool has_memory = manifest->getMemory().size() > 0;
-  transaction.roll_back_vm(transaction.vm(vm).with([&](auto root) {
+  const VmRecord record = transaction.vm(vm).with([&](auto root) {
     root.setState(has_memory ? VmState::SUSPENDED : VmState::STOPPED);
     root.setCause(Cause::REQUEST);
     root.setReason("");
@@ -150,7 +155,8 @@ void record_rollback(Transaction& transaction, const VmId& vm, const SnapshotId&
     root.setDisk(manifest->getDisk());
     root.setLastUsedUnixNanos(unix_nanos_now());
     clear_vmm(root);
-  }));
+  });
+  transaction.replace_vm(record, api::Event::Kind::VM_ROLLED_BACK);
 }
 
 void record_update(Transaction& transaction, msg::Update::Reader request) {
@@ -158,10 +164,11 @@ void record_update(Transaction& transaction, msg::Update::Reader request) {
   Labels labels(record->getLabels());
   labels.remove(request.getRemoveLabels());
   labels.set(request.getSetLabels());
-  transaction.update_vm(record.with([&](auto root) {
+  const VmRecord updated = record.with([&](auto root) {
     apply_policy_change(root.getPolicy(), request.getPolicy());
     labels.write_to(root);
-  }));
+  });
+  transaction.replace_vm(updated, api::Event::Kind::VM_UPDATED);
 }
 
 }  // namespace ramet

@@ -9,6 +9,9 @@ namespace ramet {
 // Throws `wrongState`, with the state, its reason, and what to do about it.
 [[noreturn]] void fail_for_state(records::Vm::Reader record);
 
+// Whether the node has suspended the VM for reasons of its own, whatever the guest was doing.
+bool was_displaced(records::Vm::Reader record);
+
 // These three yield a changed record, and throw if vm_lifecycle.h doesn't allow the change.
 storage::VmRecord in_state(const storage::VmRecord& record, api::VmState state, api::Cause cause,
                            const std::string& reason = "");

@@ -16,7 +16,7 @@ class VmRoster : public ActorState<NodeActor> {
   Task<Reply> tell(Message<Request> request) {
     const VmId id(request->getVm());
     const auto vm = lease(id);
-    const auto asking = ramet::ask<Reply>(self(), *vm, request, kNoDeadline);
+    const auto asking = ask<Reply>(*vm, request);
     co_await asking.failure();
     attend(id);
     co_return co_await asking;
@@ -25,7 +25,7 @@ class VmRoster : public ActorState<NodeActor> {
   // Holds the VM's actor for as long as it has something to watch.
   Task<msg::Done> attend(VmId id) {
     const auto vm = lease(id);
-    co_return co_await ramet::ask<msg::Done>(self(), *vm, Message<msg::Attend>(), kNoDeadline);
+    co_return co_await ask<msg::Done>(*vm, Message<msg::Attend>());
   }
 
  private:

@@ -131,12 +131,20 @@ Task<msg::Done> VmSteps::persist(const SnapshotId& snapshot) {
 
 Task<api::VmInfo> VmSteps::suspend(Cause cause) {
   if (const VmRecord before = record(); before->getState() == VmState::SUSPENDED) {
+    // The node may wake what it has suspended itself, but not what was asked for.
+    if (cause == Cause::REQUEST && before->getCause() != cause) {
+      change([](const VmRecord& now) { return now.with([](auto root) { root.setCause(Cause::REQUEST); }); });
+    }
     co_return info();
-  } else if (!has_vmm(*before)) {
-    fail_for_state(*before);
+  }
+  if (!has_vmm(*record())) {
+    fail_for_state(*record());
   }
   const auto storing = store_whole(cause);
-  if (co_await storing.failure()) {
+  const auto failure = co_await storing.failure();
+  // If the catalog has broken meanwhile, the next node may find the VM suspended, and so it must do no more
+  // work.
+  if (failure && !(catalog().is_broken() && record()->getState() == VmState::SUSPENDING)) {
     const auto thawing = order<msg::Done>(naming<msg::Thaw>(id_));
     co_await thawing.failure();
     if (record()->getState() == VmState::SUSPENDING) {
@@ -144,7 +152,7 @@ Task<api::VmInfo> VmSteps::suspend(Cause cause) {
     }
   }
   co_await storing;
-  end_vmm(Fate::WAIT);
+  co_await end_vmm(Fate::WAIT);
   log().info("{} suspended ({})", id_.str(), enum_name(cause));
   co_return info();
 }
@@ -183,23 +191,32 @@ Task<api::VmInfo> VmSteps::start() {
 }
 
 Task<msg::Done> VmSteps::launch() {
+  services().admission.admit({id_}, record()->getSize().getMemoryBytes(), read_host_memory());
+  co_return co_await launch_seated();
+}
+
+Task<msg::Done> VmSteps::launch_seated() {
   const VmRecord before = record();
-  services().admission.admit({id_}, before->getSize().getMemoryBytes(), read_host_memory());
-  const auto launching = launch_admitted(before);
+  KJ_DEFER(++epoch_);
+  const auto launching = run_vmm(before);
   if (const auto failure = co_await launching.failure()) {
     services().admission.release(id_);
+    if (failure->code == ErrorCode::CORRUPT || failure->code == ErrorCode::INCOMPATIBLE) {
+      order<msg::Done>(
+          naming<msg::Terminate>(id_).with([&](auto root) { root.setFailure(to_text(*failure)); }));
+    }
     if (record()->getState() == VmState::STARTING) {
       become(VmState::FAILED, Cause::FAULT, failure->message);
     }
     fail(failure->code, "cannot start ", id_, ": ", failure->message);
   }
   services().admission.mark_started(id_);
-  ++epoch_;
+  order<msg::Done>(naming<msg::Thaw>(id_));
   log().info("{} {}", id_.str(), before->getState() == VmState::SUSPENDED ? "woke" : "booted");
   co_return {};
 }
 
-Task<msg::Done> VmSteps::launch_admitted(VmRecord before) {
+Task<msg::Done> VmSteps::run_vmm(VmRecord before) {
   if (before->getState() == VmState::SUSPENDED) {
     co_await verify_memory(catalog().snapshot(SnapshotId(before->getSnapshot())));
   } else {
@@ -232,18 +249,19 @@ Task<msg::Done> VmSteps::salvage() {
 }
 
 Task<api::VmInfo> VmSteps::stop(Message<msg::Stop> request) {
-  if (request->getGraceMillis() > api::MAX_WAIT_MILLIS) {
-    fail(ErrorCode::INVALID_ARGUMENT, "a guest may have up to 365 days to shut down");
-  }
   // What a suspended guest has yet to write to its disk is in its memory.
   if (record()->getState() == VmState::SUSPENDED && request->getGraceMillis() > 0) {
     co_await launch();
   }
   auto exit = Message<msg::Exited>::build([](auto root) { root.setPowerCut(); });
   if (has_vmm(*record())) {
-    exit = co_await order_patiently<msg::Exited>(request);
+    exit = co_await order<msg::Exited>(request);
   } else if (record()->getState() != VmState::SUSPENDED) {
-    co_return info();
+    const auto last = info();
+    if (last->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
+      co_await remove(Cause::REQUEST);
+    }
+    co_return last;
   }
   co_return co_await conclude(exit, true);
 }
@@ -273,12 +291,19 @@ Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
   co_await verify_memory(manifest);
   storage::stack_of(storage::open_chain(storage::Catalog::View(catalog()), view(manifest->getDisk())));
 
+  std::ignore = catalog().files().open(FileId(manifest->getGuest().getKernel()));
+
   const bool ran = has_vmm(*record());
+  const uint64_t memory_bytes = manifest->getSize().getMemoryBytes();
+  const bool keeps_seat = ran && memory_bytes <= record()->getSize().getMemoryBytes();
   commit(Durability::kSynced, [&](Transaction& transaction) { record_rollback(transaction, id_, snapshot); });
   end_vmm(Fate::FAIL);
   log().info("{} rolled back to {}", id_.str(), snapshot.str());
+  if (keeps_seat) {
+    services().admission.seat(id_, memory_bytes);
+  }
   if (ran) {
-    const auto launching = launch();
+    const auto launching = keeps_seat ? launch_seated() : launch();
     if (const auto failure = co_await launching.failure()) {
       fail(failure->code, "the VM was rolled back, but ", failure->message);
     }
@@ -299,11 +324,11 @@ Task<msg::Done> VmSteps::remove(Cause cause) {
   co_return {};
 }
 
-void VmSteps::end_vmm(Fate commands) {
+Task<msg::Done> VmSteps::end_vmm(Fate commands) {
   ++epoch_;
   may_have_missed_cut_ = false;
   services().admission.release(id_);
-  terminate(id_, commands);
+  return terminate(id_, commands);
 }
 
 }  // namespace ramet

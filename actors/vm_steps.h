@@ -44,9 +44,10 @@ class VmSteps : public ActorState<VmActor> {
   Task<msg::Done> store_whole(api::Cause cause);
 
   Task<msg::Done> launch();
-  Task<msg::Done> launch_admitted(storage::VmRecord before);
+  Task<msg::Done> launch_seated();
+  Task<msg::Done> run_vmm(storage::VmRecord before);
   Task<msg::Done> salvage();
-  void end_vmm(msg::Terminate::Fate commands);
+  Task<msg::Done> end_vmm(msg::Terminate::Fate commands);
 
   VmId id_;
   uint64_t epoch_ = 0;

@@ -133,7 +133,7 @@ double own_bytes(const TestNode& node, Api& api) {
   for (std::string word; status >> word && word != "RssAnon:";) {
   }
   status >> kib;
-  return static_cast<double>(kib * kKiB) - static_cast<double>(api.node_info()->getCatalogCacheBytes());
+  return static_cast<double>(kib * kKiB) - static_cast<double>(api.node_info()->getCacheBytes());
 }
 
 double quiet_cpu_millis(const TestNode& node) {

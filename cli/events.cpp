@@ -7,23 +7,26 @@ namespace ramet::cli {
 namespace {
 
 void print_event(api::Event::Reader event, Format format) {
-  const bool of_vm = names_vm(event.getSubject());
+  const bool of_vm = event.getDetails().isVm();
+  const std::string_view state = of_vm ? enum_name(event.getDetails().getVm().getState()) : "";
+  const capnp::Text::Reader reason = of_vm ? event.getDetails().getVm().getReason() : "";
   if (format == Format::kJson) {
     print_on_one_line({{"cursor", view(event.getCursor())},
                        {"time", format_time(event.getUnixNanos())},
                        {"kind", enum_name(event.getKind())},
                        {"subject", view(event.getSubject())},
-                       {"state", of_vm ? Json(enum_name(event.getState())) : Json()},
+                       {"state", of_vm ? Json(state) : Json()},
+                       {"labels", to_json(event.getLabels())},
                        {"cause", enum_name(event.getCause())},
-                       {"reason", text_or_null(event.getReason())}});
+                       {"reason", text_or_null(reason)}});
     return;
   }
   std::cout << view(event.getCursor()) << " " << format_time(event.getUnixNanos()) << " "
             << view(event.getSubject()) << " " << enum_name(event.getKind());
   if (of_vm) {
-    std::cout << " " << enum_name(event.getState()) << " (" << enum_name(event.getCause()) << ")";
+    std::cout << " " << state << " (" << enum_name(event.getCause()) << ")";
   }
-  std::cout << (event.getReason().size() > 0 ? ": " : "") << view(event.getReason()) << "\n";
+  std::cout << (reason.size() > 0 ? ": " : "") << view(reason) << "\n";
 }
 
 }  // namespace

@@ -8,14 +8,6 @@
 namespace ramet::cli {
 namespace {
 
-Json labels_to_json(capnp::List<api::Label>::Reader labels) {
-  Json object = Json::object();
-  for (const auto label : labels) {
-    object[label.getKey().cStr()] = view(label.getValue());
-  }
-  return object;
-}
-
 template <typename Info>
 void print_id_or_json(Info info, Format format) {
   if (format == Format::kJson) {
@@ -61,6 +53,14 @@ Json text_or_null(capnp::Text::Reader text) {
   return text.size() == 0 ? Json() : Json(view(text));
 }
 
+Json to_json(capnp::List<api::Label>::Reader labels) {
+  Json object = Json::object();
+  for (const auto label : labels) {
+    object[label.getKey().cStr()] = view(label.getValue());
+  }
+  return object;
+}
+
 Json to_json(api::VmInfo::Reader vm) {
   const auto policy = vm.getPolicy();
   return {{"id", view(vm.getId())},
@@ -77,7 +77,7 @@ Json to_json(api::VmInfo::Reader vm) {
            policy.getIdleTimeoutMillis() == 0 ? Json() : Json(policy.getIdleTimeoutMillis())},
           {"persistence", enum_name(policy.getPersistence())},
           {"priority", policy.getPriority()},
-          {"labels", labels_to_json(vm.getLabels())},
+          {"labels", to_json(vm.getLabels())},
           {"created", format_time(vm.getCreatedUnixNanos())},
           {"vmm_pid", vm.getVmmPid() == 0 ? Json() : Json(vm.getVmmPid())}};
 }
@@ -90,7 +90,7 @@ Json to_json(api::SnapshotInfo::Reader snapshot) {
           {"cpus", snapshot.getSize().getCpus()},
           {"memory_bytes", snapshot.getSize().getMemoryBytes()},
           {"disk_bytes", snapshot.getSize().getDiskBytes()},
-          {"labels", labels_to_json(snapshot.getLabels())},
+          {"labels", to_json(snapshot.getLabels())},
           {"created", format_time(snapshot.getCreatedUnixNanos())}};
 }
 

@@ -27,6 +27,7 @@ std::string format_time(int64_t unix_nanos);
 std::string format_pause(uint64_t nanos);
 
 Json text_or_null(capnp::Text::Reader text);
+Json to_json(capnp::List<api::Label>::Reader labels);
 Json to_json(api::VmInfo::Reader vm);
 Json to_json(api::SnapshotInfo::Reader snapshot);
 Json to_json(api::CommandInfo::Reader command);

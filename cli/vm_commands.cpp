@@ -141,7 +141,7 @@ void stop(Client& client, const std::string& vm, std::optional<std::chrono::mill
   }
   const auto stopped = call_patiently(client, request, "waiting for the guest to shut down");
   report_state(stopped.getInfo(), format);
-  if (format == Format::kText && stopped.getInfo().getState() == api::VmState::STOPPED &&
+  if (format == Format::kText &&
       stopped.getInfo().getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
     say("it was ephemeral, and is deleted");
   }

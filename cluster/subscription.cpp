@@ -24,19 +24,22 @@ uint64_t parse_cursor(const Catalog& catalog, std::string_view cursor) {
   return position;
 }
 
-uint64_t oldest_position(const Catalog& catalog) {
-  return std::max(catalog.last_event(), api::MAX_EVENTS) - api::MAX_EVENTS;
+uint64_t oldest_position(const storage::CatalogReader& catalog) {
+  return std::max(catalog.last_event(), storage::kKeptEvents) - storage::kKeptEvents;
 }
 
 [[noreturn]] void fail_as_expired() {
-  fail(ErrorCode::CURSOR_EXPIRED, "more than ", api::MAX_EVENTS,
+  fail(ErrorCode::CURSOR_EXPIRED, "more than ", storage::kKeptEvents,
        " events have come since this cursor; subscribe from now, and list the VMs again");
 }
 
 class SubscriptionServer final : public api::Subscription::Server {
  public:
-  SubscriptionServer(Runtime& runtime, uint64_t position)
-      : runtime_(runtime), catalog_(runtime.services().catalog), position_(position) {}
+  SubscriptionServer(Runtime& runtime, uint64_t position, bool from_oldest)
+      : runtime_(runtime),
+        catalog_(runtime.services().catalog),
+        position_(position),
+        from_oldest_(from_oldest) {}
 
  private:
   kj::Promise<void> next(NextContext context) override {
@@ -46,15 +49,19 @@ class SubscriptionServer final : public api::Subscription::Server {
   }
 
   kj::Promise<void> deliver(NextContext context) {
-    const uint64_t count =
-        std::min<uint64_t>(catalog_.last_event() - position_, context.getParams().getLimit());
+    const Catalog::View now(catalog_);
+    // On a busy node, the oldest event is soon another.
+    if (std::exchange(from_oldest_, false)) {
+      position_ = oldest_position(now);
+    }
+    const uint64_t count = std::min<uint64_t>(now.last_event() - position_, context.getParams().getLimit());
     if (count == 0) {
       return runtime_.when_new_events().then([this, context] { return deliver(context); });
     }
     auto events = context.getResults().initEvents(count);
     for (unsigned index = 0; index < count; ++index) {
       const uint64_t number = position_ + 1 + index;
-      const auto event = catalog_.find_event(number);
+      const auto event = now.find_event(number);
       if (!event) {
         fail_as_expired();
       }
@@ -66,8 +73,9 @@ class SubscriptionServer final : public api::Subscription::Server {
   }
 
   Runtime& runtime_;
-  const Catalog& catalog_;
+  Catalog& catalog_;
   uint64_t position_;
+  bool from_oldest_;
 };
 
 }  // namespace
@@ -82,7 +90,7 @@ void begin_subscription(Runtime& runtime, api::EventPosition::Reader from,
       fail_as_expired();
     }
   }
-  results.setSubscription(kj::heap<SubscriptionServer>(runtime, position));
+  results.setSubscription(kj::heap<SubscriptionServer>(runtime, position, from.isOldest()));
   results.setCursor(cursor_at(catalog, position));
 }
 

@@ -6,6 +6,7 @@
 
 #include "ramet/actors/task.h"
 #include "ramet/actors/traits.h"
+#include "ramet/cluster/vm_server.h"
 #include "ramet/storage/archive.h"
 #include "ramet/storage/file_capability.h"
 
@@ -27,6 +28,12 @@ struct Transfer {
 Transfer begin_transfer(Runtime& runtime, std::function<void(const File& socket)> work) {
   auto sockets = make_socket_pair();
   auto theirs = std::make_shared<File>(std::move(sockets.second));
+  const int64_t millis = runtime.services().settings.deadlines.store.count();
+  const timeval patience{millis / 1000, millis % 1000 * 1000};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    check(::setsockopt(theirs->get(), SOL_SOCKET, option, &patience, sizeof patience),
+          "give a socket a deadline");
+  }
   return {wrap_socket(*runtime.hypervisor().io().lowLevelProvider, std::move(sockets.first)),
           runtime.in_background([work = std::move(work), theirs](const std::stop_token& stop) {
             const std::stop_callback interrupt(stop, [&] { ::shutdown(theirs->get(), SHUT_RDWR); });
@@ -34,11 +41,17 @@ Transfer begin_transfer(Runtime& runtime, std::function<void(const File& socket)
           })};
 }
 
+size_t moved(ssize_t count) {
+  if (count < 0 && errno == EAGAIN) {
+    fail(ErrorCode::DEADLINE_EXCEEDED, "the archive's stream stood still for longer than deadlines.store");
+  }
+  return check(count, "pass the archive on");
+}
+
 void send_all(const File& socket, Bytes bytes) {
   while (!bytes.empty()) {
     bytes = bytes.subspan(
-        check(TEMP_FAILURE_RETRY(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL)),
-              "send the archive"));
+        moved(TEMP_FAILURE_RETRY(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL))));
   }
 }
 
@@ -89,12 +102,12 @@ void accept_header(Runtime& runtime, records::ArchiveHeader::Reader header, bool
 Receipt receive_archive(Runtime& runtime, const File& socket, const std::string& key) {
   Services& services = runtime.services();
   const auto receive = [&](MutableBytes buffer) {
-    return check(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())),
-                 "receive the archive");
+    return moved(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())));
   };
-  const auto imported =
-      storage::read_archive(services.catalog, receive, services.guest.root_layer(),
-                            [&](auto header) { accept_header(runtime, header, !key.empty()); });
+  const uint64_t quota = services.settings.quota_bytes;
+  const auto imported = storage::read_archive(
+      services.catalog, receive, services.guest.root_layer(), quota > 0 ? quota : UINT64_MAX,
+      [&](auto header) { accept_header(runtime, header, !key.empty()); });
   KJ_DEFER(services.catalog.release_pin(imported.snapshot.str()));
   return runtime.call<records::Receipt>(Message<msg::Import>::build([&](auto root) {
     root.setSnapshot(imported.snapshot.str());
@@ -127,21 +140,25 @@ class ArchiveSink final : public api::ByteSink::Server {
 
 class ImportServer final : public api::Import::Server {
  public:
-  ImportServer(kj::ForkedPromise<void> outcome, std::shared_ptr<Receipt> receipt)
-      : outcome_(kj::mv(outcome)), receipt_(std::move(receipt)) {}
+  ImportServer(Runtime& runtime, kj::ForkedPromise<void> outcome, std::shared_ptr<Receipt> receipt)
+      : runtime_(runtime), outcome_(kj::mv(outcome)), receipt_(std::move(receipt)) {}
 
  private:
   kj::Promise<void> wait(WaitContext context) override {
     allow_cancellation(context);
     return outcome_.addBranch().then([this, context]() mutable {
       if (const Receipt& receipt = *receipt_; receipt->hasSnapshot()) {
+        context.getResults().setSnapshot(
+            serve_snapshot(runtime_, SnapshotId(receipt->getSnapshot().getId())));
         context.getResults().initImported().setSnapshot(receipt->getSnapshot());
       } else {
+        context.getResults().setVm(serve_vm(runtime_, VmId(receipt->getVms()[0].getId())));
         context.getResults().initImported().setVm(receipt->getVms()[0]);
       }
     });
   }
 
+  Runtime& runtime_;
   kj::ForkedPromise<void> outcome_;
   std::shared_ptr<Receipt> receipt_;
 };
@@ -187,7 +204,7 @@ void begin_import(Runtime& runtime, capnp::Text::Reader key,
       });
   auto outcome = transfer.outcome.fork();
   results.setArchive(kj::heap<ArchiveSink>(kj::mv(transfer.stream), outcome.addBranch()));
-  results.setImport(kj::heap<ImportServer>(kj::mv(outcome), receipt));
+  results.setImport(kj::heap<ImportServer>(runtime, kj::mv(outcome), receipt));
 }
 
 }  // namespace ramet

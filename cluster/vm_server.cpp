@@ -87,11 +87,16 @@ class VmServer final : public api::Vm::Server {
 
   kj::Promise<void> listCommands(ListCommandsContext context) override {
     allow_cancellation(context);
-    return when_awake([this, context] {
+    const auto list = [this, context] {
       return list_guest_commands(agent()).then(
           [context = context](const Message<msg::Commands>& listed) mutable {
             context.getResults().setCommands(listed->getCommands());
           });
+    };
+    // This is no activity, so the VM may be suspended under it.
+    return when_awake(list).catch_([this, list](kj::Exception&& failure) {
+      return to_failure(failure).code == ErrorCode::WRONG_STATE ? when_awake(list)
+                                                                : kj::Promise<void>(kj::mv(failure));
     });
   }
 

@@ -5,7 +5,8 @@
 # an `ErrorCode`. RPC libraries put words of their own in front, so search for the first `ramet:`. An
 # exception without it comes from the transport.
 #
-# Unless a method says otherwise, it is safe to retry, and dropping a capability changes nothing.
+# Unless a method says otherwise, it is safe to retry, and dropping a capability changes nothing. Calls may
+# overtake each other: where their order matters, wait for the first one's answer.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
@@ -46,8 +47,6 @@ const maxLabelValueBytes :UInt32 = 255;
 const maxPriority :UInt8 = 10;
 const minIdleMillis :UInt64 = 1000;
 const maxWaitMillis :UInt64 = 31536000000;    # 365 days: an idle timeout, or the grace of `Vm.stop`.
-const maxEvents :UInt64 = 100000;             # A node keeps this many of its latest events.
-const maxTransfers :UInt32 = 16;              # Exports, imports and checks that a node runs at once.
 
 interface Gateway {
   login @0 (token :Text) -> (tenant :Tenant);
@@ -146,7 +145,8 @@ interface Vm {
 
   stop @10 (graceMillis :UInt64 = 60000) -> (info :VmInfo);
   # Has the guest shut down, and cuts its power if it is still on after the grace. The disk stays. A suspended VM is
-  # woken for this, unless the grace is 0. An ephemeral VM is then deleted, and `info` is its last.
+  # woken for this, unless the grace is 0. A second call may shorten the grace. An ephemeral VM is then deleted, and
+  # `info` is its last.
 
   start @11 () -> (info :VmInfo);
   # Boots a stopped or failed VM from its disk, or wakes a suspended one. Returns when it takes commands.
@@ -154,7 +154,7 @@ interface Vm {
   rollback @12 (snapshot :Text) -> (info :VmInfo);
   # Replaces the VM's memory, disk and size with those of any snapshot, given by its id or name. The id, policy and
   # labels stay. A VM that ran goes on running. Any other is suspended afterwards, or stopped if the snapshot has no
-  # memory. A retry discards what was done since the first try.
+  # memory. Not safe to retry once the VM is in use again: that work would be discarded too.
 
   update @13 (policy :PolicyChange, setLabels :List(Label), removeLabels :List(Text)) -> (info :VmInfo);
   # In any state. Idleness is counted anew.
@@ -191,8 +191,9 @@ interface Snapshot {
 interface Import {
   # Dropping this and its sink before the archive's end undoes the import.
 
-  wait @0 () -> (imported :Imported);
-  # Returns after the archive's end, once all is checked and durable, and a VM runs. The result has a new id.
+  wait @0 () -> (imported :Imported, vm :Vm, snapshot :Snapshot);
+  # Returns after the archive's end, once all is checked and durable, and a VM runs. What was imported has a new id,
+  # and only its capability is set.
 
   struct Imported {
     union {
@@ -209,7 +210,8 @@ interface Subscription {
 }
 
 interface Process {
-  # Dropping what `exec` returned, before the command has ended, kills the command and all that it started.
+  # Dropping what `exec` returned, before the command has ended, kills the command and all that it started. While
+  # the VM is suspended, which memory pressure may bring about unasked, it detaches the command instead.
 
   wait @0 () -> (exit :Exit);
   # Returns when the command's first process has ended and its output has been delivered. Processes that it
@@ -337,7 +339,7 @@ struct EventPosition {
   union {
     now @0 :Void;
     oldest @1 :Void;
-    after @2 :Text;  # A cursor. It stays good across connections and restarts of the node.
+    after @2 :Text;  # A cursor. It stays good across connections and restarts, for at least 100,000 events.
   }
 }
 
@@ -347,10 +349,17 @@ struct Event {
   cursor @0 :Text;
   unixNanos @1 :Int64;
   kind @2 :Kind;
-  subject @3 :Text;   # The id of the VM or the snapshot.
-  state @4 :VmState;  # A VM's new state, or its last.
+  subject @3 :Text;  # The id of the VM or the snapshot.
+  labels @4 :List(Label);
   cause @5 :Cause;
-  reason @6 :Text;
+
+  details :union {
+    none @6 :Void;
+    vm :group {
+      state @7 :VmState;  # Its new one, or its last.
+      reason @8 :Text;
+    }
+  }
 
   enum Kind {
     # Skip the kinds that you don't know.
@@ -361,6 +370,7 @@ struct Event {
     vmEvicted @4;  # Deleted, for the storage quota.
     snapshotCreated @5;
     snapshotDeleted @6;
+    vmUpdated @7;  # By `Vm.update`.
   }
 }
 
@@ -413,8 +423,8 @@ struct NodeInfo {
   host @7 :Text;                    # "hardware KVM", "software KVM" or "emulated host".
   storedBytes @8 :UInt64;           # What all layers take on disk.
   quotaBytes @9 :UInt64;            # 0: none.
-  merging @10 :Bool;                # Some layers wait to be looked at for merging.
-  catalogCacheBytes @11 :UInt64;    # The part of the node's RAM that RocksDB has.
+  tidying @10 :Bool;                # Work in the background may yet change `storedBytes`.
+  cacheBytes @11 :UInt64;           # The part of the node's RAM that is bounded caches.
 }
 
 struct StoreReport {

@@ -76,9 +76,9 @@ interface Vmm {
   powerOff @9 ();
   # Cuts the guest's power. The VMM seals its disk and ends, perhaps without an answer.
 
-  replaceLayers @10 (replaced :List(Text), merged :Layer);
-  # Swaps a run of sealed disk layers, oldest first, for one that holds the same, so that their space is freed.
-  # Does nothing if the disk has no such run.
+  replaceLayers @10 (last :Text, same :List(Layer));
+  # Swaps a sealed disk layer and those below it for layers that hold the same, so that a merge frees their space.
+  # Does nothing if the disk has no such layer.
 
   enum AfterCut {
     runOn @0;

@@ -239,7 +239,7 @@ struct Frozen {
 }
 
 struct Thaw {
-  # Undoes a Doze, and a Freeze that left the VM paused.
+  # Undoes a Doze, and a Freeze that left the VM paused. After a Launch, lets the clients that have waited go on.
   vm @0 :Text;
 }
 
@@ -275,6 +275,7 @@ struct Terminate {
   # Ends a VM's VMM, if it has one. Its console's log stays only if it has a record.
   vm @0 :Text;
   commands @1 :Fate;  # Of those that clients follow.
+  failure @2 :Text;   # What those are told, unless the VM was deleted, stopped or rolled back.
 
   enum Fate {
     fail @0;

@@ -12,7 +12,9 @@ namespace {
 
 constexpr std::array<char, 8> kMagic = {'R', 'A', 'M', 'E', 'T', 'A', 'R', 'C'};
 constexpr uint64_t kMaxHeaderBytes = 4 * kMiB;
-constexpr uint64_t kMaxBootFileBytes = 512 * kMiB;
+constexpr uint64_t kMaxBootFileBytes = 256 * kMiB;
+constexpr size_t kMaxExtents = size_t{1} << 22;   // In one layer. Each takes the node's RAM.
+constexpr uint64_t kSpareDiskBytes = 256 * kMiB;  // Left to the guests that run.
 
 struct Run {
   uint32_t first_page = 0;
@@ -20,20 +22,10 @@ struct Run {
   uint32_t has_bytes = 0;
 };
 
-std::string read_boot_file(const FileStore& files, capnp::Text::Reader id) {
-  if (id.size() == 0) {
-    return "";
-  }
-  std::string content = files.open(FileId(id)).read_all();
-  if (FileStore::id_of_content(bytes_of(std::string_view(content))) != FileId(id)) {
-    fail(ErrorCode::CORRUPT, "the boot file ", view(id), " fails its checksum");
-  }
-  return content;
-}
-
 class Reader {
  public:
-  explicit Reader(const ByteReader& input) : stream_(input) {}
+  Reader(const ByteReader& input, const FileStore& files, uint64_t max_bytes)
+      : stream_(input), files_(files), max_bytes_(max_bytes) {}
 
   ArchiveHeader header() {
     if (plain<decltype(kMagic)>() != kMagic) {
@@ -60,8 +52,13 @@ class Reader {
     if (size > limit) {
       fail(ErrorCode::CORRUPT, "the archive's ", what, " is larger than ", format_bytes(limit));
     }
-    std::string content(size, 0);
-    stream_.read({reinterpret_cast<uint8_t*>(content.data()), content.size()});
+    std::string content;
+    // It grows as its bytes come, whatever its length claims.
+    while (content.size() < size) {
+      const size_t step = std::min(kMiB, size - content.size());
+      content.resize(content.size() + step);
+      read_counted(MutableBytes(reinterpret_cast<uint8_t*>(content.data()), content.size()).last(step));
+    }
     return content;
   }
 
@@ -75,7 +72,11 @@ class Reader {
       if (run.first_page < previous_end || end * kPageBytes > size_bytes || size > buffer.size()) {
         fail(ErrorCode::CORRUPT, "the archive is damaged: it has an impossible run at page ", run.first_page);
       }
-      stream_.read(MutableBytes(buffer).first(size));
+      if (layer.extents().size() == kMaxExtents) {
+        fail(ErrorCode::NO_CAPACITY, "a layer of the archive has more than ", kMaxExtents,
+             " separate runs of pages");
+      }
+      read_counted(MutableBytes(buffer).first(size));
       append_copied(layer, run.first_page, run.page_count, Bytes(buffer).first(size));
     }
     return layer;
@@ -91,7 +92,23 @@ class Reader {
     return value;
   }
 
+  void read_counted(MutableBytes target) {
+    const uint64_t before = std::exchange(read_bytes_, read_bytes_ + target.size());
+    if (read_bytes_ > max_bytes_) {
+      fail(ErrorCode::NO_CAPACITY, "the archive holds more than the ", format_bytes(max_bytes_),
+           " that storage.quota allows");
+    }
+    if (before / kMiB != read_bytes_ / kMiB && files_.available_bytes() < kSpareDiskBytes) {
+      fail(ErrorCode::NO_CAPACITY, "the archive would leave less than ", format_bytes(kSpareDiskBytes),
+           " of the disk");
+    }
+    stream_.read(target);
+  }
+
   Decompressor stream_;
+  const FileStore& files_;
+  uint64_t max_bytes_;
+  uint64_t read_bytes_ = 0;
 };
 
 // Whether the two read the same, with nothing below them.
@@ -164,8 +181,10 @@ ArchiveWriter::ArchiveWriter(const Catalog::View& view, const SnapshotId& snapsh
       root.setMachine(data_of(view.machine(snapshot).bytes()));
     }
   });
-  kernel_ = read_boot_file(view.files(), guest.getKernel());
-  initramfs_ = read_boot_file(view.files(), guest.getInitramfs());
+  kernel_ = view.files().read_content(FileId(guest.getKernel()));
+  if (guest.hasInitramfs()) {
+    initramfs_ = view.files().read_content(FileId(guest.getInitramfs()));
+  }
   for (OpenFile& each : open_chain(view, ramet::view(manifest->getDisk()))) {
     (image_.layers().empty() ? image_ : disk_).push(Layer::open(each.id.str(), std::move(each.file)));
   }
@@ -191,8 +210,9 @@ void ArchiveWriter::write(const ByteWriter& output) const {
 }
 
 ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, std::string_view own_image,
+                             uint64_t max_bytes,
                              const std::function<void(records::ArchiveHeader::Reader)>& accept) {
-  Reader reader(input);
+  Reader reader(input, catalog.files(), max_bytes);
   const ArchiveHeader header = reader.header();
   const auto size = header->getSize();
   require_valid_size(size);

@@ -36,7 +36,8 @@ Garbage Catalog::commit(Durability durability, const std::function<void(Transact
   Transaction transaction(batch);
   changes(transaction);
   Garbage garbage = transaction.collect();
-  const bool synced = std::exchange(in_doubt_, true) || !garbage.files.empty() || transaction.has_events();
+  const bool synced = in_doubt_ || !garbage.files.empty() || transaction.has_events();
+  in_doubt_ = true;
   batch.commit(synced ? Durability::kSynced : durability);
   in_doubt_ = false;
 

@@ -10,6 +10,11 @@
 namespace ramet::storage {
 namespace {
 
+// Until the file is closed.
+void lock(const File& file) {
+  check(TEMP_FAILURE_RETRY(::flock(file.get(), LOCK_EX)), "lock a layer");
+}
+
 std::string stamp_of(const File& file) {
   struct stat status{};
   check(::fstat(file.get(), &status), "look at a layer");
@@ -87,8 +92,15 @@ bool is_verified(Catalog& catalog, std::string_view top) {
 void verify_chain(Catalog& catalog, std::string_view top) {
   for (auto& unverified : open_unverified(catalog, top)) {
     const LayerRecord& layer = unverified.first;
-    const std::string stamp = stamp_of(unverified.second);
-    Layer::open(layer->getFile(), std::move(unverified.second)).verify();
+    const File& file = unverified.second;
+    const std::string stamp = stamp_of(file);
+    // After the host's boot, many VMs may want the same template at once.
+    lock(file);
+    if (const auto now = catalog.find_layer(LayerId(layer->getId()));
+        now && view((*now)->getVerified()) == stamp) {
+      continue;
+    }
+    Layer::open(layer->getFile(), File::duplicate(file.get())).verify();
     catalog.commit(Durability::kDeferred, [&](Transaction& transaction) {
       const auto now = transaction.find_layer(LayerId(layer->getId()));
       if (now && (*now)->getFile() == layer->getFile()) {
@@ -120,7 +132,7 @@ void salvage_disk(Catalog& catalog, const VmId& vm) {
   const auto salvage = [&](capnp::Text::Reader file) {
     File opened = files.open(FileId(file), O_RDWR);
     // Relatives that share it may be salvaged at the same time.
-    check(TEMP_FAILURE_RETRY(::flock(opened.get(), LOCK_EX)), "lock layer ", view(file));
+    lock(opened);
     return Layer::salvage(file, std::move(opened));
   };
 

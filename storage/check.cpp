@@ -115,13 +115,7 @@ class Checker {
       if (id.size() == 0 || !boot_files_.insert(id).second) {
         continue;
       }
-      attempt(view(id), [&] {
-        const std::string content = now_.files().open(FileId(id)).read_all();
-        checked_bytes_ += content.size();
-        if (FileStore::id_of_content(bytes_of(std::string_view(content))) != FileId(id)) {
-          fail(ErrorCode::CORRUPT, "the boot file ", view(id), " fails its checksum");
-        }
-      });
+      attempt(view(id), [&] { checked_bytes_ += now_.files().read_content(FileId(id)).size(); });
     }
   }
 

@@ -104,7 +104,22 @@ Database::Database(const fs::path& directory) : reserve_(directory / "RESERVE") 
   fs::remove(reserve_);
   require_ok(rocksdb::DB::Open(options, directory, &db), "open");
   db_.reset(db);
+  require_no_loss(directory / "LAST-SYNCED");
   hold_reserve();
+}
+
+void Database::require_no_loss(const fs::path& mark) {
+  last_synced_ = File::open(mark, O_RDWR | O_CREAT);
+  uint64_t sequence = 0;
+  if (last_synced_.size() == sizeof sequence) {
+    last_synced_.read_at(0, writable_object_bytes(sequence));
+  }
+  if (sequence > db_->GetLatestSequenceNumber()) {
+    fail(ErrorCode::CORRUPT,
+         "the catalog's log is damaged, and its latest changes are lost; to go on without them and their "
+         "layers, remove ",
+         mark);
+  }
 }
 
 void Database::hold_reserve() {
@@ -183,6 +198,11 @@ void Database::Batch::commit(Durability durability) {
          "the catalog takes no more writes; check the disk, and restart the node: ", status.ToString());
   }
   require_ok(status, "write");
+  if (options.sync && changes_->GetWriteBatch()->Count() > 0) {
+    // An older number is no harm, so this need neither succeed nor be synced.
+    const uint64_t sequence = db_.GetLatestSequenceNumber();
+    std::ignore = ::pwrite(database_.last_synced_.get(), &sequence, sizeof sequence, 0);
+  }
   database_.hold_reserve();
 }
 

@@ -72,11 +72,16 @@ class Database final : public KeyValues {
 
  private:
   void hold_reserve();
+  void require_no_loss(const fs::path& mark);
 
   // A file that takes up space until the disk is full, so that the deletion of a VM can be recorded even
   // then.
   fs::path reserve_;
   bool has_reserve_ = false;
+
+  // Has the sequence number of a write that was synced. RocksDB takes damage in its log for the log's end.
+  File last_synced_;
+
   std::atomic<bool> broken_ = false;
   std::unique_ptr<rocksdb::DB> db_;
 };

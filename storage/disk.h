@@ -30,9 +30,7 @@ class Disk {
   // Makes every layer durable and final. The disk takes no more writes.
   void seal() { stack_.seal_and_sync(); }
 
-  void replace(const std::vector<std::string>& names, Layer merged) {
-    stack_.replace(names, std::move(merged));
-  }
+  void replace(std::string_view name, LayerStack same) { stack_.replace(name, std::move(same)); }
 
   // Yields all that was written so far, for other disks to share.
   LayerStack into_shared() &&;

@@ -39,6 +39,14 @@ File FileStore::open(const FileId& id, int flags) const {
   return File::open(path_of(id), flags);
 }
 
+std::string FileStore::read_content(const FileId& id) const {
+  std::string content = open(id).read_all();
+  if (id_of_content(bytes_of(std::string_view(content))) != id) {
+    fail(ErrorCode::CORRUPT, "the boot file ", id, " fails its checksum");
+  }
+  return content;
+}
+
 uint64_t FileStore::allocated_bytes(const FileId& id) const {
   const File file(::open(path_of(id).c_str(), O_PATH | O_CLOEXEC));
   return file ? file.allocated_bytes() : 0;

@@ -21,6 +21,9 @@ class FileStore {
   // A missing file is `corrupt`.
   [[nodiscard]] File open(const FileId& id, int flags = O_RDONLY) const;
 
+  // A boot file, checked against its name.
+  [[nodiscard]] std::string read_content(const FileId& id) const;
+
   // Zero for a missing file.
   [[nodiscard]] uint64_t allocated_bytes(const FileId& id) const;
 

@@ -27,9 +27,17 @@ bool is_last_in_page(uint64_t offset) {
 }  // namespace
 
 uint32_t Journal::replay(const File& file, const ExtentMap::Visitor& visitor) {
+  return walk(file, visitor) / kPageBytes;
+}
+
+bool Journal::is_whole(const File& file) const {
+  return walk(file, [](const Extent& /*extent*/) {}) >= offset_;
+}
+
+uint64_t Journal::walk(const File& file, const ExtentMap::Visitor& visitor) {
   const uint64_t size = file.size();
-  uint32_t slot_count = 0;
-  for (uint64_t offset = kFirstOffset; offset + sizeof(Entry) <= size;) {
+  uint64_t offset = kFirstOffset;
+  while (offset + sizeof(Entry) <= size) {
     Entry entry;
     file.read_at(offset, writable_object_bytes(entry));
     if (entry.check != check_of(entry, offset)) {
@@ -40,12 +48,12 @@ uint32_t Journal::replay(const File& file, const ExtentMap::Visitor& visitor) {
       offset += sizeof entry;
     } else if (const uint64_t next = Layer::offset_of(entry.first_slot); next > offset && next < size) {
       offset = next;
-      slot_count = entry.first_slot + 1;
+
     } else {
       break;
     }
   }
-  return slot_count;
+  return offset;
 }
 
 void Journal::append(const File& file, const ExtentMap& extents, const std::function<uint32_t()>& take_slot) {

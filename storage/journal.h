@@ -14,11 +14,17 @@ class Journal {
   // for the journal's sake.
   static uint32_t replay(const File& file, const ExtentMap::Visitor& visitor);
 
+  // Whether replay() would find every entry that was appended.
+  [[nodiscard]] bool is_whole(const File& file) const;
+
   // Doesn't sync. After a failure, the same extents may be appended again.
   void append(const File& file, const ExtentMap& extents, const std::function<uint32_t()>& take_slot);
 
  private:
   static constexpr uint64_t kFirstOffset = 512;
+
+  // Returns the offset at which the entries end.
+  static uint64_t walk(const File& file, const ExtentMap::Visitor& visitor);
 
   uint64_t offset_ = kFirstOffset;
 };

@@ -1,5 +1,7 @@
 #include "ramet/storage/layer.h"
 
+#include <kj/debug.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -15,6 +17,7 @@ constexpr std::array<char, 8> kMagic = {'R', 'A', 'M', 'E', 'T', 'L', 'Y', 'R'};
 constexpr uint32_t kMaxPages = api::MAX_DISK_BYTES / kPageBytes;
 constexpr uint32_t kMaxSlots = 2 * kMaxPages;  // The journal takes some.
 constexpr uint32_t kPagesPerRead = 256;
+constexpr off_t kSyncFailedOffset = 64;  // In the header page.
 
 struct Header {
   std::array<char, 8> magic{};
@@ -183,15 +186,36 @@ void Layer::verify() const {
 
 void Layer::write(uint32_t first_page, Bytes pages) {
   for (const Extent& piece : extents_.pieces(first_page, pages.size() / kPageBytes)) {
-    const Extent placed{piece.first_page, piece.page_count,
-                        piece.is_zero() ? next_slots(piece.page_count) : piece.first_slot};
     const Bytes content =
         pages.subspan((piece.first_page - first_page) * kPageBytes, piece.page_count * kPageBytes);
+    if (!piece.is_zero()) {
+      overwrite(piece, content);
+      continue;
+    }
+    require_room_for_extent();
+    const Extent placed{piece.first_page, piece.page_count, next_slots(piece.page_count)};
     file_.write_at(offset_of(placed.first_slot), content);
     record(placed, content);
-    if (piece.is_zero()) {
-      unjournaled_.assign(placed);
-    }
+    unjournaled_.assign(placed);
+  }
+}
+
+void Layer::overwrite(const Extent& extent, Bytes pages) {
+  try {
+    file_.write_at(offset_of(extent.first_slot), pages);
+  } catch (const kj::Exception&) {
+    // Some of the pages may have changed, and the checksums must agree with the file.
+    std::vector<uint8_t> mixed(pages.size());
+    file_.read_at(offset_of(extent.first_slot), mixed);
+    record(extent, mixed);
+    throw;
+  }
+  record(extent, pages);
+}
+
+void Layer::require_room_for_extent() const {
+  if (extents_.size() >= kMaxWrittenExtents) {
+    fail(ErrorCode::NO_CAPACITY, "layer ", name_, " has ", kMaxWrittenExtents, " separate runs of pages");
   }
 }
 
@@ -210,6 +234,7 @@ void Layer::write_zeros(uint32_t first_page, uint32_t page_count) {
   static const uint64_t kZeroChecksum = checksum(std::array<uint8_t, kPageBytes>{});
   for (const Extent& piece : extents_.pieces(first_page, page_count)) {
     if (piece.is_zero()) {
+      require_room_for_extent();
       extents_.assign({piece.first_page, piece.page_count, Extent::kZero});
       unjournaled_.assign({piece.first_page, piece.page_count, Extent::kZero});
       continue;
@@ -224,7 +249,7 @@ void Layer::write_zeros(uint32_t first_page, uint32_t page_count) {
 
 void Layer::flush() {
   // The pages first: an entry that reached the disk before them would hide what they replace.
-  file_.sync();
+  sync();
   if (unjournaled_.size() == 0) {
     return;
   }
@@ -233,8 +258,46 @@ void Layer::flush() {
     unsealed_checksums_.resize(++slot_count_);
     return slot;
   });
-  file_.sync();
+  sync();
   unjournaled_ = {};
+}
+
+// After a failed sync, Linux takes the pages that it could not write for clean, and tells only one of the
+// processes that share the file. So that one leaves a mark, and the next sync writes everything again.
+void Layer::sync() {
+  uint8_t mark = 0;
+  std::ignore = ::pread(file_.get(), &mark, 1, kSyncFailedOffset);
+  const bool has_failed = mark != 0 || sync_has_failed_;
+  if (has_failed) {
+    write_again();
+  }
+  try {
+    file_.sync();
+  } catch (const kj::Exception&) {
+    sync_has_failed_ = true;
+    std::ignore = ::pwrite(file_.get(), "\1", 1, kSyncFailedOffset);
+    throw;
+  }
+  if (has_failed) {
+    sync_has_failed_ = false;
+    std::ignore = ::pwrite(file_.get(), "", 1, kSyncFailedOffset);
+  }
+}
+
+void Layer::write_again() const {
+  // What has left the page cache meanwhile is lost.
+  verify();
+  if (!journal_.is_whole(file_)) {
+    fail(ErrorCode::CORRUPT, "the disk has lost part of the journal of layer ", name_);
+  }
+  std::array<uint8_t, kPageBytes> buffer{};
+  for (uint64_t offset = 0, size = file_.size(); offset < size; offset += kPageBytes) {
+    const MutableBytes page = MutableBytes(buffer).first(std::min(kPageBytes, size - offset));
+    file_.read_at(offset, page);
+    if (!is_zero(page)) {
+      file_.write_at(offset, page);
+    }
+  }
 }
 
 uint32_t Layer::next_slots(uint64_t count) const {
@@ -257,15 +320,19 @@ void Layer::seal_and_sync() {
   if (durable_) {
     return;
   }
+  // One process at a time, so that none misses another's failure.
+  struct flock whole{F_WRLCK, SEEK_SET, 0, 0, 0};
+  check(TEMP_FAILURE_RETRY(::fcntl(file_.get(), F_SETLKW, &whole)), "lock layer ", name_);
+  KJ_DEFER(whole.l_type = F_UNLCK; ::fcntl(file_.get(), F_SETLK, &whole));
   if (!is_sealed()) {
     write_index_and_header();
   }
-  file_.sync();
+  sync();
   unjournaled_ = {};
   durable_ = true;
 }
 
-void Layer::write_index_and_header() const {
+void Layer::write_index_and_header() {
   const auto index = Message<records::LayerIndex>::build([&](auto root) {
     auto list = root.initExtents(extents_.size());
     unsigned position = 0;
@@ -283,7 +350,7 @@ void Layer::write_index_and_header() const {
   check(::ftruncate(file_.get(), static_cast<off_t>(index_offset(slot_count_) + index.bytes().size())),
         "trim layer ", name_);
   // After a crash, a header must vouch for all the rest.
-  file_.sync();
+  sync();
   const Header header{kMagic, records::FORMAT_VERSION, slot_count_, index.bytes().size(),
                       checksum(index.bytes())};
   file_.write_at(0, object_bytes(header));

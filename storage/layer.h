@@ -24,6 +24,9 @@ void for_each_run_of_pages(Bytes pages, const std::function<void(uint32_t, uint3
 // is sealed, a journal says where the flushed pages lie.
 class Layer {
  public:
+  // A top layer's separate runs of pages, each of which takes RAM. Beyond this, its writes fail.
+  static constexpr size_t kMaxWrittenExtents = size_t{1} << 23;
+
   // `file` must be empty.
   static Layer create(std::string name, File file);
 
@@ -47,8 +50,10 @@ class Layer {
 
   void write(uint32_t first_page, Bytes pages);
 
-  // Like write() for pages that the layer doesn't hold yet, but zero pages become holes in the file.
+  // For a layer that is written in one go and never flushed, and pages that it doesn't hold yet. Among the
+  // first's, zero pages become holes in the file.
   void append_sparse(uint32_t first_page, Bytes pages);
+  void append_zeros(uint32_t first_page, uint32_t page_count) { extents_.assign({first_page, page_count}); }
 
   // Gives back the space that these pages took. They keep their slots, so a layer never outgrows its disk.
   void write_zeros(uint32_t first_page, uint32_t page_count);
@@ -57,14 +62,18 @@ class Layer {
   void flush();
 
   // Makes the layer durable. After a fork, several processes know the same unsealed layer: the first to call
-  // this seals it, and two at once write the same bytes.
+  // this seals it.
   void seal_and_sync();
 
  private:
   Layer(std::string name, File file) : name_(std::move(name)), file_(std::move(file)) {}
 
   void load_index();
-  void write_index_and_header() const;
+  void write_index_and_header();
+  void sync();
+  void write_again() const;
+  void overwrite(const Extent& extent, Bytes pages);
+  void require_room_for_extent() const;
   void require_possible(const Extent& extent) const;
   void record(const Extent& extent, Bytes pages);
   [[nodiscard]] uint32_t next_slots(uint64_t count) const;
@@ -76,6 +85,7 @@ class Layer {
   std::vector<uint64_t> unsealed_checksums_;
   Journal journal_;
   ExtentMap unjournaled_;
+  bool sync_has_failed_ = false;
   bool durable_ = false;
 };
 

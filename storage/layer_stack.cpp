@@ -16,18 +16,12 @@ void LayerStack::pop_empty() {
   layers_.pop_back();
 }
 
-void LayerStack::replace(const std::vector<std::string>& names, Layer merged) {
-  const auto first =
-      std::search(layers_.begin(), layers_.end() - 1, names.begin(), names.end(),
-                  [](const Layer& layer, const std::string& name) { return layer.name() == name; });
-  if (names.empty() || first == layers_.end() - 1) {
-    return;
-  }
-  *first = std::move(merged);
-  layers_.erase(first + 1, first + std::ssize(names));
-  extents_ = {};
-  for (Layer& layer : std::exchange(layers_, {})) {
-    push(std::move(layer));
+void LayerStack::replace(std::string_view name, LayerStack same) {
+  const auto last = std::find_if(layers_.begin(), layers_.end() - 1,
+                                 [&](const Layer& layer) { return layer.name() == name; });
+  if (last != layers_.end() - 1) {
+    std::for_each(last + 1, layers_.end(), [&](Layer& layer) { same.push(std::move(layer)); });
+    *this = std::move(same);
   }
 }
 

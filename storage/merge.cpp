@@ -71,14 +71,12 @@ void require_room(const FileStore& files, const LayerStack& layers) {
 std::optional<Merge> merge_run(Catalog& catalog, const Run& run, std::vector<Layer> layers,
                                const std::stop_token& stop) {
   LayerStack stack;
-  std::vector<FileId> replaced;
+
   for (Layer& layer : layers) {
-    replaced.emplace_back(layer.name());
     stack.push(std::move(layer));
   }
   bool top_hides_all = true;
-  stack.extents().for_each(
-      [&](const Extent& extent) { top_hides_all &= extent.layer + 1 == replaced.size(); });
+  stack.extents().for_each([&](const Extent& extent) { top_hides_all &= extent.layer + 1 == run.size(); });
 
   const NewFile output(catalog);
   if (!top_hides_all) {
@@ -92,7 +90,7 @@ std::optional<Merge> merge_run(Catalog& catalog, const Run& run, std::vector<Lay
       top = top->with([&](auto root) { root.setParent(run.front()->getParent()); });
       transaction.put_layer(top_hides_all ? *top : with_sealed_file(*top, catalog.files(), output.id()));
       transaction.hint_merge(LayerId((*top)->getId()));
-      merge = {(*top)->getWriter(), replaced, top_hides_all ? replaced.back() : output.id()};
+      merge = {LayerId((*top)->getId()), FileId(run.back()->getFile()), (*top)->getWriter()};
     }
   });
   return merge;
@@ -103,7 +101,7 @@ std::optional<Merge> merge_run(Catalog& catalog, const Run& run, std::vector<Lay
 void append_copied(Layer& output, uint32_t first_page, uint32_t page_count, Bytes pages) {
   // A few zeros become a hole instead, which keeps their neighbours in one extent that can be mapped.
   if (pages.empty() || (page_count == LayerStack::kCopyPages && is_zero(pages))) {
-    output.write_zeros(first_page, page_count);
+    output.append_zeros(first_page, page_count);
   } else {
     output.append_sparse(first_page, pages);
   }

@@ -17,9 +17,9 @@ void append_copied(Layer& output, uint32_t first_page, uint32_t page_count, Byte
 void write_merged(const LayerStack& layers, Layer output, const std::stop_token& stop = {});
 
 struct Merge {
-  std::string writer;            // The VM that may have the replaced files open.
-  std::vector<FileId> replaced;  // Oldest first.
-  FileId merged;
+  LayerId layer;
+  FileId old_file;     // That layer's.
+  std::string writer;  // The VM that may have it open.
 };
 
 // Makes one merge near this layer, if any is worth its cost.

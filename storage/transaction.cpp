@@ -17,6 +17,16 @@ std::string evictable_key(records::Vm::Reader record) {
                          VmId(record.getId()));
 }
 
+template <typename Subject>
+Message<api::Event> event_about(Kind kind, Subject subject) {
+  return Message<api::Event>::build([&](auto root) {
+    root.setUnixNanos(unix_nanos_now());
+    root.setKind(kind);
+    root.setSubject(subject.getId());
+    root.setLabels(subject.getLabels());
+  });
+}
+
 std::string encode_reference(std::string_view target) {
   return encode(Message<records::Reference>::build([&](auto root) { root.setTarget(std::string(target)); }));
 }
@@ -52,10 +62,10 @@ void Transaction::update_vm(const VmRecord& record) {
   }
 }
 
-void Transaction::roll_back_vm(const VmRecord& record) {
+void Transaction::replace_vm(const VmRecord& record, Kind kind) {
   const VmId id(record->getId());
   put_vm(id, vm(id), record);
-  add_vm_event(Kind::VM_ROLLED_BACK, *record, record->getCause());
+  add_vm_event(kind, *record, api::Cause::REQUEST);
 }
 
 void Transaction::delete_vm(const VmId& id, api::Cause cause) {
@@ -112,7 +122,7 @@ void Transaction::publish(const SnapshotInfo& info) {
   }
   replace_references({}, targets_of(*info));
   batch_.put(keys::published(id), encode(info));
-  add_event(Kind::SNAPSHOT_CREATED, id.str());
+  add_event(event_about(Kind::SNAPSHOT_CREATED, *info));
 }
 
 void Transaction::unpublish(const SnapshotId& id) {
@@ -120,7 +130,7 @@ void Transaction::unpublish(const SnapshotId& id) {
   batch_.erase(keys::snapshot_name(view(info->getName())));
   batch_.erase(keys::published(id));
   replace_references(targets_of(*info), {});
-  add_event(Kind::SNAPSHOT_DELETED, id.str());
+  add_event(event_about(Kind::SNAPSHOT_DELETED, *info));
 }
 
 void Transaction::put_snapshot(const Manifest& manifest) {
@@ -245,27 +255,19 @@ void Transaction::put_receipt(const Message<records::Receipt>& receipt, int64_t 
 }
 
 void Transaction::add_vm_event(Kind kind, records::Vm::Reader record, api::Cause cause) {
-  add_event(kind, view(record.getId()), [&](api::Event::Builder event) {
-    event.setState(record.getState());
-    event.setCause(cause);
-    event.setReason(record.getReason());
-  });
+  add_event(event_about(kind, record).with([&](auto root) {
+    root.setCause(cause);
+    root.getDetails().initVm().setState(record.getState());
+    root.getDetails().getVm().setReason(record.getReason());
+  }));
 }
 
-void Transaction::add_event(Kind kind, std::string_view subject, const EventDetails& add_details) {
+void Transaction::add_event(const Message<api::Event>& event) {
   add_to_count(keys::kLastEvent, +1);
   const uint64_t number = last_event();
-  const auto event = Message<api::Event>::build([&](auto root) {
-    root.setUnixNanos(unix_nanos_now());
-    root.setKind(kind);
-    root.setSubject(std::string(subject));
-    if (add_details) {
-      add_details(root);
-    }
-  });
   batch_.put(keys::event(number), encode(event));
-  if (number > api::MAX_EVENTS) {
-    batch_.erase(keys::event(number - api::MAX_EVENTS));
+  if (number > kKeptEvents) {
+    batch_.erase(keys::event(number - kKeptEvents));
   }
   has_events_ = true;
 }

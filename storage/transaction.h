@@ -7,6 +7,8 @@
 
 namespace ramet::storage {
 
+constexpr uint64_t kKeptEvents = 100'000;
+
 // What a commit left without a reference.
 struct Garbage {
   std::vector<SnapshotId> snapshots;
@@ -24,8 +26,8 @@ class Transaction : public CatalogReader {
 
   // These record events too. The first also adds the VM to its fork tree.
   void add_vm(const VmRecord& record, std::chrono::nanoseconds parent_pause);
-  void update_vm(const VmRecord& record);
-  void roll_back_vm(const VmRecord& record);
+  void update_vm(const VmRecord& record);  // An event only if the state changes.
+  void replace_vm(const VmRecord& record, api::Event::Kind kind);
   void delete_vm(const VmId& id, api::Cause cause);
   void publish(const SnapshotInfo& info);
   void unpublish(const SnapshotId& id);
@@ -54,8 +56,6 @@ class Transaction : public CatalogReader {
   [[nodiscard]] bool has_merge_hints() const { return has_merge_hints_; }
 
  private:
-  using EventDetails = std::function<void(api::Event::Builder)>;
-
   void put_vm(const VmId& id, const std::optional<VmRecord>& before, const std::optional<VmRecord>& after);
   void replace_layer(const LayerId& id, const std::optional<LayerRecord>& after);
   void replace_references(const Targets& before, const Targets& after);
@@ -66,7 +66,7 @@ class Transaction : public CatalogReader {
   void delete_template(const Message<records::Template>& record);
 
   void add_vm_event(api::Event::Kind kind, records::Vm::Reader record, api::Cause cause);
-  void add_event(api::Event::Kind kind, std::string_view subject, const EventDetails& add_details = {});
+  void add_event(const Message<api::Event>& event);
 
   Database::Batch& batch_;
   std::set<std::string> suspects_;  // They are new, or have lost a reference.

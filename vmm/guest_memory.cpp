@@ -38,6 +38,10 @@ GuestMemory::GuestMemory(uint64_t size_bytes)
   bytes_ = reservation_.bytes().subspan(kHugePageBytes - start % kHugePageBytes, size_bytes);
   // Advice that a kernel may decline: without huge pages, forks are slower and nothing else.
   ::madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE);
+  keep_out_of_core_dumps();
+}
+
+void GuestMemory::keep_out_of_core_dumps() const {
   check(::madvise(bytes_.data(), bytes_.size(), MADV_DONTDUMP), "keep guest RAM out of core dumps");
 }
 
@@ -65,7 +69,7 @@ void GuestMemory::map_file(uint64_t first_page, uint64_t page_count, const File&
   KJ_ASSERT((first_page + page_count) * kPageBytes <= bytes_.size());
   const MutableBytes range = bytes_.subspan(first_page * kPageBytes, page_count * kPageBytes);
   map(range.data(), range.size(), MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), file_offset);
-  check(::madvise(range.data(), range.size(), MADV_DONTDUMP), "keep guest RAM out of core dumps");
+
   mark(from_file_, first_page, page_count);
 }
 

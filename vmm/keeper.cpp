@@ -16,8 +16,12 @@ storage::Layer create_layer(control::Layer::Reader layer) {
   return storage::Layer::create(layer.getId(), take_file(layer.getFile()));
 }
 
-storage::Layer open_layer(control::Layer::Reader layer) {
-  return storage::Layer::open(layer.getId(), take_file(layer.getFile()));
+storage::LayerStack open_layers(capnp::List<control::Layer>::Reader layers) {
+  storage::LayerStack stack;
+  for (const auto layer : layers) {
+    stack.push(storage::Layer::open(layer.getId(), take_file(layer.getFile())));
+  }
+  return stack;
 }
 
 class Keeper::Server final : public control::Keeper::Server {
@@ -54,11 +58,10 @@ class Keeper::Server final : public control::Keeper::Server {
     };
     storing_ = true;
     auto outcome = kj::newPromiseAndCrossThreadFulfiller<void>();
-    auto job = std::make_shared<Job>(
-        Job{{}, create_layer(context.getParams().getOutput()), kj::mv(outcome.fulfiller)});
-    for (const auto layer : context.getParams().getBase()) {
-      job->base.push(open_layer(layer));
-    }
+    auto job =
+        std::make_shared<Job>(Job{open_layers(context.getParams().getBase()),
+                                  create_layer(context.getParams().getOutput()), kj::mv(outcome.fulfiller)});
+
     keeper_.main_thread_.post([&keeper = keeper_, job] {
       try {
         keeper.store(job->base, job->output);
@@ -96,6 +99,12 @@ void Keeper::store(const storage::LayerStack& base, storage::Layer& output) {
   constexpr int kBackgroundNiceness = 10;
   ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
   disk_.seal_and_sync();
+  // Without a base, mapped pages are copied too, and damage to them must not get a fresh checksum.
+  if (base.layers().empty()) {
+    for (const auto& [name, file] : chassis_.mapped_layers) {
+      storage::Layer::open(name, File::duplicate(file.get())).verify();
+    }
+  }
   store_memory(chassis_.memory, base, output);
 }
 

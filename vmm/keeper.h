@@ -29,8 +29,8 @@ class Keeper final : public Role {
   MainThread main_thread_;
 };
 
-// An empty layer, and a sealed one, that the node has handed over.
+// An empty layer, and sealed ones, that the node has handed over.
 storage::Layer create_layer(control::Layer::Reader layer);
-storage::Layer open_layer(control::Layer::Reader layer);
+storage::LayerStack open_layers(capnp::List<control::Layer>::Reader layers);
 
 }  // namespace ramet::vmm

@@ -11,6 +11,7 @@
 #include "ramet/vmm/devices/virtio_mmio.h"
 #include "ramet/vmm/devices/vsock.h"
 #include "ramet/vmm/kvm/vcpu.h"
+#include "ramet/vmm/memory_layers.h"
 
 namespace ramet::vmm {
 
@@ -23,9 +24,14 @@ struct Chassis {
   GuestMemory memory;
   uint64_t disk_bytes;
   BootFiles boot;
+  MappedLayers mapped_layers{};
 
   [[nodiscard]] std::vector<int> descriptors() const {
-    return {kvm.get(), boot.kernel.get(), boot.initramfs.get()};
+    std::vector<int> all = {kvm.get(), boot.kernel.get(), boot.initramfs.get()};
+    for (const auto& layer : mapped_layers) {
+      all.push_back(layer.second.get());
+    }
+    return all;
   }
 };
 

@@ -48,7 +48,7 @@ std::unique_ptr<Role> first_role() {
   std::optional<MachineState> state;
   if (launch->hasMachine()) {
     state = parse_state(launch->getMachine(), chassis.kvm);
-    load_memory(chassis.memory, open_layers(launch->getMemoryLayers()));
+    chassis.mapped_layers = load_memory(chassis.memory, open_layers(launch->getMemoryLayers()));
   }
   const auto top = launch->getTopLayer();
   storage::Disk disk(size.getDiskBytes(), open_layers(launch->getDiskLayers()),

@@ -9,12 +9,16 @@ namespace ramet::vmm {
 namespace {
 
 using storage::Extent;
+using storage::ExtentMap;
 using storage::Layer;
 using storage::LayerStack;
 
 // Each mapping slows down every later fork(), and a process may have only so many.
 constexpr size_t kMaxMappings = 256;
-constexpr uint32_t kMinMappedPages = 64;
+constexpr uint32_t kMinMappedPages = 8;
+
+// Where later layers hide fewer pages of an extent, copying them over it is cheaper than mapping around them.
+constexpr uint32_t kMinGapPages = 64;
 
 constexpr size_t kChunkPages = kHugePageBytes / kPageBytes;
 using PageSet = std::bitset<kChunkPages>;
@@ -23,24 +27,43 @@ MutableBytes pages_of(const GuestMemory& memory, uint64_t first_page, uint64_t p
   return memory.bytes().subspan(first_page * kPageBytes, page_count * kPageBytes);
 }
 
-// The largest extents of all layers, oldest layer first. An extent is taken whole even if later layers cover
-// bits of it: copying those over it is cheaper than mapping around them.
-std::vector<Extent> extents_to_map(const LayerStack& layers) {
-  std::vector<Extent> large;
+struct Candidate {
+  Extent extent;
+  uint32_t visible_pages = 0;
+};
+
+void add_candidates(const ExtentMap& from_above, const Extent& whole, std::vector<Candidate>& candidates) {
+  bool continues = false;
+  from_above.visit(whole.first_page, whole.page_count, [&](const Extent& piece) {
+    if (piece.layer != whole.layer) {
+      continues &= piece.page_count < kMinGapPages;
+      return;
+    }
+    if (!std::exchange(continues, true)) {
+      candidates.push_back({piece});
+    }
+    Candidate& last = candidates.back();
+    last.extent.page_count = piece.end_page() - last.extent.first_page;
+    last.visible_pages += piece.page_count;
+  });
+}
+
+// The extents that spare the most copying, oldest layer first.
+std::vector<Candidate> extents_to_map(const LayerStack& layers) {
+  std::vector<Candidate> best;
   for (uint32_t index = 0; index < layers.layers().size(); ++index) {
     layers.layers()[index].extents().for_each([&](Extent extent) {
       if (!extent.is_zero() && extent.page_count >= kMinMappedPages) {
         extent.layer = index;
-        large.push_back(extent);
+        add_candidates(layers.extents(), extent, best);
       }
     });
   }
-  std::sort(large.begin(), large.end(),
-            [](const Extent& left, const Extent& right) { return left.page_count > right.page_count; });
-  large.resize(std::min(large.size(), kMaxMappings));
-  std::sort(large.begin(), large.end(),
-            [](const Extent& left, const Extent& right) { return left.layer < right.layer; });
-  return large;
+  std::ranges::sort(best, std::greater(), &Candidate::visible_pages);
+  best.resize(std::min(best.size(), kMaxMappings));
+  std::ranges::sort(
+      best, {}, [](const Candidate& each) { return std::pair(each.extent.layer, each.extent.first_page); });
+  return best;
 }
 
 // The pages of a chunk that have memory of their own. The others still are what they were loaded as.
@@ -101,13 +124,13 @@ class Chunk {
     });
     for_each_run(changed, [&](size_t start, size_t count) {
       if (storage::is_zero(pages(start, count))) {
-        output.write_zeros(first_page_ + start, count);
+        output.append_zeros(first_page_ + start, count);
       } else {
         output.append_sparse(first_page_ + start, pages(start, count));
       }
     });
     for_each_run(freed_of(base),
-                 [&](size_t start, size_t count) { output.write_zeros(first_page_ + start, count); });
+                 [&](size_t start, size_t count) { output.append_zeros(first_page_ + start, count); });
   }
 
  private:
@@ -133,7 +156,7 @@ class Chunk {
 
 }  // namespace
 
-void load_memory(GuestMemory& memory, const LayerStack& layers) {
+MappedLayers load_memory(GuestMemory& memory, const LayerStack& layers) {
   layers.extents().for_each([&](const Extent& extent) {
     if (extent.end_page() * kPageBytes > memory.bytes().size()) {
       fail(ErrorCode::CORRUPT, "layer ", layers.layers()[extent.layer].name(),
@@ -141,12 +164,17 @@ void load_memory(GuestMemory& memory, const LayerStack& layers) {
     }
   });
 
-  storage::ExtentMap mapped;
-  for (const Extent& extent : extents_to_map(layers)) {
-    memory.map_file(extent.first_page, extent.page_count, layers.layers()[extent.layer].file(),
-                    Layer::offset_of(extent.first_slot));
+  ExtentMap mapped;
+  MappedLayers files;
+  for (const auto& [extent, visible_pages] : extents_to_map(layers)) {
+    const Layer& layer = layers.layers()[extent.layer];
+    memory.map_file(extent.first_page, extent.page_count, layer.file(), Layer::offset_of(extent.first_slot));
     mapped.assign(extent);
+    if (!files.contains(layer.name())) {
+      files.emplace(layer.name(), File::duplicate(layer.file().get()));
+    }
   }
+  memory.keep_out_of_core_dumps();
 
   layers.extents().for_each([&](const Extent& wanted) {
     mapped.visit(wanted.first_page, wanted.page_count, [&](const Extent& there) {
@@ -156,6 +184,7 @@ void load_memory(GuestMemory& memory, const LayerStack& layers) {
       }
     });
   });
+  return files;
 }
 
 void store_memory(const GuestMemory& memory, const LayerStack& base, Layer& output) {

@@ -6,8 +6,10 @@
 // Guest RAM to and from layer files.
 namespace ramet::vmm {
 
+using MappedLayers = std::map<std::string, File>;  // By name.
+
 // Fills fresh memory: maps the large extents, and copies the small ones in.
-void load_memory(GuestMemory& memory, const storage::LayerStack& layers);
+MappedLayers load_memory(GuestMemory& memory, const storage::LayerStack& layers);
 
 // Writes the pages that differ from `base` to `output`, and seals it. Freed pages count as zero. Pages that
 // were not touched since the memory was loaded are not looked at, so a `base` with layers must be no older

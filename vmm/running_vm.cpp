@@ -112,13 +112,10 @@ class RunningVm::Server final : public control::Vmm::Server {
 
   kj::Promise<void> replaceLayers(ReplaceLayersContext context) override {
     const auto params = context.getParams();
-    std::vector<std::string> names;
-    for (const auto name : params.getReplaced()) {
-      names.emplace_back(view(name));
-    }
-    storage::Layer merged = open_layer(params.getMerged());
-    vm_.main_thread_.call(
-        [&] { vm_.machine_->without_devices([&] { vm_.disk_.replace(names, std::move(merged)); }); });
+    storage::LayerStack same = open_layers(params.getSame());
+    vm_.main_thread_.call([&] {
+      vm_.machine_->without_devices([&] { vm_.disk_.replace(view(params.getLast()), std::move(same)); });
+    });
     return kj::READY_NOW;
   }
 

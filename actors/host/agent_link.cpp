@@ -46,7 +46,9 @@ void AgentLink::bind(control::Vmm::Client vmm) {
 }
 
 kj::Promise<void> AgentLink::take_over(std::string new_name, std::chrono::milliseconds patience) {
+  const bool was_parked = is_parked();
   unpark();
+  holds_calls_ = was_parked;
   pending_take_over_ = std::move(new_name);
   return has_agent_ ? connect(patience) : kj::READY_NOW;
 }
@@ -63,12 +65,15 @@ void AgentLink::unpark() {
     pending_take_over_ = pending_take_over_.value_or("");
     hang_up(Phase::kApart);
   }
+  holds_calls_ = false;
+  changed_.notify();
 }
 
 void AgentLink::close(const Failure& reason) {
   if (phase_ != Phase::kClosed) {
     closed_for_ = reason;
     vmm_ = nullptr;
+    holds_calls_ = false;
     hang_up(Phase::kClosed);
   }
 }
@@ -79,7 +84,7 @@ void AgentLink::hang_up(Phase next) {
   dialing_.cancel("the node has hung up");
   agent_ = nullptr;
   connection_ = nullptr;
-  hung_up_.notify();
+  changed_.notify();
 }
 
 void AgentLink::follow(const CommandId& id) {
@@ -100,9 +105,9 @@ void AgentLink::unfollow(const CommandId& id, std::function<kj::Promise<void>(Ag
 kj::Promise<void> AgentLink::after_running_for(kj::Duration time) {
   const kj::TimePoint start = timer().now();
   if (phase_ == Phase::kParked) {
-    return hung_up_.wait().then([this, time] { return after_running_for(time); });
+    return changed_.wait().then([this, time] { return after_running_for(time); });
   }
-  return timer().afterDelay(time).exclusiveJoin(hung_up_.wait()).then([this, end = start + time] {
+  return timer().afterDelay(time).exclusiveJoin(changed_.wait()).then([this, end = start + time] {
     return timer().now() >= end ? kj::READY_NOW : after_running_for(end - timer().now());
   });
 }
@@ -112,7 +117,7 @@ kj::Promise<void> AgentLink::connect(std::chrono::milliseconds patience) {
     case Phase::kClosed:
       return to_exception(closed_for_);
     case Phase::kParked:
-      return hung_up_.wait();
+      return changed_.wait();
     case Phase::kApart:
       break;
     default:

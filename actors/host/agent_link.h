@@ -25,7 +25,8 @@ class AgentLink : public kj::Refcounted {
 
   void bind(control::Vmm::Client vmm);
 
-  // Resolves when the guest has its clock, fresh entropy and, with a `new_name`, an identity of its own.
+  // Resolves when the guest has its clock, fresh entropy and, with a `new_name`, an identity of its own. The
+  // calls of a link that was parked go on waiting until unpark(), since this VMM may yet be given up.
   kj::Promise<void> take_over(std::string new_name, std::chrono::milliseconds patience);
 
   // While it is parked, the link has no connection, and calls wait.
@@ -90,12 +91,13 @@ class AgentLink : public kj::Refcounted {
   kj::TimePoint last_used_ = kj::origin<kj::TimePoint>();
 
   Phase phase_ = Phase::kApart;
+  bool holds_calls_ = false;
   Failure closed_for_;
   uint64_t generation_ = 0;  // Counts the attempts to get connected, and the hang-ups.
   uint64_t instance_ = 0;
   kj::Own<Connection> connection_;
   Agent agent_ = nullptr;
-  Condition hung_up_;
+  Condition changed_;
   kj::Canceler dialing_;
   kj::ForkedPromise<void> ready_ = nullptr;
   kj::Promise<void> watching_ = nullptr;
@@ -106,6 +108,9 @@ template <typename Send>
 auto AgentLink::call(Send send)
     -> kj::Promise<decltype(send(std::declval<Agent&>()).wait(std::declval<kj::WaitScope&>()))> {
   using Result = decltype(call(send));
+  if (holds_calls_) {
+    return changed_.wait().then([this, send] { return call(send); });
+  }
   if (phase_ != Phase::kConnected) {
     return connect(deadlines_.boot).then([this, send] { return call(send); });
   }

@@ -139,11 +139,11 @@ Hypervisor::Answer<msg::Exited> Hypervisor::handle(msg::Stop::Reader request) {
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Terminate::Reader request) {
-  terminate(VmId(request.getVm()), request.getCommands());
+  terminate(VmId(request.getVm()), request.getCommands(), view(request.getFailure()));
   return Message<msg::Done>();
 }
 
-void Hypervisor::terminate(const VmId& vm, Fate commands) {
+void Hypervisor::terminate(const VmId& vm, Fate commands, std::string_view failure) {
   if (auto entry = vmms_.extract(vm)) {
     VmmLink& vmm = *entry.mapped();
     vmm.agent().park();
@@ -154,7 +154,9 @@ void Hypervisor::terminate(const VmId& vm, Fate commands) {
   if (const auto found = awaited_.find(vm); found != awaited_.end()) {
     if (AgentLink& agent = *found->second;
         commands == Fate::FAIL || !agent.is_followed() || !agent.is_parked()) {
-      agent.close({ErrorCode::WRONG_STATE, concat("VM ", vm, " was deleted, stopped or rolled back")});
+      agent.close(failure.empty() ? Failure{ErrorCode::WRONG_STATE,
+                                            concat("VM ", vm, " was deleted, stopped or rolled back")}
+                                  : parse_failure(failure));
       awaited_.erase(found);
     }
   }

@@ -74,7 +74,7 @@ class Hypervisor {
   bool find_vmm(const VmId& vm);
   VmmLink& link(const VmId& vm);
   VmmLink& add_link(const VmId& vm, File socket, bool has_agent);
-  void terminate(const VmId& vm, Fate commands);
+  void terminate(const VmId& vm, Fate commands, std::string_view failure = "");
 
   kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
                           const FileId& top_layer);

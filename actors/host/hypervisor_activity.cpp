@@ -38,7 +38,11 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::AwaitIdle::Reader request)
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Doze::Reader request) {
   const VmId vm(request.getVm());
-  AgentLink& agent = link(vm).agent();
+  const auto awaited = awaited_.find(vm);
+  if (!vmms_.contains(vm) && (awaited == awaited_.end() || !awaited->second->is_followed())) {
+    return Message<msg::Done>();
+  }
+  AgentLink& agent = vmms_.contains(vm) ? link(vm).agent() : *awaited->second;
   if (agent.idle_time() < request.getTimeoutMillis() * kj::MILLISECONDS) {
     fail(ErrorCode::WRONG_STATE, "VM ", vm, " is in use again");
   }
@@ -64,8 +68,7 @@ Hypervisor::Answer<msg::Surveyed> Hypervisor::handle(msg::Survey::Reader /*reque
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Hold::Reader request) {
   for (auto& entry : vmms_) {
-    control::Vmm::Client& vmm = entry.second->vmm();
-    tasks_.add(request.getStill() ? done(vmm.holdRequest().send()) : done(vmm.releaseRequest().send()));
+    tasks_.add(entry.second->hold(request.getStill()));
   }
   return Message<msg::Done>();
 }

@@ -11,6 +11,12 @@ using AfterCut = control::Vmm::AfterCut;
 // Merging keeps chains far shorter. The descriptors of a longer one would not fit in one message.
 constexpr size_t kMaxBaseLayers = 128;
 
+void offer_layers(capnp::List<control::Layer>::Builder list, std::vector<storage::OpenFile>& layers) {
+  for (unsigned index = 0; index < list.size(); ++index) {
+    offer_layer(list[index], layers[index].id, std::move(layers[index].file));
+  }
+}
+
 }  // namespace
 
 Hypervisor::Answer<msg::Frozen> Hypervisor::handle(msg::Freeze::Reader request) {
@@ -60,7 +66,7 @@ Hypervisor::Answer<msg::Stored> Hypervisor::handle(msg::Store::Reader request) {
     if (to_failure(failure).code != ErrorCode::CORRUPT) {
       return kj::mv(failure);
     }
-    // The keeper has all of the memory, and needs no base.
+    // The keeper needs no base, unless its own memory is mapped from the damaged layer.
     services_.log->warn("writing snapshot {} whole: {}", snapshot.str(), to_failure(failure).message);
     return store(snapshot, "");
   });
@@ -73,10 +79,7 @@ Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, st
     base.clear();
   }
   auto request = keeper(snapshot).storeRequest();
-  auto offered = request.initBase(layers.size());
-  for (unsigned index = 0; index < offered.size(); ++index) {
-    offer_layer(offered[index], layers[index].id, std::move(layers[index].file));
-  }
+  offer_layers(request.initBase(layers.size()), layers);
   const FileId output = FileId::generate();
   offer_layer(request.initOutput(), output, catalog_.files().create(output));
   return within(timer_, deadlines_.store, "the snapshot was not written", done(request.send()))
@@ -165,8 +168,9 @@ void Hypervisor::replace_layers(const storage::Merge& merge) {
   // If this fails, the VMM goes on with the files that it has, and their space is freed when it ends.
   tasks_.add(kj::evalNow([&, &vmm = *found->second] {
     auto request = vmm.vmm().replaceLayersRequest();
-    fill_texts(request.initReplaced(merge.replaced.size()), merge.replaced);
-    offer_layer(request.initMerged(), merge.merged, catalog_.files().open(merge.merged));
+    auto layers = storage::open_chain(storage::Catalog::View(catalog_), merge.layer.str());
+    request.setLast(merge.old_file.str());
+    offer_layers(request.initSame(layers.size()), layers);
     return vmm.call(kj::mv(request));
   }));
 }

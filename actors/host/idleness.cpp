@@ -42,7 +42,8 @@ class Watcher {
   kj::Promise<void> measure() {
     return vmm_->vmm().measureRequest().send().then([this](auto work) {
       const Sample now{agent_.timer().now(), work.getCpuNanos(), work.getDiskBytes()};
-      if (const auto before = std::exchange(last_, now); before && was_busy(*before, now)) {
+      if (const auto before = std::exchange(last_, now);
+          vmm_->is_held() || (before && was_busy(*before, now))) {
         agent_.touch();
       }
     });

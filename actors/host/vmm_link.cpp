@@ -60,6 +60,11 @@ kj::Promise<Message<msg::Launched>> VmmLink::hello() {
   return guard(kj::mv(greeted), agent_->deadlines().answer, "the VMM did not answer");
 }
 
+kj::Promise<void> VmmLink::hold(bool still) {
+  held_ = still;
+  return still ? done(vmm_.holdRequest().send()) : done(vmm_.releaseRequest().send());
+}
+
 kj::Promise<Message<msg::Exited>> VmmLink::shut_down(std::chrono::milliseconds grace) {
   using Exited = Message<msg::Exited>;
   if (!agent_->has_agent()) {
@@ -74,16 +79,16 @@ kj::Promise<Message<msg::Exited>> VmmLink::shut_down(std::chrono::milliseconds g
           .then([] { return kj::Promise<void>(kj::NEVER_DONE); },
                 [](kj::Exception&& /*the_grace_decides*/) { return kj::Promise<void>(kj::NEVER_DONE); })
           .exclusiveJoin(timer_.afterDelay(to_kj(grace)));
-  auto cut = std::make_shared<bool>(false);
-  auto forced = impatient.then([this, cut] {
-    *cut = true;
+  auto forced = impatient.then([this] {
+    power_was_cut_ = true;
     auto overdue = within(timer_, agent_->deadlines().store, "the VMM did not power off", when_exited());
     return overdue.attach(vmm_.powerOffRequest().send());
   });
   return when_exited()
       .exclusiveJoin(kj::mv(forced))
-      .then([cut](const Exited& exited) {
-        return *cut && exited->isPoweredOff() ? Exited::build([](auto root) { root.setPowerCut(); }) : exited;
+      .then([this](const Exited& exited) {
+        return power_was_cut_ && exited->isPoweredOff() ? Exited::build([](auto root) { root.setPowerCut(); })
+                                                        : exited;
       })
       .attach(kj::addRef(*this));
 }

@@ -30,6 +30,10 @@ class VmmLink : public kj::Refcounted {
     return guard(done(request.send()), agent_->deadlines().answer, "the VMM did not answer");
   }
 
+  // Has the guest stand still, or run on.
+  kj::Promise<void> hold(bool still);
+  [[nodiscard]] bool is_held() const { return held_; }
+
   // Has the guest shut down, and cuts its power after the grace.
   kj::Promise<Message<msg::Exited>> shut_down(std::chrono::milliseconds grace);
 
@@ -46,6 +50,8 @@ class VmmLink : public kj::Refcounted {
   control::Vmm::Client vmm_;
   kj::Own<AgentLink> agent_;
   File pidfd_;
+  bool held_ = false;
+  bool power_was_cut_ = false;
   bool terminating_ = false;
   kj::Own<kj::PromiseFulfiller<Message<msg::Exited>>> terminated_;
   kj::ForkedPromise<Message<msg::Exited>> exited_ = nullptr;

@@ -81,8 +81,8 @@ TEST_CASE_METHOD(Idling,
   await_state(vm, "suspended");
   std::string cursor;
   const auto events = Api(node).events_after(cursor);
-  REQUIRE(events.size() == 6);
-  CHECK(events[4]->getUnixNanos() - events[3]->getUnixNanos() >= 1'000'000'000);
+  REQUIRE(events.size() == 7);
+  CHECK(events[5]->getUnixNanos() - events[4]->getUnixNanos() >= 1'000'000'000);
 }
 
 TEST_CASE_METHOD(Idling, "Requests that come just as the idle timer fires are all served") {
@@ -123,9 +123,15 @@ TEST_CASE_METHOD(Idling, "An ephemeral VM is deleted when it idles or stops, eve
 
   node.ramet({"suspend", asleep});
   node.ramet({"set", asleep, "--idle-timeout", "1s"});
+  const std::string displaced = ephemeral();
   node.ramet({"down"});
   node.up();
+  node.ramet({"set", displaced, "--idle-timeout", "1s"});
   await_deletion(asleep);
+  await_deletion(displaced);
+  CHECK(node.history(asleep).back() == "vmDeleted suspended idle");
+  // It was not asked to suspend, so it first gets the chance to finish its work.
+  CHECK(node.history(displaced).back() == "vmDeleted running idle");
   CHECK(node.list() == Words{vm});
 }
 

@@ -139,6 +139,18 @@ TEST_CASE_METHOD(StandIn, "A damaged template is made again") {
   CHECK(read_file(node.home() / "node.log") == containing("fails its checksum"));
 }
 
+TEST_CASE_METHOD(StandIn, "A burst of suspensions, in which many actors end at once, is answered") {
+  Api api(node);
+  for (int round = 0; round < 5; ++round) {
+    kj::Vector<kj::Promise<void>> suspensions;
+    for (const std::string& fork : node.fork(vm, 100)) {
+      suspensions.add(done(api.client.vm(fork).suspendRequest().send()));
+    }
+    kj::joinPromises(suspensions.releaseAsArray()).wait(api.io.waitScope);
+  }
+  CHECK(node.list({"--state", "suspended"}).size() == 500);
+}
+
 TEST_CASE_METHOD(StandIn, "Creating, forking and deleting 500 VMs leaves nothing behind") {
   node.ramet({"rm", vm});
   const auto usage = [&] {

@@ -89,6 +89,13 @@ TEST_CASE_METHOD(StandIn, "Stop asks the guest first, and cuts its power after t
   node.ramet({"start", vm});
   set_fault("stay-on");
   CHECK(node.run({"stop", vm, "--timeout", "100ms"}).err == containing("is stopped: its power was cut"));
+
+  node.ramet({"start", vm});
+  set_fault("stay-on");
+  Background patient(node.command({"stop", vm, "--timeout", "1h"}));
+  eventually("the guest was asked", [&] { return !read_file(node.home() / "stay-on").empty(); });
+  node.ramet({"stop", vm, "--timeout", "0"});
+  CHECK(patient.wait().err == containing("its power was cut"));
 }
 
 TEST_CASE_METHOD(StandIn, "A failed suspension leaves the VM running, and its command attached") {

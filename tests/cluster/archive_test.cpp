@@ -69,11 +69,28 @@ TEST_CASE_METHOD(StandIn, "An archive that is damaged, cut short or forged is re
   CHECK(node.run({"import", "-"}, compressed(content)).code == 0);
 }
 
+TEST_CASE_METHOD(StandIn, "An archive that is larger than the quota is refused, and evicts nothing") {
+  tell_vmm(vm, "fill");
+  const StandIn small("[storage]\nquota = '4M'\n");
+  small.node.ramet({"set", small.vm, "--persistence", "sticky"});
+  small.node.ramet({"suspend", small.vm});
+  CHECK(small.node.run({"import", "-"}, node.ramet({"export", vm, "-"})).err == containing("storage.quota"));
+  CHECK(small.node.list() == Words{small.vm});
+}
+
+TEST_CASE("An import that stalls is given up") {
+  const StandIn rig("[deadlines]\nstore = '2s'\n");
+  Api api(rig.node);
+  const auto begun = api.client.call(api.client.tenant().beginImportRequest());
+  CHECK(failure_of([&] { api.client.call(begun.getImport().waitRequest()); }).code ==
+        ErrorCode::DEADLINE_EXCEEDED);
+}
+
 TEST_CASE_METHOD(StandIn,
                  "Imports that stall are limited, and hold up neither other calls nor the node's end") {
   Api api(node);
   std::vector<capnp::Response<api::Tenant::BeginImportResults>> stalled;
-  while (stalled.size() < api::MAX_TRANSFERS) {
+  while (stalled.size() < 16) {
     stalled.push_back(api.client.call(api.client.tenant().beginImportRequest()));
   }
   CHECK(node.run({"export", vm, "-"}).err == containing("16 exports, imports and checks"));

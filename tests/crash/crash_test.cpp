@@ -295,8 +295,9 @@ class Trial {
     size_t promised = 0;
     for (const auto& event : api_->events_after(cursor_)) {
       const std::string subject = event->getSubject();
-      INFO(subject << " " << enum_name(event->getKind()) << " " << enum_name(event->getState()) << " "
-                   << view(event->getReason()));
+      const auto details = event->getDetails();
+      const VmState state = details.isVm() ? details.getVm().getState() : VmState{};
+      INFO(subject << " " << enum_name(event->getKind()) << " " << enum_name(state));
       if (event->getKind() != Kind::VM_CHANGED_STATE) {
         REQUIRE((operation.kind == event->getKind()));
         ++promised;
@@ -304,10 +305,10 @@ class Trial {
       switch (event->getKind()) {
         case Kind::VM_CREATED:
         case Kind::VM_ROLLED_BACK:
-          model_.vms[subject] = {event->getState(), operation.content};
+          model_.vms[subject] = {state, operation.content};
           break;
         case Kind::VM_CHANGED_STATE:
-          change_state(model_.vms.at(subject), event->getState(),
+          change_state(model_.vms.at(subject), state,
                        losses != Losses::kNone || (operation.name == "stop" && subject == operation.vm));
           break;
         case Kind::SNAPSHOT_CREATED:

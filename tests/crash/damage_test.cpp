@@ -150,6 +150,23 @@ TEST_CASE_METHOD(Damage, "While a VM is suspended, no process, mapping or descri
   CHECK(vm.ask('s') == kCells);
 }
 
+TEST_CASE_METHOD(Damage, "Damage to the layer that a running VM has mapped is not stored as good") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  const FreestandingVm vm = start();
+  const std::set<fs::path> before = files();
+  vm.ask('p');
+  vm.suspend();
+  api->wait_until_settled();
+  std::vector<fs::path> layers;
+  std::ranges::set_difference(files(), before, std::back_inserter(layers));
+  vm.ask('p');
+  File::open(layers.at(0), O_WRONLY).write_at(8 * kMiB, bytes_of(std::string_view("damage")));
+  CHECK(node.run({"suspend", vm.id()}).err == containing(layers.at(0).filename()));
+  CHECK(node.state(vm.id()) == "running");
+}
+
 TEST_CASE_METHOD(Damage, "Salvaging a dead VM's disk doesn't change what its running fork sees") {
   if (!has_kvm_or_skips()) {
     return;

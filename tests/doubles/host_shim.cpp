@@ -6,6 +6,9 @@
 //   faults             a FaultPlan. With it, syncs don't reach the real disk, but these:
 //   synced/INODE       what a file held at its last sync, or a directory's lines of "INODE NAME"
 //   links/INODE        keeps such a file, and its number, after its removal
+//   stale/INODE.PAGE   what the disk has for a page of a layer whose sync failed. As in Linux, it stays so
+//   until that
+//                      page is written again
 
 #include "host_shim.h"
 
@@ -25,6 +28,7 @@
 #include <cstdarg>
 #include <cstdlib>
 #include <string>
+#include <tuple>
 
 namespace ramet::testing {
 namespace {
@@ -131,6 +135,54 @@ void write_listing(const std::string& path, int target) {
   ::syscall(SYS_write, target, listing.data(), listing.size());
 }
 
+constexpr off_t kPageBytes = 4096;
+using Page = std::array<char, kPageBytes>;
+
+Page read_page(int file, off_t page) {
+  Page bytes{};
+  std::ignore = ::pread(file, bytes.data(), bytes.size(), page * kPageBytes);
+  return bytes;
+}
+
+std::string stale_path(ino_t inode, off_t page) {
+  return in_shim("stale/" + std::to_string(inode) + "." + std::to_string(page));
+}
+
+void lose_dirty_pages(int descriptor) {
+  struct stat status{};
+  ::fstat(descriptor, &status);
+  const std::string inode = keep_inode("/proc/self/fd/" + std::to_string(descriptor), status.st_ino);
+  const int synced = open_really(in_shim("synced/" + inode), O_RDONLY | O_CLOEXEC);
+  for (off_t page = 0; S_ISREG(status.st_mode) && page * kPageBytes < status.st_size; ++page) {
+    if (const Page old = read_page(synced, page); old != read_page(descriptor, page)) {
+      const int stale = open_really(stale_path(status.st_ino, page), O_WRONLY | O_CREAT | O_CLOEXEC);
+      ::syscall(SYS_write, stale, old.data(), std::min(kPageBytes, status.st_size - page * kPageBytes));
+      ::close(stale);
+      plan->has_stale_pages = true;
+    }
+  }
+  ::close(synced);
+}
+
+void note_write(int descriptor, off_t offset, off_t size) {
+  struct stat status{};
+  if (plan != nullptr && plan->has_stale_pages && ::fstat(descriptor, &status) == 0) {
+    for (off_t page = offset / kPageBytes; page * kPageBytes < offset + size; ++page) {
+      ::syscall(SYS_unlink, stale_path(status.st_ino, page).c_str());
+    }
+  }
+}
+
+void put_back_stale_pages(const struct stat& status, int copy) {
+  for (off_t page = 0; plan->has_stale_pages && page * kPageBytes < status.st_size; ++page) {
+    if (const int stale = open_really(stale_path(status.st_ino, page), O_RDONLY | O_CLOEXEC); stale >= 0) {
+      const off_t size = std::min(kPageBytes, status.st_size - page * kPageBytes);
+      ::syscall(SYS_pwrite64, copy, read_page(stale, 0).data(), size, page * kPageBytes);
+      ::close(stale);
+    }
+  }
+}
+
 void remember_as_synced(int descriptor) {
   const int lock = open_really(in_shim("lock"), O_RDWR | O_CREAT | O_CLOEXEC);
   ::flock(lock, LOCK_EX);
@@ -145,6 +197,7 @@ void remember_as_synced(int descriptor) {
     while (::sendfile(copy, source, nullptr, 1 << 30) > 0) {
     }
     ::close(source);
+    put_back_stale_pages(status, copy);
   }
   ::close(copy);
   if (!has_crashed()) {
@@ -161,6 +214,11 @@ int sync_file(int descriptor, long call) {
     return static_cast<int>(::syscall(call, descriptor));
   }
   if (step_fails("sync", descriptor)) {
+    const int error = errno;
+    if (is_in(path_of(descriptor), "/files/")) {
+      lose_dirty_pages(descriptor);
+    }
+    errno = error;
     return -1;
   }
   if (is_in_store(path_of(descriptor))) {
@@ -203,7 +261,11 @@ ssize_t write(int descriptor, const void* bytes, size_t size) {
 }
 
 ssize_t pwrite(int descriptor, const void* bytes, size_t size, off_t offset) {
-  return step_fails("write", descriptor) ? -1 : ::syscall(SYS_pwrite64, descriptor, bytes, size, offset);
+  if (step_fails("write", descriptor)) {
+    return -1;
+  }
+  ramet::testing::note_write(descriptor, offset, static_cast<off_t>(size));
+  return ::syscall(SYS_pwrite64, descriptor, bytes, size, offset);
 }
 
 int ftruncate(int descriptor, off_t size) {
@@ -215,9 +277,11 @@ int fallocate(int descriptor, int mode, off_t offset, off_t size) {
   if (ramet::testing::plan != nullptr && mode == FALLOC_FL_KEEP_SIZE) {
     return 0;
   }
-  return step_fails("punch", descriptor)
-             ? -1
-             : static_cast<int>(::syscall(SYS_fallocate, descriptor, mode, offset, size));
+  if (step_fails("punch", descriptor)) {
+    return -1;
+  }
+  ramet::testing::note_write(descriptor, offset, size);
+  return static_cast<int>(::syscall(SYS_fallocate, descriptor, mode, offset, size));
 }
 
 int fsync(int descriptor) {

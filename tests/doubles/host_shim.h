@@ -21,6 +21,7 @@ struct FaultPlan {
   std::atomic<int64_t> steps_left;  // The step that takes this to zero meets the fault.
   std::atomic<Fault> fault;
   std::atomic<bool> has_struck;
+  std::atomic<bool> has_stale_pages;
   std::array<char, 16> victim;  // The name of the process,
   std::array<char, 256> step;   // and the call with its path.
 };

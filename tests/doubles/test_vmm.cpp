@@ -6,7 +6,7 @@
 //   fail-store   keepers can't write
 //   hold-store   keepers wait with writing for as long as it is there
 //   hold-cut     a cut takes effect and creates cut-held, and its answer waits for as long as this is there
-//   stay-on      a guest that is asked to shut down doesn't
+//   stay-on      a guest that is asked to shut down doesn't, and writes "asked" there
 //
 // So do words on its console: "write" dirties a page of the disk and "fill" 8 MiB, "work" and "rest" begin
 // and end the use of a CPU, "hang up" breaks the agent's connections, and "off" powers off.
@@ -69,6 +69,7 @@ class IdleSystem final : public guest::System {
     if (!fs::exists(fault("stay-on"))) {
       testing::power_off();
     }
+    std::ofstream(fault("stay-on")) << "asked";
   }
 };
 

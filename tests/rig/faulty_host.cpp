@@ -46,8 +46,7 @@ std::string after_crash(std::string synced, const std::string& written, bool is_
 
 FaultyHost::FaultyHost(TestNode& node) : node_(node) {
   node.use_shim();
-  fs::create_directories(node.shim() / "synced");
-  fs::create_directories(node.shim() / "links");
+  clear_records();
   std::ofstream(node.shim() / "faults") << std::string(sizeof(FaultPlan), 0);
   void* plan = ::mmap(nullptr, sizeof(FaultPlan), PROT_READ | PROT_WRITE, MAP_SHARED,
                       File::open(node.shim() / "faults", O_RDWR).get(), 0);
@@ -105,10 +104,8 @@ void FaultyHost::reboot(uint64_t seed) {
   for (const char* directory : {"catalog", "files"}) {
     forget_unsynced(node_.home() / directory, random, keep_some);
   }
-  for (const char* directory : {"synced", "links"}) {
-    fs::remove_all(node_.shim() / directory);
-    fs::create_directory(node_.shim() / directory);
-  }
+  clear_records();
+  plan_->has_stale_pages = false;
   for (const char* directory : {"catalog", "files"}) {
     take_as_synced(node_.home() / directory);
   }
@@ -116,6 +113,13 @@ void FaultyHost::reboot(uint64_t seed) {
   fs::remove_all(node_.home() / "run");
   std::ofstream(node_.shim() / "boot_id") << random_hex(18) << "\n";
   plan_->has_struck = false;
+}
+
+void FaultyHost::clear_records() const {
+  for (const char* directory : {"synced", "links", "stale"}) {
+    fs::remove_all(node_.shim() / directory);
+    fs::create_directory(node_.shim() / directory);
+  }
 }
 
 void FaultyHost::forget_unsynced(const fs::path& directory, std::mt19937_64& random, bool keep_some) const {

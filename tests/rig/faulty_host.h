@@ -34,6 +34,7 @@ class FaultyHost {
   [[nodiscard]] std::vector<pid_t> processes() const;
 
  private:
+  void clear_records() const;
   void forget_unsynced(const fs::path& directory, std::mt19937_64& random, bool keep_some) const;
   void take_as_synced(const fs::path& directory) const;
 

@@ -166,8 +166,9 @@ Words TestNode::history(const std::string& vm) const {
   Words lines;
   std::string cursor;
   for (const auto& event : Api(*this).events_after(cursor)) {
-    if (view(event->getSubject()) == vm) {
-      lines.push_back(concat(enum_name(event->getKind()), " ", enum_name(event->getState()), " ",
+    if (view(event->getSubject()) == vm && event->getKind() != api::Event::Kind::VM_UPDATED) {
+      lines.push_back(concat(enum_name(event->getKind()), " ",
+                             enum_name(event->getDetails().getVm().getState()), " ",
                              enum_name(event->getCause())));
     }
   }
@@ -220,7 +221,7 @@ Message<api::NodeInfo> Api::node_info() {
 void Api::wait_until_settled() {
   eventually("the store had settled", [&] {
     const auto info = node_info();
-    return info->getPendingSnapshots() == 0 && !info->getMerging();
+    return info->getPendingSnapshots() == 0 && !info->getTidying();
   });
 }
 

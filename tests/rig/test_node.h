@@ -92,7 +92,7 @@ class TestNode {
   // Returns the script's output, without its last line break.
   std::string shell(const std::string& vm, const std::string& script) const;
 
-  // The events so far, each as "KIND STATE CAUSE", that concern this VM.
+  // The events so far but updates, each as "KIND STATE CAUSE", that concern this VM.
   [[nodiscard]] Words history(const std::string& vm) const;
 
   void remove_all_vms() const;

@@ -96,6 +96,21 @@ TEST_CASE("Layers whose catalog is gone are not taken for garbage") {
   CHECK(!fs::is_empty(store.directory / "files"));
 }
 
+TEST_CASE("Damage to the catalog's log is not taken for its end") {
+  const Store store;
+  {
+    Catalog catalog = store.open();
+    add_family(catalog);
+  }
+  for (const auto& entry : fs::directory_iterator(store.directory / "catalog")) {
+    if (entry.path().extension() == ".log") {
+      File::open(entry.path(), O_WRONLY)
+          .write_at(entry.file_size() / 2, bytes_of(std::string_view("damage")));
+    }
+  }
+  CHECK(failure_of([&] { store.open(); }).message == containing("its latest changes are lost"));
+}
+
 TEST_CASE("Only the latest events are kept") {
   const Store store;
   {
@@ -105,16 +120,15 @@ TEST_CASE("Only the latest events are kept") {
   {
     storage::Database database(store.directory / "catalog");
     storage::Database::Batch batch(database);
-    batch.put(
-        storage::keys::kLastEvent,
-        storage::encode(Message<records::Count>::build([](auto root) { root.setCount(api::MAX_EVENTS); })));
+    batch.put(storage::keys::kLastEvent, storage::encode(Message<records::Count>::build(
+                                             [](auto root) { root.setCount(storage::kKeptEvents); })));
     batch.commit(Durability::kSynced);
   }
   Catalog catalog = store.open();
   remove(catalog, "vm-2");
   CHECK(!catalog.find_event(1));
   CHECK(catalog.find_event(2));
-  CHECK((*catalog.find_event(api::MAX_EVENTS + 1))->getKind() == api::Event::Kind::VM_DELETED);
+  CHECK((*catalog.find_event(storage::kKeptEvents + 1))->getKind() == api::Event::Kind::VM_DELETED);
 }
 
 TEST_CASE("A commit that fails changes nothing, and the others survive a restart") {

@@ -1,5 +1,7 @@
 #include "ramet/storage/disk.h"
 
+#include <sys/resource.h>
+
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {
@@ -109,6 +111,21 @@ TEST_CASE("Zeros and trimmed pages take no space, and writing them again takes n
     CHECK(file.allocated_bytes() < 64 * kKiB);
   }
   CHECK((contents(disk) == std::string(16 * kMiB, 0)));
+}
+
+TEST_CASE("A write that fails half way leaves pages that can be read") {
+  const TemporaryDirectory directory;
+  Disk disk(4 * kPageBytes, {}, new_layer(directory / "top"));
+  disk.write(0, std::vector<uint8_t>(4 * kPageBytes, 1));
+  rlimit usual{};
+  ::getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit tight{Layer::offset_of(2), usual.rlim_max};
+  ::signal(SIGXFSZ, SIG_IGN);
+  ::setrlimit(RLIMIT_FSIZE, &tight);
+  const Failure failure = failure_of([&] { disk.write(0, std::vector<uint8_t>(4 * kPageBytes, 2)); });
+  ::setrlimit(RLIMIT_FSIZE, &usual);
+  CHECK(failure.message == containing("too large"));
+  CHECK((contents(disk) == std::string(2 * kPageBytes, 2) + std::string(2 * kPageBytes, 1)));
 }
 
 TEST_CASE("Cutting an idle disk adds no layer") {

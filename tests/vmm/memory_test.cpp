@@ -95,6 +95,7 @@ TEST_CASE("Pages that the guest has freed are stored as zero, until it uses them
 
   GuestMemory restored(8 * kMiB);
   vmm::load_memory(restored, chain.open());
+  CHECK(!restored.was_mapped_from_file(0));
   std::string expected = random_text(4 * kMiB, 1);
   expected.replace(0, 3 * kMiB, 3 * kMiB, 0).replace(kMiB, kPageBytes, reused);
   CHECK((view(restored.at(0, 4 * kMiB)) == expected));
