@@ -65,8 +65,11 @@ class ActorState {
     return manifest;
   }
 
-  Task<msg::Done> terminate(const VmId& vm, msg::Terminate::Fate commands) const {
-    return order<msg::Done>(naming<msg::Terminate>(vm).with([&](auto root) { root.setCommands(commands); }));
+  Task<msg::Done> terminate(const VmId& vm, msg::Terminate::Fate commands, const Failure& failure) const {
+    return order<msg::Done>(naming<msg::Terminate>(vm).with([&](auto root) {
+      root.setCommands(commands);
+      root.setFailure(to_text(failure));
+    }));
   }
 
   // Undoes a launch that never reached the catalog. If the catalog is broken, only the next node can tell.
@@ -74,7 +77,8 @@ class ActorState {
     if (catalog().is_broken()) {
       return;
     }
-    terminate(VmId(launched.getVm()), msg::Terminate::Fate::WAIT);
+    terminate(VmId(launched.getVm()), msg::Terminate::Fate::WAIT,
+              {ErrorCode::UNAVAILABLE, "the VM did not start"});
     catalog().discard(FileId(launched.getTopLayer()));
   }
 

@@ -118,7 +118,7 @@ class Node : public ActorState<NodeActor> {
       info.setPendingSnapshots(nursery_.unsettled_forks());
       info.setStoredBytes(services().stored_bytes());
       info.setQuotaBytes(services().settings.quota_bytes);
-      info.setTidying(catalog().next_merge_hint() || services().merging);
+      info.setTidying(services().merging);
       info.setCacheBytes(catalog().cache_bytes());
     });
   }

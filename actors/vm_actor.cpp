@@ -80,9 +80,9 @@ class Vm : public ActorState<VmActor> {
   Task<msg::Done> attend(Message<msg::Attend> /*request*/) {
     dismiss_attendant();
     attendant_ = std::make_unique<Completer<msg::Done>>();
-    auto attended = attendant_->task();
+    const auto attended = attendant_->task();
     follow_record();
-    return attended;
+    co_return co_await attended;
   }
 
  private:

@@ -152,7 +152,7 @@ Task<api::VmInfo> VmSteps::suspend(Cause cause) {
     }
   }
   co_await storing;
-  co_await end_vmm(Fate::WAIT);
+  co_await end_vmm(Fate::WAIT, "suspended");
   log().info("{} suspended ({})", id_.str(), enum_name(cause));
   co_return info();
 }
@@ -202,8 +202,7 @@ Task<msg::Done> VmSteps::launch_seated() {
   if (const auto failure = co_await launching.failure()) {
     services().admission.release(id_);
     if (failure->code == ErrorCode::CORRUPT || failure->code == ErrorCode::INCOMPATIBLE) {
-      order<msg::Done>(
-          naming<msg::Terminate>(id_).with([&](auto root) { root.setFailure(to_text(*failure)); }));
+      terminate(id_, Fate::FAIL, *failure);
     }
     if (record()->getState() == VmState::STARTING) {
       become(VmState::FAILED, Cause::FAULT, failure->message);
@@ -270,7 +269,7 @@ Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
   VmRecord last;
   commit(Durability::kSynced,
          [&](Transaction& transaction) { last = record_exit(transaction, id_, *exit, requested); });
-  end_vmm(Fate::FAIL);
+  end_vmm(Fate::FAIL, "stopped");
   log().log(last->getCause() == Cause::FAULT ? spdlog::level::err : spdlog::level::info, "{} {}{}{}",
             id_.str(), enum_name(last->getState()), last->getReason().size() > 0 ? ": " : "",
             view(last->getReason()));
@@ -297,7 +296,7 @@ Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
   const uint64_t memory_bytes = manifest->getSize().getMemoryBytes();
   const bool keeps_seat = ran && memory_bytes <= record()->getSize().getMemoryBytes();
   commit(Durability::kSynced, [&](Transaction& transaction) { record_rollback(transaction, id_, snapshot); });
-  end_vmm(Fate::FAIL);
+  end_vmm(Fate::FAIL, "rolled back");
   log().info("{} rolled back to {}", id_.str(), snapshot.str());
   if (keeps_seat) {
     services().admission.seat(id_, memory_bytes);
@@ -320,15 +319,15 @@ Task<api::VmInfo> VmSteps::update(Message<msg::Update> request) {
 Task<msg::Done> VmSteps::remove(Cause cause) {
   commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(id_, cause); });
   log().info("{} deleted ({})", id_.str(), enum_name(cause));
-  end_vmm(Fate::FAIL);
+  end_vmm(Fate::FAIL, "deleted");
   co_return {};
 }
 
-Task<msg::Done> VmSteps::end_vmm(Fate commands) {
+Task<msg::Done> VmSteps::end_vmm(Fate commands, const char* fate) {
   ++epoch_;
   may_have_missed_cut_ = false;
   services().admission.release(id_);
-  return terminate(id_, commands);
+  return terminate(id_, commands, {ErrorCode::WRONG_STATE, concat("VM ", id_, " was ", fate)});
 }
 
 }  // namespace ramet

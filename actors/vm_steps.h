@@ -47,7 +47,7 @@ class VmSteps : public ActorState<VmActor> {
   Task<msg::Done> launch_seated();
   Task<msg::Done> run_vmm(storage::VmRecord before);
   Task<msg::Done> salvage();
-  Task<msg::Done> end_vmm(msg::Terminate::Fate commands);
+  Task<msg::Done> end_vmm(msg::Terminate::Fate commands, const char* fate);
 
   VmId id_;
   uint64_t epoch_ = 0;

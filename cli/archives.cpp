@@ -111,9 +111,11 @@ void export_archive(Client& client, const std::string& id, const std::string& fi
   }
 }
 
-void import_archive(Client& client, const std::string& file, Format format) {
+void import_archive(Client& client, const std::string& file, const std::string& name, Format format) {
   const File source = file == "-" ? File::duplicate(STDIN_FILENO) : File::open(file);
-  const auto begun = client.call(client.tenant().beginImportRequest());
+  auto beginning = client.tenant().beginImportRequest();
+  beginning.setName(name);
+  const auto begun = client.call(beginning);
   auto sink = begun.getArchive();
   std::vector<uint8_t> buffer(kChunkBytes);
   while (const ssize_t count = check(TEMP_FAILURE_RETRY(::read(source.get(), buffer.data(), buffer.size())),

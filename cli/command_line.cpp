@@ -49,6 +49,16 @@ std::string parse_word(const std::string& text) {
   return text;
 }
 
+uint32_t parse_priority(const std::string& text) {
+  for (uint32_t priority = 0; priority <= api::MAX_PRIORITY; ++priority) {
+    if (text == std::to_string(priority)) {
+      return priority;
+    }
+  }
+  fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not a number from 0 to ",
+       unsigned{api::MAX_PRIORITY});
+}
+
 std::vector<api::VmState> parse_states(const std::string& text) {
   std::vector<api::VmState> states;
   std::istringstream names(parse_word(text));
@@ -85,7 +95,9 @@ class CommandLine {
       } else if (app_.get_subcommands().empty() && !app_.remaining().empty()) {
         say(concat("there is no command '", printable(app_.remaining().front()), "'; see `ramet --help`"));
       } else {
-        say(concat(printable(error.what()), "; see `ramet --help`"));
+        const auto commands = app_.get_subcommands();
+        say(concat(printable(error.what()), "; see `ramet ",
+                   commands.empty() ? "" : commands.front()->get_name() + " ", "--help`"));
       }
       return kUsageError;
     }
@@ -141,7 +153,7 @@ class CommandLine {
     add_parsed(command, "--persistence", traits_.persistence, parse_choice<api::Persistence>,
                "persistent, sticky (may be evicted) or ephemeral (deleted when it idles or stops)")
         ->type_name("KIND");
-    add_parsed(command, "--priority", traits_.priority, parse_count,
+    add_parsed(command, "--priority", traits_.priority, parse_priority,
                "From 0 to 10, at first 5: of sticky VMs, the lowest is evicted first")
         ->type_name("N");
     add_labels(command, traits_.labels, "Give it a label; may be repeated");
@@ -265,13 +277,14 @@ class CommandLine {
 
   void add_storage() {
     with_vm_or_snapshot(add_call("export", "Write a VM or a snapshot to an archive, without stopping it",
-                                 [this](Client& client) { export_archive(client, id_, name_, format()); }))
-        ->add_option("FILE", name_, "The archive, or - for the standard output")
+                                 [this](Client& client) { export_archive(client, id_, file_, format()); }))
+        ->add_option("FILE", file_, "The archive, which is replaced, or - for the standard output")
         ->required();
-    add_call("import", "Make a VM or a snapshot from an archive, and print its id",
-             [this](Client& client) { import_archive(client, name_, format()); })
-        ->add_option("FILE", name_, "The archive, or - for the standard input")
-        ->required();
+    CLI::App* importing =
+        add_call("import", "Make a VM or a snapshot from an archive, and print its id",
+                 [this](Client& client) { import_archive(client, file_, name_, format()); });
+    importing->add_option("FILE", file_, "The archive, or - for the standard input")->required();
+    add_parsed(importing, "--name", name_, parse_word, "Another name for the snapshot")->type_name("NAME");
     add("fsck", "Check every record and every stored page",
         [this] { return fsck(Target::from_environment(), format()); });
   }
@@ -285,7 +298,6 @@ class CommandLine {
       return exec(Target::from_environment(), id_, exec_options_);
     }));
     command->footer(kExecHelp);
-    command->get_option("--json")->description("No effect: the output is the command's own");
     add_parsed(command, "--timeout", exec_options_.timeout, parse_duration,
                "Kill it and all it started after this long, such as 5s (0: never)")
         ->type_name("DURATION");
@@ -296,10 +308,13 @@ class CommandLine {
         ->allow_extra_args(false);
 
     add_vm_call("ps", "List a VM's commands: a table on a terminal, or else their ids", list_commands);
-    with_vm(add("attach", "Follow a command that has lost its client, as exec would",
-                [this] { return exec(Target::from_environment(), id_, exec_options_); }))
-        ->add_option("COMMAND", exec_options_.attach_to, "Its id, from `ramet ps`")
-        ->required();
+    CLI::App* attaching =
+        with_vm(add("attach", "Follow a command that has lost its client, as exec would",
+                    [this] { return exec(Target::from_environment(), id_, exec_options_); }));
+    attaching->add_option("COMMAND", exec_options_.attach_to, "Its id, from `ramet ps`")->required();
+    for (CLI::App* each : {command, attaching}) {
+      each->get_option("--json")->description("No effect: the output is the command's own");
+    }
   }
 
   [[nodiscard]] Format format() const { return json_ ? Format::kJson : Format::kText; }
@@ -309,7 +324,8 @@ class CommandLine {
   bool json_ = false;
   std::string config_file_;
   std::string id_;
-  std::string name_;  // Of a snapshot or a file.
+  std::string name_;
+  std::string file_;
   std::vector<std::string> words_;
   std::optional<std::chrono::milliseconds> grace_;
   Traits traits_;

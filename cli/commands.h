@@ -56,7 +56,7 @@ void logs(Client& client, const std::string& vm, Format format);
 void inspect(Client& client, const std::string& id);
 int remove(Client& client, const std::vector<std::string>& ids, Format format);
 void export_archive(Client& client, const std::string& id, const std::string& file, Format format);
-void import_archive(Client& client, const std::string& file, Format format);
+void import_archive(Client& client, const std::string& file, const std::string& name, Format format);
 
 struct ListOptions {
   bool snapshots = false;

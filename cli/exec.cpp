@@ -101,7 +101,15 @@ int follow(Client& client, Request request, const ExecOptions& options) {
   helpers.add(send_input(*input, started.getStdin(), buffer));
   helpers.add(pass_interrupts(client.io().unixEventPort, started.getProcess()));
 
-  const auto ended = client.call(started.getProcess().waitRequest());
+  auto waited = started.getProcess().waitRequest().send().dropPipeline();
+  waited = waited.catch_([](kj::Exception&& failure) -> decltype(waited) {
+    if (is_disconnect(failure) || to_failure(failure).message.ends_with("Peer disconnected.")) {
+      fail(ErrorCode::UNAVAILABLE,
+           "the node is gone; if the command lives on, `ramet ps` and `ramet attach` find it");
+    }
+    return kj::mv(failure);
+  });
+  const auto ended = waited.wait(client.io().waitScope);
   const auto exit = ended.getExit();
   if (exit.isTimedOut()) {
     const double seconds = std::chrono::duration<double>(options.timeout).count();

@@ -9,12 +9,15 @@ namespace ramet::cli {
 namespace {
 
 Message<api::StoreReport> examine(const Target& target) {
-  // A store that no node uses is read directly. The emulated host's can be reached only through its node.
-  if (target.address.empty() && fs::exists(target.home / "catalog")) {
-    if (const File lock = lock_home(target.home, LOCK_NB)) {
-      storage::Catalog catalog(target.home);
-      return storage::check_store(catalog);
-    }
+  // A store that no node uses is read directly.
+  const File lock =
+      target.address.empty() && fs::exists(target.home) ? lock_home(target.home, LOCK_NB) : File();
+  if (lock && fs::exists(target.home / "catalog")) {
+    storage::Catalog catalog(target.home);
+    return storage::check_store(catalog);
+  }
+  if (lock && fs::exists(target.home / "emulated-host")) {
+    fail(ErrorCode::UNAVAILABLE, "this store is inside the emulated host; start that with `ramet up`");
   }
   auto io = kj::setupAsyncIo();
   Client client(io, target);

@@ -50,6 +50,7 @@ Row row_of(api::VmInfo::Reader vm) {
   const auto size = vm.getSize();
   return {vm.getId(),
           std::string(enum_name(vm.getState())),
+          std::string(enum_name(vm.getPolicy().getPersistence())),
           concat(size.getCpus()),
           format_bytes(size.getMemoryBytes()),
           format_bytes(size.getDiskBytes()),
@@ -110,7 +111,7 @@ void list_vms(Client& client, const ListOptions& options, Format format) {
   };
   std::vector<Message<api::VmInfo>> vms;
   for_each_page(client, make_request, [&](const auto& page) { append(vms, page.getVms()); });
-  print_list(vms, {"ID", "STATE", "CPUS", "MEMORY", "DISK", "CREATED", "PARENT"}, format);
+  print_list(vms, {"ID", "STATE", "PERSISTENCE", "CPUS", "MEMORY", "DISK", "CREATED", "PARENT"}, format);
 }
 
 void list_snapshots(Client& client, const ListOptions& options, Format format) {

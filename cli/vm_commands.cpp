@@ -29,10 +29,6 @@ void fill_policy(api::PolicyChange::Builder change, const Traits& traits) {
   if (traits.persistence) {
     change.getPersistence().setValue(*traits.persistence);
   }
-  if (traits.priority > api::MAX_PRIORITY) {
-    fail(ErrorCode::INVALID_ARGUMENT, "a priority must be from 0 to ", unsigned{api::MAX_PRIORITY}, ", not ",
-         *traits.priority);
-  }
   if (traits.priority) {
     change.getPriority().setValue(*traits.priority);
   }
@@ -160,6 +156,10 @@ void rollback(Client& client, const std::string& vm, const std::string& snapshot
 
 void set(Client& client, const std::string& vm, const Traits& traits, const std::vector<std::string>& unlabel,
          Format format) {
+  if (!traits.idle_timeout && !traits.persistence && !traits.priority && traits.labels.empty() &&
+      unlabel.empty()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "say what to change; see `ramet set --help`");
+  }
   auto request = client.vm(vm).updateRequest();
   fill_policy(request.initPolicy(), traits);
   fill_labels(request.initSetLabels(traits.labels.size()), traits.labels);

@@ -143,7 +143,7 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> beginImport(BeginImportContext context) override {
-    begin_import(runtime_, context.getParams().getIdempotencyKey(), context.getResults());
+    begin_import(runtime_, context.getParams(), context.getResults());
     return kj::READY_NOW;
   }
 

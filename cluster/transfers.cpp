@@ -17,6 +17,7 @@ using storage::ArchiveHeader;
 using storage::ArchiveWriter;
 using storage::Catalog;
 using Receipt = Message<records::Receipt>;
+using Wishes = Message<api::Tenant::BeginImportParams>;
 
 constexpr size_t kChunkBytes = 128 * kKiB;
 
@@ -79,8 +80,18 @@ kj::Promise<void> send_archive(Runtime& runtime, api::ByteSink::Client sink,
       .then([sink]() mutable { return done(sink.endRequest().send()); });
 }
 
+ArchiveHeader renamed(records::ArchiveHeader::Reader header, const Wishes& wishes) {
+  if (wishes->getName().size() == 0) {
+    return ArchiveHeader(header);
+  }
+  if (!header.isSnapshot()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "the archive holds a VM, and only a snapshot has a name");
+  }
+  return ArchiveHeader(header).with([&](auto root) { root.getSnapshot().setName(wishes->getName()); });
+}
+
 // The header comes from anywhere. What it asks for is refused before its pages are stored.
-void accept_header(Runtime& runtime, records::ArchiveHeader::Reader header, bool has_key) {
+void accept_header(Runtime& runtime, records::ArchiveHeader::Reader header, const Wishes& wishes) {
   const Labels labels(header.getLabels());
   if (header.isVm()) {
     require_valid_policy(header.getVm());
@@ -93,13 +104,13 @@ void accept_header(Runtime& runtime, records::ArchiveHeader::Reader header, bool
     fail(ErrorCode::CORRUPT, "the archive's header is damaged: it names no VM");
   }
   // A retry finds its own name taken.
-  if (header.isSnapshot() && !has_key) {
+  if (header.isSnapshot() && wishes->getIdempotencyKey().size() == 0) {
     runtime.services().catalog.require_free_name(view(header.getSnapshot().getName()));
   }
   runtime.call<msg::Done>(Message<msg::MakeSpace>());
 }
 
-Receipt receive_archive(Runtime& runtime, const File& socket, const std::string& key) {
+Receipt receive_archive(Runtime& runtime, const File& socket, const Wishes& wishes) {
   Services& services = runtime.services();
   const auto receive = [&](MutableBytes buffer) {
     return moved(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())));
@@ -107,12 +118,12 @@ Receipt receive_archive(Runtime& runtime, const File& socket, const std::string&
   const uint64_t quota = services.settings.quota_bytes;
   const auto imported = storage::read_archive(
       services.catalog, receive, services.guest.root_layer(), quota > 0 ? quota : UINT64_MAX,
-      [&](auto header) { accept_header(runtime, header, !key.empty()); });
+      [&](auto header) { accept_header(runtime, *renamed(header, wishes), wishes); });
   KJ_DEFER(services.catalog.release_pin(imported.snapshot.str()));
   return runtime.call<records::Receipt>(Message<msg::Import>::build([&](auto root) {
     root.setSnapshot(imported.snapshot.str());
-    root.setHeader(*imported.header);
-    root.setIdempotencyKey(key);
+    root.setHeader(*renamed(*imported.header, wishes));
+    root.setIdempotencyKey(wishes->getIdempotencyKey());
   }));
 }
 
@@ -194,13 +205,14 @@ kj::Promise<void> export_snapshot(Runtime& runtime, const SnapshotId& snapshot, 
   });
 }
 
-void begin_import(Runtime& runtime, capnp::Text::Reader key,
+void begin_import(Runtime& runtime, api::Tenant::BeginImportParams::Reader params,
                   api::Tenant::BeginImportResults::Builder results) {
-  require_valid_key(key);
+  require_valid_key(params.getIdempotencyKey());
+  require_valid_snapshot_name(params.getName());
   const auto receipt = std::make_shared<Receipt>();
   Transfer transfer =
-      begin_transfer(runtime, [&runtime, receipt, key = std::string(view(key))](const File& socket) {
-        *receipt = receive_archive(runtime, socket, key);
+      begin_transfer(runtime, [&runtime, receipt, wishes = Wishes(params)](const File& socket) {
+        *receipt = receive_archive(runtime, socket, wishes);
       });
   auto outcome = transfer.outcome.fork();
   results.setArchive(kj::heap<ArchiveSink>(kj::mv(transfer.stream), outcome.addBranch()));

@@ -87,16 +87,12 @@ class VmServer final : public api::Vm::Server {
 
   kj::Promise<void> listCommands(ListCommandsContext context) override {
     allow_cancellation(context);
-    const auto list = [this, context] {
-      return list_guest_commands(agent()).then(
-          [context = context](const Message<msg::Commands>& listed) mutable {
-            context.getResults().setCommands(listed->getCommands());
-          });
-    };
-    // This is no activity, so the VM may be suspended under it.
-    return when_awake(list).catch_([this, list](kj::Exception&& failure) {
-      return to_failure(failure).code == ErrorCode::WRONG_STATE ? when_awake(list)
-                                                                : kj::Promise<void>(kj::mv(failure));
+    if (!runtime_.hypervisor().is_awake(id_)) {
+      fail(ErrorCode::WRONG_STATE, "VM ", id_,
+           " is not running, and only its guest knows its commands; `resume` or `start` it");
+    }
+    return list_guest_commands(agent()).then([context](const Message<msg::Commands>& listed) mutable {
+      context.getResults().setCommands(listed->getCommands());
     });
   }
 

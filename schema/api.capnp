@@ -6,7 +6,8 @@
 # exception without it comes from the transport.
 #
 # Unless a method says otherwise, it is safe to retry, and dropping a capability changes nothing. Calls may
-# overtake each other: where their order matters, wait for the first one's answer.
+# overtake each other: where their order matters, wait for the first one's answer. A change that the node has begun, or
+# has in line, is not undone by cancelling its call.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
@@ -83,8 +84,9 @@ interface Tenant {
   subscribe @6 (from :EventPosition) -> (subscription :Subscription, cursor :Text);
   # `cursor` is where the subscription begins. To follow all VMs, subscribe first and list them afterwards.
 
-  beginImport @7 (idempotencyKey :Text) -> (archive :ByteSink, import :Import);
-  # Takes what `exportTo` wrote. Keys work as in `create`, but a retry must send the archive again.
+  beginImport @7 (name :Text, idempotencyKey :Text) -> (archive :ByteSink, import :Import);
+  # Takes what `exportTo` wrote. A snapshot gets this `name`, if one is given, in place of its own.
+  # Keys work as in `create`, but a retry must send the archive again.
 }
 
 interface Node {
@@ -164,7 +166,7 @@ interface Vm {
   # called.
 
   listCommands @15 () -> (commands :List(CommandInfo));
-  # Those that run, and the last 64 that ended while detached. Wakes a suspended VM.
+  # Those that run, and the last 64 that ended while detached. This is no activity, and needs a running VM.
 
   attach @16 (id :Text, stdout :ByteSink, stderr :ByteSink) -> (process :Process, stdin :ByteSink);
   # Follows a detached command from its first output that nobody has read. Of that, the last 512 KiB of each stream

@@ -275,7 +275,7 @@ struct Terminate {
   # Ends a VM's VMM, if it has one. Its console's log stays only if it has a record.
   vm @0 :Text;
   commands @1 :Fate;  # Of those that clients follow.
-  failure @2 :Text;   # What those are told, unless the VM was deleted, stopped or rolled back.
+  failure @2 :Text;   # What calls to the guest fail with, unless they wait.
 
   enum Fate {
     fail @0;

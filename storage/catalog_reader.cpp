@@ -85,6 +85,10 @@ std::string CatalogReader::base_memory(const SnapshotId& id) const {
 
 SnapshotInfo CatalogReader::published(std::string_view id_or_name) const {
   const auto named = find_record<records::Reference>(source_, keys::snapshot_name(id_or_name));
+  if (!named && !is_id(SnapshotKind::kPrefix, id_or_name)) {
+    fail(ErrorCode::NOT_FOUND, "there is no snapshot '", printable(id_or_name), "'",
+         is_id(VmKind::kPrefix, id_or_name) ? ": that is a VM's id" : ", and that is no VM's id");
+  }
   const SnapshotId id(named ? view((*named)->getTarget()) : id_or_name);
   return required(find_record<api::SnapshotInfo>(source_, keys::published(id)), id);
 }

@@ -154,8 +154,7 @@ void Hypervisor::terminate(const VmId& vm, Fate commands, std::string_view failu
   if (const auto found = awaited_.find(vm); found != awaited_.end()) {
     if (AgentLink& agent = *found->second;
         commands == Fate::FAIL || !agent.is_followed() || !agent.is_parked()) {
-      agent.close(failure.empty() ? Failure{ErrorCode::WRONG_STATE,
-                                            concat("VM ", vm, " was deleted, stopped or rolled back")}
+      agent.close(failure.empty() ? Failure{ErrorCode::WRONG_STATE, concat("VM ", vm, " has no VMM any more")}
                                   : parse_failure(failure));
       awaited_.erase(found);
     }

@@ -17,22 +17,24 @@ Merger::Merger(Services& services, std::function<void(const storage::Merge&)> on
 void Merger::wake() {
   const std::lock_guard lock(mutex_);
   has_news_ = true;
+  services_.merging = true;
   woken_.notify_one();
 }
 
 void Merger::run(const std::stop_token& stop) {
   constexpr int kBackgroundNiceness = 10;
   ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
-  for (std::unique_lock lock(mutex_); woken_.wait(lock, stop, [this] { return has_news_; }); lock.lock()) {
+  std::unique_lock lock(mutex_);
+  while (woken_.wait(lock, stop, [this] { return has_news_; })) {
     has_news_ = false;
     lock.unlock();
-    services_.merging = true;
     try {
       work_off_hints(stop);
     } catch (...) {
       services_.log->warn("layers are not being merged: {}", current_failure().message);
     }
-    services_.merging = false;
+    lock.lock();
+    services_.merging = has_news_;
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <thread>
 
@@ -26,7 +25,7 @@ class Merger {
   std::function<void(const storage::Merge&)> on_merge_;
   std::mutex mutex_;
   std::condition_variable_any woken_;
-  bool has_news_ = true;
+  bool has_news_ = false;
   std::jthread thread_;
 };
 

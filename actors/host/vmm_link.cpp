@@ -106,7 +106,7 @@ kj::Promise<void> VmmLink::terminate() {
 
 Failure VmmLink::describe(const Message<msg::Exited>& exited) const {
   if (exited->isTerminated()) {
-    return {ErrorCode::WRONG_STATE, concat("VM ", vm_, " was deleted or suspended")};
+    return {ErrorCode::WRONG_STATE, concat("VM ", vm_, " was deleted, suspended or rolled back")};
   }
   if (!exited->isFailure()) {
     return {ErrorCode::WRONG_STATE, concat("VM ", vm_, " has powered off")};

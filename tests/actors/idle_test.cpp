@@ -22,8 +22,10 @@ TEST_CASE_METHOD(Idling, "A VM whose status is polled still suspends, and a comm
   node.ramet({"set", vm, "--idle-timeout", "1s"});
   eventually("it was suspended", [&] {
     node.ramet({"logs", vm});
+    std::ignore = node.run({"ps", vm});
     return node.list({"--state", "suspended"}) == Words{vm};
   });
+  CHECK(node.run({"ps", vm}).err == containing("is not running"));
   CHECK(node.inspect(vm)["cause"] == "idle");
   CHECK(node.shell(vm, "echo awake") == "awake");
   await_state(vm, "suspended");

@@ -118,6 +118,7 @@ TEST_CASE_METHOD(StandIn,
        node.home() / "go"}));
   eventually("the command ran", [&] { return !first.output_so_far().empty(); });
   node.kill(SIGKILL);
+  CHECK(first.wait().err == containing("`ramet attach`"));
   set_fault("go");
   node.up();
   const std::string command = lines_of(node.ramet({"ps", vm})).at(0);
@@ -148,6 +149,7 @@ TEST_CASE_METHOD(StandIn, "Names, labels and policies that break the rules are r
       {{"create", "--persistence", "forever"}, "persistent, sticky, ephemeral"},
       {{"set", vm, "--priority", "11"}, "from 0 to 10"},
       {{"set", vm, "--priority", "256"}, "from 0 to 10"},
+      {{"set", vm}, "say what to change"},
       {{"ls", "--state", "asleep"}, "is not one of"}};
   for (const auto& [arguments, expected] : cases) {
     CHECK(node.run(arguments).err == containing(expected));

@@ -28,6 +28,9 @@ TEST_CASE_METHOD(StandIn, "An export keeps a VM's policy and labels, and a snaps
   CHECK(printed == other.node.list({"--snapshots"}));
   CHECK(other.node.state(other.node.create({"--snapshot", "base"})) == "running");
   CHECK(other.node.run({"import", "-"}, named).err == containing("has the name 'base' already"));
+  CHECK(other.node.run({"import", "--name", "copy", "-"}, named).code == 0);
+  CHECK(other.node.inspect("copy")["vm"] == vm);
+  CHECK(other.node.run({"import", "--name", "x", node.home() / "vm.ramet"}).err == containing("holds a VM"));
 }
 
 TEST_CASE_METHOD(StandIn, "A failed export leaves the last one in place") {

@@ -206,7 +206,7 @@ class Trial {
     const Failure failure = failure_of([&] { operation.run(api_->client); });
     // The work behind an operation has durable steps too, and is sometimes left to meet the next one's fault.
     if (random_() % 4 > 0) {
-      failure_of([&] { api_->wait_until_settled(); });
+      REQUIRE(failure_of([&] { api_->wait_until_settled(); }).code != ErrorCode::DEADLINE_EXCEEDED);
     }
     const auto strike = step == nullptr ? std::nullopt : disarm(*step);
     INFO("after " << faults_ << " faults: " << operation.name << " " << operation.vm << " -> "
@@ -215,6 +215,7 @@ class Trial {
               ? concat("fault ", static_cast<int>(strike->fault), " in ", strike->victim, ": ", strike->step)
               : ""));
     REQUIRE((strike || failure.message.empty()));
+    REQUIRE(failure.code != ErrorCode::DEADLINE_EXCEEDED);
 
     const Losses losses = strike ? recover_from(*strike) : Losses::kNone;
     const size_t promised = follow_events(operation, losses);
