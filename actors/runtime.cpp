@@ -78,10 +78,14 @@ void Runtime::stop() {
   services_.catalog.listen({});
   services_.stopping.request_stop();
   merger_.reset();
-  // Once the effects fail, all work unwinds, and each actor ends with its last handle. The system waits for
-  // that.
+  // Once the effects fail, all work unwinds, and each actor ends with its last handle.
   io_thread_.call([this](kj::AsyncIoContext& /*io*/) { hypervisor_->stop(); });
   background_.clear();
+  actors_->node = nullptr;
+  actors_->hypervisor = nullptr;
+  actors_->system.await_all_actors_done();
+  // An actor counts as done before it has last used its system, and the I/O thread may be ending one.
+  io_thread_.call([](kj::AsyncIoContext& /*io*/) {});
   actors_.reset();
   io_thread_.call([this](kj::AsyncIoContext& /*io*/) {
     hypervisor_.reset();

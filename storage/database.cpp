@@ -130,6 +130,18 @@ void Database::hold_reserve() {
   }
 }
 
+rocksdb::Status Database::recover_from_full_disk() {
+  has_reserve_ = false;
+  ::unlink(reserve_.c_str());
+  // The log may end in some or all of the failed write, and must be retired. Only a flush of something does
+  // that.
+  rocksdb::WriteOptions unlogged;
+  unlogged.disableWAL = true;
+  rocksdb::Status status = db_->Resume();
+  status = status.ok() ? db_->Delete(unlogged, "") : status;
+  return status.ok() ? db_->Flush({}) : status;
+}
+
 std::unique_ptr<KeyValues> Database::instant() const {
   return std::make_unique<Instant>(*db_);
 }
@@ -187,9 +199,7 @@ void Database::Batch::commit(Durability durability) {
   options.sync = durability == Durability::kSynced;
   rocksdb::Status status = db_.Write(options, changes_->GetWriteBatch());
   if (status.IsNoSpace()) {
-    database_.has_reserve_ = false;
-    ::unlink(database_.reserve_.c_str());
-    status = db_.Resume();
+    status = database_.recover_from_full_disk();
     status = status.ok() ? db_.Write(options, changes_->GetWriteBatch()) : status;
   }
   if (!status.ok() && !status.IsNoSpace()) {

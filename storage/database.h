@@ -10,6 +10,7 @@
 
 namespace rocksdb {
 class DB;
+class Status;
 class WriteBatchWithIndex;
 }  // namespace rocksdb
 
@@ -72,6 +73,7 @@ class Database final : public KeyValues {
 
  private:
   void hold_reserve();
+  rocksdb::Status recover_from_full_disk();
   void require_no_loss(const fs::path& mark);
 
   // A file that takes up space until the disk is full, so that the deletion of a VM can be recorded even

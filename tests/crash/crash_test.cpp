@@ -272,7 +272,7 @@ class Trial {
       int64_t* step = random_() % 4 > 0 ? nullptr : &arm("recover");
       const Result started = node_.run({"up"});
       const auto strike = step == nullptr ? std::nullopt : disarm(*step);
-      INFO(started.err);
+      INFO(started.err << (started.code == 0 || strike ? "" : read_file(cli::log_path(node_.home()))));
       REQUIRE((strike || started.code == 0));
       is_up = !strike;
       if (strike && strike->fault == Fault::kHostCrash) {
