@@ -1,5 +1,7 @@
 #include "ramet/actors/steward.h"
 
+#include <malloc.h>
+
 #include "ramet/actors/vm_records.h"
 
 namespace ramet {
@@ -49,6 +51,8 @@ Task<msg::Done> Steward::walk_rounds() {
                                              kFastestBytesPerMilli);
     co_await sleep(std::clamp(to_floor, kShortestRound, kLongestRound));
   }
+  // No VM runs any more. The allocator would keep what the busiest time has needed.
+  ::malloc_trim(0);
   co_return {};
 }
 

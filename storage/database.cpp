@@ -73,6 +73,12 @@ class Instant final : public KeyValues {
   rocksdb::ReadOptions options_;
 };
 
+// RocksDB's own log file aborts the process when it is written to again after the disk was full.
+class NoLog final : public rocksdb::Logger {
+  using Logger::Logv;
+  void Logv(const char* /*format*/, va_list /*arguments*/) override {}
+};
+
 // RocksDB would look for free space every few seconds, and refuse all writes until then. The next commit does
 // it.
 class ManualRecovery final : public rocksdb::EventListener {
@@ -93,10 +99,9 @@ Database::Database(const fs::path& directory) : reserve_(directory / "RESERVE") 
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
   options.listeners.push_back(std::make_shared<ManualRecovery>());
   options.create_if_missing = true;
-  options.write_buffer_size = kBufferBytes;
+  options.write_buffer_size = 2 * kBufferBytes;  // flush_if_full() comes first.
   options.max_open_files = 128;
-  options.keep_log_file_num = 2;
-  options.max_log_file_size = kMiB;
+  options.info_log = std::make_shared<NoLog>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   rocksdb::DB* db = nullptr;
@@ -105,6 +110,7 @@ Database::Database(const fs::path& directory) : reserve_(directory / "RESERVE") 
   require_ok(rocksdb::DB::Open(options, directory, &db), "open");
   db_.reset(db);
   require_no_loss(directory / "LAST-SYNCED");
+  prime_buffer();
   hold_reserve();
 }
 
@@ -133,13 +139,28 @@ void Database::hold_reserve() {
 rocksdb::Status Database::recover_from_full_disk() {
   has_reserve_ = false;
   ::unlink(reserve_.c_str());
-  // The log may end in some or all of the failed write, and must be retired. Only a flush of something does
-  // that.
+  const rocksdb::Status status = db_->Resume();
+  prime_buffer();
+  return status;
+}
+
+// A failed write leaves the log unfit for another, and Resume() begins a new one only if the write buffer
+// holds something. So it always does, and we decide when it is flushed.
+void Database::prime_buffer() {
   rocksdb::WriteOptions unlogged;
   unlogged.disableWAL = true;
-  rocksdb::Status status = db_->Resume();
-  status = status.ok() ? db_->Delete(unlogged, "") : status;
-  return status.ok() ? db_->Flush({}) : status;
+  // If this fails, so does the next write, before it reaches the log.
+  std::ignore = db_->Delete(unlogged, "");
+}
+
+void Database::flush_if_full() {
+  uint64_t bytes = 0;
+  if (db_->GetIntProperty(rocksdb::DB::Properties::kCurSizeActiveMemTable, &bytes) && bytes >= kBufferBytes) {
+    rocksdb::FlushOptions in_background;
+    in_background.wait = false;
+    std::ignore = db_->Flush(in_background);
+    prime_buffer();
+  }
 }
 
 std::unique_ptr<KeyValues> Database::instant() const {
@@ -213,6 +234,7 @@ void Database::Batch::commit(Durability durability) {
     const uint64_t sequence = db_.GetLatestSequenceNumber();
     std::ignore = ::pwrite(database_.last_synced_.get(), &sequence, sizeof sequence, 0);
   }
+  database_.flush_if_full();
   database_.hold_reserve();
 }
 

@@ -74,6 +74,8 @@ class Database final : public KeyValues {
  private:
   void hold_reserve();
   rocksdb::Status recover_from_full_disk();
+  void prime_buffer();
+  void flush_if_full();
   void require_no_loss(const fs::path& mark);
 
   // A file that takes up space until the disk is full, so that the deletion of a VM can be recorded even

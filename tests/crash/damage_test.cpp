@@ -1,5 +1,6 @@
 // What a real VMM and its node do about a full disk, damaged files, and processes that die.
 
+#include "ramet/schema/id.h"
 #include "ramet/tests/rig/faulty_host.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/testing.h"
@@ -51,6 +52,23 @@ TEST_CASE_METHOD(Damage, "A full disk fails the operation, and the VM runs on") 
   host.disarm();
   vm.suspend();
   CHECK(vm.ask('s') == kCells);
+}
+
+TEST_CASE_METHOD(Damage, "The catalog goes on after each of its writes has found the disk full") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  const FreestandingVm vm = start();
+  // All but the first are the first write to a new log.
+  for (const int step : {1, 1, 2, 1, 2}) {
+    host.arm(Fault::kNoSpace, step);
+    const std::string value = random_hex(4);
+    node.ramet({"set", vm.id(), "--label", "key=" + value});
+    REQUIRE(host.disarm());
+    node.kill(SIGKILL);
+    node.up();
+    CHECK(node.inspect(vm.id())["labels"]["key"] == value);
+  }
 }
 
 TEST_CASE_METHOD(Damage, "Killing a keeper at any step loses no VM") {

@@ -77,7 +77,7 @@ bool is_in(const std::string& path, const char* directory) {
 }
 
 bool is_in_store(const std::string& path) {
-  return is_in(path, "/files") || (is_in(path, "/catalog") && !is_in(path, "/catalog/LOG"));
+  return is_in(path, "/files") || is_in(path, "/catalog");
 }
 
 bool has_crashed() {

@@ -95,7 +95,8 @@ TEST_CASE("A layer whose writer has died holds all that was flushed, and no late
   LayerStack stack;
   stack.push(open_layer(directory / "base"));
   stack.push(open_layer(directory / "top"));
-  CHECK((contents(Disk(model.size(), std::move(stack), new_layer(directory / "next"))) == model));
+  const Disk salvaged(model.size(), std::move(stack), new_layer(directory / "next"));
+  CHECK((contents(salvaged) == model));
 }
 
 TEST_CASE("Zeros and trimmed pages take no space, and writing them again takes no new slot") {

@@ -45,8 +45,8 @@ TEST_CASE("Write this release's fixture", "[.][write-fixture]") {
   const pid_t vmm = node.inspect(crashed.id())["vmm_pid"];
   node.kill(SIGKILL);
   ::kill(vmm, SIGKILL);
-  run_tar({"--create", "--file=store.tar.zst", "--owner=0", "--group=0", "--exclude=LOG*",
-           "--exclude=RESERVE", "--directory", node.home(), "catalog", "files", "first.ramet"});
+  run_tar({"--create", "--file=store.tar.zst", "--owner=0", "--group=0", "--exclude=RESERVE", "--directory",
+           node.home(), "catalog", "files", "first.ramet"});
 }
 
 TEST_CASE("The store of each released format opens whole", "[freestanding]") {
