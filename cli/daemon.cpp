@@ -10,10 +10,21 @@
 #include "ramet/cli/commands.h"
 #include "ramet/cli/home.h"
 #include "ramet/cli/host.h"
-#include "ramet/storage/file_capability.h"
 
 namespace ramet::cli {
 namespace {
+
+// A node that was killed a moment ago still accepts connections.
+bool answers(const fs::path& home) {
+  try {
+    auto io = kj::setupAsyncIo();
+    Client client(io, {home});
+    client.call(client.node().infoRequest());
+    return true;
+  } catch (const kj::Exception& exception) {
+    return to_failure(exception).code != ErrorCode::UNAVAILABLE;
+  }
+}
 
 // Returns whether a node serves this home. One that is starting or ending is waited for.
 bool await_other_node(const fs::path& home) {
@@ -21,7 +32,7 @@ bool await_other_node(const fs::path& home) {
     if (lock_home(home, LOCK_NB)) {
       return false;
     }
-    if (connect_to(Frontend::socket_path(home))) {
+    if (answers(home)) {
       return true;
     }
     if (!told) {

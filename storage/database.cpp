@@ -100,6 +100,7 @@ Database::Database(const fs::path& directory) : reserve_(directory / "RESERVE") 
   options.listeners.push_back(std::make_shared<ManualRecovery>());
   options.create_if_missing = true;
   options.write_buffer_size = 2 * kBufferBytes;  // flush_if_full() comes first.
+  options.avoid_flush_during_shutdown = true;
   options.max_open_files = 128;
   options.info_log = std::make_shared<NoLog>();
   options.stats_dump_period_sec = 0;
