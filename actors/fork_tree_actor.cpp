@@ -43,7 +43,10 @@ class ForkTree : public ActorState<ForkTreeActor> {
 
  private:
   Task<records::Receipt> add_members(SnapshotActor snapshot, Message<msg::Grow> request) {
-    const auto sprout = Message<msg::Sprout>::build([&](auto root) { root.setVms(request->getVms()); });
+    const auto sprout = Message<msg::Sprout>::build([&](auto root) {
+      root.setVms(request->getVms());
+      root.setEgress(request->getTraits().getPolicy().getEgress());
+    });
     const auto sprouted = co_await ask<msg::Sprouted>(snapshot, sprout);
     try {
       co_return record_members(*request, *sprouted);

@@ -38,6 +38,7 @@ Bridge::behavior_type bridge(Bridge::pointer self, IoThread* thread, Hypervisor*
           hand_over<msg::Watch, msg::Exited>(self, thread, hypervisor),
           hand_over<msg::Stop, msg::Exited>(self, thread, hypervisor),
           hand_over<msg::Terminate, msg::Done>(self, thread, hypervisor),
+          hand_over<msg::SetEgress, msg::Done>(self, thread, hypervisor),
           hand_over<msg::Sweep, msg::Done>(self, thread, hypervisor),
           hand_over<msg::Freeze, msg::Frozen>(self, thread, hypervisor),
           hand_over<msg::Thaw, msg::Done>(self, thread, hypervisor),

@@ -13,6 +13,7 @@ using HypervisorActor = caf::typed_actor<Answers<msg::Launch, msg::Launched>,  /
                                          Answers<msg::Watch, msg::Exited>,     //
                                          Answers<msg::Stop, msg::Exited>,      //
                                          Answers<msg::Terminate, msg::Done>,   //
+                                         Answers<msg::SetEgress, msg::Done>,   //
                                          Answers<msg::Sweep, msg::Done>,       //
                                          Answers<msg::Freeze, msg::Frozen>,    //
                                          Answers<msg::Thaw, msg::Done>,        //

@@ -120,6 +120,7 @@ class Node : public ActorState<NodeActor> {
       info.setQuotaBytes(services().settings.quota_bytes);
       info.setTidying(services().merging);
       info.setCacheBytes(catalog().cache_bytes());
+      services().confinement.describe(info);
     });
   }
 

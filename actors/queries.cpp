@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ramet/actors/traits.h"
+#include "ramet/schema/egress.h"
 #include "ramet/schema/error.h"
 
 namespace ramet {
@@ -157,6 +158,7 @@ Message<api::VmSize> resolve_size(const Services& services, api::VmSpec::Reader 
 storage::VmRecord resolve_traits(const NodeSettings& settings, api::VmSpec::Reader spec) {
   return storage::VmRecord::build([&](auto root) {
     root.getPolicy().setIdleTimeoutMillis(settings.default_idle_timeout.count());
+    root.getPolicy().setEgress(*parse_egress(settings.default_egress));
     apply_policy_change(root.getPolicy(), spec.getPolicy());
     Labels(spec.getLabels()).write_to(root);
   });

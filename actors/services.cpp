@@ -52,7 +52,8 @@ Services::Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> l
       log(std::move(logger)),
       catalog(settings.home),
       guest(store_guest(settings.guest, catalog.files())),
-      admission(settings.admission) {}
+      admission(settings.admission),
+      confinement(settings, log) {}
 
 uint64_t Services::stored_bytes() const {
   uint64_t bytes = catalog.stored_bytes();

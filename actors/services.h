@@ -6,6 +6,7 @@
 #include <stop_token>
 
 #include "ramet/actors/admission.h"
+#include "ramet/actors/host/confinement.h"
 #include "ramet/storage/catalog.h"
 
 namespace ramet {
@@ -38,6 +39,7 @@ struct Services {
   storage::Catalog catalog;
   const StoredGuest guest;
   Admission admission;
+  Confinement confinement;
   std::atomic<bool> merging = false;
   std::stop_source stopping;
 };

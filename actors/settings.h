@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <vector>
 
 #include "ramet/schema/size.h"
 #include "ramet/storage/file.h"
@@ -31,6 +32,20 @@ struct AdmissionSettings {
 struct IdleSettings {
   double cpu_share = 0.1;  // Of one CPU.
   uint64_t disk_bytes_per_second = 64 * kKiB;
+  uint64_t network_bytes_per_second = 256;
+};
+
+struct NetworkSettings {
+  std::vector<std::string> allowed;  // Ranges.
+  std::vector<std::string> denied;
+  uint32_t max_connections = 1024;  // Of one VM.
+};
+
+struct JailSettings {
+  bool enabled = true;
+  std::string user = "nobody";  // For a node that runs as root.
+  std::string cgroup = "auto";  // Or a directory, or empty for none.
+  double cpus_per_vcpu = 1.5;
 };
 
 struct NodeSettings {
@@ -43,6 +58,10 @@ struct NodeSettings {
   uint64_t default_memory_bytes = 512 * kMiB;
   uint64_t default_disk_bytes = 8 * kGiB;
   std::chrono::milliseconds default_idle_timeout{};
+  std::vector<std::string> default_egress = {"open"};
+  std::string preview_url;  // Such as "http://localhost:8080". Empty if there is no gateway.
+  NetworkSettings network;
+  JailSettings jail;
   uint64_t quota_bytes = 0;  // 0: none.
   AdmissionSettings admission;
   IdleSettings idle;

@@ -65,6 +65,7 @@ class Snapshot : public ActorState<SnapshotActor> {
         start.setVm(batch.request->getVms()[batch.next++]);
         start.setSnapshot(id_.str());
         start.setRename(true);
+        start.setEgress(batch.request->getEgress());
       }));
       if (const auto failure = co_await starting.failure(); !failure) {
         batch.started.push_back(starting.await_resume());

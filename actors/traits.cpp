@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ramet/schema/egress.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
 
@@ -102,6 +103,12 @@ void require_valid_policy(api::VmPolicy::Reader policy) {
     fail(ErrorCode::INVALID_ARGUMENT, "a priority must be from 0 to ", unsigned{api::MAX_PRIORITY}, ", not ",
          unsigned{policy.getPriority()});
   }
+  std::ignore = EgressRules(policy.getEgress());
+  if (const auto ports = policy.getPublicPorts();
+      ports.size() > api::MAX_PUBLIC_PORTS || std::ranges::count(items_of(ports), 0) > 0) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a VM may have up to ", api::MAX_PUBLIC_PORTS,
+         " public ports, from 1 to 65535");
+  }
 }
 
 void apply_policy_change(api::VmPolicy::Builder policy, api::PolicyChange::Reader change) {
@@ -113,6 +120,12 @@ void apply_policy_change(api::VmPolicy::Builder policy, api::PolicyChange::Reade
   }
   if (change.getPriority().isValue()) {
     policy.setPriority(change.getPriority().getValue());
+  }
+  if (change.getEgress().isValue()) {
+    policy.setEgress(change.getEgress().getValue());
+  }
+  if (change.getPublicPorts().isValue()) {
+    policy.setPublicPorts(change.getPublicPorts().getValue());
   }
   require_valid_policy(policy);
 }

@@ -51,7 +51,9 @@ Task<msg::Done> VmSteps::adopt() {
   if (left->getState() == VmState::SUSPENDING) {
     become(VmState::RUNNING, Cause::FAULT);
   }
-  co_return co_await reconciling;
+  co_await reconciling;
+  // The last node may have died during an update, and this one may have other ranges.
+  co_return co_await enforce_egress();
 }
 
 // A cut whose answer was lost has still put the next layer on top.
@@ -227,6 +229,7 @@ Task<msg::Done> VmSteps::run_vmm(VmRecord before) {
   const auto request = naming<msg::Launch>(id_).with([&](auto root) {
     root.setSnapshot(before->getSnapshot());
     root.setRename(view(before->getIdentity()) != id_.str());
+    root.setEgress(before->getPolicy().getEgress());
   });
   const auto vmm = co_await order<msg::Launched>(request);
   try {
@@ -312,7 +315,15 @@ Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
 
 Task<api::VmInfo> VmSteps::update(Message<msg::Update> request) {
   commit(Durability::kSynced, [&](Transaction& transaction) { record_update(transaction, *request); });
+  if (request->getPolicy().getEgress().isValue() && has_vmm(*record())) {
+    co_await enforce_egress();
+  }
   co_return info();
+}
+
+Task<msg::Done> VmSteps::enforce_egress() {
+  return order<msg::Done>(naming<msg::SetEgress>(id_).with(
+      [&](auto root) { root.setEgress(record()->getPolicy().getEgress()); }));
 }
 
 // A step that is under way then fails, for lack of a VMM or of a record.

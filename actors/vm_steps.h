@@ -39,6 +39,7 @@ class VmSteps : public ActorState<VmActor> {
   void become(api::VmState state, api::Cause cause, const std::string& reason = "") const;
 
   Task<msg::Done> reconcile();
+  Task<msg::Done> enforce_egress();
   void prepare_next_layer() const;
   Task<msg::Frozen> freeze(SnapshotId snapshot, control::Vmm::AfterCut then);
   Task<msg::Done> store_whole(api::Cause cause);

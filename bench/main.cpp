@@ -8,11 +8,12 @@ namespace {
 
 int run(const Words& arguments) {
   const auto given = [&](const char* word) { return std::count(arguments.begin(), arguments.end(), word); };
-  if (given("fork") + given("lifecycle") + given("--json") != std::ssize(arguments)) {
-    std::cerr << "usage: scripts/bench [fork] [lifecycle] [--json]\n";
+  const auto named = given("fork") + given("lifecycle") + given("io");
+  if (named + given("--json") != std::ssize(arguments)) {
+    std::cerr << "usage: scripts/bench [fork] [lifecycle] [io] [--json], or scripts/bench features\n";
     return 2;
   }
-  const bool all = given("fork") + given("lifecycle") == 0;
+  const bool all = named == 0;
   const Report report(given("--json") > 0);
   const KvmSupport kvm = probe_kvm("/dev/kvm");
   const bool has_kvm = kvm.kind != KvmSupport::Kind::kNone;
@@ -27,6 +28,9 @@ int run(const Words& arguments) {
       measure_forks(report);
     }
     measure_idle_debian(report);
+  }
+  if (all || given("io") > 0) {
+    measure_io(report);
   }
   return has_kvm ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <thread>
 
-#include "ramet/cli/emulated_host.h"
+#include "ramet/cli/emulator.h"
 #include "ramet/cli/host.h"
 #include "ramet/storage/file_capability.h"
 

@@ -47,4 +47,7 @@ void measure_forks(const Report& report);
 void measure_idle_debian(const Report& report);
 void measure_lifecycle(const Report& report);
 
+// Leaves this process in a private network.
+void measure_io(const Report& report);
+
 }  // namespace ramet::testing

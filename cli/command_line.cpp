@@ -1,11 +1,11 @@
 #include "ramet/cli/command_line.h"
 
-#include <strings.h>
-
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <iostream>
 
 #include "ramet/cli/commands.h"
+#include "ramet/cli/option_values.h"
 #include "ramet/cli/units.h"
 #include "ramet/schema/error.h"
 
@@ -27,46 +27,10 @@ constexpr const char* kExecHelp = R"(Example: ramet exec VM -- sh -c 'echo $HOST
 The exit code is the command's, or 128 plus the signal that ended it. Otherwise: 124 timed out,
 125 Ramet failed, 126 the program can't be run, 127 there is no such program.)";
 
-// An enumerant by its name in the schema, in any letter case.
-template <typename Enum>
-Enum parse_choice(const std::string& text) {
-  std::string names;
-  for (const auto known : capnp::Schema::from<Enum>().getEnumerants()) {
-    const capnp::Text::Reader name = known.getProto().getName();
-    if (::strcasecmp(text.c_str(), name.cStr()) == 0) {
-      return static_cast<Enum>(known.getOrdinal());
-    }
-    names += concat(names.empty() ? "" : ", ", view(name));
-  }
-  fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not one of ", names);
-}
+constexpr const char* kCopyHelp = R"(Example: ramet cp ./app VM:/srv
 
-// A script's empty variable must not pass for "no such option".
-std::string parse_word(const std::string& text) {
-  if (text.empty()) {
-    fail(ErrorCode::INVALID_ARGUMENT, "it must not be empty");
-  }
-  return text;
-}
-
-uint32_t parse_priority(const std::string& text) {
-  for (uint32_t priority = 0; priority <= api::MAX_PRIORITY; ++priority) {
-    if (text == std::to_string(priority)) {
-      return priority;
-    }
-  }
-  fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not a number from 0 to ",
-       unsigned{api::MAX_PRIORITY});
-}
-
-std::vector<api::VmState> parse_states(const std::string& text) {
-  std::vector<api::VmState> states;
-  std::istringstream names(parse_word(text));
-  for (std::string name; std::getline(names, name, ',');) {
-    states.push_back(parse_choice<api::VmState>(name));
-  }
-  return states;
-}
+Folders are copied whole, with their modes and symbolic links. If TO is a folder, the copy goes into it.
+Write FOLDER/. to copy only what it holds.)";
 
 class CommandLine {
  public:
@@ -79,6 +43,7 @@ class CommandLine {
     add_node_commands();
     add_creation();
     add_exec();
+    add_access();
     add_lifecycle();
     add_queries();
     add_storage();
@@ -156,6 +121,12 @@ class CommandLine {
     add_parsed(command, "--priority", traits_.priority, parse_priority,
                "From 0 to 10, at first 5: of sticky VMs, the lowest is evicted first")
         ->type_name("N");
+    add_parsed(command, "--egress", traits_.egress, parse_egress_option,
+               "Where it may connect to: open, none, or names and ranges, such as example.com,192.0.2.0/24")
+        ->type_name("POLICY");
+    add_parsed(command, "--public-ports", traits_.public_ports, parse_ports,
+               "Those whose previews need no token, or none")
+        ->type_name("PORT,...");
     add_labels(command, traits_.labels, "Give it a label; may be repeated");
   }
 
@@ -237,7 +208,7 @@ class CommandLine {
         ->required();
 
     CLI::App* setting =
-        with_vm(add_call("set", "Change a VM's idle timeout, persistence or labels",
+        with_vm(add_call("set", "Change a VM's idle timeout, persistence, network or labels",
                          [this](Client& client) { set(client, id_, traits_, words_, format()); }));
     add_traits(setting);
     setting->add_option("--unlabel", words_, "Remove a label; may be repeated")
@@ -295,12 +266,16 @@ class CommandLine {
         say(kExecUsage);
         return kUsageError;
       }
-      return exec(Target::from_environment(), id_, exec_options_);
+      return exec(Target::from_environment(), id_, exec_options_, format());
     }));
     command->footer(kExecHelp);
     add_parsed(command, "--timeout", exec_options_.timeout, parse_duration,
                "Kill it and all it started after this long, such as 5s (0: never)")
         ->type_name("DURATION");
+    command->add_flag("-t,--terminal", exec_options_.terminal,
+                      "Give it a terminal, for a shell or an editor");
+    command->add_flag("-d,--detach", exec_options_.detach,
+                      "Leave it running, and print its id for `ramet attach`");
     command->add_option("--user", exec_options_.user, "A name or a number (default: root)");
     command->add_option("--cwd", exec_options_.directory, "The working directory (default: the user's home)");
     command->add_option("--env", exec_options_.environment, "Set a variable; may be repeated")
@@ -309,12 +284,55 @@ class CommandLine {
 
     add_vm_call("ps", "List a VM's commands: a table on a terminal, or else their ids", list_commands);
     CLI::App* attaching =
-        with_vm(add("attach", "Follow a command that has lost its client, as exec would",
-                    [this] { return exec(Target::from_environment(), id_, exec_options_); }));
+        with_vm(add("attach", "Follow a detached command, as exec would; Ctrl-] leaves its terminal",
+                    [this] { return exec(Target::from_environment(), id_, exec_options_, format()); }));
     attaching->add_option("COMMAND", exec_options_.attach_to, "Its id, from `ramet ps`")->required();
-    for (CLI::App* each : {command, attaching}) {
-      each->get_option("--json")->description("No effect: the output is the command's own");
-    }
+    command->get_option("--json")->description("Print JSON, with --detach");
+    attaching->get_option("--json")->description("No effect: the output is the command's own");
+
+    CLI::App* signalling =
+        with_vm(add_call("kill", "Send a signal to a command in a VM",
+                         [this](Client& client) { signal_command(client, id_, name_, signal_); }));
+    signalling->add_option("COMMAND", name_, "Its id, from `ramet ps`")->required();
+    add_parsed(signalling, "-s,--signal", signal_, parse_signal, "A name or a number (default: TERM)")
+        ->type_name("SIGNAL");
+  }
+
+  void add_access() {
+    CLI::App* copying = add_call("cp", "Copy a file or a folder to or from a VM", [this](Client& client) {
+      exit_code_ = copy(client, file_, name_, exec_options_.user);
+    });
+    copying->footer(kCopyHelp);
+    copying->add_option("FROM", file_, "PATH or VM:PATH")->required();
+    copying->add_option("TO", name_, "VM:PATH or PATH")->required();
+    copying->add_option("--user", exec_options_.user, "The guest's user: a name or a number (default: root)");
+
+    CLI::App* showing =
+        with_vm(add_call("url", "Print the URL of a web server in a VM", [this](Client& client) {
+          url(client, id_, port_.value_or(0), lifetime_, format());
+        }));
+    add_parsed(showing, "PORT", port_, parse_port, "The port on which it listens")->required();
+    add_parsed(showing, "--expires-in", lifetime_, parse_duration,
+               "Its token's lifetime, such as 1h (default: the VM's)")
+        ->type_name("DURATION");
+
+    CLI::App* connecting = with_vm(add_call("connect", "Join the standard input and output to a port of a VM",
+                                            [this](Client& client) { connect(client, id_, port_); }));
+    const auto parse_port_or_ssh = [](const std::string& text) {
+      return text == "ssh" ? std::nullopt : std::optional(parse_port(text));
+    };
+    add_parsed(connecting, "PORT", port_, parse_port_or_ssh,
+               "A number, or ssh for a server that needs no key")
+        ->required();
+
+    add("ssh", "Log in to a VM with ssh: ramet ssh [USER@]VM [-- OPTIONS COMMAND]",
+        [this]() -> int { ssh(Target::from_environment(), id_, exec_options_.argv); })
+        ->add_option("VM", id_, "The VM's id, after USER@ unless that is root")
+        ->required();
+    add("ssh-config", "Print what lets ssh, scp, rsync and editors reach any VM by its id", [this] {
+      ssh_config(Target::from_environment(), format());
+      return EXIT_SUCCESS;
+    });
   }
 
   [[nodiscard]] Format format() const { return json_ ? Format::kJson : Format::kText; }
@@ -328,6 +346,9 @@ class CommandLine {
   std::string file_;
   std::vector<std::string> words_;
   std::optional<std::chrono::milliseconds> grace_;
+  std::chrono::milliseconds lifetime_{};
+  std::optional<uint16_t> port_;
+  uint8_t signal_ = SIGTERM;
   Traits traits_;
   ListOptions list_options_;
   EventOptions event_options_;
@@ -341,12 +362,13 @@ class CommandLine {
 }  // namespace
 
 int run_command_line(int argc, char** argv) {
-  // What follows "--" is the guest's, and no parser of ours may touch it.
+  // What follows "--" is the guest's or ssh's, and no parser of ours may touch it.
   char** const end = argv + argc;
   char** const separator = std::find(argv, end, std::string_view("--"));
-  const bool is_exec = std::find(argv, separator, std::string_view("exec")) != separator;
-  CommandLine command_line({is_exec && separator != end ? separator + 1 : end, end});
-  return command_line.run(is_exec ? static_cast<int>(separator - argv) : argc, argv);
+  const auto is_given = [&](std::string_view word) { return std::find(argv, separator, word) != separator; };
+  const bool has_tail = (is_given("exec") || is_given("ssh")) && separator != end;
+  CommandLine command_line({has_tail ? separator + 1 : end, end});
+  return command_line.run(has_tail ? static_cast<int>(separator - argv) : argc, argv);
 }
 
 }  // namespace ramet::cli

@@ -28,6 +28,8 @@ struct Traits {
   std::optional<std::chrono::milliseconds> idle_timeout;
   std::optional<api::Persistence> persistence;
   std::optional<uint32_t> priority;
+  std::optional<Message<api::Egress>> egress;
+  std::optional<std::vector<uint16_t>> public_ports;
   std::vector<std::string> labels;  // KEY=VALUE
 };
 
@@ -77,6 +79,7 @@ struct EventOptions {
 void events(Client& client, const EventOptions& options, Format format);
 
 bool names_vm(const std::string& id);
+std::pair<std::string, std::string> split_assignment(const char* usage, const std::string& assignment);
 void fill_labels(capnp::List<api::Label>::Builder list, const std::vector<std::string>& assignments);
 
 struct ExecOptions {
@@ -86,9 +89,26 @@ struct ExecOptions {
   std::string directory;
   std::vector<std::string> environment;  // NAME=VALUE
   std::chrono::milliseconds timeout{};
+  bool terminal = false;
+  bool detach = false;
 };
 
 // Returns the command's exit code, or else one of those that `ramet exec --help` lists.
-int exec(const Target& target, const std::string& vm, const ExecOptions& options);
+int exec(const Target& target, const std::string& vm, const ExecOptions& options, Format format);
+void signal_command(Client& client, const std::string& vm, const std::string& command, uint8_t signal);
+
+// One of the two is VM:PATH. Returns the exit code, since it goes on past a file that it must skip.
+int copy(Client& client, const std::string& source, const std::string& target, const std::string& user);
+
+void url(Client& client, const std::string& vm, uint16_t port, std::chrono::milliseconds lifetime,
+         Format format);
+
+// Joins the standard input and output to a port, or without one to the SSH server.
+void connect(Client& client, const std::string& vm, std::optional<uint16_t> port);
+
+// Becomes ssh. The destination is [USER@]VM.
+[[noreturn]] void ssh(const Target& target, const std::string& destination,
+                      const std::vector<std::string>& arguments);
+void ssh_config(const Target& target, Format format);
 
 }  // namespace ramet::cli

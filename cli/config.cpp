@@ -2,10 +2,13 @@
 
 #include <toml++/toml.h>
 
+#include <algorithm>
 #include <map>
 
 #include "ramet/actors/traits.h"
 #include "ramet/cli/units.h"
+#include "ramet/cluster/preview_address.h"
+#include "ramet/schema/egress.h"
 #include "ramet/schema/error.h"
 
 namespace ramet {
@@ -24,6 +27,35 @@ class Value {
       fail(ErrorCode::INVALID_ARGUMENT, "it must be text in quotes");
     }
     return value->get();
+  }
+
+  // One text stands for a list of one.
+  [[nodiscard]] std::vector<std::string> texts() const {
+    if (!node_.is_array()) {
+      return {text()};
+    }
+    std::vector<std::string> items;
+    for (const toml::node& item : *node_.as_array()) {
+      items.push_back(Value(item, directory_).text());
+    }
+    return items;
+  }
+
+  [[nodiscard]] std::vector<std::string> ranges() const {
+    std::vector<std::string> items = texts();
+    std::ranges::for_each(items, IpRange::parse);
+    return items;
+  }
+
+  [[nodiscard]] bool flag() const {
+    if (!node_.is_boolean()) {
+      fail(ErrorCode::INVALID_ARGUMENT, "it must be true or false");
+    }
+    return node_.value_or(false);
+  }
+
+  [[nodiscard]] std::optional<TcpAddress> address() const {
+    return text().empty() ? std::nullopt : std::optional(TcpAddress::parse(text()));
   }
 
   // Relative to the file.
@@ -135,11 +167,30 @@ Setters setters_for(Config& config) {
       {"deadlines.boot", [&](const Value& value) { node.deadlines.boot = value.deadline(); }},
       {"deadlines.answer", [&](const Value& value) { node.deadlines.answer = value.deadline(); }},
       {"deadlines.store", [&](const Value& value) { node.deadlines.store = value.deadline(); }},
-      {"api.listen",
+      {"defaults.egress",
+       [&](const Value& value) { node.default_egress = to_words(*parse_egress(value.texts())); }},
+      {"idle.network", [&](const Value& value) { node.idle.network_bytes_per_second = value.size(); }},
+      {"network.allow", [&](const Value& value) { node.network.allowed = value.ranges(); }},
+      {"network.deny", [&](const Value& value) { node.network.denied = value.ranges(); }},
+      {"network.max_connections",
+       [&](const Value& value) { node.network.max_connections = value.number<int64_t>(1, 16384); }},
+      {"jail.enabled", [&](const Value& value) { node.jail.enabled = value.flag(); }},
+      {"jail.user", [&](const Value& value) { node.jail.user = value.text(); }},
+      {"jail.cgroup",
        [&](const Value& value) {
-         config.tcp.address =
-             value.text().empty() ? std::nullopt : std::optional(TcpAddress::parse(value.text()));
+         node.jail.cgroup = value.text() == "auto" ? value.text() : value.existing_path().string();
        }},
+      {"jail.cpus_per_vcpu", [&](const Value& value) { node.jail.cpus_per_vcpu = value.number(0.01, 8.0); }},
+      {"gateway.listen", [&](const Value& value) { config.gateway.address = value.address(); }},
+      {"gateway.url",
+       [&](const Value& value) {
+         node.preview_url = value.text().empty() ? "" : PreviewSite::parse(value.text()).url();
+       }},
+      {"gateway.certificate",
+       [&](const Value& value) { config.gateway.certificate = value.existing_path(); }},
+      {"gateway.private_key",
+       [&](const Value& value) { config.gateway.private_key = value.existing_path(); }},
+      {"api.listen", [&](const Value& value) { config.tcp.address = value.address(); }},
       {"api.certificate", [&](const Value& value) { config.tcp.certificate = value.existing_path(); }},
       {"api.private_key", [&](const Value& value) { config.tcp.private_key = value.existing_path(); }},
       {"log.level",
@@ -205,6 +256,10 @@ void require_consistent(const fs::path& file, const toml::table& root, const Con
     fail_at(file, root["api"]["listen"].node()->source(),
             "api.listen needs api.certificate and api.private_key");
   }
+  if (config.gateway.certificate.empty() != config.gateway.private_key.empty()) {
+    fail_at(file, root["gateway"].node()->source(),
+            "gateway.certificate and gateway.private_key go together");
+  }
   if (config.image.empty() && config.node.guest.kernel.empty()) {
     fail_at(file, root["guest"]["image"].node()->source(), "without a guest.image, guest.kernel must be set");
   }
@@ -228,6 +283,11 @@ std::string to_toml(const NodeSettings& settings, spdlog::level::level_enum log_
   const auto millis = [](std::chrono::milliseconds value) {
     return concat(std::min<std::chrono::milliseconds>(value, std::chrono::days(7)).count(), "ms");
   };
+  const auto list = [](const std::vector<std::string>& texts) {
+    toml::array array;
+    array.insert(array.end(), texts.begin(), texts.end());
+    return array;
+  };
   const GuestSettings& guest = settings.guest;
   return concat(toml::table{
       {"host", toml::table{{"mode", "kvm"}}},
@@ -240,9 +300,19 @@ std::string to_toml(const NodeSettings& settings, spdlog::level::level_enum log_
       {"defaults", toml::table{{"cpus", settings.default_cpus},
                                {"memory", concat(settings.default_memory_bytes)},
                                {"disk", concat(settings.default_disk_bytes)},
+                               {"egress", list(settings.default_egress)},
                                {"idle_timeout", concat(settings.default_idle_timeout.count(), "ms")}}},
-      {"idle",
-       toml::table{{"cpu", settings.idle.cpu_share}, {"disk", concat(settings.idle.disk_bytes_per_second)}}},
+      {"idle", toml::table{{"cpu", settings.idle.cpu_share},
+                           {"disk", concat(settings.idle.disk_bytes_per_second)},
+                           {"network", concat(settings.idle.network_bytes_per_second)}}},
+      {"network", toml::table{{"allow", list(settings.network.allowed)},
+                              {"deny", list(settings.network.denied)},
+                              {"max_connections", settings.network.max_connections}}},
+      {"jail", toml::table{{"enabled", settings.jail.enabled},
+                           {"user", settings.jail.user},
+                           {"cgroup", settings.jail.cgroup},
+                           {"cpus_per_vcpu", settings.jail.cpus_per_vcpu}}},
+      {"gateway", toml::table{{"url", settings.preview_url}}},
       {"storage", toml::table{{"quota", concat(settings.quota_bytes)}}},
       {"admission", toml::table{{"overcommit", settings.admission.overcommit},
                                 {"memory_floor", concat(settings.admission.memory_floor_bytes)}}},

@@ -18,6 +18,7 @@ struct Config {
   uint64_t emulated_memory_bytes = 4 * kGiB;
   uint64_t emulated_store_bytes = 64 * kGiB;
   TcpSettings tcp;
+  TcpSettings gateway{TcpAddress::parse("127.0.0.1:0"), {}, {}};
   spdlog::level::level_enum log_level = spdlog::level::info;
 };
 

@@ -1,3 +1,4 @@
+#include <sched.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -6,8 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "ramet/actors/host/memory.h"
+#include "ramet/actors/host/program.h"
 #include "ramet/cli/commands.h"
-#include "ramet/cli/emulated_host.h"
+#include "ramet/cli/emulator.h"
 #include "ramet/cli/host.h"
 #include "ramet/schema/error.h"
 
@@ -77,7 +79,38 @@ Finding check_memory(const Config& config) {
   return {"memory", kOk, finding};
 }
 
-Finding check_node(const Target& target) {
+bool can_make_namespaces() {
+  const pid_t child = check(::fork(), "start a process");
+  if (child == 0) {
+    ::_exit(::unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS));
+  }
+  return wait_for_process(child) == 0;
+}
+
+Finding check_jail(bool enabled, bool emulated) {
+  if (!enabled) {
+    return {"jail", kNote, "VMMs are not jailed, and have the node's rights", "set jail.enabled = true"};
+  }
+  if (!emulated && !can_make_namespaces()) {
+    return {"jail", kProblem, "this host doesn't let this user make the namespaces in which VMMs run",
+            "allow user namespaces (the sysctl user.max_user_namespaces, or the container's profile)"};
+  }
+  return {"jail", kOk, "VMMs run unprivileged, in their fork tree's namespaces, under a seccomp allow-list"};
+}
+
+Finding check_caps(api::NodeInfo::Reader node) {
+  if (node.getCgroup().size() == 0) {
+    return {"caps", kNote, "CPU and memory are not capped, since the node has no cgroup v2 of its own",
+            "run it in a systemd unit with Delegate=yes, or set jail.cgroup"};
+  }
+  return {"caps", kOk,
+          concat("CPU is capped for each VM and memory for each fork tree, in ", view(node.getCgroup()),
+                 "; processes: ", node.getCappedProcesses(),
+                 "; memory: ", format_bytes(node.getMemoryCapBytes()))};
+}
+
+// A running node says what is in force, whatever the configuration says now.
+std::vector<Finding> check_node(const Target& target, const Config& config, bool emulated) {
   try {
     auto io = kj::setupAsyncIo();
     Client client(io, target);
@@ -85,11 +118,13 @@ Finding check_node(const Target& target) {
                                                       client.node().infoRequest().send().dropPipeline());
     const auto response = asked.wait(io.waitScope);
     const auto info = response.getInfo();
-    return {"node", kOk,
-            concat(view(info.getId()), " is up (", view(info.getHost()), "); VMs running: ",
-                   info.getRunningVms(), "; stored: ", format_bytes(info.getStoredBytes()))};
+    return {check_jail(info.getJailed(), emulated),
+            check_caps(info),
+            {"node", kOk,
+             concat(view(info.getId()), " is up (", view(info.getHost()), "); VMs running: ",
+                    info.getRunningVms(), "; stored: ", format_bytes(info.getStoredBytes()))}};
   } catch (...) {
-    return {"node", kNote, current_failure().message};
+    return {check_jail(config.node.jail.enabled, emulated), {"node", kNote, current_failure().message}};
   }
 }
 
@@ -109,7 +144,7 @@ std::vector<Finding> examine(const Target& target, const fs::path& config_file) 
     findings.push_back(check_image_tools());
   }
   findings.push_back(check_memory(config));
-  findings.push_back(check_node(target));
+  std::ranges::copy(check_node(target, config, emulated), std::back_inserter(findings));
   return findings;
 }
 

@@ -4,8 +4,10 @@
 
 #include <csignal>
 
+#include "ramet/actors/host/host_network.h"
 #include "ramet/actors/host/io_thread.h"
 #include "ramet/actors/host/program.h"
+#include "ramet/cli/emulator.h"
 #include "ramet/cli/host.h"
 #include "ramet/cli/relay.h"
 #include "ramet/schema/emulated_host.capnp.h"
@@ -17,21 +19,6 @@ namespace ramet::cli {
 namespace {
 
 constexpr int kDeadlineFactor = 10;
-
-// They save the emulated CPU much work, and would weaken a real host or guest.
-constexpr const char* kEmulationArguments = "mitigations=off init_on_alloc=0 norandmaps";
-
-// One emulated CPU: with two, kernels crash. With XSAVE, or as `max`, it hangs or is slower.
-constexpr const char* kCpu = "qemu64,+svm,+npt,+ssse3,+sse4.1,+sse4.2,+popcnt";
-
-// In QEMU's options, a comma is written twice.
-std::string option_value(const fs::path& path) {
-  std::string escaped;
-  for (const char letter : path.string()) {
-    escaped.append(letter == ',' ? 2 : 1, letter);
-  }
-  return escaped;
-}
 
 // Lays out what the node inside needs, and has it packed.
 void pack(const Config& config, NodeSettings settings, const fs::path& image, const fs::path& directory) {
@@ -51,50 +38,23 @@ void pack(const Config& config, NodeSettings settings, const fs::path& image, co
   settings.deadlines.boot *= kDeadlineFactor;
   settings.deadlines.answer *= kDeadlineFactor;
   settings.deadlines.store *= kDeadlineFactor;
+  std::ranges::copy(own_addresses(), std::back_inserter(settings.network.denied));
+  settings.jail.user = JailSettings().user;
+  settings.jail.cgroup = settings.jail.cgroup.empty() ? "" : "/sys/fs/cgroup";
   replace_file(tree / "ramet.toml", to_toml(settings, config.log_level));
 
-  Program packer{{shared_directory() / "emulated-host/build", directory, image / "kit",
-                  std::to_string(config.emulated_store_bytes)}};
-  packer.errors = STDERR_FILENO;
-  std::ignore = packer.run();
-}
-
-std::vector<std::string> qemu_arguments(const Config& config, const fs::path& image,
-                                        const fs::path& directory, const fs::path& root_disk, int socket) {
-  const std::vector<std::pair<std::string, std::string>> options = {
-      {"-machine", "q35"},
-      {"-accel", "tcg"},
-      {"-smp", "1"},
-      {"-cpu", kCpu},
-      {"-m", concat(config.emulated_memory_bytes / kMiB, "M")},
-      {"-display", "none"},
-      {"-serial", "stdio"},
-      {"-kernel", image / "vmlinuz"},
-      {"-initrd", directory / "initramfs"},
-      {"-append", concat("console=ttyS0 quiet panic=-1 no_timer_check ", kEmulationArguments)},
-      {"-drive", "if=virtio,format=raw,discard=unmap,file=" + option_value(directory / "store.ext4")},
-      {"-device", "virtio-rng-pci"},
-      {"-device", "virtio-serial-pci,max_ports=2"},
-      {"-chardev", concat("socket,id=node,fd=", socket)},
-      {"-device", "virtserialport,chardev=node"}};
-  std::vector<std::string> arguments = {kQemu, "-nodefaults", "-no-user-config", "-no-reboot"};
-  for (const auto& [name, value] : options) {
-    arguments.insert(arguments.end(), {name, value});
-  }
-  if (!root_disk.empty()) {
-    arguments.insert(arguments.end(),
-                     {"-drive", "if=virtio,format=raw,readonly=on,file=" + option_value(root_disk)});
-  }
-  return arguments;
+  pack_emulated_host(config, image, directory);
 }
 
 class HostServer final : public emulated::Host::Server {
  public:
-  explicit HostServer(api::Gateway::Client gateway) : gateway_(kj::mv(gateway)) {}
+  HostServer(api::Gateway::Client gateway, previews::Previews::Client previews)
+      : gateway_(kj::mv(gateway)), previews_(kj::mv(previews)) {}
 
  private:
   kj::Promise<void> gateway(GatewayContext context) override {
     context.getResults().setGateway(gateway_);
+    context.getResults().setPreviews(previews_);
     return kj::READY_NOW;
   }
 
@@ -105,6 +65,7 @@ class HostServer final : public emulated::Host::Server {
   }
 
   api::Gateway::Client gateway_;
+  previews::Previews::Client previews_;
 };
 
 }  // namespace
@@ -122,7 +83,7 @@ EmulatedHost::EmulatedHost(kj::AsyncIoContext& io, const Config& config, const F
 
   auto [ours, theirs] = make_socket_pair();
   Pipe console = make_pipe();
-  Program qemu{qemu_arguments(config, image, directory, settings.guest.root_disk, theirs.get())};
+  Program qemu{emulator_arguments(config, image, directory, settings.guest.root_disk, theirs.get())};
   qemu.output = qemu.errors = console.write_end.get();
   qemu.inherited = {theirs.get(), home_lock.get()};
   qemu.own_session = true;  // Ctrl-C is for us, who let it end in order.
@@ -147,6 +108,7 @@ EmulatedHost::EmulatedHost(kj::AsyncIoContext& io, const Config& config, const F
 
 EmulatedHost::~EmulatedHost() {
   gateway_ = nullptr;
+  previews_ = nullptr;
   connection_ = nullptr;
   when_ended().wait(io_.waitScope);
   wait_for_process(qemu_);
@@ -156,7 +118,9 @@ void EmulatedHost::greet(std::chrono::milliseconds patience) {
   auto host = connection_->peer<emulated::Host>();
   auto asked =
       within(io_.provider->getTimer(), patience, "no answer", host.gatewayRequest().send().dropPipeline());
-  gateway_ = asked.wait(io_.waitScope).getGateway();
+  auto offered = asked.wait(io_.waitScope);
+  gateway_ = offered.getGateway();
+  previews_ = offered.getPreviews();
   // The first call is slow, since its code has yet to be translated.
   for (int attempt = 0; attempt < 2; ++attempt) {
     auto request = host.setClockRequest();
@@ -181,7 +145,8 @@ kj::Promise<void> EmulatedHost::copy_console_to_log() {
   });
 }
 
-kj::Own<Connection> connect_to_outside(kj::AsyncIoContext& io, api::Gateway::Client gateway) {
+kj::Own<Connection> connect_to_outside(kj::AsyncIoContext& io, api::Gateway::Client gateway,
+                                       previews::Previews::Client previews) {
   for (const auto& entry : fs::directory_iterator("/dev")) {
     if (entry.path().filename().string().starts_with("vport")) {
       // The port cuts writes short even when it has room, which an edge-triggered event loop takes for
@@ -190,8 +155,9 @@ kj::Own<Connection> connect_to_outside(kj::AsyncIoContext& io, api::Gateway::Cli
       auto [ours, theirs] = make_socket_pair();
       relay_in_background(File::duplicate(port.get()), File::duplicate(theirs.get()));
       relay_in_background(std::move(theirs), std::move(port));
-      return Connection::plain(wrap_socket(*io.lowLevelProvider, std::move(ours)),
-                               capnp::Capability::Client(kj::heap<HostServer>(kj::mv(gateway))));
+      return Connection::plain(
+          wrap_socket(*io.lowLevelProvider, std::move(ours)),
+          capnp::Capability::Client(kj::heap<HostServer>(kj::mv(gateway), kj::mv(previews))));
     }
   }
   fail(ErrorCode::INVALID_ARGUMENT, "this is not the emulated host: it has no virtual serial port");

@@ -2,11 +2,10 @@
 
 #include "ramet/cli/config.h"
 #include "ramet/schema/connection.h"
+#include "ramet/schema/previews.capnp.h"
 
-// Where KVM can't run Linux, the node runs in a small VM on QEMU's software CPU, which emulates AMD-V.
+// Where KVM can't run Linux, the node runs in the machine of emulator.h.
 namespace ramet::cli {
-
-constexpr const char* kQemu = "qemu-system-x86_64";
 
 // The outside: QEMU, and the connection to the node in it.
 class EmulatedHost {
@@ -19,6 +18,7 @@ class EmulatedHost {
   ~EmulatedHost();
 
   api::Gateway::Client gateway() { return gateway_; }
+  previews::Previews::Client previews() { return previews_; }
   kj::Promise<void> when_ended() { return ended_.addBranch(); }
 
  private:
@@ -34,9 +34,11 @@ class EmulatedHost {
   kj::ForkedPromise<void> ended_ = nullptr;
   kj::Own<Connection> connection_;
   api::Gateway::Client gateway_ = nullptr;
+  previews::Previews::Client previews_ = nullptr;
 };
 
-// The inside: offers `gateway` to the outside.
-kj::Own<Connection> connect_to_outside(kj::AsyncIoContext& io, api::Gateway::Client gateway);
+// The inside: offers these to the outside.
+kj::Own<Connection> connect_to_outside(kj::AsyncIoContext& io, api::Gateway::Client gateway,
+                                       previews::Previews::Client previews);
 
 }  // namespace ramet::cli

@@ -2,12 +2,14 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <nlohmann/json.hpp>
 
 #include "ramet/cli/commands.h"
 #include "ramet/cli/relay.h"
+#include "ramet/cli/terminal.h"
+#include "ramet/schema/byte_streams.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
-#include "ramet/storage/file_capability.h"
 
 namespace ramet::cli {
 namespace {
@@ -17,44 +19,9 @@ constexpr int kTimedOut = 124;
 constexpr int kRametFailed = 125;
 constexpr int kCannotRun = 126;
 constexpr int kNoProgram = 127;
-constexpr int kSignalBase = 128;
-
-constexpr size_t kInputChunkBytes = 128 * kKiB;
-
-// While a write blocks, the node hears nothing, and so the command slows down to its reader's pace.
-class DescriptorSink final : public api::ByteSink::Server {
- public:
-  explicit DescriptorSink(int descriptor) : descriptor_(descriptor) {}
-
- private:
-  kj::Promise<void> write(WriteContext context) override {
-    const bool written = write_all(descriptor_, bytes_of(context.getParams().getData()));
-    if (!written && errno == EPIPE) {
-      ::_exit(kSignalBase + SIGPIPE);
-    }
-    check(written ? 0 : -1, "write the command's output");
-    return kj::READY_NOW;
-  }
-
-  kj::Promise<void> end(EndContext /*context*/) override { return kj::READY_NOW; }
-
-  int descriptor_;
-};
-
-kj::Promise<void> send_input(kj::AsyncInputStream& source, api::ByteSink::Client sink,
-                             std::vector<uint8_t>& buffer) {
-  return source.tryRead(buffer.data(), 1, buffer.size()).then([&, sink](size_t size) mutable {
-    if (size == 0) {
-      return done(sink.endRequest().send());
-    }
-    auto request = sink.writeRequest();
-    request.setData(data_of(Bytes(buffer).first(size)));
-    return request.send().then([&, sink]() mutable { return send_input(source, sink, buffer); });
-  });
-}
 
 kj::Promise<void> exit_on_interrupt(kj::UnixEventPort& port) {
-  return port.onSignal(SIGINT).then([](siginfo_t /*signal*/) { ::_exit(kSignalBase + SIGINT); });
+  return port.onSignal(SIGINT).then([](siginfo_t /*signal*/) { std::quick_exit(kSignalBase + SIGINT); });
 }
 
 // The first Ctrl-C goes to the command. The second ends this process, which kills the command or detaches it.
@@ -71,35 +38,39 @@ void describe(api::Command::Builder command, const ExecOptions& options) {
   command.setUser(options.user);
   command.setDirectory(options.directory);
   command.setTimeoutMillis(options.timeout.count());
+  if (options.terminal) {
+    command.getStreams().setTerminal(*terminal_size());
+  }
   auto variables = command.initEnvironment(options.environment.size());
   for (unsigned index = 0; index < variables.size(); ++index) {
-    const std::string& assignment = options.environment[index];
-    const size_t equals = assignment.find('=');
-    if (equals == std::string::npos) {
-      fail(ErrorCode::INVALID_ARGUMENT, "--env takes NAME=VALUE, not '", printable(assignment), "'");
-    }
-    variables[index].setName(assignment.substr(0, equals));
-    variables[index].setValue(assignment.substr(equals + 1));
+    const auto [name, value] = split_assignment("--env takes NAME=VALUE", options.environment[index]);
+    variables[index].setName(name);
+    variables[index].setValue(value);
   }
 }
 
 template <typename Request>
-int follow(Client& client, Request request, const ExecOptions& options) {
-  request.setStdout(kj::heap<DescriptorSink>(STDOUT_FILENO));
-  request.setStderr(kj::heap<DescriptorSink>(STDERR_FILENO));
-  auto impatience = exit_on_interrupt(client.io().unixEventPort).eagerlyEvaluate(nullptr);
-  const auto started = client.call(request);
-  impatience = nullptr;
+auto begin(Client& client, Request& request) {
+  request.setStdout(sink_for(STDOUT_FILENO));
+  request.setStderr(sink_for(STDERR_FILENO));
+  const auto impatience = exit_on_interrupt(client.io().unixEventPort).eagerlyEvaluate(nullptr);
+  return client.call(request);
+}
 
-  auto [ours, theirs] = make_socket_pair();
-  relay_in_background(File::duplicate(STDIN_FILENO), std::move(theirs));
-  auto input = wrap_socket(*client.io().lowLevelProvider, std::move(ours));
-  std::vector<uint8_t> buffer(kInputChunkBytes);
+template <typename Started>
+int follow(Client& client, const Started& started, const ExecOptions& options, bool has_terminal) {
+  kj::UnixEventPort& port = client.io().unixEventPort;
+  auto input = standard_input(client.io());
+  std::optional<RawTerminal> terminal;
+  if (has_terminal && ::isatty(STDIN_FILENO) == 1) {
+    terminal.emplace(port, started.getProcess());
+    input = options.argv.empty() ? exit_on_leave_key(kj::mv(input)) : kj::mv(input);
+  }
 
   // If these fail, so does wait().
   kj::TaskSet helpers(ignore_failures());
-  helpers.add(send_input(*input, started.getStdin(), buffer));
-  helpers.add(pass_interrupts(client.io().unixEventPort, started.getProcess()));
+  helpers.add(pump_and_end(*input, started.getStdin()));
+  helpers.add(pass_interrupts(port, started.getProcess()));
 
   auto waited = started.getProcess().waitRequest().send().dropPipeline();
   waited = waited.catch_([](kj::Exception&& failure) -> decltype(waited) {
@@ -110,6 +81,7 @@ int follow(Client& client, Request request, const ExecOptions& options) {
     return kj::mv(failure);
   });
   const auto ended = waited.wait(client.io().waitScope);
+  terminal.reset();
   const auto exit = ended.getExit();
   if (exit.isTimedOut()) {
     const double seconds = std::chrono::duration<double>(options.timeout).count();
@@ -119,25 +91,59 @@ int follow(Client& client, Request request, const ExecOptions& options) {
   return exit.isSignal() ? kSignalBase + exit.getSignal() : exit.getCode();
 }
 
-int run(Client& client, const std::string& vm, const ExecOptions& options) {
+int attach(Client& client, const std::string& vm, const ExecOptions& options) {
+  auto request = client.vm(vm).attachRequest();
+  request.setId(options.attach_to);
+  const auto attached = begin(client, request);
+  if (attached.getLostBytes() > 0) {
+    say(concat("the oldest ", format_bytes(attached.getLostBytes()),
+               " of its unread output are no longer kept"));
+  }
+  return follow(client, attached, options, attached.getInfo().getHasTerminal());
+}
+
+void spawn(Client& client, const std::string& vm, const ExecOptions& options, Format format) {
+  auto request = client.vm(vm).spawnRequest();
+  describe(request.initCommand(), options);
+  const std::string id = client.call(request).getId();
+  if (format == Format::kJson) {
+    print({{"id", id}});
+  } else {
+    std::cout << id << "\n";
+  }
+}
+
+int run(Client& client, const std::string& vm, const ExecOptions& options, Format format) {
   if (options.argv.empty()) {
-    auto request = client.vm(vm).attachRequest();
-    request.setId(options.attach_to);
-    return follow(client, kj::mv(request), options);
+    return attach(client, vm, options);
+  }
+  if (options.detach) {
+    spawn(client, vm, options, format);
+    return EXIT_SUCCESS;
   }
   auto request = client.vm(vm).execRequest();
   describe(request.initCommand(), options);
-  return follow(client, kj::mv(request), options);
+  return follow(client, begin(client, request), options, options.terminal);
 }
 
 }  // namespace
 
-int exec(const Target& target, const std::string& vm, const ExecOptions& options) {
+void signal_command(Client& client, const std::string& vm, const std::string& command, uint8_t signal) {
+  auto request = client.vm(vm).signalCommandRequest();
+  request.setId(command);
+  request.setNumber(signal);
+  client.call(request);
+}
+
+int exec(const Target& target, const std::string& vm, const ExecOptions& options, Format format) {
   try {
-    kj::UnixEventPort::captureSignal(SIGINT);
+    if (!options.detach) {
+      kj::UnixEventPort::captureSignal(SIGINT);
+      kj::UnixEventPort::captureSignal(SIGWINCH);
+    }
     auto io = kj::setupAsyncIo();
     Client client(io, target);
-    return run(client, vm, options);
+    return run(client, vm, options, format);
   } catch (...) {
     const Failure failure = current_failure();
     say(failure.message);

@@ -17,7 +17,7 @@ namespace {
 // microseconds apart, for which the watchdog would give the TSC up.
 constexpr const char* kKernelArguments =
     "console=ttyS0 panic=-1 pci=off initcall_blacklist=pci_arch_init i8042.noaux i8042.nokbd no_timer_check "
-    "tsc=nowatchdog systemd.show_status=error TERM=dumb";
+    "tsc=nowatchdog net.ifnames=0 systemd.show_status=error TERM=dumb";
 
 bool has_virtualization_flag() {
   std::ifstream cpuinfo("/proc/cpuinfo");

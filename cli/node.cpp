@@ -1,6 +1,7 @@
 // `ramet node`: a node in the foreground, on this host or around the emulated host.
 
 #include <kj/async-unix.h>
+#include <malloc.h>
 #include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <sys/stat.h>
@@ -14,6 +15,8 @@
 #include "ramet/cli/host.h"
 #include "ramet/cli/relay.h"
 #include "ramet/cluster/api_server.h"
+#include "ramet/cluster/http_gateway.h"
+#include "ramet/cluster/previews.h"
 
 namespace ramet::cli {
 namespace {
@@ -44,6 +47,9 @@ void prepare_process() {
   ::signal(SIGPIPE, SIG_IGN);
   ::umask(077);
   raise_open_files_limit();
+  // With an arena for each thread, the pages that the catalog's cache pins in each add up to tens of
+  // megabytes.
+  ::mallopt(M_ARENA_MAX, 2);
 }
 
 kj::Promise<void> when_told_to_end(kj::AsyncIoContext& io) {
@@ -94,15 +100,40 @@ void serve_until_done(
   outcome.get();
 }
 
-void run_on_kvm(const Config& config, const KvmSupport& kvm, const Log& log, Report& report) {
+// Takes the gateway's port, if there is to be one, and completes its URL.
+File bind_gateway(Config& config) {
+  if (!config.gateway.address) {
+    return {};
+  }
+  File listener = bind_lasting_port(*config.gateway.address, config.node.home / "gateway.port");
+  if (config.node.preview_url.empty()) {
+    config.node.preview_url =
+        concat(config.gateway.certificate.empty() ? "http" : "https", "://localhost:", port_of(listener));
+  }
+  return listener;
+}
+
+kj::Own<HttpGateway> serve_previews(kj::AsyncIoContext& io, const Config& config, File listener,
+                                    previews::Previews::Client previews, const Log& log) {
+  if (!listener) {
+    return {};
+  }
+  log->info("previews are on TCP port {}", port_of(listener));
+  return kj::heap<HttpGateway>(io, std::move(listener), config.gateway,
+                               PreviewSite::parse(config.node.preview_url), kj::mv(previews), log);
+}
+
+void run_on_kvm(Config config, const KvmSupport& kvm, const Log& log, Report& report) {
+  File listener = bind_gateway(config);
   NodeSettings settings = complete_settings(config);
   settings.host_kind = kvm.kind == KvmSupport::Kind::kHardware ? "hardware KVM" : "software KVM";
   Runtime runtime(settings, log);
   serve_until_done(runtime, [&](kj::AsyncIoContext& io, api::Gateway::Client gateway) {
     auto frontend = kj::heap<Frontend>(io, settings.home, config.tcp, kj::mv(gateway), log);
+    auto previews = serve_previews(io, config, std::move(listener), make_previews(runtime), log);
     log->info("{} is up, on {}", runtime.services().catalog.node_id(), settings.host_kind);
     report.tell(kReady);
-    return when_told_to_end(io).attach(kj::mv(frontend));
+    return when_told_to_end(io).attach(kj::mv(frontend), kj::mv(previews));
   });
 }
 
@@ -111,7 +142,7 @@ void run_inside_emulated_host(const Config& config, const Log& log) {
   settings.host_kind = "emulated host";
   Runtime runtime(settings, log);
   serve_until_done(runtime, [&](kj::AsyncIoContext& io, api::Gateway::Client gateway) {
-    auto outside = connect_to_outside(io, kj::mv(gateway));
+    auto outside = connect_to_outside(io, kj::mv(gateway), make_previews(runtime));
     // VMs can't outlive the emulated host.
     auto suspended =
         outside->when_closed().then([&] { return done(runtime.ask<msg::Done>(Message<msg::SuspendAll>())); });
@@ -119,10 +150,12 @@ void run_inside_emulated_host(const Config& config, const Log& log) {
   });
 }
 
-void run_around_emulated_host(const Config& config, const File& home_lock, const Log& log, Report& report) {
+void run_around_emulated_host(Config config, const File& home_lock, const Log& log, Report& report) {
+  File listener = bind_gateway(config);
   auto io = kj::setupAsyncIo();
   EmulatedHost host(io, config, home_lock, log);
   const Frontend frontend(io, config.node.home, config.tcp, host.gateway(), log);
+  const auto previews = serve_previews(io, config, std::move(listener), host.previews(), log);
   log->info("the node is up, in the emulated host");
   report.tell(kReady);
   host.when_ended().exclusiveJoin(when_told_to_end(io)).wait(io.waitScope);

@@ -3,6 +3,7 @@
 #include <iomanip>
 #include <nlohmann/json.hpp>
 
+#include "ramet/schema/egress.h"
 #include "ramet/schema/error.h"
 
 namespace ramet::cli {
@@ -63,6 +64,7 @@ Json to_json(capnp::List<api::Label>::Reader labels) {
 
 Json to_json(api::VmInfo::Reader vm) {
   const auto policy = vm.getPolicy();
+  const auto egress = to_words(policy.getEgress());
   return {{"id", view(vm.getId())},
           {"state", enum_name(vm.getState())},
           {"cause", enum_name(vm.getCause())},
@@ -77,6 +79,8 @@ Json to_json(api::VmInfo::Reader vm) {
            policy.getIdleTimeoutMillis() == 0 ? Json() : Json(policy.getIdleTimeoutMillis())},
           {"persistence", enum_name(policy.getPersistence())},
           {"priority", policy.getPriority()},
+          {"egress", policy.getEgress().isAllow() ? Json(egress) : Json(egress.front())},
+          {"public_ports", items_of(policy.getPublicPorts())},
           {"labels", to_json(vm.getLabels())},
           {"created", format_time(vm.getCreatedUnixNanos())},
           {"vmm_pid", vm.getVmmPid() == 0 ? Json() : Json(vm.getVmmPid())}};
@@ -98,6 +102,7 @@ Json to_json(api::CommandInfo::Reader command) {
   return {{"id", view(command.getId())},
           {"running", command.getRunning()},
           {"attached", command.getAttached()},
+          {"terminal", command.getHasTerminal()},
           {"summary", view(command.getSummary())}};
 }
 

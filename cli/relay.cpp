@@ -4,9 +4,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <thread>
 
+#include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
+#include "ramet/storage/file_capability.h"
 
 namespace ramet::cli {
 namespace {
@@ -16,6 +19,25 @@ bool waited_for(int descriptor, short event) {
   pollfd wanted{descriptor, event, 0};
   return errno == EINTR || (errno == EAGAIN && (::poll(&wanted, 1, -1) > 0 || errno == EINTR));
 }
+
+class DescriptorSink final : public api::ByteSink::Server {
+ public:
+  explicit DescriptorSink(int descriptor) : descriptor_(descriptor) {}
+
+ private:
+  kj::Promise<void> write(WriteContext context) override {
+    const bool written = write_all(descriptor_, bytes_of(context.getParams().getData()));
+    if (!written && errno == EPIPE) {
+      std::quick_exit(kSignalBase + SIGPIPE);
+    }
+    check(written ? 0 : -1, "write the output");
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> end(EndContext /*context*/) override { return kj::READY_NOW; }
+
+  int descriptor_;
+};
 
 }  // namespace
 
@@ -40,6 +62,16 @@ void relay_in_background(File source, File target) {
     }
     ::shutdown(target.get(), SHUT_WR);
   }).detach();
+}
+
+kj::Own<kj::AsyncInputStream> standard_input(kj::AsyncIoContext& io) {
+  auto [ours, theirs] = make_socket_pair();
+  relay_in_background(File::duplicate(STDIN_FILENO), std::move(theirs));
+  return wrap_socket(*io.lowLevelProvider, std::move(ours));
+}
+
+api::ByteSink::Client sink_for(int descriptor) {
+  return kj::heap<DescriptorSink>(descriptor);
 }
 
 }  // namespace ramet::cli

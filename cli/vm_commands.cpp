@@ -32,6 +32,12 @@ void fill_policy(api::PolicyChange::Builder change, const Traits& traits) {
   if (traits.priority) {
     change.getPriority().setValue(*traits.priority);
   }
+  if (traits.egress) {
+    change.getEgress().setValue(**traits.egress);
+  }
+  if (traits.public_ports) {
+    change.getPublicPorts().setValue(kj::arrayPtr(traits.public_ports->data(), traits.public_ports->size()));
+  }
 }
 
 void report_state(api::VmInfo::Reader vm, Format format) {
@@ -49,15 +55,19 @@ bool names_vm(const std::string& id) {
   return id.starts_with(concat(VmKind::kPrefix, "-"));
 }
 
+std::pair<std::string, std::string> split_assignment(const char* usage, const std::string& assignment) {
+  const size_t equals = assignment.find('=');
+  if (equals == std::string::npos) {
+    fail(ErrorCode::INVALID_ARGUMENT, usage, ", not '", printable(assignment), "'");
+  }
+  return {assignment.substr(0, equals), assignment.substr(equals + 1)};
+}
+
 void fill_labels(capnp::List<api::Label>::Builder list, const std::vector<std::string>& assignments) {
   for (unsigned index = 0; index < list.size(); ++index) {
-    const std::string& assignment = assignments[index];
-    const size_t equals = assignment.find('=');
-    if (equals == std::string::npos) {
-      fail(ErrorCode::INVALID_ARGUMENT, "--label takes KEY=VALUE, not '", printable(assignment), "'");
-    }
-    list[index].setKey(assignment.substr(0, equals));
-    list[index].setValue(assignment.substr(equals + 1));
+    const auto [key, value] = split_assignment("--label takes KEY=VALUE", assignments[index]);
+    list[index].setKey(key);
+    list[index].setValue(value);
   }
 }
 
@@ -156,8 +166,8 @@ void rollback(Client& client, const std::string& vm, const std::string& snapshot
 
 void set(Client& client, const std::string& vm, const Traits& traits, const std::vector<std::string>& unlabel,
          Format format) {
-  if (!traits.idle_timeout && !traits.persistence && !traits.priority && traits.labels.empty() &&
-      unlabel.empty()) {
+  if (!traits.idle_timeout && !traits.persistence && !traits.priority && !traits.egress &&
+      !traits.public_ports && traits.labels.empty() && unlabel.empty()) {
     fail(ErrorCode::INVALID_ARGUMENT, "say what to change; see `ramet set --help`");
   }
   auto request = client.vm(vm).updateRequest();

@@ -1,9 +1,6 @@
 #include "ramet/cluster/frontend.h"
 
-#include <netdb.h>
 #include <openssl/crypto.h>
-
-#include <charconv>
 
 #include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
@@ -30,32 +27,7 @@ std::string load_admin_token(const fs::path& path) {
   return token;
 }
 
-auto counting(size_t& count) {
-  ++count;
-  return kj::defer([&count] { --count; });
-}
-
 }  // namespace
-
-TcpAddress TcpAddress::parse(const std::string& text) {
-  const size_t colon = text.rfind(':');
-  std::string host = text.substr(0, colon);
-  const std::string port = colon == std::string::npos ? "" : text.substr(colon + 1);
-  if (host.starts_with('[') && host.ends_with(']')) {
-    host = host.substr(1, host.size() - 2);
-  }
-  uint16_t number = 0;
-  const auto parsed = std::from_chars(port.data(), port.data() + port.size(), number);
-  addrinfo* found = nullptr;
-  if (parsed.ec != std::errc() || ::getaddrinfo(host.c_str(), port.c_str(), nullptr, &found) != 0) {
-    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text),
-         "' is not an address and a port, such as 0.0.0.0:7400");
-  }
-  TcpAddress address{text, {}, found->ai_addrlen};
-  std::memcpy(&address.binary, found->ai_addr, found->ai_addrlen);
-  ::freeaddrinfo(found);
-  return address;
-}
 
 // One connection's gateway.
 class Frontend::Door final : public api::Gateway::Server {
@@ -100,11 +72,12 @@ Frontend::Frontend(kj::AsyncIoContext& io, const fs::path& home, const TcpSettin
       gateway_(kj::mv(gateway)),
       tasks_(ignore_failures()) {
   if (tcp.address) {
-    listen_on_tcp(io, *tcp.address, tcp);
+    tls_ = make_tls_context(tcp);
+    remote_.receiver = wrap_listener(io, bind_tcp(*tcp.address));
+    log_->info("listening on TCP port {}", remote_.receiver->getPort());
     tasks_.add(accept(remote_));
   }
-  local_.receiver =
-      io.lowLevelProvider->wrapListenSocketFd(kj::AutoCloseFd(listen_on(socket_path_).release()));
+  local_.receiver = wrap_listener(io, listen_on(socket_path_));
   tasks_.add(accept(local_));
 }
 
@@ -113,30 +86,8 @@ Frontend::~Frontend() {
   fs::remove(socket_path_, already_gone);
 }
 
-void Frontend::listen_on_tcp(kj::AsyncIoContext& io, const TcpAddress& address, const TcpSettings& tcp) {
-  const std::string key = read_file(tcp.private_key);
-  const std::string certificate = read_file(tcp.certificate);
-  try {
-    const kj::TlsKeypair keypair{kj::TlsPrivateKey(kj::StringPtr(key.c_str())),
-                                 kj::TlsCertificate(kj::StringPtr(certificate.c_str()))};
-    kj::TlsContext::Options options;
-    options.useSystemTrustStore = false;
-    options.defaultKeypair = keypair;
-    tls_ = kj::heap<kj::TlsContext>(kj::mv(options));
-  } catch (...) {
-    fail(ErrorCode::INVALID_ARGUMENT, "cannot use ", tcp.certificate, " and ", tcp.private_key,
-         " as a certificate and its key in PEM form: ", printable(current_failure().message));
-  }
-  try {
-    remote_.receiver = io.provider->getNetwork().getSockaddr(&address.binary, address.size)->listen();
-  } catch (...) {
-    fail(ErrorCode::INVALID_ARGUMENT, "cannot listen on ", address.text, ": ", current_failure().message);
-  }
-  log_->info("listening on TCP port {}", remote_.receiver->getPort());
-}
-
 kj::Promise<void> Frontend::accept(Listener& listener) {
-  const auto admit = [this, &listener](kj::Own<kj::AsyncIoStream> stream) -> kj::Promise<void> {
+  return accept_all(*listener.receiver, timer_, *log_, [this, &listener](kj::Own<kj::AsyncIoStream> stream) {
     const bool remote = &listener == &remote_;
     if (listener.connections < kMaxConnections &&
         (!remote || anonymous_connections_ < kMaxAnonymousConnections)) {
@@ -145,15 +96,7 @@ kj::Promise<void> Frontend::accept(Listener& listener) {
                  : converse(kj::mv(stream), kj::heap<Door>(*this, kj::Own<kj::PromiseFulfiller<void>>()));
       tasks_.add(served.attach(counting(listener.connections)));
     }
-    return kj::READY_NOW;
-  };
-  const auto wait_for_better = [this](kj::Exception&& failure) {
-    log_->warn("cannot accept a connection: {}", to_failure(failure).message);
-    return timer_.afterDelay(1 * kj::SECONDS);
-  };
-  return kj::evalNow([&] { return listener.receiver->accept(); })
-      .then(kj::cp(admit), kj::cp(wait_for_better))
-      .then([this, &listener] { return accept(listener); });
+  });
 }
 
 kj::Promise<void> Frontend::serve_remote(kj::Own<kj::AsyncIoStream> stream) {

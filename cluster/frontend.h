@@ -1,30 +1,9 @@
 #pragma once
 
-#include <kj/compat/tls.h>
-#include <spdlog/logger.h>
-#include <sys/socket.h>
-
-#include <optional>
-
+#include "ramet/cluster/listening.h"
 #include "ramet/schema/api.capnp.h"
-#include "ramet/storage/file.h"
 
 namespace ramet {
-
-struct TcpAddress {
-  std::string text;
-  sockaddr_storage binary{};
-  socklen_t size = 0;
-
-  // HOST:PORT, with an IPv6 address in brackets. Port 0 is any free one.
-  static TcpAddress parse(const std::string& text);
-};
-
-struct TcpSettings {
-  std::optional<TcpAddress> address;
-  fs::path certificate;
-  fs::path private_key;
-};
 
 // Accepts the API's connections, on a unix socket and on TCP with TLS, and checks the administrator's token.
 class Frontend {
@@ -48,7 +27,6 @@ class Frontend {
     size_t connections = 0;
   };
 
-  void listen_on_tcp(kj::AsyncIoContext& io, const TcpAddress& address, const TcpSettings& tcp);
   kj::Promise<void> accept(Listener& listener);
   kj::Promise<void> serve_remote(kj::Own<kj::AsyncIoStream> stream);
   kj::Promise<void> converse(kj::Own<kj::AsyncIoStream> stream, kj::Own<Door> door);

@@ -7,6 +7,7 @@
 #include "ramet/actors/task.h"
 #include "ramet/actors/traits.h"
 #include "ramet/cluster/vm_server.h"
+#include "ramet/schema/byte_streams.h"
 #include "ramet/storage/archive.h"
 #include "ramet/storage/file_capability.h"
 
@@ -18,8 +19,6 @@ using storage::ArchiveWriter;
 using storage::Catalog;
 using Receipt = Message<records::Receipt>;
 using Wishes = Message<api::Tenant::BeginImportParams>;
-
-constexpr size_t kChunkBytes = 128 * kKiB;
 
 struct Transfer {
   kj::Own<kj::AsyncIoStream> stream;
@@ -56,26 +55,13 @@ void send_all(const File& socket, Bytes bytes) {
   }
 }
 
-kj::Promise<void> pump(kj::AsyncInputStream& source, api::ByteSink::Client sink, MutableBytes buffer) {
-  return source.tryRead(buffer.data(), buffer.size(), buffer.size())
-      .then([&source, sink, buffer](size_t size) mutable -> kj::Promise<void> {
-        if (size == 0) {
-          return kj::READY_NOW;
-        }
-        auto request = sink.writeRequest();
-        request.setData(data_of(buffer.first(size)));
-        return request.send().then([&source, sink, buffer]() mutable { return pump(source, sink, buffer); });
-      });
-}
-
 kj::Promise<void> send_archive(Runtime& runtime, api::ByteSink::Client sink,
                                std::function<ArchiveWriter()> open) {
   Transfer transfer = begin_transfer(runtime, [open = std::move(open)](const File& socket) {
     open().write([&](Bytes bytes) { send_all(socket, bytes); });
   });
-  auto buffer = kj::heapArray<uint8_t>(kChunkBytes);
-  auto pumped = pump(*transfer.stream, sink, {buffer.begin(), buffer.size()});
-  return pumped.attach(kj::mv(transfer.stream), kj::mv(buffer))
+  auto pumped = pump(*transfer.stream, sink);
+  return pumped.attach(kj::mv(transfer.stream))
       .then([outcome = kj::mv(transfer.outcome)]() mutable { return kj::mv(outcome); })
       .then([sink]() mutable { return done(sink.endRequest().send()); });
 }

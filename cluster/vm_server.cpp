@@ -1,7 +1,10 @@
 #include "ramet/cluster/vm_server.h"
 
+#include "ramet/actors/host/guest_files.h"
 #include "ramet/actors/task.h"
+#include "ramet/cluster/previews.h"
 #include "ramet/cluster/transfers.h"
+#include "ramet/cluster/waking.h"
 
 namespace ramet {
 namespace {
@@ -81,8 +84,52 @@ class VmServer final : public api::Vm::Server {
           .then([context](GuestProcess attached) mutable {
             context.getResults().setProcess(kj::mv(attached.process));
             context.getResults().setStdin(kj::mv(attached.input));
+            context.getResults().setInfo(*attached.info);
+            context.getResults().setLostBytes(attached.lost_bytes);
           });
     });
+  }
+
+  kj::Promise<void> spawn(SpawnContext context) override {
+    allow_cancellation(context);
+    require_valid_command(context.getParams().getCommand());
+    return when_awake([this, context]() mutable {
+      return spawn_guest_command(agent(), context.getParams().getCommand())
+          .then([context](const CommandId& id) mutable { context.getResults().setId(id.str()); });
+    });
+  }
+
+  kj::Promise<void> signalCommand(SignalCommandContext context) override {
+    allow_cancellation(context);
+    const auto params = context.getParams();
+    return when_awake([this, command = CommandId(params.getId()), number = params.getNumber()] {
+      return signal_guest_command(agent(), command, number);
+    });
+  }
+
+  kj::Promise<void> files(FilesContext context) override {
+    const auto user = context.getParams().getUser();
+    require_no_nul("a user's name", user);
+    const Waker waker = [&runtime = runtime_, id = id_](auto use) {
+      return ramet::when_awake(runtime, id,
+                               [&runtime, id, use] { return use(runtime.hypervisor().agent(id)); });
+    };
+    context.getResults().setFiles(serve_guest_files(waker, user));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> connect(ConnectContext context) override {
+    require_valid_port(context.getParams().getPort());
+    return answer_with_port(runtime_, id_, context.getParams().getPort(), context);
+  }
+
+  kj::Promise<void> connectSsh(ConnectSshContext context) override {
+    return answer_with_port(runtime_, id_, GuestPort::kSsh, context);
+  }
+
+  kj::Promise<void> preview(PreviewContext context) override {
+    describe_preview(runtime_.services(), id_, context.getParams(), context.getResults().initPreview());
+    return kj::READY_NOW;
   }
 
   kj::Promise<void> listCommands(ListCommandsContext context) override {
@@ -173,14 +220,8 @@ class VmServer final : public api::Vm::Server {
         [context](const Message<api::VmInfo>& info) mutable { context.getResults().setInfo(*info); });
   }
 
-  // A VM that is awake needs no word with the actors. `use` is called with no turn of the event loop after
-  // the check, so the VM can't doze off between the two.
-  kj::Promise<void> when_awake(std::function<kj::Promise<void>()> use) {
-    if (runtime_.hypervisor().is_awake(id_)) {
-      return use();
-    }
-    return runtime_.ask<api::VmInfo>(naming<msg::Resume>(id_))
-        .then([this, use = std::move(use)](auto&& /*info*/) { return when_awake(use); });
+  kj::Promise<void> when_awake(const std::function<kj::Promise<void>()>& use) {
+    return ramet::when_awake(runtime_, id_, use);
   }
 
   AgentLink& agent() { return runtime_.hypervisor().agent(id_); }

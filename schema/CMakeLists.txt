@@ -3,10 +3,13 @@ find_program(CAPNP_COMPILER capnp REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated}/ramet/schema)
 
-foreach(name api agent control emulated_host machine messages records)
+set(schemas api agent control emulated_host machine messages previews records)
+list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/\\0.capnp" OUTPUT_VARIABLE copies)
+
+foreach(name ${schemas})
   # Cap'n Proto 1.0 cancels a call only with an annotation that 0.9 doesn't know, so it is added to a copy.
   file(READ ${name}.capnp schema)
-  if(CAPNP_VERSION VERSION_GREATER_EQUAL 1.0 AND name MATCHES "^(api|agent)$")
+  if(CAPNP_VERSION VERSION_GREATER_EQUAL 1.0 AND name MATCHES "^(api|agent|previews)$")
     string(APPEND schema "$Cxx.allowCancellation;\n")
   endif()
   file(CONFIGURE OUTPUT ${name}.capnp CONTENT "@schema@" @ONLY)
@@ -16,12 +19,13 @@ foreach(name api agent control emulated_host machine messages records)
   add_custom_command(
     OUTPUT ${output}.c++ ${output}.h
     COMMAND ${CAPNP_COMPILER} compile -oc++:${generated}/ramet/schema ${name}.capnp
-    DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${name}.capnp ${CMAKE_CURRENT_BINARY_DIR}/api.capnp
+    DEPENDS ${copies}
     VERBATIM)
   list(APPEND generated_sources ${output}.c++)
 endforeach()
 
 # Programs choose between Cap'n Proto's shared and static libraries, so this links neither.
-add_library(ramet_schema STATIC ${generated_sources} call_limit.cpp connection.cpp error.cpp id.cpp size.cpp)
+add_library(ramet_schema STATIC ${generated_sources}
+  address.cpp byte_streams.cpp call_limit.cpp connection.cpp egress.cpp error.cpp id.cpp size.cpp)
 ramet_folder(ramet_schema)
 target_include_directories(ramet_schema SYSTEM PUBLIC ${generated})

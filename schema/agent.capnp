@@ -12,9 +12,19 @@ using Api = import "api.capnp";
 
 const protocolVersion :UInt32 = 1;
 const vsockPort :UInt32 = 700;         # Below 1024, so that only root can take it.
+const streamPort :UInt32 = 701;        # See `StreamAnswer`.
 const maxChunkBytes :UInt32 = 0x40000; # 256 KiB: one read or write.
 const maxCommands :UInt32 = 1024;
 const maxTimeoutMillis :UInt64 = 3000000000000;  # About a century. Longer is never.
+
+enum StreamAnswer {
+  # A port stream is a vsock connection to `streamPort`. The node sends a TCP port in two bytes, the lower first, or 0
+  # for the SSH server. The agent sends one of these in one byte. The rest is the stream.
+
+  connected @0;
+  refused @1;
+  failed @2;
+}
 
 interface Agent {
   hello @0 () -> (version :UInt32, instance :UInt64);
@@ -27,7 +37,7 @@ interface Agent {
   # `followed` ones, since their readers are gone: they go on, and keep only their latest output. With a `newName`
   # that isn't the host name yet, this is a new VM, and gets that name, a machine id and an SSH host key.
 
-  start @3 (id :Text, command :Api.Command);
+  start @3 (id :Text, command :Api.Command, role :Role);
   # Does nothing if a command has this id. In the methods below, an unknown id is `notFound`.
 
   read @4 (id :Text, stream :Stream, offset :UInt64) -> (data :Data, offset :UInt64);
@@ -49,7 +59,7 @@ interface Agent {
 
   list @11 () -> (commands :List(Api.CommandInfo));
 
-  attach @12 (id :Text) -> (outOffset :UInt64, errOffset :UInt64, inOffset :UInt64);
+  attach @12 (id :Text) -> (outOffset :UInt64, errOffset :UInt64, inOffset :UInt64, lostBytes :UInt64);
   # Keeps all of the command's output from these offsets on, until it is read.
 
   detach @13 (id :Text);
@@ -57,8 +67,31 @@ interface Agent {
   powerOff @14 ();
   # Begins a clean shutdown.
 
+  resize @15 (id :Text, size :Api.TerminalSize);
+
   enum Stream {
     out @0;
     err @1;
+  }
+
+  enum Role {
+    attached @0;
+    detached @1;
+
+    fileWorker @2;
+    # In place of the command's program, the agent's own serves `FileWorker` on the standard input and output. It is
+    # not listed, and is killed instead of detached.
+  }
+}
+
+interface FileWorker extends (Api.Files) {
+  # A process that has the rights of one user. Its streams survive what breaks a connection, so no call is repeated.
+
+  open @0 (path :Text, offset :UInt64) -> (reader :Reader, info :Api.FileInfo);
+  # In place of `read`, which would need a capability from the node.
+
+  interface Reader {
+    read @0 (limit :UInt32) -> (data :Data);
+    # Empty data is the end.
   }
 }

@@ -30,6 +30,8 @@ enum ErrorCode {
   userNotFound @14;      # exec: the guest has no such user.
   alreadyExists @15;     # Something else has this name.
   cursorExpired @16;     # The events after this cursor are no longer kept. Subscribe from now, and list again.
+  fileNotFound @17;      # `Files`: the guest has nothing at this path.
+  portClosed @18;        # Nothing listens on this port of the guest.
 }
 
 const maxCpus :UInt32 = 32;
@@ -48,6 +50,9 @@ const maxLabelValueBytes :UInt32 = 255;
 const maxPriority :UInt8 = 10;
 const minIdleMillis :UInt64 = 1000;
 const maxWaitMillis :UInt64 = 31536000000;    # 365 days: an idle timeout, or the grace of `Vm.stop`.
+const maxEgressRules :UInt32 = 256;
+const maxPublicPorts :UInt32 = 64;
+const maxPathBytes :UInt32 = 4095;
 
 interface Gateway {
   login @0 (token :Text) -> (tenant :Tenant);
@@ -159,7 +164,8 @@ interface Vm {
   # memory. Not safe to retry once the VM is in use again: that work would be discarded too.
 
   update @13 (policy :PolicyChange, setLabels :List(Label), removeLabels :List(Text)) -> (info :VmInfo);
-  # In any state. Idleness is counted anew.
+  # In any state. Idleness is counted anew. When it returns, the connections that a new egress policy forbids are
+  # reset.
 
   exportTo @14 (archive :ByteSink);
   # Streams the VM as `snapshot` would store it, with its policy and labels. The archive is whole only if `end` was
@@ -168,10 +174,31 @@ interface Vm {
   listCommands @15 () -> (commands :List(CommandInfo));
   # Those that run, and the last 64 that ended while detached. This is no activity, and needs a running VM.
 
-  attach @16 (id :Text, stdout :ByteSink, stderr :ByteSink) -> (process :Process, stdin :ByteSink);
+  attach @16 (id :Text, stdout :ByteSink, stderr :ByteSink)
+      -> (process :Process, stdin :ByteSink, info :CommandInfo, lostBytes :UInt64);
   # Follows a detached command from its first output that nobody has read. Of that, the last 512 KiB of each stream
-  # are sure to be there. A command is detached in a fork, and when it loses its client while its VM is suspended or
-  # its node is away. Dropping this `process` detaches it again. Wakes a suspended VM.
+  # are sure to be there, and `lostBytes` says how much is not. A command is detached after `spawn`, in a fork, and
+  # when it loses its client while its VM is suspended or its node is away. Dropping this `process` detaches it again.
+  # Wakes a suspended VM.
+
+  spawn @17 (command :Command) -> (id :Text);
+  # Starts a command detached, with its standard input open for whoever attaches. Otherwise like `exec`.
+
+  signalCommand @18 (id :Text, number :UInt8);
+  # Like `Process.signal`, for any command. Wakes a suspended VM.
+
+  files @19 (user :Text) -> (files :Files);
+  # The guest's files, with the rights of this user: a name or a number, and by default root.
+
+  connect @20 (port :UInt16, output :ByteSink) -> (input :ByteSink, stream :PortStream);
+  # Opens a TCP connection to this port of the guest's loopback, over IPv4 or else IPv6. Wakes a suspended VM, which
+  # is not idle while the stream is open. `input.end()` closes one direction.
+
+  connectSsh @21 (output :ByteSink) -> (input :ByteSink, stream :PortStream);
+  # The same, to an SSH server that lets in any user without a password or a key. Only this call reaches it.
+
+  preview @22 (port :UInt16, lifetimeMillis :UInt64) -> (preview :Preview);
+  # The address of this port on the node's HTTP gateway. A lifetime of 0 is that of the VM. Doesn't wake it.
 
   struct Fork {
     vm @0 :Vm;
@@ -221,6 +248,67 @@ interface Process {
 
   signal @1 (number :UInt8);
   # Sends a Linux signal to the command's process group. Not safe to retry.
+
+  resize @2 (size :TerminalSize);
+  # For a command with a terminal.
+}
+
+interface PortStream {
+  # Dropping this and its input closes the connection. So does a suspension. In a fork, the guest sees it closed.
+
+  wait @0 ();
+  # Returns when the guest's side has ended and its output has been delivered.
+}
+
+interface Files {
+  # A relative path starts in the user's home. Names are the guest's bytes, which need not be UTF-8. Each call wakes a
+  # suspended VM, and goes on across a suspension.
+
+  read @0 (path :Text, content :ByteSink, offset :UInt64, limit :UInt64 = 0xffffffffffffffff) -> (info :FileInfo);
+  # Streams up to `limit` bytes of a regular file, and returns when they have been delivered.
+
+  write @1 (path :Text, mode :UInt16 = .defaultMode) -> (content :ByteSink);
+  # Makes or replaces a regular file, all at once, at `content.end()`. Dropping the sink before that changes nothing.
+  # A file that is replaced keeps its owner, if the user may give it that. A symbolic link is followed.
+
+  stat @2 (path :Text, links :Links) -> (info :FileInfo);
+
+  list @3 (path :Text, cursor :Text, limit :UInt32 = 100) -> (entries :List(FileInfo), nextCursor :Text);
+  # A directory's entries, by name, and paged like `Tenant.listVms`. Their links are not followed.
+
+  makeDirectory @4 (path :Text, mode :UInt16 = .defaultMode);
+  # With its missing parents. One that exists is left as it is.
+
+  makeLink @5 (path :Text, target :Text);
+  # Makes a symbolic link, in the place of any link or file that is there.
+
+  setMode @6 (path :Text, mode :UInt16);
+
+  rename @7 (from :Text, to :Text);
+  # Like rename(2), it replaces a file or an empty directory. A retry gives `fileNotFound`.
+
+  remove @8 (path :Text, depth :Depth);
+  # A directory that holds anything needs `recursive`. A retry gives `fileNotFound`.
+
+  watch @9 (path :Text, depth :Depth) -> (watch :FileWatch);
+  # Follows the changes in a directory from now on, until the watch is dropped.
+
+  enum Links {
+    follow @0;
+    keep @1;
+  }
+
+  enum Depth {
+    shallow @0;
+    recursive @1;
+  }
+}
+
+const defaultMode :UInt16 = 0xffff;  # That of the file that is replaced, or else 0644. For a directory, 0755.
+
+interface FileWatch {
+  next @0 () -> (changes :List(FileChange));
+  # Waits until there are changes. Waiting is no activity, and doesn't wake the VM. Not safe to retry.
 }
 
 interface ByteSink {
@@ -269,6 +357,21 @@ struct VmPolicy {
   idleTimeoutMillis @0 :UInt64;  # After so long without activity, the VM is suspended. 0: never.
   persistence @1 :Persistence;
   priority @2 :UInt8 = 5;        # Of sticky VMs, the lowest is evicted first, and then the least recently used.
+  egress @3 :Egress;
+  publicPorts @4 :List(UInt16);  # Their previews need no token.
+}
+
+struct Egress {
+  # Where the guest may connect to. It never reaches what its node forbids: by default, all but the public internet.
+
+  union {
+    none @0 :Void;
+    open @1 :Void;
+
+    allow @2 :List(Text);
+    # Addresses ("192.0.2.7"), ranges ("2001:db8::/32"), names ("example.com"), and all the names below one
+    # ("*.example.com"). Only these names resolve, and each allows the addresses that the guest has got for it.
+  }
 }
 
 struct PolicyChange {
@@ -283,6 +386,14 @@ struct PolicyChange {
   priority :union {
     unchanged @4 :Void;
     value @5 :UInt8;
+  }
+  egress :union {
+    unchanged @6 :Void;
+    value @7 :Egress;
+  }
+  publicPorts :union {
+    unchanged @8 :Void;
+    value @9 :List(UInt16);
   }
 }
 
@@ -393,6 +504,13 @@ struct Command {
   environment @3 :List(Variable);  # On top of PATH, HOME, USER, LOGNAME, SHELL and LANG.
   timeoutMillis @4 :UInt64;        # Then the command and all that it started are killed. 0: never.
 
+  streams :union {
+    pipes @5 :Void;
+
+    terminal @6 :TerminalSize;
+    # All output comes on `stdout`, and the end of `stdin` types Ctrl-D. TERM is xterm-256color unless it is set.
+  }
+
   struct Variable {
     name @0 :Text;
     value @1 :Text;
@@ -404,6 +522,50 @@ struct CommandInfo {
   summary @1 :Text;  # The beginning of its arguments, on one line.
   running @2 :Bool;
   attached @3 :Bool;
+  hasTerminal @4 :Bool;
+}
+
+struct TerminalSize {
+  columns @0 :UInt16 = 80;
+  rows @1 :UInt16 = 24;
+}
+
+struct FileInfo {
+  name @0 :Text;  # The last part of its path.
+  kind @1 :Kind;
+  mode @2 :UInt16;  # The permission bits.
+  sizeBytes @3 :UInt64;
+  uid @4 :UInt32;
+  gid @5 :UInt32;
+  modifiedUnixNanos @6 :Int64;
+  linkTarget @7 :Text;
+
+  enum Kind {
+    other @0;  # A device, a pipe or a socket.
+    file @1;
+    directory @2;
+    link @3;
+  }
+}
+
+struct FileChange {
+  kind @0 :Kind;
+  path @1 :Text;  # From the watched directory. Empty for that itself.
+
+  enum Kind {
+    overflow @0;  # Changes were lost: list again.
+    created @1;   # Also by a rename, and so by `Files.write`.
+    changed @2;
+    removed @3;
+  }
+}
+
+struct Preview {
+  url @0 :Text;     # For a browser or curl. Unless the port is public, it carries the token.
+  origin @1 :Text;  # The same, without the path and the token.
+
+  token @2 :Text;
+  # Opens this port of this VM, as the query parameter or the cookie `ramet_token`, or the header `X-Ramet-Token`.
 }
 
 struct Exit {
@@ -427,6 +589,10 @@ struct NodeInfo {
   quotaBytes @9 :UInt64;            # 0: none.
   tidying @10 :Bool;                # Work in the background may yet change `storedBytes`.
   cacheBytes @11 :UInt64;           # The part of the node's RAM that is bounded caches.
+  jailed @12 :Bool;                 # New VMMs run unprivileged, in namespaces, under seccomp.
+  cgroup @13 :Text;                 # Where its VMs are capped. Empty if they are not.
+  cappedProcesses @14 :UInt32;      # VMMs and keepers in cgroups of their own.
+  memoryCapBytes @15 :UInt64;       # The sum of the fork trees' caps.
 }
 
 struct StoreReport {

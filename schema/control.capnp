@@ -30,11 +30,27 @@ struct Launch {
   topLayer @9 :Layer;            # Empty; takes the guest's writes.
   memoryLayers @10 :List(Layer); # Oldest first.
   machine @11 :Data;             # A saved `Machine` to restore. Without one, the kernel boots.
+  network @12 :Network;
+  jail @13 :Jail;                # Without one, the VMM keeps the node's rights.
 
   struct Layer {
     id @0 :Text;
     descriptor @1 :Int32;
+    reader @2 :Int32 = -1;
   }
+
+  struct Jail {
+    uid @0 :UInt32;  # As the host knows them. Only root can give others than its own.
+    gid @1 :UInt32;
+  }
+}
+
+struct Network {
+  egress @0 :Api.Egress;
+  allowed @1 :List(Text);  # The node's ranges, on top of the built-in ones.
+  denied @2 :List(Text);
+  resolvers @3 :List(Text);
+  maxConnections @4 :UInt32;
 }
 
 interface File {}
@@ -43,11 +59,15 @@ interface File {}
 struct Layer {
   id @0 :Text;
   file @1 :File;
+
+  reader @2 :File;
+  # For a new disk layer: the same file, opened read-only. It replaces `file` at the sealing, so that forks can't write.
 }
 
 interface Vmm {
-  hello @0 () -> (version :UInt32, pid :UInt32, pidfd :File, topLayer :Text);
-  # Answered once the guest runs.
+  hello @0 () -> (version :UInt32, witness :File, topLayer :Text);
+  # Answered once the guest runs. The witness is a socket that the VMM has made. From it the kernel tells the node
+  # which process that is, so a VMM can't have the node act on another.
 
   keep @1 ();
   # Until this call, the VMM ends when its connection closes, so a start that is given up leaves nothing behind.
@@ -70,7 +90,7 @@ interface Vmm {
   release @7 ();
   # From one to the other, or to the loss of the connection, the guest stands still. A cut works meanwhile.
 
-  measure @8 () -> (cpuNanos :UInt64, diskBytes :UInt64);
+  measure @8 () -> (cpuNanos :UInt64, diskBytes :UInt64, networkBytes :UInt64);
   # The work done so far.
 
   powerOff @9 ();
@@ -79,6 +99,8 @@ interface Vmm {
   replaceLayers @10 (last :Text, same :List(Layer));
   # Swaps a sealed disk layer and those below it for layers that hold the same, so that a merge frees their space.
   # Does nothing if the disk has no such layer.
+
+  setNetwork @11 (network :Network);
 
   enum AfterCut {
     runOn @0;
@@ -89,10 +111,13 @@ interface Vmm {
 interface Keeper {
   # Holds a frozen machine. It ends when its connection closes, whatever it is doing.
 
-  spawn @0 (listener :File, console :File, lastWords :File, topLayer :Layer);
-  # Starts a VMM that carries on from the cut. Not after `store`.
+  spawn @0 (listener :File, console :File, lastWords :File, topLayer :Layer, network :Network);
+  # Starts a VMM that carries on from the cut. The first call seals the disk's layers. Not after `store`.
 
-  store @1 (base :List(Layer), output :Layer);
+  store @1 (base :List(Layer), output :Layer, pagemap :File);
   # Writes the pages that differ from `base` to `output`, and syncs it and every disk layer. `base` is empty, or
-  # the memory of a snapshot that this machine descends from and that is no older than its last restore.
+  # the memory of a snapshot that this machine descends from and that is no older than its last restore. `pagemap`
+  # is the keeper's own, from /proc.
+
+  hello @2 () -> (witness :File);
 }

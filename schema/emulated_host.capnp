@@ -6,11 +6,12 @@ using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::emulated");
 
 using Api = import "api.capnp";
+using Previews = import "previews.capnp".Previews;
 
 interface Host {
   # When this connection closes, the node suspends its VMs and ends.
 
-  gateway @0 () -> (gateway :Api.Gateway);
+  gateway @0 () -> (gateway :Api.Gateway, previews :Previews);
   # An empty token stands for the administrator's.
 
   setClock @1 (unixNanos :Int64);

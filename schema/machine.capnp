@@ -59,6 +59,7 @@ struct Virtio {
   device :union {
     stateless @8 :Void;
     vsock @9 :Vsock;
+    net @10 :Net;
   }
 
   struct Queue {
@@ -79,5 +80,22 @@ struct Vsock {
   struct Ports {
     host @0 :UInt32;
     guest @1 :UInt32;
+  }
+}
+
+struct Net {
+  connections @0 :List(Connection);  # The TCP connections that the guest believes to be open. A restore resets them.
+  resolved @1 :List(Resolved);       # What the guest has been told about allowed names, oldest first.
+
+  struct Connection {
+    address @0 :Data;  # Of the other end: 4 or 16 bytes.
+    port @1 :UInt16;
+    guestPort @2 :UInt16;
+    guestExpects @3 :UInt32;  # The sequence number.
+  }
+
+  struct Resolved {
+    name @0 :Text;
+    address @1 :Data;
   }
 }

@@ -174,6 +174,7 @@ struct Settle {}
 struct Sprout {
   # Starts these new VMs: all, or none.
   vms @0 :List(Text);
+  egress @1 :Api.Egress;
 }
 
 struct Sprouted {
@@ -196,6 +197,12 @@ struct Launch {
   vm @0 :Text;
   snapshot @1 :Text;  # Without one, the VM boots as its record says.
   rename @2 :Bool;    # The guest gets this VM's identity.
+  egress @3 :Api.Egress;
+}
+
+struct SetEgress {
+  vm @0 :Text;
+  egress @1 :Api.Egress;
 }
 
 struct Launched {

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <array>
 
@@ -62,6 +63,21 @@ std::pair<File, File> make_socket_pair() {
   std::array<int, 2> ends{};
   check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket pair");
   return {File(ends[0]), File(ends[1])};
+}
+
+control::File::Client offer_witness() {
+  return offer_file(make_socket_pair().first);
+}
+
+pid_t maker_of(control::File::Client witness) {
+  ucred maker{};
+  socklen_t size = sizeof maker;
+  check(::getsockopt(take_file(kj::mv(witness)).get(), SOL_SOCKET, SO_PEERCRED, &maker, &size),
+        "find a VMM's process");
+  if (maker.pid <= 0 || maker.pid == ::getpid()) {
+    fail(ErrorCode::GUEST_FAILED, "a VMM has sent a socket that it did not make");
+  }
+  return maker.pid;
 }
 
 File listen_on(const fs::path& path) {

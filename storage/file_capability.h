@@ -17,6 +17,10 @@ kj::Own<kj::AsyncCapabilityStream> wrap_socket(kj::LowLevelAsyncIoProvider& io, 
 
 std::pair<File, File> make_socket_pair();
 
+// A witness is a socket from which the kernel tells who made it, in the numbers of the asker's namespace.
+control::File::Client offer_witness();
+pid_t maker_of(control::File::Client witness);
+
 // These two work for paths of any length, where a socket address holds only 107 bytes.
 File listen_on(const fs::path& path);
 

@@ -82,8 +82,10 @@ void for_each_run_of_pages(Bytes pages, const std::function<void(uint32_t, uint3
   }
 }
 
-Layer Layer::create(std::string name, File file) {
-  return {std::move(name), std::move(file)};
+Layer Layer::create(std::string name, File file, File reader) {
+  Layer layer(std::move(name), std::move(file));
+  layer.reader_ = std::move(reader);
+  return layer;
 }
 
 Layer Layer::open(std::string name, File file) {
@@ -330,6 +332,9 @@ void Layer::seal_and_sync() {
   sync();
   unjournaled_ = {};
   durable_ = true;
+  if (reader_) {
+    file_ = std::move(reader_);
+  }
 }
 
 void Layer::write_index_and_header() {

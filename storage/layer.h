@@ -27,8 +27,8 @@ class Layer {
   // A top layer's separate runs of pages, each of which takes RAM. Beyond this, its writes fail.
   static constexpr size_t kMaxWrittenExtents = size_t{1} << 23;
 
-  // `file` must be empty.
-  static Layer create(std::string name, File file);
+  // `file` must be empty. A `reader` is the same file, opened read-only, and takes its place at the sealing.
+  static Layer create(std::string name, File file, File reader = {});
 
   // Checks a sealed layer's header, size and index.
   static Layer open(std::string name, File file);
@@ -39,6 +39,7 @@ class Layer {
   [[nodiscard]] bool is_sealed() const;
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const File& reader() const { return reader_; }
   [[nodiscard]] const ExtentMap& extents() const { return extents_; }
   static uint64_t offset_of(uint64_t slot) { return (slot + 1) * kPageBytes; }
 
@@ -80,6 +81,7 @@ class Layer {
 
   std::string name_;
   File file_;
+  File reader_;
   ExtentMap extents_;
   uint32_t slot_count_ = 0;
   std::vector<uint64_t> unsealed_checksums_;

@@ -70,9 +70,8 @@ void LayerStack::copy_out(const PageVisitor& visit) const {
 
 std::vector<int> LayerStack::descriptors() const {
   std::vector<int> descriptors;
-  descriptors.reserve(layers_.size());
   for (const Layer& layer : layers_) {
-    descriptors.push_back(layer.file().get());
+    descriptors.insert(descriptors.end(), {layer.file().get(), layer.reader().get()});
   }
   return descriptors;
 }

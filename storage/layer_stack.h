@@ -34,7 +34,7 @@ class LayerStack {
   using PageVisitor = std::function<void(uint32_t first_page, uint32_t page_count, Bytes pages)>;
   void copy_out(const PageVisitor& visit) const;
 
-  [[nodiscard]] std::vector<int> descriptors() const;
+  [[nodiscard]] std::vector<int> descriptors() const;  // Some may be -1.
   [[nodiscard]] const ExtentMap& extents() const { return extents_; }
   [[nodiscard]] const std::vector<Layer>& layers() const { return layers_; }
   [[nodiscard]] std::vector<Layer>& layers() { return layers_; }

@@ -2,31 +2,38 @@ find_package(Catch2 REQUIRED)
 include(Catch)
 
 add_subdirectory(freestanding)
+add_subdirectory(fuzz)
 
 add_executable(ramet-test-vmm doubles/test_vmm.cpp)
 target_link_libraries(ramet-test-vmm PRIVATE ramet_agent PkgConfig::CAPNP)
+
+add_executable(ramet-hostile-files doubles/hostile_files.cpp)
+target_link_libraries(ramet-hostile-files PRIVATE ramet_client)
 
 add_library(ramet-host-shim MODULE doubles/host_shim.cpp)
 set_target_properties(ramet-host-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 target_compile_options(ramet-host-shim PRIVATE -U_FORTIFY_SOURCE)
 
 # Runs nodes for tests and benchmarks alike.
-add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/test_node.cpp)
+add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/private_network.cpp
+  rig/test_node.cpp)
 ramet_folder(ramet_rig)
 target_link_libraries(ramet_rig PUBLIC ramet_setup nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-add_dependencies(ramet_rig ramet ramet-test-vmm ramet-host-shim ramet-freestanding)
+add_dependencies(ramet_rig ramet ramet-test-vmm ramet-hostile-files ramet-host-shim ramet-freestanding)
 
 add_executable(ramet-tests
-  actors/admission_test.cpp actors/api_test.cpp actors/exec_test.cpp actors/idle_test.cpp actors/lifecycle_test.cpp
-  actors/snapshot_test.cpp actors/steward_test.cpp actors/task_test.cpp
+  actors/admission_test.cpp actors/api_test.cpp actors/exec_test.cpp actors/files_test.cpp actors/idle_test.cpp
+  actors/lifecycle_test.cpp actors/process_test.cpp actors/snapshot_test.cpp actors/steward_test.cpp actors/task_test.cpp
   cli/command_line_test.cpp cli/config_test.cpp
-  cluster/archive_test.cpp cluster/events_test.cpp cluster/frontend_test.cpp
+  cluster/archive_test.cpp cluster/events_test.cpp cluster/frontend_test.cpp cluster/gateway_test.cpp
   crash/crash_test.cpp crash/damage_test.cpp
-  debian/durability_test.cpp debian/exec_test.cpp debian/fork_test.cpp debian/machine_test.cpp debian/shared_node.cpp
+  debian/access_test.cpp debian/durability_test.cpp debian/exec_test.cpp debian/fork_test.cpp
+  debian/machine_test.cpp debian/network_test.cpp debian/postgresql_test.cpp debian/shared_node.cpp
   debian/suspend_test.cpp
   storage/catalog_test.cpp storage/disk_test.cpp storage/fixture_test.cpp storage/merge_test.cpp
-  vmm/boot_test.cpp vmm/devices_test.cpp vmm/freestanding_test.cpp vmm/memory_test.cpp)
+  vmm/boot_test.cpp vmm/devices_test.cpp vmm/firewall_test.cpp vmm/freestanding_test.cpp vmm/jail_test.cpp
+  vmm/memory_test.cpp)
 target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_machine)
 if(Catch2_VERSION VERSION_LESS 3)
   target_sources(ramet-tests PRIVATE catch2_main.cpp)
@@ -49,7 +56,12 @@ ramet_suite("A freestanding guest on the VMM" "[freestanding]" 900)
 ramet_suite("Crashes and I/O errors" "[crash]~[slow]" 900)
 ramet_suite("10,000 crashes and I/O errors, first half" "[crash][first-half]" 7200 LABELS slow)
 ramet_suite("10,000 crashes and I/O errors, second half" "[crash][second-half]" 7200 LABELS slow)
-ramet_suite("A Debian guest" "[debian]~[slow]" 2400)
+ramet_suite("A Debian guest" "[debian]~[slow]~[network]" 2400)
+ramet_suite("A Debian guest's network, files, terminals and SSH" "[debian][network]~[slow]" 2400)
 ramet_suite("Debian guests that want more RAM than their host has" "[slow][pressure]" 3600 LABELS slow)
 ramet_suite("A Debian guest forked 20 times, with 1 vCPU" "[slow][one-cpu]" 3600 LABELS slow)
 ramet_suite("A Debian guest forked 20 times, with 2 vCPUs" "[slow][two-cpus]" 3600 LABELS slow)
+ramet_suite("PostgreSQL forked three ways" "[slow][postgresql]" 3600 LABELS slow)
+
+add_test(NAME "Every feature check" COMMAND python3 ${PROJECT_SOURCE_DIR}/bench/features/run.py --timeout 3600)
+set_tests_properties("Every feature check" PROPERTIES TIMEOUT 14400 COST 14400 LABELS slow)

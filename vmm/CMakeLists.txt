@@ -1,3 +1,5 @@
+pkg_check_modules(SLIRP REQUIRED IMPORTED_TARGET slirp glib-2.0)
+
 find_program(IASL iasl REQUIRED)
 add_custom_command(
   OUTPUT dsdt.hex
@@ -7,19 +9,21 @@ add_custom_command(
 
 add_library(ramet_machine STATIC
   boot/acpi.cpp boot/kernel.cpp boot/pvh.cpp dsdt.hex
-  devices/balloon.cpp devices/block.cpp devices/console_log.cpp devices/entropy.cpp devices/serial.cpp
-  devices/virtio_mmio.cpp devices/virtqueue.cpp devices/vsock.cpp devices/vsock_connection.cpp
-  kvm/cpu_model.cpp kvm/vcpu.cpp kvm/vm.cpp
-  gate.cpp guest_memory.cpp machine.cpp memory_layers.cpp)
+  devices/balloon.cpp devices/block.cpp devices/console_log.cpp devices/entropy.cpp devices/net.cpp
+  devices/serial.cpp devices/virtio_mmio.cpp devices/virtqueue.cpp devices/vsock.cpp devices/vsock_connection.cpp
+  kvm/cpu_model.cpp kvm/kick.cpp kvm/vcpu.cpp kvm/vm.cpp
+  net/dns.cpp net/firewall.cpp net/packet.cpp net/policy.cpp net/stack.cpp
+  gate.cpp guest_memory.cpp jail.cpp machine.cpp memory_layers.cpp)
 ramet_folder(ramet_machine)
 target_include_directories(ramet_machine SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(ramet_machine PUBLIC ramet_layers PRIVATE -l:libzstd.a)
+target_link_libraries(ramet_machine PUBLIC ramet_layers PRIVATE -l:libzstd.a -l:libseccomp.a PkgConfig::SLIRP resolv)
 
 add_executable(ramet-vmm keeper.cpp main.cpp main_thread.cpp process.cpp running_vm.cpp)
 target_link_libraries(ramet-vmm PRIVATE ramet_machine ramet_static_runtime)
 
 add_library(ramet_agent STATIC
-  guest/command.cpp guest/output.cpp guest/service.cpp guest/spawn.cpp)
+  guest/command.cpp guest/file_watch.cpp guest/file_worker.cpp guest/output.cpp guest/port_streams.cpp
+  guest/service.cpp guest/spawn.cpp)
 ramet_folder(ramet_agent)
 target_link_libraries(ramet_agent PUBLIC ramet_layers)
 

@@ -13,7 +13,8 @@
 namespace ramet::vmm {
 
 storage::Layer create_layer(control::Layer::Reader layer) {
-  return storage::Layer::create(layer.getId(), take_file(layer.getFile()));
+  return storage::Layer::create(layer.getId(), take_file(layer.getFile()),
+                                layer.hasReader() ? take_file(layer.getReader()) : File());
 }
 
 storage::LayerStack open_layers(capnp::List<control::Layer>::Reader layers) {
@@ -29,6 +30,11 @@ class Keeper::Server final : public control::Keeper::Server {
   explicit Server(Keeper& keeper) : keeper_(keeper) {}
 
  private:
+  kj::Promise<void> hello(HelloContext context) override {
+    context.getResults().setWitness(offer_witness());
+    return kj::READY_NOW;
+  }
+
   kj::Promise<void> spawn(SpawnContext context) override {
     // A fork would inherit the low priority at which the snapshot is stored.
     if (storing_) {
@@ -38,13 +44,16 @@ class Keeper::Server final : public control::Keeper::Server {
     RunningVm::Endpoints endpoints{take_file(params.getListener()), take_file(params.getConsole()),
                                    take_file(params.getLastWords())};
     storage::Layer top = create_layer(params.getTopLayer());
+    const net::Policy network(params.getNetwork());
     keeper_.main_thread_.call_forking([&]() -> std::unique_ptr<Role> {
+      // From here on the layers are read-only, and a fork can't change what its relatives read.
+      keeper_.disk_.seal_and_sync();
       if (check(::fork(), "fork the keeper") != 0) {
         return nullptr;
       }
       storage::Disk disk(keeper_.chassis_.disk_bytes, std::move(keeper_.disk_), std::move(top));
       return std::make_unique<RunningVm>(std::move(keeper_.chassis_), std::move(disk), keeper_.state_,
-                                         std::move(endpoints));
+                                         network, std::move(endpoints));
     });
     return kj::READY_NOW;
   }
@@ -52,19 +61,20 @@ class Keeper::Server final : public control::Keeper::Server {
   // The event loop stays free, to notice if the node hangs up.
   kj::Promise<void> store(StoreContext context) override {
     struct Job {
+      File pagemap;
       storage::LayerStack base;
       storage::Layer output;
       kj::Own<kj::CrossThreadPromiseFulfiller<void>> done;
     };
     storing_ = true;
     auto outcome = kj::newPromiseAndCrossThreadFulfiller<void>();
-    auto job =
-        std::make_shared<Job>(Job{open_layers(context.getParams().getBase()),
-                                  create_layer(context.getParams().getOutput()), kj::mv(outcome.fulfiller)});
+    auto job = std::make_shared<Job>(
+        Job{take_file(context.getParams().getPagemap()), open_layers(context.getParams().getBase()),
+            create_layer(context.getParams().getOutput()), kj::mv(outcome.fulfiller)});
 
     keeper_.main_thread_.post([&keeper = keeper_, job] {
       try {
-        keeper.store(job->base, job->output);
+        keeper.store(job->pagemap, job->base, job->output);
         job->done->fulfill();
       } catch (...) {
         job->done->reject(to_exception(current_failure()));
@@ -94,7 +104,7 @@ std::unique_ptr<Role> Keeper::run() {
   return main_thread_.run();
 }
 
-void Keeper::store(const storage::LayerStack& base, storage::Layer& output) {
+void Keeper::store(const File& pagemap, const storage::LayerStack& base, storage::Layer& output) {
   // Running guests come first. On Linux this concerns the calling thread alone.
   constexpr int kBackgroundNiceness = 10;
   ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
@@ -105,7 +115,7 @@ void Keeper::store(const storage::LayerStack& base, storage::Layer& output) {
       storage::Layer::open(name, File::duplicate(file.get())).verify();
     }
   }
-  store_memory(chassis_.memory, base, output);
+  store_memory(chassis_.memory, pagemap, base, output);
 }
 
 }  // namespace ramet::vmm

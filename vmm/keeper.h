@@ -20,7 +20,7 @@ class Keeper final : public Role {
  private:
   class Server;
 
-  void store(const storage::LayerStack& base, storage::Layer& output);
+  void store(const File& pagemap, const storage::LayerStack& base, storage::Layer& output);
 
   Chassis chassis_;
   storage::LayerStack disk_;

@@ -9,6 +9,7 @@ namespace ramet::vmm {
 namespace {
 
 constexpr size_t kVsockIndex = 1;
+constexpr size_t kNetIndex = 4;
 constexpr uint8_t kNothingThere = 0xff;
 
 bool is_serial(uint16_t port) {
@@ -17,7 +18,7 @@ bool is_serial(uint16_t port) {
 
 }  // namespace
 
-Machine::Machine(Chassis& chassis, storage::Disk& disk, ConsoleLog& console,
+Machine::Machine(Chassis& chassis, storage::Disk& disk, ConsoleLog& console, const net::Policy& network,
                  const std::optional<MachineState>& state, HaltHandler on_halt)
     : chassis_(chassis),
       on_halt_(std::move(on_halt)),
@@ -25,13 +26,15 @@ Machine::Machine(Chassis& chassis, storage::Disk& disk, ConsoleLog& console,
       vm_(chassis.kvm, chassis.memory),
       serial_(console, vm_.interrupt_line(layout::kSerialIrq)),
       block_(disk),
-      balloon_(chassis.memory) {
+      balloon_(chassis.memory),
+      net_(network) {
   KJ_ON_SCOPE_FAILURE(dismiss_threads());
   for (uint32_t index = 0; index < chassis.cpus; ++index) {
     vcpus_.push_back(std::make_unique<Vcpu>(chassis.kvm, vm_, cpu_model_, index, chassis.cpus));
   }
   // In the order of dsdt.asl.
-  for (VirtioDevice* device : std::initializer_list<VirtioDevice*>{&block_, &vsock_, &entropy_, &balloon_}) {
+  for (VirtioDevice* device :
+       std::initializer_list<VirtioDevice*>{&block_, &vsock_, &entropy_, &balloon_, &net_}) {
     const auto line = vm_.interrupt_line(layout::kVirtioFirstIrq + transports_.size());
     transports_.push_back(std::make_unique<VirtioMmio>(*device, chassis.memory, line));
   }
@@ -147,7 +150,15 @@ MachineState Machine::save() const {
 }
 
 void Machine::connect(uint32_t guest_port, File socket) {
-  transports_[kVsockIndex]->if_active([&] { vsock_.connect(guest_port, std::move(socket)); });
+  transports_[kVsockIndex]->change([&](bool has_driver) {
+    if (has_driver) {
+      vsock_.connect(guest_port, std::move(socket));
+    }
+  });
+}
+
+void Machine::set_network(const net::Policy& network) {
+  transports_[kNetIndex]->change([&](bool /*has_driver*/) { net_.set_policy(network); });
 }
 
 uint8_t Machine::read_port(uint16_t port) {

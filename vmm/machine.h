@@ -7,6 +7,7 @@
 #include "ramet/vmm/devices/balloon.h"
 #include "ramet/vmm/devices/block.h"
 #include "ramet/vmm/devices/entropy.h"
+#include "ramet/vmm/devices/net.h"
 #include "ramet/vmm/devices/serial.h"
 #include "ramet/vmm/devices/virtio_mmio.h"
 #include "ramet/vmm/devices/vsock.h"
@@ -42,7 +43,7 @@ class Machine final : private Bus {
   using HaltHandler = std::function<void(Halt)>;
 
   // Restores `state`, or else boots.
-  Machine(Chassis& chassis, storage::Disk& disk, ConsoleLog& console,
+  Machine(Chassis& chassis, storage::Disk& disk, ConsoleLog& console, const net::Policy& network,
           const std::optional<MachineState>& state, HaltHandler on_halt);
   ~Machine() override;
 
@@ -57,6 +58,8 @@ class Machine final : private Bus {
   void connect(uint32_t guest_port, File socket);
   void type(Bytes input) { serial_.type(input); }
   [[nodiscard]] uint64_t disk_traffic_bytes() const { return block_.transferred_bytes(); }
+  [[nodiscard]] uint64_t network_traffic_bytes() const { return net_.transferred_bytes(); }
+  void set_network(const net::Policy& network);
 
   // Runs `change` while no device works. The guest runs on.
   void without_devices(const std::function<void()>& change);
@@ -86,6 +89,7 @@ class Machine final : private Bus {
   Vsock vsock_;
   Entropy entropy_;
   Balloon balloon_;
+  Net net_;
 
   Gate device_gate_;
   Gate vcpu_gate_;

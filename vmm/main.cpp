@@ -30,13 +30,20 @@ MachineState parse_state(capnp::Data::Reader data, const File& kvm) {
   return state;
 }
 
-std::unique_ptr<Role> first_role() {
+Message<control::Launch> read_launch() {
   const std::string input = File::duplicate(STDIN_FILENO).read_all();
-  const auto launch = Message<control::Launch>::parse(bytes_of(std::string_view(input)));
+  auto launch = Message<control::Launch>::parse(bytes_of(std::string_view(input)));
   if (launch->getVersion() != control::PROTOCOL_VERSION) {
     fail(ErrorCode::INCOMPATIBLE, "the node speaks version ", launch->getVersion(),
          " of the control protocol, and ramet-vmm version ", control::PROTOCOL_VERSION, "; restart the node");
   }
+  // All forks would share it.
+  check(::dup2(File::open("/dev/null").get(), STDIN_FILENO), "close the standard input");
+  return launch;
+}
+
+std::unique_ptr<Role> first_role(const Message<control::Launch>& launch) {
+  continue_under_tree_init(*launch);
   const auto size = launch->getSize();
   require_valid_size(size);
   Chassis chassis{File(launch->getKvm()),
@@ -52,9 +59,9 @@ std::unique_ptr<Role> first_role() {
   }
   const auto top = launch->getTopLayer();
   storage::Disk disk(size.getDiskBytes(), open_layers(launch->getDiskLayers()),
-                     storage::Layer::create(top.getId(), File(top.getDescriptor())));
+                     storage::Layer::create(top.getId(), File(top.getDescriptor()), File(top.getReader())));
   return std::make_unique<RunningVm>(
-      std::move(chassis), std::move(disk), std::move(state),
+      std::move(chassis), std::move(disk), std::move(state), net::Policy(launch->getNetwork()),
       RunningVm::Endpoints{File(launch->getListener()), File(launch->getConsole()), {}});
 }
 
@@ -68,8 +75,7 @@ int main(int argc, char** /*argv*/) {
     return 2;
   }
   catch_fatal_errors();
-  continue_under_tree_init();
-  for (Role* role = first_role().release();;) {
+  for (Role* role = first_role(read_launch()).release();;) {
     role = role->run().release();
   }
 }

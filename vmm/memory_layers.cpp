@@ -187,8 +187,7 @@ MappedLayers load_memory(GuestMemory& memory, const LayerStack& layers) {
   return files;
 }
 
-void store_memory(const GuestMemory& memory, const LayerStack& base, Layer& output) {
-  const File pagemap = File::open("/proc/self/pagemap");
+void store_memory(const GuestMemory& memory, const File& pagemap, const LayerStack& base, Layer& output) {
   std::vector<uint8_t> scratch(kHugePageBytes);
   for (uint32_t page = 0; page < memory.bytes().size() / kPageBytes; page += kChunkPages) {
     const Chunk chunk(memory, pagemap, page);

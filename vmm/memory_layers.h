@@ -13,7 +13,8 @@ MappedLayers load_memory(GuestMemory& memory, const storage::LayerStack& layers)
 
 // Writes the pages that differ from `base` to `output`, and seals it. Freed pages count as zero. Pages that
 // were not touched since the memory was loaded are not looked at, so a `base` with layers must be no older
-// than those that it was loaded from.
-void store_memory(const GuestMemory& memory, const storage::LayerStack& base, storage::Layer& output);
+// than those that it was loaded from. `pagemap` is this process's.
+void store_memory(const GuestMemory& memory, const File& pagemap, const storage::LayerStack& base,
+                  storage::Layer& output);
 
 }  // namespace ramet::vmm

@@ -6,11 +6,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <csignal>
 #include <cstring>
 
 #include "ramet/schema/error.h"
 #include "ramet/storage/file.h"
+#include "ramet/vmm/jail.h"
 
 namespace ramet::vmm {
 namespace {
@@ -18,6 +21,14 @@ namespace {
 void say(std::string_view words) {
   // If this fails, the node reports a VMM that ended in silence.
   [[maybe_unused]] const ssize_t count = ::write(STDERR_FILENO, words.data(), words.size());
+}
+
+[[noreturn]] void wait_for_descendants(const char* name) {
+  ::prctl(PR_SET_NAME, name);
+  ::close_range(0, ~0U, 0);
+  while (::wait(nullptr) >= 0 || errno == EINTR) {
+  }
+  ::_exit(0);
 }
 
 }  // namespace
@@ -31,13 +42,17 @@ void catch_fatal_errors() {
   std::set_terminate(
       [] { end_process(std::current_exception() ? to_text(current_failure()) : "the VMM aborted"); });
   struct sigaction action{};
-  action.sa_handler = [](int number) {
+  action.sa_sigaction = [](int number, siginfo_t* info, void* /*context*/) {
     say("the VMM was ended by SIG");
     say(::sigabbrev_np(number));
-    // The handler was reset, so this has its usual effect, with a core dump where those are wanted.
-    ::raise(number);
+    if (number == SIGSYS) {
+      std::array<char, 16> digits{};
+      say(": its jail forbids system call ");
+      say({digits.begin(), std::to_chars(digits.begin(), digits.end(), info->si_syscall).ptr});
+    }
+    ::_exit(EXIT_FAILURE);
   };
-  action.sa_flags = SA_RESETHAND;
+  action.sa_flags = SA_SIGINFO;
   for (const int number :
        {SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM, SIGSYS}) {
     check(::sigaction(number, &action, nullptr), "handle a signal");
@@ -45,7 +60,7 @@ void catch_fatal_errors() {
   ::signal(SIGXFSZ, SIG_IGN);
 }
 
-void continue_under_tree_init() {
+void continue_under_tree_init(control::Launch::Reader launch) {
   // A fork abandons its parent's threads, and would never use their arenas again.
   ::mallopt(M_ARENA_MAX, 1);
   // A disk has a descriptor for each of its layers.
@@ -55,14 +70,15 @@ void continue_under_tree_init() {
   check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");
   // The kernel then reaps children by itself, in every descendant too, and wait() returns when none is left.
   ::signal(SIGCHLD, SIG_IGN);
-  if (check(::fork(), "start the VMM's process") == 0) {
-    return;
+  if (launch.hasJail()) {
+    if (fork_into_jail(launch.getJail().getUid(), launch.getJail().getGid()) != 0) {
+      wait_for_descendants("ramet-jail");
+    }
+    restrict_system_calls();
   }
-  ::prctl(PR_SET_NAME, "ramet-tree");
-  ::close_range(0, ~0U, 0);
-  while (::wait(nullptr) >= 0 || errno == EINTR) {
+  if (check(::fork(), "start the VMM's process") != 0) {
+    wait_for_descendants("ramet-tree");
   }
-  ::_exit(0);
 }
 
 void close_all_except(std::vector<int> descriptors) {

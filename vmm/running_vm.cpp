@@ -40,8 +40,7 @@ class RunningVm::Server final : public control::Vmm::Server {
   kj::Promise<void> hello(HelloContext context) override {
     auto results = context.getResults();
     results.setVersion(control::PROTOCOL_VERSION);
-    results.setPid(::getpid());
-    results.setPidfd(offer_file(open_pidfd(::getpid())));
+    results.setWitness(offer_witness());
     vm_.main_thread_.call([&] { results.setTopLayer(vm_.disk_.top_name()); });
     return kj::READY_NOW;
   }
@@ -101,7 +100,16 @@ class RunningVm::Server final : public control::Vmm::Server {
     check(::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu), "read the CPU time");
     auto results = context.getResults();
     results.setCpuNanos(cpu.tv_sec * 1'000'000'000 + cpu.tv_nsec);
-    vm_.main_thread_.call([&] { results.setDiskBytes(vm_.machine_->disk_traffic_bytes()); });
+    vm_.main_thread_.call([&] {
+      results.setDiskBytes(vm_.machine_->disk_traffic_bytes());
+      results.setNetworkBytes(vm_.machine_->network_traffic_bytes());
+    });
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> setNetwork(SetNetworkContext context) override {
+    const net::Policy network(context.getParams().getNetwork());
+    vm_.main_thread_.call([&] { vm_.machine_->set_network(vm_.network_ = network); });
     return kj::READY_NOW;
   }
 
@@ -169,7 +177,7 @@ kj::Promise<void> RunningVm::accept(kj::AsyncIoContext& io, kj::ConnectionReceiv
 }
 
 void RunningVm::start_machine(const std::optional<MachineState>& state) {
-  machine_.emplace(chassis_, disk_, *console_, state,
+  machine_.emplace(chassis_, disk_, *console_, network_, state,
                    [this](const Halt& halt) { main_thread_.post([this, halt] { on_halt(halt); }); });
   pause_or_resume();
 }

@@ -15,10 +15,12 @@ class RunningVm final : public Role {
   };
 
   // Restores `state`, or else boots.
-  RunningVm(Chassis chassis, storage::Disk disk, std::optional<MachineState> state, Endpoints endpoints)
+  RunningVm(Chassis chassis, storage::Disk disk, std::optional<MachineState> state, net::Policy network,
+            Endpoints endpoints)
       : chassis_(std::move(chassis)),
         disk_(std::move(disk)),
         first_state_(std::move(state)),
+        network_(std::move(network)),
         endpoints_(std::move(endpoints)) {}
 
   std::unique_ptr<Role> run() override;
@@ -44,6 +46,7 @@ class RunningVm final : public Role {
   Chassis chassis_;
   storage::Disk disk_;
   std::optional<MachineState> first_state_;
+  net::Policy network_;
   Endpoints endpoints_;
 
   MainThread main_thread_;

@@ -15,7 +15,11 @@ constexpr auto kLongestPause = 250 * kj::MILLISECONDS;
 constexpr std::chrono::milliseconds kClockTolerance{100};
 constexpr unsigned kClockAttempts = 5;
 
-// The guest chose this text and this code. It may tell of its command, and must not pose as the node.
+// Leaves some of vsock's connections for the agent's own.
+constexpr size_t kMaxStreams = 1000;
+
+}  // namespace
+
 kj::Exception distrust(const kj::Exception& exception) {
   const Failure failure = to_failure(exception);
   switch (failure.code) {
@@ -25,6 +29,8 @@ kj::Exception distrust(const kj::Exception& exception) {
     case ErrorCode::PROGRAM_NOT_FOUND:
     case ErrorCode::DIRECTORY_NOT_FOUND:
     case ErrorCode::USER_NOT_FOUND:
+    case ErrorCode::FILE_NOT_FOUND:
+    case ErrorCode::ALREADY_EXISTS:
       return to_exception({failure.code, printable(failure.message)});
     case ErrorCode::NOT_FOUND:
       return to_exception(
@@ -34,8 +40,6 @@ kj::Exception distrust(const kj::Exception& exception) {
           {ErrorCode::GUEST_FAILED, "the guest's agent failed: " + printable(failure.message)});
   }
 }
-
-}  // namespace
 
 AgentLink::AgentLink(kj::AsyncIoContext& io, const Deadlines& deadlines, bool has_agent)
     : io_(io), deadlines_(deadlines), has_agent_(has_agent), told_(ignore_failures()) {}
@@ -145,14 +149,34 @@ kj::Promise<void> AgentLink::connect(std::chrono::milliseconds patience) {
   return ready_.addBranch();
 }
 
-kj::Promise<void> AgentLink::dial(kj::Duration pause) {
+kj::Own<AgentLink::Use> AgentLink::use() {
+  return kj::heap<Use>(*this);
+}
+
+kj::Promise<kj::Own<kj::AsyncIoStream>> AgentLink::dial_stream() {
+  // The call sends nothing, and only waits until the agent is there.
+  return call([](Agent& /*agent*/) { return kj::Promise<void>(kj::READY_NOW); }).then([this] {
+    if (streams_ >= kMaxStreams) {
+      fail(ErrorCode::NO_CAPACITY, "the VM has ", kMaxStreams, " port streams open, which is the limit");
+    }
+    auto socket = join_socket(agent::STREAM_PORT);
+    ++streams_;
+    auto counted = socket.first.attach(kj::defer([link = kj::addRef(*this)]() mutable { --link->streams_; }));
+    return socket.second.then([counted = kj::mv(counted)]() mutable { return kj::mv(counted); });
+  });
+}
+
+std::pair<kj::Own<kj::AsyncIoStream>, kj::Promise<void>> AgentLink::join_socket(uint32_t port) {
   auto [ours, theirs] = make_socket_pair();
   auto request = vmm_.connectRequest();
-  request.setPort(agent::VSOCK_PORT);
+  request.setPort(port);
   request.setSocket(offer_file(std::move(theirs)));
-  auto joined = done(request.send());
-  connection_ = Connection::guarded(wrap_socket(*io_.lowLevelProvider, std::move(ours)), timer(), nullptr,
-                                    kGuestLimits);
+  return {wrap_socket(*io_.lowLevelProvider, std::move(ours)), done(request.send())};
+}
+
+kj::Promise<void> AgentLink::dial(kj::Duration pause) {
+  auto [socket, joined] = join_socket(agent::VSOCK_PORT);
+  connection_ = Connection::guarded(kj::mv(socket), timer(), nullptr, kGuestLimits);
   agent_ = connection_->peer<agent::Agent>();
   auto greeted = greet();
   return joined.then([greeted = kj::mv(greeted)]() mutable { return kj::mv(greeted); })

@@ -53,13 +53,22 @@ class AgentLink : public kj::Refcounted {
   void follow(const CommandId& id);
   void unfollow(const CommandId& id, std::function<kj::Promise<void>(Agent&)> farewell);
 
+  // The VM is not idle for as long as one of these exists.
+  class Use;
+  kj::Own<Use> use();
+
+  // Joins a socket to the agent's port for streams.
+  kj::Promise<kj::Own<kj::AsyncIoStream>> dial_stream();
+
   void touch() { last_used_ = timer().now(); }
   [[nodiscard]] kj::TimePoint last_used() const { return last_used_; }
   [[nodiscard]] bool is_followed() const { return !followed_.empty(); }
+  [[nodiscard]] bool is_in_use() const { return uses_ > 0; }
   [[nodiscard]] kj::Duration idle_time() const {
-    return is_followed() ? 0 * kj::SECONDS : timer().now() - last_used_;
+    return is_in_use() ? 0 * kj::SECONDS : timer().now() - last_used_;
   }
 
+  [[nodiscard]] bool is_connected() const { return phase_ == Phase::kConnected; }
   [[nodiscard]] bool is_parked() const { return phase_ == Phase::kParked; }
   [[nodiscard]] bool has_agent() const { return has_agent_; }
   [[nodiscard]] uint64_t instance() const { return instance_; }
@@ -72,6 +81,7 @@ class AgentLink : public kj::Refcounted {
   // Resolves when it is worth looking at the phase again.
   kj::Promise<void> connect(std::chrono::milliseconds patience);
   kj::Promise<void> dial(kj::Duration pause);
+  std::pair<kj::Own<kj::AsyncIoStream>, kj::Promise<void>> join_socket(uint32_t port);
   kj::Promise<void> greet();
   kj::Promise<void> set_clock(unsigned attempts_left);
   void watch_connection();
@@ -88,6 +98,8 @@ class AgentLink : public kj::Refcounted {
   control::Vmm::Client vmm_ = nullptr;
   std::optional<std::string> pending_take_over_ = "";
   std::set<CommandId> followed_;
+  size_t uses_ = 0;
+  size_t streams_ = 0;
   kj::TimePoint last_used_ = kj::origin<kj::TimePoint>();
 
   Phase phase_ = Phase::kApart;
@@ -103,6 +115,24 @@ class AgentLink : public kj::Refcounted {
   kj::Promise<void> watching_ = nullptr;
   kj::TaskSet told_;
 };
+
+class AgentLink::Use {
+ public:
+  explicit Use(AgentLink& link) : link_(kj::addRef(link)) { ++link_->uses_; }
+  Use(const Use&) = delete;
+
+  ~Use() {
+    --link_->uses_;
+    link_->touch();
+  }
+
+ private:
+  kj::Own<AgentLink> link_;
+};
+
+// The guest chose this text and this code. It may tell of its commands and files, and must not pose as the
+// node.
+kj::Exception distrust(const kj::Exception& exception);
 
 template <typename Send>
 auto AgentLink::call(Send send)

@@ -1,7 +1,5 @@
 #include "ramet/actors/host/guest_process.h"
 
-#include <algorithm>
-
 namespace ramet {
 namespace {
 
@@ -9,19 +7,45 @@ using Agent = AgentLink::Agent;
 using Stream = agent::Agent::Stream;
 using Exit = Message<api::Exit>;
 
-bool has_command(msg::Commands::Reader listed, const CommandId& id) {
-  return std::ranges::any_of(items_of(listed.getCommands()),
-                             [&](auto info) { return view(info.getId()) == id.str(); });
+using Role = agent::Agent::Role;
+
+kj::Promise<Message<api::CommandInfo>> find_command(AgentLink& agent, const CommandId& id) {
+  return list_guest_commands(agent).then([id](const Message<msg::Commands>& listed) {
+    for (const auto info : listed->getCommands()) {
+      if (view(info.getId()) == id.str()) {
+        return Message<api::CommandInfo>(info);
+      }
+    }
+    fail(ErrorCode::NOT_FOUND, "there is no command '", id, "' in this VM");
+  });
+}
+
+kj::Promise<void> send_signal(AgentLink& link, const CommandId& id, uint8_t number) {
+  return link.call_once([id, number](Agent& agent) {
+    auto request = agent.signalRequest();
+    request.setId(id.str());
+    request.setNumber(number);
+    return done(request.send());
+  });
 }
 
 // What the process and its standard input share.
 class Session : public kj::Refcounted {
  public:
-  Session(kj::Own<AgentLink> agent, CommandId id) : agent_(kj::mv(agent)), id_(std::move(id)) {
+  Session(kj::Own<AgentLink> agent, CommandId id, Role role = Role::ATTACHED)
+      : agent_(kj::mv(agent)), id_(std::move(id)), role_(role) {
     agent_->follow(id_);
+    if (role != Role::FILE_WORKER) {
+      use_ = agent_->use();
+    }
   }
 
   [[nodiscard]] const CommandId& id() const { return id_; }
+  [[nodiscard]] const Message<api::CommandInfo>& info() const { return info_; }
+  [[nodiscard]] uint64_t lost_bytes() const { return lost_bytes_; }
+
+  // From now on, forget() leaves the command running.
+  void disown() { owns_command_ = false; }
 
   kj::Promise<void> start(const Message<api::Command>& command) {
     timeout_millis_ = command->getTimeoutMillis();
@@ -35,15 +59,14 @@ class Session : public kj::Refcounted {
       *first_instance = agent_->instance();
       auto request = about_command(agent.startRequest());
       request.setCommand(*command);
+      request.setRole(role_);
       return done(request.send());
     }));
   }
 
   kj::Promise<void> attach() {
-    auto known = list_guest_commands(*agent_).then([this](const Message<msg::Commands>& listed) {
-      if (!has_command(*listed, id_)) {
-        fail(ErrorCode::NOT_FOUND, "there is no command '", id_, "' in this VM");
-      }
+    auto known = find_command(*agent_, id_).then([this](const Message<api::CommandInfo>& info) {
+      info_ = info;
       return agent_->call(
           [this](Agent& agent) { return about_command(agent.attachRequest()).send().dropPipeline(); });
     });
@@ -51,6 +74,7 @@ class Session : public kj::Refcounted {
       first_output_offset_ = offsets.getOutOffset();
       first_error_offset_ = offsets.getErrOffset();
       input_offset_ = offsets.getInOffset();
+      lost_bytes_ = offsets.getLostBytes();
     }));
   }
 
@@ -93,10 +117,12 @@ class Session : public kj::Refcounted {
         agent_->call([this](Agent& agent) { return done(about_command(agent.closeInputRequest()).send()); }));
   }
 
-  kj::Promise<void> signal(uint8_t number) {
-    return unless_over(agent_->call_once([this, number](Agent& agent) {
-      auto request = about_command(agent.signalRequest());
-      request.setNumber(number);
+  kj::Promise<void> signal(uint8_t number) { return unless_over(send_signal(*agent_, id_, number)); }
+
+  kj::Promise<void> resize(const Message<api::TerminalSize>& size) {
+    return unless_over(agent_->call([this, size](Agent& agent) {
+      auto request = about_command(agent.resizeRequest());
+      request.setSize(*size);
       return done(request.send());
     }));
   }
@@ -106,6 +132,7 @@ class Session : public kj::Refcounted {
     if (std::exchange(forgotten_, true)) {
       return;
     }
+    use_ = nullptr;
     agent_->unfollow(id_, [id = id_, own = owns_command_](Agent& agent) {
       const auto send = [&id](auto request) {
         request.setId(id.str());
@@ -187,6 +214,10 @@ class Session : public kj::Refcounted {
 
   kj::Own<AgentLink> agent_;
   CommandId id_;
+  Role role_;
+  kj::Own<AgentLink::Use> use_;
+  Message<api::CommandInfo> info_;
+  uint64_t lost_bytes_ = 0;
   uint64_t timeout_millis_ = 0;
   uint64_t first_output_offset_ = 0;
   uint64_t first_error_offset_ = 0;
@@ -215,6 +246,11 @@ class ProcessServer final : public api::Process::Server {
   kj::Promise<void> signal(SignalContext context) override {
     allow_cancellation(context);
     return session_->signal(context.getParams().getNumber());
+  }
+
+  kj::Promise<void> resize(ResizeContext context) override {
+    allow_cancellation(context);
+    return session_->resize(Message<api::TerminalSize>(context.getParams().getSize()));
   }
 
   kj::Own<Session> session_;
@@ -248,17 +284,18 @@ kj::Promise<GuestProcess> serve(kj::Own<Session> session,
   return begun.then([session = kj::mv(session), process = kj::mv(process), output = kj::mv(output),
                      errors = kj::mv(errors)]() mutable {
     process->follow(kj::mv(output), kj::mv(errors));
-    return GuestProcess{session->id(), kj::mv(process), kj::heap<InputServer>(kj::mv(session))};
+    return GuestProcess{session->id(), kj::mv(process), kj::heap<InputServer>(kj::addRef(*session)),
+                        session->info(), session->lost_bytes()};
   });
 }
+
+}  // namespace
 
 void require_no_nul(const char* what, capnp::Text::Reader text) {
   if (view(text).find('\0') != std::string_view::npos) {
     fail(ErrorCode::INVALID_ARGUMENT, what, " must not contain a NUL byte");
   }
 }
-
-}  // namespace
 
 void require_valid_command(api::Command::Reader command) {
   if (command.totalSize().wordCount * sizeof(capnp::word) > api::MAX_COMMAND_BYTES) {
@@ -267,6 +304,9 @@ void require_valid_command(api::Command::Reader command) {
   }
   if (command.getArgv().size() == 0) {
     fail(ErrorCode::INVALID_ARGUMENT, "a command needs a program");
+  }
+  if (!command.getStreams().isPipes() && !command.getStreams().isTerminal()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "this node doesn't know that kind of streams");
   }
   for (const auto argument : command.getArgv()) {
     require_no_nul("an argument", argument);
@@ -297,6 +337,34 @@ kj::Promise<GuestProcess> attach_guest_process(AgentLink& agent, const CommandId
                kj::mv(errors));
 }
 
+kj::Promise<GuestProcess> start_file_worker(AgentLink& agent, const std::string& user,
+                                            api::ByteSink::Client output) {
+  const auto command = Message<api::Command>::build([&](auto root) { root.setUser(user); });
+  return serve(
+      kj::refcounted<Session>(kj::addRef(agent), CommandId::generate(), Role::FILE_WORKER),
+      [&](Session& session) { return session.start(command); }, kj::mv(output), std::nullopt);
+}
+
+kj::Promise<CommandId> spawn_guest_command(AgentLink& agent, api::Command::Reader command) {
+  auto session = kj::refcounted<Session>(kj::addRef(agent), CommandId::generate(), Role::DETACHED);
+  auto process = kj::heap<ProcessServer>(kj::addRef(*session));
+  auto started = session->start(Message<api::Command>(command));
+  return started.then([session = kj::mv(session), process = kj::mv(process)]() mutable {
+    session->disown();
+    session->forget();
+    return session->id();
+  });
+}
+
+kj::Promise<void> signal_guest_command(AgentLink& agent, const CommandId& id, uint8_t number) {
+  return find_command(agent, id)
+      .then([&agent, id, number](auto&& /*info*/) {
+        return agent.within(agent.deadlines().answer, "the guest's agent did not answer",
+                            send_signal(agent, id, number));
+      })
+      .attach(agent.use());
+}
+
 kj::Promise<Message<msg::Commands>> list_guest_commands(AgentLink& agent) {
   auto listed = agent.call([](Agent& client) {
     return client.listRequest().send().then([](auto response) {
@@ -311,6 +379,7 @@ kj::Promise<Message<msg::Commands>> list_guest_commands(AgentLink& agent) {
           commands[index].setSummary(printable(view(told[index].getSummary())));
           commands[index].setRunning(told[index].getRunning());
           commands[index].setAttached(told[index].getAttached());
+          commands[index].setHasTerminal(told[index].getHasTerminal());
         }
       });
     });

@@ -10,6 +10,8 @@ struct GuestProcess {
   CommandId id;
   api::Process::Client process;
   api::ByteSink::Client input;
+  Message<api::CommandInfo> info{};  // These two, after an attach.
+  uint64_t lost_bytes = 0;
 };
 
 using OptionalSink = std::optional<api::ByteSink::Client>;
@@ -22,9 +24,17 @@ kj::Promise<GuestProcess> start_guest_process(AgentLink& agent, api::Command::Re
 kj::Promise<GuestProcess> attach_guest_process(AgentLink& agent, const CommandId& id, OptionalSink output,
                                                OptionalSink errors);
 
+// Serves agent::FileWorker on its streams. Following it is no use of the VM.
+kj::Promise<GuestProcess> start_file_worker(AgentLink& agent, const std::string& user,
+                                            api::ByteSink::Client output);
+
+kj::Promise<CommandId> spawn_guest_command(AgentLink& agent, api::Command::Reader command);
+kj::Promise<void> signal_guest_command(AgentLink& agent, const CommandId& id, uint8_t number);
+
 kj::Promise<Message<msg::Commands>> list_guest_commands(AgentLink& agent);
 
 // Throws `invalidArgument` for what no guest could run.
 void require_valid_command(api::Command::Reader command);
+void require_no_nul(const char* what, capnp::Text::Reader text);
 
 }  // namespace ramet

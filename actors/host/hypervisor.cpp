@@ -15,6 +15,12 @@ void offer_layer(control::Layer::Builder layer, const FileId& id, File file) {
   layer.setFile(offer_file(std::move(file)));
 }
 
+void offer_top_layer(control::Layer::Builder layer, const storage::FileStore& files, const FileId& id,
+                     File file) {
+  offer_layer(layer, id, std::move(file));
+  layer.setReader(offer_file(files.open(id)));
+}
+
 Hypervisor::Hypervisor(kj::AsyncIoContext& io, Services& services)
     : io_(io),
       timer_(io.provider->getTimer()),
@@ -22,6 +28,7 @@ Hypervisor::Hypervisor(kj::AsyncIoContext& io, Services& services)
       catalog_(services.catalog),
       deadlines_(services.settings.deadlines),
       run_(services.settings.home / "run"),
+      network_(services.settings.network),
       tasks_(ignore_failures()) {}
 
 Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request) {
@@ -32,26 +39,32 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
   const FileId top_layer = FileId::generate();
   const std::string new_name = request.getRename() ? vm.str() : "";
 
+  const auto size = std::make_shared<Message<api::VmSize>>();
+
   auto launched = kj::evalNow([&]() -> Answer<msg::Launched> {
-    const auto snapshot =
-        request.getSnapshot().size() > 0 ? std::optional(SnapshotId(request.getSnapshot())) : std::nullopt;
+    const bool restores = request.getSnapshot().size() > 0;
+    const auto manifest =
+        restores ? catalog_.snapshot(SnapshotId(request.getSnapshot())) : storage::Manifest();
+    const auto network = network_.for_guest(request.getEgress());
     RunDirectory::Endpoints endpoints = run_.prepare(vm);
-    if (const auto manifest = snapshot ? std::optional(catalog_.snapshot(*snapshot)) : std::nullopt;
-        manifest && !(*manifest)->getDurable()) {
-      add_link(vm, std::move(endpoints.connection), has_agent((*manifest)->getGuest()));
-      return spawn(*snapshot, std::move(endpoints), top_layer).then([=, this] {
-        return await_restore(vm, new_name);
-      });
+    if (restores && !manifest->getDurable()) {
+      *size = Message<api::VmSize>(manifest->getSize());
+      add_link(vm, std::move(endpoints.connection), has_agent(manifest->getGuest()));
+      return spawn(SnapshotId(request.getSnapshot()), std::move(endpoints), top_layer, *network)
+          .then([=, this] { return await_restore(vm, new_name); });
     }
-    const LaunchPlan plan =
-        snapshot ? LaunchPlan::of_snapshot(catalog_, *snapshot) : LaunchPlan::of_stopped_vm(catalog_, vm);
+    LaunchPlan plan =
+        restores ? LaunchPlan::of_snapshot(catalog_, *manifest) : LaunchPlan::of_stopped_vm(catalog_, vm);
+    plan.network = network;
+    *size = plan.size;
     add_link(vm, std::move(endpoints.connection), has_agent(*plan.guest));
     auto ready = plan.machine ? await_restore(vm, new_name) : await_boot(vm, new_name, *plan.guest);
     tasks_.add(launch_vmm(io_, services_, plan, endpoints, top_layer));
     return ready;
   });
   return launched
-      .then([this, vm](Message<msg::Launched> ready) {
+      .then([this, vm, size](Message<msg::Launched> ready) {
+        services_.confinement.cap(static_cast<pid_t>(ready->getVmmPid()), **size);
         VmmLink& vmm = link(vm);
         return vmm.call(vmm.vmm().keepRequest()).then([ready] { return ready; });
       })
@@ -63,13 +76,16 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
 }
 
 kj::Promise<void> Hypervisor::spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
-                                    const FileId& top_layer) {
-  auto request = keeper(snapshot).spawnRequest();
+                                    const FileId& top_layer, control::Network::Reader network) {
+  auto request = keeper(snapshot).keeper.spawnRequest();
+  request.setNetwork(network);
   request.setListener(offer_file(std::move(endpoints.listener)));
   request.setConsole(offer_file(std::move(endpoints.console)));
   request.setLastWords(offer_file(std::move(endpoints.last_words)));
-  offer_layer(request.initTopLayer(), top_layer, catalog_.files().create(top_layer));
-  return within(timer_, deadlines_.answer, "the snapshot's keeper did not start a VM", done(request.send()));
+  offer_top_layer(request.initTopLayer(), catalog_.files(), top_layer, catalog_.files().create(top_layer));
+  // The keeper first syncs what the guest has written to its disk.
+  return within(timer_, deadlines_.store, "the snapshot's keeper did not start a VM", done(request.send()))
+      .catch_([](kj::Exception&& failure) { fail_for_keeper("the VM did not start", failure); });
 }
 
 Hypervisor::Answer<msg::Launched> Hypervisor::await_restore(const VmId& vm, const std::string& new_name) {
@@ -123,7 +139,17 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Attach::Reader request
   if (!find_vmm(vm)) {
     fail(ErrorCode::NOT_FOUND, "VM ", vm, " has no VMM");
   }
-  return link(vm).hello();
+  return link(vm).hello().then([this, vm](const Message<msg::Launched>& standing) {
+    services_.confinement.cap(static_cast<pid_t>(standing->getVmmPid()), catalog_.vm(vm)->getSize());
+    return standing;
+  });
+}
+
+Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::SetEgress::Reader request) {
+  VmmLink& vmm = link(VmId(request.getVm()));
+  auto setting = vmm.vmm().setNetworkRequest();
+  setting.setNetwork(*network_.for_guest(request.getEgress()));
+  return when_done(vmm.call(kj::mv(setting)));
 }
 
 Hypervisor::Answer<msg::Exited> Hypervisor::handle(msg::Watch::Reader request) {
@@ -150,6 +176,7 @@ void Hypervisor::terminate(const VmId& vm, Fate commands, std::string_view failu
     vmm.agent().bind(nullptr);
     awaited_[vm] = kj::addRef(vmm.agent());
     tasks_.add(vmm.terminate().attach(kj::mv(entry.mapped())));
+    services_.confinement.note_exit();
   }
   if (const auto found = awaited_.find(vm); found != awaited_.end()) {
     if (AgentLink& agent = *found->second;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ramet/actors/host/guest_process.h"
+#include "ramet/actors/host/host_network.h"
 #include "ramet/actors/host/vmm_launcher.h"
 #include "ramet/actors/host/vmm_link.h"
 #include "ramet/storage/merge.h"
@@ -25,6 +26,7 @@ class Hypervisor {
   Answer<msg::Exited> handle(msg::Stop::Reader request);
   Answer<msg::Done> handle(msg::Terminate::Reader request);
   Answer<msg::Done> handle(msg::Sweep::Reader request);
+  Answer<msg::Done> handle(msg::SetEgress::Reader request);
 
   // hypervisor_snapshots.cpp
   Answer<msg::Frozen> handle(msg::Freeze::Reader request);
@@ -77,21 +79,24 @@ class Hypervisor {
   void terminate(const VmId& vm, Fate commands, std::string_view failure = "");
 
   kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
-                          const FileId& top_layer);
+                          const FileId& top_layer, control::Network::Reader network);
   Answer<msg::Launched> await_restore(const VmId& vm, const std::string& new_name);
   Answer<msg::Launched> await_boot(const VmId& vm, const std::string& new_name, records::Guest::Reader guest);
   kj::Promise<void> wait_for_console(const VmId& vm, const std::string& text, uint64_t offset);
   [[nodiscard]] std::string console_tail(const VmId& vm) const;
 
-  control::Keeper::Client keeper(const SnapshotId& snapshot);
-  Answer<msg::Frozen> freeze(const VmId& vm, const SnapshotId& snapshot, const FileId& next_layer,
-                             control::Vmm::AfterCut then);
-  Answer<msg::Stored> store(const SnapshotId& snapshot, std::string base);
-
   struct KeeperLink {
     kj::Own<Connection> connection;
     control::Keeper::Client keeper;
+    kj::ForkedPromise<pid_t> pid;
   };
+
+  KeeperLink& keeper(const SnapshotId& snapshot);
+  void add_keeper(const SnapshotId& snapshot, File socket, api::VmSize::Reader size);
+  Answer<msg::Frozen> freeze(const VmId& vm, const SnapshotId& snapshot, const FileId& next_layer,
+                             control::Vmm::AfterCut then, const Message<api::VmSize>& size);
+  Answer<msg::Stored> store(const SnapshotId& snapshot, std::string base);
+  Answer<msg::Stored> store(const SnapshotId& snapshot, std::string base, File pagemap);
 
   kj::AsyncIoContext& io_;
   kj::Timer& timer_;
@@ -99,6 +104,7 @@ class Hypervisor {
   storage::Catalog& catalog_;
   const Deadlines& deadlines_;
   RunDirectory run_;
+  HostNetwork network_;
   std::map<VmId, kj::Own<VmmLink>> vmms_;
   std::map<VmId, kj::Own<AgentLink>> awaited_;  // Of suspended VMs whose commands had clients.
   std::map<SnapshotId, KeeperLink> keepers_;
@@ -110,6 +116,12 @@ class Hypervisor {
 
 // Hands a layer's file to a VMM or a keeper.
 void offer_layer(control::Layer::Builder layer, const FileId& id, File file);
+
+// The same for a disk's next top layer, which they may write to until it is sealed.
+void offer_top_layer(control::Layer::Builder layer, const storage::FileStore& files, const FileId& id,
+                     File file);
+
+[[noreturn]] void fail_for_keeper(const char* outcome, const kj::Exception& exception);
 
 inline Hypervisor::Answer<msg::Done> when_done(kj::Promise<void> promise) {
   return promise.then([] { return Message<msg::Done>(); });

@@ -10,11 +10,11 @@ namespace {
 
 using Links = std::vector<std::pair<VmId, const AgentLink*>>;
 
-// A VM whose command a client follows is in use now. Of those, the one that has had the longest turn comes
+// Of the VMs that are in use now, the one that has had the longest turn comes
 // first.
 void fill_by_last_use(capnp::List<capnp::Text>::Builder list, Links links) {
   std::ranges::sort(links, {}, [](const auto& entry) {
-    return std::pair(entry.second->is_followed(),
+    return std::pair(entry.second->is_in_use(),
                      (entry.second->last_used() - kj::origin<kj::TimePoint>()) / kj::NANOSECONDS);
   });
   for (unsigned index = 0; index < list.size(); ++index) {

@@ -19,17 +19,26 @@ void offer_layers(capnp::List<control::Layer>::Builder list, std::vector<storage
 
 }  // namespace
 
+void fail_for_keeper(const char* outcome, const kj::Exception& exception) {
+  const Failure failure = to_failure(exception);
+  fail(failure.code, outcome, ": ",
+       is_disconnect(exception) ? "its keeper process has died" : failure.message);
+}
+
 Hypervisor::Answer<msg::Frozen> Hypervisor::handle(msg::Freeze::Reader request) {
-  return freeze(VmId(request.getVm()), SnapshotId(request.getSnapshot()), FileId(request.getNextLayer()),
-                request.getThen());
+  const VmId vm(request.getVm());
+  return freeze(vm, SnapshotId(request.getSnapshot()), FileId(request.getNextLayer()), request.getThen(),
+                Message<api::VmSize>(catalog_.vm(vm)->getSize()));
 }
 
 Hypervisor::Answer<msg::Frozen> Hypervisor::freeze(const VmId& vm, const SnapshotId& snapshot,
-                                                   const FileId& next_layer, AfterCut then) {
+                                                   const FileId& next_layer, AfterCut then,
+                                                   const Message<api::VmSize>& size) {
   VmmLink& vmm = link(vm);
   auto sockets = make_socket_pair();
   auto request = vmm.vmm().cutRequest();
-  offer_layer(request.initNextLayer(), next_layer, catalog_.files().open(next_layer, O_RDWR));
+  offer_top_layer(request.initNextLayer(), catalog_.files(), next_layer,
+                  catalog_.files().open(next_layer, O_RDWR));
   request.setKeeperSocket(offer_file(std::move(sockets.second)));
   request.setThen(then);
   const uint64_t idle_nanos = vmm.agent().idle_time() / kj::NANOSECONDS;
@@ -38,11 +47,8 @@ Hypervisor::Answer<msg::Frozen> Hypervisor::freeze(const VmId& vm, const Snapsho
   }
 
   auto cut = vmm.guard(request.send().dropPipeline(), deadlines_.answer, "the VMM did not pause");
-  return cut.then([this, snapshot, idle_nanos, socket = std::move(sockets.first)](auto response) mutable {
-    auto connection =
-        Connection::with_descriptors(wrap_socket(*io_.lowLevelProvider, std::move(socket)), nullptr);
-    auto client = connection->peer<control::Keeper>();
-    keepers_.emplace(snapshot, KeeperLink{kj::mv(connection), kj::mv(client)});
+  return cut.then([=, this, socket = std::move(sockets.first)](auto response) mutable {
+    add_keeper(snapshot, std::move(socket), *size);
     return Message<msg::Frozen>::build([&](auto frozen) {
       frozen.setPauseNanos(response.getPauseNanos());
       frozen.setMachine(response.getMachine());
@@ -50,6 +56,18 @@ Hypervisor::Answer<msg::Frozen> Hypervisor::freeze(const VmId& vm, const Snapsho
       frozen.setIdleNanos(idle_nanos);
     });
   });
+}
+
+void Hypervisor::add_keeper(const SnapshotId& snapshot, File socket, api::VmSize::Reader size) {
+  auto connection =
+      Connection::with_descriptors(wrap_socket(*io_.lowLevelProvider, std::move(socket)), nullptr);
+  auto client = connection->peer<control::Keeper>();
+  auto pid = client.helloRequest().send().then([this, size = Message<api::VmSize>(size)](auto hello) {
+    const pid_t maker = maker_of(hello.getWitness());
+    services_.confinement.cap(maker, *size);
+    return maker;
+  });
+  keepers_.emplace(snapshot, KeeperLink{kj::mv(connection), kj::mv(client), pid.fork()});
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Thaw::Reader request) {
@@ -73,34 +91,45 @@ Hypervisor::Answer<msg::Stored> Hypervisor::handle(msg::Store::Reader request) {
 }
 
 Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, std::string base) {
+  auto stored = keeper(snapshot).pid.addBranch().then(
+      [=, this](pid_t pid) { return store(snapshot, base, File::open(concat("/proc/", pid, "/pagemap"))); });
+  return within(timer_, deadlines_.store, "its keeper did not finish", kj::mv(stored))
+      .catch_([](kj::Exception&& failure) -> Answer<msg::Stored> {
+        fail_for_keeper("the snapshot was not written", failure);
+      });
+}
+
+Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, std::string base,
+                                                  File pagemap) {
   auto layers = storage::open_chain(storage::Catalog::View(catalog_), base);
   if (layers.size() >= kMaxBaseLayers) {
     layers.clear();
     base.clear();
   }
-  auto request = keeper(snapshot).storeRequest();
+  auto request = keeper(snapshot).keeper.storeRequest();
+  request.setPagemap(offer_file(std::move(pagemap)));
   offer_layers(request.initBase(layers.size()), layers);
   const FileId output = FileId::generate();
   offer_layer(request.initOutput(), output, catalog_.files().create(output));
-  return within(timer_, deadlines_.store, "the snapshot was not written", done(request.send()))
-      .then(
-          [base, output]() -> Answer<msg::Stored> {
-            return Message<msg::Stored>::build([&](auto stored) {
-              stored.setFile(output.str());
-              stored.setBase(base);
-            });
-          },
-          [this, output](kj::Exception&& exception) -> Answer<msg::Stored> {
-            catalog_.discard(output);
-            const Failure failure = to_failure(exception);
-            return to_exception({failure.code, "the snapshot was not written: " +
-                                                   (is_disconnect(exception) ? "its keeper process has died"
-                                                                             : failure.message)});
-          });
+  auto is_written = std::make_shared<bool>(false);
+  return request.send()
+      .then([=](auto&& /*response*/) {
+        *is_written = true;
+        return Message<msg::Stored>::build([&](auto stored) {
+          stored.setFile(output.str());
+          stored.setBase(base);
+        });
+      })
+      .attach(kj::defer([=, this] {
+        if (!*is_written) {
+          catalog_.discard(output);
+        }
+      }));
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Release::Reader request) {
   keepers_.erase(SnapshotId(request.getSnapshot()));
+  services_.confinement.note_exit();
   return Message<msg::Done>();
 }
 
@@ -142,7 +171,8 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
       catalog_.discard(top_layer);
     }
   };
-  return booted.then([=, this] { return freeze(vm, snapshot, next_layer->id(), AfterCut::STAY_PAUSED); })
+  return booted
+      .then([=, this] { return freeze(vm, snapshot, next_layer->id(), AfterCut::STAY_PAUSED, plan.size); })
       .then([=, this](const Message<msg::Frozen>& frozen) {
         return store(snapshot, "").then([=](const Message<msg::Stored>& stored) {
           return describe(frozen, stored);
@@ -175,12 +205,12 @@ void Hypervisor::replace_layers(const storage::Merge& merge) {
   }));
 }
 
-control::Keeper::Client Hypervisor::keeper(const SnapshotId& snapshot) {
+Hypervisor::KeeperLink& Hypervisor::keeper(const SnapshotId& snapshot) {
   const auto found = keepers_.find(snapshot);
   if (found == keepers_.end()) {
     fail(ErrorCode::UNAVAILABLE, "snapshot ", snapshot, " has no keeper any more");
   }
-  return found->second.keeper;
+  return found->second;
 }
 
 }  // namespace ramet

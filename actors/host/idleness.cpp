@@ -37,11 +37,12 @@ class Watcher {
     kj::TimePoint time;
     uint64_t cpu_nanos;
     uint64_t disk_bytes;
+    uint64_t network_bytes;
   };
 
   kj::Promise<void> measure() {
     return vmm_->vmm().measureRequest().send().then([this](auto work) {
-      const Sample now{agent_.timer().now(), work.getCpuNanos(), work.getDiskBytes()};
+      const Sample now{agent_.timer().now(), work.getCpuNanos(), work.getDiskBytes(), work.getNetworkBytes()};
       if (const auto before = std::exchange(last_, now);
           vmm_->is_held() || (before && was_busy(*before, now))) {
         agent_.touch();
@@ -51,10 +52,13 @@ class Watcher {
 
   [[nodiscard]] bool was_busy(const Sample& before, const Sample& now) const {
     const double window = seconds(now.time - before.time);
-    // A reboot counts the disk's bytes anew, and so looks busy, as it is.
-    return static_cast<double>(now.cpu_nanos - before.cpu_nanos) / 1e9 > window * settings_.cpu_share ||
-           static_cast<double>(now.disk_bytes - before.disk_bytes) >
-               window * static_cast<double>(settings_.disk_bytes_per_second);
+    const auto rate = [&](uint64_t Sample::* count) {
+      return static_cast<double>(now.*count - before.*count) / window;
+    };
+    // A reboot counts the bytes anew, and so looks busy, as it is.
+    return rate(&Sample::cpu_nanos) / 1e9 > settings_.cpu_share ||
+           rate(&Sample::disk_bytes) > static_cast<double>(settings_.disk_bytes_per_second) ||
+           rate(&Sample::network_bytes) > static_cast<double>(settings_.network_bytes_per_second);
   }
 
   kj::Promise<bool> is_idle() {

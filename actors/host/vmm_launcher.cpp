@@ -19,12 +19,12 @@ kj::Promise<void> reap(kj::AsyncIoContext& io, pid_t pid) {
 
 }  // namespace
 
-LaunchPlan LaunchPlan::of_snapshot(const storage::CatalogReader& catalog, const SnapshotId& snapshot) {
-  const storage::Manifest manifest = catalog.snapshot(snapshot);
-  LaunchPlan plan{Message<api::VmSize>(manifest->getSize()), Message<records::Guest>(manifest->getGuest()),
-                  manifest->getDisk(), manifest->getMemory()};
+LaunchPlan LaunchPlan::of_snapshot(const storage::CatalogReader& catalog,
+                                   records::Snapshot::Reader manifest) {
+  LaunchPlan plan{Message<api::VmSize>(manifest.getSize()), Message<records::Guest>(manifest.getGuest()),
+                  manifest.getDisk(), manifest.getMemory()};
   if (!plan.memory.empty()) {
-    plan.machine = catalog.machine(snapshot);
+    plan.machine = catalog.machine(SnapshotId(manifest.getId()));
   }
   return plan;
 }
@@ -72,6 +72,9 @@ kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, Services& services, const L
     hand_over_layers(root.initMemoryLayers(memory.size()), memory);
     root.getTopLayer().setId(top_layer.str());
     root.getTopLayer().setDescriptor(hand_over(store.create(top_layer)));
+    root.getTopLayer().setReader(hand_over(store.open(top_layer)));
+    root.setNetwork(*plan.network);
+    services.confinement.write_jail(root);
     if (plan.machine) {
       root.setMachine(data_of(plan.machine->bytes()));
     }

@@ -4,6 +4,7 @@
 
 #include "ramet/actors/host/run_directory.h"
 #include "ramet/actors/services.h"
+#include "ramet/schema/control.capnp.h"
 
 namespace ramet {
 
@@ -14,8 +15,9 @@ struct LaunchPlan {
   std::string disk;
   std::string memory{};
   std::optional<Message<saved::Machine>> machine{};
+  Message<control::Network> network{};  // By default, none.
 
-  static LaunchPlan of_snapshot(const storage::CatalogReader& catalog, const SnapshotId& snapshot);
+  static LaunchPlan of_snapshot(const storage::CatalogReader& catalog, records::Snapshot::Reader manifest);
   static LaunchPlan of_stopped_vm(const storage::CatalogReader& catalog, const VmId& vm);
 };
 

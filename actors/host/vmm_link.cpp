@@ -1,5 +1,6 @@
 #include "ramet/actors/host/vmm_link.h"
 
+#include <kj/debug.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -12,6 +13,16 @@ namespace {
 
 void kill(const File& pidfd) {
   ::syscall(SYS_pidfd_send_signal, pidfd.get(), SIGKILL, nullptr, 0);
+}
+
+// A VMM that has ended since its answer counts as one that has hung up.
+File open_process(pid_t pid) {
+  File pidfd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+  if (!pidfd && errno == ESRCH) {
+    kj::throwFatalException(KJ_EXCEPTION(DISCONNECTED, "the VMM has ended"));
+  }
+  check(pidfd.get(), "watch the VMM's process");
+  return pidfd;
 }
 
 }  // namespace
@@ -46,14 +57,15 @@ VmmLink::~VmmLink() noexcept(false) {
 
 kj::Promise<Message<msg::Launched>> VmmLink::hello() {
   auto greeted = vmm_.helloRequest().send().then([this](auto hello) {
-    pidfd_ = take_file(hello.getPidfd());
+    const pid_t pid = maker_of(hello.getWitness());
+    pidfd_ = open_process(pid);
     if (hello.getVersion() > control::PROTOCOL_VERSION) {
       fail(ErrorCode::INCOMPATIBLE, "the VMM of ", vm_, " speaks version ", hello.getVersion(),
            " of the control protocol, and this node up to ", control::PROTOCOL_VERSION);
     }
     return Message<msg::Launched>::build([&](auto started) {
       started.setVm(vm_.str());
-      started.setVmmPid(hello.getPid());
+      started.setVmmPid(pid);
       started.setTopLayer(hello.getTopLayer());
     });
   });
@@ -101,7 +113,8 @@ kj::Promise<void> VmmLink::terminate() {
     return done(when_exited());
   }
   // It has never answered. It is killed if it ever does.
-  return vmm_.helloRequest().send().then([](auto hello) { kill(take_file(hello.getPidfd())); });
+  return vmm_.helloRequest().send().then(
+      [](auto hello) { kill(open_process(maker_of(hello.getWitness()))); });
 }
 
 Failure VmmLink::describe(const Message<msg::Exited>& exited) const {

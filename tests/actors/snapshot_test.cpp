@@ -30,7 +30,8 @@ TEST_CASE_METHOD(StandIn, "A snapshot's call returns only when it is written, wh
   CHECK(node.shell(node.fork(vm).front(), "echo alive") == "alive");
   CHECK(node.list({"--snapshots"}).empty());
   clear_fault("hold-store");
-  CHECK(lines_of(taking.wait().out) == node.list({"--snapshots"}));
+  const Words taken = lines_of(taking.wait().out);
+  CHECK(taken == node.list({"--snapshots"}));
 }
 
 TEST_CASE_METHOD(StandIn, "A snapshot's idempotency key takes it once") {

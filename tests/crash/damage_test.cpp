@@ -190,8 +190,15 @@ TEST_CASE_METHOD(Damage, "Salvaging a dead VM's disk doesn't change what its run
     return;
   }
   const FreestandingVm parent = start();
-  host.arm(Fault::kKillKeeper, 1);
-  const FreestandingVm fork = parent.fork(1).vms.front();
+  // A keeper that dies while it seals the disk fails the fork. The first later death leaves the memory
+  // unwritten.
+  Result forked{1, "", ""};
+  for (int step = 1; forked.code != 0; ++step) {
+    host.arm(Fault::kKillKeeper, step);
+    forked = node.run({"fork", parent.id()});
+    REQUIRE((forked.code == 0 || forked.err == containing("its keeper process has died")));
+  }
+  const FreestandingVm fork(api->client, lines_of(forked.out).at(0));
   api->wait_until_settled();
   REQUIRE(host.disarm());
   ::kill(node.inspect(parent.id())["vmm_pid"], SIGKILL);

@@ -4,6 +4,7 @@ namespace ramet::testing {
 namespace {
 
 TestNode& shared_node() {
+  static const PrivateNetwork network;
   static TestNode node(Debian::kConfig);
   node.up();
   return node;
@@ -16,6 +17,11 @@ Debian::Debian() : node(shared_node()) {}
 Debian::~Debian() {
   CHECK_NOTHROW(node.remove_all_vms());
   CHECK_NOTHROW(node.remove_all_snapshots());
+}
+
+void Debian::start_web_server(const std::string& vm, int port) const {
+  node.ramet({"cp", RAMET_SOURCE_DIR "/tests/rig/web_server.py", vm + ":/root"});
+  node.shell(vm, concat("python3 web_server.py ", port, " > port & until [ -s port ]; do sleep 0.5; done"));
 }
 
 void Debian::check_kernel_log(const std::string& vm) const {

@@ -7,6 +7,7 @@
 //   hold-store   keepers wait with writing for as long as it is there
 //   hold-cut     a cut takes effect and creates cut-held, and its answer waits for as long as this is there
 //   stay-on      a guest that is asked to shut down doesn't, and writes "asked" there
+//   hostile-files  file workers are tests/doubles/hostile_files.cpp
 //
 // So do words on its console: "write" dirties a page of the disk and "fill" 8 MiB, "work" and "rest" begin
 // and end the use of a CPU, "hang up" breaks the agent's connections, and "off" powers off.
@@ -22,13 +23,18 @@
 #include "ramet/schema/machine.capnp.h"
 #include "ramet/storage/file_capability.h"
 #include "ramet/storage/layer.h"
-#include "ramet/vmm/guest/service.h"
+#include "ramet/vmm/guest/file_worker.h"
+#include "ramet/vmm/guest/port_streams.h"
 
 namespace ramet::testing {
 namespace {
 
 fs::path fault(const char* name) {
   return fs::path(std::getenv("RAMET_HOME")) / name;
+}
+
+fs::path beside_this_program(const char* name) {
+  return fs::read_symlink("/proc/self/exe").parent_path() / name;
 }
 
 kj::Promise<void> while_present(kj::Timer& timer, const char* name) {
@@ -71,6 +77,15 @@ class IdleSystem final : public guest::System {
     }
     std::ofstream(fault("stay-on")) << "asked";
   }
+
+  std::vector<std::string> file_worker() override {
+    if (fs::exists(fault("hostile-files"))) {
+      return {beside_this_program("ramet-hostile-files")};
+    }
+    return {beside_this_program("ramet-agent"), guest::kFileWorkerFlag};
+  }
+
+  std::vector<std::string> ssh_server() override { return {"/bin/cat"}; }
 };
 
 class Keeper final : public control::Keeper::Server {
@@ -78,6 +93,11 @@ class Keeper final : public control::Keeper::Server {
   explicit Keeper(kj::Timer& timer) : timer_(timer) {}
 
  private:
+  kj::Promise<void> hello(HelloContext context) override {
+    context.getResults().setWitness(offer_witness());
+    return kj::READY_NOW;
+  }
+
   kj::Promise<void> spawn(SpawnContext context) override {
     int failing = 0;
     std::ifstream(fault("fail-spawn")) >> failing;
@@ -116,8 +136,7 @@ class Vmm final : public control::Vmm::Server {
   kj::Promise<void> hello(HelloContext context) override {
     auto results = context.getResults();
     results.setVersion(control::PROTOCOL_VERSION);
-    results.setPid(::getpid());
-    results.setPidfd(offer_file(open_pidfd(::getpid())));
+    results.setWitness(offer_witness());
     results.setTopLayer(top_.name());
     return kj::READY_NOW;
   }
@@ -128,6 +147,10 @@ class Vmm final : public control::Vmm::Server {
   }
 
   kj::Promise<void> connect(ConnectContext context) override {
+    if (context.getParams().getPort() == agent::STREAM_PORT) {
+      open_streams_.add(streams_.serve(take_file(context.getParams().getSocket())));
+      return kj::READY_NOW;
+    }
     auto stream = wrap_socket(*io_.lowLevelProvider, take_file(context.getParams().getSocket()));
     agent_connections_.push_back(Connection::plain(kj::mv(stream), capnp::Capability::Client(agent_)));
     return kj::READY_NOW;
@@ -156,6 +179,7 @@ class Vmm final : public control::Vmm::Server {
   kj::Promise<void> hold(HoldContext /*context*/) override { return kj::READY_NOW; }
   kj::Promise<void> release(ReleaseContext /*context*/) override { return kj::READY_NOW; }
   kj::Promise<void> replaceLayers(ReplaceLayersContext /*context*/) override { return kj::READY_NOW; }
+  kj::Promise<void> setNetwork(SetNetworkContext /*context*/) override { return kj::READY_NOW; }
   kj::Promise<void> powerOff(PowerOffContext /*context*/) override { power_off(); }
 
   kj::Promise<void> measure(MeasureContext context) override {
@@ -182,6 +206,8 @@ class Vmm final : public control::Vmm::Server {
   kj::AsyncIoContext& io_;
   IdleSystem system_;
   capnp::Capability::Client agent_;
+  guest::PortStreams streams_{io_, system_, ""};
+  kj::TaskSet open_streams_{ignore_failures()};
   std::vector<kj::Own<Connection>> agent_connections_;
   storage::Layer top_;
   uint64_t cpu_nanos_ = 0;

@@ -118,6 +118,11 @@ TestNode::~TestNode() {
 
 void TestNode::use_shim() {
   fs::create_directories(shim());
+  // The shim works with files, which a jailed VMM doesn't have. The emulated host's VMMs don't see it.
+  if (const std::string config = read_file(home() / "ramet.toml");
+      config.find("mode = 'kvm'") != std::string::npos && config.find("[jail]") == std::string::npos) {
+    std::ofstream(home() / "ramet.toml", std::ios::app) << "\n[jail]\nenabled = false\n";
+  }
   variables_ = {"LD_PRELOAD=" + sibling_program("libramet-host-shim.so").string(),
                 "RAMET_SHIM=" + shim().string()};
 }

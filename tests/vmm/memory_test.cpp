@@ -22,7 +22,7 @@ class Chain {
   // Returns how many pages it recorded.
   uint64_t add(const GuestMemory& memory) {
     Layer layer = Layer::create("layer", File::open(directory_ / std::to_string(length_), O_RDWR | O_CREAT));
-    vmm::store_memory(memory, open(), layer);
+    vmm::store_memory(memory, File::open("/proc/self/pagemap"), open(), layer);
     ++length_;
     uint64_t pages = 0;
     layer.extents().for_each([&](const storage::Extent& extent) { pages += extent.page_count; });

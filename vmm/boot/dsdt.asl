@@ -64,6 +64,18 @@ DefinitionBlock ("", "DSDT", 2, "RAMET", "RAMET", 1)
             })
         }
 
+        Device (NETW)
+        {
+            Name (_HID, "LNRO0005")
+            Name (_UID, 4)
+            Name (_CCA, 1)
+            Name (_CRS, ResourceTemplate ()
+            {
+                Memory32Fixed (ReadWrite, 0xD0004000, 0x1000)
+                Interrupt (ResourceConsumer, Edge, ActiveHigh, Exclusive) { 20 }
+            })
+        }
+
         // The VM generation id: 16 random bytes that change at every restore.
         Device (VGEN)
         {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <poll.h>
+
 #include "ramet/vmm/devices/virtqueue.h"
 
 namespace ramet::vmm {
@@ -14,6 +16,12 @@ class VirtioDevice {
     std::vector<uint8_t> config;
   };
 
+  // What gives the host's side work, as poll() takes it.
+  struct Interest {
+    std::vector<pollfd> descriptors;
+    int timeout_millis = -1;
+  };
+
   virtual ~VirtioDevice() = default;
 
   [[nodiscard]] virtual Description describe() const = 0;
@@ -22,8 +30,7 @@ class VirtioDevice {
   // request is left half done.
   virtual bool work(std::span<Virtqueue> queues) = 0;
 
-  // Becomes readable when the host's side has work.
-  [[nodiscard]] virtual int wake_descriptor() const { return -1; }
+  [[nodiscard]] virtual Interest interest() { return {}; }
 
   virtual void reset() {}
   virtual void save(saved::Virtio::Device::Builder /*state*/) const {}

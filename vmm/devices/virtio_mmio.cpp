@@ -2,10 +2,7 @@
 
 #include <linux/virtio_config.h>
 #include <linux/virtio_mmio.h>
-#include <poll.h>
 #include <sys/eventfd.h>
-
-#include <array>
 
 #include "ramet/schema/error.h"
 
@@ -38,9 +35,9 @@ void VirtioMmio::start(Gate& gate) {
   // The first turn is unconditional: a doorbell's count is not part of the saved state.
   thread_ = std::jthread([this, &gate] {
     while (gate.enter()) {
-      work();
+      VirtioDevice::Interest interest = work();
       gate.leave();
-      wait_for_work();
+      wait_for_work(std::move(interest));
     }
   });
 }
@@ -49,20 +46,20 @@ void VirtioMmio::ring() const {
   ::eventfd_write(doorbell_.get(), 1);
 }
 
-void VirtioMmio::wait_for_work() const {
-  std::array<pollfd, 2> sources = {
-      {{doorbell_.get(), POLLIN, 0}, {active() ? device_.wake_descriptor() : -1, POLLIN, 0}}};
-  ::poll(sources.data(), sources.size(), -1);
-  if (sources[0].revents != 0) {
+void VirtioMmio::wait_for_work(VirtioDevice::Interest interest) const {
+  std::vector<pollfd>& sources = interest.descriptors;
+  sources.push_back({doorbell_.get(), POLLIN, 0});
+  ::poll(sources.data(), sources.size(), interest.timeout_millis);
+  if (sources.back().revents != 0) {
     eventfd_t count = 0;
     ::eventfd_read(doorbell_.get(), &count);
   }
 }
 
-void VirtioMmio::work() {
+VirtioDevice::Interest VirtioMmio::work() {
   const std::lock_guard lock(mutex_);
   if (!active()) {
-    return;
+    return {};
   }
   try {
     if (device_.work(queues_)) {
@@ -75,11 +72,13 @@ void VirtioMmio::work() {
     if (wanted) {
       interrupt(VIRTIO_MMIO_INT_VRING);
     }
+    return device_.interest();
   } catch (const kj::Exception&) {
     // The driver broke the protocol. The device stands still until it is reset.
     status_ |= VIRTIO_CONFIG_S_NEEDS_RESET;
     device_.reset();
     interrupt(VIRTIO_MMIO_INT_CONFIG);
+    return {};
   }
 }
 
@@ -89,12 +88,10 @@ void VirtioMmio::interrupt(uint32_t cause) {
   interrupt_(false);
 }
 
-void VirtioMmio::if_active(const std::function<void()>& change) {
+void VirtioMmio::change(const std::function<void(bool)>& apply) {
   const std::lock_guard lock(mutex_);
-  if (active()) {
-    change();
-    ring();
-  }
+  apply(active());
+  ring();
 }
 
 void VirtioMmio::read(uint64_t offset, MutableBytes target) {
@@ -210,6 +207,7 @@ void VirtioMmio::set_status(uint32_t status) {
     driver_features_ = 0;
     queues_.assign(queues_.size(), Virtqueue(memory_));
     device_.reset();
+    ring();  // The thread may be waiting on what the device has just closed.
     return;
   }
   if ((driver_features_ & ~offered_features()) != 0 || (driver_features_ & kVersion1) == 0) {

@@ -29,8 +29,8 @@ class VirtioMmio {
   void read(uint64_t offset, MutableBytes target);
   void write(uint64_t offset, Bytes source);
 
-  // Lets the host's side change the device, if a driver runs it.
-  void if_active(const std::function<void()>& change);
+  // Lets the host's side change the device.
+  void change(const std::function<void(bool has_driver)>& apply);
 
   void save(saved::Virtio::Builder state) const;
 
@@ -39,8 +39,8 @@ class VirtioMmio {
 
  private:
   void ring() const;
-  void wait_for_work() const;
-  void work();
+  void wait_for_work(VirtioDevice::Interest interest) const;
+  VirtioDevice::Interest work();
   void interrupt(uint32_t cause);
 
   [[nodiscard]] uint32_t read_register(uint64_t offset);

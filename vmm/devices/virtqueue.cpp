@@ -140,9 +140,17 @@ Chain Virtqueue::walk(uint16_t head) const {
 }
 
 void Virtqueue::complete(const Chain& chain, uint64_t written_bytes) {
+  stage(chain, written_bytes);
+  publish();
+}
+
+void Virtqueue::stage(const Chain& chain, uint64_t written_bytes) {
   const UsedEntry entry{chain.head, static_cast<uint32_t>(written_bytes)};
   const uint64_t position = next_used_++ % setup_.size;
   memory_->write(setup_.used_ring + kEntriesOffset + position * sizeof entry, object_bytes(entry));
+}
+
+void Virtqueue::publish() {
   word(setup_.used_ring + kIndexOffset).store(next_used_);
 }
 

@@ -64,6 +64,10 @@ class Virtqueue {
 
   void complete(const Chain& chain, uint64_t written_bytes);
 
+  // The same in two steps, for chains that the driver must see all at once.
+  void stage(const Chain& chain, uint64_t written_bytes);
+  void publish();
+
   // Whether the driver wants an interrupt for what was completed since the last call.
   bool take_interrupt(bool uses_event_index);
 

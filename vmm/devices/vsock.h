@@ -22,7 +22,7 @@ class Vsock final : public VirtioDevice {
 
   [[nodiscard]] Description describe() const override;
   bool work(std::span<Virtqueue> queues) override;
-  [[nodiscard]] int wake_descriptor() const override { return epoll_.get(); }
+  [[nodiscard]] Interest interest() override { return {{{epoll_.get(), POLLIN, 0}}}; }
   void reset() override;
   void save(saved::Virtio::Device::Builder state) const override;
 

@@ -15,6 +15,8 @@ namespace {
 constexpr unsigned kKillChecks = 500;
 constexpr auto kKillCheckInterval = 2 * kj::MILLISECONDS;
 
+constexpr char kEndOfFile = 4;  // Ctrl-D
+
 File make_cgroup(const fs::path& path) {
   if (path.empty()) {
     return {};
@@ -38,6 +40,7 @@ Command::Command(kj::AsyncIoContext& io, kj::TaskSet& background, api::Command::
     : io_(io),
       background_(background),
       summary_(summarize(command)),
+      has_terminal_(command.getStreams().isTerminal()),
       cgroup_(std::move(cgroup)),
       child_(spawn(command, make_cgroup(cgroup_))),
       exit_observer_(io.unixEventPort, child_.pidfd.get(), kj::UnixEventPort::FdObserver::OBSERVE_READ),
@@ -77,6 +80,8 @@ kj::Promise<void> Command::reap() {
   status_ = status;
   background_.add(output_.finish());
   background_.add(errors_.finish());
+  child_.terminal_slave = {};
+  child_.terminal = {};
   return killed_ ? wait_for_killed(kKillChecks) : kj::READY_NOW;
 }
 
@@ -121,8 +126,26 @@ kj::Promise<void> Command::write(uint64_t offset, Bytes data) {
 }
 
 kj::Promise<void> Command::close_input() {
-  input_written_ = input_written_.addBranch().then([this] { input_ = nullptr; }).fork();
+  // A terminal stays open, for whoever attaches next.
+  const auto close = [this]() -> kj::Promise<void> {
+    if (!has_terminal_ || has_ended()) {
+      input_ = nullptr;
+      return kj::READY_NOW;
+    }
+    return input_->write(&kEndOfFile, 1).exclusiveJoin(when_ended());
+  };
+  input_written_ =
+      input_written_.addBranch().then(kj::cp(close)).catch_([](kj::Exception&& /*hung_up*/) {}).fork();
   return input_written_.addBranch();
+}
+
+void Command::resize(api::TerminalSize::Reader size) const {
+  if (!has_terminal_) {
+    fail(ErrorCode::INVALID_ARGUMENT, "the command has no terminal");
+  }
+  if (!has_ended()) {
+    resize_terminal(child_.terminal, size);
+  }
 }
 
 void Command::signal(int number) const {

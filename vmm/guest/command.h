@@ -29,6 +29,9 @@ class Command : public kj::Refcounted {
   kj::Promise<void> close_input();
   [[nodiscard]] uint64_t input_offset() const { return input_offset_; }
 
+  [[nodiscard]] bool has_terminal() const { return has_terminal_; }
+  void resize(api::TerminalSize::Reader size) const;
+
   void signal(int number) const;
   void kill();
 
@@ -44,6 +47,7 @@ class Command : public kj::Refcounted {
   kj::AsyncIoContext& io_;
   kj::TaskSet& background_;
   std::string summary_;
+  bool has_terminal_;
   fs::path cgroup_;
   Child child_;
   kj::UnixEventPort::FdObserver exit_observer_;

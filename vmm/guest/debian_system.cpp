@@ -14,6 +14,7 @@
 
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
+#include "ramet/vmm/guest/file_worker.h"
 
 namespace ramet::guest {
 namespace {
@@ -119,6 +120,15 @@ void DebianSystem::settle() {
 void DebianSystem::power_off() {
   // systemd's signal for it, which needs no program and no free memory.
   check(::kill(1, SIGRTMIN + 4), "tell systemd to power off");
+}
+
+std::vector<std::string> DebianSystem::file_worker() {
+  return {"/usr/sbin/ramet-agent", kFileWorkerFlag};
+}
+
+std::vector<std::string> DebianSystem::ssh_server() {
+  fs::create_directories("/run/sshd");
+  return {"/usr/sbin/sshd", "-i", "-f", "/etc/ssh/ramet_sshd_config"};
 }
 
 }  // namespace ramet::guest

@@ -11,6 +11,8 @@ class DebianSystem final : public System {
   void rename(const std::string& name) override;
   void settle() override;
   void power_off() override;
+  std::vector<std::string> file_worker() override;
+  std::vector<std::string> ssh_server() override;
 };
 
 }  // namespace ramet::guest

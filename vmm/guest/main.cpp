@@ -1,50 +1,75 @@
-// ramet-agent: runs commands in a guest for its node, which connects over vsock.
+// ramet-agent: runs commands, reaches files and opens ports in a guest for its node, which connects over
+// vsock.
 
 #include <sys/socket.h>
 
 #include <linux/vm_sockets.h>
 
+#include <functional>
 #include <iostream>
 
 #include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
 #include "ramet/vmm/guest/debian_system.h"
+#include "ramet/vmm/guest/file_worker.h"
+#include "ramet/vmm/guest/port_streams.h"
 
 namespace ramet::guest {
 namespace {
 
-File listen_on_vsock() {
-  File socket(
-      check(::socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a vsock socket"));
-  sockaddr_vm address{};
-  address.svm_family = AF_VSOCK;
-  address.svm_cid = VMADDR_CID_ANY;
-  address.svm_port = agent::VSOCK_PORT;
-  check(::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "take the agent's port");
-  check(::listen(socket.get(), SOMAXCONN), "listen on vsock");
-  return socket;
-}
+// Takes the connections that come from the host. The guest's own users can reach the port too.
+class VsockListener {
+ public:
+  VsockListener(kj::AsyncIoContext& io, uint32_t port)
+      : socket_(
+            check(::socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a vsock socket")),
+        observer_(io.unixEventPort, socket_.get(), kj::UnixEventPort::FdObserver::OBSERVE_READ) {
+    sockaddr_vm address{};
+    address.svm_family = AF_VSOCK;
+    address.svm_cid = VMADDR_CID_ANY;
+    address.svm_port = port;
+    check(::bind(socket_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address),
+          "take the agent's port");
+    check(::listen(socket_.get(), SOMAXCONN), "listen on vsock");
+  }
 
-[[noreturn]] void serve(const fs::path& cgroup_root) {
+  // Ends only in failure.
+  kj::Promise<void> serve(const std::function<kj::Promise<void>(File)>& converse) {
+    for (;;) {
+      sockaddr_vm peer{};
+      socklen_t size = sizeof peer;
+      File socket(::accept4(socket_.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC));
+      if (!socket) {
+        return observer_.whenBecomesReadable().then([this, converse] { return serve(converse); });
+      }
+      if (peer.svm_cid == VMADDR_CID_HOST) {
+        connections_.add(kj::evalNow([&] { return converse(std::move(socket)); }));
+      }
+    }
+  }
+
+ private:
+  File socket_;
+  kj::UnixEventPort::FdObserver observer_;
+  kj::TaskSet connections_{ignore_failures()};
+};
+
+void serve(const fs::path& cgroup_root) {
+  raise_open_files_limit();
   auto io = kj::setupAsyncIo();
   DebianSystem system;
   capnp::Capability::Client service = kj::heap<Service>(io, system, cgroup_root);
-  const File listener = listen_on_vsock();
-  kj::UnixEventPort::FdObserver observer(io.unixEventPort, listener.get(),
-                                         kj::UnixEventPort::FdObserver::OBSERVE_READ);
-  kj::TaskSet connections(ignore_failures());
-  for (;;) {
-    sockaddr_vm peer{};
-    socklen_t size = sizeof peer;
-    File socket(::accept4(listener.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC));
-    if (!socket) {
-      observer.whenBecomesReadable().wait(io.waitScope);
-    } else if (peer.svm_cid == VMADDR_CID_HOST) {  // The guest's own users can reach this port too.
-      auto stream = io.lowLevelProvider->wrapSocketFd(kj::AutoCloseFd(socket.release()));
-      auto connection = Connection::plain(kj::mv(stream), capnp::Capability::Client(service));
-      connections.add(connection->when_closed().attach(kj::mv(connection)));
-    }
-  }
+  PortStreams streams(io, system, cgroup_root);
+  // First, since a node that has reached the service takes this one for granted.
+  VsockListener for_streams(io, agent::STREAM_PORT);
+  VsockListener for_service(io, agent::VSOCK_PORT);
+  auto calls = for_service.serve([&](File socket) {
+    auto stream = io.lowLevelProvider->wrapSocketFd(kj::AutoCloseFd(socket.release()));
+    auto connection = Connection::plain(kj::mv(stream), capnp::Capability::Client(service));
+    return connection->when_closed().attach(kj::mv(connection));
+  });
+  auto ports = for_streams.serve([&](File socket) { return streams.serve(std::move(socket)); });
+  calls.exclusiveJoin(kj::mv(ports)).wait(io.waitScope);
 }
 
 }  // namespace
@@ -57,7 +82,11 @@ int main(int argc, char** argv) {
     return 2;
   }
   try {
-    ramet::guest::serve(argv[1]);
+    if (std::string_view(argv[1]) == ramet::guest::kFileWorkerFlag) {
+      ramet::guest::serve_files();
+    } else {
+      ramet::guest::serve(argv[1]);
+    }
   } catch (...) {
     std::cerr << "ramet-agent: " << ramet::current_failure().message << "\n";
     return 1;

@@ -38,8 +38,13 @@ class Output::Source {
   std::vector<uint8_t> take_waiting() {
     int waiting = 0;
     check(::ioctl(pipe_.get(), FIONREAD, &waiting), "look into a pipe");
-    std::vector<uint8_t> bytes(waiting);
-    bytes.resize(std::max<ssize_t>(0, ::read(pipe_.get(), bytes.data(), bytes.size())));
+    // A terminal doesn't count what is still on its way.
+    std::vector<uint8_t> bytes(std::max<size_t>(waiting, 128 * kKiB));
+    size_t size = 0;
+    for (ssize_t count = 1; count > 0 && size < bytes.size(); size += std::max<ssize_t>(count, 0)) {
+      count = ::read(pipe_.get(), bytes.data() + size, bytes.size() - size);
+    }
+    bytes.resize(size);
     return bytes;
   }
 
@@ -76,6 +81,7 @@ kj::Promise<void> Output::pump() {
 void Output::keep(Bytes bytes) {
   kept_.insert(kept_.end(), bytes.begin(), bytes.end());
   if (detached_ && kept_.size() > 2 * kKeptBytes) {
+    lost_bytes_ += kept_.size() - kKeptBytes;
     drop_front(kept_.size() - kKeptBytes);
   }
   grew_.notify();
@@ -92,6 +98,7 @@ kj::Promise<void> Output::wait_beyond(uint64_t offset) {
     fail(ErrorCode::INVALID_ARGUMENT, "the command has not written ", offset, " bytes");
   }
   if (offset > front_offset_) {
+    lost_bytes_ = 0;
     drop_front(offset - front_offset_);
   }
   if (!kept_.empty() || ended_) {

@@ -25,6 +25,9 @@ class Output {
   [[nodiscard]] Bytes front() const;
   [[nodiscard]] uint64_t front_offset() const { return front_offset_; }
 
+  // What lay between the last that was acknowledged and front().
+  [[nodiscard]] uint64_t lost_bytes() const { return lost_bytes_; }
+
   // While nobody reads, old output makes room for new.
   void set_detached(bool detached);
 
@@ -42,6 +45,7 @@ class Output {
   kj::Own<Source> source_;
   std::vector<uint8_t> kept_;
   uint64_t front_offset_ = 0;
+  uint64_t lost_bytes_ = 0;
   bool detached_ = false;
   bool ended_ = false;
   Condition grew_;

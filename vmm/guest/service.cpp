@@ -2,13 +2,13 @@
 
 #include <unistd.h>
 
-#include <set>
-
 #include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
 
 namespace ramet::guest {
+
+using Role = agent::Agent::Role;
 
 Service::Service(kj::AsyncIoContext& io, System& system, fs::path cgroup_root)
     : io_(io), system_(system), cgroup_root_(std::move(cgroup_root)), background_(ignore_failures()) {
@@ -32,9 +32,9 @@ kj::Promise<void> Service::takeOver(TakeOverContext context) {
   for (const auto id : context.getParams().getFollowed()) {
     followed.insert(view(id));
   }
-  for (auto& [id, command] : commands_) {
-    if (!followed.contains(id)) {
-      command->set_detached(true);
+  for (auto next = commands_.begin(); next != commands_.end();) {
+    if (const std::string id = (next++)->first; !followed.contains(id)) {
+      detach_or_end(id);
     }
   }
   if (context.getParams().getNewName().size() > 0) {
@@ -50,12 +50,22 @@ kj::Promise<void> Service::start(StartContext context) {
     if (commands_.size() >= agent::MAX_COMMANDS) {
       fail(ErrorCode::NO_CAPACITY, "the guest runs ", agent::MAX_COMMANDS, " commands, which is the limit");
     }
-    auto command = kj::refcounted<Command>(io_, background_, context.getParams().getCommand(),
+    const Role role = context.getParams().getRole();
+    Message<api::Command> wanted(context.getParams().getCommand());
+    if (role == Role::FILE_WORKER) {
+      const auto argv = system_.file_worker();
+      wanted = wanted.with([&](auto root) { fill_texts(root.initArgv(argv.size()), argv); });
+    }
+    auto command = kj::refcounted<Command>(io_, background_, *wanted,
                                            cgroup_root_.empty() ? fs::path() : cgroup_root_ / id.str());
     // This reference has the process reaped, even if the command is forgotten first.
     background_.add(
         command->when_ended().then([this] { remove_empty_cgroups(); }).attach(kj::addRef(*command)));
+    command->set_detached(role == Role::DETACHED);
     commands_.emplace(id.str(), kj::mv(command));
+    if (role == Role::FILE_WORKER) {
+      file_workers_.insert(id.str());
+    }
   }
   auto command = find(context.getParams().getId());
   return command->when_started().attach(kj::addRef(*command));
@@ -101,9 +111,7 @@ kj::Promise<void> Service::signal(SignalContext context) {
 }
 
 kj::Promise<void> Service::forget(ForgetContext context) {
-  if (auto entry = commands_.extract(context.getParams().getId())) {
-    entry.mapped()->kill();
-  }
+  end(context.getParams().getId());
   return kj::READY_NOW;
 }
 
@@ -114,14 +122,18 @@ kj::Promise<void> Service::settle(SettleContext /*context*/) {
 
 kj::Promise<void> Service::list(ListContext context) {
   drop_old_commands();
-  auto list = context.getResults().initCommands(commands_.size());
+  auto list = context.getResults().initCommands(commands_.size() - file_workers_.size());
   unsigned index = 0;
   for (const auto& [id, command] : commands_) {
+    if (file_workers_.contains(id)) {
+      continue;
+    }
     auto info = list[index++];
     info.setId(id);
     info.setSummary(command->summary());
     info.setRunning(!command->has_ended());
     info.setAttached(!command->is_detached());
+    info.setHasTerminal(command->has_terminal());
   }
   return kj::READY_NOW;
 }
@@ -130,20 +142,43 @@ kj::Promise<void> Service::attach(AttachContext context) {
   auto command = find(context.getParams().getId());
   command->set_detached(false);
   auto results = context.getResults();
-  results.setOutOffset(command->output(agent::Agent::Stream::OUT).front_offset());
-  results.setErrOffset(command->output(agent::Agent::Stream::ERR).front_offset());
+  const Output& output = command->output(agent::Agent::Stream::OUT);
+  const Output& errors = command->output(agent::Agent::Stream::ERR);
+  results.setOutOffset(output.front_offset());
+  results.setErrOffset(errors.front_offset());
+  results.setLostBytes(output.lost_bytes() + errors.lost_bytes());
   results.setInOffset(command->input_offset());
   return kj::READY_NOW;
 }
 
 kj::Promise<void> Service::detach(DetachContext context) {
-  find(context.getParams().getId())->set_detached(true);
+  detach_or_end(context.getParams().getId());
   return kj::READY_NOW;
 }
 
 kj::Promise<void> Service::powerOff(PowerOffContext /*context*/) {
   system_.power_off();
   return kj::READY_NOW;
+}
+
+kj::Promise<void> Service::resize(ResizeContext context) {
+  find(context.getParams().getId())->resize(context.getParams().getSize());
+  return kj::READY_NOW;
+}
+
+void Service::detach_or_end(const std::string& id) {
+  if (file_workers_.contains(id)) {
+    end(id);
+  } else {
+    find(id)->set_detached(true);
+  }
+}
+
+void Service::end(const std::string& id) {
+  file_workers_.erase(id);
+  if (auto entry = commands_.extract(id)) {
+    entry.mapped()->kill();
+  }
 }
 
 kj::Own<Command> Service::find(capnp::Text::Reader id) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "ramet/vmm/guest/command.h"
 
@@ -22,6 +23,10 @@ class System {
 
   // Begins a clean shutdown.
   virtual void power_off() = 0;
+
+  // Programs, with their arguments, that serve on their standard input and output.
+  virtual std::vector<std::string> file_worker() = 0;
+  virtual std::vector<std::string> ssh_server() = 0;
 };
 
 // Serves agent.capnp. All connections share one.
@@ -48,7 +53,10 @@ class Service final : public agent::Agent::Server {
   kj::Promise<void> attach(AttachContext context) override;
   kj::Promise<void> detach(DetachContext context) override;
   kj::Promise<void> powerOff(PowerOffContext context) override;
+  kj::Promise<void> resize(ResizeContext context) override;
 
+  void detach_or_end(const std::string& id);
+  void end(const std::string& id);
   kj::Own<Command> find(capnp::Text::Reader id);
   void drop_old_commands();
   void remove_empty_cgroups() const;
@@ -58,6 +66,7 @@ class Service final : public agent::Agent::Server {
   fs::path cgroup_root_;
   uint64_t instance_ = 0;
   std::map<std::string, kj::Own<Command>> commands_;  // Ids sort by age.
+  std::set<std::string> file_workers_;                // Among them.
   kj::TaskSet background_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <grp.h>
 #include <linux/sched.h>
+#include <pty.h>
 #include <pwd.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -56,6 +57,9 @@ std::vector<std::string> environment_for(api::Command::Reader command, const Use
       {"LOGNAME", user.name},
       {"SHELL", user.shell},
       {"LANG", "C.UTF-8"}};
+  if (command.getStreams().isTerminal()) {
+    variables["TERM"] = "xterm-256color";
+  }
   for (const auto variable : command.getEnvironment()) {
     variables[variable.getName()] = variable.getValue();
   }
@@ -123,9 +127,51 @@ Step become_command(const User& user, const std::string& directory, char** argum
   return Step::kExecute;
 }
 
+// These two set the agent's ends in `child`, and return the command's standard descriptors.
+using Standard = std::array<File, 3>;
+
+Standard wire_pipes(Child& child) {
+  Pipe input = make_pipe();
+  Pipe output = make_pipe();
+  Pipe errors = make_pipe();
+  child.input = std::move(input.write_end);
+  child.output = std::move(output.read_end);
+  child.errors = std::move(errors.read_end);
+  return {std::move(input.read_end), std::move(output.write_end), std::move(errors.write_end)};
+}
+
+Standard wire_terminal(Child& child, api::TerminalSize::Reader size) {
+  child.terminal = File::open("/dev/ptmx", O_RDWR | O_NOCTTY);
+  check(::unlockpt(child.terminal.get()), "unlock a terminal");
+  child.terminal_slave = File(
+      check(::ioctl(child.terminal.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal"));
+  const int slave = child.terminal_slave.get();
+  termios settings{};
+  check(::tcgetattr(slave, &settings), "set up a terminal");
+  settings.c_iflag |= IUTF8;
+  check(::tcsetattr(slave, TCSANOW, &settings), "set up a terminal");
+  resize_terminal(child.terminal, size);
+  child.input = File::duplicate(child.terminal.get());
+  child.output = File::duplicate(child.terminal.get());
+  child.errors = make_pipe().read_end;
+  return {File::duplicate(slave), File::duplicate(slave), File::duplicate(slave)};
+}
+
+// In the child.
+bool take_descriptors(const Standard& standard, bool is_terminal) {
+  return ::setsid() >= 0 && ::dup2(standard[0].get(), STDIN_FILENO) >= 0 &&
+         ::dup2(standard[1].get(), STDOUT_FILENO) >= 0 && ::dup2(standard[2].get(), STDERR_FILENO) >= 0 &&
+         (!is_terminal || ::ioctl(STDIN_FILENO, TIOCSCTTY, 0) >= 0);
+}
+
 }  // namespace
 
-Child spawn(api::Command::Reader command, const File& cgroup) {
+void resize_terminal(const File& terminal, api::TerminalSize::Reader size) {
+  const winsize window{size.getRows(), size.getColumns(), 0, 0};
+  check(::ioctl(terminal.get(), TIOCSWINSZ, &window), "resize a terminal");
+}
+
+Child spawn(api::Command::Reader command, const File& cgroup, const File& socket) {
   if (command.getArgv().size() == 0) {
     fail(ErrorCode::INVALID_ARGUMENT, "a command needs a program");
   }
@@ -139,20 +185,23 @@ Child spawn(api::Command::Reader command, const File& cgroup) {
   std::vector<char*> argument_pointers = pointers_to(arguments);
   std::vector<char*> environment_pointers = pointers_to(environment);
 
-  Pipe input = make_pipe();
-  Pipe output = make_pipe();
-  Pipe errors = make_pipe();
-  Pipe report = make_pipe();
+  Child child;
+  const bool is_terminal = command.getStreams().isTerminal();
+  Standard standard =
+      is_terminal ? wire_terminal(child, command.getStreams().getTerminal()) : wire_pipes(child);
   // So that the user can open /dev/stdout and its like.
-  for (const Pipe* pipe : {&input, &output, &errors}) {
-    check(::fchown(pipe->read_end.get(), user.uid, -1), "hand a pipe to ", printable(user.name));
+  for (const File& file : standard) {
+    check(::fchown(file.get(), user.uid, -1), "hand a pipe to ", printable(user.name));
+  }
+  if (socket) {
+    standard = {File::duplicate(socket.get()), File::duplicate(socket.get()),
+                File::open("/dev/null", O_WRONLY)};
   }
 
-  const pid_t pid = check(fork_into(cgroup), "start a process");
-  if (pid == 0) {
-    const bool prepared = ::setsid() >= 0 && ::dup2(input.read_end.get(), STDIN_FILENO) >= 0 &&
-                          ::dup2(output.write_end.get(), STDOUT_FILENO) >= 0 &&
-                          ::dup2(errors.write_end.get(), STDERR_FILENO) >= 0;
+  Pipe report = make_pipe();
+  child.pid = check(fork_into(cgroup), "start a process");
+  if (child.pid == 0) {
+    const bool prepared = take_descriptors(standard, is_terminal);
     const Step step =
         prepared ? become_command(user, directory, argument_pointers.data(), environment_pointers.data())
                  : Step::kPrepare;
@@ -160,12 +209,9 @@ Child spawn(api::Command::Reader command, const File& cgroup) {
     [[maybe_unused]] const ssize_t count = ::write(report.write_end.get(), &failure, sizeof failure);
     ::_exit(EXIT_FAILURE);
   }
-  return {pid,
-          open_pidfd(pid),
-          std::move(input.write_end),
-          std::move(output.read_end),
-          std::move(errors.read_end),
-          std::move(report.read_end)};
+  child.pidfd = open_pidfd(child.pid);
+  child.report = std::move(report.read_end);
+  return child;
 }
 
 void fail_to_spawn(api::Command::Reader command, const SpawnReport& report) {

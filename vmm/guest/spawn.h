@@ -11,7 +11,9 @@ struct Child {
   File input;
   File output;
   File errors;
-  File report;  // Ends when the program runs, or else yields a SpawnReport.
+  File report;          // Ends when the program runs, or else yields a SpawnReport.
+  File terminal;        // Its master, if the command has one.
+  File terminal_slave;  // Keeps the terminal open, whatever the command closes.
 };
 
 // Why the child didn't get to run the program.
@@ -22,8 +24,11 @@ struct SpawnReport {
   int error;
 };
 
-// Starts a command in a session of its own and, if `cgroup` is open, in that cgroup.
-Child spawn(api::Command::Reader command, const File& cgroup);
+// Starts a command in a session of its own and, if `cgroup` is open, in that cgroup. An open `socket` is its
+// standard input and output.
+Child spawn(api::Command::Reader command, const File& cgroup, const File& socket = {});
+
+void resize_terminal(const File& terminal, api::TerminalSize::Reader size);
 
 [[noreturn]] void fail_to_spawn(api::Command::Reader command, const SpawnReport& report);
 

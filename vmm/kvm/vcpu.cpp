@@ -3,15 +3,9 @@
 #include <sys/mman.h>
 
 #include <atomic>
-#include <csignal>
 
 namespace ramet::vmm {
 namespace {
-
-// KJ has SIGUSR1.
-int kick_signal() {
-  return SIGRTMIN;
-}
 
 template <typename Structure>
 capnp::Data::Reader fetch(const File& vcpu, unsigned long request, Structure& structure, const char* action) {
@@ -64,14 +58,10 @@ void Vcpu::match_tsc_rate(const File& kvm) {
 }
 
 void Vcpu::start(Gate& gate, Bus& bus) {
-  struct sigaction interrupt_only{};
-  interrupt_only.sa_handler = [](int /*signal*/) {};
-  interrupt_only.sa_flags = SA_RESTART;
-  check(::sigaction(kick_signal(), &interrupt_only, nullptr), "handle a signal");
-
   thread_ = std::jthread([this, &gate, &bus] {
     for (bool going = true; going && gate.enter(); gate.leave()) {
       try {
+        kick_.aim_at_this_thread();
         going = run_until_interrupted(bus);
       } catch (...) {
         bus.halt({Halt::Kind::kFailure, current_failure().message});
@@ -84,9 +74,7 @@ void Vcpu::start(Gate& gate, Bus& bus) {
 void Vcpu::force_exit() {
   // An I/O exit completes only in the next KVM_RUN, which with this flag returns right after it.
   std::atomic_ref(shared().immediate_exit).store(1);
-  if (thread_.joinable()) {
-    ::pthread_kill(thread_.native_handle(), kick_signal());
-  }
+  kick_.send();
 }
 
 void Vcpu::allow_entry() {

@@ -4,6 +4,7 @@
 
 #include "ramet/vmm/gate.h"
 #include "ramet/vmm/kvm/cpu_model.h"
+#include "ramet/vmm/kvm/kick.h"
 #include "ramet/vmm/kvm/vm.h"
 
 namespace ramet::vmm {
@@ -60,6 +61,7 @@ class Vcpu {
   Mapping shared_;
   size_t xsave_bytes_;
   bool has_xcrs_;
+  Kick kick_;
   std::jthread thread_;
 };
 

@@ -1,0 +1,66 @@
+#include "ramet/cli/emulator.h"
+
+#include <unistd.h>
+
+#include "ramet/actors/host/program.h"
+#include "ramet/cli/host.h"
+#include "ramet/schema/error.h"
+
+namespace ramet::cli {
+namespace {
+
+// One emulated CPU: with two, kernels crash. With XSAVE, or as `max`, it hangs or is slower.
+constexpr const char* kCpu = "qemu64,+svm,+npt,+ssse3,+sse4.1,+sse4.2,+popcnt";
+
+// In QEMU's options, a comma is written twice.
+std::string option_value(const fs::path& path) {
+  std::string escaped;
+  for (const char letter : path.string()) {
+    escaped.append(letter == ',' ? 2 : 1, letter);
+  }
+  return escaped;
+}
+
+}  // namespace
+
+void pack_emulated_host(const Config& config, const fs::path& image, const fs::path& directory) {
+  Program packer{{shared_directory() / "emulated-host/build", directory, image / "kit",
+                  std::to_string(config.emulated_store_bytes)}};
+  packer.errors = STDERR_FILENO;
+  std::ignore = packer.run();
+}
+
+std::vector<std::string> emulator_arguments(const Config& config, const fs::path& image,
+                                            const fs::path& directory, const fs::path& root_disk,
+                                            int socket) {
+  const std::vector<std::pair<std::string, std::string>> options = {
+      {"-machine", "q35"},
+      {"-accel", "tcg"},
+      {"-smp", "1"},
+      {"-cpu", kCpu},
+      {"-m", concat(config.emulated_memory_bytes / kMiB, "M")},
+      {"-display", "none"},
+      {"-serial", "stdio"},
+      {"-kernel", image / "vmlinuz"},
+      {"-initrd", directory / "initramfs"},
+      {"-append", concat("console=ttyS0 quiet panic=-1 no_timer_check ", kEmulationArguments)},
+      {"-drive", "if=virtio,format=raw,discard=unmap,file=" + option_value(directory / "store.ext4")},
+      {"-device", "virtio-rng-pci"},
+      // config/emulated-host/init has the same addresses, and no guest can reach them.
+      {"-netdev", "user,id=net,net=198.19.254.0/24,ipv6-net=fd72:616d:6575::/64"},
+      {"-device", "virtio-net-pci,netdev=net,romfile="},
+      {"-device", "virtio-serial-pci,max_ports=2"},
+      {"-chardev", concat("socket,id=node,fd=", socket)},
+      {"-device", "virtserialport,chardev=node"}};
+  std::vector<std::string> arguments = {kQemu, "-nodefaults", "-no-user-config", "-no-reboot"};
+  for (const auto& [name, value] : options) {
+    arguments.insert(arguments.end(), {name, value});
+  }
+  if (!root_disk.empty()) {
+    arguments.insert(arguments.end(),
+                     {"-drive", "if=virtio,format=raw,readonly=on,file=" + option_value(root_disk)});
+  }
+  return arguments;
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ramet/cli/config.h"
+
+// The machine that the emulated host is: a small VM on QEMU's software CPU, which emulates AMD-V.
+namespace ramet::cli {
+
+constexpr const char* kQemu = "qemu-system-x86_64";
+
+// They save the emulated CPU much work, and would weaken a real host or guest.
+constexpr const char* kEmulationArguments = "mitigations=off init_on_alloc=0 norandmaps";
+
+// Makes an initramfs of DIRECTORY/tree, and a store beside it if there is none.
+void pack_emulated_host(const Config& config, const fs::path& image, const fs::path& directory);
+
+// The console is on the standard output, and `socket` is joined to a virtual serial port.
+std::vector<std::string> emulator_arguments(const Config& config, const fs::path& image,
+                                            const fs::path& directory, const fs::path& root_disk, int socket);
+
+}  // namespace ramet::cli

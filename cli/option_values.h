@@ -1,0 +1,39 @@
+#pragma once
+
+#include <strings.h>
+
+#include "ramet/schema/error.h"
+#include "ramet/schema/message.h"
+
+// The command line's values, other than quantities. Each throws `invalidArgument`, with what it would take.
+namespace ramet::cli {
+
+// An enumerant by its name in the schema, in any letter case.
+template <typename Enum>
+Enum parse_choice(const std::string& text) {
+  std::string names;
+  for (const auto known : capnp::Schema::from<Enum>().getEnumerants()) {
+    const capnp::Text::Reader name = known.getProto().getName();
+    if (::strcasecmp(text.c_str(), name.cStr()) == 0) {
+      return static_cast<Enum>(known.getOrdinal());
+    }
+    names += concat(names.empty() ? "" : ", ", view(name));
+  }
+  fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not one of ", names);
+}
+
+// A script's empty variable must not pass for "no such option".
+std::string parse_word(const std::string& text);
+
+uint32_t parse_priority(const std::string& text);
+uint16_t parse_port(const std::string& text);
+
+// "TERM", "SIGTERM" or "15".
+uint8_t parse_signal(const std::string& text);
+
+// These are separated by commas.
+std::vector<api::VmState> parse_states(const std::string& text);
+std::vector<uint16_t> parse_ports(const std::string& text);  // Or "none".
+Message<api::Egress> parse_egress_option(const std::string& text);
+
+}  // namespace ramet::cli

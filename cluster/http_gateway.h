@@ -1,0 +1,34 @@
+#pragma once
+
+#include "ramet/cluster/listening.h"
+#include "ramet/cluster/preview_address.h"
+#include "ramet/schema/previews.capnp.h"
+
+namespace ramet {
+
+// Accepts HTTP or HTTPS connections, and has each request passed to the port that its host name stands for.
+class HttpGateway {
+ public:
+  static constexpr size_t kMaxConnections = 4096;
+
+  HttpGateway(kj::AsyncIoContext& io, File listener, const TcpSettings& tcp, PreviewSite site,
+              previews::Previews::Client previews, std::shared_ptr<spdlog::logger> log);
+
+ private:
+  kj::Promise<void> serve(kj::Own<kj::AsyncIoStream> stream);
+
+  kj::Timer& timer_;
+  PreviewSite site_;
+  previews::Previews::Client previews_;
+  std::shared_ptr<spdlog::logger> log_;
+  kj::Own<kj::TlsContext> tls_;
+  kj::Own<kj::ConnectionReceiver> receiver_;
+  size_t connections_ = 0;
+  kj::TaskSet tasks_;
+};
+
+// Like bind_tcp(). For port 0, it first tries the one that it has noted in `memory`, so URLs outlast a
+// restart.
+File bind_lasting_port(const TcpAddress& address, const fs::path& memory);
+
+}  // namespace ramet

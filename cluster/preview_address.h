@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "ramet/schema/id.h"
+
+namespace ramet {
+
+constexpr std::string_view kTokenParameter = "ramet_token";  // And the cookie's name.
+
+struct PreviewTarget {
+  VmId vm;
+  uint16_t port;
+};
+
+// The gateway as its users see it. A preview's host name is PORT-VM.DOMAIN.
+class PreviewSite {
+ public:
+  // "https://preview.example.com", or with a port. Throws `invalidArgument`.
+  static PreviewSite parse(const std::string& url);
+
+  [[nodiscard]] std::string url() const { return scheme() + "://" + domain_ + port_; }
+  [[nodiscard]] bool is_secure() const { return secure_; }
+  [[nodiscard]] std::string scheme() const { return secure_ ? "https" : "http"; }
+  [[nodiscard]] std::string origin_of(const PreviewTarget& target) const;
+
+  // From a Host header, in any letter case and with any port.
+  [[nodiscard]] std::optional<PreviewTarget> target_of(std::string_view host) const;
+
+ private:
+  bool secure_ = false;
+  std::string domain_;
+  std::string port_;  // With its colon, or empty.
+};
+
+}  // namespace ramet

@@ -1,0 +1,107 @@
+#include "ramet/cluster/previews.h"
+
+#include <kj/encoding.h>
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "ramet/cluster/preview_address.h"
+#include "ramet/cluster/waking.h"
+
+namespace ramet {
+namespace {
+
+constexpr size_t kKeyBytes = 32;
+constexpr size_t kSignatureBytes = 16;
+constexpr uint64_t kNever = 0;
+
+uint64_t unix_millis_now() {
+  return unix_nanos_now() / 1'000'000;
+}
+
+std::string load_key(const Services& services) {
+  const fs::path path = services.settings.home / "preview.key";
+  if (!fs::exists(path)) {
+    replace_file(path, random_hex(kKeyBytes));
+  }
+  std::string key = read_file(path);
+  if (key.size() < kKeyBytes) {
+    fail(ErrorCode::CORRUPT, path, " is too short to be a key; remove it to get a new one");
+  }
+  return key;
+}
+
+std::string make_token(const std::string& key, const PreviewTarget& target, uint64_t expiry_millis) {
+  const std::string claim = concat(target.vm, " ", target.port, " ", expiry_millis);
+  std::array<uint8_t, EVP_MAX_MD_SIZE> signature{};
+  ::HMAC(::EVP_sha256(), key.data(), static_cast<int>(key.size()), bytes_of(std::string_view(claim)).data(),
+         claim.size(), signature.data(), nullptr);
+  return concat(expiry_millis, "-", kj::encodeHex(kj::arrayPtr(signature.data(), kSignatureBytes)).cStr());
+}
+
+bool is_good(const std::string& key, const PreviewTarget& target, std::string_view token) {
+  uint64_t expiry_millis = kNever;
+  std::from_chars(token.begin(), token.end(), expiry_millis);
+  const std::string good = make_token(key, target, expiry_millis);
+  return token.size() == good.size() && CRYPTO_memcmp(token.data(), good.data(), good.size()) == 0 &&
+         (expiry_millis == kNever || unix_millis_now() < expiry_millis);
+}
+
+bool is_public(records::Vm::Reader record, uint16_t port) {
+  return std::ranges::count(items_of(record.getPolicy().getPublicPorts()), port) > 0;
+}
+
+class PreviewsServer final : public previews::Previews::Server {
+ public:
+  explicit PreviewsServer(Runtime& runtime) : runtime_(runtime) {}
+
+ private:
+  kj::Promise<void> open(OpenContext context) override {
+    const auto params = context.getParams();
+    const PreviewTarget target{VmId(params.getVm()), params.getPort()};
+    require_valid_port(target.port);
+    for (const auto token : params.getTokens()) {
+      if (is_good(load_key(runtime_.services()), target, view(token))) {
+        context.getResults().setToken(token);
+      }
+    }
+    const auto record = runtime_.services().catalog.find_vm(target.vm);
+    if (!context.getResults().hasToken() && !(record && is_public(**record, target.port))) {
+      fail(ErrorCode::UNAUTHENTICATED,
+           "this preview is private, or doesn't exist; use the whole URL that `ramet url` prints");
+    }
+    return answer_with_port(runtime_, target.vm, target.port, context);
+  }
+
+  Runtime& runtime_;
+};
+
+}  // namespace
+
+void describe_preview(const Services& services, const VmId& vm, api::Vm::PreviewParams::Reader params,
+                      api::Preview::Builder preview) {
+  const PreviewTarget target{vm, params.getPort()};
+  const uint64_t lifetime = params.getLifetimeMillis();
+  require_valid_port(target.port);
+  if (lifetime > api::MAX_WAIT_MILLIS) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a preview's token may last for up to 365 days, or with 0 for ever");
+  }
+  if (services.settings.preview_url.empty()) {
+    fail(ErrorCode::WRONG_STATE, "this node serves no previews; set gateway.listen");
+  }
+  const bool needs_token = !is_public(*services.catalog.vm(vm), target.port);
+  const std::string origin = PreviewSite::parse(services.settings.preview_url).origin_of(target);
+  const std::string token =
+      make_token(load_key(services), target, lifetime == 0 ? kNever : unix_millis_now() + lifetime);
+  preview.setOrigin(origin);
+  preview.setToken(token);
+  preview.setUrl(needs_token ? concat(origin, "/?", kTokenParameter, "=", token) : origin + "/");
+}
+
+previews::Previews::Client make_previews(Runtime& runtime) {
+  return kj::heap<PreviewsServer>(runtime);
+}
+
+}  // namespace ramet

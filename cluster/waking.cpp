@@ -1,0 +1,23 @@
+#include "ramet/cluster/waking.h"
+
+#include "ramet/actors/task.h"
+
+namespace ramet {
+
+kj::Promise<void> when_awake(Runtime& runtime, const VmId& vm,
+                             const std::function<kj::Promise<void>()>& use) {
+  if (runtime.hypervisor().is_awake(vm)) {
+    return use();
+  }
+  return runtime.ask<api::VmInfo>(naming<msg::Resume>(vm)).then([&runtime, vm, use](auto&& /*info*/) {
+    return when_awake(runtime, vm, use);
+  });
+}
+
+void require_valid_port(uint16_t port) {
+  if (port == 0) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a port must be from 1 to 65535");
+  }
+}
+
+}  // namespace ramet

@@ -1,0 +1,18 @@
+option(RAMET_FUZZ "Link ramet-fuzz with libFuzzer, as scripts/fuzz does. Otherwise it only replays inputs" OFF)
+
+add_executable(ramet-fuzz agent_fuzz.cpp device_fuzz.cpp entry.cpp network_fuzz.cpp state_fuzz.cpp)
+target_link_libraries(ramet-fuzz PRIVATE ramet_host ramet_machine)
+if(RAMET_FUZZ)
+  target_link_options(ramet-fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  target_sources(ramet-fuzz PRIVATE replay.cpp)
+  target_compile_options(ramet-fuzz PRIVATE -O0)
+endif()
+
+foreach(target agent balloon block entropy mmio net serial state virtqueue vsock)
+  set(seeds ${CMAKE_CURRENT_BINARY_DIR}/seeds/${target})
+  file(REMOVE_RECURSE ${seeds})
+  file(ARCHIVE_EXTRACT INPUT ${CMAKE_CURRENT_SOURCE_DIR}/seeds/${target}.tar.zst DESTINATION ${seeds})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS seeds/${target}.tar.zst)
+  add_test(NAME "The seeds of the ${target} fuzzer" COMMAND ramet-fuzz --target=${target} ${seeds})
+endforeach()

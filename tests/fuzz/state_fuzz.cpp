@@ -1,0 +1,80 @@
+// All of a saved machine that the VMM reads itself. KVM's own structures only have their size checked, and
+// then are the kernel's to judge, so they are left out: that would fuzz the host.
+
+#include "driver.h"
+#include "made_up.h"
+#include "ramet/vmm/devices/block.h"
+#include "ramet/vmm/devices/net.h"
+#include "ramet/vmm/devices/serial.h"
+#include "ramet/vmm/devices/virtio_mmio.h"
+#include "ramet/vmm/devices/vsock.h"
+#include "ramet/vmm/kvm/cpu_model.h"
+
+namespace ramet::fuzz {
+namespace {
+
+// Restores it, lets it work on its restored queues, and saves it again.
+void try_device(vmm::VirtioDevice& device, saved::Virtio::Reader state, const vmm::GuestMemory& memory) {
+  vmm::VirtioMmio transport(device, memory, [](bool /*raised*/) {});
+  tolerate([&] {
+    transport.restore(state);
+    std::vector<vmm::Virtqueue> queues;
+    for (const auto queue : state.getQueues()) {
+      queues.emplace_back(memory).restore(queue);
+    }
+    device.work(queues);
+    Message<saved::Virtio>::build([&](auto root) { transport.save(root); });
+  });
+}
+
+std::optional<Message<saved::Machine>> make_up_state(Input& input) {
+  if (input.take() % 4 != 0) {
+    return Message<saved::Machine>::build([&](auto root) { make_up(input, root); });
+  }
+  try {
+    return Message<saved::Machine>::parse(input.take_bytes(SIZE_MAX));
+  } catch (const kj::Exception&) {
+    return std::nullopt;
+  }
+}
+
+void try_state(saved::Machine::Reader state, const vmm::GuestMemory& memory) {
+  tolerate([&] {
+    vmm::require_cpu_features(state.getCpuModel(), *vmm::CpuModel());
+    vmm::cpuid_for_vcpu(state.getCpuModel(), 1, 2);
+  });
+  vmm::ConsoleLog log(make_memory_file("console"), bytes_of(state.getSerial().getScrollback()));
+  vmm::Serial serial(log, [](bool /*raised*/) {});
+  tolerate([&] { serial.restore(state.getSerial()); });
+  serial.read(0);
+
+  static const vmm::net::Policy policy = make_policy({"open"});
+  storage::Disk disk = make_disk();
+  vmm::Block block(disk);
+  vmm::Vsock vsock;
+  vmm::Net net(policy);
+  for (const auto device : state.getVirtio()) {
+    for (vmm::VirtioDevice* each : std::array<vmm::VirtioDevice*, 3>{&block, &vsock, &net}) {
+      if (each->describe().id == device.getDeviceId()) {
+        try_device(*each, device, memory);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void fuzz_state(Input& input) {
+  Driver driver;
+  driver.scribble(input);
+  const auto state = make_up_state(input);
+  try {
+    if (state) {
+      try_state(**state, driver.memory);
+    }
+  } catch (const kj::Exception&) {
+    // A pointer of the wrong kind shows only when its field is read. The VMM then ends, with these words.
+  }
+}
+
+}  // namespace ramet::fuzz

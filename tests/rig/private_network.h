@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ramet/tests/rig/test_node.h"
+
+namespace ramet::testing {
+
+// Moves this process, for good, into a network namespace that has nothing but a loopback device. There,
+// tests/rig/outside.py plays the internet, a private network, a cloud's metadata service and the host's
+// resolver, so no guest can reach a real one.
+class PrivateNetwork {
+ public:
+  // The image is built first, since that needs the real network.
+  explicit PrivateNetwork(const std::string& image = "debian-13");
+
+  // What its web server serves.
+  static fs::path web_root();
+
+ private:
+  TemporaryDirectory directory_;
+  std::optional<Background> servers_;
+};
+
+}  // namespace ramet::testing

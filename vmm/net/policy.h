@@ -1,0 +1,37 @@
+#pragma once
+
+#include "ramet/schema/control.capnp.h"
+#include "ramet/schema/egress.h"
+
+namespace ramet::vmm::net {
+
+// Where a guest may connect to: both its node and its own rules must agree.
+class Policy {
+ public:
+  explicit Policy(control::Network::Reader network);
+
+  // The longest of the node's and the built-in ranges that holds the address decides. Of two equal ones, the
+  // one that the node allows wins. It can't allow what would lead back into the host.
+  [[nodiscard]] bool node_allows(const IpAddress& address) const;
+
+  [[nodiscard]] const EgressRules& rules() const { return rules_; }
+  [[nodiscard]] size_t max_connections() const { return max_connections_; }
+
+  // The host's resolver that one of the guest's name servers stands for, and back.
+  [[nodiscard]] std::optional<IpAddress> resolver_behind(const IpAddress& name_server) const;
+  [[nodiscard]] std::optional<IpAddress> name_server_for(const IpAddress& resolver) const;
+
+ private:
+  struct Resolver {
+    IpAddress address;
+    IpAddress name_server;
+  };
+
+  EgressRules rules_;
+  std::vector<IpRange> allowed_;
+  std::vector<IpRange> denied_;
+  std::vector<Resolver> resolvers_;
+  size_t max_connections_;
+};
+
+}  // namespace ramet::vmm::net
