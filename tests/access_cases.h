@@ -44,10 +44,12 @@ class OnTerminal {
   void expect(const std::string& text) {
     eventually("the terminal showed " + text, [&] {
       std::array<char, 4096> buffer{};
-      screen_.append(buffer.data(),
-                     std::max<ssize_t>(0, ::read(master_.get(), buffer.data(), buffer.size())));
-      return screen_.find(text) != std::string::npos;
+      const bool has_ended = !is_alive(pid_);
+      const ssize_t count = ::read(master_.get(), buffer.data(), buffer.size());
+      screen_.append(buffer.data(), std::max<ssize_t>(0, count));
+      return screen_.find(text) != std::string::npos || (count <= 0 && has_ended);
     });
+    REQUIRE(screen_ == containing(text));
     screen_.erase(0, screen_.find(text) + text.size());
   }
 

@@ -114,14 +114,16 @@ void allow_sockets(Filter& filter) {
 }
 
 void allow_own_process(Filter& filter) {
-  for (const int call : {SYS_brk,           SYS_munmap,          SYS_mremap,
-                         SYS_madvise,       SYS_futex,           SYS_set_robust_list,
-                         SYS_rseq,          SYS_sched_yield,     SYS_wait4,
-                         SYS_exit,          SYS_exit_group,      SYS_getpid,
-                         SYS_gettid,        SYS_rt_sigaction,    SYS_rt_sigprocmask,
-                         SYS_rt_sigreturn,  SYS_restart_syscall, SYS_timer_create,
-                         SYS_timer_settime, SYS_timer_delete,    SYS_clock_gettime,
-                         SYS_gettimeofday,  SYS_getrandom}) {
+  for (const int call : {SYS_brk, SYS_munmap, SYS_mremap, SYS_madvise, SYS_futex, SYS_sched_yield}) {
+    filter.allow(call);
+  }
+  for (const int call : {SYS_set_robust_list, SYS_rseq, SYS_wait4, SYS_exit, SYS_exit_group, SYS_getpid,
+                         SYS_getppid, SYS_gettid, SYS_getrandom}) {
+    filter.allow(call);
+  }
+  for (const int call :
+       {SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_restart_syscall, SYS_timer_create,
+        SYS_timer_settime, SYS_timer_delete, SYS_clock_gettime, SYS_gettimeofday}) {
     filter.allow(call);
   }
   filter.allow(SYS_mmap, {masked(2, PROT_EXEC, 0)});

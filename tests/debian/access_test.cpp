@@ -14,7 +14,9 @@ TEST_CASE_METHOD(Debian, "Exec, a terminal and SSH give the same environment, an
   CHECK(node.ramet({"exec", "-t", "--user", "agent", vm, "--", "bash", "-lc", script}) ==
         lines_of(expected).at(0) + "\r\n");
   check_terminal_works(node.command({"exec", "-t", vm, "--", "bash", "-c"}));
+  fs::remove(PrivateNetwork::web_root() / "queries");
   check_terminal_works(node.command({"ssh", vm, "--", "-t"}));
+  CHECK(!fs::exists(PrivateNetwork::web_root() / "queries"));
 }
 
 TEST_CASE_METHOD(Debian, "Stock ssh, scp and rsync reach a suspended VM, and only through the node",

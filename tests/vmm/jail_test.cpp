@@ -9,6 +9,7 @@
 
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/testing.h"
+#include "ramet/vmm/net/stack.h"
 
 namespace ramet::testing {
 namespace {
@@ -65,6 +66,11 @@ TEST_CASE("A VMM can't signal, trace, open, run or reach a unix socket") {
   CHECK(is_stopped([] {
     return reinterpret_cast<long>(::mmap(nullptr, kPageBytes, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   }));
+}
+
+TEST_CASE("libslirp starts under the VMM's filter") {
+  CHECK(
+      !is_stopped([] { return static_cast<long>(vmm::net::Stack([](Bytes /*frame*/) {}).socket_count()); }));
 }
 
 TEST_CASE("VMMs are jailed by fork tree, and a fork keeps nothing of its relatives'", "[freestanding]") {
