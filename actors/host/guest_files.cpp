@@ -20,11 +20,12 @@ class Session : public kj::Refcounted {
   Session(AgentLink& agent, const std::string& user) : agent_(kj::addRef(agent)) {
     auto stream = kj::heap<SinkStream>();
     auto started = start_file_worker(agent, user, stream->take_sink());
-    worker_ = started.then(
+    auto connected = started.then(
         [this, stream = kj::mv(stream)](GuestProcess process) mutable {
           return connect(kj::mv(stream), process);
         },
         [this](kj::Exception&& failure) -> Worker { return kj::cp(failure_.emplace(kj::mv(failure))); });
+    worker_ = starting_.wrap(kj::mv(connected));
   }
 
   [[nodiscard]] bool serves(const AgentLink& agent) const { return !failure_ && agent_.get() == &agent; }
@@ -58,6 +59,7 @@ class Session : public kj::Refcounted {
   kj::Own<AgentLink> agent_;
   std::optional<kj::Exception> failure_;
   kj::Own<Connection> connection_;
+  kj::Canceler starting_;  // A call that was given up can keep the start going for longer than this session.
   Worker worker_ = nullptr;
 };
 

@@ -60,8 +60,8 @@ void fuzz_virtqueue(Input& input) {
 void fuzz_mmio(Input& input) {
   const Driver driver;
   vmm::Entropy entropy;
-  vmm::VirtioMmio transport(entropy, driver.memory, [](bool /*raised*/) {});
   vmm::Gate gate;
+  vmm::VirtioMmio transport(entropy, driver.memory, [](bool /*raised*/) {});
   transport.start(gate);
   gate.open();
   while (!input.empty()) {
