@@ -128,6 +128,10 @@ void download(Copying& copying, const fs::path& source, const fs::path& target) 
   if (!info) {
     fail(ErrorCode::FILE_NOT_FOUND, "the guest has nothing at '", printable(source.native()), "'");
   }
+  // The next copy to the same target would follow it.
+  if ((*info)->getKind() == Kind::LINK) {
+    fail(ErrorCode::GUEST_FAILED, "the guest answers with a link, which it was asked to follow");
+  }
   // Such as /dev/stdout, which must not be replaced.
   if (std::error_code absent; fs::is_other(target, absent) || target == "/dev/stdout") {
     read_into(copying, source, File::open(target, O_WRONLY | O_APPEND));

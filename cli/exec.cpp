@@ -57,6 +57,18 @@ auto begin(Client& client, Request& request) {
   return client.call(request);
 }
 
+// A script that attaches only to watch must not end the command's input for good.
+kj::Promise<void> pass_any_input(kj::AsyncInputStream& input, api::ByteSink::Client sink) {
+  auto request = sink.writeRequest();
+  auto first = request.initData(1);
+  return input.tryRead(first.begin(), 1, 1)
+      .then([&input, sink, request = kj::mv(request)](size_t size) mutable {
+        return size == 0
+                   ? kj::READY_NOW
+                   : request.send().then([&input, sink]() mutable { return pump_and_end(input, sink); });
+      });
+}
+
 template <typename Started>
 int follow(Client& client, const Started& started, const ExecOptions& options, bool has_terminal) {
   kj::UnixEventPort& port = client.io().unixEventPort;
@@ -69,7 +81,7 @@ int follow(Client& client, const Started& started, const ExecOptions& options, b
 
   // If these fail, so does wait().
   kj::TaskSet helpers(ignore_failures());
-  helpers.add(pump_and_end(*input, started.getStdin()));
+  helpers.add((options.argv.empty() ? pass_any_input : pump_and_end)(*input, started.getStdin()));
   helpers.add(pass_interrupts(port, started.getProcess()));
 
   auto waited = started.getProcess().waitRequest().send().dropPipeline();

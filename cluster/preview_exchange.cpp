@@ -10,6 +10,9 @@ namespace {
 // Closing at once could reset the connection before a client that is still sending has read the answer.
 constexpr auto kLinger = 2 * kj::SECONDS;
 
+// For the guest to end a tunnel whose client has.
+constexpr auto kHalfOpenDeadline = 60 * kj::SECONDS;
+
 enum class Framing { kAsIs, kChunked };
 enum class Then { kGoOn, kClose };
 
@@ -137,7 +140,12 @@ class Exchange {
       });
     };
     return copy_body(request_, request_.parser().chunked() ? Framing::kChunked : Framing::kAsIs, write)
-        .then([this] { return is_upgrade_ ? kj::NEVER_DONE : request_.when_hung_up(); });
+        .then([this] {
+          return watching_.wrap(request_.when_hung_up())
+              .catch_([this](kj::Exception&& /*or_broken*/) -> kj::Promise<void> {
+                return is_tunnel_ ? kj::Promise<void>(kj::NEVER_DONE) : kj::READY_NOW;
+              });
+        });
   }
 
   kj::Promise<Then> pass_answer() {
@@ -189,9 +197,13 @@ class Exchange {
   }
 
   kj::Promise<void> tunnel() {
+    is_tunnel_ = true;
+    watching_.cancel("the tunnel reads from now on");
     return write_text(guest_, std::string(view(request_.surplus())))
         .then([this] { return write_text(client_, std::string(view(answer_.surplus()))); })
-        .then([this] { return join_streams(client_, guest_); });
+        .then([this] {
+          return join_streams(client_, guest_, [this] { return visit_.timer.afterDelay(kHalfOpenDeadline); });
+        });
   }
 
   const Visit& visit_;
@@ -203,7 +215,9 @@ class Exchange {
   SinkStream guest_;
   HttpReader<false> answer_;
   std::string new_cookie_;
+  kj::Canceler watching_;
   bool has_answered_ = false;
+  bool is_tunnel_ = false;
 };
 
 class Conversation {

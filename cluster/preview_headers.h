@@ -47,16 +47,29 @@ inline bool is_from_another_page(const RequestHead& head, const std::string& own
          ((site == "same-site" || site == "cross-site") && head["Sec-Fetch-Mode"] != "navigate");
 }
 
+inline std::vector<std::string> take_tokens_from_query(std::string& url) {
+  const size_t mark = url.find('?');
+  if (mark == std::string::npos) {
+    return {};
+  }
+  std::string query = url.substr(mark + 1);
+  std::vector<std::string> tokens = take_tokens(query, '&');
+  if (!tokens.empty()) {
+    url = url.substr(0, query.empty() ? mark : mark + 1) + query;
+  }
+  return tokens;
+}
+
 // The guest never sees them.
 inline Credentials take_credentials(RequestHead& head, const PreviewSite& site) {
   Credentials credentials;
-  const std::string target(head.target());
-  if (const size_t mark = target.find('?'); mark != std::string::npos) {
-    std::string query = target.substr(mark + 1);
-    if (credentials.tokens = take_tokens(query, '&'); !credentials.tokens.empty()) {
-      credentials.from_query = credentials.tokens.back();
-      head.target(target.substr(0, query.empty() ? mark : mark + 1) + query);
-    }
+  std::string target(head.target());
+  if (credentials.tokens = take_tokens_from_query(target); !credentials.tokens.empty()) {
+    credentials.from_query = credentials.tokens.back();
+    head.target(target);
+  }
+  if (std::string referer(head[http::field::referer]); !take_tokens_from_query(referer).empty()) {
+    head.set(http::field::referer, referer);
   }
   if (head.count("X-Ramet-Token") > 0) {
     credentials.tokens.emplace_back(head["X-Ramet-Token"]);

@@ -74,14 +74,18 @@ kj::Promise<void> pump_and_end(kj::AsyncInputStream& source, api::ByteSink::Clie
   return pump(source, sink).then([sink]() mutable { return done(sink.endRequest().send()); });
 }
 
-kj::Promise<void> join_streams(kj::AsyncIoStream& left, kj::AsyncIoStream& right) {
+kj::Promise<void> join_streams(kj::AsyncIoStream& left, kj::AsyncIoStream& right,
+                               std::function<kj::Promise<void>()> patience) {
   auto buffer = kj::heapArray<kj::byte>(2 * kChunkBytes);
   auto there = copy_through(left, right, buffer.slice(0, kChunkBytes)).fork();
   auto back = copy_through(right, left, buffer.slice(kChunkBytes, buffer.size())).fork();
   const auto in_order = [](kj::ForkedPromise<void>& first, kj::ForkedPromise<void>& second) {
     return first.addBranch().then([rest = second.addBranch()]() mutable { return kj::mv(rest); });
   };
-  return in_order(there, back).exclusiveJoin(in_order(back, there)).attach(kj::mv(buffer));
+  return in_order(there, back)
+      .exclusiveJoin(in_order(back, there))
+      .exclusiveJoin(there.addBranch().then(std::move(patience)))
+      .attach(kj::mv(buffer));
 }
 
 SinkStream::SinkStream() : outcome_(kj::Promise<void>(kj::READY_NOW).fork()) {

@@ -2,6 +2,8 @@
 
 #include <kj/async-io.h>
 
+#include <functional>
+
 #include "ramet/schema/api.capnp.h"
 
 // Between KJ's streams and the API's ByteSinks. Each side goes at the other's pace.
@@ -13,8 +15,11 @@ kj::Promise<void> pump(kj::AsyncInputStream& source, api::ByteSink::Client sink)
 // The same, and then ends it.
 kj::Promise<void> pump_and_end(kj::AsyncInputStream& source, api::ByteSink::Client sink);
 
-// Copies each way until its end, which it passes on. Fails as soon as either way does.
-kj::Promise<void> join_streams(kj::AsyncIoStream& left, kj::AsyncIoStream& right);
+// Copies each way until its end, which it passes on. Fails as soon as either way does. After the end of
+// `left`, it waits no longer than what `patience` returns.
+kj::Promise<void> join_streams(
+    kj::AsyncIoStream& left, kj::AsyncIoStream& right,
+    std::function<kj::Promise<void>()> patience = [] { return kj::NEVER_DONE; });
 
 // A stream made of two sinks: the peer's, to write to, and ours, whose bytes are read.
 class SinkStream final : public kj::AsyncIoStream {

@@ -51,7 +51,9 @@ class Filter {
   Filter() : context_(::seccomp_init(SCMP_ACT_TRAP), ::seccomp_release) {}
 
   void allow(int call, Conditions conditions = {}) { add(SCMP_ACT_ALLOW, call, conditions); }
-  void refuse(int call, int error) { add(SCMP_ACT_ERRNO(error), call, {}); }
+  void refuse(int call, int error, Conditions conditions = {}) {
+    add(SCMP_ACT_ERRNO(error), call, conditions);
+  }
   void load() { require(::seccomp_load(context_.get())); }
 
  private:
@@ -110,6 +112,8 @@ void allow_sockets(Filter& filter) {
     for (const int protocol : std::array<int, 3>{IPPROTO_IP, IPPROTO_ICMP, IPPROTO_ICMPV6}) {
       filter.allow(SYS_socket, {equals(0, family), masked(1, kTypeMask, SOCK_DGRAM), equals(2, protocol)});
     }
+    // libslirp tries one for a ping, where the host allows no other way.
+    filter.refuse(SYS_socket, EPERM, {equals(0, family), masked(1, kTypeMask, SOCK_RAW)});
   }
 }
 

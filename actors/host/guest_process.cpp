@@ -177,16 +177,26 @@ class Session : public kj::Refcounted {
       if (chunk.getOffset() != offset || data.size() > agent::MAX_CHUNK_BYTES) {
         fail(ErrorCode::GUEST_FAILED, "the guest's agent sent output that was not asked for");
       }
-      kj::Promise<void> delivered = kj::READY_NOW;
-      if (sink) {
-        auto request = sink->writeRequest(capnp::MessageSize{data.size() / sizeof(capnp::word) + 4, 0});
-        request.setData(data);
-        delivered = request.send();
-      }
+      kj::Promise<void> delivered = sink ? deliver(*sink, data) : kj::READY_NOW;
       return delivered.then([this, stream, sink = kj::mv(sink), next = offset + data.size()]() mutable {
         return pump(stream, kj::mv(sink), next);
       });
     });
+  }
+
+  // The next read makes the agent drop this output. If the command outlives its client, that must wait for
+  // the client's answer, and not just for room in the stream.
+  kj::Promise<void> deliver(api::ByteSink::Client& sink, capnp::Data::Reader data) const {
+    const capnp::MessageSize size{data.size() / sizeof(capnp::word) + 4, 0};
+    if (owns_command_) {
+      auto request = sink.writeRequest(size);
+      request.setData(data);
+      return request.send();
+    }
+    const auto write = capnp::Schema::from<api::ByteSink>().getMethodByName("write");
+    auto request = sink.typelessRequest(capnp::typeId<api::ByteSink>(), write.getOrdinal(), size);
+    request.initAs<api::ByteSink::WriteParams>().setData(data);
+    return done(request.send());
   }
 
   kj::Promise<Exit> wait() {

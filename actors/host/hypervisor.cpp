@@ -39,8 +39,6 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
   const FileId top_layer = FileId::generate();
   const std::string new_name = request.getRename() ? vm.str() : "";
 
-  const auto size = std::make_shared<Message<api::VmSize>>();
-
   auto launched = kj::evalNow([&]() -> Answer<msg::Launched> {
     const bool restores = request.getSnapshot().size() > 0;
     const auto manifest =
@@ -48,23 +46,20 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
     const auto network = network_.for_guest(request.getEgress());
     RunDirectory::Endpoints endpoints = run_.prepare(vm);
     if (restores && !manifest->getDurable()) {
-      *size = Message<api::VmSize>(manifest->getSize());
       add_link(vm, std::move(endpoints.connection), has_agent(manifest->getGuest()));
       return spawn(SnapshotId(request.getSnapshot()), std::move(endpoints), top_layer, *network)
-          .then([=, this] { return await_restore(vm, new_name); });
+          .then([=, this] { return await_restore(vm, new_name, Message<api::VmSize>(manifest->getSize())); });
     }
     LaunchPlan plan =
         restores ? LaunchPlan::of_snapshot(catalog_, *manifest) : LaunchPlan::of_stopped_vm(catalog_, vm);
     plan.network = network;
-    *size = plan.size;
     add_link(vm, std::move(endpoints.connection), has_agent(*plan.guest));
-    auto ready = plan.machine ? await_restore(vm, new_name) : await_boot(vm, new_name, *plan.guest);
+    auto ready = plan.machine ? await_restore(vm, new_name, plan.size) : await_boot(vm, new_name, plan);
     tasks_.add(launch_vmm(io_, services_, plan, endpoints, top_layer));
     return ready;
   });
   return launched
-      .then([this, vm, size](Message<msg::Launched> ready) {
-        services_.confinement.cap(static_cast<pid_t>(ready->getVmmPid()), **size);
+      .then([this, vm](Message<msg::Launched> ready) {
         VmmLink& vmm = link(vm);
         return vmm.call(vmm.vmm().keepRequest()).then([ready] { return ready; });
       })
@@ -88,9 +83,17 @@ kj::Promise<void> Hypervisor::spawn(const SnapshotId& snapshot, RunDirectory::En
       .catch_([](kj::Exception&& failure) { fail_for_keeper("the VM did not start", failure); });
 }
 
-Hypervisor::Answer<msg::Launched> Hypervisor::await_restore(const VmId& vm, const std::string& new_name) {
+Hypervisor::Answer<msg::Launched> Hypervisor::greet_and_cap(VmmLink& vmm, const Message<api::VmSize>& size) {
+  return vmm.hello().then([this, size](const Message<msg::Launched>& standing) {
+    services_.confinement.cap(static_cast<pid_t>(standing->getVmmPid()), *size);
+    return standing;
+  });
+}
+
+Hypervisor::Answer<msg::Launched> Hypervisor::await_restore(const VmId& vm, const std::string& new_name,
+                                                            const Message<api::VmSize>& size) {
   VmmLink& vmm = link(vm);
-  auto running = vmm.hello().eagerlyEvaluate(nullptr);
+  auto running = greet_and_cap(vmm, size).eagerlyEvaluate(nullptr);
   auto taken_over = vmm.agent().take_over(new_name, deadlines_.answer);
   return running
       .then([taken_over = kj::mv(taken_over)](Message<msg::Launched> launched) mutable {
@@ -100,11 +103,11 @@ Hypervisor::Answer<msg::Launched> Hypervisor::await_restore(const VmId& vm, cons
 }
 
 Hypervisor::Answer<msg::Launched> Hypervisor::await_boot(const VmId& vm, const std::string& new_name,
-                                                         records::Guest::Reader guest) {
+                                                         const LaunchPlan& plan) {
   VmmLink& vmm = link(vm);
-  const std::string ready_text = guest.getReadyText();
+  const std::string ready_text = plan.guest->getReadyText();
   const uint64_t old_output = run_.read_console(vm, UINT64_MAX).next_offset;
-  auto booted = vmm.hello().then([=, this, &vmm](Message<msg::Launched> launched) {
+  auto booted = greet_and_cap(vmm, plan.size).then([=, this, &vmm](Message<msg::Launched> launched) {
     return vmm.agent()
         .take_over(new_name, deadlines_.boot)
         .then([=, this] { return wait_for_console(vm, ready_text, old_output); })
@@ -139,10 +142,7 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Attach::Reader request
   if (!find_vmm(vm)) {
     fail(ErrorCode::NOT_FOUND, "VM ", vm, " has no VMM");
   }
-  return link(vm).hello().then([this, vm](const Message<msg::Launched>& standing) {
-    services_.confinement.cap(static_cast<pid_t>(standing->getVmmPid()), catalog_.vm(vm)->getSize());
-    return standing;
-  });
+  return greet_and_cap(link(vm), Message<api::VmSize>(catalog_.vm(vm)->getSize()));
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::SetEgress::Reader request) {

@@ -80,8 +80,10 @@ class Hypervisor {
 
   kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
                           const FileId& top_layer, control::Network::Reader network);
-  Answer<msg::Launched> await_restore(const VmId& vm, const std::string& new_name);
-  Answer<msg::Launched> await_boot(const VmId& vm, const std::string& new_name, records::Guest::Reader guest);
+  Answer<msg::Launched> greet_and_cap(VmmLink& vmm, const Message<api::VmSize>& size);
+  Answer<msg::Launched> await_restore(const VmId& vm, const std::string& new_name,
+                                      const Message<api::VmSize>& size);
+  Answer<msg::Launched> await_boot(const VmId& vm, const std::string& new_name, const LaunchPlan& plan);
   kj::Promise<void> wait_for_console(const VmId& vm, const std::string& text, uint64_t offset);
   [[nodiscard]] std::string console_tail(const VmId& vm) const;
 

@@ -146,7 +146,7 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
     RunDirectory::Endpoints endpoints = run_.prepare(vm);
     AgentLink& agent = add_link(vm, std::move(endpoints.connection), has_agent(*plan.guest)).agent();
     // The name makes the agent go once through all that it does for each new VM, which warms the page cache.
-    auto ready = await_boot(vm, "template", *plan.guest);
+    auto ready = await_boot(vm, "template", plan);
     tasks_.add(launch_vmm(io_, services_, plan, endpoints, top_layer));
     return ready.then([this, &agent](auto&& /*launched*/) -> kj::Promise<void> {
       if (!agent.has_agent()) {

@@ -92,6 +92,7 @@ TEST_CASE_METHOD(Files, "What a guest sends can't write outside the target folde
   const auto copy = [&](const std::string& trick) {
     return node.run({"cp", vm + ":" + trick + "/.", outside / "target"}).err;
   };
+  CHECK(copy("/top") == containing("answers with a link"));
   CHECK(copy("/parent") == containing("names a file '..'"));
   CHECK(copy("/slash") == containing("names a file '../escaped'"));
   CHECK(copy("/link" + outside.path().string()) == containing("trap': Not a directory"));

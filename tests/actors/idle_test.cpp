@@ -56,6 +56,22 @@ TEST_CASE_METHOD(Idling, "A command, attached or not, and sustained work each ke
   eventually("all were suspended", [&] { return node.list({"--state", "running,suspending"}).empty(); });
 }
 
+TEST_CASE_METHOD(Idling, "Traffic on the network or to the disk keeps a VM awake") {
+  const std::string reading = node.create();
+  tell_vmm(vm, "talk");
+  tell_vmm(reading, "read");
+  for (const std::string& id : {vm, reading}) {
+    node.ramet({"set", id, "--idle-timeout", "1s"});
+  }
+  let_timeout_pass();
+  CHECK(node.list({"--state", "running"}) == Words{vm, reading});
+
+  for (const std::string& id : {vm, reading}) {
+    tell_vmm(id, "rest");
+    await_state(id, "suspended");
+  }
+}
+
 TEST_CASE("An idle timeout has a default, can be switched off, and outlives its node") {
   const Idling rig("idle_timeout = '1h'\n");
   CHECK(rig.node.inspect(rig.vm)["idle_timeout_millis"] == 3'600'000);

@@ -11,6 +11,12 @@ struct Processes : StandIn {
     return lines_of(node.ramet(options)).at(0);
   }
 
+  void await_detached() const {
+    eventually("it was detached", [&] {
+      return nlohmann::json::parse(node.ramet({"ps", vm, "--json"})).at(0)["attached"] == false;
+    });
+  }
+
   void await_end() const {
     eventually("it had ended",
                [&] { return node.ramet({"ps", "--json", vm}) == containing("\"running\": false"); });
@@ -48,6 +54,41 @@ TEST_CASE_METHOD(Processes, "Whoever attaches too late gets the end of the outpu
   CHECK(result.out.size() >= 512 * kKiB);
   CHECK(result.out.ends_with("end\n"));
   CHECK(result.err == containing(format_bytes(3000004 - result.out.size()) + " of its unread output"));
+}
+
+TEST_CASE_METHOD(Processes, "Output that never reached its client is there for the next") {
+  struct Swallowing final : api::ByteSink::Server {
+    kj::Promise<void> write(WriteContext /*context*/) override {
+      arrival->fulfill();
+      return kj::NEVER_DONE;
+    }
+    kj::Own<kj::PromiseFulfiller<void>> arrival;
+  };
+  const std::string command = spawn("echo early; read -r line; echo $line");
+  {
+    Api api(node);
+    auto arrival = kj::newPromiseAndFulfiller<void>();
+    auto sink = kj::heap<Swallowing>();
+    sink->arrival = kj::mv(arrival.fulfiller);
+    auto request = api.client.vm(vm).attachRequest();
+    request.setId(command);
+    request.setStdout(kj::mv(sink));
+    const auto attached = api.client.call(request);
+    arrival.promise.wait(api.io.waitScope);
+    api.client.call(api.client.vm(vm).listCommandsRequest());
+  }
+  await_detached();
+  CHECK(node.run({"attach", vm, command}, "late\n").out == "early\nlate\n");
+}
+
+TEST_CASE_METHOD(Processes, "Attaching without any input leaves a command's input open") {
+  const std::string command = spawn("echo early; read -r line; echo got $line");
+  {
+    const Background silent(node.command({"attach", vm, command}));
+    eventually("it was attached", [&] { return !silent.output_so_far().empty(); });
+  }
+  await_detached();
+  CHECK(node.run({"attach", vm, command}, "late\n").out.ends_with("got late\n"));
 }
 
 TEST_CASE_METHOD(Processes, "A detached command takes signals by name") {

@@ -58,8 +58,9 @@ TEST_CASE_METHOD(Previewed, "A preview needs its own token, which the guest neve
 
   const std::string head =
       Background(Preview::curl({concat(preview.origin, "/head?a=1&ramet_token=", preview.token, "&b=2"),
-                                "--include", "--cookie", concat("x=1; ramet_token=", preview.token, "; y=2"),
-                                "-H", "X-Ramet-Token: " + preview.token, "-H", "X-Forwarded-For: 192.0.2.1"}))
+                                "--include", "--referer", preview.url, "--cookie",
+                                concat("x=1; ramet_token=", preview.token, "; y=2"), "-H",
+                                "X-Ramet-Token: " + preview.token, "-H", "X-Forwarded-For: 192.0.2.1"}))
           .wait()
           .out;
   CHECK(head == containing(concat("Set-Cookie: ramet_token=", preview.token, "; Path=/; HttpOnly")));
@@ -137,6 +138,17 @@ TEST_CASE_METHOD(Previewed,
                         "\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: x\r\n\r\n",
                         masked_message))
             .ends_with("\x81\x02hi"));
+}
+
+TEST_CASE_METHOD(Previewed, "A WebSocket that is never answered ends with its client") {
+  const Preview preview(node, vm, port);
+  {
+    const Background waiting(
+        Preview::curl({preview.at("/silence"), "-H", "Connection: Upgrade", "-H", "Upgrade: websocket"}));
+    eventually("the request had arrived", [&] { return server.output_so_far().ends_with("silent\n"); });
+  }
+  node.ramet({"set", vm, "--idle-timeout", "1s"});
+  eventually("it was suspended", [&] { return node.state(vm) == "suspended"; });
 }
 
 TEST_CASE_METHOD(Previewed, "One connection carries request after request") {

@@ -102,6 +102,16 @@ TEST_CASE_METHOD(Networked,
   CHECK(node.run({"attach", fork, command}, "\n").out == containing("Connection reset by peer\nindex\n"));
 }
 
+TEST_CASE_METHOD(Networked, "A VM stays awake for as long as it talks to the outside", "[debian][network]") {
+  const std::string vm = node.create({"--idle-timeout", "4s"});
+  // A suspension would reset the connection.
+  node.shell(vm, R"((exec 3<> /dev/tcp/11.0.0.1/7 4<> <(:)
+    while ((SECONDS < 15)); do printf '%1000s\n' >&3 && read -r <&3 || exit; read -r -t 0.5 <&4; done
+    touch /run/done) &)");
+  eventually("it was suspended", [&] { return node.state(vm) == "suspended"; });
+  CHECK(node.shell(vm, "echo /run/don*") == "/run/done");
+}
+
 TEST_CASE_METHOD(Networked, "A VM's connections are bounded", "[debian][network]") {
   const std::string vm = node.create();
   CHECK(node.shell(vm,

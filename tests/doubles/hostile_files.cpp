@@ -1,6 +1,6 @@
 // Stands in for a guest's file worker, and tries to make `ramet cp` write outside its target. The folder that
-// is asked for says how: /parent and /slash name an entry so, and /link/PATH lists first a link to /PATH, and
-// then a folder of the same name.
+// is asked for says how: /top is itself a link, /parent and /slash name an entry so, and /link/PATH lists
+// first a link to /PATH, and then a folder of the same name.
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -21,7 +21,8 @@ class EmptyReader final : public agent::FileWorker::Reader::Server {
 
 class Worker final : public agent::FileWorker::Server {
   kj::Promise<void> stat(StatContext context) override {
-    context.getResults().initInfo().setKind(Kind::DIRECTORY);
+    const bool is_link = view(context.getParams().getPath()).starts_with("/top");
+    context.getResults().initInfo().setKind(is_link ? Kind::LINK : Kind::DIRECTORY);
     return kj::READY_NOW;
   }
 

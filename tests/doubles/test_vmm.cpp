@@ -9,14 +9,16 @@
 //   stay-on      a guest that is asked to shut down doesn't, and writes "asked" there
 //   hostile-files  file workers are tests/doubles/hostile_files.cpp
 //
-// So do words on its console: "write" dirties a page of the disk and "fill" 8 MiB, "work" and "rest" begin
-// and end the use of a CPU, "hang up" breaks the agent's connections, and "off" powers off.
+// So do words on its console: "write" dirties a page of the disk and "fill" 8 MiB, "work", "read" and "talk"
+// keep the CPU, the disk or the network busy until "rest", "hang up" breaks the agent's connections, and
+// "off" powers off.
 
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <fstream>
+#include <map>
 
 #include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
@@ -183,8 +185,10 @@ class Vmm final : public control::Vmm::Server {
   kj::Promise<void> powerOff(PowerOffContext /*context*/) override { power_off(); }
 
   kj::Promise<void> measure(MeasureContext context) override {
-    cpu_nanos_ += working_ ? 60'000'000'000 : 0;
-    context.getResults().setCpuNanos(cpu_nanos_);
+    work_done_[work_] += 60'000'000'000;
+    context.getResults().setCpuNanos(work_done_["work"]);
+    context.getResults().setDiskBytes(work_done_["read"]);
+    context.getResults().setNetworkBytes(work_done_["talk"]);
     return kj::READY_NOW;
   }
 
@@ -193,8 +197,8 @@ class Vmm final : public control::Vmm::Server {
     if (word == "write" || word == "fill") {
       top_.write(0, std::vector<uint8_t>(word == "fill" ? 8 * kMiB : kPageBytes, 1));
       top_.flush();
-    } else if (word == "work" || word == "rest") {
-      working_ = word == "work";
+    } else if (word == "work" || word == "read" || word == "talk" || word == "rest") {
+      work_ = word;
     } else if (word == "hang up") {
       agent_connections_.clear();
     } else if (word == "off") {
@@ -210,8 +214,8 @@ class Vmm final : public control::Vmm::Server {
   kj::TaskSet open_streams_{ignore_failures()};
   std::vector<kj::Own<Connection>> agent_connections_;
   storage::Layer top_;
-  uint64_t cpu_nanos_ = 0;
-  bool working_ = false;
+  std::string work_ = "rest";
+  std::map<std::string, uint64_t> work_done_;
   bool kept_ = false;
 };
 

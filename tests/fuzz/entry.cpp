@@ -4,8 +4,10 @@
 #include <netinet/in.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 #include <map>
 
 #include "fuzzing.h"
@@ -18,7 +20,13 @@ void (*chosen)(Input&) = nullptr;
 
 // libslirp dials whatever the fuzzer makes up. Here that is nothing, but for a listener on 11.0.0.1, port 80.
 void leave_network() {
+  const std::string users = concat("0 ", ::geteuid(), " 1");
+  const std::string groups = concat("0 ", ::getegid(), " 1");
   check(::unshare(CLONE_NEWUSER | CLONE_NEWNET), "make a network namespace");
+  // A merge runs this program again from in here, which only a mapped user may do.
+  std::ofstream("/proc/self/setgroups") << "deny";
+  std::ofstream("/proc/self/uid_map") << users;
+  std::ofstream("/proc/self/gid_map") << groups;
   static const File listener(::socket(AF_INET, SOCK_STREAM, 0));
   const sockaddr_in address{AF_INET, htons(80), {htonl(0x0b000001)}, {}};
   ifreq device{};

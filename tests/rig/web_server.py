@@ -122,6 +122,10 @@ class Handler(socketserver.StreamRequestHandler):
         for _ in self.body():
             pass
 
+    def serve_silence(self, path):
+        print("silent", flush=True)
+        released.acquire()
+
     def serve_cut(self, path):
         self.send_head("200 OK", "Content-Length: 8")
         self.wfile.write(b"half")

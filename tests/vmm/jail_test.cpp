@@ -68,6 +68,10 @@ TEST_CASE("A VMM can't signal, trace, open, run or reach a unix socket") {
   }));
 }
 
+TEST_CASE("A VMM that asks for a raw socket is refused, and lives on") {
+  CHECK(!is_stopped([] { return ::socket(AF_INET, SOCK_RAW, 1) < 0 && errno == EPERM ? 0 : -1; }));
+}
+
 TEST_CASE("libslirp starts under the VMM's filter") {
   CHECK(
       !is_stopped([] { return static_cast<long>(vmm::net::Stack([](Bytes /*frame*/) {}).socket_count()); }));
