@@ -3,7 +3,7 @@ find_program(CAPNP_COMPILER capnp REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated}/ramet/schema)
 
-set(schemas api agent control emulated_host machine messages previews records)
+set(schemas api agent control emulated_host git machine messages previews recipe records tenants)
 list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/\\0.capnp" OUTPUT_VARIABLE copies)
 
 foreach(name ${schemas})

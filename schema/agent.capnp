@@ -10,9 +10,10 @@ $Cxx.namespace("ramet::agent");
 
 using Api = import "api.capnp";
 
-const protocolVersion :UInt32 = 1;
+const protocolVersion :UInt32 = 2;  # 1 has no callers.
 const vsockPort :UInt32 = 700;         # Below 1024, so that only root can take it.
 const streamPort :UInt32 = 701;        # See `StreamAnswer`.
+const callerPort :UInt16 = 702;        # Of vsock, and of the guest's loopback. See `awaitCaller`.
 const maxChunkBytes :UInt32 = 0x40000; # 256 KiB: one read or write.
 const maxCommands :UInt32 = 1024;
 const maxTimeoutMillis :UInt64 = 3000000000000;  # About a century. Longer is never.
@@ -68,6 +69,10 @@ interface Agent {
   # Begins a clean shutdown.
 
   resize @15 (id :Text, size :Api.TerminalSize);
+
+  awaitCaller @16 ();
+  # Returns when a program in the guest has connected to `callerPort` on 127.0.0.1, to reach the node's git server. The
+  # node then connects to that port of vsock, and the agent joins the two.
 
   enum Stream {
     out @0;

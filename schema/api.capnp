@@ -12,11 +12,15 @@
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
 
+using Git = import "git.capnp";
+using Recipe = import "recipe.capnp".Recipe;
+using Tenants = import "tenants.capnp";
+
 enum ErrorCode {
   internal @0;           # A fault in Ramet or its host. Treat codes that you don't know like this one.
   invalidArgument @1;    # The request is wrong as it stands.
-  notFound @2;           # Nothing has this id.
-  unauthenticated @3;    # The token is missing or wrong.
+  notFound @2;           # Nothing that this token may see has this id.
+  unauthenticated @3;    # The token is missing, wrong, expired or revoked.
   permissionDenied @4;
   wrongState @5;         # The object's state doesn't allow this.
   noCapacity @6;         # The node lacks the room. Nothing was created.
@@ -32,6 +36,9 @@ enum ErrorCode {
   cursorExpired @16;     # The events after this cursor are no longer kept. Subscribe from now, and list again.
   fileNotFound @17;      # `Files`: the guest has nothing at this path.
   portClosed @18;        # Nothing listens on this port of the guest.
+  quotaExceeded @19;     # The tenant's quota doesn't allow it. Nothing was created.
+  stepFailed @20;        # A step of a recipe, or the start of a service. The message names it, and ends with its output.
+  remoteFailed @21;      # Another git server can't be reached, or refuses.
 }
 
 const maxCpus :UInt32 = 32;
@@ -58,14 +65,22 @@ interface Gateway {
   login @0 (token :Text) -> (tenant :Tenant);
   # On the node's unix socket, which only its owner can open, an empty token stands for the administrator's.
   # A TCP connection that hasn't logged in after 10 seconds is closed.
+  #
+  # When the token expires or is revoked, all that came from this call breaks with `unauthenticated`, and counts as
+  # dropped.
 }
 
 interface Tenant {
-  # Everything that one token may do.
+  # Everything that one token may do. What its scope doesn't cover is `permissionDenied`, and what belongs to another
+  # tenant is `notFound`. Names, idempotency keys and cached steps are each tenant's own. An administrator finds any
+  # tenant's things by their ids and in the lists, and makes its own in the tenant "default".
 
-  create @0 (spec :VmSpec, idempotencyKey :Text) -> (vm :Vm, info :VmInfo);
+  create @0 (spec :VmSpec, idempotencyKey :Text, output :ByteSink) -> (vm :Vm, info :VmInfo);
   # Returns when the VM takes commands. The first VM of each size waits for a boot; later ones are restored
   # from its snapshot.
+  #
+  # Steps of the recipe that are not cached run first, in a VM of their own that counts toward the quota. Their names
+  # and output go to `output`, if that is given. Equal requests share one build, which ends if all are cancelled.
   #
   # Safe to retry only with a key: for 24 hours, the same key and request give the same answer and create
   # nothing more. The same key with another request is `invalidArgument`.
@@ -92,6 +107,86 @@ interface Tenant {
   beginImport @7 (name :Text, idempotencyKey :Text) -> (archive :ByteSink, import :Import);
   # Takes what `exportTo` wrote. A snapshot gets this `name`, if one is given, in place of its own.
   # Keys work as in `create`, but a retry must send the archive again.
+
+  info @8 () -> (tenant :Tenants.TenantInfo, token :Tenants.TokenInfo);
+  # For any scope. The node's own token has no id.
+
+  getAdmin @9 () -> (admin :Admin);
+  # For administrators.
+
+  createToken @10 (scope :Tenants.Scope, lifetimeMillis :UInt64 = 2592000000, description :Text)
+      -> (secret :Text, info :Tenants.TokenInfo);
+  # The secret is for `login` and for git, and the node keeps only its hash. The lifetime is 30 days by default, up to
+  # 365, or 0 for ever. Only an administrator makes tokens for a whole tenant, or for administrators. A token doesn't
+  # end with the one that made it. Not safe to retry.
+
+  listTokens @11 (cursor :Text, limit :UInt32 = 100) -> (tokens :List(Tenants.TokenInfo), nextCursor :Text);
+  # Those that have not expired, paged like `listVms`. Only an administrator sees those of administrators.
+
+  revokeToken @12 (id :Text);
+  # When it returns, the token works nowhere, open connections included. A retry gives `notFound`.
+
+  usage @13 (cursor :Text, limit :UInt32 = 100)
+      -> (total :Tenants.TenantUsage, vms :List(Tenants.VmUsage), nextCursor :Text);
+  # This tenant's alone, paged like `listVms`. A deleted VM's last figures are in its event.
+
+  createRepository @14 (name :Text, origin :Git.RepositoryOrigin, idempotencyKey :Text)
+      -> (repository :Repository, info :Git.RepositoryInfo);
+  # A name has up to 63 letters, digits and any of "._-", doesn't begin as ids do and doesn't end in ".git". By default
+  # it is the id. Keys work as in `create`.
+
+  getRepository @15 (idOrName :Text) -> (repository :Repository);
+
+  listRepositories @16 (cursor :Text, limit :UInt32 = 100)
+      -> (repositories :List(Git.RepositoryInfo), nextCursor :Text);
+  # Paged like `listVms`.
+
+  clearCache @17 () -> (steps :UInt64);
+  # Forgets this tenant's cached steps, so that they run again.
+}
+
+interface Admin {
+  putTenant @0 (name :Text, quota :Tenants.Quota) -> (info :Tenants.TenantInfo);
+  # Makes a tenant, or replaces its quota.
+
+  listTenants @1 (cursor :Text, limit :UInt32 = 100) -> (tenants :List(Tenants.TenantInfo), nextCursor :Text);
+  # By name, and paged like `Tenant.listVms`.
+
+  deleteTenant @2 (name :Text);
+  # With its tokens, cache and usage. `wrongState` while it has a VM, a snapshot or a repository. A retry gives
+  # `notFound`.
+
+  actAs @3 (name :Text) -> (tenant :Tenant);
+  # What that tenant's own token would give, except that this one can make such tokens.
+}
+
+interface Repository {
+  # A git repository on the node. It lives until it is deleted.
+  #
+  # A revision is a branch, a tag, a commit or the like of "main~2", and if empty the default branch. An unknown one is
+  # `notFound`, and an unknown path `fileNotFound`. Paths start at the root. Pages work as in `Tenant.listVms`, and all
+  # pages of one list show the same commit.
+
+  info @0 () -> (info :Git.RepositoryInfo);
+
+  delete @1 ();
+  # Its forks and clones live on. A retry gives `notFound`.
+
+  listBranches @2 (cursor :Text, limit :UInt32 = 100) -> (branches :List(Git.Branch), nextCursor :Text);
+
+  listCommits @3 (revision :Text, path :Text, cursor :Text, limit :UInt32 = 100)
+      -> (commits :List(Git.Commit), nextCursor :Text);
+  # The newest first. With a path, only those that changed it.
+
+  listTree @4 (revision :Text, path :Text, cursor :Text, limit :UInt32 = 100)
+      -> (entries :List(Git.TreeEntry), nextCursor :Text);
+  # One directory.
+
+  readFile @5 (revision :Text, path :Text, content :ByteSink);
+  # Returns when the content has been delivered.
+
+  diff @6 (base :Text, revision :Text, patch :ByteSink) -> (files :List(Git.ChangedFile));
+  # From `base`, or if that is empty from the revision's first parent. `patch` is optional.
 }
 
 interface Node {
@@ -122,7 +217,7 @@ interface Vm {
   fork @2 (count :UInt32 = 1, idempotencyKey :Text) -> (forks :List(Fork), pauseNanos :UInt64);
   # Makes `count` VMs whose processes, memory and disk carry on from one instant of this one: all, or none.
   # Returns when all take commands. `pauseNanos` is how long this VM stood still. Keys work as in `create`.
-  # A suspended VM stays suspended. The forks inherit the policy and the labels.
+  # A suspended VM stays suspended. The forks inherit the policy, the labels and the grants.
 
   tree @3 (cursor :Text, limit :UInt32 = 100) -> (members :List(TreeMember), nextCursor :Text);
   # The fork tree that this VM belongs to, paged like `listVms`.
@@ -142,7 +237,7 @@ interface Vm {
   # Stores the VM as it is, and returns when that is durable. A running VM pauses as for a fork, and a suspended
   # one is not woken. Of a stopped or failed VM, only the disk is stored. Keys work as in `create`.
   #
-  # A name is optional, and unique among the snapshots. It is made like a label's key, and doesn't begin as ids do.
+  # A name is optional, and unique in its tenant. It is made like a label's key, and doesn't begin as ids do.
 
   suspend @8 () -> (info :VmInfo);
   # Stores the VM whole and ends its process. If that fails, it runs on.
@@ -159,13 +254,14 @@ interface Vm {
   # Boots a stopped or failed VM from its disk, or wakes a suspended one. Returns when it takes commands.
 
   rollback @12 (snapshot :Text) -> (info :VmInfo);
-  # Replaces the VM's memory, disk and size with those of any snapshot, given by its id or name. The id, policy and
+  # Replaces the VM's memory, disk and size with those of a snapshot of its tenant. The id, policy, grants and
   # labels stay. A VM that ran goes on running. Any other is suspended afterwards, or stopped if the snapshot has no
   # memory. Not safe to retry once the VM is in use again: that work would be discarded too.
 
-  update @13 (policy :PolicyChange, setLabels :List(Label), removeLabels :List(Text)) -> (info :VmInfo);
-  # In any state. Idleness is counted anew. When it returns, the connections that a new egress policy forbids are
-  # reset.
+  update @13 (policy :PolicyChange, setLabels :List(Label), removeLabels :List(Text),
+              grant :List(Git.Grant), revoke :List(Git.RepositorySource)) -> (info :VmInfo);
+  # In any state. Idleness is counted anew. A grant replaces any for the same repository. When it returns, the
+  # connections that the new egress policy or grants forbid are reset.
 
   exportTo @14 (archive :ByteSink);
   # Streams the VM as `snapshot` would store it, with its policy and labels. The archive is whole only if `end` was
@@ -198,7 +294,19 @@ interface Vm {
   # The same, to an SSH server that lets in any user without a password or a key. Only this call reaches it.
 
   preview @22 (port :UInt16, lifetimeMillis :UInt64) -> (preview :Preview);
-  # The address of this port on the node's HTTP gateway. A lifetime of 0 is that of the VM. Doesn't wake it.
+  # The address of this port on the node's HTTP gateway. A lifetime of 0 is that of the VM. Doesn't wake it. Port 0
+  # stands for the dev server's.
+
+  readServiceLog @23 (name :Text, output :ByteSink, lines :UInt32 = 1000, reach :LogReach);
+  # The last lines that a systemd service has printed. An empty name stands for the dev server. Wakes a suspended VM.
+
+  restartService @24 (name :Text);
+  # The same names. Returns when it runs again, and the dev server when it is healthy, or else fails with `stepFailed`.
+
+  enum LogReach {
+    past @0;
+    future @1;  # Goes on until the call is cancelled, and keeps the VM awake.
+  }
 
   struct Fork {
     vm @0 :Vm;
@@ -261,8 +369,8 @@ interface PortStream {
 }
 
 interface Files {
-  # A relative path starts in the user's home. Names are the guest's bytes, which need not be UTF-8. Each call wakes a
-  # suspended VM, and goes on across a suspension.
+  # A relative path starts where a command would. Names are the guest's bytes, which need not be UTF-8. Each call wakes
+  # a suspended VM, and goes on across a suspension.
 
   read @0 (path :Text, content :ByteSink, offset :UInt64, limit :UInt64 = 0xffffffffffffffff) -> (info :FileInfo);
   # Streams up to `limit` bytes of a regular file, and returns when they have been delivered.
@@ -340,6 +448,21 @@ struct VmSpec {
 
   policy @7 :PolicyChange;
   labels @8 :List(Label);
+
+  image @9 :Text;  # One of the node's, in place of its default. Not with a snapshot.
+  recipe @10 :Recipe;
+
+  buildEgress :union {
+    # Where the recipe's steps may connect to.
+    same @11 :Void;
+    value @12 :Egress;
+  }
+
+  secrets @13 :List(Recipe.Variable);
+  # Like the recipe's environment, but given to this VM alone, after the steps, and so never cached. They are on its
+  # disk, where all its users can read them, and in its forks and snapshots.
+
+  grants @14 :List(Git.Grant);  # Besides those of the recipe's repositories.
 }
 
 struct Label {
@@ -436,6 +559,9 @@ struct VmInfo {
   policy @9 :VmPolicy;
   labels @10 :List(Label);     # Sorted by key.
   cause @11 :Cause;            # Of its state.
+  tenant @12 :Text;
+  grants @13 :List(Git.GrantInfo);
+  devPort @14 :UInt16;         # That of its dev server, or 0.
 }
 
 struct SnapshotInfo {
@@ -446,13 +572,14 @@ struct SnapshotInfo {
   size @4 :VmSize;
   createdUnixNanos @5 :Int64;
   hasMemory @6 :Bool;
+  tenant @7 :Text = "default";
 }
 
 struct EventPosition {
   union {
     now @0 :Void;
     oldest @1 :Void;
-    after @2 :Text;  # A cursor. It stays good across connections and restarts, for at least 100,000 events.
+    after @2 :Text;  # A cursor. It stays good across connections and restarts, for 100,000 of the node's events.
   }
 }
 
@@ -462,7 +589,7 @@ struct Event {
   cursor @0 :Text;
   unixNanos @1 :Int64;
   kind @2 :Kind;
-  subject @3 :Text;  # The id of the VM or the snapshot.
+  subject @3 :Text;  # The id of the VM, the snapshot or the repository.
   labels @4 :List(Label);
   cause @5 :Cause;
 
@@ -471,8 +598,15 @@ struct Event {
     vm :group {
       state @7 :VmState;  # Its new one, or its last.
       reason @8 :Text;
+      usage @10 :Tenants.Usage;  # Its compute, when it is deleted or evicted.
+    }
+    push :group {
+      changes @11 :List(Git.RefChange);  # The first 100. Pushes that end at the same time may share an event.
+      changeCount @12 :UInt64;
     }
   }
+
+  tenant @9 :Text = "default";
 
   enum Kind {
     # Skip the kinds that you don't know.
@@ -484,6 +618,9 @@ struct Event {
     snapshotCreated @5;
     snapshotDeleted @6;
     vmUpdated @7;  # By `Vm.update`.
+    repositoryCreated @8;
+    repositoryPushed @9;
+    repositoryDeleted @10;
   }
 }
 
@@ -500,8 +637,8 @@ struct TreeMember {
 struct Command {
   argv @0 :List(Text);             # No shell is involved. A bare program name is looked up in PATH.
   user @1 :Text;                   # A name or a number. Default: root.
-  directory @2 :Text;              # Default: the user's home, where a relative path starts too.
-  environment @3 :List(Variable);  # On top of PATH, HOME, USER, LOGNAME, SHELL and LANG.
+  directory @2 :Text;              # Default: the recipe's, or the user's home. A relative path starts there too.
+  environment @3 :List(Variable);  # On top of PATH, HOME, USER, LOGNAME, SHELL, LANG, and the spec's.
   timeoutMillis @4 :UInt64;        # Then the command and all that it started are killed. 0: never.
 
   streams :union {
@@ -585,7 +722,7 @@ struct NodeInfo {
   availableMemoryBytes @5 :UInt64;
   pendingSnapshots @6 :UInt32;      # Snapshots of forks that are still being written.
   host @7 :Text;                    # "hardware KVM", "software KVM" or "emulated host".
-  storedBytes @8 :UInt64;           # What all layers take on disk.
+  storedBytes @8 :UInt64;           # What all layers and repositories take on disk.
   quotaBytes @9 :UInt64;            # 0: none.
   tidying @10 :Bool;                # Work in the background may yet change `storedBytes`.
   cacheBytes @11 :UInt64;           # The part of the node's RAM that is bounded caches.

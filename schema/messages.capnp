@@ -6,6 +6,7 @@ $Cxx.namespace("ramet::msg");
 
 using Api = import "api.capnp";
 using Control = import "control.capnp";
+using Git = import "git.capnp";
 using Records = import "records.capnp";
 
 struct Done {}
@@ -16,8 +17,18 @@ struct Recover {}
 # Finds the VMMs that outlived the last node, and clears away what its unfinished work left.
 
 struct Create {
+  # Runs none of the spec's steps, and gives it no secrets.
   spec @0 :Api.VmSpec;
   idempotencyKey @1 :Text;
+  tenant @2 :Text = "default";
+  cached @3 :Text;  # The hash of the steps whose result it carries on from, if any.
+  builds @4 :Bool;  # As in its record.
+}
+
+struct CacheStep {
+  # Stores the VM as the result of the steps that have this hash.
+  vm @0 :Text;
+  hash @1 :Text;
 }
 
 struct Fork {
@@ -42,10 +53,13 @@ struct Import {
   snapshot @0 :Text;
   header @1 :Records.ArchiveHeader;
   idempotencyKey @2 :Text;
+  tenant @3 :Text = "default";
 }
 
-struct MakeSpace {}
-# Evicts VMs until the store is within its quota, or fails with `noCapacity`.
+struct MakeSpace {
+  # Evicts until the store and this tenant are within their quotas, or fails.
+  tenant @0 :Text = "default";
+}
 
 struct Inspect {
   vm @0 :Text;
@@ -56,12 +70,14 @@ struct ListVms {
   limit @1 :UInt32;
   states @2 :List(Api.VmState);
   labels @3 :List(Api.Label);
+  tenant @4 :Text;  # Empty: all.
 }
 
 struct ListSnapshots {
   cursor @0 :Text;
   limit @1 :UInt32;
   labels @2 :List(Api.Label);
+  tenant @3 :Text;  # Empty: all.
 }
 
 struct SnapshotPage {
@@ -120,6 +136,8 @@ struct Update {
   policy @1 :Api.PolicyChange;
   setLabels @2 :List(Api.Label);
   removeLabels @3 :List(Text);
+  grant @4 :List(Git.Grant);
+  revoke @5 :List(Git.RepositorySource);
 }
 
 struct Delete {
@@ -162,7 +180,7 @@ struct Grow {
   # Adds VMs that carry on from a snapshot. If it has a keeper, the tree has it written afterwards.
   snapshot @0 :Text;
   vms @1 :List(Text);
-  traits @2 :Records.Vm;        # Their parent, policy and labels.
+  traits @2 :Records.Vm;        # Their tenant, parent, policy, labels and grants, and any new dev server.
   receipt @3 :Records.Receipt;  # All but its VMs.
 }
 
@@ -294,8 +312,9 @@ struct Sweep {}
 # Ends the VMMs, and removes the logs, that no VM's record accounts for.
 
 struct Bake {
-  # Boots the node's guest, and stores it.
+  # Boots one of the node's images, and stores it.
   size @0 :Api.VmSize;
+  image @1 :Text;
 }
 
 struct Baked {

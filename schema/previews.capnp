@@ -11,4 +11,7 @@ interface Previews {
       -> (input :Api.ByteSink, stream :Api.PortStream, token :Text);
   # Like `Vm.connect`, if the port is public or one of the tokens is good for it. Otherwise `unauthenticated`, whether
   # or not the VM exists. `token` is the good one, if any.
+
+  openGit @1 (output :Api.ByteSink) -> (input :Api.ByteSink, stream :Api.PortStream);
+  # A connection to the node's git server, which speaks HTTP and checks each request's token itself.
 }

@@ -5,6 +5,8 @@ using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::records");
 
 using Api = import "api.capnp";
+using Git = import "git.capnp";
+using Tenants = import "tenants.capnp";
 
 const formatVersion :UInt32 = 1;
 # Stands in front of each value in the catalog, and in the header of each layer file.
@@ -16,6 +18,7 @@ struct Guest {
   initramfs @1 :Text;  # A file id, or empty.
   commandLine @2 :Text;
   readyText @3 :Text;  # Set for a guest without an agent: it has booted when its console shows this.
+  devPort @4 :UInt16;  # Of the dev server that it starts, or 0.
 }
 
 struct Layer {
@@ -29,6 +32,8 @@ struct Layer {
   storedBytes @4 :UInt64;
   verified @5 :Text;     # The host's boot and the file's change time, when all its pages were last known good.
   writer @6 :Text;       # The VM whose top disk layer this was.
+  tenant @7 :Text;       # These two are charged for it. An image and a template have neither, and an import no VM.
+  vm @8 :Text;
 }
 
 struct Vm {
@@ -58,6 +63,41 @@ struct Vm {
 
   vmmPid @17 :UInt32;
   hostBoot @18 :Text;   # The boot of the host in which its last VMM started.
+
+  tenant @19 :Text = "default";
+  grants @20 :List(Grant);
+  builds @21 :Bool;     # It runs a recipe's steps, and is of no use to the next node.
+}
+
+struct Grant {
+  info @0 :Git.GrantInfo;
+  username @1 :Text;
+  password @2 :Text;
+}
+
+struct Meter {
+  # The compute of a VM, or of a tenant, but for what is running now.
+
+  cpuSeconds @0 :Float64;
+  memoryByteSeconds @1 :Float64;
+  runningSinceUnixNanos @2 :Int64;  # Or 0.
+}
+
+struct Token {
+  info @0 :Tenants.TokenInfo;
+  hash @1 :Text;  # SHA-256 of the secret.
+}
+
+struct Repository {
+  info @0 :Git.RepositoryInfo;  # Without its URL.
+  openPushes @1 :UInt32;        # Their changes may be in git's files, and not yet in the catalog.
+}
+
+struct CachedStep {
+  tenant @0 :Text;
+  hash @1 :Text;  # Of the steps so far.
+  snapshot @2 :Text;
+  lastUsedUnixNanos @3 :Int64;
 }
 
 struct Snapshot {
@@ -76,6 +116,7 @@ struct Snapshot {
   # A layer: once durable its own memory, which a stopped VM's lacks, and before that the base to compare with.
 
   parent @9 :Text;    # Until it is being written: the earlier cut whose memory will be that base.
+  tenant @10 :Text;
 }
 
 struct TreeMember {
@@ -92,6 +133,7 @@ struct Template {
   edition @1 :Text;  # Names the guest's files and the host's CPU.
   createdUnixNanos @2 :Int64;
   size @3 :Api.VmSize;
+  image @4 :Text;    # Empty for the node's default.
 }
 
 struct Receipt {
@@ -102,10 +144,13 @@ struct Receipt {
   vms @2 :List(Api.VmInfo);
   pauseNanos @3 :UInt64;
   snapshot @4 :Api.SnapshotInfo;
+  tenant @5 :Text = "default";
+  repository @6 :Git.RepositoryInfo;
 }
 
 struct Node {
   id @0 :Text;
+  hasTenants @1 :Bool;  # Until then, the VMs and snapshots are in no tenant's indexes.
 }
 
 struct Reference {
@@ -144,4 +189,6 @@ struct ArchiveHeader {
       vm @9 :Text;
     }
   }
+
+  devPort @10 :UInt16;
 }

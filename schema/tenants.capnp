@@ -1,0 +1,75 @@
+@0xb363d5e6cf6f35d4;
+# The part of the public API that describes tenants, their tokens and their usage. api.capnp has the calls.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("ramet::api");
+
+using Git = import "git.capnp";
+
+const defaultTenant :Text = "default";  # It always exists, and is the administrators' own.
+const maxTokens :UInt32 = 1000000;      # Of one tenant.
+
+struct TenantInfo {
+  name @0 :Text;  # Up to 63 small letters, digits and dashes.
+  quota @1 :Quota;
+  createdUnixNanos @2 :Int64;
+}
+
+struct Quota {
+  # 0 is no limit. What would exceed one fails with `quotaExceeded`. Lowering one ends no running VM.
+
+  vms @0 :UInt64;          # In any state.
+  cpus @1 :UInt64;         # Of the VMs that run.
+  memoryBytes @2 :UInt64;  # Of the VMs that run.
+
+  storedBytes @3 :UInt64;
+  # Above this, the tenant's cached builds and sticky VMs are evicted. If none is left, it gets no new VM, snapshot or
+  # repository, and can't push.
+}
+
+struct Scope {
+  union {
+    tenant @0 :Void;  # All that its tenant has.
+    admin @1 :Void;   # All that any tenant has, the tenants, and the node.
+
+    vm @2 :Text;
+    # To use this VM, suspend, stop and start it, but not to copy, change or delete it. The token ends with the VM.
+
+    repository :group {
+      # To read this repository, and with `write` to push to it. The token ends with the repository.
+      id @3 :Text;  # `createToken` takes a name too.
+      access @4 :Git.Access;
+    }
+  }
+}
+
+struct TokenInfo {
+  id @0 :Text;
+  tenant @1 :Text;
+  scope @2 :Scope;
+  description @3 :Text;
+  createdUnixNanos @4 :Int64;
+  expiresUnixNanos @5 :Int64;  # 0: never.
+}
+
+struct Usage {
+  # Compute is a VM's size, times the time for which it has been running.
+
+  cpuSeconds @0 :Float64;
+  memoryByteSeconds @1 :Float64;
+
+  storedBytes @2 :UInt64;
+  # Now. What forks and snapshots share counts once, for the VM that wrote it. The images count for nobody.
+}
+
+struct VmUsage {
+  id @0 :Text;
+  usage @1 :Usage;
+}
+
+struct TenantUsage {
+  usage @0 :Usage;         # With deleted VMs' compute, and with snapshots, cached builds and repositories.
+  vms @1 :UInt64;          # These three are what the quota counts now.
+  cpus @2 :UInt64;
+  memoryBytes @3 :UInt64;
+}
