@@ -66,13 +66,25 @@ struct CommandKind {
   static constexpr std::string_view kPrefix = "cmd";
   static constexpr std::string_view kNoun = "command";
 };
+struct RepositoryKind {
+  static constexpr std::string_view kPrefix = "repo";
+  static constexpr std::string_view kNoun = "repository";
+};
+struct TokenKind {
+  static constexpr std::string_view kPrefix = "tok";
+  static constexpr std::string_view kNoun = "token";
+};
 
 using VmId = Id<VmKind>;
 using TreeId = Id<TreeKind>;
 using SnapshotId = Id<SnapshotKind>;
 using LayerId = Id<LayerKind>;
 using CommandId = Id<CommandKind>;
+using RepositoryId = Id<RepositoryKind>;
+using TokenId = Id<TokenKind>;
 using FileId = Id<FileKind>;  // A layer's file, a kernel or an initramfs.
+
+constexpr std::string_view kDefaultTenant = "default";
 
 // The wall clock, as records and the API give it.
 int64_t unix_nanos_now();

@@ -155,6 +155,7 @@ struct Node {
 
 struct Reference {
   target @0 :Text;
+  tenant @1 :Text = "default";  # Of a target that is only a name.
 }
 
 struct Count {

@@ -138,6 +138,7 @@ class BootFiles {
         guest.setInitramfs(store(initramfs));
       }
       guest.setCommandLine(header.getCommandLine());
+      guest.setDevPort(header.getDevPort());
       if (header.getReadyText().size() > 0) {
         guest.setReadyText(header.getReadyText());
       }
@@ -177,6 +178,7 @@ ArchiveWriter::ArchiveWriter(const Catalog::View& view, const SnapshotId& snapsh
     root.setCreatedUnixNanos(manifest->getCreatedUnixNanos());
     root.setCommandLine(guest.getCommandLine());
     root.setReadyText(guest.getReadyText());
+    root.setDevPort(guest.getDevPort());
     if (manifest->getMemory().size() > 0) {
       root.setMachine(data_of(view.machine(snapshot).bytes()));
     }
@@ -209,7 +211,7 @@ void ArchiveWriter::write(const ByteWriter& output) const {
   stream.finish();
 }
 
-ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, std::string_view own_image,
+ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, const std::string& tenant, std::string_view own_image,
                              uint64_t max_bytes,
                              const std::function<void(records::ArchiveHeader::Reader)>& accept) {
   Reader reader(input, catalog.files(), max_bytes);
@@ -240,7 +242,7 @@ ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, std::str
   const SnapshotId id = SnapshotId::generate();
   catalog.commit(Durability::kSynced, [&](Transaction& transaction) {
     const auto add = [&](const NewFile& file, std::string_view parent) {
-      return add_sealed_layer(transaction, catalog.files(), file.id(), parent);
+      return add_sealed_layer(transaction, catalog.files(), file.id(), parent, {tenant, ""});
     };
     transaction.put_snapshot(Manifest::build([&](auto root) {
       root.setId(id.str());

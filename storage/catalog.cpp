@@ -2,26 +2,31 @@
 
 #include "ramet/storage/keys.h"
 #include "ramet/storage/record_codec.h"
+#include "ramet/storage/repository_files.h"
 
 namespace ramet::storage {
 
 Catalog::Catalog(const fs::path& home) : Catalog(home, std::make_unique<Database>(home / "catalog")) {}
 
 Catalog::Catalog(const fs::path& home, std::unique_ptr<Database> database)
-    : CatalogReader(*database), database_(std::move(database)), files_(home / "files") {
+    : CatalogReader(*database), database_(std::move(database)), home_(home), files_(home / "files") {
   // Reading this record also refuses a catalog that a later release has migrated.
-  if (const auto node = find_record<records::Node>(*database_, keys::kNode)) {
-    node_id_ = view((*node)->getId());
+  const auto node = find_record<records::Node>(*database_, keys::kNode);
+  if (!node && (!files_.list().empty() || !RepositoryFiles(home).list().empty())) {
+    fail(ErrorCode::CORRUPT, home, " holds layers or repositories, but the catalog in ", home / "catalog",
+         " is missing or empty; put it back, or remove them too");
+  }
+  node_id_ = node ? (*node)->getId() : generate_id("node");
+  if (node && (*node)->getHasTenants()) {
     return;
   }
-  if (!files_.list().empty()) {
-    fail(ErrorCode::CORRUPT, home / "files", " holds layers, but the catalog in ", home / "catalog",
-         " is missing or empty; put it back, or remove both");
-  }
   File::open(home).sync();
-  node_id_ = generate_id("node");
   Database::Batch batch(*database_);
-  batch.put(keys::kNode, encode(Message<records::Node>::build([&](auto node) { node.setId(node_id_); })));
+  Transaction(batch).introduce_tenants();
+  batch.put(keys::kNode, encode(Message<records::Node>::build([&](auto root) {
+    root.setId(node_id_);
+    root.setHasTenants(true);
+  })));
   batch.commit(Durability::kSynced);
 }
 
@@ -46,6 +51,9 @@ Garbage Catalog::commit(Durability durability, const std::function<void(Transact
   }
   if (transaction.has_merge_hints() && listeners_.on_merge_hints) {
     listeners_.on_merge_hints();
+  }
+  if (!transaction.deleted_tokens().empty() && listeners_.on_deleted_tokens) {
+    listeners_.on_deleted_tokens(transaction.deleted_tokens());
   }
   lock.unlock();
   {

@@ -17,11 +17,13 @@ class Catalog : public CatalogReader {
   struct Listeners {
     std::function<void()> on_events;
     std::function<void()> on_merge_hints;
+    std::function<void(const std::vector<TokenId>&)> on_deleted_tokens;
   };
 
   explicit Catalog(const fs::path& home);
 
   [[nodiscard]] const std::string& node_id() const { return node_id_; }
+  [[nodiscard]] const fs::path& home() const { return home_; }
   [[nodiscard]] const FileStore& files() const { return files_; }
   [[nodiscard]] uint64_t cache_bytes() const { return database_->cache_bytes(); }
   [[nodiscard]] bool is_broken() const { return database_->is_broken(); }
@@ -47,6 +49,7 @@ class Catalog : public CatalogReader {
   void remove_doomed_files();
 
   std::unique_ptr<Database> database_;
+  fs::path home_;
   FileStore files_;
   std::string node_id_;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -14,6 +15,11 @@ using VmRecord = Message<records::Vm>;
 using Manifest = Message<records::Snapshot>;
 using LayerRecord = Message<records::Layer>;
 using SnapshotInfo = Message<api::SnapshotInfo>;
+using RepositoryRecord = Message<records::Repository>;
+using CachedStep = Message<records::CachedStep>;
+
+// A repository's refs, and the objects that they name.
+using Refs = std::map<std::string, std::string>;
 
 // Whether the record says that the VM has a VMM.
 inline bool has_vmm(records::Vm::Reader record) {
@@ -25,16 +31,19 @@ inline bool is_evictable(records::Vm::Reader record) {
          record.getState() != api::VmState::STARTING;
 }
 
-// The questions that the catalog answers. Those that return no optional throw `notFound`.
+// The questions that the catalog answers. Those that return no optional throw `notFound`, also for what is
+// another tenant's than the one that is given. An empty tenant stands for all, except where a name is looked up.
 class CatalogReader {
  public:
   explicit CatalogReader(const KeyValues& source) : source_(source) {}
 
   [[nodiscard]] std::optional<VmRecord> find_vm(const VmId& id) const;
   [[nodiscard]] VmRecord vm(const VmId& id) const;
-  [[nodiscard]] std::vector<VmRecord> vms(std::string_view after, size_t limit) const;
+  [[nodiscard]] std::vector<VmRecord> vms(std::string_view tenant, std::string_view after, size_t limit) const;
   void for_each_vm(const std::function<void(const VmRecord&)>& visit) const;
-  [[nodiscard]] std::optional<VmId> next_to_evict() const;
+
+  // The hash of a cached step and its tenant, or else a sticky VM.
+  [[nodiscard]] std::optional<Message<records::Reference>> next_to_evict(std::string_view tenant) const;
 
   [[nodiscard]] std::optional<Manifest> find_snapshot(const SnapshotId& id) const;
   [[nodiscard]] Manifest snapshot(const SnapshotId& id) const;
@@ -43,11 +52,12 @@ class CatalogReader {
   // The newest stored memory that this snapshot descends from, or its own. Empty if there is none.
   [[nodiscard]] std::string base_memory(const SnapshotId& id) const;
 
-  [[nodiscard]] SnapshotInfo published(std::string_view id_or_name) const;
-  [[nodiscard]] std::vector<SnapshotInfo> published(std::string_view after, size_t limit) const;
+  [[nodiscard]] SnapshotInfo published(const SnapshotId& id) const;
+  [[nodiscard]] SnapshotInfo published(std::string_view tenant, std::string_view id_or_name) const;
+  [[nodiscard]] std::vector<SnapshotInfo> published(std::string_view tenant, std::string_view after, size_t limit) const;
 
   // Throws `alreadyExists` if a snapshot has this name.
-  void require_free_name(std::string_view name) const;
+  void require_free_name(std::string_view tenant, std::string_view name) const;
 
   [[nodiscard]] std::optional<LayerRecord> find_layer(const LayerId& id) const;
   [[nodiscard]] LayerRecord layer(const LayerId& id) const;
@@ -60,12 +70,42 @@ class CatalogReader {
 
   [[nodiscard]] std::optional<LayerId> next_merge_hint() const;
   [[nodiscard]] uint64_t stored_bytes() const;
+  [[nodiscard]] uint64_t stored_bytes(std::string_view tenant) const;
+  [[nodiscard]] uint64_t stored_bytes(const VmId& id) const;
 
   [[nodiscard]] std::vector<Message<records::TreeMember>> members(const TreeId& tree, std::string_view after,
                                                                   size_t limit) const;
 
-  [[nodiscard]] std::optional<Message<records::Template>> find_template(api::VmSize::Reader size) const;
-  [[nodiscard]] std::optional<Message<records::Receipt>> find_receipt(std::string_view key) const;
+  [[nodiscard]] std::optional<Message<records::Template>> find_template(api::VmSize::Reader size, std::string_view image) const;
+  [[nodiscard]] std::optional<Message<records::Receipt>> find_receipt(std::string_view tenant, std::string_view key) const;
+  [[nodiscard]] std::optional<CachedStep> find_cached_step(std::string_view tenant, std::string_view hash) const;
+
+  [[nodiscard]] std::optional<Message<api::TenantInfo>> find_tenant(std::string_view name) const;
+  [[nodiscard]] Message<api::TenantInfo> tenant(std::string_view name) const;
+  [[nodiscard]] std::vector<Message<api::TenantInfo>> tenants(std::string_view after, size_t limit) const;
+
+  // How many things the tenant has whose ids have this prefix.
+  [[nodiscard]] uint64_t count_owned(std::string_view tenant, std::string_view kind) const;
+  [[nodiscard]] uint64_t count_cached_steps(std::string_view tenant) const;
+
+  // A VM's is up to this instant, and a tenant's lacks what its VMs have used since they last started.
+  [[nodiscard]] Message<records::Meter> meter(records::Vm::Reader vm, int64_t now_unix_nanos) const;
+  [[nodiscard]] Message<records::Meter> meter(std::string_view tenant) const;
+  [[nodiscard]] Message<records::Meter> settled_meter(const VmId& id) const;
+  [[nodiscard]] int64_t last_alive_unix_nanos() const;
+
+  [[nodiscard]] std::optional<Message<records::Token>> find_token(const TokenId& id) const;
+  [[nodiscard]] std::vector<Message<api::TokenInfo>> tokens(std::string_view tenant, std::string_view after, size_t limit) const;
+
+  [[nodiscard]] std::optional<RepositoryRecord> find_repository(const RepositoryId& id) const;
+  [[nodiscard]] std::optional<RepositoryRecord> find_repository(std::string_view tenant, std::string_view id_or_name) const;
+  [[nodiscard]] RepositoryRecord repository(const RepositoryId& id) const;
+  [[nodiscard]] RepositoryRecord repository(std::string_view tenant, std::string_view id_or_name) const;
+  [[nodiscard]] std::vector<Message<api::RepositoryInfo>> repositories(std::string_view tenant, std::string_view after, size_t limit) const;
+  void for_each_repository(const std::function<void(const RepositoryRecord&)>& visit) const;
+
+  // Those whose names have this prefix, without it.
+  [[nodiscard]] Refs refs(const RepositoryId& id, std::string_view prefix = "", std::string_view after = "", size_t limit = SIZE_MAX) const;
 
   [[nodiscard]] uint64_t last_event() const;
   [[nodiscard]] std::optional<Message<api::Event>> find_event(uint64_t number) const;
@@ -81,6 +121,9 @@ class CatalogReader {
  private:
   template <typename Id>
   [[nodiscard]] std::optional<Id> first_reference(std::string_view prefix) const;
+
+  template <typename Record, typename Kind>
+  [[nodiscard]] std::vector<Message<Record>> list_owned(std::string_view prefix, std::string_view tenant, std::string_view after, size_t limit) const;
 
   const KeyValues& source_;
 };

@@ -68,10 +68,12 @@ LayerRecord with_sealed_file(const LayerRecord& record, const FileStore& files, 
 }
 
 std::string add_sealed_layer(Transaction& transaction, const FileStore& files, const FileId& file,
-                             std::string_view parent) {
+                             std::string_view parent, const Owner& owner) {
   const auto record = LayerRecord::build([&](auto root) {
     root.setId(LayerId::generate().str());
     root.setParent(std::string(parent));
+    root.setTenant(owner.tenant);
+    root.setVm(owner.vm);
   });
   transaction.put_layer(with_sealed_file(record, files, file));
   return record->getId();
@@ -116,6 +118,8 @@ VmRecord shift_layers(Transaction& transaction, const VmRecord& record) {
     root.setParent(record->getDisk());
     root.setFile(record->getTopLayer());
     root.setWriter(record->getId());
+    root.setTenant(record->getTenant());
+    root.setVm(record->getId());
   });
   transaction.put_layer(layer);
   return record.with([&](auto root) {
@@ -173,7 +177,7 @@ void salvage_disk(Catalog& catalog, const VmId& vm) {
     const VmRecord now = transaction.vm(vm);
     mark_sealed(transaction, files, base);
     for (const FileId& file : added) {
-      base = add_sealed_layer(transaction, files, file, base);
+      base = add_sealed_layer(transaction, files, file, base, {now->getTenant(), vm.str()});
     }
     transaction.update_vm(now.with([&](auto root) {
       root.setDisk(base);

@@ -19,9 +19,15 @@ struct OpenFile {
 std::vector<OpenFile> open_chain(const Catalog::View& view, std::string_view top);
 LayerStack stack_of(std::vector<OpenFile> files);
 
+// Who is charged for a layer.
+struct Owner {
+  std::string tenant;
+  std::string vm;
+};
+
 // Records a file that this host has just sealed as a new layer, and returns its id.
 std::string add_sealed_layer(Transaction& transaction, const FileStore& files, const FileId& file,
-                             std::string_view parent);
+                             std::string_view parent, const Owner& owner = {});
 
 // The record with another file, which this host has just sealed.
 LayerRecord with_sealed_file(const LayerRecord& record, const FileStore& files, const FileId& file);

@@ -6,6 +6,7 @@
 #include "ramet/storage/keys.h"
 #include "ramet/storage/layer.h"
 #include "ramet/storage/record_codec.h"
+#include "ramet/storage/repository_files.h"
 
 namespace ramet::storage {
 namespace {
@@ -15,7 +16,7 @@ constexpr size_t kMaxAffected = 100;
 
 class Checker {
  public:
-  Checker(Catalog& catalog, std::stop_token stop) : now_(catalog), stop_(std::move(stop)) {}
+  Checker(Catalog& catalog, std::stop_token stop) : catalog_(catalog), now_(catalog), repositories_(catalog.home()), stop_(std::move(stop)) {}
 
   Message<api::StoreReport> run() {
     const uint64_t vms = check_all<records::Vm>(keys::kVms, [this](auto record) { check_vm(record); });
@@ -24,6 +25,8 @@ class Checker {
       check_name(record);
     });
     check_all<records::Template>(keys::kTemplates, [](auto /*record*/) {});
+    check_all<records::CachedStep>(keys::kCachedSteps, [](auto /*record*/) {});
+    attempt("", [this] { check_repositories(); });
     check_all<records::Snapshot>(keys::kSnapshots, [this](auto record) { check_snapshot(record); });
     const uint64_t layers =
         check_all<records::Layer>(keys::kLayers, [this](auto record) { check_layer(record); });
@@ -98,7 +101,7 @@ class Checker {
   }
 
   void check_name(api::SnapshotInfo::Reader record) const {
-    if (record.getName().size() > 0 && now_.published(view(record.getName()))->getId() != record.getId()) {
+    if (record.getName().size() > 0 && now_.published(view(record.getTenant()), view(record.getName()))->getId() != record.getId()) {
       fail(ErrorCode::CORRUPT, "the name of ", view(record.getId()), " leads to another snapshot");
     }
   }
@@ -120,13 +123,24 @@ class Checker {
   }
 
   void check_layer(records::Layer::Reader record) {
-    layer_bytes_ += record.getStoredBytes();
+    counted_bytes_ += record.getStoredBytes();
     File file = now_.files().open(FileId(record.getFile()));
     // Until it is sealed, a layer has no checksums on disk.
     if (record.getSealed()) {
       checked_bytes_ += file.allocated_bytes();
       Layer::open(record.getFile(), std::move(file)).verify();
     }
+  }
+
+  // Their objects are git's to check.
+  void check_repositories() {
+    now_.for_each_repository([this](const RepositoryRecord& record) {
+      const RepositoryId id(record->getInfo().getId());
+      counted_bytes_ += record->getInfo().getStoredBytes();
+      if (!fs::exists(repositories_.path_of(id) / "HEAD") && catalog_.find_repository(id)) {
+        problems_.push_back({id.str(), concat("the files of ", id, " are missing")});
+      }
+    });
   }
 
   void check_counts() {
@@ -144,9 +158,9 @@ class Checker {
     for (const auto& [target, expected] : all_counts) {
       attempt(target, [this, &target = target, expected = expected] { check_count(target, expected); });
     }
-    if (layer_bytes_ != now_.stored_bytes()) {
+    if (counted_bytes_ != now_.stored_bytes()) {
       fail(ErrorCode::CORRUPT, "the catalog counts ", now_.stored_bytes(),
-           " stored bytes, and its layers have ", layer_bytes_);
+           " stored bytes, and its layers and repositories have ", counted_bytes_);
     }
   }
 
@@ -181,7 +195,9 @@ class Checker {
     return users;
   }
 
+  const Catalog& catalog_;
   const Catalog::View now_;
+  RepositoryFiles repositories_;
   std::stop_token stop_;
   std::map<std::string, uint64_t> expected_counts_;
   std::multimap<std::string, std::string> holders_;
@@ -189,7 +205,7 @@ class Checker {
   std::set<std::string> boot_files_;
   std::vector<Problem> problems_;
   uint64_t checked_bytes_ = 0;
-  uint64_t layer_bytes_ = 0;
+  uint64_t counted_bytes_ = 0;
 };
 
 }  // namespace

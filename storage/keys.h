@@ -16,13 +16,80 @@ inline std::string sortable(uint64_t number) {
 
 constexpr std::string_view kNode = "node";  // records::Node
 
+constexpr std::string_view kAlive = "alive";  // records::Count: a recent time at which VMs ran, in Unix nanoseconds
+
+constexpr std::string_view kTenants = "tenant/";  // api::TenantInfo
+inline std::string tenant(std::string_view name) {
+  return concat(kTenants, name);
+}
+
+// The keys that begin so are deleted with the tenant.
+inline std::string of(std::string_view tenant) {
+  return concat("of/", tenant, "/");
+}
+
+// For the keys that a store has whether or not it has tenants.
+inline std::string within(std::string_view tenant) {
+  return tenant == kDefaultTenant ? "" : of(tenant);
+}
+
+// In these two, `kind` is the prefix of an id, or kCachedKind.
+constexpr std::string_view kCachedKind = "cached";
+inline std::string owned(std::string_view tenant, std::string_view kind) {  // And an id: records::Reference
+  return concat(of(tenant), "owned/", kind, "/");
+}
+inline std::string owned_count(std::string_view tenant, std::string_view kind) {  // records::Count
+  return concat(of(tenant), "count/", kind);
+}
+
+inline std::string meter(std::string_view tenant) {  // records::Meter
+  return concat(of(tenant), "meter");
+}
+inline std::string meter(const VmId& id) {
+  return concat("meter/", id);
+}
+
+constexpr std::string_view kTokens = "token/";  // records::Token
+inline std::string token(const TokenId& id) {
+  return concat(kTokens, id);
+}
+
+// These two are followed by a token's id, and hold a records::Reference to it.
+inline std::string tokens_for(std::string_view vm_or_repository) {
+  return concat("bearer/", vm_or_repository, "/");
+}
+constexpr std::string_view kTokenExpiries = "token-expiry/";
+inline std::string token_expiry(int64_t unix_nanos) {
+  return concat(kTokenExpiries, sortable(unix_nanos), "/");
+}
+
+constexpr std::string_view kRepositories = "repository/";  // records::Repository
+inline std::string repository(const RepositoryId& id) {
+  return concat(kRepositories, id);
+}
+inline std::string repository_name(std::string_view tenant, std::string_view name) {  // records::Reference
+  return concat(of(tenant), "repository-name/", name);
+}
+inline std::string refs(const RepositoryId& id) {  // And a ref's name: records::Reference, to its object
+  return concat("ref/", id, "/");
+}
+
+constexpr std::string_view kCachedSteps = "cached/";  // records::CachedStep
+inline std::string cached_step(std::string_view tenant, std::string_view hash) {
+  return concat(kCachedSteps, tenant, "/", hash);
+}
+
 constexpr std::string_view kVms = "vm/";  // records::Vm
 inline std::string vm(const VmId& id) {
   return concat(kVms, id);
 }
 
-// The sticky VMs that have no VMM, in the order of their eviction.
-constexpr std::string_view kEvictable = "evictable/";  // records::Reference, to the VM
+// The cached steps, and then the sticky VMs that have no VMM, in the order of their eviction. Each key is there
+// once more, behind of(). It holds a records::Reference, to the step's hash or the VM.
+constexpr std::string_view kEvictable = "evictable/";
+inline std::string evictable(int64_t last_used_unix_nanos, std::string_view snapshot_of_step) {
+  return concat(kEvictable, "-/", sortable(last_used_unix_nanos), "/", snapshot_of_step);
+}
 inline std::string evictable(uint8_t priority, int64_t last_used_unix_nanos, const VmId& id) {
   return concat(kEvictable, sortable(priority), "/", sortable(last_used_unix_nanos), "/", id);
 }
@@ -42,8 +109,8 @@ inline std::string published(const SnapshotId& id) {
   return concat(kPublished, id);
 }
 
-inline std::string snapshot_name(std::string_view name) {  // records::Reference, to the snapshot
-  return concat("name/", name);
+inline std::string snapshot_name(std::string_view tenant, std::string_view name) {  // records::Reference
+  return concat(within(tenant), "name/", name);
 }
 
 constexpr std::string_view kLayers = "layer/";  // records::Layer
@@ -64,7 +131,14 @@ inline std::string merge_hint(const LayerId& id) {
   return concat(kMergeHints, id);
 }
 
-constexpr std::string_view kStoredBytes = "stored-bytes";  // records::Count, the sum over all layers
+// records::Count, the sum over all layers and repositories, and over those of one owner.
+constexpr std::string_view kStoredBytes = "stored-bytes";
+inline std::string stored_by(std::string_view tenant) {
+  return concat("stored-by/tenant/", tenant);
+}
+inline std::string stored_by(const VmId& id) {
+  return concat("stored-by/vm/", id);
+}
 
 inline std::string members(const TreeId& tree) {  // records::TreeMember
   return concat("tree/", tree, "/");
@@ -74,17 +148,17 @@ inline std::string member(const TreeId& tree, const VmId& id) {
 }
 
 constexpr std::string_view kTemplates = "template/";  // records::Template
-inline std::string template_for(api::VmSize::Reader size) {
-  return concat(kTemplates, size.getCpus(), "/", size.getMemoryBytes(), "/", size.getDiskBytes());
+inline std::string template_for(api::VmSize::Reader size, std::string_view image) {
+  return concat(kTemplates, size.getCpus(), "/", size.getMemoryBytes(), "/", size.getDiskBytes(), image.empty() ? "" : "/", image);
 }
 
-inline std::string receipt(std::string_view idempotency_key) {  // records::Receipt
-  return concat("receipt/", idempotency_key);
+inline std::string receipt(std::string_view tenant, std::string_view idempotency_key) {  // records::Receipt
+  return concat(within(tenant), "receipt/", idempotency_key);
 }
 
 constexpr std::string_view kExpiries = "expiry/";  // records::Reference, to a receipt's key
-inline std::string expiry(int64_t unix_nanos, std::string_view idempotency_key) {
-  return concat(kExpiries, sortable(unix_nanos), "/", idempotency_key);
+inline std::string expiry(int64_t unix_nanos, std::string_view key_of_receipt) {
+  return concat(kExpiries, sortable(unix_nanos), "/", key_of_receipt);
 }
 
 constexpr std::string_view kLastEvent = "last-event";  // records::Count

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ramet/schema/error.h"
+#include "ramet/schema/id.h"
 #include "ramet/schema/message.h"
 #include "ramet/schema/records.capnp.h"
 #include "ramet/storage/database.h"
@@ -13,6 +14,15 @@ namespace ramet::storage {
 template <typename Record>
 std::string encode(const Message<Record>& record) {
   return concat(view(object_bytes(records::FORMAT_VERSION)), view(record.bytes()));
+}
+
+inline std::string encode_reference(std::string_view target, std::string_view tenant = kDefaultTenant) {
+  return encode(Message<records::Reference>::build([&](auto root) {
+    root.setTarget(std::string(target));
+    if (tenant != kDefaultTenant) {
+      root.setTenant(std::string(tenant));
+    }
+  }));
 }
 
 template <typename Record>

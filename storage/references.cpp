@@ -33,6 +33,10 @@ Targets targets_of(records::Template::Reader record) {
   return without_empty({record.getSnapshot()});
 }
 
+Targets targets_of(records::CachedStep::Reader record) {
+  return without_empty({record.getSnapshot()});
+}
+
 Targets targets_of(api::SnapshotInfo::Reader record) {
   return without_empty({record.getId()});
 }

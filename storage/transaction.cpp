@@ -24,11 +24,8 @@ Message<api::Event> event_about(Kind kind, Subject subject) {
     root.setKind(kind);
     root.setSubject(subject.getId());
     root.setLabels(subject.getLabels());
+    root.setTenant(subject.getTenant());
   });
-}
-
-std::string encode_reference(std::string_view target) {
-  return encode(Message<records::Reference>::build([&](auto root) { root.setTarget(std::string(target)); }));
 }
 
 }  // namespace
@@ -49,6 +46,7 @@ void Transaction::add_vm(const VmRecord& record, std::chrono::nanoseconds parent
                member.setParent(record->getParent());
                member.setPauseNanos(parent_pause.count());
              })));
+  own(view(record->getTenant()), VmKind::kPrefix, view(record->getId()));
   put_vm(VmId(record->getId()), std::nullopt, record);
   add_vm_event(Kind::VM_CREATED, *record, record->getCause());
 }
@@ -73,21 +71,38 @@ void Transaction::delete_vm(const VmId& id, api::Cause cause) {
   put_vm(id, record, std::nullopt);
   prune_member(TreeId(record->getTree()), id);
   add_vm_event(cause == api::Cause::STORAGE_QUOTA ? Kind::VM_EVICTED : Kind::VM_DELETED, *record, cause);
+  disown(view(record->getTenant()), VmKind::kPrefix, id.str());
+  delete_tokens(keys::tokens_for(id.str()));
+  batch_.erase(keys::meter(id));
 }
 
 void Transaction::put_vm(const VmId& id, const std::optional<VmRecord>& before,
                          const std::optional<VmRecord>& after) {
   replace_references(targets_of(before), targets_of(after));
   if (before && is_evictable(**before)) {
-    batch_.erase(evictable_key(**before));
+    index_evictable(evictable_key(**before), view((*before)->getTenant()), std::nullopt);
   }
   if (after && is_evictable(**after)) {
-    batch_.put(evictable_key(**after), encode_reference(id.str()));
+    index_evictable(evictable_key(**after), view((*after)->getTenant()), id.str());
+  }
+  // A VM's size changes only while it has no VMM.
+  if (const bool runs = after && has_vmm(**after); runs != (before && has_vmm(**before))) {
+    settle_meter(runs ? **after : **before, unix_nanos_now(), runs);
   }
   if (after) {
     batch_.put(keys::vm(id), encode(*after));
   } else {
     batch_.erase(keys::vm(id));
+  }
+}
+
+void Transaction::index_evictable(std::string_view key, std::string_view tenant, std::optional<std::string_view> target) {
+  for (const std::string& each : {std::string(key), concat(keys::of(tenant), key)}) {
+    if (target) {
+      batch_.put(each, encode_reference(*target, tenant));
+    } else {
+      batch_.erase(each);
+    }
   }
 }
 
@@ -116,9 +131,11 @@ std::optional<Message<records::TreeMember>> Transaction::add_to_children(const T
 
 void Transaction::publish(const SnapshotInfo& info) {
   const SnapshotId id(info->getId());
+  const std::string_view tenant = view(info->getTenant());
+  own(tenant, SnapshotKind::kPrefix, id.str());
   if (const std::string_view name = view(info->getName()); !name.empty()) {
-    require_free_name(name);
-    batch_.put(keys::snapshot_name(name), encode_reference(id.str()));
+    require_free_name(tenant, name);
+    batch_.put(keys::snapshot_name(tenant, name), encode_reference(id.str()));
   }
   replace_references({}, targets_of(*info));
   batch_.put(keys::published(id), encode(info));
@@ -126,8 +143,9 @@ void Transaction::publish(const SnapshotInfo& info) {
 }
 
 void Transaction::unpublish(const SnapshotId& id) {
-  const SnapshotInfo info = published(id.str());
-  batch_.erase(keys::snapshot_name(view(info->getName())));
+  const SnapshotInfo info = published(id);
+  disown(view(info->getTenant()), SnapshotKind::kPrefix, id.str());
+  batch_.erase(keys::snapshot_name(view(info->getTenant()), view(info->getName())));
   batch_.erase(keys::published(id));
   replace_references(targets_of(*info), {});
   add_event(event_about(Kind::SNAPSHOT_DELETED, *info));
@@ -157,7 +175,9 @@ void Transaction::replace_layer(const LayerId& id, const std::optional<LayerReco
   const auto before = find_layer(id);
   replace_references(targets_of(before), targets_of(after));
   const auto bytes_in = [](const auto& record) { return record ? (*record)->getStoredBytes() : 0; };
-  add_to_count(keys::kStoredBytes, static_cast<int64_t>(bytes_in(after) - bytes_in(before)));
+  if (const auto& either = after ? after : before) {
+    charge_bytes(view((*either)->getTenant()), view((*either)->getVm()), static_cast<int64_t>(bytes_in(after) - bytes_in(before)));
+  }
   if (before && (*before)->getParent().size() > 0) {
     batch_.erase(keys::child(LayerId((*before)->getParent()), id));
   }
@@ -206,7 +226,7 @@ void Transaction::unpin_all() {
 
 void Transaction::put_template(const Message<records::Template>& record) {
   replace_references({}, targets_of(*record));
-  if (const auto replaced = find_template(record->getSize())) {
+  if (const auto replaced = find_template(record->getSize(), view(record->getImage()))) {
     delete_template(*replaced);
   }
   const auto others = list_records<records::Template>(batch_, keys::kTemplates);
@@ -215,20 +235,48 @@ void Transaction::put_template(const Message<records::Template>& record) {
       return left->getCreatedUnixNanos() < right->getCreatedUnixNanos();
     }));
   }
-  batch_.put(keys::template_for(record->getSize()), encode(record));
+  batch_.put(keys::template_for(record->getSize(), view(record->getImage())), encode(record));
 }
 
-void Transaction::delete_templates_except(std::string_view edition) {
+void Transaction::delete_templates_except(const std::set<std::string>& editions) {
   for (const auto& record : list_records<records::Template>(batch_, keys::kTemplates)) {
-    if (view(record->getEdition()) != edition) {
+    if (!editions.contains(record->getEdition())) {
       delete_template(record);
     }
   }
 }
 
 void Transaction::delete_template(const Message<records::Template>& record) {
-  batch_.erase(keys::template_for(record->getSize()));
+  batch_.erase(keys::template_for(record->getSize(), view(record->getImage())));
   replace_references(targets_of(*record), {});
+}
+
+void Transaction::put_cached_step(const CachedStep& step) {
+  const std::string_view tenant = view(step->getTenant());
+  const std::string_view hash = view(step->getHash());
+  replace_references({}, targets_of(*step));
+  delete_cached_step(tenant, hash);
+  if (const auto oldest = count_cached_steps(tenant) >= api::MAX_CACHED_STEPS ? next_to_evict(tenant) : std::nullopt) {
+    delete_cached_step(tenant, view((*oldest)->getTarget()));
+  }
+  own(tenant, keys::kCachedKind, hash);
+  batch_.put(keys::cached_step(tenant, hash), encode(step));
+  index_evictable(keys::evictable(step->getLastUsedUnixNanos(), view(step->getSnapshot())), tenant, hash);
+}
+
+void Transaction::delete_cached_step(std::string_view tenant, std::string_view hash) {
+  if (const auto step = find_cached_step(tenant, hash)) {
+    replace_references(targets_of(**step), {});
+    disown(tenant, keys::kCachedKind, hash);
+    batch_.erase(keys::cached_step(tenant, hash));
+    index_evictable(keys::evictable((*step)->getLastUsedUnixNanos(), view((*step)->getSnapshot())), tenant, std::nullopt);
+  }
+}
+
+void Transaction::delete_cached_steps(std::string_view tenant) {
+  for (const auto& step : list_records<records::CachedStep>(batch_, keys::cached_step(tenant, ""))) {
+    delete_cached_step(tenant, view(step->getHash()));
+  }
 }
 
 void Transaction::put_receipt(const Message<records::Receipt>& receipt, int64_t now_unix_nanos) {
@@ -241,17 +289,34 @@ void Transaction::put_receipt(const Message<records::Receipt>& receipt, int64_t 
       return false;
     }
     expired.emplace_back(key);
-    expired.push_back(keys::receipt(view(decode<records::Reference>(key, value)->getTarget())));
+    const auto old = decode<records::Reference>(key, value);
+    expired.push_back(keys::receipt(view(old->getTenant()), view(old->getTarget())));
     return expired.size() < 2 * kReceiptsForgottenAtOnce;
   });
   for (const std::string& key : expired) {
     batch_.erase(key);
   }
 
-  const std::string_view key = view(receipt->getKey());
+  const std::string_view tenant = view(receipt->getTenant());
+  const std::string key = keys::receipt(tenant, view(receipt->getKey()));
   const int64_t expiry = now_unix_nanos + std::chrono::nanoseconds(kReceiptLifetime).count();
-  batch_.put(keys::receipt(key), encode(receipt));
-  batch_.put(keys::expiry(expiry, key), encode_reference(key));
+  batch_.put(key, encode(receipt));
+  batch_.put(keys::expiry(expiry, key), encode_reference(view(receipt->getKey()), tenant));
+}
+
+void Transaction::delete_receipt(std::string_view tenant, std::string_view key) {
+  batch_.erase(keys::receipt(tenant, key));
+}
+
+void Transaction::erase_all(std::string_view prefix) {
+  std::vector<std::string> found;
+  batch_.scan(prefix, "", [&](std::string_view key, std::string_view /*value*/) {
+    found.emplace_back(key);
+    return true;
+  });
+  for (const std::string& key : found) {
+    batch_.erase(key);
+  }
 }
 
 void Transaction::add_vm_event(Kind kind, records::Vm::Reader record, api::Cause cause) {
@@ -259,6 +324,12 @@ void Transaction::add_vm_event(Kind kind, records::Vm::Reader record, api::Cause
     root.setCause(cause);
     root.getDetails().initVm().setState(record.getState());
     root.getDetails().getVm().setReason(record.getReason());
+    if (kind == Kind::VM_DELETED || kind == Kind::VM_EVICTED) {
+      const auto used = settled_meter(VmId(record.getId()));
+      auto usage = root.getDetails().getVm().initUsage();
+      usage.setCpuSeconds(used->getCpuSeconds());
+      usage.setMemoryByteSeconds(used->getMemoryByteSeconds());
+    }
   }));
 }
 

@@ -45,15 +45,40 @@ class Transaction : public CatalogReader {
 
   // Beyond kMaxTemplates, the oldest goes.
   void put_template(const Message<records::Template>& record);
-  void delete_templates_except(std::string_view edition);
+  void delete_templates_except(const std::set<std::string>& editions);
+
+  // Replaces any with the same hash. Beyond the tenant's limit, its least recently used goes.
+  void put_cached_step(const CachedStep& step);
+  void delete_cached_step(std::string_view tenant, std::string_view hash);
+  void delete_cached_steps(std::string_view tenant);
 
   // Does nothing for a receipt without a key. Also forgets a few whose time is up.
   void put_receipt(const Message<records::Receipt>& receipt, int64_t now_unix_nanos);
+  void delete_receipt(std::string_view tenant, std::string_view key);
+
+  // transaction_tenants.cpp
+  void put_tenant(const Message<api::TenantInfo>& info);
+  void delete_tenant(std::string_view name);
+  void add_token(const Message<records::Token>& token);  // Also forgets a few that have expired.
+  void delete_token(const TokenId& id);
+  void note_alive();
+
+  // For a VM whose VMM has ended while no node was there to see it.
+  void stop_meter_at_last_alive(const VmId& id);
+
+  // Gives the default tenant all that a store without tenants has.
+  void introduce_tenants();
+
+  // transaction_repositories.cpp. These record events too, the second only if the refs have changed.
+  void add_repository(const RepositoryRecord& record, const Refs& refs);
+  void update_repository(const RepositoryRecord& record, const std::optional<Refs>& refs);
+  void delete_repository(const RepositoryId& id);
 
   // For the catalog, at the end.
   Garbage collect();
   [[nodiscard]] bool has_events() const { return has_events_; }
   [[nodiscard]] bool has_merge_hints() const { return has_merge_hints_; }
+  [[nodiscard]] const std::vector<TokenId>& deleted_tokens() const { return deleted_tokens_; }
 
  private:
   void put_vm(const VmId& id, const std::optional<VmRecord>& before, const std::optional<VmRecord>& after);
@@ -65,11 +90,24 @@ class Transaction : public CatalogReader {
                                                               int change);
   void delete_template(const Message<records::Template>& record);
 
+  void erase_all(std::string_view prefix);
+  void index_evictable(std::string_view key, std::string_view tenant, std::optional<std::string_view> target);
+
+  void own(std::string_view tenant, std::string_view kind, std::string_view id);
+  void disown(std::string_view tenant, std::string_view kind, std::string_view id);
+  void charge_bytes(std::string_view tenant, std::string_view vm, int64_t change);
+  void settle_meter(records::Vm::Reader record, int64_t until_unix_nanos, bool runs_on);
+  void delete_tokens(std::string_view index);
+
+  void put_repository(const std::optional<RepositoryRecord>& before, const RepositoryRecord& after);
+  std::vector<Message<api::RefChange>> replace_refs(const RepositoryId& id, const Refs& after);
+
   void add_vm_event(api::Event::Kind kind, records::Vm::Reader record, api::Cause cause);
   void add_event(const Message<api::Event>& event);
 
   Database::Batch& batch_;
   std::set<std::string> suspects_;  // They are new, or have lost a reference.
+  std::vector<TokenId> deleted_tokens_;
   bool has_events_ = false;
   bool has_merge_hints_ = false;
 };

@@ -148,7 +148,7 @@ TEST_CASE("A commit that fails changes nothing, and the others survive a restart
   }
   const Catalog catalog = store.open();
   CHECK(catalog.node_id() == node_id);
-  CHECK(catalog.vms("", 10).size() == 2);
+  CHECK(catalog.vms("", "", 10).size() == 2);
   CHECK(catalog.files().list().size() == 2);
 }
 
@@ -177,10 +177,10 @@ TEST_CASE("A receipt is kept for its lifetime, and then forgotten") {
   };
   put("old", std::chrono::hours(0));
   put("newer", std::chrono::hours(23));
-  CHECK(catalog.find_receipt("old").has_value());
+  CHECK(catalog.find_receipt(kDefaultTenant, "old").has_value());
   put("newest", std::chrono::hours(25));
-  CHECK(!catalog.find_receipt("old").has_value());
-  CHECK(catalog.find_receipt("newer").has_value());
+  CHECK(!catalog.find_receipt(kDefaultTenant, "old").has_value());
+  CHECK(catalog.find_receipt(kDefaultTenant, "newer").has_value());
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ TEST_CASE("The store of each released format opens whole", "[freestanding]") {
   CHECK(node.run({"fsck"}).code == 0);
   {
     storage::Catalog catalog(node.home());
-    const auto manifest = catalog.snapshot(SnapshotId(catalog.published("first")->getId()));
+    const auto manifest = catalog.snapshot(SnapshotId(catalog.published(kDefaultTenant, "first")->getId()));
     std::array<uint8_t, kPageBytes> page{};
     stack_of(open_chain(storage::Catalog::View(catalog), view(manifest->getMemory())))
         .read(kRamCell / kPageBytes, page);
