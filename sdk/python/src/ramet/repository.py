@@ -1,0 +1,57 @@
+"""A git repository on the node."""
+
+from collections.abc import AsyncIterator
+
+from ._checking import checked
+from ._decoding import decode, decoder
+from ._object import NodeObject
+from .records import Branch, ChangedFile, Commit, RepositoryInfo, TreeEntry
+from .streams import Download, collect, download
+
+
+class Repository(NodeObject):
+    """Reads need no VM. Leaving `async with` deletes it.
+
+    A revision is a branch, a tag, a commit or the like of "main~2", and by default the default branch.
+    """
+
+    _FOUND_BY = ("getRepository", "idOrName", "repository")
+
+    async def info(self) -> RepositoryInfo:
+        return decode(RepositoryInfo, (await self._handle.call("info"))["info"])
+
+    def list_branches(self) -> AsyncIterator[Branch]:
+        return self._handle.items("listBranches", "branches", decoder(Branch))
+
+    @checked
+    def list_commits(self, revision: str = "", *, path: str = "") -> AsyncIterator[Commit]:
+        """The newest first. With a path, only those that changed it."""
+        return self._handle.items("listCommits", "commits", decoder(Commit), revision=revision, path=path)
+
+    @checked
+    def list_tree(self, path: str = "", *, revision: str = "") -> AsyncIterator[TreeEntry]:
+        """One directory."""
+        return self._handle.items("listTree", "entries", decoder(TreeEntry), revision=revision, path=path)
+
+    @checked
+    async def read_file(self, path: str, *, revision: str = "") -> bytes:
+        return await collect(self._handle, "readFile", "content", revision=revision, path=path)
+
+    async def read_text(self, path: str, *, revision: str = "") -> str:
+        return (await self.read_file(path, revision=revision)).decode()
+
+    @checked
+    def stream_file(self, path: str, *, revision: str = "") -> Download:
+        """Like `read_file`, for a file of any size."""
+        return download(self._handle, "readFile", "content", revision=revision, path=path)
+
+    @checked
+    async def diff(self, revision: str = "", *, base: str = "") -> list[ChangedFile]:
+        """What changed since `base`, or by default since the revision's first parent."""
+        results = await self._handle.call("diff", base=base, revision=revision)
+        return [decode(ChangedFile, file) for file in results["files"]]
+
+    @checked
+    def patch(self, revision: str = "", *, base: str = "") -> Download:
+        """The same changes, as `git diff` prints them."""
+        return download(self._handle, "diff", "patch", base=base, revision=revision)

@@ -1,0 +1,204 @@
+"""All that one token may do."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Literal, Unpack
+
+from . import _encoding
+from ._checking import checked
+from ._decoding import decode, decoder
+from ._link import Enumerant, Remote, Struct, outcome
+from ._session import Handle, key_or_new
+from ._units import Duration, to_millis
+from .errors import InvalidArgument
+from .events import Subscription
+from .records import (
+    Access,
+    Identity,
+    RepositoryInfo,
+    SnapshotInfo,
+    TenantUsage,
+    Token,
+    TokenInfo,
+    VmInfo,
+    VmState,
+    VmUsage,
+)
+from .repository import Repository
+from .snapshot import Snapshot
+from .spec import RepositorySource, Spec, compose
+from .streams import Content, Download, can_send_again, upload
+from .vm import Vm
+
+
+class Tenant:
+    """The VMs, snapshots, repositories and tokens that one token reaches.
+
+    A call that creates takes an `idempotency_key`. It makes up its own, which covers a lost connection. Give
+    one to cover a restart of your program too: for 24 hours, the same key and request give the same answer.
+    """
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+
+    async def info(self) -> Identity:
+        """Whose token this is, and what it may do."""
+        return decode(Identity, await self._handle.call("info"))
+
+    # VMs and snapshots
+
+    @checked
+    async def create(
+        self,
+        *pieces: Spec,
+        on_output: Callable[[str], object] | None = None,
+        idempotency_key: str | None = None,
+        **spec: Unpack[Spec],
+    ) -> Vm:
+        """Returns when the VM takes commands. The pieces and the keywords are joined as by `compose`.
+
+        Steps that are not cached run first. `on_output`, which may be async, gets each line of their output.
+        """
+        params: Struct = {"spec": _encoding.vm_spec(compose(*pieces, **spec))}
+        params["idempotencyKey"] = key_or_new(idempotency_key)
+        if on_output is None:
+            results = await self._handle.call("create", **params)
+        else:
+            async with Download(
+                lambda inbox: self._handle.call("create", output=inbox.put, **params)
+            ) as build:
+                async for line in build.lines():
+                    if inspect.isawaitable(handled := on_output(line)):
+                        await handled
+                results = await outcome(build._started())
+        return Vm(self._handle, results["info"]["id"], results["vm"])
+
+    @checked
+    async def get_vm(self, id: str) -> Vm:
+        return Vm(self._handle, id, (await self._handle.call("getVm", id=id))["vm"])
+
+    @checked
+    def list_vms(
+        self, *, states: Sequence[VmState] = (), labels: Mapping[str, str] | None = None
+    ) -> AsyncIterator[VmInfo]:
+        """Those that have one of the states, if any is given, and all of the labels. Oldest first."""
+        wanted = {"states": [Enumerant(state) for state in states], "labels": _encoding.labels(labels)}
+        return self._handle.items("listVms", "vms", decoder(VmInfo), **wanted)
+
+    @checked
+    async def get_snapshot(self, id_or_name: str) -> Snapshot:
+        return Snapshot(self._handle, *await self._find("getSnapshot", "snapshot", id_or_name))
+
+    @checked
+    def list_snapshots(self, *, labels: Mapping[str, str] | None = None) -> AsyncIterator[SnapshotInfo]:
+        wanted = _encoding.labels(labels)
+        return self._handle.items("listSnapshots", "snapshots", decoder(SnapshotInfo), labels=wanted)
+
+    @checked
+    async def import_archive(
+        self, archive: Content, *, name: str = "", idempotency_key: str | None = None
+    ) -> Vm | Snapshot:
+        """Takes what an `export` gave. A snapshot gets this name, if one is given."""
+        if isinstance(archive, str):
+            raise InvalidArgument("archive must be bytes, a Path or a stream, not a string")
+        key = key_or_new(idempotency_key)
+
+        async def attempt(tenant: Remote) -> Struct:
+            begun = await tenant.call("beginImport", name=name, idempotencyKey=key)
+            try:
+                await upload(begun["archive"], archive)
+                results: Struct = await begun["import"].call("wait")
+                return results
+            finally:
+                begun["import"].release()
+
+        results = await self._handle.use(attempt, repeatable=lambda: can_send_again(archive))
+        if "vm" in results["imported"]:
+            return Vm(self._handle, results["imported"]["vm"]["id"], results["vm"])
+        return Snapshot(self._handle, results["imported"]["snapshot"]["id"], results["snapshot"])
+
+    async def clear_cache(self) -> int:
+        """Forgets the cached steps, so that they run again, and says how many there were."""
+        steps: int = (await self._handle.call("clearCache"))["steps"]
+        return steps
+
+    # Repositories
+
+    @checked
+    async def create_repository(
+        self, name: str = "", *, origin: RepositorySource | None = None, idempotency_key: str | None = None
+    ) -> Repository:
+        """An empty one, or a copy of `origin`: a hosted repository, or one on another server."""
+        results = await self._handle.call(
+            "createRepository",
+            name=name,
+            origin=_encoding.origin(origin),
+            idempotencyKey=key_or_new(idempotency_key),
+        )
+        return Repository(self._handle, results["info"]["id"], results["repository"])
+
+    @checked
+    async def get_repository(self, id_or_name: str) -> Repository:
+        return Repository(self._handle, *await self._find("getRepository", "repository", id_or_name))
+
+    def list_repositories(self) -> AsyncIterator[RepositoryInfo]:
+        return self._handle.items("listRepositories", "repositories", decoder(RepositoryInfo))
+
+    # Events, tokens and usage
+
+    @checked
+    async def subscribe(self, since: str = "now") -> Subscription:
+        """The events since "now", the "oldest" that is kept, or a cursor.
+
+        To follow all VMs, subscribe first and list them afterwards.
+        """
+        position: Struct = {since: None} if since in ("now", "oldest") else {"after": since}
+        return Subscription(self._handle, await self._handle.call("subscribe", **{"from": position}))
+
+    @checked
+    async def create_token(
+        self,
+        scope: Literal["admin", "tenant"] | Vm | Repository,
+        *,
+        access: Access | None = None,
+        lifetime: Duration | None = "30d",
+        description: str = "",
+    ) -> Token:
+        """A token for one VM, or for one repository, which it may read unless `access` is "write".
+
+        Only an administrator makes the other two kinds. With a lifetime of None it never expires.
+        """
+        if isinstance(scope, Repository):
+            struct: Struct = {"repository": {"id": scope.id, "access": Enumerant(access or "read")}}
+        elif access is not None:
+            raise InvalidArgument("access is only for the token of a repository")
+        else:
+            struct = {"vm": scope.id} if isinstance(scope, Vm) else {scope: None}
+        results = await self._handle.call_once(
+            "createToken", scope=struct, lifetimeMillis=to_millis(lifetime), description=description
+        )
+        return Token(results["info"]["id"], results["secret"], decode(TokenInfo, results["info"]))
+
+    def list_tokens(self) -> AsyncIterator[TokenInfo]:
+        return self._handle.items("listTokens", "tokens", decoder(TokenInfo))
+
+    @checked
+    async def revoke_token(self, id: str) -> None:
+        """When this returns, the token works nowhere, open connections included."""
+        await self._handle.call_to_remove("revokeToken", id=id)
+
+    async def usage(self) -> TenantUsage:
+        return decode(TenantUsage, (await self._handle.call("usage", limit=1))["total"])
+
+    def list_vm_usage(self) -> AsyncIterator[VmUsage]:
+        """A deleted VM's last figures are in its event."""
+        return self._handle.items("usage", "vms", decoder(VmUsage))
+
+    async def _find(self, method: str, result: str, id_or_name: str) -> tuple[str, Remote]:
+        """A name may pass to something else, so a handle goes by the id."""
+
+        async def attempt(tenant: Remote) -> tuple[str, Remote]:
+            found: Remote = (await tenant.call(method, idOrName=id_or_name))[result]
+            return (await found.call("info"))["info"]["id"], found
+
+        return await self._handle.use(attempt)

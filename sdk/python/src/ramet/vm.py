@@ -1,0 +1,231 @@
+"""A virtual machine."""
+
+import asyncio
+import functools
+import shlex
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Self, Unpack
+
+from . import _encoding
+from ._checking import checked
+from ._decoding import decode, decoder, duration_of
+from ._link import Enumerant, Struct
+from ._object import NodeObject
+from ._session import key_or_new
+from ._units import Duration, UInt8, UInt16, UInt32, UInt64, to_millis
+from .errors import CommandFailed
+from .files import Files
+from .preview import Preview
+from .process import Command, CommandOptions, Outputs, PortStream, Process, Stderr, encode_command
+from .records import CommandInfo, ConsoleOutput, ExecResult, TreeMember, VmInfo
+from .snapshot import Snapshot
+from .spec import Grant, Policy, RepositorySource
+from .streams import Content, Download, Inbox, download
+
+
+class Vm(NodeObject):
+    """Whatever reaches into it wakes it, if it is suspended. Leaving `async with` deletes it."""
+
+    _FOUND_BY = ("getVm", "id", "vm")
+
+    async def info(self) -> VmInfo:
+        return _info_in(await self._handle.call("info"))
+
+    # Commands
+
+    @checked
+    async def exec(
+        self,
+        command: Command,
+        *,
+        stdin: Content = b"",
+        check: bool = False,
+        **options: Unpack[CommandOptions],
+    ) -> ExecResult:
+        """Runs a command to its end, and collects its output. Cancelling this kills the command.
+
+        With `check`, any exit code but 0 raises `CommandFailed`.
+        """
+        async with await self.open_process(command, stderr="separate", **options) as process:
+            result = await process.communicate(stdin)
+        if check and not result.ok:
+            raise CommandFailed(command if isinstance(command, str) else shlex.join(command), result)
+        return result
+
+    @checked
+    async def open_process(
+        self, command: Command, *, stderr: Stderr = "stdout", **options: Unpack[CommandOptions]
+    ) -> Process:
+        """Starts a command, to stream its input and output."""
+        outputs = Outputs(stderr)
+        results = await self._handle.call_once(
+            "exec", command=encode_command(command, options), **outputs.sinks
+        )
+        return Process(results["id"], results, outputs)
+
+    @checked
+    async def spawn(self, command: Command, **options: Unpack[CommandOptions]) -> str:
+        """Starts a command that outlives this client and goes on in forks, and returns its id."""
+        id: str = (await self._handle.call_once("spawn", command=encode_command(command, options)))["id"]
+        return id
+
+    @checked
+    async def attach(self, id: str, *, stderr: Stderr = "stdout") -> Process:
+        """Follows a detached command, from its first output that nobody has read."""
+        outputs = Outputs(stderr)
+        results = await self._handle.use(
+            lambda vm: vm.call("attach", id=id, **outputs.sinks),
+            repeatable=lambda: outputs.stdout.untouched and outputs.stderr.untouched,
+        )
+        return Process(id, results, outputs)
+
+    async def list_commands(self) -> list[CommandInfo]:
+        """Those that run, and the last that ended while detached."""
+        return [decode(CommandInfo, info) for info in (await self._handle.call("listCommands"))["commands"]]
+
+    @checked
+    async def signal_command(self, id: str, number: UInt8) -> None:
+        await self._handle.call_once("signalCommand", id=id, number=number)
+
+    # Files, ports and services
+
+    @functools.cached_property
+    def files(self) -> Files:
+        """With root's rights."""
+        return Files(self._handle, "")
+
+    @checked
+    def files_as(self, user: str) -> Files:
+        return Files(self._handle, user)
+
+    @checked
+    async def preview(self, port: UInt16 | None = None, *, lifetime: Duration | None = None) -> Preview:
+        """The address of a web server in the VM: by default the dev server's, for as long as the VM lives."""
+        results = await self._handle.call("preview", port=port or 0, lifetimeMillis=to_millis(lifetime))
+        return decode(Preview, results["preview"])
+
+    @checked
+    async def connect(self, port: UInt16) -> PortStream:
+        """Opens a TCP connection to a port of the guest's loopback."""
+        output = Inbox()
+        return PortStream(await self._handle.call_once("connect", port=port, output=output.put), output)
+
+    async def connect_ssh(self) -> PortStream:
+        """The same, to an SSH server that lets in any user without a key."""
+        output = Inbox()
+        return PortStream(await self._handle.call_once("connectSsh", output=output.put), output)
+
+    @checked
+    def service_log(self, name: str = "", *, lines: UInt32 = 1000, follow: bool = False) -> Download:
+        """The last lines of a service, by default the dev server, and with `follow` those to come."""
+        reach = Enumerant("future" if follow else "past")
+        return download(self._handle, "readServiceLog", "output", name=name, lines=lines, reach=reach)
+
+    @checked
+    async def restart_service(self, name: str = "") -> None:
+        """Returns when it runs again, and the dev server, which is the default, when it is healthy."""
+        await self._handle.call("restartService", name=name)
+
+    @checked
+    async def read_console(self, offset: UInt64 = 0) -> ConsoleOutput:
+        return decode(ConsoleOutput, await self._handle.call("readConsole", offset=offset))
+
+    @checked
+    async def write_console(self, data: str | bytes) -> None:
+        await self._handle.call_once("writeConsole", data=data)
+
+    # Copies
+
+    @checked
+    async def fork(self, count: UInt32 = 1, *, idempotency_key: str | None = None) -> "Forks":
+        """Makes VMs whose processes, memory and disk carry on from one instant of this one: all, or none."""
+        results = await self._handle.call("fork", count=count, idempotencyKey=key_or_new(idempotency_key))
+        forks = (Vm(self._tenant, fork["info"]["id"], fork["vm"]) for fork in results["forks"])
+        return Forks(forks, duration_of(results["pauseNanos"]))
+
+    def tree(self) -> AsyncIterator[TreeMember]:
+        """The fork tree that this VM belongs to."""
+        return self._handle.items("tree", "members", decoder(TreeMember))
+
+    @checked
+    async def snapshot(
+        self, name: str = "", *, labels: Mapping[str, str] | None = None, idempotency_key: str | None = None
+    ) -> Snapshot:
+        """Stores the VM as it is, and returns when that is durable."""
+        results = await self._handle.call(
+            "snapshot", name=name, labels=_encoding.labels(labels), idempotencyKey=key_or_new(idempotency_key)
+        )
+        snapshot = Snapshot(self._tenant, results["info"]["id"], results["snapshot"])
+        snapshot.pause = duration_of(results["pauseNanos"])
+        return snapshot
+
+    @checked
+    async def rollback(self, snapshot: Snapshot | str) -> VmInfo:
+        """Replaces the VM's memory, disk and size with a snapshot's."""
+        name = snapshot if isinstance(snapshot, str) else snapshot.id
+        return _info_in(await self._handle.call_once("rollback", snapshot=name))
+
+    def export(self) -> Download:
+        """An archive for `Tenant.import_archive`."""
+        return download(self._handle, "exportTo", "archive")
+
+    # State
+
+    async def suspend(self) -> VmInfo:
+        """Stores the VM whole, and ends its process."""
+        return _info_in(await self._handle.call("suspend"))
+
+    async def resume(self) -> VmInfo:
+        return _info_in(await self._handle.call("resume"))
+
+    @checked
+    async def stop(self, grace: Duration = "60s") -> VmInfo:
+        """Has the guest shut down, and cuts its power after the grace. The disk stays."""
+        return _info_in(await self._handle.call("stop", graceMillis=to_millis(grace)))
+
+    async def start(self) -> VmInfo:
+        """Boots a stopped or failed VM from its disk."""
+        return _info_in(await self._handle.call("start"))
+
+    @checked
+    async def update(
+        self,
+        *,
+        set_labels: Mapping[str, str] | None = None,
+        remove_labels: Sequence[str] = (),
+        grant: Sequence[Grant] = (),
+        revoke: Sequence[RepositorySource] = (),
+        **policy: Unpack[Policy],
+    ) -> VmInfo:
+        """Changes what is given, in any state. Connections that are then forbidden are reset."""
+        results = await self._handle.call(
+            "update",
+            policy=_encoding.policy(policy),
+            setLabels=_encoding.labels(set_labels),
+            removeLabels=list(remove_labels),
+            grant=[_encoding.grant(each) for each in grant],
+            revoke=[_encoding.source(each) for each in revoke],
+        )
+        return _info_in(results)
+
+
+class Forks(list[Vm]):
+    """The VMs that one fork made. Leaving `async with` deletes them."""
+
+    pause: timedelta
+    """How long the parent stood still."""
+
+    def __init__(self, vms: Iterable[Vm], pause: timedelta) -> None:
+        super().__init__(vms)
+        self.pause = pause
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        await asyncio.gather(*(vm.__aexit__(*failure) for vm in self))
+
+
+def _info_in(results: Struct) -> VmInfo:
+    return decode(VmInfo, results["info"])
