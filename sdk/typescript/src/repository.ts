@@ -1,0 +1,110 @@
+import * as check from "./check.js";
+import { ignoreNotFound } from "./errors.js";
+import type { Repository$Client, Tenant$Client } from "./generated/api.js";
+import type { Remote } from "./remote.js";
+import { type ByteStream, download } from "./streams.js";
+import type { Branch, ChangedFile, Commit, RepositoryInfo, TreeEntry } from "./types.js";
+import * as decode from "./wire/decode.js";
+
+export interface AtRevision {
+  /** A branch, a tag, a commit or the like of "main~2". Default: the default branch. */
+  revision?: string;
+}
+
+export interface AtPath extends AtRevision {
+  /** From the repository's root, which is the default. */
+  path?: string;
+}
+
+export interface DiffOptions extends AtRevision {
+  /** Default: the revision's first parent. */
+  base?: string;
+}
+
+const optionalText = check.optional(check.text);
+const checkAtRevision = check.object<AtRevision>({ revision: optionalText });
+const checkAtPath = check.object<AtPath>({ revision: optionalText, path: optionalText });
+const checkDiff = check.object<DiffOptions>({ revision: optionalText, base: optionalText });
+
+/** A git repository on the node, which is read without a VM. It lives until it is deleted, as by `await using`. */
+export class Repository implements AsyncDisposable {
+  readonly id: string;
+  readonly name: string;
+  /** For git over HTTP, with a token as the password and any user name. */
+  readonly url: string;
+  readonly #remote: Remote<Repository$Client>;
+
+  /** @internal */
+  constructor(tenant: Remote<Tenant$Client>, { id, name, url }: RepositoryInfo) {
+    this.id = id;
+    this.name = name;
+    this.url = url;
+    this.#remote = tenant.child((found) => found.getRepository((params) => (params.idOrName = id)).getRepository());
+  }
+
+  async info(): Promise<RepositoryInfo> {
+    const { info } = await this.#remote.call((repository) => repository.info().promise());
+    return decode.repositoryInfo(info);
+  }
+
+  listBranches(): AsyncGenerator<Branch, void> {
+    return this.#remote.pages(
+      (repository, cursor) => repository.listBranches((params) => (params.cursor = cursor)),
+      (page) => page.branches,
+      decode.branch,
+    );
+  }
+
+  /** The newest first. With a path, only those that changed it. */
+  listCommits(options: AtPath = {}): AsyncGenerator<Commit, void> {
+    const request = checkAtPath(options, "options");
+    return this.#remote.pages(
+      (repository, cursor) => repository.listCommits((params) => Object.assign(params, request, { cursor })),
+      (page) => page.commits,
+      decode.commit,
+    );
+  }
+
+  /** One directory. */
+  listTree(options: AtPath = {}): AsyncGenerator<TreeEntry, void> {
+    const request = checkAtPath(options, "options");
+    return this.#remote.pages(
+      (repository, cursor) => repository.listTree((params) => Object.assign(params, request, { cursor })),
+      (page) => page.entries,
+      decode.treeEntry,
+    );
+  }
+
+  readFile(path: string, options: AtRevision = {}): ByteStream {
+    const request = { path: check.text(path, "path"), ...checkAtRevision(options, "options") };
+    return download(this.#remote, (repository, content) =>
+      repository.readFile((params) => Object.assign(params, request, { content })),
+    );
+  }
+
+  /** The files that differ. */
+  async diff(options: DiffOptions = {}): Promise<ChangedFile[]> {
+    const request = checkDiff(options, "options");
+    const { files } = await this.#remote.call((repository) =>
+      repository.diff((params) => Object.assign(params, request)).promise(),
+    );
+    return files.map(decode.changedFile);
+  }
+
+  /** How they differ, as `git diff` prints it. */
+  patch(options: DiffOptions = {}): ByteStream {
+    const request = checkDiff(options, "options");
+    return download(this.#remote, (repository, patch) =>
+      repository.diff((params) => Object.assign(params, request, { patch })),
+    );
+  }
+
+  /** Its forks and clones live on. */
+  delete(): Promise<void> {
+    return this.#remote.callToRemove((repository) => repository.delete().promise());
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.delete().catch(ignoreNotFound);
+  }
+}

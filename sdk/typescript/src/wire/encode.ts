@@ -1,0 +1,204 @@
+// Writes checked arguments into the schema's structs.
+
+import type { Data, List } from "capnp-es";
+
+import type { Command, CommandOptions, TerminalSize } from "../command.js";
+import * as api from "../generated/api.js";
+import * as git from "../generated/git.js";
+import type * as steps from "../generated/recipe.js";
+import type * as tenants from "../generated/tenants.js";
+import * as input from "../spec.js";
+import type { Scope } from "../types.js";
+import { toBytes, toMillis } from "../units.js";
+import { valueOf } from "./enums.js";
+
+type Init<T> = (length: number) => List<T>;
+
+export function structs<From, To>(init: Init<To>, items: readonly From[] = [], write: (to: To, from: From) => void) {
+  const list = init(items.length);
+  items.forEach((item, index) => write(list.get(index), item));
+}
+
+export function values<T>(init: Init<T>, items: readonly T[] = []): void {
+  const list = init(items.length);
+  items.forEach((item, index) => list.set(index, item));
+}
+
+export function data(init: (length: number) => Data, content: string | Uint8Array): void {
+  const bytes = typeof content === "string" ? Buffer.from(content) : content;
+  init(bytes.length).copyBuffer(bytes);
+}
+
+// In order, so that equal specs share their cached steps, however they were written.
+function sorted(entries: Record<string, string> = {}): [string, string][] {
+  return Object.entries(entries).sort(([left], [right]) => (left < right ? -1 : 1));
+}
+
+export function labels(init: Init<api.Label>, from: input.Labels | undefined): void {
+  structs(init, sorted(from), (to, [key, value]) => Object.assign(to, { key, value }));
+}
+
+function variables(init: Init<{ name: string; value: string }>, from: Record<string, string> | undefined): void {
+  structs(init, sorted(from), (to, [name, value]) => Object.assign(to, { name, value }));
+}
+
+function egress(to: api.Egress, from: input.Egress): void {
+  if (typeof from === "string") {
+    to[from] = true;
+  } else {
+    values((length) => to._initAllow(length), from);
+  }
+}
+
+export function policy(to: api.PolicyChange, from: input.Policy): void {
+  if (from.idleTimeout !== undefined) {
+    to.idleTimeout.millis = toMillis(from.idleTimeout);
+  }
+  if (from.persistence !== undefined) {
+    to.persistence.value = valueOf(api.Persistence, from.persistence);
+  }
+  if (from.priority !== undefined) {
+    to.priority.value = from.priority;
+  }
+  if (from.egress !== undefined) {
+    egress(to.egress._initValue(), from.egress);
+  }
+  if (from.publicPorts !== undefined) {
+    values((length) => to.publicPorts._initValue(length), from.publicPorts);
+  }
+}
+
+// No hosted repository has "://" in its name.
+function spelledOut<Source>(source: string | Source): input.Hosted | input.Remote | Source {
+  if (typeof source !== "string") {
+    return source;
+  }
+  return source.includes("://") ? { url: source } : { name: source };
+}
+
+function remote(to: git.Remote, { url, username = "", password = "" }: input.Remote): void {
+  Object.assign(to, { url, username, password });
+}
+
+export function source(to: git.RepositorySource, given: input.RepositorySource): void {
+  const from = spelledOut(given);
+  if ("name" in from) {
+    to.hosted = from.name;
+  } else {
+    remote(to._initOutside(), from);
+  }
+}
+
+export function origin(to: git.RepositoryOrigin, given: input.RepositorySource): void {
+  const from = spelledOut(given);
+  if ("name" in from) {
+    to.fork = from.name;
+  } else {
+    remote(to._initRemote(), from);
+  }
+}
+
+export function grant(to: git.Grant, from: input.Grant): void {
+  const { access = "read" } = typeof from === "string" ? {} : from;
+  source(to._initSource(), from);
+  to.access = valueOf(git.Access, access);
+}
+
+function checkout(to: steps.Recipe_Checkout, from: input.Checkout): void {
+  const { revision = "", path = "", user = "" } = typeof from === "string" ? {} : from;
+  grant(to._initGrant(), from);
+  Object.assign(to, { revision, path, user });
+}
+
+function runtime(to: steps.Recipe_Runtime, from: input.Runtime): void {
+  if (from === "node") {
+    to.node = true;
+  } else {
+    to.bun = from.slice("bun@".length);
+  }
+}
+
+// Where a key has its field's name and type, `Object.assign` calls the field's setter.
+
+function user(to: steps.Recipe_User, { groups, ...same }: input.User): void {
+  Object.assign(to, same);
+  values((length) => to._initGroups(length), groups);
+}
+
+function file(to: steps.Recipe_File, { content, ...same }: input.SpecFile): void {
+  Object.assign(to, same);
+  data((length) => to._initContent(length), content);
+}
+
+function script(to: steps.Recipe_Script, from: string | input.Script): void {
+  Object.assign(to, typeof from === "string" ? { script: from } : from);
+}
+
+function devServer(to: steps.Recipe_DevServer, { healthTimeout = 0, ...same }: input.DevServer): void {
+  Object.assign(to, same);
+  to.healthTimeoutMillis = toMillis(healthTimeout);
+}
+
+function recipe(to: steps.Recipe, from: input.Recipe): void {
+  structs((length) => to._initUsers(length), from.users, user);
+  variables((length) => to._initEnvironment(length), from.environment);
+  to.directory = from.directory ?? "";
+  values((length) => to._initPackages(length), from.packages);
+  structs((length) => to._initRuntimes(length), from.runtimes, runtime);
+  structs((length) => to._initRepositories(length), from.repositories, checkout);
+  structs((length) => to._initFiles(length), from.files, file);
+  structs((length) => to._initSetup(length), from.setup, script);
+  structs((length) => to._initServices(length), from.services, Object.assign);
+  if (from.devServer) {
+    devServer(to._initDevServer(), from.devServer);
+  }
+}
+
+export function spec(to: api.VmSpec, from: input.Spec): void {
+  to.image = from.image ?? "";
+  to.snapshot = from.snapshot ?? "";
+  if (from.cpus !== undefined) {
+    to.cpus.count = from.cpus;
+  }
+  if (from.memory !== undefined) {
+    to.memory.bytes = toBytes(from.memory);
+  }
+  if (from.disk !== undefined) {
+    to.disk.bytes = toBytes(from.disk);
+  }
+  if (from.buildEgress !== undefined) {
+    egress(to.buildEgress._initValue(), from.buildEgress);
+  }
+  if (Object.keys(input.recipeFields).some((key) => key in from)) {
+    recipe(to._initRecipe(), from);
+  }
+  policy(to._initPolicy(), from);
+  labels((length) => to._initLabels(length), from.labels);
+  variables((length) => to._initSecrets(length), from.secrets);
+  structs((length) => to._initGrants(length), from.grants, grant);
+}
+
+export function terminalSize(to: api.TerminalSize, from: TerminalSize): void {
+  Object.assign(to, from);
+}
+
+export function command(to: api.Command, from: Command, options: CommandOptions): void {
+  values((length) => to._initArgv(length), typeof from === "string" ? ["bash", "-c", from] : from);
+  to.user = options.user ?? "";
+  to.directory = options.directory ?? "";
+  to.timeoutMillis = toMillis(options.timeout ?? 0);
+  variables((length) => to._initEnvironment(length), options.environment);
+  if (options.terminal) {
+    terminalSize(to.streams._initTerminal(), options.terminal);
+  }
+}
+
+export function scope(to: tenants.Scope, from: Scope): void {
+  if (typeof from === "string") {
+    to[from] = true;
+  } else if ("vm" in from) {
+    to.vm = from.vm;
+  } else {
+    Object.assign(to._initRepository(), { id: from.repository, access: valueOf(git.Access, from.access) });
+  }
+}
