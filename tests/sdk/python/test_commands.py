@@ -69,6 +69,13 @@ class CommandTest(NodeTest):
             self.assertEqual(sum([len(chunk) async for chunk in process.stdout]), size)
         self.assertTrue(ended.exists())
 
+    async def test_the_end_of_the_output_waits_for_a_late_reader(self) -> None:
+        for size in range(200_000, 600_000, 25_000):
+            script = f"head -c {size} /dev/zero; for n in 1 2 3 4 5; do /bin/echo; done"
+            async with await self.vm.open_process(script) as process:
+                await self.vm.exec(script)  # This lets the first one get as far as it can.
+                self.assertEqual(len(await process.stdout.read()), size + 5)
+
     async def test_input_is_taken_no_faster_than_it_is_read(self) -> None:
         taken = 0
 

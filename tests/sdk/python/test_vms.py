@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import subprocess
 import sys
@@ -84,11 +85,14 @@ class VmTest(NodeTest):
         with self.assertRaises(ramet.Corrupt):
             await self.client.import_archive(archive.read_bytes()[:-9])
 
-    async def test_the_console_is_written_and_read(self) -> None:
+    async def test_the_console_is_read_and_typed_on(self) -> None:
         vm = await self.create()
-        await vm.write_console("rest")
-        first = await vm.read_console()
-        self.assertEqual(first.next_offset, len(first.data))
+        self.assertEqual(await vm.read_console(), ramet.ConsoleOutput(b"", 0))
+        events = await self.client.subscribe()
+        with contextlib.suppress(ramet.RametError):  # The stand-in powers off before it answers.
+            await vm.write_console("off")
+        event = await anext(events)
+        self.assertEqual((event.vm and event.vm.state, event.cause), ("stopped", "guest"))
 
     async def test_events_come_in_order_and_go_on_from_a_cursor(self) -> None:
         async with await self.client.subscribe() as events:

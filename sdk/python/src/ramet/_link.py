@@ -11,7 +11,7 @@ import itertools
 import re
 import socket
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,8 @@ from .errors import (
 Struct = dict[str, Any]
 """A struct by the schema's field names. Of a union it has the one member that is set."""
 
-Sink = Callable[[bytes], Awaitable[None]]
-"""As a parameter, it becomes a `ByteSink`. The node sends no faster than it returns."""
+Sink = Callable[[bytes], Coroutine[None, None, None]]
+"""As a parameter, it becomes a `ByteSink`. It takes the bytes at once, and the node waits for its result."""
 
 _WORD_BYTES = 8
 _ENVELOPE_BYTES = 1024
@@ -82,8 +82,9 @@ _kj_loop = _KjLoop()
 
 
 def _serve_sink(sink: Sink) -> Any:
-    async def write(context: Any) -> None:
-        await sink(context.params.data)
+    def write(context: Any) -> Coroutine[None, None, None]:
+        # The bytes are taken now. pycapnp's task may never begin, if the node doesn't wait for the answer.
+        return sink(context.params.data)
 
     async def end(context: Any) -> None:
         """The call that took the sink tells of the end too, and whether it was a good one."""
@@ -110,7 +111,28 @@ def _outgoing(value: Any) -> Any:
     return _serve_sink(value) if callable(value) else value
 
 
-def _to_error(kind: str, description: str) -> RametError:
+def _tolerate_any_bytes_in_errors() -> None:
+    """pycapnp crashes the process if it can't decode an error's text, which may quote a guest's bytes."""
+    strict = capnp.KjException.__init__
+
+    def tolerant(self: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            strict(self, *args, **kwargs)
+        except UnicodeDecodeError as failure:
+            self.message = failure.object.decode(errors="replace")
+
+    capnp.KjException.__init__ = tolerant
+
+
+_tolerate_any_bytes_in_errors()
+
+
+def _to_error(failure: Any) -> RametError:
+    kind = failure.type
+    try:
+        description = failure.description
+    except UnicodeDecodeError as undecoded:
+        description = undecoded.object.decode(errors="replace")
     if coded := re.search(r"ramet:(\w+): (.*)", description, re.DOTALL):
         return BY_CODE.get(coded[1], Internal)(coded[2])
     if kind == "UNIMPLEMENTED":
@@ -179,7 +201,7 @@ class Link:
             results: Struct = self._incoming(await self._send(key, method, params))
             return results
         except capnp.KjException as failure:
-            error = _to_error(failure.type, failure.description)
+            error = _to_error(failure)
         finally:
             self._open_calls -= 1
             if self._open_calls == 0:

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import os
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, Self
 
 from ._checking import checked
@@ -38,17 +38,14 @@ class Inbox:
         self._call = call
         call.add_done_callback(self._end)
 
-    async def put(self, data: bytes) -> None:
-        if self._closed:
-            raise asyncio.CancelledError  # The node must not take these bytes for delivered.
-        if data:
+    def put(self, data: bytes) -> Coroutine[None, None, None]:
+        taken = not self._closed
+        if taken and data:
             self.untouched = False
             self._chunks.append(data)
             self._bytes += len(data)
             self._readable.set()
-        if self._bytes >= _BUFFER_BYTES:
-            self._writable.clear()
-            await self._writable.wait()
+        return self._answer(taken)
 
     async def get(self) -> bytes | None:
         """The next chunk, or None at the end."""
@@ -63,6 +60,13 @@ class Inbox:
         if self._bytes < _BUFFER_BYTES:
             self._writable.set()
         return chunk
+
+    async def _answer(self, taken: bool) -> None:
+        if not taken:
+            raise asyncio.CancelledError  # The node must not count these bytes as delivered.
+        if self._bytes >= _BUFFER_BYTES and not self._closed:
+            self._writable.clear()
+            await self._writable.wait()
 
     def _end(self, call: asyncio.Task[Any]) -> None:
         self._closed = True
@@ -186,13 +190,8 @@ async def collect(handle: Handle, method: str, sink: str, /, **params: Any) -> b
     """The same, whole, and so it can always start again."""
 
     async def attempt(remote: Remote) -> bytes:
-        chunks: list[bytes] = []
-
-        async def keep(chunk: bytes) -> None:
-            chunks.append(chunk)
-
-        await remote.call(method, **params, **{sink: keep})
-        return b"".join(chunks)
+        async with Download(lambda inbox: remote.call(method, **params, **{sink: inbox.put})) as stream:
+            return await stream.read()
 
     return await handle.use(attempt)
 
