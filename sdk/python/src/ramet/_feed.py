@@ -47,14 +47,15 @@ class Feed(ABC, Generic[T]):
     async def _receive(self) -> None:
         # The call outlives a reader that is cancelled, because its answer comes only once.
         self._next = self._next or self._source.start("next")
+        await asyncio.wait([self._next])
+        answered, self._next = self._next, None
         try:
-            self._items.extend(self._read(await outcome(self._next)))
+            self._items.extend(self._read(await outcome(answered)))
         except ConnectionLost:
             self._source = await self._begin_again()
         except WrongState:
             if not self._closed:
                 raise
-        self._next = None
 
     @abstractmethod
     def _read(self, results: Struct) -> Iterable[T]: ...

@@ -137,8 +137,10 @@ def _to_error(failure: Any) -> RametError:
         return BY_CODE.get(coded[1], Internal)(coded[2])
     if kind == "UNIMPLEMENTED":
         return Incompatible(f"the node is too old for this call: {description}")
-    if not description.startswith("remote exception"):
-        return ConnectionLost(f"the connection to the node was lost: {description}")
+    if kind == "DISCONNECTED" and not description.startswith("remote exception"):
+        return ConnectionLost(
+            f"the connection to the node was lost: {description.removeprefix('message = ')}"
+        )
     return Unavailable(description) if kind in ("DISCONNECTED", "OVERLOADED") else Internal(description)
 
 
@@ -160,7 +162,7 @@ class Link:
     async def serve(self, dial: contextlib.AbstractAsyncContextManager[socket.socket]) -> None:
         """Returns when the connection is lost or closed, and all of it is released."""
         async with dial as connection, _kj_loop.use():
-            stream = await capnp.AsyncIoStream.create_unix_connection(sock=connection)
+            stream = await capnp.AsyncIoStream.create_unix_connection(sock=connection.dup())
             client = capnp.TwoPartyClient(stream, traversal_limit_in_words=_MAX_ANSWER_WORDS)
             disconnected = client.on_disconnect()
             disconnected.add_done_callback(lambda _: self.close())
@@ -172,6 +174,8 @@ class Link:
             finally:
                 self.close()
                 disconnected.cancel()
+                with contextlib.suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)  # Or the stream would linger over unsent bytes.
                 stream.close()  # That fails the open calls.
                 while self._open_calls:
                     await self._no_calls.wait()
@@ -312,7 +316,8 @@ def excuse(task: asyncio.Task[Any]) -> None:
 
 async def outcome(started: asyncio.Task[Struct]) -> Struct:
     """The results of `Remote.start`. Cancelling this leaves the call running."""
-    await asyncio.wait([started])
+    if not started.done():
+        await asyncio.wait([started])
     if started.cancelled():
         raise WrongState("this stream or process is closed")
     return started.result()
