@@ -24,17 +24,26 @@ await using repository = await ramet.createRepository();
 await seed(ramet, repository, "main", { "TASK.md": "Make the search faster.\n" });
 
 // The grant is all that these VMs can reach.
-await using vm = await ramet.create({ repositories: [{ name: repository.name, access: "write" }], egress: "none" });
+await using vm = await ramet.create({
+  repositories: [{ name: repository.name, access: "write" }],
+  egress: "none",
+});
 
 const forks = await vm.fork({ count: 3 });
 console.log(`${vm.id} stood still for ${forks.pauseMillis.toFixed(1)} ms to be forked three ways`);
 
 const outcomes = await Promise.allSettled(forks.map((fork, index) => tryPlan(fork, plans[index])));
-assert.deepEqual(outcomes.filter(({ status }) => status === "rejected"), []);
+assert.deepEqual(
+  outcomes.filter(({ status }) => status === "rejected"),
+  [],
+);
 
 // The results are read with no VM.
 for (const plan of plans) {
   const changes = await repository.diff({ base: "main", revision: plan });
-  assert.deepEqual(changes.map(({ path }) => path), [`${plan}.md`]);
+  assert.deepEqual(
+    changes.map(({ path }) => path),
+    [`${plan}.md`],
+  );
   process.stdout.write(`${plan}: ${await repository.readFile(`${plan}.md`, { revision: plan }).text()}`);
 }

@@ -7,7 +7,8 @@ import { bun, compose, connect, type Preview } from "ramet";
 
 import { seed } from "./seed.js";
 
-const server = (greeting: string) => `Bun.serve({ fetch: () => new Response(${JSON.stringify(greeting)}) });\n`;
+const server = (greeting: string) =>
+  `Bun.serve({ fetch: () => new Response(${JSON.stringify(greeting)}) });\n`;
 
 /** The dev server reloads by itself, a moment after the edit. */
 async function pageOtherThan(before: string, preview: Preview): Promise<string> {

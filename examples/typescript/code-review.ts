@@ -1,4 +1,5 @@
-// A code review: a VM with a repository at one revision runs lint and tests, gives a verdict, and is thrown away.
+// A code review: a VM with a repository at one revision runs lint and tests, gives a verdict, and is thrown
+// away.
 
 import assert from "node:assert/strict";
 
@@ -25,7 +26,10 @@ class TotalTest(unittest.TestCase):
 
 /** The code under review is a stranger's, so its VM has no network, and may only read the repository. */
 async function review(ramet: Tenant, repository: Repository, revision: string) {
-  await using vm = await ramet.create({ repositories: [{ name: repository.name, revision }], egress: "none" });
+  await using vm = await ramet.create({
+    repositories: [{ name: repository.name, revision }],
+    egress: "none",
+  });
   const failed = [];
   for (const [name, command] of Object.entries(checks)) {
     const { exitCode, stdout, stderr } = await vm.exec(command, { timeout: "10m" });
@@ -40,7 +44,10 @@ async function review(ramet: Tenant, repository: Repository, revision: string) {
 
 await using ramet = await connect();
 await using repository = await ramet.createRepository();
-const good = await seed(ramet, repository, "main", { "prices.py": prices("price * count"), "test_prices.py": tests });
+const good = await seed(ramet, repository, "main", {
+  "prices.py": prices("price * count"),
+  "test_prices.py": tests,
+});
 const bad = await seed(ramet, repository, "proposal", { "prices.py": prices("price + count") });
 
 assert.deepEqual(await review(ramet, repository, good), { approved: true, failed: [] });

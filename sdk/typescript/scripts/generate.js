@@ -2,18 +2,20 @@
 
 import { execFileSync } from "node:child_process";
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
-import { URL } from "node:url";
+import { fileURLToPath, URL } from "node:url";
 
 import { compileAll } from "capnp-es/compiler";
 
-const schema = new URL("../../../schema/", import.meta.url);
+const schema = fileURLToPath(new URL("../../../schema/", import.meta.url));
 const generated = new URL("../src/generated/", import.meta.url);
-const sources = ["api.capnp", "git.capnp", "recipe.capnp", "tenants.capnp"];
+const sources = ["api", "git", "recipe", "tenants"].map((name) => `${schema}${name}.capnp`);
 
 // For `-> stream`, capnp-es both defines StreamResult and imports it from a module that it doesn't have.
 const missingModule = /^import .* from "capnp-es\/capnp\/stream";\n/m;
 
-const request = execFileSync("capnp", ["compile", "--output=-", ...sources], { cwd: schema, maxBuffer: Infinity });
+const request = execFileSync("capnp", ["compile", "--output=-", `--src-prefix=${schema}`, ...sources], {
+  maxBuffer: Infinity,
+});
 const { files } = await compileAll(request, { ts: true });
 
 rmSync(generated, { recursive: true, force: true });

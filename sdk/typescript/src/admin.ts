@@ -6,6 +6,7 @@ import type { Tenant } from "./tenant.js";
 import type { NodeInfo, StoreReport, TenantInfo } from "./types.js";
 import { size, type Size, toBytes } from "./units.js";
 import * as decode from "./wire/decode.js";
+import { assign, fields } from "./wire/fields.js";
 
 /** What is left out, or 0, has no limit. */
 export interface Quota {
@@ -40,12 +41,17 @@ export class Admin {
   async putTenant(name: string, quota: Quota = {}): Promise<TenantInfo> {
     check.text(name, "name");
     const { vms = 0, cpus = 0, memory = 0, storage = 0 } = checkQuota(quota, "quota");
-    const limits = { vms: BigInt(vms), cpus: BigInt(cpus), memoryBytes: toBytes(memory), storedBytes: toBytes(storage) };
+    const limits = {
+      vms: BigInt(vms),
+      cpus: BigInt(cpus),
+      memoryBytes: toBytes(memory),
+      storedBytes: toBytes(storage),
+    };
     const { info } = await this.#remote.call((admin) =>
       admin
         .putTenant((params) => {
           params.name = name;
-          Object.assign(params._initQuota(), limits);
+          assign(params._initQuota(), limits);
         })
         .promise(),
     );
@@ -54,7 +60,7 @@ export class Admin {
 
   listTenants(): AsyncGenerator<TenantInfo, void> {
     return this.#remote.pages(
-      (admin, cursor) => admin.listTenants((params) => (params.cursor = cursor)),
+      (admin, cursor) => admin.listTenants(fields({ cursor })),
       (page) => page.tenants,
       decode.tenantInfo,
     );
@@ -63,13 +69,13 @@ export class Admin {
   /** With its tokens, cache and usage. It must have no VM, snapshot or repository. */
   async deleteTenant(name: string): Promise<void> {
     check.text(name, "name");
-    await this.#remote.callToRemove((admin) => admin.deleteTenant((params) => (params.name = name)).promise());
+    await this.#remote.callToRemove((admin) => admin.deleteTenant(fields({ name })).promise());
   }
 
   /** What that tenant's own token would give, on this connection. It can also make such tokens. */
   async actAs(name: string): Promise<Tenant> {
     check.text(name, "name");
-    const find = (admin: Admin$Client) => admin.actAs((params) => (params.name = name));
+    const find = (admin: Admin$Client) => admin.actAs(fields({ name }));
     await this.#remote.call((admin) => find(admin).promise());
     return this.#wrap(this.#remote.child((admin) => find(admin).getTenant()));
   }

@@ -93,7 +93,9 @@ export function dictionary<T>(check: Check<T>): Check<Record<string, T>> {
     if (!isPlain(value)) {
       throw mismatch(path, "an object", value);
     }
-    return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, check(item, `${path}.${key}`)]));
+    return Object.fromEntries(
+      Object.entries(value).map(([key, item]) => [key, check(item, `${path}.${key}`)]),
+    );
   };
 }
 

@@ -4,8 +4,9 @@ import { Remote } from "./remote.js";
 import { Tenant } from "./tenant.js";
 
 /**
- * A client of one node. It reconnects when it has to, and repeats the calls that are safe to repeat. The others
- * fail with `unavailable` if the connection is lost under them. While it is idle, it doesn't keep the process alive.
+ * A client of one node. It reconnects when it has to, and repeats the calls that are safe to repeat. The
+ * others fail with `unavailable` if the connection is lost under them. While it is idle, it doesn't keep the
+ * process alive.
  */
 export class Ramet extends Tenant implements AsyncDisposable {
   readonly #link: Link;

@@ -7,7 +7,9 @@ export interface Deferred<T> {
 /** A promise with its two ends. Nobody has to wait for it. */
 export function deferred<T = void>(): Deferred<T> {
   const ends = {} as Deferred<T>;
-  ends.promise = optionalResult(new Promise<T>((resolve, reject) => Object.assign(ends, { resolve, reject })));
+  ends.promise = optionalResult(
+    new Promise<T>((resolve, reject) => Object.assign(ends, { resolve, reject })),
+  );
   return ends;
 }
 

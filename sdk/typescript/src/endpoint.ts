@@ -11,7 +11,9 @@ import * as check from "./check.js";
 import { RametError, toError } from "./errors.js";
 import { duration, type Duration } from "./units.js";
 
-/** What is left out comes from the command line's variables. A `home` that is given overrides RAMET_ADDRESS. */
+/**
+ * What is left out comes from the command line's variables. A `home` that is given overrides RAMET_ADDRESS.
+ */
 export interface ConnectOptions {
   /** A local node's state directory. Default: RAMET_HOME, or else ~/.local/state/ramet. */
   home?: string;
@@ -72,7 +74,9 @@ function local(home: string): Endpoint["dial"] {
     } catch (cause) {
       const { code, message } = cause as NodeJS.ErrnoException;
       const absent = code === "ENOENT" || code === "ECONNREFUSED";
-      const text = absent ? `no node runs in ${home}; start one with \`ramet up\`` : `cannot reach ${home}: ${message}`;
+      const text = absent
+        ? `no node runs in ${home}; start one with \`ramet up\``
+        : `cannot reach ${home}: ${message}`;
       throw new RametError("unavailable", text, { cause });
     }
   };
@@ -122,7 +126,9 @@ async function readAuthority(path: string): Promise<Buffer> {
   try {
     return await readFile(path);
   } catch (cause) {
-    throw new RametError("invalidArgument", `cannot read the authority: ${toError(cause).message}`, { cause });
+    throw new RametError("invalidArgument", `cannot read the authority: ${toError(cause).message}`, {
+      cause,
+    });
   }
 }
 

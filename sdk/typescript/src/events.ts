@@ -6,7 +6,9 @@ import type { RametEvent } from "./types.js";
 import * as decode from "./wire/decode.js";
 
 export interface SubscribeOptions extends Abortable {
-  /** Default: "now". A cursor stays good across connections and restarts, for 100,000 of the node's events. */
+  /**
+   * Default: "now". A cursor stays good across connections and restarts, for 100,000 of the node's events.
+   */
   from?: "now" | "oldest" | { after: string };
 }
 
@@ -30,8 +32,8 @@ function subscribe(tenant: Tenant$Client, position: Position) {
 }
 
 /**
- * Events, each once and in order, across lost connections too. It holds only its cursor, so it needs no closing,
- * and a second loop goes on where the first was left.
+ * Events, each once and in order, across lost connections too. It holds only its cursor, so it needs no
+ * closing, and a second loop goes on where the first was left.
  */
 export class Subscription implements AsyncIterable<RametEvent> {
   readonly #remote: Remote<Tenant$Client>;

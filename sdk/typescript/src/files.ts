@@ -1,13 +1,20 @@
 import * as check from "./check.js";
 import { optional } from "./check.js";
 import { isRametError } from "./errors.js";
-import { Files$Client, Files_Depth, Files_Links, type FileWatch$Client, type Vm$Client } from "./generated/api.js";
+import {
+  Files$Client,
+  Files_Depth,
+  Files_Links,
+  type FileWatch$Client,
+  type Vm$Client,
+} from "./generated/api.js";
 import { type Abortable, abortable } from "./options.js";
 import type { Held, Remote } from "./remote.js";
 import { type ByteStream, checkContent, type Content, download, upload, whenDropped } from "./streams.js";
 import type { FileChange, FileInfo } from "./types.js";
 import { size, type Size, toBytes } from "./units.js";
 import * as decode from "./wire/decode.js";
+import { fields } from "./wire/fields.js";
 
 export interface ReadOptions extends Abortable {
   offset?: Size;
@@ -46,7 +53,7 @@ export class Files {
     this.#vmId = vmId;
     // Each `Files` capability has a process in the guest.
     this.#remote = vm.sharedChild(`files of ${vmId} as ${user}`, Files$Client, (found) => {
-      const answer = found.files((params) => (params.user = user));
+      const answer = found.files(fields({ user }));
       return { client: answer.getFiles().client, opened: answer.promise() };
     });
   }
@@ -59,10 +66,10 @@ export class Files {
   read(path: string, options: ReadOptions = {}): ByteStream {
     check.text(path, "path");
     const { offset = 0, limit, signal } = checkRead(options, "options");
-    const range = { offset: toBytes(offset), ...(limit !== undefined && { limit: toBytes(limit) }) };
+    const range = { offset: toBytes(offset), limit: limit === undefined ? undefined : toBytes(limit) };
     return download(
       this.#remote,
-      (files, content) => files.read((params) => Object.assign(params, { path, content }, range)),
+      (files, content) => files.read(fields({ path, content, ...range })),
       signal,
     );
   }
@@ -71,10 +78,10 @@ export class Files {
   async write(path: string, content: Content, options: WriteOptions = {}): Promise<void> {
     check.text(path, "path");
     checkContent(content, "content");
-    const { signal, ...mode } = checkWrite(options, "options");
+    const { signal, mode } = checkWrite(options, "options");
     let begun = false;
     const use = async (files: Files$Client) => {
-      const opened = await files.write((params) => Object.assign(params, { path }, mode)).promise();
+      const opened = await files.write(fields({ path, mode })).promise();
       begun = true;
       await upload(opened.content, content);
     };
@@ -85,9 +92,7 @@ export class Files {
     check.text(path, "path");
     const { followLinks = true } = checkStat(options, "options");
     const links = followLinks ? Files_Links.FOLLOW : Files_Links.KEEP;
-    const { info } = await this.#remote.call((files) =>
-      files.stat((params) => Object.assign(params, { path, links })).promise(),
-    );
+    const { info } = await this.#remote.call((files) => files.stat(fields({ path, links })).promise());
     return decode.fileInfo(info);
   }
 
@@ -95,7 +100,7 @@ export class Files {
   list(path: string): AsyncGenerator<FileInfo, void> {
     check.text(path, "path");
     return this.#remote.pages(
-      (files, cursor) => files.list((params) => Object.assign(params, { path, cursor })),
+      (files, cursor) => files.list(fields({ path, cursor })),
       (page) => page.entries,
       decode.fileInfo,
     );
@@ -104,29 +109,32 @@ export class Files {
   /** With its missing parents. One that exists is left as it is. */
   async makeDirectory(path: string, options: { mode?: number } = {}): Promise<void> {
     const request = { path: check.text(path, "path"), ...checkMakeDirectory(options, "options") };
-    await this.#remote.call((files) => files.makeDirectory((params) => Object.assign(params, request)).promise());
+    await this.#remote.call((files) => files.makeDirectory(fields(request)).promise());
   }
 
   /** Makes a symbolic link, in the place of any link or file that is there. */
   async makeLink(path: string, target: string): Promise<void> {
     const request = { path: check.text(path, "path"), target: check.text(target, "target") };
-    await this.#remote.call((files) => files.makeLink((params) => Object.assign(params, request)).promise());
+    await this.#remote.call((files) => files.makeLink(fields(request)).promise());
   }
 
   async setMode(path: string, mode: number): Promise<void> {
     const request = { path: check.text(path, "path"), mode: check.mode(mode, "mode") };
-    await this.#remote.call((files) => files.setMode((params) => Object.assign(params, request)).promise());
+    await this.#remote.call((files) => files.setMode(fields(request)).promise());
   }
 
   async rename(from: string, to: string): Promise<void> {
     const request = { from: check.text(from, "from"), to: check.text(to, "to") };
-    await this.#remote.callOnce((files) => files.rename((params) => Object.assign(params, request)).promise());
+    await this.#remote.callOnce((files) => files.rename(fields(request)).promise());
   }
 
   /** A directory that holds anything needs `recursive`. */
   async remove(path: string, options: { recursive?: boolean } = {}): Promise<void> {
-    const request = { path: check.text(path, "path"), depth: depthOf(checkRemove(options, "options").recursive) };
-    const use = (files: Files$Client) => files.remove((params) => Object.assign(params, request)).promise();
+    const request = {
+      path: check.text(path, "path"),
+      depth: depthOf(checkRemove(options, "options").recursive),
+    };
+    const use = (files: Files$Client) => files.remove(fields(request)).promise();
     await this.#remote.callToRemove(use, "fileNotFound");
   }
 
@@ -134,7 +142,7 @@ export class Files {
   async watch(path: string, options: WatchOptions = {}): Promise<FileWatch> {
     const { recursive, signal } = checkWatch(options, "options");
     const request = { path: check.text(path, "path"), depth: depthOf(recursive) };
-    const use = (files: Files$Client) => files.watch((params) => Object.assign(params, request)).promise();
+    const use = (files: Files$Client) => files.watch(fields(request)).promise();
     const open = () => this.#remote.hold(use, signal);
     return new FileWatch(await open(), open);
   }

@@ -6,6 +6,7 @@ import { RametError, toError } from "./errors.js";
 import { Gateway$Client, type Tenant$Client } from "./generated/api.js";
 import { Connection } from "./rpc/connection.js";
 import { Lease } from "./rpc/lease.js";
+import { fields } from "./wire/fields.js";
 
 const loginMillis = 15_000;
 
@@ -32,7 +33,9 @@ export class Link {
     return this.#current?.connection.isOpen ?? false;
   }
 
-  /** Runs an operation when there is room for it. Only while one runs does the link keep the process alive. */
+  /**
+   * Runs an operation when there is room for it. Only while one runs does the link keep the process alive.
+   */
   async admit<T>(signal: AbortSignal | undefined, operation: () => Promise<T>): Promise<T> {
     if (this.#operations < maxOperations) {
       this.#operations++;
@@ -64,14 +67,17 @@ export class Link {
   async #connect(): Promise<Login> {
     const attempt = new AbortController();
     const giveUp = () => attempt.abort(this.#closing.signal.reason);
-    const timer = setTimeout(() => attempt.abort(new RametError("unavailable", "the node doesn't answer")), loginMillis);
+    const timer = setTimeout(
+      () => attempt.abort(new RametError("unavailable", "the node doesn't answer")),
+      loginMillis,
+    );
     this.#closing.signal.addEventListener("abort", giveUp);
     let connection: Connection | undefined;
     try {
       this.#socket = await this.endpoint.dial(attempt.signal);
       connection = new Connection(this.#socket);
       const gateway = new Gateway$Client(new Lease(connection).bootstrap());
-      const login = gateway.login((params) => (params.token = this.endpoint.token));
+      const login = gateway.login(fields({ token: this.endpoint.token }));
       const { tenant } = await unlessAborted(login.promise(), attempt.signal);
       this.#closing.signal.throwIfAborted();
       return (this.#current = { connection, tenant });

@@ -5,14 +5,17 @@ import { randomUUID } from "node:crypto";
 import * as check from "./check.js";
 
 export interface Abortable {
-  /** Cancels the call, which then fails with the signal's reason. A change that the node has begun is not undone. */
+  /**
+   * Cancels the call, which then fails with the signal's reason. A change that the node has begun is not
+   * undone.
+   */
   signal?: AbortSignal;
 }
 
 export interface Idempotent extends Abortable {
   /**
-   * For 24 hours, the same key and request create nothing more. Each call has a random one for its own repeats, so
-   * give one only to repeat a call yourself, such as after a crash.
+   * For 24 hours, the same key and request create nothing more. Each call has a random one for its own
+   * repeats, so give one only to repeat a call yourself, such as after a crash.
    */
   idempotencyKey?: string;
 }
@@ -21,7 +24,10 @@ export interface Idempotent extends Abortable {
 export const abortable: check.Fields<Abortable> = { signal: check.optional(check.abortSignal) };
 
 /** @internal */
-export const idempotent: check.Fields<Idempotent> = { ...abortable, idempotencyKey: check.optional(check.text) };
+export const idempotent: check.Fields<Idempotent> = {
+  ...abortable,
+  idempotencyKey: check.optional(check.text),
+};
 
 /** @internal */
 export const checkAbortable = check.object(abortable);

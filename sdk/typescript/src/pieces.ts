@@ -32,14 +32,25 @@ export function node(options: NodeOptions = {}): Spec {
 }
 
 function servedBy(tool: string, devServer: Partial<DevServer> | undefined): Spec {
-  return devServer ? { devServer: { install: `${tool} install`, command: `${tool} run dev`, ...devServer } } : {};
+  return devServer
+    ? { devServer: { install: `${tool} install`, command: `${tool} run dev`, ...devServer } }
+    : {};
 }
 
-const lists = new Set(["users", "packages", "runtimes", "repositories", "files", "setup", "services", "grants"]);
+const lists = new Set([
+  "users",
+  "packages",
+  "runtimes",
+  "repositories",
+  "files",
+  "setup",
+  "services",
+  "grants",
+]);
 
 /**
- * Joins specs. Steps and grants add up, in order. `labels`, `environment`, `secrets` and `devServer` merge by key.
- * Of anything else the last counts, as it does of two versions of one runtime.
+ * Joins specs. Steps and grants add up, in order. `labels`, `environment`, `secrets` and `devServer` merge by
+ * key. Of anything else the last counts, as it does of two versions of one runtime.
  */
 export function compose(...pieces: Spec[]): Spec {
   const joined: Record<string, unknown> = {};

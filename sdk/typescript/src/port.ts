@@ -1,5 +1,6 @@
 import { Duplex } from "node:stream";
 
+import { toError } from "./errors.js";
 import type { ByteSink$Client, PortStream$Client, Vm$Client } from "./generated/api.js";
 import type { Remote } from "./remote.js";
 import { ByteWriter, Inbox } from "./streams.js";
@@ -27,7 +28,7 @@ export async function openPort(remote: Remote<Vm$Client>, dial: Dial, signal?: A
     read() {
       inbox.take().then(
         (chunk) => this.push(chunk ?? null),
-        (error: Error) => this.destroy(error),
+        (error: unknown) => this.destroy(toError(error)),
       );
     },
     write(chunk: Buffer, _encoding, done) {

@@ -22,7 +22,10 @@ export class Preview {
   readonly url: string;
   /** The same, without the path and the token. */
   readonly origin: string;
-  /** Opens this port of this VM, as the query parameter or the cookie `ramet_token`, or the header `X-Ramet-Token`. */
+  /**
+   * Opens this port of this VM, as the query parameter or the cookie `ramet_token`, or the header
+   * `X-Ramet-Token`.
+   */
   readonly token: string;
 
   /** @internal */
@@ -32,7 +35,9 @@ export class Preview {
     this.token = token;
   }
 
-  /** Like the global `fetch`, but it sends the token, finds names below `localhost`, and follows no redirect. */
+  /**
+   * Like the global `fetch`, but it sends the token, finds names below `localhost`, and follows no redirect.
+   */
   async fetch(path = "/", init?: RequestInit): Promise<Response> {
     const url = new URL(check.text(path, "path"), this.origin);
     if (url.origin !== new URL(this.origin).origin) {

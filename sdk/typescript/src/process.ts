@@ -12,9 +12,10 @@ import type { Held, Remote } from "./remote.js";
 import { ByteStream, ByteWriter, type Content, Inbox, whenDropped } from "./streams.js";
 import type { Exit } from "./types.js";
 import * as decode from "./wire/decode.js";
-import * as encode from "./wire/encode.js";
+import { assign, fields } from "./wire/fields.js";
 
-type Sinks = Record<"stdout" | "stderr", ByteSink$Client>;
+/** @internal */
+export type Sinks = Record<"stdout" | "stderr", ByteSink$Client>;
 
 interface Started {
   id: string;
@@ -25,8 +26,8 @@ interface Started {
 /**
  * A running command. As with a pipe, it stands still while much of its output is unread.
  *
- * It doesn't outlast its connection: `wait` and the streams then fail with `unavailable`. If the node itself went
- * away, the command runs on, and `Vm.attach` finds it by its `id`.
+ * It doesn't outlast its connection: `wait` and the streams then fail with `unavailable`. If the node itself
+ * went away, the command runs on, and `Vm.attach` finds it by its `id`.
  */
 export class Process implements AsyncDisposable {
   readonly id: string;
@@ -59,7 +60,11 @@ export class Process implements AsyncDisposable {
   ): Promise<Process & Extras> {
     const [stdout, stderr] = [new Inbox(), new Inbox()];
     const open = (vm: Vm$Client) => begin(vm, { stdout: stdout.sink(), stderr: stderr.sink() });
-    const held = await remote.hold(open, signal, () => attempts === "repeat" && stdout.isUnused && stderr.isUnused);
+    const held = await remote.hold(
+      open,
+      signal,
+      () => attempts === "repeat" && stdout.isUnused && stderr.isUnused,
+    );
     return Object.assign(new Process(held, stdout, stderr), held.value.extras);
   }
 
@@ -71,12 +76,12 @@ export class Process implements AsyncDisposable {
   /** Sends a signal to the command's process group, unless it has ended. */
   async signal(signal: Signal = "SIGTERM"): Promise<void> {
     const number = signalNumber(signal);
-    await this.#unlessExited(this.#process.signal((params) => (params.number = number)).promise());
+    await this.#unlessExited(this.#process.signal(fields({ number })).promise());
   }
 
   async resize(size: TerminalSize): Promise<void> {
     const checked = checkTerminalSize(size, "size");
-    const resize = this.#process.resize((params) => encode.terminalSize(params._initSize(), checked));
+    const resize = this.#process.resize((params) => assign(params._initSize(), checked));
     await this.#unlessExited(resize.promise());
   }
 
@@ -135,7 +140,11 @@ export async function complete(process: Process, input: Content, maxBytes: numbe
     .then(() => process.stdin.end())
     .catch(badInput.reject);
   try {
-    const outcome = Promise.all([process.wait(), collect(process.stdout, maxBytes), collect(process.stderr, maxBytes)]);
+    const outcome = Promise.all([
+      process.wait(),
+      collect(process.stdout, maxBytes),
+      collect(process.stderr, maxBytes),
+    ]);
     const [exit, stdout, stderr] = await Promise.race([outcome, badInput.promise]);
     return { ...exit, stdout, stderr };
   } finally {
@@ -149,7 +158,10 @@ async function collect(stream: ByteStream, maxBytes: number): Promise<string> {
   for await (const chunk of stream) {
     bytes += chunk.length;
     if (bytes > maxBytes) {
-      throw new RametError("noCapacity", `the command printed over ${maxBytes} bytes; raise maxOutput, or use openProcess`);
+      throw new RametError(
+        "noCapacity",
+        `the command printed over ${maxBytes} bytes; raise maxOutput, or use openProcess`,
+      );
     }
     chunks.push(chunk);
   }

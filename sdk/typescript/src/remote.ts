@@ -31,8 +31,9 @@ interface Page {
 }
 
 /**
- * An object on the node, held as the way to find it rather than as a capability. So it costs the node nothing, and
- * outlasts a connection. The calls that find it are pipelined with the operation, and add no round trip.
+ * An object on the node, held as the way to find it rather than as a capability. So it costs the node
+ * nothing, and outlasts a connection. The calls that find it are pipelined with the operation, and add no
+ * round trip.
  */
 export class Remote<Capability> {
   private constructor(
@@ -49,11 +50,20 @@ export class Remote<Capability> {
   }
 
   /** A child whose capability is kept between operations that follow each other closely, under any handle. */
-  sharedChild<Child>(key: string, Stub: new (client: Client) => Child, open: (parent: Capability) => Opening): Remote<Child> {
-    return new Remote(this.link, (login, lease) => new Stub(borrowShared(lease, key, (owner) => open(this.find(login, owner)))));
+  sharedChild<Child>(
+    key: string,
+    Stub: new (client: Client) => Child,
+    open: (parent: Capability) => Opening,
+  ): Remote<Child> {
+    return new Remote(
+      this.link,
+      (login, lease) => new Stub(borrowShared(lease, key, (owner) => open(this.find(login, owner)))),
+    );
   }
 
-  /** For an operation that is safe to repeat. It is, while the node is `unavailable` and `mayRepeat` agrees. */
+  /**
+   * For an operation that is safe to repeat. It is, while the node is `unavailable` and `mayRepeat` agrees.
+   */
   call<T>(use: Use<Capability, T>, signal?: AbortSignal, mayRepeat = () => true): Promise<T> {
     return this.link.admit(signal, () => this.#persist(use, signal, mayRepeat));
   }
@@ -105,7 +115,11 @@ export class Remote<Capability> {
     } while (cursor !== "");
   }
 
-  async #persist<T>(use: Use<Capability, T>, signal: AbortSignal | undefined, mayRepeat: () => boolean): Promise<T> {
+  async #persist<T>(
+    use: Use<Capability, T>,
+    signal: AbortSignal | undefined,
+    mayRepeat: () => boolean,
+  ): Promise<T> {
     let outage: { deadline: number; pause: number } | undefined;
     for (;;) {
       let sentAt: number | undefined;
@@ -119,7 +133,11 @@ export class Remote<Capability> {
         if (!outage || (sentAt !== undefined && now - sentAt > steadyMillis && !this.link.isConnected)) {
           outage = { deadline: now + this.link.endpoint.reconnectMillis, pause: firstPauseMillis };
         }
-        if (!isRametError(error, "unavailable") || now >= outage.deadline || (sentAt !== undefined && !mayRepeat())) {
+        if (
+          !isRametError(error, "unavailable") ||
+          now >= outage.deadline ||
+          (sentAt !== undefined && !mayRepeat())
+        ) {
           throw error;
         }
         await unlessAborted(sleep(Math.min(outage.pause, outage.deadline - now)), signal);
@@ -128,7 +146,12 @@ export class Remote<Capability> {
     }
   }
 
-  async #attempt<T>(lease: Lease, tenant: Tenant$Client, use: Use<Capability, T>, signal?: AbortSignal): Promise<T> {
+  async #attempt<T>(
+    lease: Lease,
+    tenant: Tenant$Client,
+    use: Use<Capability, T>,
+    signal?: AbortSignal,
+  ): Promise<T> {
     let reason: Error = operationEnded;
     try {
       signal?.throwIfAborted();

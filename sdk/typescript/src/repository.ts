@@ -5,6 +5,7 @@ import type { Remote } from "./remote.js";
 import { type ByteStream, download } from "./streams.js";
 import type { Branch, ChangedFile, Commit, RepositoryInfo, TreeEntry } from "./types.js";
 import * as decode from "./wire/decode.js";
+import { fields } from "./wire/fields.js";
 
 export interface AtRevision {
   /** A branch, a tag, a commit or the like of "main~2". Default: the default branch. */
@@ -26,7 +27,10 @@ const checkAtRevision = check.object<AtRevision>({ revision: optionalText });
 const checkAtPath = check.object<AtPath>({ revision: optionalText, path: optionalText });
 const checkDiff = check.object<DiffOptions>({ revision: optionalText, base: optionalText });
 
-/** A git repository on the node, which is read without a VM. It lives until it is deleted, as by `await using`. */
+/**
+ * A git repository on the node, which is read without a VM. It lives until it is deleted, as by `await
+ * using`.
+ */
 export class Repository implements AsyncDisposable {
   readonly id: string;
   readonly name: string;
@@ -39,7 +43,7 @@ export class Repository implements AsyncDisposable {
     this.id = id;
     this.name = name;
     this.url = url;
-    this.#remote = tenant.child((found) => found.getRepository((params) => (params.idOrName = id)).getRepository());
+    this.#remote = tenant.child((found) => found.getRepository(fields({ idOrName: id })).getRepository());
   }
 
   async info(): Promise<RepositoryInfo> {
@@ -49,7 +53,7 @@ export class Repository implements AsyncDisposable {
 
   listBranches(): AsyncGenerator<Branch, void> {
     return this.#remote.pages(
-      (repository, cursor) => repository.listBranches((params) => (params.cursor = cursor)),
+      (repository, cursor) => repository.listBranches(fields({ cursor })),
       (page) => page.branches,
       decode.branch,
     );
@@ -59,7 +63,7 @@ export class Repository implements AsyncDisposable {
   listCommits(options: AtPath = {}): AsyncGenerator<Commit, void> {
     const request = checkAtPath(options, "options");
     return this.#remote.pages(
-      (repository, cursor) => repository.listCommits((params) => Object.assign(params, request, { cursor })),
+      (repository, cursor) => repository.listCommits(fields({ ...request, cursor })),
       (page) => page.commits,
       decode.commit,
     );
@@ -69,7 +73,7 @@ export class Repository implements AsyncDisposable {
   listTree(options: AtPath = {}): AsyncGenerator<TreeEntry, void> {
     const request = checkAtPath(options, "options");
     return this.#remote.pages(
-      (repository, cursor) => repository.listTree((params) => Object.assign(params, request, { cursor })),
+      (repository, cursor) => repository.listTree(fields({ ...request, cursor })),
       (page) => page.entries,
       decode.treeEntry,
     );
@@ -78,25 +82,21 @@ export class Repository implements AsyncDisposable {
   readFile(path: string, options: AtRevision = {}): ByteStream {
     const request = { path: check.text(path, "path"), ...checkAtRevision(options, "options") };
     return download(this.#remote, (repository, content) =>
-      repository.readFile((params) => Object.assign(params, request, { content })),
+      repository.readFile(fields({ ...request, content })),
     );
   }
 
   /** The files that differ. */
   async diff(options: DiffOptions = {}): Promise<ChangedFile[]> {
     const request = checkDiff(options, "options");
-    const { files } = await this.#remote.call((repository) =>
-      repository.diff((params) => Object.assign(params, request)).promise(),
-    );
+    const { files } = await this.#remote.call((repository) => repository.diff(fields(request)).promise());
     return files.map(decode.changedFile);
   }
 
   /** How they differ, as `git diff` prints it. */
   patch(options: DiffOptions = {}): ByteStream {
     const request = checkDiff(options, "options");
-    return download(this.#remote, (repository, patch) =>
-      repository.diff((params) => Object.assign(params, request, { patch })),
-    );
+    return download(this.#remote, (repository, patch) => repository.diff(fields({ ...request, patch })));
   }
 
   /** Its forks and clones live on. */

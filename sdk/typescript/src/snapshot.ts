@@ -5,8 +5,11 @@ import type { Remote } from "./remote.js";
 import { type ByteStream, download } from "./streams.js";
 import type { SnapshotInfo } from "./types.js";
 import * as decode from "./wire/decode.js";
+import { fields } from "./wire/fields.js";
 
-/** A stored VM, which `Spec.snapshot` starts others from. It lives until it is deleted, as by `await using`. */
+/**
+ * A stored VM, which `Spec.snapshot` starts others from. It lives until it is deleted, as by `await using`.
+ */
 export class Snapshot implements AsyncDisposable {
   readonly id: string;
   readonly #remote: Remote<Snapshot$Client>;
@@ -14,7 +17,7 @@ export class Snapshot implements AsyncDisposable {
   /** @internal */
   constructor(tenant: Remote<Tenant$Client>, id: string) {
     this.id = id;
-    this.#remote = tenant.child((found) => found.getSnapshot((params) => (params.idOrName = id)).getSnapshot());
+    this.#remote = tenant.child((found) => found.getSnapshot(fields({ idOrName: id })).getSnapshot());
   }
 
   async info(): Promise<SnapshotInfo> {
@@ -25,7 +28,7 @@ export class Snapshot implements AsyncDisposable {
   /** An archive for `importArchive`. */
   export(options: Abortable = {}): ByteStream {
     const { signal } = checkAbortable(options, "options");
-    return download(this.#remote, (snapshot, sink) => snapshot.exportTo((params) => (params.archive = sink)), signal);
+    return download(this.#remote, (snapshot, sink) => snapshot.exportTo(fields({ archive: sink })), signal);
   }
 
   /** VMs that came from it live on. */

@@ -93,7 +93,9 @@ export interface Service {
   needsSecrets?: boolean;
 }
 
-/** A service that has answered before the state is cached, so a new VM's first request meets a warm process. */
+/**
+ * A service that has answered before the state is cached, so a new VM's first request meets a warm process.
+ */
 export interface DevServer extends Omit<Service, "name"> {
   /** A script that runs first, as a step of its own. */
   install?: string;
@@ -110,7 +112,9 @@ export interface Recipe {
   users?: readonly User[];
   /** For every step, command, service and SSH session. */
   environment?: Record<string, string>;
-  /** Where steps, commands and relative paths start. Default: the first repository's path, or the user's home. */
+  /**
+   * Where steps, commands and relative paths start. Default: the first repository's path, or the user's home.
+   */
   directory?: string;
   /** Debian's, as NAME or NAME=VERSION. */
   packages?: readonly string[];
@@ -156,7 +160,9 @@ const runtime = check.matching<Runtime>(
   (value) => typeof value === "string" && /^(node|bun|bun@.+)$/.test(value),
 );
 
-function sourceWith<Options>(fields: check.Fields<Options>): check.Check<string | ((Hosted | Remote) & Options)> {
+function sourceWith<Options>(
+  fields: check.Fields<Options>,
+): check.Check<string | ((Hosted | Remote) & Options)> {
   const remote = { url: optionalText, username: optionalText, password: optionalText };
   const keys = check.object<Partial<Hosted & Remote>>({ name: optionalText, ...remote, ...fields });
   return check.textOr((value, path) => {
@@ -179,7 +185,7 @@ const serviceFields = { command: check.text, ...place, needsSecrets: optional(ch
 export const checkAccess = check.oneOf("read", "write");
 
 /** @internal */
-export const checkSource: check.Check<RepositorySource> = sourceWith({});
+export const checkSource: check.Check<RepositorySource> = sourceWith<object>({});
 
 /** @internal */
 export const checkGrant: check.Check<Grant> = sourceWith<GrantOptions>({ access: optional(checkAccess) });
@@ -217,7 +223,12 @@ export const recipeFields: check.Fields<Recipe> = {
   packages: texts,
   runtimes: optional(check.list(runtime)),
   repositories: optional(check.list(checkout)),
-  files: listOf<SpecFile>({ path: check.text, content: check.bytes, mode: optional(check.mode), user: optionalText }),
+  files: listOf<SpecFile>({
+    path: check.text,
+    content: check.bytes,
+    mode: optional(check.mode),
+    user: optionalText,
+  }),
   setup: optional(check.list(check.textOr(check.object<Script>({ script: check.text, ...place })))),
   services: listOf<Service>({ name: check.text, ...serviceFields }),
   devServer: optional(check.object(devServerFields)),

@@ -17,10 +17,13 @@ export type Content = string | Uint8Array | AsyncIterable<string | Uint8Array>;
 /** @internal */
 export const checkContent = check.matching<Content>(
   "a string, a Uint8Array or an async iterable",
-  (value) => check.isBytes(value) || (typeof value === "object" && value !== null && Symbol.asyncIterator in value),
+  (value) =>
+    check.isBytes(value) || (typeof value === "object" && value !== null && Symbol.asyncIterator in value),
 );
 
-/** Bytes from the node, to be read once. A slow reader slows their source down. Leaving a loop drops the rest. */
+/**
+ * Bytes from the node, to be read once. A slow reader slows their source down. Leaving a loop drops the rest.
+ */
 export class ByteStream implements AsyncIterable<Buffer> {
   #open: (() => AsyncIterable<Buffer>) | undefined;
 
@@ -70,7 +73,9 @@ export class ByteStream implements AsyncIterable<Buffer> {
   }
 }
 
-/** @internal A sink for the node to write to. The node hears of a write's success when `write` has settled. */
+/**
+ * @internal A sink for the node to write to. The node hears of a write's success when `write` has settled.
+ */
 export function sinkOf(write: (chunk: Buffer) => Promise<void> | void, end?: () => void): ByteSink$Client {
   return new ByteSink$Server({
     async write(params) {
@@ -81,7 +86,9 @@ export function sinkOf(write: (chunk: Buffer) => Promise<void> | void, end?: () 
   }).client();
 }
 
-/** @internal Holds what the node has written until it is read, and keeps the node waiting while that is much. */
+/**
+ * @internal Holds what the node has written until it is read, and keeps the node waiting while that is much.
+ */
 export class Inbox {
   readonly #chunks: Buffer[] = [];
   #bytes = 0;
@@ -163,7 +170,10 @@ export class Inbox {
 /** @internal Lets go of what a handle holds, if its user has dropped it unfinished. */
 export const whenDropped = new FinalizationRegistry<() => void>((release) => release());
 
-/** @internal What a call writes to its sink. It is made at the first read, and repeated only before the first byte. */
+/**
+ * @internal What a call writes to its sink. It is made at the first read, and repeated only before the first
+ * byte.
+ */
 export function download<Capability>(
   remote: Remote<Capability>,
   start: (capability: Capability, sink: ByteSink$Client) => { promise(): Promise<unknown> },
@@ -172,7 +182,8 @@ export function download<Capability>(
   return new ByteStream(async function* () {
     const inbox = new Inbox();
     const left = deferred();
-    const use = (capability: Capability) => Promise.race([start(capability, inbox.sink()).promise(), left.promise]);
+    const use = (capability: Capability) =>
+      Promise.race([start(capability, inbox.sink()).promise(), left.promise]);
     const outcome = remote.call(use, signal, () => inbox.isUnused);
     outcome.then(
       () => inbox.end(),
@@ -203,7 +214,9 @@ export class ByteWriter {
     this.#isObsolete = isObsolete;
   }
 
-  /** Returns when there is room for more, and the data may be changed. A later call may be the one to fail. */
+  /**
+   * Returns when there is room for more, and the data may be changed. A later call may be the one to fail.
+   */
   async write(content: Content): Promise<void> {
     checkContent(content, "content");
     if (this.#ended) {
@@ -218,7 +231,9 @@ export class ByteWriter {
 
   /** Returns when all has arrived. */
   end(): Promise<void> {
-    return (this.#ended ??= this.#inTurn(() => Promise.all([...this.#unanswered, this.#sink.end().promise()])));
+    return (this.#ended ??= this.#inTurn(() =>
+      Promise.all([...this.#unanswered, this.#sink.end().promise()]),
+    ));
   }
 
   async #inTurn(step: () => Promise<unknown>): Promise<void> {

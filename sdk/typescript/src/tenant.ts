@@ -8,7 +8,14 @@ import { type Idempotent, idempotent, keyOf } from "./options.js";
 import type { Remote } from "./remote.js";
 import { Repository } from "./repository.js";
 import { Snapshot } from "./snapshot.js";
-import { checkAccess, checkSource, checkSpec, type Labels, type RepositorySource, type Spec } from "./spec.js";
+import {
+  checkAccess,
+  checkSource,
+  checkSpec,
+  type Labels,
+  type RepositorySource,
+  type Spec,
+} from "./spec.js";
 import { checkContent, type Content, sinkOf, upload } from "./streams.js";
 import type * as plain from "./types.js";
 import { duration, type Duration, toMillis } from "./units.js";
@@ -16,6 +23,7 @@ import { Vm } from "./vm.js";
 import * as decode from "./wire/decode.js";
 import * as encode from "./wire/encode.js";
 import { valueOf } from "./wire/enums.js";
+import { assign, fields } from "./wire/fields.js";
 
 export interface CreateOptions extends Idempotent {
   /** Gets the names and the output of the steps that have to run, as they come. */
@@ -102,14 +110,15 @@ export class Tenant {
         params.output = textSink(onOutput, badListener.reject);
       }
     };
-    const use = (tenant: api.Tenant$Client) => Promise.race([tenant.create(write).promise(), badListener.promise]);
+    const use = (tenant: api.Tenant$Client) =>
+      Promise.race([tenant.create(write).promise(), badListener.promise]);
     const { info } = await this.#remote.call(use, checked.signal);
     return new Vm(this.#remote, info.id);
   }
 
   async getVm(id: string): Promise<Vm> {
     check.text(id, "id");
-    await this.#remote.call((tenant) => tenant.getVm((params) => (params.id = id)).promise());
+    await this.#remote.call((tenant) => tenant.getVm(fields({ id })).promise());
     return new Vm(this.#remote, id);
   }
 
@@ -151,16 +160,21 @@ export class Tenant {
   async importArchive(archive: Content, options: ImportOptions = {}): Promise<Vm | Snapshot> {
     checkContent(archive, "archive");
     const checked = checks.import(options, "options");
-    const request = { name: checked.name ?? "", idempotencyKey: keyOf(checked) };
+    const request = { name: checked.name, idempotencyKey: keyOf(checked) };
     let begun = false;
     const use = async (tenant: api.Tenant$Client) => {
-      const opened = await tenant.beginImport((params) => Object.assign(params, request)).promise();
+      const opened = await tenant.beginImport(fields(request)).promise();
       begun = true;
-      const [{ imported }] = await Promise.all([opened.import.wait().promise(), upload(opened.archive, archive)]);
+      const [{ imported }] = await Promise.all([
+        opened.import.wait().promise(),
+        upload(opened.archive, archive),
+      ]);
       return imported;
     };
     const imported = await this.#remote.call(use, checked.signal, () => !begun || check.isBytes(archive));
-    return imported._isVm ? new Vm(this.#remote, imported.vm.id) : new Snapshot(this.#remote, imported.snapshot.id);
+    return imported._isVm
+      ? new Vm(this.#remote, imported.vm.id)
+      : new Snapshot(this.#remote, imported.snapshot.id);
   }
 
   /** To follow all VMs, subscribe first and list them afterwards. */
@@ -172,19 +186,22 @@ export class Tenant {
     const checked = checks.repository(options, "options");
     const idempotencyKey = keyOf(checked);
     const write = (params: api.Tenant_CreateRepository$Params) => {
-      Object.assign(params, { name: checked.name ?? "", idempotencyKey });
+      assign(params, { name: checked.name, idempotencyKey });
       if (checked.from !== undefined) {
         encode.origin(params._initOrigin(), checked.from);
       }
     };
-    const { info } = await this.#remote.call((tenant) => tenant.createRepository(write).promise(), checked.signal);
+    const { info } = await this.#remote.call(
+      (tenant) => tenant.createRepository(write).promise(),
+      checked.signal,
+    );
     return new Repository(this.#remote, decode.repositoryInfo(info));
   }
 
   async getRepository(idOrName: string): Promise<Repository> {
     check.text(idOrName, "idOrName");
     const { info } = await this.#remote.call((tenant) => {
-      const repository = tenant.getRepository((params) => (params.idOrName = idOrName)).getRepository();
+      const repository = tenant.getRepository(fields({ idOrName })).getRepository();
       return repository.info().promise();
     });
     return new Repository(this.#remote, decode.repositoryInfo(info));
@@ -192,14 +209,17 @@ export class Tenant {
 
   listRepositories(): AsyncGenerator<plain.RepositoryInfo, void> {
     return this.#remote.pages(
-      (tenant, cursor) => tenant.listRepositories((params) => (params.cursor = cursor)),
+      (tenant, cursor) => tenant.listRepositories(fields({ cursor })),
       (page) => page.repositories,
       decode.repositoryInfo,
     );
   }
 
   /** The secret is for `connect` and for git. The node keeps only its hash. */
-  async createToken(scope: plain.Scope, options: TokenOptions = {}): Promise<plain.TokenInfo & { secret: string }> {
+  async createToken(
+    scope: plain.Scope,
+    options: TokenOptions = {},
+  ): Promise<plain.TokenInfo & { secret: string }> {
     const wanted = checks.scope(scope, "scope");
     const { lifetime, description = "" } = checks.token(options, "options");
     const write = (params: api.Tenant_CreateToken$Params) => {
@@ -216,7 +236,7 @@ export class Tenant {
   /** Those that have not expired. */
   listTokens(): AsyncGenerator<plain.TokenInfo, void> {
     return this.#remote.pages(
-      (tenant, cursor) => tenant.listTokens((params) => (params.cursor = cursor)),
+      (tenant, cursor) => tenant.listTokens(fields({ cursor })),
       (page) => page.tokens,
       decode.tokenInfo,
     );
@@ -225,19 +245,19 @@ export class Tenant {
   /** When it returns, the token works nowhere, open connections included. */
   async revokeToken(id: string): Promise<void> {
     check.text(id, "id");
-    await this.#remote.callToRemove((tenant) => tenant.revokeToken((params) => (params.id = id)).promise());
+    await this.#remote.callToRemove((tenant) => tenant.revokeToken(fields({ id })).promise());
   }
 
   /** This tenant's in all. */
   async usage(): Promise<plain.TenantUsage> {
-    const { total } = await this.#remote.call((tenant) => tenant.usage((params) => (params.limit = 1)).promise());
+    const { total } = await this.#remote.call((tenant) => tenant.usage(fields({ limit: 1 })).promise());
     return decode.tenantUsage(total);
   }
 
   /** That of each of its VMs. A deleted VM's last figures are in its event. */
   listVmUsage(): AsyncGenerator<plain.VmUsage, void> {
     return this.#remote.pages(
-      (tenant, cursor) => tenant.usage((params) => (params.cursor = cursor)),
+      (tenant, cursor) => tenant.usage(fields({ cursor })),
       (page) => page.vms,
       decode.vmUsage,
     );

@@ -2,8 +2,22 @@
 
 import type { Access, Egress, Labels, Persistence } from "./spec.js";
 
-export type VmState = "starting" | "running" | "suspending" | "suspended" | "migrating" | "stopped" | "failed";
-export type Cause = "request" | "idle" | "memoryPressure" | "storageQuota" | "guest" | "fault" | "nodeShutDown";
+export type VmState =
+  | "starting"
+  | "running"
+  | "suspending"
+  | "suspended"
+  | "migrating"
+  | "stopped"
+  | "failed";
+export type Cause =
+  | "request"
+  | "idle"
+  | "memoryPressure"
+  | "storageQuota"
+  | "guest"
+  | "fault"
+  | "nodeShutDown";
 
 export interface VmSize {
   cpus: number;

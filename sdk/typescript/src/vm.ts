@@ -21,7 +21,7 @@ import * as api from "./generated/api.js";
 import { type Abortable, checkAbortable, keyOf } from "./options.js";
 import { openPort } from "./port.js";
 import { Preview } from "./preview.js";
-import { complete, Process } from "./process.js";
+import { complete, Process, type Sinks } from "./process.js";
 import type { Remote } from "./remote.js";
 import { Snapshot } from "./snapshot.js";
 import { type ByteStream, download } from "./streams.js";
@@ -39,6 +39,7 @@ import {
 } from "./vm-options.js";
 import * as decode from "./wire/decode.js";
 import * as encode from "./wire/encode.js";
+import { assign, fields } from "./wire/fields.js";
 
 export interface Paused {
   /** How long the VM stood still for this. */
@@ -55,7 +56,7 @@ export class Vm implements AsyncDisposable {
   constructor(tenant: Remote<api.Tenant$Client>, id: string) {
     this.id = id;
     this.#tenant = tenant;
-    this.#remote = tenant.child((found) => found.getVm((params) => (params.id = id)).getVm());
+    this.#remote = tenant.child((found) => found.getVm(fields({ id })).getVm());
   }
 
   info(): Promise<VmInfo> {
@@ -81,8 +82,13 @@ export class Vm implements AsyncDisposable {
   async openProcess(command: Command, options: ProcessOptions = {}): Promise<Process> {
     const argv = checkCommand(command, "command");
     const checked = checkProcessOptions(options, "options");
-    const begin = (vm: api.Vm$Client, sinks: object) =>
-      vm.exec((params) => encode.command(Object.assign(params, sinks)._initCommand(), argv, checked)).promise();
+    const begin = (vm: api.Vm$Client, sinks: Sinks) =>
+      vm
+        .exec((params) => {
+          encode.command(params._initCommand(), argv, checked);
+          assign(params, sinks);
+        })
+        .promise();
     return Process.start(this.#remote, begin, checked.signal, "once");
   }
 
@@ -96,11 +102,17 @@ export class Vm implements AsyncDisposable {
     return id;
   }
 
-  /** Follows a detached command from its first unread output. `lostBytes` of that had piled up too high to be kept. */
-  async attach(id: string, options: Abortable = {}): Promise<Process & { info: CommandInfo; lostBytes: number }> {
+  /**
+   * Follows a detached command from its first unread output. `lostBytes` of that had piled up too high to be
+   * kept.
+   */
+  async attach(
+    id: string,
+    options: Abortable = {},
+  ): Promise<Process & { info: CommandInfo; lostBytes: number }> {
     check.text(id, "id");
-    const begin = async (vm: api.Vm$Client, sinks: object) => {
-      const attached = await vm.attach((params) => Object.assign(params, sinks, { id })).promise();
+    const begin = async (vm: api.Vm$Client, sinks: Sinks) => {
+      const attached = await vm.attach(fields({ id, ...sinks })).promise();
       const extras = { info: decode.commandInfo(attached.info), lostBytes: Number(attached.lostBytes) };
       return { id, process: attached.process, stdin: attached.stdin, extras };
     };
@@ -115,14 +127,14 @@ export class Vm implements AsyncDisposable {
 
   async signalCommand(id: string, signal: Signal = "SIGTERM"): Promise<void> {
     const request = { id: check.text(id, "id"), number: signalNumber(signal) };
-    await this.#remote.callOnce((vm) => vm.signalCommand((params) => Object.assign(params, request)).promise());
+    await this.#remote.callOnce((vm) => vm.signalCommand(fields(request)).promise());
   }
 
   /** Makes VMs whose processes, memory and disk carry on from one instant of this one: all, or none. */
   async fork(options: ForkOptions = {}): Promise<Vm[] & Paused> {
     const checked = checks.fork(options, "options");
     const request = { count: checked.count ?? 1, idempotencyKey: keyOf(checked) };
-    const use = (vm: api.Vm$Client) => vm.fork((params) => Object.assign(params, request)).promise();
+    const use = (vm: api.Vm$Client) => vm.fork(fields(request)).promise();
     const { forks, pauseNanos } = await this.#remote.call(use, checked.signal);
     const vms = forks.map(({ info }) => new Vm(this.#tenant, info.id));
     return Object.assign(vms, { pauseMillis: decode.millis(pauseNanos) });
@@ -131,7 +143,7 @@ export class Vm implements AsyncDisposable {
   /** The fork tree that this VM belongs to. */
   tree(): AsyncGenerator<TreeMember, void> {
     return this.#remote.pages(
-      (vm, cursor) => vm.tree((params) => (params.cursor = cursor)),
+      (vm, cursor) => vm.tree(fields({ cursor })),
       (page) => page.members,
       decode.treeMember,
     );
@@ -142,24 +154,27 @@ export class Vm implements AsyncDisposable {
     const checked = checks.snapshot(options, "options");
     const idempotencyKey = keyOf(checked);
     const write = (params: api.Vm_Snapshot$Params) => {
-      Object.assign(params, { name: checked.name ?? "", idempotencyKey });
+      assign(params, { name: checked.name, idempotencyKey });
       encode.labels((length) => params._initLabels(length), checked.labels);
     };
-    const { info, pauseNanos } = await this.#remote.call((vm) => vm.snapshot(write).promise(), checked.signal);
+    const { info, pauseNanos } = await this.#remote.call(
+      (vm) => vm.snapshot(write).promise(),
+      checked.signal,
+    );
     return Object.assign(new Snapshot(this.#tenant, info.id), { pauseMillis: decode.millis(pauseNanos) });
   }
 
   /** Replaces the VM's memory, disk and size with a snapshot's. */
   async rollback(snapshot: Snapshot | string): Promise<VmInfo> {
     const id = snapshot instanceof Snapshot ? snapshot.id : check.text(snapshot, "snapshot");
-    const { info } = await this.#remote.callOnce((vm) => vm.rollback((params) => (params.snapshot = id)).promise());
+    const { info } = await this.#remote.callOnce((vm) => vm.rollback(fields({ snapshot: id })).promise());
     return decode.vmInfo(info);
   }
 
   /** An archive for `importArchive`. */
   export(options: Abortable = {}): ByteStream {
     const { signal } = checkAbortable(options, "options");
-    return download(this.#remote, (vm, sink) => vm.exportTo((params) => (params.archive = sink)), signal);
+    return download(this.#remote, (vm, sink) => vm.exportTo(fields({ archive: sink })), signal);
   }
 
   /** Stores the VM whole and ends its process. The next command wakes it. */
@@ -174,8 +189,8 @@ export class Vm implements AsyncDisposable {
   /** Shuts the guest down. Its disk stays, unless the VM is ephemeral. */
   async stop(options: StopOptions = {}): Promise<VmInfo> {
     const { grace } = checks.stop(options, "options");
-    const request = grace === undefined ? {} : { graceMillis: toMillis(grace) };
-    return this.#infoAfter((vm) => vm.stop((params) => Object.assign(params, request)));
+    const graceMillis = grace === undefined ? undefined : toMillis(grace);
+    return this.#infoAfter((vm) => vm.stop(fields({ graceMillis })));
   }
 
   /** Boots a stopped or failed VM from its disk, or wakes a suspended one. */
@@ -210,9 +225,7 @@ export class Vm implements AsyncDisposable {
   async preview(options: PreviewOptions = {}): Promise<Preview> {
     const { port = 0, lifetime = 0 } = checks.preview(options, "options");
     const request = { port, lifetimeMillis: toMillis(lifetime) };
-    const { preview } = await this.#remote.call((vm) =>
-      vm.preview((params) => Object.assign(params, request)).promise(),
-    );
+    const { preview } = await this.#remote.call((vm) => vm.preview(fields(request)).promise());
     return new Preview(preview.url, preview.origin, preview.token);
   }
 
@@ -220,10 +233,10 @@ export class Vm implements AsyncDisposable {
   async connect(port: number | "ssh", options: Abortable = {}): Promise<Duplex> {
     const { signal } = checkAbortable(options, "options");
     if (port === "ssh") {
-      return openPort(this.#remote, (vm, output) => vm.connectSsh((params) => (params.output = output)), signal);
+      return openPort(this.#remote, (vm, output) => vm.connectSsh(fields({ output })), signal);
     }
     check.uint16(port, "port");
-    return openPort(this.#remote, (vm, output) => vm.connect((to) => Object.assign(to, { port, output })), signal);
+    return openPort(this.#remote, (vm, output) => vm.connect(fields({ port, output })), signal);
   }
 
   /** What the dev server, or another systemd service, has printed. */
@@ -232,22 +245,22 @@ export class Vm implements AsyncDisposable {
     const reach = follow ? api.Vm_LogReach.FUTURE : api.Vm_LogReach.PAST;
     return download(
       this.#remote,
-      (vm, output) => vm.readServiceLog((params) => Object.assign(params, request, { reach, output })),
+      (vm, output) => vm.readServiceLog(fields({ ...request, reach, output })),
       signal,
     );
   }
 
   /** Returns when the service runs again, and the dev server when it is healthy. */
   async restartService(options: ServiceOptions = {}): Promise<void> {
-    const { name = "", signal } = checks.service(options, "options");
-    await this.#remote.call((vm) => vm.restartService((params) => (params.name = name)).promise(), signal);
+    const { name, signal } = checks.service(options, "options");
+    await this.#remote.call((vm) => vm.restartService(fields({ name })).promise(), signal);
   }
 
   /** What the guest has written to its serial port from `offset` on, as far as the last 1 MiB has it. */
   async readConsole(offset = 0): Promise<{ data: Buffer; nextOffset: number }> {
     const from = BigInt(check.uint64(offset, "offset"));
     const { data, nextOffset } = await this.#remote.call((vm) =>
-      vm.readConsole((params) => (params.offset = from)).promise(),
+      vm.readConsole(fields({ offset: from })).promise(),
     );
     return { data: Buffer.from(data.toUint8Array()), nextOffset: Number(nextOffset) };
   }
@@ -260,7 +273,9 @@ export class Vm implements AsyncDisposable {
     );
   }
 
-  async #infoAfter(call: (vm: api.Vm$Client) => { promise(): Promise<{ info: api.VmInfo }> }): Promise<VmInfo> {
+  async #infoAfter(
+    call: (vm: api.Vm$Client) => { promise(): Promise<{ info: api.VmInfo }> },
+  ): Promise<VmInfo> {
     const { info } = await this.#remote.call((vm) => call(vm).promise());
     return decode.vmInfo(info);
   }

@@ -15,7 +15,13 @@ const hasEnded = (pid: string) => eventually("the command ended", () => !existsS
 nodeTest("exec runs a string in bash and an array as it is", async (ramet, node) => {
   const vm = await ramet.create();
   const result = await vm.exec("echo {a,b}; echo é >&2; exit 3");
-  assert.deepEqual(result, { exitCode: 3, signal: undefined, timedOut: false, stdout: "a b\n", stderr: "é\n" });
+  assert.deepEqual(result, {
+    exitCode: 3,
+    signal: undefined,
+    timedOut: false,
+    stdout: "a b\n",
+    stderr: "é\n",
+  });
   assert.equal((await vm.exec(["printf", "%s", "$(id) 'x'\n"])).stdout, "$(id) 'x'\n");
   const options = { directory: node.scratch, environment: { WORD: "$HOME" }, stdin: "typed" };
   assert.equal((await vm.exec('echo "$PWD $WORD $(cat)"', options)).stdout, `${node.scratch} $HOME typed\n`);
@@ -42,7 +48,11 @@ nodeTest("bytes pass both ways whole and in order", async (ramet) => {
   const vm = await ramet.create();
   const pieces = [1, 3 << 20, 0, 70_001, 5 << 20].map((size) => randomBytes(size));
   const cat = await vm.openProcess(["cat"]);
-  const [echoed] = await Promise.all([cat.stdout.bytes(), ...pieces.map((piece) => cat.stdin.write(piece)), cat.stdin.end()]);
+  const [echoed] = await Promise.all([
+    cat.stdout.bytes(),
+    ...pieces.map((piece) => cat.stdin.write(piece)),
+    cat.stdin.end(),
+  ]);
   assert.ok(echoed.equals(Buffer.concat(pieces)));
   await fails(cat.stdout.bytes(), "wrongState", /read already/);
 
@@ -53,7 +63,7 @@ nodeTest("bytes pass both ways whole and in order", async (ramet) => {
 nodeTest("a command may end before its input, but not lose its input silently", async (ramet) => {
   const vm = await ramet.create();
   assert.equal((await vm.exec("head -c 3", { stdin: "x".repeat(8 << 20) })).stdout, "xxx");
-  const broken = new Readable({ read: () => broken.destroy(new Error("bad source")) }) as Readable;
+  const broken: Readable = new Readable({ read: () => broken.destroy(new Error("bad source")) });
   await assert.rejects(vm.exec(["cat"], { stdin: broken }), /bad source/);
 });
 
@@ -128,7 +138,8 @@ nodeTest("a detached command is listed, attached to, left and signalled", async 
   assert.deepEqual([attached.id, attached.info.running, attached.lostBytes], [id, true, 0]);
   const pid = await pidOf(attached);
   attached.close();
-  const isDetached = async () => (await vm.listCommands()).some((it) => it.id === id && it.running && !it.attached);
+  const isDetached = async () =>
+    (await vm.listCommands()).some((it) => it.id === id && it.running && !it.attached);
   await eventually("it was detached", isDetached);
   await vm.signalCommand(id, "SIGKILL");
   await hasEnded(pid);

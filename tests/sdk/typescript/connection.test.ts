@@ -32,12 +32,18 @@ async function freePort(): Promise<number> {
   return port;
 }
 
-nodeTest("a program finds its node as the command line does, and ends when it is idle", async (ramet, node) => {
-  const { id } = await ramet.node.info();
-  assert.equal(await nodeFoundBy({ RAMET_HOME: node.home }), id);
-  assert.equal(await nodeFoundBy({ XDG_STATE_HOME: dirname(node.home), RAMET_HOME: "" }), id);
-  await assert.rejects(nodeFoundBy({ HOME: node.scratch }), /no node runs in .*scratch\/\.local\/state\/ramet/);
-});
+nodeTest(
+  "a program finds its node as the command line does, and ends when it is idle",
+  async (ramet, node) => {
+    const { id } = await ramet.node.info();
+    assert.equal(await nodeFoundBy({ RAMET_HOME: node.home }), id);
+    assert.equal(await nodeFoundBy({ XDG_STATE_HOME: dirname(node.home), RAMET_HOME: "" }), id);
+    await assert.rejects(
+      nodeFoundBy({ HOME: node.scratch }),
+      /no node runs in .*scratch\/\.local\/state\/ramet/,
+    );
+  },
+);
 
 test("a home may have a path that is too long for a socket's address", async () => {
   await using node = new TestNode("long".repeat(40));
@@ -50,9 +56,13 @@ test("over TCP, the node must have a trusted certificate and the client a token"
   await using node = new TestNode();
   const subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"];
   const files = ["-keyout", "key.pem", "-out", "cert.pem"];
-  await run("openssl", ["req", "-x509", "-newkey", "ed25519", "-nodes", ...subject, ...files], { cwd: node.home });
+  await run("openssl", ["req", "-x509", "-newkey", "ed25519", "-nodes", ...subject, ...files], {
+    cwd: node.home,
+  });
   const port = await freePort();
-  await node.start(`[api]\nlisten = '127.0.0.1:${port}'\ncertificate = 'cert.pem'\nprivate_key = 'key.pem'\n`);
+  await node.start(
+    `[api]\nlisten = '127.0.0.1:${port}'\ncertificate = 'cert.pem'\nprivate_key = 'key.pem'\n`,
+  );
   const [address, caFile] = [`localhost:${port}`, join(node.home, "cert.pem")];
   const token = await readFile(join(node.home, "admin.token"), "utf8");
 
@@ -82,7 +92,7 @@ nodeTest("a request that is too large is refused, and the connection lives on", 
   const vm = await ramet.create();
   const cat = await vm.openProcess(["cat"]);
   const files = [{ path: join(node.scratch, "large"), content: Buffer.alloc(5 << 20) }];
-  await fails(ramet.create({ files }, { onOutput: assert.fail }), "invalidArgument", /4 MiB/);
+  await fails(ramet.create({ files }, { onOutput: (text) => assert.fail(text) }), "invalidArgument", /4 MiB/);
   await cat.stdin.write("still here");
   await cat.stdin.end();
   assert.equal(await cat.stdout.text(), "still here");
@@ -98,7 +108,9 @@ nodeTest("closing a client fails the calls that run, and those to come", async (
 
 nodeTest("the benchmark's program makes its handles between two prompts", async (ramet, node) => {
   const vm = await ramet.create();
-  const program = run(process.execPath, [join(here, "handles.js"), "200", vm.id], { env: { RAMET_HOME: node.home } });
+  const program = run(process.execPath, [join(here, "handles.js"), "200", vm.id], {
+    env: { RAMET_HOME: node.home },
+  });
   program.child.stdin?.end("\n\n");
   assert.equal((await program).stdout, "ready\ndone\n");
 });

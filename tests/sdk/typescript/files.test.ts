@@ -21,9 +21,13 @@ function openBelow(pid: number | string): string[] {
       return [];
     }
   };
-  const children = unlessGone(() => readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? []);
+  const children = unlessGone(
+    () => readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? [],
+  );
   return children.flatMap((child) => [
-    ...unlessGone(() => readdirSync(`/proc/${child}/fd`).map((fd) => readlinkSync(`/proc/${child}/fd/${fd}`))),
+    ...unlessGone(() =>
+      readdirSync(`/proc/${child}/fd`).map((fd) => readlinkSync(`/proc/${child}/fd/${fd}`)),
+    ),
     ...openBelow(child),
   ]);
 }
@@ -35,11 +39,20 @@ nodeTest("files are written and read, whole or in part", async (ramet, node) => 
   await files.write(path, content, { mode: 0o600 });
   await files.write(copy, createReadStream(path));
   assert.ok((await files.read(copy).bytes()).equals(content));
-  assert.deepEqual(await files.read(path, { offset: "1M", limit: 3 }).bytes(), content.subarray(1 << 20, (1 << 20) + 3));
+  assert.deepEqual(
+    await files.read(path, { offset: "1M", limit: 3 }).bytes(),
+    content.subarray(1 << 20, (1 << 20) + 3),
+  );
 
   const { modified, ...info } = await files.stat(path);
   const owner = { uid: process.getuid?.(), gid: process.getgid?.() };
-  const expected = { name: "a 'b'\n$(c)", kind: "file", mode: 0o600, sizeBytes: 6 << 20, linkTarget: undefined };
+  const expected = {
+    name: "a 'b'\n$(c)",
+    kind: "file",
+    mode: 0o600,
+    sizeBytes: 6 << 20,
+    linkTarget: undefined,
+  };
   assert.deepEqual(info, { ...expected, ...owner });
   assert.ok(Math.abs(Date.now() - modified.getTime()) < 600_000);
 
@@ -68,7 +81,10 @@ nodeTest("directories are made, listed across pages, changed and removed", async
   // More at once than a guest may have commands.
   const names = Array.from({ length: 1100 }, (_, index) => String(1000 + index));
   await Promise.all(names.map((name) => vm.files.makeLink(at("b", name), "..")));
-  assert.deepEqual((await all(vm.files.list(at("b")))).map(({ name }) => name), names);
+  assert.deepEqual(
+    (await all(vm.files.list(at("b")))).map(({ name }) => name),
+    names,
+  );
   assert.equal((await vm.files.stat(at("b", "1000"))).kind, "directory");
   assert.equal((await vm.files.stat(at("b", "1000"), { followLinks: false })).linkTarget, "..");
 
@@ -89,27 +105,36 @@ nodeTest("a watch gives changes until it is closed or aborted", async (ramet, no
   assert.deepEqual(await first(deep), { kind: "created", path: "deep/new" });
 
   const abort = new AbortController();
-  const [closed, aborted] = [await files.watch(node.scratch), await files.watch(node.scratch, { signal: abort.signal })];
+  const [closed, aborted] = [
+    await files.watch(node.scratch),
+    await files.watch(node.scratch, { signal: abort.signal }),
+  ];
   const loops = Promise.all([all(closed), assert.rejects(all(aborted), { name: "AbortError" })]);
   closed.close();
   abort.abort();
   assert.deepEqual((await loops)[0], []);
 });
 
-nodeTest("a watch and a download that are dropped unfinished are let go of in the guest", async (ramet, node) => {
-  const vm = await ramet.create();
-  const { vmmPid = assert.fail("the VM has no process") } = await vm.info();
-  const path = join(node.scratch, "large");
-  await writeFile(path, Buffer.alloc(16 << 20));
-  const held = () => openBelow(vmmPid).filter((target) => target === path || target.includes("inotify"));
+nodeTest(
+  "a watch and a download that are dropped unfinished are let go of in the guest",
+  async (ramet, node) => {
+    const vm = await ramet.create();
+    const { vmmPid = assert.fail("the VM has no process") } = await vm.info();
+    const path = join(node.scratch, "large");
+    await writeFile(path, Buffer.alloc(16 << 20));
+    const held = () => openBelow(vmmPid).filter((target) => target === path || target.includes("inotify"));
 
-  const handles = [await vm.files.watch(node.scratch), vm.files.read(path)[Symbol.asyncIterator]()] as const;
-  await handles[1].next();
-  collectGarbage();
-  assert.equal(held().length, 2);
-  Reflect.set(handles, "length", 0);
-  await eventually("the guest had nothing open", () => {
+    const handles = [
+      await vm.files.watch(node.scratch),
+      vm.files.read(path)[Symbol.asyncIterator](),
+    ] as const;
+    await handles[1].next();
     collectGarbage();
-    return openBelow(vmmPid).length === 0;
-  });
-});
+    assert.equal(held().length, 2);
+    Reflect.set(handles, "length", 0);
+    await eventually("the guest had nothing open", () => {
+      collectGarbage();
+      return openBelow(vmmPid).length === 0;
+    });
+  },
+);

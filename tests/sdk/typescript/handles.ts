@@ -1,5 +1,6 @@
-// handles COUNT VM: makes and drops COUNT handles on one connection. It prints "ready" after a warm-up and "done" at
-// the end, and waits for a line after each, so that its caller can read the node's memory at both points.
+// handles COUNT VM: makes and drops COUNT handles on one connection. It prints "ready" after a warm-up and
+// "done" at the end, and waits for a line after each, so that its caller can read the node's memory at both
+// points.
 
 import assert from "node:assert/strict";
 import { createInterface } from "node:readline";

@@ -16,7 +16,9 @@ async function listening(server: net.Server) {
 
 nodeTest("a port is a duplex stream whose directions end apart", async (ramet) => {
   const vm = await ramet.create();
-  await using echo = await listening(net.createServer({ allowHalfOpen: true }, (socket) => socket.pipe(socket)));
+  await using echo = await listening(
+    net.createServer({ allowHalfOpen: true }, (socket) => socket.pipe(socket)),
+  );
   const content = randomBytes(4 << 20);
   assert.ok((await buffer((await vm.connect(echo.port)).end(content))).equals(content));
   // The stand-in's SSH server is cat.
@@ -27,7 +29,10 @@ nodeTest("destroying a port's stream closes the guest's side", async (ramet) => 
   const vm = await ramet.create();
   const server = net.createServer();
   await using open = await listening(server);
-  const [[socket], stream] = await Promise.all([once(server, "connection") as Promise<[net.Socket]>, vm.connect(open.port)]);
+  const [[socket], stream] = await Promise.all([
+    once(server, "connection") as Promise<[net.Socket]>,
+    vm.connect(open.port),
+  ]);
   stream.destroy();
   assert.equal(await text(socket), "");
   await once(server.close(), "close");
@@ -47,7 +52,10 @@ nodeTest("a preview is fetched with its token, whatever the resolver knows", asy
   assert.equal(new URL(preview.url).searchParams.get("ramet_token"), preview.token);
 
   const response = await preview.fetch("/a?b", { method: "PUT", headers: { "x-sent": "yes" }, body: "c" });
-  assert.deepEqual([response.status, response.headers.get("x-seen"), await response.text()], [201, "yes", "PUT /a?b c"]);
+  assert.deepEqual(
+    [response.status, response.headers.get("x-seen"), await response.text()],
+    [201, "yes", "PUT /a?b c"],
+  );
   assert.equal((await preview.fetch("/empty")).status, 204);
   await fails(preview.fetch(`//other.localhost:${web.port}/`), "invalidArgument", /path must be a path on/);
   await vm.stop({ grace: 0 });

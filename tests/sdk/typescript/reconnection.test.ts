@@ -27,7 +27,10 @@ for (const ending of ["crash", "shutDown"] as const) {
       seen.push((await events.next()).value);
     }
     const stored: RametEvent[] = [];
-    await first(await ramet.subscribe({ from: "oldest" }), (event) => stored.push(event) > 0 && isLast(event));
+    await first(
+      await ramet.subscribe({ from: "oldest" }),
+      (event) => stored.push(event) > 0 && isLast(event),
+    );
     assert.deepEqual(seen, stored);
   });
 }
@@ -59,7 +62,8 @@ nodeTest("a command whose answer is lost is not run again", async (ramet, node) 
   await using client = await connect({ home: relay.home });
   const vm = await client.getVm((await ramet.create()).id);
   const runs = join(node.scratch, "runs");
-  const hasRun = () => eventually("it ran", async () => existsSync(runs) && (await readFile(runs)).length > 0);
+  const hasRun = () =>
+    eventually("it ran", async () => existsSync(runs) && (await readFile(runs)).length > 0);
   const exec = () => vm.exec('echo ran >> "$RUNS"', { environment: { RUNS: runs } });
   await fails(relay.loseAnswer(exec, hasRun), "unavailable", /connection to the node was lost/);
   assert.equal((await vm.exec(["cat", runs])).stdout, "ran\n");

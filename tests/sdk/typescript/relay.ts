@@ -11,7 +11,7 @@ export class Relay implements AsyncDisposable {
   bytesToClient = 0;
   bytesToNode = 0;
   readonly home: string;
-  readonly #server = net.createServer((client) => this.#join(client));
+  readonly #server = net.createServer((client) => this.#join(client)).unref();
   readonly #sockets = new Set<net.Socket>();
   #deaf = false;
 

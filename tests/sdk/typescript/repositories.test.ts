@@ -29,21 +29,36 @@ nodeTest("what stock git has pushed is an event, and is read without a VM", asyn
 
   const pushed = await first(events);
   const changes = [{ name: "refs/heads/topic", before: undefined, after: tip }];
-  assert.deepEqual(pushed, { ...pushed, kind: "repositoryPushed", subject: repository.id, changes, changeCount: 1 });
+  assert.deepEqual(pushed, {
+    ...pushed,
+    kind: "repositoryPushed",
+    subject: repository.id,
+    changes,
+    changeCount: 1,
+  });
 
   const revision = "topic";
   const [newest, oldest] = await all(repository.listCommits({ revision }));
-  assert.deepEqual([newest.id, newest.parents, newest.author.name, oldest.id], [tip, [base], "Example", base]);
+  assert.deepEqual(
+    [newest.id, newest.parents, newest.author.name, oldest.id],
+    [tip, [base], "Example", base],
+  );
   assert.match(newest.message, /^Seed topic/);
   assert.deepEqual(await all(repository.listCommits({ revision, path: "large" })), [oldest]);
 
   const tree = (await all(repository.listTree())).map(({ name, kind, sizeBytes }) => [name, kind, sizeBytes]);
-  assert.deepEqual(tree, [["a.txt", "file", 4], ["large", "file", large.length]]);
+  assert.deepEqual(tree, [
+    ["a.txt", "file", 4],
+    ["large", "file", large.length],
+  ]);
   assert.equal(await repository.readFile("a.txt", { revision }).text(), "two\n");
   assert.ok((await repository.readFile("large").text()) === large);
 
   const diff = await repository.diff({ base, revision });
-  assert.deepEqual(diff.map(({ kind, path }) => `${kind} ${path}`), ["modified a.txt", "added b.txt"]);
+  assert.deepEqual(
+    diff.map(({ kind, path }) => `${kind} ${path}`),
+    ["modified a.txt", "added b.txt"],
+  );
   assert.match(await repository.patch({ revision }).text(), /^-one\n\+two$/m);
 
   await fails(repository.readFile("b.txt").text(), "fileNotFound", /b\.txt/);

@@ -1,5 +1,5 @@
-// Real nodes on the stand-in VMM. Its guests' commands run on this host, so the tests keep to harmless ones, and to
-// paths in their own temporary directories.
+// Real nodes on the stand-in VMM. Its guests' commands run on this host, so the tests keep to harmless ones,
+// and to paths in their own temporary directories.
 
 import assert from "node:assert/strict";
 import { type ChildProcess, spawn } from "node:child_process";
@@ -13,7 +13,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { connect, type ErrorCode, isRametError, type Ramet, type Tenant } from "ramet";
 
 const bin = process.env.RAMET_BIN ?? assert.fail("RAMET_BIN must name the directory of the programs");
-const timeout = 120_000;
+const deadlineMillis = 120_000;
 
 for (const name of ["RAMET_HOME", "RAMET_ADDRESS", "RAMET_TOKEN", "RAMET_CA_FILE"]) {
   Reflect.deleteProperty(process.env, name);
@@ -37,7 +37,10 @@ export class TestNode implements AsyncDisposable {
     const guest = "[guest]\nimage = ''\nkernel = '/dev/null'\n[defaults]\nmemory = '128M'\n";
     writeFileSync(join(this.home, "ramet.toml"), host + guest + moreConfig);
     const env = { ...process.env, RAMET_HOME: this.home };
-    const child = (this.#child = spawn(join(bin, "ramet"), ["node"], { env, stdio: ["ignore", "ignore", "pipe"] }));
+    const child = (this.#child = spawn(join(bin, "ramet"), ["node"], {
+      env,
+      stdio: ["ignore", "ignore", "pipe"],
+    }));
     let log = "";
     await new Promise<void>((resolve, reject) => {
       child.stderr.on("data", (chunk: Buffer) => (log += chunk.toString()).includes(" is up") && resolve());
@@ -81,11 +84,15 @@ export class TestNode implements AsyncDisposable {
 
 /** A test with a node of its own, and its administrator's client. */
 export function nodeTest(name: string, body: (ramet: Ramet, node: TestNode) => Promise<void>): void {
-  test(name, { timeout }, async () => {
+  test(name, async () => {
     await using node = new TestNode();
     await node.start();
     await using ramet = await connect({ home: node.home });
-    await body(ramet, node);
+    // The runner's own timeout would leave the node running.
+    const overdue = sleep(deadlineMillis, undefined, { ref: false }).then(() =>
+      assert.fail("it never ended"),
+    );
+    await Promise.race([body(ramet, node), overdue]);
   });
 }
 
@@ -98,7 +105,10 @@ export async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
 }
 
 /** Leaves the loop there. */
-export async function first<T>(items: AsyncIterable<T>, wanted: (item: T) => boolean = () => true): Promise<T> {
+export async function first<T>(
+  items: AsyncIterable<T>,
+  wanted: (item: T) => boolean = () => true,
+): Promise<T> {
   for await (const item of items) {
     if (wanted(item)) {
       return item;
@@ -122,7 +132,7 @@ export function fails(call: Promise<unknown>, code: ErrorCode, message = /./): P
 
 /** For what the node does some time after a call, and tells nobody of. */
 export async function eventually(what: string, holds: () => boolean | Promise<boolean>): Promise<void> {
-  for (const deadline = Date.now() + timeout / 2; !(await holds()); await sleep(10)) {
+  for (const deadline = Date.now() + deadlineMillis / 2; !(await holds()); await sleep(10)) {
     assert.ok(Date.now() < deadline, `it never happened that ${what}`);
   }
 }

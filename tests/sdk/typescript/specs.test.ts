@@ -11,7 +11,10 @@ import { eventually, fails, nodeTest, vmIds } from "./rig.js";
 const mistakes: [unknown, string][] = [
   [{ memroy: "1G" }, '.memroy is unknown; did you mean "memory"?'],
   [{ dev_server: {} }, '.dev_server is unknown; did you mean "devServer"?'],
-  [{ devServer: { command: "x", helthPath: "/" } }, '.devServer.helthPath is unknown; did you mean "healthPath"?'],
+  [
+    { devServer: { command: "x", helthPath: "/" } },
+    '.devServer.helthPath is unknown; did you mean "healthPath"?',
+  ],
   [{ users: [{ name: "a", shell: "sh" }] }, ".users[0].shell is unknown; the keys are name, groups, sudo"],
   [{ devServer: {} }, ".devServer.command must be a string, not undefined"],
   [{ cpus: "2" }, ".cpus must be a whole number from 0 to 4294967295, not '2'"],
@@ -45,14 +48,24 @@ nodeTest("the compiler and the calls refuse the same mistakes", async (ramet) =>
   await fails(vm.exec(["sleep", 1]), "invalidArgument", /^command\[1\] must be a string/);
   // @ts-expect-error -- another library's key
   await fails(vm.exec("true", { cwd: "/" }), "invalidArgument", /^options\.cwd is unknown.*directory/);
-  // @ts-expect-error -- no id
+  // @ts-expect-error -- an id that is missing
   await fails(ramet.getVm(undefined), "invalidArgument", /^id must be a string/);
 });
 
 test("pieces compose, and stay as they were", () => {
-  const base: Spec = { packages: ["jq"], environment: { A: "1", B: "1" }, egress: ["a.example"], memory: "1G" };
+  const base: Spec = {
+    packages: ["jq"],
+    environment: { A: "1", B: "1" },
+    egress: ["a.example"],
+    memory: "1G",
+  };
   const copy = structuredClone(base);
-  const more: Spec = { packages: ["make"], environment: { B: "2" }, egress: ["b.example"], memory: undefined };
+  const more: Spec = {
+    packages: ["make"],
+    environment: { B: "2" },
+    egress: ["b.example"],
+    memory: undefined,
+  };
   assert.deepEqual(compose(base, node(), bun({ devServer: { port: 8080 } }), bun({ version: "1.2" }), more), {
     packages: ["jq", "make"],
     environment: { A: "1", B: "2" },
@@ -62,24 +75,30 @@ test("pieces compose, and stay as they were", () => {
     devServer: { install: "bun install", command: "bun run dev", port: 8080 },
   });
   assert.deepEqual(base, copy);
-  assert.deepEqual(node({ devServer: { command: "npm start" } }).devServer, { install: "npm install", command: "npm start" });
+  assert.deepEqual(node({ devServer: { command: "npm start" } }).devServer, {
+    install: "npm install",
+    command: "npm start",
+  });
 });
 
-nodeTest("steps run once, with their output streamed, until the cache is cleared", async (ramet, { scratch }) => {
-  const path = join(scratch, "made/it's $(here)");
-  const files = [{ path, content: "from the spec\n", mode: 0o600 }];
-  const spec = { files, setup: ["echo ran >> runs", "cat made/*"].map((script) => ({ script, directory: scratch })) };
-  let output = "";
-  await ramet.create(spec, { onOutput: (text) => (output += text) });
-  assert.match(output, /from the spec\n/);
-  assert.equal((await stat(path)).mode & 0o777, 0o600);
+nodeTest(
+  "steps run once, with their output streamed, until the cache is cleared",
+  async (ramet, { scratch }) => {
+    const path = join(scratch, "made/it's $(here)");
+    const files = [{ path, content: "from the spec\n", mode: 0o600 }];
+    const spec = { files, setup: [`echo ran >> ${scratch}/runs`, { script: `cat ${scratch}/made/*` }] };
+    let output = "";
+    await ramet.create(spec, { onOutput: (text) => (output += text) });
+    assert.match(output, /from the spec\n/);
+    assert.equal((await stat(path)).mode & 0o777, 0o600);
 
-  await ramet.create(spec);
-  assert.equal(await readFile(join(scratch, "runs"), "utf8"), "ran\n");
-  assert.ok((await ramet.clearCache()) >= 2);
-  await ramet.create(spec);
-  assert.equal(await readFile(join(scratch, "runs"), "utf8"), "ran\nran\n");
-});
+    await ramet.create(spec);
+    assert.equal(await readFile(join(scratch, "runs"), "utf8"), "ran\n");
+    assert.ok((await ramet.clearCache()) >= 2);
+    await ramet.create(spec);
+    assert.equal(await readFile(join(scratch, "runs"), "utf8"), "ran\nran\n");
+  },
+);
 
 nodeTest("a step that fails is named, with its output", async (ramet) => {
   await fails(ramet.create({ setup: ["echo $((6 * 7)); exit 3"] }), "stepFailed", /setup.*42/s);
@@ -89,7 +108,9 @@ nodeTest("a step that fails is named, with its output", async (ramet) => {
 nodeTest("an abort, or a listener that throws, ends the build", async (ramet) => {
   const spec = { setup: ["echo begun; sleep 600"] };
   const abort = new AbortController();
-  await assert.rejects(ramet.create(spec, { signal: abort.signal, onOutput: () => abort.abort() }), { name: "AbortError" });
+  await assert.rejects(ramet.create(spec, { signal: abort.signal, onOutput: () => abort.abort() }), {
+    name: "AbortError",
+  });
   await assert.rejects(ramet.create(spec, { onOutput: () => assert.fail("bad listener") }), /bad listener/);
   await eventually("the build's VM was gone", async () => (await ramet.node.info()).runningVms === 0);
 });

@@ -7,7 +7,10 @@ import { all, fails, first, nodeTest, vmIds } from "./rig.js";
 nodeTest("a tenant has a quota, and sees only its own", async (ramet, { home }) => {
   const made = await ramet.admin.putTenant("acme", { vms: 1, cpus: 2, memory: "1G", storage: "2G" });
   assert.deepEqual(made.quota, { vms: 1, cpus: 2, memoryBytes: 2 ** 30, storedBytes: 2 ** 31 });
-  assert.deepEqual((await all(ramet.admin.listTenants())).map(({ name }) => name), ["acme", "default"]);
+  assert.deepEqual(
+    (await all(ramet.admin.listTenants())).map(({ name }) => name),
+    ["acme", "default"],
+  );
   const acting = await ramet.admin.actAs("acme");
   await using acme = await connect({ home, token: (await acting.createToken("tenant")).secret });
   assert.deepEqual((await acme.info()).tenant, made);
@@ -27,7 +30,10 @@ nodeTest("a tenant has a quota, and sees only its own", async (ramet, { home }) 
 
 nodeTest("a token has a scope and a lifetime", async (ramet, { home }) => {
   const vm = await ramet.create();
-  const { secret, ...info } = await ramet.createToken({ vm: vm.id }, { lifetime: "1h", description: "a user's" });
+  const { secret, ...info } = await ramet.createToken(
+    { vm: vm.id },
+    { lifetime: "1h", description: "a user's" },
+  );
   assert.deepEqual(info, { ...info, scope: { vm: vm.id }, description: "a user's", tenant: "default" });
   assert.equal(Number(info.expires) - Number(info.created), 3_600_000);
   assert.deepEqual(await all(ramet.listTokens()), [info]);

@@ -1,19 +1,38 @@
 import assert from "node:assert/strict";
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
 
 import { Snapshot, Vm } from "ramet";
 
-import { all, eventually, fails, first, nodeTest, vmIds } from "./rig.js";
+import { all, fails, first, nodeTest, vmIds } from "./rig.js";
 
 nodeTest("a VM has the size, policy and labels that it was given", async (ramet) => {
-  const policy = { persistence: "sticky", priority: 0, egress: ["example.com"], publicPorts: [80, 8080] } as const;
-  const vm = await ramet.create({ cpus: 2, memory: "256M", disk: "1.5G", idleTimeout: "2h", labels: { a: "é" }, ...policy });
+  const policy = {
+    persistence: "sticky",
+    priority: 0,
+    egress: ["example.com"],
+    publicPorts: [80, 8080],
+  } as const;
+  const vm = await ramet.create({
+    cpus: 2,
+    memory: "256M",
+    disk: "1.5G",
+    idleTimeout: "2h",
+    labels: { a: "é" },
+    ...policy,
+  });
   const info = await vm.info();
   const size = { cpus: 2, memoryBytes: 256 << 20, diskBytes: 1536 << 20 };
   const rest = { id: vm.id, state: "running", parent: undefined, idleTimeout: 7_200_000, labels: { a: "é" } };
   assert.deepEqual(info, { ...info, ...size, ...policy, ...rest });
   assert.ok(Math.abs(Date.now() - info.created.getTime()) < 600_000);
 
-  const updated = await vm.update({ egress: "none", publicPorts: [], setLabels: { b: "" }, removeLabels: ["a"] });
+  const updated = await vm.update({
+    egress: "none",
+    publicPorts: [],
+    setLabels: { b: "" },
+    removeLabels: ["a"],
+  });
   assert.deepEqual(updated, { ...info, egress: "none", publicPorts: [], labels: { b: "" } });
 });
 
@@ -89,7 +108,13 @@ nodeTest("events come from a cursor on, until they are aborted", async (ramet) =
   const vm = await ramet.create({ labels: { a: "b" } });
   await vm.suspend();
   const created = await first(events);
-  assert.deepEqual(created, { ...created, kind: "vmCreated", subject: vm.id, labels: { a: "b" }, state: "running" });
+  assert.deepEqual(created, {
+    ...created,
+    kind: "vmCreated",
+    subject: vm.id,
+    labels: { a: "b" },
+    state: "running",
+  });
   assert.equal(events.cursor, created.cursor);
   const next = await first(await ramet.subscribe({ from: { after: created.cursor } }));
   assert.equal(next.kind, "vmChangedState");
@@ -102,11 +127,18 @@ nodeTest("events come from a cursor on, until they are aborted", async (ramet) =
   await fails(ramet.subscribe({ from: { after: "nonsense" } }), "invalidArgument", /nonsense/);
 });
 
-nodeTest("the console is written and read, and the node describes itself", async (ramet) => {
+nodeTest("the console is read and typed on", async (ramet, node) => {
   const vm = await ramet.create();
-  const { nextOffset } = await vm.readConsole();
-  await vm.writeConsole("rest");
-  await eventually("the console echoed", async () => (await vm.readConsole(nextOffset)).data.includes("rest"));
+  // The stand-in prints nothing by itself, and takes "fill" for an order to write 8 MiB.
+  await writeFile(join(node.home, "run", `${vm.id}.console`), "one two");
+  assert.deepEqual(await vm.readConsole(4), { data: Buffer.from("two"), nextOffset: 7 });
+  await vm.writeConsole("fill");
+  await vm.suspend();
+  assert.ok((await ramet.node.info()).storedBytes >= 8 << 20);
+});
+
+nodeTest("the node describes itself", async (ramet) => {
+  await ramet.create();
   const info = await ramet.node.info();
   assert.deepEqual([info.runningVms, info.committedMemoryBytes], [1, 128 << 20]);
   assert.ok((await ramet.node.measureMemory()) > 0);

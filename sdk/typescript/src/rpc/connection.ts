@@ -120,7 +120,9 @@ export class Connection {
     if (!question) {
       return;
     }
-    this.#send((message) => Object.assign(message._initFinish(), { questionId: id, releaseResultCaps: true }));
+    this.#send((message) =>
+      Object.assign(message._initFinish(), { questionId: id, releaseResultCaps: true }),
+    );
     if (question.state === "returned") {
       this.#questions.remove(id);
     } else {
@@ -133,7 +135,10 @@ export class Connection {
     write(message.initRoot(rpc.Message));
     const frame = new Uint8Array(message.toArrayBuffer());
     if (frame.length > maxMessageBytes) {
-      throw new RametError("invalidArgument", `a request may take 4 MiB, and this one has ${frame.length} bytes`);
+      throw new RametError(
+        "invalidArgument",
+        `a request may take 4 MiB, and this one has ${frame.length} bytes`,
+      );
     }
     if (this.#ended) {
       return;

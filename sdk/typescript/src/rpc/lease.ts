@@ -5,15 +5,25 @@ import { deferred } from "../deferred.js";
 import { toError } from "../errors.js";
 import { type Asker, type Connection, importId } from "./connection.js";
 
-type Answer<Results extends Struct> = Omit<ReturnType<Client["call"]>, "struct"> & { struct(): Promise<Results> };
+type Answer<Results extends Struct> = Omit<ReturnType<Client["call"]>, "struct"> & {
+  struct(): Promise<Results>;
+};
 type Transform = readonly { field: number }[];
 
-/** Where a call goes: to a capability that the node has sent, or to one in an answer that may be yet to come. */
+/**
+ * Where a call goes: to a capability that the node has sent, or to one in an answer that may be yet to come.
+ */
 type Aim = (target: rpc.MessageTarget) => void;
 
+interface Borrowed {
+  borrower?: Lease;
+}
+
+const leaveToLease = () => undefined;
+
 /**
- * The owner of some calls, and of all the capabilities that come from them. Its end cancels the calls that still
- * run and releases the capabilities, so nothing on the node waits for the garbage collector.
+ * The owner of some calls, and of all the capabilities that come from them. Its end cancels the calls that
+ * still run and releases the capabilities, so nothing on the node waits for the garbage collector.
  */
 export class Lease {
   readonly #open = new Set<Question>();
@@ -24,17 +34,14 @@ export class Lease {
 
   /** The node's bootstrap capability. */
   bootstrap(): Client {
-    const question = new Question(this.connection, this.#open, (aim) => this.#client(aim));
-    question.ask((asker) => this.connection.bootstrap(asker));
+    const question = this.#ask((asker) => this.connection.bootstrap(asker));
     return this.#client((target) => question.aim(target, []));
   }
 
   /** Another lease's capability, whose calls are then this one's. */
   borrow(client: Client): Client {
-    if (!(client instanceof RemoteClient)) {
-      throw new TypeError("only a capability of the node can be borrowed");
-    }
-    return this.#client(client.aim);
+    const mark: Borrowed = { borrower: this };
+    return { call: (call) => client.call({ ...mark, ...call }), close: leaveToLease };
   }
 
   whenEnded(follower: () => void): void {
@@ -50,42 +57,37 @@ export class Lease {
   }
 
   #client(aim: Aim): Client {
-    return new RemoteClient(aim, (aim, call) => this.#call(aim, call));
+    return { call: (call) => this.#call(aim, call), close: leaveToLease };
   }
 
-  #call<Params extends Struct, Results extends Struct>(aim: Aim, call: Call<Params, Results>): Answer<Results> {
-    const question = new Question(this.connection, this.#open, (aim) => this.#client(aim));
-    question.ask((asker) => {
-      if (this.#ended) {
-        throw this.#ended;
-      }
-      return this.connection.call(asker, (message) => {
+  #call<Params extends Struct, Results extends Struct>(
+    aim: Aim,
+    call: Call<Params, Results> & Borrowed,
+  ): Answer<Results> {
+    const owner = call.borrower ?? this;
+    const question = owner.#ask((asker) =>
+      this.connection.call(asker, (message) => {
         aim(message._initTarget());
         message.interfaceId = call.method.interfaceId;
         message.methodId = call.method.methodId;
         placeParams(call, message._initParams().content);
-      });
-    });
+      }),
+    );
     return {
       struct: () => question.results(call.method.ResultsClass),
-      pipelineCall: (transform, next) => this.#call((target) => question.aim(target, transform), next),
-      pipelineClose: () => undefined,
+      pipelineCall: (transform, next) => owner.#call((target) => question.aim(target, transform), next),
+      pipelineClose: leaveToLease,
     };
   }
-}
 
-class RemoteClient implements Client {
-  constructor(
-    readonly aim: Aim,
-    private readonly send: <P extends Struct, R extends Struct>(aim: Aim, call: Call<P, R>) => Answer<R>,
-  ) {}
-
-  call<Params extends Struct, Results extends Struct>(call: Call<Params, Results>): Answer<Results> {
-    return this.send(this.aim, call);
-  }
-
-  close(): void {
-    // Its lease releases it.
+  #ask(send: (asker: Asker) => number): Question {
+    const question = new Question(this.connection, this.#open, (aim) => this.#client(aim));
+    if (this.#ended) {
+      question.failed(this.#ended);
+    } else {
+      question.ask(send);
+    }
+    return question;
   }
 }
 
@@ -128,7 +130,9 @@ class Question implements Asker {
   returned(payload: rpc.Payload): void {
     const imports = payload.capTable.map(importId);
     for (const id of imports) {
-      payload.segment.message.addCap(id === undefined ? null : this.makeClient((to) => (to.importedCap = id)));
+      payload.segment.message.addCap(
+        id === undefined ? null : this.makeClient((to) => (to.importedCap = id)),
+      );
     }
     this.#payload.resolve(payload);
     if (imports.length === 0) {

@@ -97,7 +97,13 @@ export function exit(from: api.Exit): plain.Exit {
   return { exitCode: from._isTimedOut ? 124 : from.code, signal: undefined, timedOut: from._isTimedOut };
 }
 
-export function commandInfo({ id, summary, running, attached, hasTerminal }: api.CommandInfo): plain.CommandInfo {
+export function commandInfo({
+  id,
+  summary,
+  running,
+  attached,
+  hasTerminal,
+}: api.CommandInfo): plain.CommandInfo {
   return { id, summary, running, attached, hasTerminal };
 }
 
@@ -154,7 +160,11 @@ export function treeEntry(from: git.TreeEntry): plain.TreeEntry {
 }
 
 export function changedFile(from: git.ChangedFile): plain.ChangedFile {
-  return { kind: nameOf(git.ChangedFile_Kind, from.kind), path: from.path, oldPath: unlessEmpty(from.oldPath) };
+  return {
+    kind: nameOf(git.ChangedFile_Kind, from.kind),
+    path: from.path,
+    oldPath: unlessEmpty(from.oldPath),
+  };
 }
 
 function refChange(from: git.RefChange): plain.RefChange {
@@ -188,7 +198,13 @@ export function event(from: api.Event): plain.RametEvent | undefined {
     default: {
       const { vm } = from.details;
       const last = vm._hasUsage() ? usage(vm.usage) : undefined;
-      return { kind, ...base, state: nameOf(api.VmState, vm.state), reason: unlessEmpty(vm.reason), usage: last };
+      return {
+        kind,
+        ...base,
+        state: nameOf(api.VmState, vm.state),
+        reason: unlessEmpty(vm.reason),
+        usage: last,
+      };
     }
   }
 }
@@ -266,6 +282,9 @@ export function storeReport(from: api.StoreReport): plain.StoreReport {
     checkedBytes: Number(from.checkedBytes),
     strayFiles: Number(from.strayFiles),
     problemCount: Number(from.problemCount),
-    problems: from.problems.map(({ description, affected }) => ({ description, affected: affected.toArray() })),
+    problems: from.problems.map(({ description, affected }) => ({
+      description,
+      affected: affected.toArray(),
+    })),
   };
 }

@@ -2,7 +2,7 @@
 
 import type { Data, List } from "capnp-es";
 
-import type { Command, CommandOptions, TerminalSize } from "../command.js";
+import type { Command, CommandOptions } from "../command.js";
 import * as api from "../generated/api.js";
 import * as git from "../generated/git.js";
 import type * as steps from "../generated/recipe.js";
@@ -11,10 +11,15 @@ import * as input from "../spec.js";
 import type { Scope } from "../types.js";
 import { toBytes, toMillis } from "../units.js";
 import { valueOf } from "./enums.js";
+import { assign } from "./fields.js";
 
 type Init<T> = (length: number) => List<T>;
 
-export function structs<From, To>(init: Init<To>, items: readonly From[] = [], write: (to: To, from: From) => void) {
+export function structs<From, To>(
+  init: Init<To>,
+  items: readonly From[] = [],
+  write: (to: To, from: From) => void,
+) {
   const list = init(items.length);
   items.forEach((item, index) => write(list.get(index), item));
 }
@@ -35,11 +40,14 @@ function sorted(entries: Record<string, string> = {}): [string, string][] {
 }
 
 export function labels(init: Init<api.Label>, from: input.Labels | undefined): void {
-  structs(init, sorted(from), (to, [key, value]) => Object.assign(to, { key, value }));
+  structs(init, sorted(from), (to, [key, value]) => assign(to, { key, value }));
 }
 
-function variables(init: Init<{ name: string; value: string }>, from: Record<string, string> | undefined): void {
-  structs(init, sorted(from), (to, [name, value]) => Object.assign(to, { name, value }));
+function variables(
+  init: Init<{ name: string; value: string }>,
+  from: Record<string, string> | undefined,
+): void {
+  structs(init, sorted(from), (to, [name, value]) => assign(to, { name, value }));
 }
 
 function egress(to: api.Egress, from: input.Egress): void {
@@ -76,8 +84,8 @@ function spelledOut<Source>(source: string | Source): input.Hosted | input.Remot
   return source.includes("://") ? { url: source } : { name: source };
 }
 
-function remote(to: git.Remote, { url, username = "", password = "" }: input.Remote): void {
-  Object.assign(to, { url, username, password });
+function remote(to: git.Remote, { url, username, password }: input.Remote): void {
+  assign(to, { url, username, password });
 }
 
 export function source(to: git.RepositorySource, given: input.RepositorySource): void {
@@ -105,9 +113,9 @@ export function grant(to: git.Grant, from: input.Grant): void {
 }
 
 function checkout(to: steps.Recipe_Checkout, from: input.Checkout): void {
-  const { revision = "", path = "", user = "" } = typeof from === "string" ? {} : from;
+  const { revision, path, user } = typeof from === "string" ? {} : from;
   grant(to._initGrant(), from);
-  Object.assign(to, { revision, path, user });
+  assign(to, { revision, path, user });
 }
 
 function runtime(to: steps.Recipe_Runtime, from: input.Runtime): void {
@@ -118,24 +126,22 @@ function runtime(to: steps.Recipe_Runtime, from: input.Runtime): void {
   }
 }
 
-// Where a key has its field's name and type, `Object.assign` calls the field's setter.
-
 function user(to: steps.Recipe_User, { groups, ...same }: input.User): void {
-  Object.assign(to, same);
+  assign(to, same);
   values((length) => to._initGroups(length), groups);
 }
 
 function file(to: steps.Recipe_File, { content, ...same }: input.SpecFile): void {
-  Object.assign(to, same);
+  assign(to, same);
   data((length) => to._initContent(length), content);
 }
 
 function script(to: steps.Recipe_Script, from: string | input.Script): void {
-  Object.assign(to, typeof from === "string" ? { script: from } : from);
+  assign(to, typeof from === "string" ? { script: from } : from);
 }
 
 function devServer(to: steps.Recipe_DevServer, { healthTimeout = 0, ...same }: input.DevServer): void {
-  Object.assign(to, same);
+  assign(to, same);
   to.healthTimeoutMillis = toMillis(healthTimeout);
 }
 
@@ -148,7 +154,7 @@ function recipe(to: steps.Recipe, from: input.Recipe): void {
   structs((length) => to._initRepositories(length), from.repositories, checkout);
   structs((length) => to._initFiles(length), from.files, file);
   structs((length) => to._initSetup(length), from.setup, script);
-  structs((length) => to._initServices(length), from.services, Object.assign);
+  structs((length) => to._initServices(length), from.services, assign);
   if (from.devServer) {
     devServer(to._initDevServer(), from.devServer);
   }
@@ -178,10 +184,6 @@ export function spec(to: api.VmSpec, from: input.Spec): void {
   structs((length) => to._initGrants(length), from.grants, grant);
 }
 
-export function terminalSize(to: api.TerminalSize, from: TerminalSize): void {
-  Object.assign(to, from);
-}
-
 export function command(to: api.Command, from: Command, options: CommandOptions): void {
   values((length) => to._initArgv(length), typeof from === "string" ? ["bash", "-c", from] : from);
   to.user = options.user ?? "";
@@ -189,7 +191,7 @@ export function command(to: api.Command, from: Command, options: CommandOptions)
   to.timeoutMillis = toMillis(options.timeout ?? 0);
   variables((length) => to._initEnvironment(length), options.environment);
   if (options.terminal) {
-    terminalSize(to.streams._initTerminal(), options.terminal);
+    assign(to.streams._initTerminal(), options.terminal);
   }
 }
 
@@ -199,6 +201,6 @@ export function scope(to: tenants.Scope, from: Scope): void {
   } else if ("vm" in from) {
     to.vm = from.vm;
   } else {
-    Object.assign(to._initRepository(), { id: from.repository, access: valueOf(git.Access, from.access) });
+    assign(to._initRepository(), { id: from.repository, access: valueOf(git.Access, from.access) });
   }
 }

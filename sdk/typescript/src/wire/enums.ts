@@ -11,7 +11,9 @@ type NameIn<E extends Enum> = CamelCase<keyof E>;
 
 export function findName<E extends Enum>(enumeration: E, value: number): NameIn<E> | undefined {
   const key = Object.keys(enumeration).find((key) => enumeration[key] === value);
-  return key?.toLowerCase().replace(/_(.)/g, (_, letter: string) => letter.toUpperCase()) as NameIn<E> | undefined;
+  return key?.toLowerCase().replace(/_(.)/g, (_, letter: string) => letter.toUpperCase()) as
+    | NameIn<E>
+    | undefined;
 }
 
 export function nameOf<E extends Enum>(enumeration: E, value: number): NameIn<E> {
@@ -24,5 +26,5 @@ export function nameOf<E extends Enum>(enumeration: E, value: number): NameIn<E>
 }
 
 export function valueOf<E extends Enum>(enumeration: E, name: NameIn<E>): E[keyof E] {
-  return enumeration[String(name).replace(/[A-Z]/g, "_$&").toUpperCase() as keyof E];
+  return enumeration[name.replace(/[A-Z]/g, "_$&").toUpperCase() as keyof E];
 }
