@@ -21,6 +21,8 @@ find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 pkg_check_modules(CAPNP REQUIRED IMPORTED_TARGET capnp-rpc)
+pkg_check_modules(KJ_GZIP REQUIRED IMPORTED_TARGET kj-gzip)
+pkg_check_modules(KJ_HTTP REQUIRED IMPORTED_TARGET kj-http)
 pkg_check_modules(KJ_TLS REQUIRED IMPORTED_TARGET kj-tls)
 
 # Each folder is included as "ramet/FOLDER/...", through an include directory that shows that folder alone. So a

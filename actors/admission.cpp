@@ -4,12 +4,15 @@
 
 namespace ramet {
 
-void Admission::admit(const std::vector<VmId>& vms, uint64_t memory_bytes, const HostMemory& host) {
+void Admission::admit(const std::vector<VmId>& vms, const Share& each, api::Quota::Reader quota,
+                      const HostMemory& host) {
   const std::lock_guard lock(mutex_);
   if (closed_) {
     fail(ErrorCode::UNAVAILABLE, "the node is shutting down");
   }
   const size_t count = vms.size();
+  const uint64_t memory_bytes = each.memory_bytes;
+  require_quota(count, each, quota);
   const std::string wanted = concat(count, count == 1 ? " VM of " : " VMs of ", format_bytes(memory_bytes));
   if (committed_bytes_ + count * memory_bytes > limit_bytes(host)) {
     fail(ErrorCode::NO_CAPACITY, "no room for ", wanted, ": the node's VMs have ",
@@ -22,20 +25,33 @@ void Admission::admit(const std::vector<VmId>& vms, uint64_t memory_bytes, const
          " to start, and admission.memory_floor is ", format_bytes(settings_.memory_floor_bytes));
   }
   for (const VmId& vm : vms) {
-    put(vm, {memory_bytes, true});
+    put(vm, {each, true});
+  }
+}
+
+void Admission::require_quota(size_t count, const Share& each, api::Quota::Reader quota) const {
+  const Share held = held_.contains(each.tenant) ? held_.at(each.tenant) : Share();
+  if (quota.getCpus() > 0 && held.cpus + count * each.cpus > quota.getCpus()) {
+    fail(ErrorCode::QUOTA_EXCEEDED, "the running VMs of tenant ", each.tenant, " have ", held.cpus,
+         " of its ", quota.getCpus(), " vCPUs, and this needs ", count * each.cpus, " more");
+  }
+  if (quota.getMemoryBytes() > 0 && held.memory_bytes + count * each.memory_bytes > quota.getMemoryBytes()) {
+    fail(ErrorCode::QUOTA_EXCEEDED, "the running VMs of tenant ", each.tenant, " have ",
+         format_bytes(held.memory_bytes), " of its ", format_bytes(quota.getMemoryBytes()),
+         " of memory, and this needs ", format_bytes(count * each.memory_bytes), " more");
   }
 }
 
 void Admission::mark_started(const VmId& vm) {
   const std::lock_guard lock(mutex_);
   if (const auto found = seats_.find(vm); found != seats_.end()) {
-    put(vm, {found->second.memory_bytes, false});
+    put(vm, {found->second.share, false});
   }
 }
 
-void Admission::seat(const VmId& vm, uint64_t memory_bytes) {
+void Admission::seat(const VmId& vm, const Share& share) {
   const std::lock_guard lock(mutex_);
-  put(vm, {memory_bytes, false});
+  put(vm, {share, false});
 }
 
 void Admission::release(const VmId& vm) {
@@ -48,14 +64,30 @@ void Admission::set_closed(bool closed) {
   closed_ = closed;
 }
 
-std::vector<VmId> Admission::vms() const {
+std::vector<VmId> Admission::vms(std::string_view tenant) const {
   const std::lock_guard lock(mutex_);
   std::vector<VmId> ids;
-  ids.reserve(seats_.size());
-  for (const auto& entry : seats_) {
-    ids.push_back(entry.first);
+  for (const auto& [id, seat] : seats_) {
+    if (tenant.empty() || seat.share.tenant == tenant) {
+      ids.push_back(id);
+    }
   }
   return ids;
+}
+
+std::vector<std::string> Admission::tenants() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> names;
+  names.reserve(held_.size());
+  for (const auto& entry : held_) {
+    names.push_back(entry.first);
+  }
+  return names;
+}
+
+Share Admission::held_by(const std::string& tenant) const {
+  const std::lock_guard lock(mutex_);
+  return held_.contains(tenant) ? held_.at(tenant) : Share();
 }
 
 size_t Admission::vm_count() const {
@@ -77,17 +109,29 @@ uint64_t Admission::needed_bytes() const {
   return settings_.memory_floor_bytes + (starting_ + 1) * kStartBytes;
 }
 
-void Admission::put(const VmId& vm, Seat seat) {
+void Admission::put(const VmId& vm, const Seat& seat) {
   remove(vm);
   seats_.emplace(vm, seat);
-  committed_bytes_ += seat.memory_bytes;
+  committed_bytes_ += seat.share.memory_bytes;
   starting_ += seat.starting ? 1 : 0;
+  Share& held = held_[seat.share.tenant];
+  held.cpus += seat.share.cpus;
+  held.memory_bytes += seat.share.memory_bytes;
 }
 
 void Admission::remove(const VmId& vm) {
-  if (const auto entry = seats_.extract(vm)) {
-    committed_bytes_ -= entry.mapped().memory_bytes;
-    starting_ -= entry.mapped().starting ? 1 : 0;
+  const auto entry = seats_.extract(vm);
+  if (!entry) {
+    return;
+  }
+  const Share& share = entry.mapped().share;
+  committed_bytes_ -= share.memory_bytes;
+  starting_ -= entry.mapped().starting ? 1 : 0;
+  Share& held = held_[share.tenant];
+  held.cpus -= share.cpus;
+  held.memory_bytes -= share.memory_bytes;
+  if (held.memory_bytes == 0) {
+    held_.erase(share.tenant);
   }
 }
 

@@ -7,10 +7,22 @@
 #include "ramet/actors/host/memory.h"
 #include "ramet/actors/settings.h"
 #include "ramet/schema/id.h"
+#include "ramet/schema/records.capnp.h"
 
 namespace ramet {
 
-// Decides whether a node has room for more VMs, and keeps the account. Any thread may use it.
+// What a running VM takes of its node and of its tenant's quota, or what all of a tenant's do.
+struct Share {
+  std::string tenant;
+  uint64_t cpus = 0;
+  uint64_t memory_bytes = 0;
+
+  static Share of(records::Vm::Reader vm) {
+    return {vm.getTenant(), vm.getSize().getCpus(), vm.getSize().getMemoryBytes()};
+  }
+};
+
+// Decides whether a node and a tenant have room for more VMs, and keeps the account. Any thread may use it.
 class Admission {
  public:
   // What a VM takes before it does any work.
@@ -20,18 +32,22 @@ class Admission {
 
   // Gives all these VMs a seat, or throws. They count as starting, and so as yet to show in `host`, until
   // they are marked.
-  void admit(const std::vector<VmId>& vms, uint64_t memory_bytes, const HostMemory& host);
+  void admit(const std::vector<VmId>& vms, const Share& each, api::Quota::Reader quota,
+             const HostMemory& host);
   void mark_started(const VmId& vm);
 
   // For a VM that runs already.
-  void seat(const VmId& vm, uint64_t memory_bytes);
+  void seat(const VmId& vm, const Share& share);
 
   void release(const VmId& vm);
 
   // A closed node admits nobody.
   void set_closed(bool closed);
 
-  [[nodiscard]] std::vector<VmId> vms() const;
+  // Of one tenant, or else of all.
+  [[nodiscard]] std::vector<VmId> vms(std::string_view tenant = "") const;
+  [[nodiscard]] std::vector<std::string> tenants() const;
+  [[nodiscard]] Share held_by(const std::string& tenant) const;
   [[nodiscard]] size_t vm_count() const;
   [[nodiscard]] uint64_t committed_bytes() const;
   [[nodiscard]] uint64_t limit_bytes(const HostMemory& host) const;
@@ -41,16 +57,18 @@ class Admission {
 
  private:
   struct Seat {
-    uint64_t memory_bytes;
+    Share share;
     bool starting;
   };
 
-  void put(const VmId& vm, Seat seat);
+  void require_quota(size_t count, const Share& each, api::Quota::Reader quota) const;
+  void put(const VmId& vm, const Seat& seat);
   void remove(const VmId& vm);
 
   AdmissionSettings settings_;
   mutable std::mutex mutex_;
   std::map<VmId, Seat> seats_;
+  std::map<std::string, Share> held_;  // By tenant.
   uint64_t committed_bytes_ = 0;
   uint64_t starting_ = 0;
   bool closed_ = false;

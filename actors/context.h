@@ -56,10 +56,12 @@ class ActorState {
   }
 
   // Pins a published snapshot for the caller.
-  [[nodiscard]] storage::Manifest pin_published(capnp::Text::Reader id_or_name) const {
+  [[nodiscard]] storage::Manifest pin_published(capnp::Text::Reader tenant,
+                                                capnp::Text::Reader id_or_name) const {
     storage::Manifest manifest;
     commit(storage::Durability::kDeferred, [&](storage::Transaction& transaction) {
-      manifest = transaction.snapshot(SnapshotId(transaction.published(view(id_or_name))->getId()));
+      manifest =
+          transaction.snapshot(SnapshotId(transaction.published(view(tenant), view(id_or_name))->getId()));
       transaction.pin(view(manifest->getId()));
     });
     return manifest;

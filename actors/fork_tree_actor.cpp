@@ -76,7 +76,13 @@ class ForkTree : public ActorState<ForkTreeActor> {
     });
     catalog().files().sync();
     commit(Durability::kSynced, [&](Transaction& transaction) {
-      for (const auto& member : members) {
+      // A grant that was revoked during the fork must not live on in it.
+      const auto traits = request.getTraits();
+      const auto parent = traits.hasParent() ? transaction.find_vm(VmId(traits.getParent())) : std::nullopt;
+      for (auto& member : members) {
+        if (parent && traits.hasGrants()) {
+          member = member.with([&](auto root) { root.setGrants((*parent)->getGrants()); });
+        }
         transaction.add_vm(member, std::chrono::nanoseconds(receipt->getPauseNanos()));
       }
       transaction.put_receipt(receipt, unix_nanos_now());
@@ -92,6 +98,9 @@ class ForkTree : public ActorState<ForkTreeActor> {
       vm.setTree(id_.str());
       vm.setSize(manifest.getSize());
       vm.setGuest(manifest.getGuest());
+      if (const uint16_t port = request.getTraits().getGuest().getDevPort(); port != 0) {
+        vm.getGuest().setDevPort(port);
+      }
       vm.setCreatedUnixNanos(unix_nanos_now());
       vm.setSnapshot(manifest.getId());
       vm.setDisk(manifest.getDisk());

@@ -27,8 +27,12 @@ class Node : public ActorState<NodeActor> {
   Task<msg::Done> recover(Message<msg::Recover> /*request*/) {
     commit(Durability::kSynced, [&](Transaction& transaction) {
       transaction.unpin_all();
-      services().guest.pin(transaction, catalog().files());
-      transaction.delete_templates_except(services().guest.edition());
+      std::set<std::string> editions;
+      for (const StoredGuest& guest : services().guests) {
+        guest.pin(transaction, catalog().files());
+        editions.insert(guest.edition());
+      }
+      transaction.delete_templates_except(editions);
     });
     catalog().remove_unreferenced_files();
     co_await order<msg::Done>(Message<msg::Sweep>());
@@ -36,7 +40,7 @@ class Node : public ActorState<NodeActor> {
     std::vector<Task<msg::Done>> adoptions;
     catalog().for_each_vm([&](const storage::VmRecord& record) {
       const VmId id(record->getId());
-      if (storage::has_vmm(*record) || record->getState() == api::VmState::STARTING) {
+      if (storage::has_vmm(*record) || record->getState() == api::VmState::STARTING || record->getBuilds()) {
         adoptions.push_back(adopt(id));
       } else if (record->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
         vms_.attend(id);
@@ -61,6 +65,10 @@ class Node : public ActorState<NodeActor> {
     return creations_.track(nursery_.take_snapshot(request));
   }
 
+  Task<msg::Done> cache_step(Message<msg::CacheStep> request) {
+    return creations_.track(nursery_.cache_step(request));
+  }
+
   Task<msg::Done> delete_snapshot(Message<msg::DeleteSnapshot> request) {
     const SnapshotId id(request->getSnapshot());
     commit(Durability::kSynced, [&](Transaction& transaction) { transaction.unpublish(id); });
@@ -68,7 +76,9 @@ class Node : public ActorState<NodeActor> {
     co_return {};
   }
 
-  Task<msg::Done> make_space(Message<msg::MakeSpace> /*request*/) { return steward_.make_space(); }
+  Task<msg::Done> make_space(Message<msg::MakeSpace> request) {
+    return steward_.make_space(request->getTenant());
+  }
 
   template <typename Reply, typename Request>
   Task<Reply> pass_on(Message<Request> request) {
@@ -195,6 +205,7 @@ NodeActor spawn_node(caf::actor_system& system, const Context& context) {
             route(self, node, &Node::create),
             route(self, node, &Node::fork),
             route(self, node, &Node::take_snapshot),
+            route(self, node, &Node::cache_step),
             route(self, node, &Node::import_archive),
             route(self, node, &Node::delete_snapshot),
             route(self, node, &Node::make_space),

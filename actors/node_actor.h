@@ -10,6 +10,7 @@ using NodeActor = caf::typed_actor<Answers<msg::Recover, msg::Done>,            
                                    Answers<msg::Create, records::Receipt>,          //
                                    Answers<msg::Fork, records::Receipt>,            //
                                    Answers<msg::TakeSnapshot, records::Receipt>,    //
+                                   Answers<msg::CacheStep, msg::Done>,              //
                                    Answers<msg::Import, records::Receipt>,          //
                                    Answers<msg::DeleteSnapshot, msg::Done>,         //
                                    Answers<msg::MakeSpace, msg::Done>,              //

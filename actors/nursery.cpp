@@ -1,6 +1,7 @@
 #include "ramet/actors/nursery.h"
 
 #include "ramet/actors/queries.h"
+#include "ramet/actors/receipts.h"
 #include "ramet/actors/traits.h"
 
 namespace ramet {
@@ -13,19 +14,8 @@ std::string describe(api::VmSize::Reader size) {
   return concat(size.getCpus(), "/", size.getMemoryBytes(), "/", size.getDiskBytes());
 }
 
-template <typename Struct>
-std::string fingerprint(const Message<Struct>& message) {
-  const kj::Array<capnp::word> canonical = capnp::canonicalize(*message);
-  return concat(std::hex, storage::checksum(bytes_of(canonical.asBytes())));
-}
-
-// The beginning of a request's receipt.
-Message<records::Receipt> ticket(capnp::Text::Reader key, const std::string& request) {
-  require_valid_key(key);
-  return Message<records::Receipt>::build([&](auto receipt) {
-    receipt.setKey(key);
-    receipt.setRequest(request);
-  });
+bool cannot_be_restored(const Failure& failure) {
+  return failure.code == ErrorCode::CORRUPT || failure.code == ErrorCode::INCOMPATIBLE;
 }
 
 std::vector<VmId> new_ids(uint32_t count) {
@@ -46,15 +36,23 @@ storage::SnapshotInfo name_and_labels(capnp::Text::Reader name, LabelList::Reade
 
 Task<records::Receipt> Nursery::create(Message<msg::Create> request) {
   const Receipt receipt =
-      ticket(request->getIdempotencyKey(), "create " + fingerprint(Message<api::VmSpec>(request->getSpec())));
-  const auto creating = once(receipt, Space::kMake, [=, this] {
+      ticket(request->getTenant(), request->getIdempotencyKey(), describe_creation(request->getSpec()));
+  // First, or it might be evicted to make space for its own VM.
+  const auto cached = pin_cached(*request);
+  KJ_DEFER(if (cached) { release_pin(view((*cached)->getSnapshot())); });
+  const auto start = [this, request, cached](Brood brood) {
     const auto spec = request->getSpec();
-    const auto size = resolve_size(services(), spec);
-    return raise({new_ids(1), size->getMemoryBytes(), resolve_traits(services().settings, spec), receipt},
-                 [this, size, snapshot = std::string(spec.getSnapshot())](Brood brood) {
-                   return snapshot.empty() ? from_template(std::move(brood), size)
-                                           : from_published(std::move(brood), snapshot);
-                 });
+    if (request->getCached().size() > 0) {
+      return from_cached(std::move(brood), cached);
+    }
+    return spec.getSnapshot().size() > 0
+               ? from_published(std::move(brood), spec.getSnapshot())
+               : from_template(std::move(brood), services().guest(view(spec.getImage())));
+  };
+  const auto creating = once(receipt, Space::kMake, [=, this] {
+    const auto traits = resolve_traits(services(), request->getTenant(), request->getSpec());
+    return raise({new_ids(1), traits.with([&](auto root) { root.setBuilds(request->getBuilds()); }), receipt},
+                 start);
   });
   co_return co_await creating;
 }
@@ -65,15 +63,19 @@ Task<records::Receipt> Nursery::fork(Message<msg::Fork> request) {
   if (count < 1 || count > api::MAX_FORK_COUNT) {
     fail(ErrorCode::INVALID_ARGUMENT, "a fork makes from 1 to ", api::MAX_FORK_COUNT, " VMs, not ", count);
   }
-  const Receipt receipt = ticket(request->getIdempotencyKey(), concat("fork ", parent, " ", count));
+  const Receipt receipt =
+      ticket(request->getTenant(), request->getIdempotencyKey(), concat("fork ", parent, " ", count));
   const auto forking = once(receipt, Space::kMake, [=, this] {
-    const storage::VmRecord record = catalog().vm(parent);
+    const storage::VmRecord record = catalog().vm(view(request->getTenant()), parent);
     const auto traits = storage::VmRecord::build([&](auto root) {
       root.setParent(parent.str());
       root.setPolicy(record->getPolicy());
       root.setLabels(record->getLabels());
+      root.setTenant(record->getTenant());
+      root.setSize(record->getSize());
+      root.setGrants(record->getGrants());
     });
-    return raise({new_ids(count), record->getSize().getMemoryBytes(), traits, receipt},
+    return raise({new_ids(count), traits, receipt},
                  [this, parent, tree = TreeId(record->getTree())](Brood brood) {
                    return from_parent(std::move(brood), parent, tree);
                  });
@@ -82,14 +84,15 @@ Task<records::Receipt> Nursery::fork(Message<msg::Fork> request) {
 }
 
 Task<records::Receipt> Nursery::take_snapshot(Message<msg::TakeSnapshot> request) {
-  const Receipt receipt = ticket(request->getIdempotencyKey(), "snapshot " + fingerprint(request));
+  const Receipt receipt =
+      ticket(request->getTenant(), request->getIdempotencyKey(), "snapshot " + fingerprint(request));
   const auto taking = once(receipt, Space::kMake, [=, this] { return capture(request, receipt); });
   co_return co_await taking;
 }
 
 Task<records::Receipt> Nursery::import_archive(Message<msg::Import> request) {
   const Receipt receipt =
-      ticket(request->getIdempotencyKey(),
+      ticket(request->getTenant(), request->getIdempotencyKey(),
              "import " + fingerprint(Message<records::ArchiveHeader>(request->getHeader())));
   const auto importing = once(receipt, Space::kMadeAlready, [=, this] {
     const auto header = request->getHeader();
@@ -98,43 +101,61 @@ Task<records::Receipt> Nursery::import_archive(Message<msg::Import> request) {
       return publish(snapshot, name_and_labels(header.getSnapshot().getName(), header.getLabels()), receipt);
     }
     const auto traits = storage::VmRecord::build([&](auto root) {
+      root.setTenant(request->getTenant());
+      root.setSize(header.getSize());
       root.setPolicy(header.getVm());
       Labels(header.getLabels()).write_to(root);
     });
-    return raise(
-        {new_ids(1), header.getSize().getMemoryBytes(), traits, receipt},
-        [this, snapshot](Brood brood) { return grow(std::move(brood), TreeId::generate(), snapshot); });
+    return raise({new_ids(1), traits, receipt}, [this, snapshot](Brood brood) {
+      return grow(std::move(brood), TreeId::generate(), snapshot);
+    });
   });
   co_return co_await importing;
 }
 
+Task<msg::Done> Nursery::cache_step(Message<msg::CacheStep> request) {
+  const VmId vm(request->getVm());
+  const std::string tenant = catalog().vm(vm)->getTenant();
+  co_await steward_.make_space(tenant);
+  const auto taken = co_await vms_.tell<msg::Taken>(naming<msg::Capture>(vm));
+  const SnapshotId snapshot(taken->getSnapshot().getId());
+  KJ_DEFER(release_pin(snapshot.str()));
+  commit(Durability::kSynced, [&](Transaction& transaction) {
+    transaction.put_cached_step(storage::CachedStep::build([&](auto root) {
+      root.setTenant(tenant);
+      root.setHash(request->getHash());
+      root.setSnapshot(snapshot.str());
+      root.setLastUsedUnixNanos(unix_nanos_now());
+    }));
+  });
+  co_return {};
+}
+
 Task<records::Receipt> Nursery::once(Receipt wanted, Space check,
                                      std::function<Task<records::Receipt>()> work) {
-  const std::string key(view(wanted->getKey()));
+  const std::string tenant = wanted->getTenant();
+  const std::string key = concat(tenant, "/", view(wanted->getKey()));
   std::optional<Task<records::Receipt>> task;
-  std::optional<Receipt> receipt;
   if (const auto found = unfinished_.find(key); found != unfinished_.end()) {
     task = found->second;
-  } else if (receipt = catalog().find_receipt(key); !receipt) {
-    task = with_space(check, std::move(work));
-    if (!key.empty()) {
+  } else if (const auto receipt = find_answer(catalog(), wanted)) {
+    co_return *receipt;
+  } else {
+    task = with_space(tenant, check, std::move(work));
+    if (wanted->getKey().size() > 0) {
       unfinished_.emplace(key, *task);
       task->on_outcome([this, key](const auto& /*outcome*/) { unfinished_.erase(key); });
     }
   }
-  if (task) {
-    receipt = co_await *task;
-  }
-  if ((*receipt)->getRequest() != wanted->getRequest()) {
-    fail(ErrorCode::INVALID_ARGUMENT, "the idempotency key '", printable(key),
-         "' was used for another request");
-  }
-  co_return *receipt;
+  const Receipt receipt = co_await *task;
+  require_same_request(receipt, wanted);
+  co_return receipt;
 }
 
-Task<records::Receipt> Nursery::with_space(Space check, std::function<Task<records::Receipt>()> work) {
+Task<records::Receipt> Nursery::with_space(std::string tenant, Space check,
+                                           std::function<Task<records::Receipt>()> work) {
   if (check == Space::kMake) {
-    co_await steward_.make_space();
+    co_await steward_.make_space(tenant);
   }
   KJ_DEFER(steward_.patrol());
   co_return co_await work();
@@ -142,11 +163,17 @@ Task<records::Receipt> Nursery::with_space(Space check, std::function<Task<recor
 
 Task<records::Receipt> Nursery::raise(Brood brood, std::function<Task<records::Receipt>(Brood)> start) {
   Admission& admission = services().admission;
-  admission.admit(brood.vms, brood.memory_bytes, read_host_memory());
+  const Share each = Share::of(*brood.traits);
+  require_vm_quota(each.tenant, brood.vms.size());
+  services().admit(brood.vms, each);
+  for (const VmId& vm : brood.vms) {
+    unborn_.emplace(vm, each.tenant);
+  }
   const auto starting = start(brood);
   const auto failure = co_await starting.failure();
   const std::string_view parent = view(brood.traits->getParent());
   for (const VmId& vm : brood.vms) {
+    unborn_.erase(vm);
     if (failure) {
       admission.release(vm);
     } else {
@@ -158,13 +185,60 @@ Task<records::Receipt> Nursery::raise(Brood brood, std::function<Task<records::R
   co_return co_await starting;
 }
 
-Task<records::Receipt> Nursery::from_template(Brood brood, Message<api::VmSize> size) {
-  const auto source =
-      templates_.lease(describe(*size), [&] { return spawn_template(self()->system(), context(), size); });
+void Nursery::require_vm_quota(const std::string& tenant, size_t count) {
+  const uint64_t quota = catalog().tenant(tenant)->getQuota().getVms();
+  if (quota == 0) {
+    return;
+  }
+  // At one instant, since a VM has its record a moment before it leaves the unborn.
+  const storage::Catalog::View now(catalog());
+  uint64_t held = now.count_owned(tenant, VmKind::kPrefix);
+  for (const auto& [vm, owner] : unborn_) {
+    held += owner == tenant && !now.find_vm(vm) ? 1 : 0;
+  }
+  if (held + count > quota) {
+    fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant, " has ", held, " of its ", quota,
+         " VMs, and this needs ", count, " more");
+  }
+}
+
+std::optional<storage::CachedStep> Nursery::pin_cached(msg::Create::Reader request) const {
+  std::optional<storage::CachedStep> step;
+  if (request.getCached().size() > 0) {
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      if (step = transaction.find_cached_step(view(request.getTenant()), view(request.getCached())); step) {
+        transaction.pin(view((*step)->getSnapshot()));
+        transaction.put_cached_step(
+            step->with([](auto root) { root.setLastUsedUnixNanos(unix_nanos_now()); }));
+      }
+    });
+  }
+  return step;
+}
+
+Task<records::Receipt> Nursery::from_cached(Brood brood, std::optional<storage::CachedStep> step) {
+  if (!step) {
+    fail(ErrorCode::UNAVAILABLE, "a cached step was evicted meanwhile; try again");
+  }
+  const auto growing = grow(brood, TreeId::generate(), SnapshotId((*step)->getSnapshot()));
+  if (const auto failure = co_await growing.failure(); failure && cannot_be_restored(*failure)) {
+    log().warn("a cached step can't be restored: {}", failure->message);
+    commit(Durability::kSynced, [&](Transaction& transaction) {
+      transaction.delete_cached_step(view((*step)->getTenant()), view((*step)->getHash()));
+    });
+  }
+  co_return co_await growing;
+}
+
+Task<records::Receipt> Nursery::from_template(Brood brood, const StoredGuest& guest) {
+  const Message<api::VmSize> size(brood.traits->getSize());
+  const auto source = templates_.lease(concat(describe(*size), "/", guest.image), [&] {
+    return spawn_template(self()->system(), context(), guest, size);
+  });
   const auto first = co_await ask<records::Template>(*source, Message<msg::GetSnapshot>());
   const auto growing = grow(brood, TreeId::generate(), SnapshotId(first->getSnapshot()));
   const auto failure = co_await growing.failure();
-  if (!failure || (failure->code != ErrorCode::CORRUPT && failure->code != ErrorCode::INCOMPATIBLE)) {
+  if (!failure || !cannot_be_restored(*failure)) {
     co_return co_await growing;
   }
   // A template holds nobody's work, so one that is damaged, or from another CPU, is made again.
@@ -177,7 +251,7 @@ Task<records::Receipt> Nursery::from_template(Brood brood, Message<api::VmSize> 
 }
 
 Task<records::Receipt> Nursery::from_published(Brood brood, std::string snapshot) {
-  const SnapshotId id(pin_published(snapshot)->getId());
+  const SnapshotId id(pin_published(brood.traits->getTenant(), snapshot)->getId());
   KJ_DEFER(release_pin(id.str()));
   const auto growing = grow(brood, TreeId::generate(), id);
   co_return co_await growing;
@@ -215,7 +289,8 @@ Task<msg::Done> Nursery::hold_until_settled(Roster<TreeId, ForkTreeActor>::Lease
 
 Task<records::Receipt> Nursery::capture(Message<msg::TakeSnapshot> request, Receipt receipt) {
   const auto wishes = name_and_labels(request->getName(), request->getLabels());
-  catalog().require_free_name(view(wishes->getName()));
+  std::ignore = catalog().vm(view(request->getTenant()), VmId(request->getVm()));
+  catalog().require_free_name(view(request->getTenant()), view(wishes->getName()));
   const auto taken = co_await vms_.tell<msg::Taken>(naming<msg::Capture>(VmId(request->getVm())));
   const SnapshotId snapshot(taken->getSnapshot().getId());
   KJ_DEFER(release_pin(snapshot.str()));
@@ -228,6 +303,7 @@ Task<records::Receipt> Nursery::publish(SnapshotId snapshot, storage::SnapshotIn
   const storage::Manifest manifest = catalog().snapshot(snapshot);
   const auto info = wishes.with([&](auto root) {
     root.setId(snapshot.str());
+    root.setTenant(receipt->getTenant());
     root.setVm(manifest->getVm());
     root.setSize(manifest->getSize());
     root.setCreatedUnixNanos(manifest->getCreatedUnixNanos());

@@ -16,6 +16,7 @@ class Nursery : public ActorState<NodeActor> {
   Task<records::Receipt> fork(Message<msg::Fork> request);
   Task<records::Receipt> take_snapshot(Message<msg::TakeSnapshot> request);
   Task<records::Receipt> import_archive(Message<msg::Import> request);
+  Task<msg::Done> cache_step(Message<msg::CacheStep> request);
 
   // The forks whose snapshots are still being written.
   [[nodiscard]] uint32_t unsettled_forks() const { return unsettled_forks_; }
@@ -29,19 +30,24 @@ class Nursery : public ActorState<NodeActor> {
   // New VMs that have their seats, and nothing else yet.
   struct Brood {
     std::vector<VmId> vms;
-    uint64_t memory_bytes;
     storage::VmRecord traits;
     Receipt receipt;
   };
 
   // Does the work, unless a request with the same key has done it or is doing it.
   Task<records::Receipt> once(Receipt wanted, Space check, std::function<Task<records::Receipt>()> work);
-  Task<records::Receipt> with_space(Space check, std::function<Task<records::Receipt>()> work);
+  Task<records::Receipt> with_space(std::string tenant, Space check,
+                                    std::function<Task<records::Receipt>()> work);
 
   // Admits the VMs, and gives up their seats unless `start` succeeds.
   Task<records::Receipt> raise(Brood brood, std::function<Task<records::Receipt>(Brood)> start);
+  void require_vm_quota(const std::string& tenant, size_t count);
 
-  Task<records::Receipt> from_template(Brood brood, Message<api::VmSize> size);
+  // Pins its snapshot for the caller, if the cache still has it.
+  [[nodiscard]] std::optional<storage::CachedStep> pin_cached(msg::Create::Reader request) const;
+
+  Task<records::Receipt> from_template(Brood brood, const StoredGuest& guest);
+  Task<records::Receipt> from_cached(Brood brood, std::optional<storage::CachedStep> step);
   Task<records::Receipt> from_published(Brood brood, std::string snapshot);
   Task<records::Receipt> from_parent(Brood brood, VmId parent, TreeId tree);
   Task<records::Receipt> grow(Brood brood, TreeId id, SnapshotId snapshot);
@@ -54,7 +60,8 @@ class Nursery : public ActorState<NodeActor> {
   Steward& steward_;
   Roster<TreeId, ForkTreeActor> trees_;
   Roster<std::string, TemplateActor> templates_;
-  std::map<std::string, Task<records::Receipt>> unfinished_;  // By idempotency key.
+  std::map<std::string, Task<records::Receipt>> unfinished_;  // By tenant and idempotency key.
+  std::map<VmId, std::string> unborn_;                        // With their tenants.
   uint32_t unsettled_forks_ = 0;
 };
 

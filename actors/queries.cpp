@@ -2,46 +2,13 @@
 
 #include <set>
 
+#include "ramet/actors/grants.h"
 #include "ramet/actors/traits.h"
 #include "ramet/schema/egress.h"
 #include "ramet/schema/error.h"
 
 namespace ramet {
 namespace {
-
-// A filter that few records pass must not occupy the node for long.
-constexpr size_t kMaxRecordsPerPage = 10'000;
-
-template <typename Record>
-struct Page {
-  std::vector<Record> records;
-  std::string next_cursor;
-};
-
-template <typename Kind, typename Request, typename Fetch, typename Filter>
-auto fetch_page(Request request, const Fetch& fetch, const Filter& passes) {
-  const uint32_t limit = request.getLimit();
-  require_valid_page_size(limit);
-  std::string cursor(view(request.getCursor()));
-  if (!cursor.empty() && !is_id(Kind::kPrefix, cursor)) {
-    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(cursor), "' is not a cursor that this node gave out");
-  }
-  Page<typename decltype(fetch(cursor, limit))::value_type> page;
-  size_t seen = 0;
-  for (auto batch = fetch(cursor, limit + 1); !batch.empty(); batch = fetch(cursor, api::MAX_PAGE_SIZE)) {
-    for (const auto& record : batch) {
-      if (page.records.size() == limit || seen++ == kMaxRecordsPerPage) {
-        page.next_cursor = cursor;
-        return page;
-      }
-      if (passes(*record)) {
-        page.records.push_back(record);
-      }
-      cursor = view(record->getId());
-    }
-  }
-  return page;
-}
 
 void require_same_size(api::VmSize::Reader asked, api::VmSize::Reader stored) {
   if (asked.getCpus() != stored.getCpus() || asked.getMemoryBytes() != stored.getMemoryBytes() ||
@@ -61,6 +28,30 @@ Message<api::VmSize> fill_size(api::VmSpec::Reader spec, uint32_t cpus, uint64_t
   });
 }
 
+Message<api::VmSize> resolve_size(const Services& services, std::string_view tenant,
+                                  api::VmSpec::Reader spec) {
+  if (spec.getSnapshot().size() > 0) {
+    if (spec.getImage().size() > 0) {
+      fail(ErrorCode::INVALID_ARGUMENT, "a VM comes from a snapshot or from an image, and not from both");
+    }
+    const storage::SnapshotInfo snapshot = services.catalog.published(tenant, view(spec.getSnapshot()));
+    const auto stored = snapshot->getSize();
+    auto size = fill_size(spec, stored.getCpus(), stored.getMemoryBytes(), stored.getDiskBytes());
+    require_same_size(*size, stored);
+    return size;
+  }
+  const NodeSettings& settings = services.settings;
+  auto size =
+      fill_size(spec, settings.default_cpus, settings.default_memory_bytes, settings.default_disk_bytes);
+  require_valid_size(*size);
+  if (const uint64_t needed = services.guest(view(spec.getImage())).root_bytes;
+      size->getDiskBytes() < needed) {
+    fail(ErrorCode::INVALID_ARGUMENT, "the guest image needs a disk of at least ", format_bytes(needed),
+         ", not ", format_bytes(size->getDiskBytes()));
+  }
+  return size;
+}
+
 }  // namespace
 
 Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& node_id) {
@@ -77,13 +68,13 @@ Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& 
     info.setVmmPid(record.getVmmPid());
     info.setPolicy(record.getPolicy());
     info.setLabels(record.getLabels());
+    info.setTenant(record.getTenant());
+    info.setDevPort(record.getGuest().getDevPort());
+    auto grants = info.initGrants(record.getGrants().size());
+    for (unsigned index = 0; index < grants.size(); ++index) {
+      grants.setWithCaveats(index, record.getGrants()[index].getInfo());
+    }
   });
-}
-
-void require_valid_page_size(uint32_t limit) {
-  if (limit < 1 || limit > api::MAX_PAGE_SIZE) {
-    fail(ErrorCode::INVALID_ARGUMENT, "a page holds from 1 to ", api::MAX_PAGE_SIZE, " entries, not ", limit);
-  }
 }
 
 Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Reader request) {
@@ -91,7 +82,10 @@ Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Rea
   const auto asked = items_of(request.getStates());
   const std::set<api::VmState> states(asked.begin(), asked.end());
   const auto page = fetch_page<VmKind>(
-      request, [&](std::string_view after, size_t limit) { return catalog.vms(after, limit); },
+      request,
+      [&](std::string_view after, size_t limit) {
+        return catalog.vms(view(request.getTenant()), after, limit);
+      },
       [&](records::Vm::Reader vm) {
         return (states.empty() || states.contains(vm.getState())) && labels.are_among(vm.getLabels());
       });
@@ -108,7 +102,10 @@ Message<msg::SnapshotPage> list_snapshots(const storage::Catalog& catalog,
                                           msg::ListSnapshots::Reader request) {
   const Labels labels(request.getLabels());
   const auto page = fetch_page<SnapshotKind>(
-      request, [&](std::string_view after, size_t limit) { return catalog.published(after, limit); },
+      request,
+      [&](std::string_view after, size_t limit) {
+        return catalog.published(view(request.getTenant()), after, limit);
+      },
       [&](api::SnapshotInfo::Reader snapshot) { return labels.are_among(snapshot.getLabels()); });
   return Message<msg::SnapshotPage>::build([&](auto root) {
     fill_structs(root.initSnapshots(page.records.size()), page.records);
@@ -136,31 +133,26 @@ Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree:
   });
 }
 
-Message<api::VmSize> resolve_size(const Services& services, api::VmSpec::Reader spec) {
-  if (spec.getSnapshot().size() > 0) {
-    const storage::SnapshotInfo snapshot = services.catalog.published(view(spec.getSnapshot()));
-    const auto stored = snapshot->getSize();
-    auto size = fill_size(spec, stored.getCpus(), stored.getMemoryBytes(), stored.getDiskBytes());
-    require_same_size(*size, stored);
-    return size;
-  }
-  const NodeSettings& settings = services.settings;
-  auto size =
-      fill_size(spec, settings.default_cpus, settings.default_memory_bytes, settings.default_disk_bytes);
-  require_valid_size(*size);
-  if (size->getDiskBytes() < services.guest.root_bytes) {
-    fail(ErrorCode::INVALID_ARGUMENT, "the guest image needs a disk of at least ",
-         format_bytes(services.guest.root_bytes), ", not ", format_bytes(size->getDiskBytes()));
-  }
-  return size;
-}
-
-storage::VmRecord resolve_traits(const NodeSettings& settings, api::VmSpec::Reader spec) {
+storage::VmRecord resolve_traits(const Services& services, const std::string& tenant,
+                                 api::VmSpec::Reader spec) {
   return storage::VmRecord::build([&](auto root) {
-    root.getPolicy().setIdleTimeoutMillis(settings.default_idle_timeout.count());
-    root.getPolicy().setEgress(*parse_egress(settings.default_egress));
+    root.setTenant(tenant);
+    root.setSize(*resolve_size(services, tenant, spec));
+    root.getPolicy().setIdleTimeoutMillis(services.settings.default_idle_timeout.count());
+    root.getPolicy().setEgress(*parse_egress(services.settings.default_egress));
     apply_policy_change(root.getPolicy(), spec.getPolicy());
     Labels(spec.getLabels()).write_to(root);
+    if (spec.getRecipe().hasDevServer()) {
+      root.initGuest().setDevPort(spec.getRecipe().getDevServer().getPort());
+    }
+    Grants grants(services.catalog, root);
+    for (const auto checkout : spec.getRecipe().getRepositories()) {
+      grants.widen(checkout.getGrant());
+    }
+    for (const auto grant : spec.getGrants()) {
+      grants.widen(grant);
+    }
+    grants.write_to(root);
   });
 }
 

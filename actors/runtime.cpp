@@ -66,7 +66,14 @@ Runtime::Runtime(NodeSettings settings, std::shared_ptr<spdlog::logger> log)
   });
   services_.catalog.listen(
       {[this] { io_thread_.post([this](kj::AsyncIoContext& /*io*/) { new_events_->notify(); }); },
-       [this] { merger_->wake(); }});
+       [this] { merger_->wake(); },
+       [this](const std::vector<TokenId>& tokens) {
+         io_thread_.post([this, tokens](kj::AsyncIoContext& /*io*/) {
+           if (on_deleted_token_) {
+             std::ranges::for_each(tokens, on_deleted_token_);
+           }
+         });
+       }});
   merger_->wake();
 }
 
@@ -81,6 +88,7 @@ void Runtime::stop() {
   // Once the effects fail, all work unwinds, and each actor ends with its last handle.
   io_thread_.call([this](kj::AsyncIoContext& /*io*/) { hypervisor_->stop(); });
   background_.clear();
+  clerk_.call([](kj::AsyncIoContext& /*io*/) {});
   actors_->node = nullptr;
   actors_->hypervisor = nullptr;
   actors_->system.await_all_actors_done();
@@ -95,6 +103,9 @@ void Runtime::stop() {
 
 template <typename Reply, typename Request>
 Runtime::Answer<Reply> Runtime::ask(const Message<Request>& request) {
+  if (services_.stopping.stop_requested()) {
+    return to_exception({ErrorCode::UNAVAILABLE, "the node is stopping"});
+  }
   auto [promise, fulfiller] = make_shared_fulfiller<Message<Reply>>();
   actors_->send<Reply>(request, [fulfiller = fulfiller](const Outcome<Reply>& outcome) {
     if (const auto* failure = std::get_if<Failure>(&outcome)) {
@@ -138,7 +149,28 @@ kj::Promise<void> Runtime::in_background(std::function<void(const std::stop_toke
   return kj::mv(promise);
 }
 
+kj::Promise<void> Runtime::in_turn(std::function<void()> work) {
+  auto [promise, fulfiller] = make_shared_fulfiller<void>();
+  clerk_.post([fulfiller = fulfiller, work = std::move(work)](kj::AsyncIoContext& /*io*/) {
+    try {
+      work();
+      (*fulfiller)->fulfill();
+    } catch (...) {
+      (*fulfiller)->reject(to_exception(current_failure()));
+    }
+  });
+  return kj::mv(promise);
+}
+
+kj::Promise<void> Runtime::commit(std::function<void(storage::Transaction&)> changes) {
+  return in_turn([this, changes = std::move(changes)] {
+    services_.catalog.commit(storage::Durability::kSynced, changes);
+  });
+}
+
 // So that the callers need not include CAF.
+template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::CacheStep>&);
+template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::MakeSpace>&);
 template Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::Create>&);
 template Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::Fork>&);
 template Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::TakeSnapshot>&);

@@ -39,6 +39,16 @@ class Runtime {
   kj::Promise<void> in_background(std::function<void(const std::stop_token&)> work);
   kj::Promise<void> when_new_events() { return new_events_->wait(); }
 
+  // For short work that waits for the disk. It runs on another thread, in turn, even if the promise is
+  // dropped.
+  kj::Promise<void> in_turn(std::function<void()> work);
+  kj::Promise<void> commit(std::function<void(storage::Transaction&)> changes);
+
+  // On the I/O thread, where the listener is called too.
+  void on_deleted_token(std::function<void(const TokenId&)> listener) {
+    on_deleted_token_ = std::move(listener);
+  }
+
  private:
   struct Actors;
 
@@ -51,6 +61,8 @@ class Runtime {
   std::unique_ptr<Actors> actors_;
   std::optional<Merger> merger_;
   std::list<std::future<void>> background_;
+  std::function<void(const TokenId&)> on_deleted_token_;
+  IoThread clerk_;
 };
 
 }  // namespace ramet

@@ -25,6 +25,18 @@ StoredGuest store_guest(const GuestSettings& settings, const storage::FileStore&
   return guest;
 }
 
+std::vector<StoredGuest> store_guests(const NodeSettings& settings, const storage::FileStore& files) {
+  std::vector<StoredGuest> guests = {store_guest(settings.guest, files)};
+  for (const auto& [name, directory] : settings.other_images) {
+    GuestSettings other = settings.guest;
+    other.kernel = directory / "vmlinuz";
+    other.initramfs = directory / "initramfs";
+    other.root_disk = directory / "root.ext4";
+    guests.emplace_back(store_guest(other, files)).image = name;
+  }
+  return guests;
+}
+
 }  // namespace
 
 std::string StoredGuest::root_layer() const {
@@ -51,18 +63,43 @@ Services::Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> l
     : settings(std::move(node_settings)),
       log(std::move(logger)),
       catalog(settings.home),
-      guest(store_guest(settings.guest, catalog.files())),
+      guests(store_guests(settings, catalog.files())),
       admission(settings.admission),
       confinement(settings, log) {}
 
-uint64_t Services::stored_bytes() const {
-  uint64_t bytes = catalog.stored_bytes();
-  for (const VmId& vm : admission.vms()) {
-    if (const auto record = catalog.find_vm(vm); record && (*record)->getTopLayer().size() > 0) {
-      bytes += catalog.files().allocated_bytes(FileId((*record)->getTopLayer()));
-    }
+uint64_t Services::stored_bytes(std::string_view tenant) const {
+  uint64_t bytes = catalog.stored_bytes(tenant);
+  for (const VmId& vm : admission.vms(tenant)) {
+    const auto record = catalog.find_vm(vm);
+    bytes += record ? top_layer_bytes(**record) : 0;
   }
   return bytes;
+}
+
+uint64_t Services::top_layer_bytes(records::Vm::Reader vm) const {
+  return vm.getTopLayer().size() > 0 ? catalog.files().allocated_bytes(FileId(vm.getTopLayer())) : 0;
+}
+
+uint64_t Services::storage_limit(std::string_view tenant) const {
+  const auto or_none = [](uint64_t quota) { return quota > 0 ? quota : UINT64_MAX; };
+  return std::min(or_none(settings.quota_bytes),
+                  or_none(catalog.tenant(tenant)->getQuota().getStoredBytes()));
+}
+
+const StoredGuest& Services::guest(std::string_view image) const {
+  const std::string_view wanted = image == settings.image_name ? "" : image;
+  std::string names = settings.image_name.empty() ? "its default" : settings.image_name;
+  for (const StoredGuest& each : guests) {
+    if (each.image == wanted) {
+      return each;
+    }
+    names += each.image.empty() ? "" : ", " + each.image;
+  }
+  fail(ErrorCode::NOT_FOUND, "this node has no image '", printable(image), "', only ", names);
+}
+
+void Services::admit(const std::vector<VmId>& vms, const Share& each) {
+  admission.admit(vms, each, catalog.tenant(each.tenant)->getQuota(), read_host_memory());
 }
 
 }  // namespace ramet

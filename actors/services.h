@@ -11,8 +11,9 @@
 
 namespace ramet {
 
-// The node's guest, with its files in the store.
+// One of the node's images, with its files in the store.
 struct StoredGuest {
+  std::string image;  // Its name, or empty for the default one.
   Message<records::Guest> boot;
   std::optional<FileId> root_file;
   uint64_t root_bytes = 0;
@@ -31,13 +32,22 @@ struct StoredGuest {
 struct Services {
   Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> logger);
 
-  // What all layers take, with those that running VMs write to.
-  [[nodiscard]] uint64_t stored_bytes() const;
+  // What one tenant or else the whole node stores, with the layers that running VMs write to.
+  [[nodiscard]] uint64_t stored_bytes(std::string_view tenant = "") const;
+  [[nodiscard]] uint64_t top_layer_bytes(records::Vm::Reader vm) const;
+
+  // The most that one import or push of this tenant may store: the lesser of the two quotas.
+  [[nodiscard]] uint64_t storage_limit(std::string_view tenant) const;
+
+  // The default one for an empty name. Throws `notFound`.
+  [[nodiscard]] const StoredGuest& guest(std::string_view image = "") const;
+
+  void admit(const std::vector<VmId>& vms, const Share& each);
 
   const NodeSettings settings;
   const std::shared_ptr<spdlog::logger> log;
   storage::Catalog catalog;
-  const StoredGuest guest;
+  const std::vector<StoredGuest> guests;  // The default one comes first.
   Admission admission;
   Confinement confinement;
   std::atomic<bool> merging = false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <vector>
 
 #include "ramet/schema/size.h"
@@ -21,6 +22,9 @@ struct Deadlines {
   std::chrono::milliseconds boot = std::chrono::minutes(1);
   std::chrono::milliseconds answer = std::chrono::seconds(30);  // Of a VMM or an agent.
   std::chrono::milliseconds store = std::chrono::minutes(10);   // To write a snapshot.
+  std::chrono::milliseconds step = std::chrono::minutes(30);    // Of a recipe.
+  std::chrono::milliseconds health = std::chrono::minutes(2);   // For a dev server to answer.
+  std::chrono::milliseconds git = std::chrono::minutes(10);     // For one clone, push or question.
 };
 
 struct AdmissionSettings {
@@ -54,6 +58,9 @@ struct NodeSettings {
   fs::path kvm_device = "/dev/kvm";
   std::string host_kind;  // For NodeInfo.
   GuestSettings guest;
+  std::string image_name;                        // By which a spec may ask for `guest`.
+  std::map<std::string, fs::path> other_images;  // Directories with vmlinuz, initramfs and root.ext4.
+  fs::path git_ca_file;                          // Empty: the system's.
   uint32_t default_cpus = 1;
   uint64_t default_memory_bytes = 512 * kMiB;
   uint64_t default_disk_bytes = 8 * kGiB;

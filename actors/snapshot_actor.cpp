@@ -84,8 +84,9 @@ class Snapshot : public ActorState<SnapshotActor> {
     commit(Durability::kDeferred, [&](Transaction& transaction) {
       const storage::Manifest manifest = transaction.snapshot(id_);
       storage::mark_sealed(transaction, files, view(manifest->getDisk()));
+      const storage::Owner owner{manifest->getTenant(), manifest->getVm()};
       transaction.put_snapshot(manifest.with([&](auto root) {
-        root.setMemory(storage::add_sealed_layer(transaction, files, file, view(stored->getBase())));
+        root.setMemory(storage::add_sealed_layer(transaction, files, file, view(stored->getBase()), owner));
         root.setDurable(true);
       }));
     });

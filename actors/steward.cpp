@@ -23,6 +23,20 @@ constexpr auto kExitTime = 100ms;
 // After relief has failed, as on a full disk.
 constexpr auto kReliefPause = 5s;
 
+// Usage loses up to this much when a host crashes.
+constexpr auto kSignOfLifeInterval = 10s;
+
+[[noreturn]] void fail_as_full(const std::string& tenant, uint64_t stored_bytes, uint64_t quota_bytes) {
+  constexpr const char* kAdvice =
+      ", and no sticky VM is left to evict; delete VMs, snapshots or repositories";
+  if (tenant.empty()) {
+    fail(ErrorCode::NO_CAPACITY, "the store has ", format_bytes(stored_bytes), ", storage.quota is ",
+         format_bytes(quota_bytes), kAdvice);
+  }
+  fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant, " stores ", format_bytes(stored_bytes),
+       ", its quota is ", format_bytes(quota_bytes), kAdvice);
+}
+
 }  // namespace
 
 void Steward::patrol() {
@@ -70,12 +84,30 @@ void Steward::watch_memory(uint64_t available_bytes) {
 }
 
 Task<msg::Done> Steward::do_chores() {
-  const auto evicting = make_space();
-  co_await evicting.failure();
+  const std::vector<std::string> tenants = services().admission.tenants();
+  for (const std::string& tenant : tenants) {
+    const auto evicting = make_space(tenant);
+    co_await evicting.failure();
+  }
+  if (tenants.empty()) {
+    const auto evicting = make_space_on_node();
+    co_await evicting.failure();
+  }
   if (has_displaced_ && !is_under_way(relief_)) {
     co_await wake_displaced();
   }
+  note_alive();
   co_return {};
+}
+
+void Steward::note_alive() {
+  if (services().admission.vm_count() == 0) {
+    next_sign_of_life_ = Clock::now() + kSignOfLifeInterval;
+  } else if (Clock::now() >= next_sign_of_life_) {
+    next_sign_of_life_ = Clock::now() + kSignOfLifeInterval;
+    commit(storage::Durability::kDeferred,
+           [](storage::Transaction& transaction) { transaction.note_alive(); });
+  }
 }
 
 bool Steward::lacks_memory() const {
@@ -138,24 +170,36 @@ Task<msg::Done> Steward::wake_displaced() {
   co_return {};
 }
 
-Task<msg::Done> Steward::make_space() {
+Task<msg::Done> Steward::make_space(std::string tenant) {
+  const uint64_t quota_bytes = catalog().tenant(tenant)->getQuota().getStoredBytes();
+  const auto own = evict_down_to(quota_bytes, tenant);
+  co_await own.failure();
+  co_await make_space_on_node();
+  co_return co_await own;
+}
+
+Task<msg::Done> Steward::make_space_on_node() {
   if (!is_under_way(eviction_)) {
-    eviction_ = evict_least_wanted();
+    eviction_ = evict_down_to(services().settings.quota_bytes, "");
   }
   return *eviction_;
 }
 
-Task<msg::Done> Steward::evict_least_wanted() {
-  const uint64_t quota = services().settings.quota_bytes;
-  while (quota > 0 && services().stored_bytes() > quota) {
-    const auto victim = catalog().next_to_evict();
+Task<msg::Done> Steward::evict_down_to(uint64_t quota_bytes, std::string tenant) {
+  while (quota_bytes > 0 && services().stored_bytes(tenant) > quota_bytes) {
+    const auto victim = catalog().next_to_evict(tenant);
     if (!victim) {
-      fail(ErrorCode::NO_CAPACITY, "the store has ", format_bytes(services().stored_bytes()),
-           ", storage.quota is ", format_bytes(quota),
-           ", and no sticky VM is left to evict; delete VMs or snapshots");
+      fail_as_full(tenant, services().stored_bytes(tenant), quota_bytes);
     }
-    const auto evicting = vms_.tell<msg::Done>(naming<msg::Evict>(*victim));
-    if (const auto failure = co_await evicting.failure(); failure && catalog().find_vm(*victim)) {
+    const std::string_view target = view((*victim)->getTarget());
+    if (!is_id(VmKind::kPrefix, target)) {
+      commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
+        transaction.delete_cached_step(view((*victim)->getTenant()), target);
+      });
+      continue;
+    }
+    const auto evicting = vms_.tell<msg::Done>(naming<msg::Evict>(VmId(target)));
+    if (const auto failure = co_await evicting.failure(); failure && catalog().find_vm(VmId(target))) {
       co_await evicting;
     }
   }

@@ -21,8 +21,9 @@ class Steward : public ActorState<NodeActor> {
   // Suspends the least recently used VMs until another could start. Fails with `noCapacity` if none is left.
   Task<msg::Done> make_room();
 
-  // Evicts sticky VMs until the store is within its quota. Fails with `noCapacity` if none is left.
-  Task<msg::Done> make_space();
+  // Evicts cached steps, and then sticky VMs, until the tenant and the store are within their quotas. Fails
+  // with `quotaExceeded` or `noCapacity` if none is left.
+  Task<msg::Done> make_space(std::string tenant);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -32,7 +33,9 @@ class Steward : public ActorState<NodeActor> {
   Task<msg::Done> do_chores();
   Task<msg::Done> suspend_least_used();
   Task<msg::Done> wake_displaced();
-  Task<msg::Done> evict_least_wanted();
+  Task<msg::Done> make_space_on_node();
+  Task<msg::Done> evict_down_to(uint64_t quota_bytes, std::string tenant);  // Of the node, without a tenant.
+  void note_alive();
   Task<msg::Done> sleep(std::chrono::milliseconds time) const;
 
   VmRoster& vms_;
@@ -42,6 +45,7 @@ class Steward : public ActorState<NodeActor> {
   std::optional<Task<msg::Done>> chores_;
   Clock::time_point next_chores_;
   Clock::time_point next_relief_;
+  Clock::time_point next_sign_of_life_;
   bool has_news_ = false;       // Since the chores last began.
   bool has_displaced_ = false;  // A client may wait for a VM that was suspended for memory.
   bool holding_ = false;

@@ -5,12 +5,13 @@ namespace {
 
 class Template : public ActorState<TemplateActor> {
  public:
-  Template(TemplateActor::pointer self, Context context, Message<api::VmSize> size)
-      : ActorState(self, std::move(context)), size_(std::move(size)) {}
+  Template(TemplateActor::pointer self, Context context, const StoredGuest& guest, Message<api::VmSize> size)
+      : ActorState(self, std::move(context)), guest_(guest), size_(std::move(size)) {}
 
   Task<records::Template> get_snapshot(Message<msg::GetSnapshot> request) {
-    const auto stored = catalog().find_template(*size_);
-    if (stored && (*stored)->getSnapshot() != request->getUnusable()) {
+    const auto stored = catalog().find_template(*size_, guest_.image);
+    if (stored && view((*stored)->getEdition()) == guest_.edition() &&
+        (*stored)->getSnapshot() != request->getUnusable()) {
       co_return *stored;
     }
     if (!is_under_way(baking_)) {
@@ -24,7 +25,10 @@ class Template : public ActorState<TemplateActor> {
   Task<records::Template> bake() {
     log().info("booting the guest with {} vCPU, {} of memory and {} of disk", size_->getCpus(),
                format_bytes(size_->getMemoryBytes()), format_bytes(size_->getDiskBytes()));
-    const auto request = Message<msg::Bake>::build([&](auto root) { root.setSize(*size_); });
+    const auto request = Message<msg::Bake>::build([&](auto root) {
+      root.setSize(*size_);
+      root.setImage(guest_.image);
+    });
     co_return record(co_await order<msg::Baked>(request));
   }
 
@@ -34,11 +38,11 @@ class Template : public ActorState<TemplateActor> {
         baked->getDiskFile().size() > 0 ? std::optional(FileId(baked->getDiskFile())) : std::nullopt;
     KJ_ON_SCOPE_FAILURE(catalog().discard(memory); if (disk) { catalog().discard(*disk); });
     const storage::FileStore& files = catalog().files();
-    const StoredGuest& guest = services().guest;
     const SnapshotId snapshot = SnapshotId::generate();
     auto record = Message<records::Template>::build([&](auto root) {
       root.setSnapshot(snapshot.str());
-      root.setEdition(guest.edition());
+      root.setEdition(guest_.edition());
+      root.setImage(guest_.image);
       root.setCreatedUnixNanos(unix_nanos_now());
       root.setSize(*size_);
     });
@@ -47,10 +51,10 @@ class Template : public ActorState<TemplateActor> {
       transaction.put_snapshot(storage::Manifest::build([&](auto root) {
         root.setId(snapshot.str());
         root.setSize(*size_);
-        root.setGuest(*guest.boot);
+        root.setGuest(*guest_.boot);
         root.setCreatedUnixNanos(record->getCreatedUnixNanos());
-        root.setDisk(disk ? add_sealed_layer(transaction, files, *disk, guest.root_layer())
-                          : guest.root_layer());
+        root.setDisk(disk ? add_sealed_layer(transaction, files, *disk, guest_.root_layer())
+                          : guest_.root_layer());
         root.setMemory(add_sealed_layer(transaction, files, memory, ""));
         root.setDurable(true);
       }));
@@ -60,16 +64,17 @@ class Template : public ActorState<TemplateActor> {
     return record;
   }
 
+  const StoredGuest& guest_;
   Message<api::VmSize> size_;
   std::optional<Task<records::Template>> baking_;
 };
 
 }  // namespace
 
-TemplateActor spawn_template(caf::actor_system& system, const Context& context,
+TemplateActor spawn_template(caf::actor_system& system, const Context& context, const StoredGuest& guest,
                              const Message<api::VmSize>& size) {
-  return system.spawn([context, size](TemplateActor::pointer self) -> TemplateActor::behavior_type {
-    return {route(self, std::make_shared<Template>(self, context, size), &Template::get_snapshot)};
+  return system.spawn([context, &guest, size](TemplateActor::pointer self) -> TemplateActor::behavior_type {
+    return {route(self, std::make_shared<Template>(self, context, guest, size), &Template::get_snapshot)};
   });
 }
 

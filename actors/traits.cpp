@@ -27,21 +27,12 @@ void require_valid_name(const char* what, std::string_view name) {
   }
 }
 
-void require_valid_value(api::Label::Reader label) {
-  const std::string_view value = view(label.getValue());
-  if (value.size() > api::MAX_LABEL_VALUE_BYTES || printable(value) != value ||
-      kj::encodeUtf16(label.getValue().asArray()).hadErrors) {
-    fail(ErrorCode::INVALID_ARGUMENT, "the value of the label '", view(label.getKey()), "' must be up to ",
-         api::MAX_LABEL_VALUE_BYTES, " bytes of UTF-8, without control characters");
-  }
-}
-
 }  // namespace
 
 void Labels::set(LabelList::Reader list) {
   for (const auto label : list) {
     require_valid_name("a label's key", view(label.getKey()));
-    require_valid_value(label);
+    require_valid_line(concat("the value of the label '", view(label.getKey()), "'"), label.getValue());
     values_[label.getKey()] = label.getValue();
     if (std::max<size_t>(values_.size(), list.size()) > api::MAX_LABELS) {
       fail(ErrorCode::INVALID_ARGUMENT, "there may be at most ", api::MAX_LABELS, " labels");
@@ -79,6 +70,36 @@ void require_valid_snapshot_name(capnp::Text::Reader name) {
       view(name).starts_with(concat(VmKind::kPrefix, "-"))) {
     fail(ErrorCode::INVALID_ARGUMENT,
          "a snapshot's name must not begin as ids do, with \"snap-\" or \"vm-\"");
+  }
+}
+
+void require_valid_repository_name(capnp::Text::Reader name) {
+  const std::string_view text = view(name);
+  if (text.find('/') != std::string_view::npos || text.ends_with(".git") ||
+      text.starts_with(concat(RepositoryKind::kPrefix, "-"))) {
+    fail(
+        ErrorCode::INVALID_ARGUMENT, "'", printable(text),
+        R"(' can't be a repository's name, which has no "/", doesn't begin with "repo-" and doesn't end in ".git")");
+  }
+  if (!text.empty()) {
+    require_valid_name("a repository's name", text);
+  }
+}
+
+void require_valid_tenant_name(capnp::Text::Reader name) {
+  const std::string_view text = view(name);
+  if (text.empty() || text.size() > api::MAX_NAME_BYTES || text.starts_with('-') ||
+      text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string_view::npos) {
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' can't be a tenant's name: use up to ",
+         api::MAX_NAME_BYTES, " small letters, digits and dashes, and begin with no dash");
+  }
+}
+
+void require_valid_line(const std::string& what, capnp::Text::Reader text) {
+  if (text.size() > api::MAX_LABEL_VALUE_BYTES || printable(view(text)) != view(text) ||
+      kj::encodeUtf16(text.asArray()).hadErrors) {
+    fail(ErrorCode::INVALID_ARGUMENT, what, " must be up to ", api::MAX_LABEL_VALUE_BYTES,
+         " bytes of UTF-8, without control characters");
   }
 }
 

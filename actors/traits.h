@@ -36,6 +36,13 @@ class Labels {
 // An empty name is no name, and valid.
 void require_valid_snapshot_name(capnp::Text::Reader name);
 
+// The same rule for an empty one.
+void require_valid_repository_name(capnp::Text::Reader name);
+void require_valid_tenant_name(capnp::Text::Reader name);
+
+// One short line of UTF-8.
+void require_valid_line(const std::string& what, capnp::Text::Reader text);
+
 void require_valid_key(capnp::Text::Reader idempotency_key);
 
 void require_valid_policy(api::VmPolicy::Reader policy);

@@ -1,5 +1,6 @@
 #include "ramet/actors/vm_records.h"
 
+#include "ramet/actors/grants.h"
 #include "ramet/actors/traits.h"
 #include "ramet/actors/vm_lifecycle.h"
 #include "ramet/schema/error.h"
@@ -27,6 +28,7 @@ Manifest manifest_of(records::Vm::Reader record, const SnapshotId& id) {
     root.setGuest(record.getGuest());
     root.setCreatedUnixNanos(unix_nanos_now());
     root.setVm(record.getId());
+    root.setTenant(record.getTenant());
     root.setIdentity(record.getIdentity());
     root.setDisk(record.getDisk());
   });
@@ -164,9 +166,17 @@ void record_update(Transaction& transaction, msg::Update::Reader request) {
   Labels labels(record->getLabels());
   labels.remove(request.getRemoveLabels());
   labels.set(request.getSetLabels());
+  Grants grants(transaction, *record);
+  for (const auto source : request.getRevoke()) {
+    grants.revoke(source);
+  }
+  for (const auto grant : request.getGrant()) {
+    grants.give(grant);
+  }
   const VmRecord updated = record.with([&](auto root) {
     apply_policy_change(root.getPolicy(), request.getPolicy());
     labels.write_to(root);
+    grants.write_to(root);
   });
   transaction.replace_vm(updated, api::Event::Kind::VM_UPDATED);
 }

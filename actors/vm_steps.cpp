@@ -32,19 +32,30 @@ Task<msg::Done> VmSteps::adopt() {
   const VmRecord left = record();
   if (left->getState() == VmState::STARTING) {
     become(VmState::STOPPED, Cause::FAULT, "its node ended while it booted");
-    co_return {};
+  } else if (has_vmm(*left)) {
+    const auto adopting = adopt_vmm(left);
+    if (const auto failure = co_await adopting.failure(); failure && !left->getBuilds()) {
+      co_await adopting;
+    }
   }
+  if (left->getBuilds() && catalog().find_vm(id_)) {
+    co_await remove(Cause::FAULT);
+  }
+  co_return {};
+}
+
+Task<msg::Done> VmSteps::adopt_vmm(VmRecord left) {
   if (view(left->getHostBoot()) != storage::host_boot()) {
     const auto crashed = Message<msg::Exited>::build([](auto exit) { exit.setHostCrashed(); });
-    co_await conclude(crashed, false);
+    co_await conclude_unseen(crashed);
     co_return {};
   }
-  services().admission.seat(id_, left->getSize().getMemoryBytes());
+  services().admission.seat(id_, Share::of(*left));
   may_have_missed_cut_ = true;
   const auto reconciling = reconcile();
   if (const auto failure = co_await reconciling.failure(); failure && failure->code == ErrorCode::NOT_FOUND) {
     const auto exit = co_await order<msg::Exited>(naming<msg::Watch>(id_));
-    co_await conclude(exit, false);
+    co_await conclude_unseen(exit);
     co_return {};
   }
   // The VMM resumed when the last node's connection closed.
@@ -54,6 +65,12 @@ Task<msg::Done> VmSteps::adopt() {
   co_await reconciling;
   // The last node may have died during an update, and this one may have other ranges.
   co_return co_await enforce_egress();
+}
+
+// Nobody knows when the VMM ended, and its tenant has the benefit of the doubt.
+Task<api::VmInfo> VmSteps::conclude_unseen(Message<msg::Exited> exit) {
+  commit(Durability::kDeferred, [&](Transaction& transaction) { transaction.stop_meter_at_last_alive(id_); });
+  co_return co_await conclude(exit, false);
 }
 
 // A cut whose answer was lost has still put the next layer on top.
@@ -193,7 +210,7 @@ Task<api::VmInfo> VmSteps::start() {
 }
 
 Task<msg::Done> VmSteps::launch() {
-  services().admission.admit({id_}, record()->getSize().getMemoryBytes(), read_host_memory());
+  services().admit({id_}, Share::of(*record()));
   co_return co_await launch_seated();
 }
 
@@ -286,7 +303,7 @@ Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
 }
 
 Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
-  const storage::Manifest manifest = pin_published(request->getSnapshot());
+  const storage::Manifest manifest = pin_published(record()->getTenant(), request->getSnapshot());
   const SnapshotId snapshot(manifest->getId());
   KJ_DEFER(release_pin(snapshot.str()));
   // The VM's present is not given up for a past that can't be run.
@@ -296,13 +313,14 @@ Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
   std::ignore = catalog().files().open(FileId(manifest->getGuest().getKernel()));
 
   const bool ran = has_vmm(*record());
-  const uint64_t memory_bytes = manifest->getSize().getMemoryBytes();
-  const bool keeps_seat = ran && memory_bytes <= record()->getSize().getMemoryBytes();
+  const Share held = Share::of(*record());
+  const bool keeps_seat = ran && manifest->getSize().getCpus() <= held.cpus &&
+                          manifest->getSize().getMemoryBytes() <= held.memory_bytes;
   commit(Durability::kSynced, [&](Transaction& transaction) { record_rollback(transaction, id_, snapshot); });
   end_vmm(Fate::FAIL, "rolled back");
   log().info("{} rolled back to {}", id_.str(), snapshot.str());
   if (keeps_seat) {
-    services().admission.seat(id_, memory_bytes);
+    services().admission.seat(id_, Share::of(*record()));
   }
   if (ran) {
     const auto launching = keeps_seat ? launch_seated() : launch();

@@ -38,6 +38,8 @@ class VmSteps : public ActorState<VmActor> {
   void change(const Change& change_record) const;
   void become(api::VmState state, api::Cause cause, const std::string& reason = "") const;
 
+  Task<msg::Done> adopt_vmm(storage::VmRecord left);
+  Task<api::VmInfo> conclude_unseen(Message<msg::Exited> exit);
   Task<msg::Done> reconcile();
   Task<msg::Done> enforce_egress();
   void prepare_next_layer() const;

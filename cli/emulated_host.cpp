@@ -10,6 +10,7 @@
 #include "ramet/cli/emulator.h"
 #include "ramet/cli/host.h"
 #include "ramet/cli/relay.h"
+#include "ramet/cluster/git/outside.h"
 #include "ramet/schema/emulated_host.capnp.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
@@ -19,31 +20,64 @@ namespace ramet::cli {
 namespace {
 
 constexpr int kDeadlineFactor = 10;
+constexpr size_t kMaxOtherImages = 16;
 
-// Lays out what the node inside needs, and has it packed.
-void pack(const Config& config, NodeSettings settings, const fs::path& image, const fs::path& directory) {
+// Lays out what the node inside needs, and has it packed. Returns the root disks, which are its second disk
+// and up.
+std::vector<fs::path> pack(const Config& config, NodeSettings settings, const fs::path& image,
+                           const fs::path& directory) {
   const fs::path tree = directory / "tree";
   fs::remove_all(tree);
   fs::create_directories(tree / "bin");
   fs::create_symlink(own_program(), tree / "bin/ramet");
   fs::create_symlink(settings.vmm_program, tree / "bin/ramet-vmm");
+  if (find_program("git").empty()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "the emulated host needs git: install it");
+  }
+  const std::string helpers = Program{{"git", "--exec-path"}}.run();
+  fs::create_symlink(find_program("git"), tree / "bin/git");
+  fs::create_symlink(fs::path(helpers.substr(0, helpers.find('\n'))) / "git-remote-http",
+                     tree / "bin/git-remote-http");
 
   GuestSettings& guest = settings.guest;
   fs::create_symlink(std::exchange(guest.kernel, "/guest-kernel"), tree / "guest-kernel");
   if (!guest.initramfs.empty()) {
     fs::create_symlink(std::exchange(guest.initramfs, "/guest-initramfs"), tree / "guest-initramfs");
   }
-  guest.root_disk = guest.root_disk.empty() ? "" : "/dev/vdb";
+  std::vector<fs::path> disks;
+  const auto attach = [&](const fs::path& disk) {
+    disks.push_back(disk);
+    return concat("/dev/vd", static_cast<char>('a' + disks.size()));
+  };
+  guest.root_disk = guest.root_disk.empty() ? "" : attach(guest.root_disk);
+  if (settings.other_images.size() > kMaxOtherImages) {
+    fail(ErrorCode::INVALID_ARGUMENT, "the emulated host takes up to ", kMaxOtherImages,
+         " guest.other_images");
+  }
+  for (auto& [name, files] : settings.other_images) {
+    const fs::path inside = tree / "images" / name;
+    fs::create_directories(inside);
+    fs::create_symlink(files / "vmlinuz", inside / "vmlinuz");
+    fs::create_symlink(files / "initramfs", inside / "initramfs");
+    replace_file(inside / "device", attach(files / "root.ext4"));
+    files = fs::path("/images") / name;
+  }
+  fs::create_symlink(trusted_certificates(settings), tree / "certificates.pem");
+  settings.git_ca_file = "/certificates.pem";
   guest.command_line = concat(kEmulationArguments, " ", guest.command_line);
   settings.deadlines.boot *= kDeadlineFactor;
   settings.deadlines.answer *= kDeadlineFactor;
   settings.deadlines.store *= kDeadlineFactor;
+  settings.deadlines.step *= kDeadlineFactor;
+  settings.deadlines.health *= kDeadlineFactor;
+  settings.deadlines.git *= kDeadlineFactor;
   std::ranges::copy(own_addresses(), std::back_inserter(settings.network.denied));
   settings.jail.user = JailSettings().user;
   settings.jail.cgroup = settings.jail.cgroup.empty() ? "" : "/sys/fs/cgroup";
   replace_file(tree / "ramet.toml", to_toml(settings, config.log_level));
 
   pack_emulated_host(config, image, directory);
+  return disks;
 }
 
 class HostServer final : public emulated::Host::Server {
@@ -79,11 +113,11 @@ EmulatedHost::EmulatedHost(kj::AsyncIoContext& io, const Config& config, const F
   const NodeSettings settings = complete_settings(config);
   const fs::path image = build_image(config);
   const fs::path directory = settings.home / "emulated-host";
-  pack(config, settings, image, directory);
+  const std::vector<fs::path> disks = pack(config, settings, image, directory);
 
   auto [ours, theirs] = make_socket_pair();
   Pipe console = make_pipe();
-  Program qemu{emulator_arguments(config, image, directory, settings.guest.root_disk, theirs.get())};
+  Program qemu{emulator_arguments(config, image, directory, disks, theirs.get())};
   qemu.output = qemu.errors = console.write_end.get();
   qemu.inherited = {theirs.get(), home_lock.get()};
   qemu.own_session = true;  // Ctrl-C is for us, who let it end in order.

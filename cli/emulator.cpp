@@ -31,8 +31,8 @@ void pack_emulated_host(const Config& config, const fs::path& image, const fs::p
 }
 
 std::vector<std::string> emulator_arguments(const Config& config, const fs::path& image,
-                                            const fs::path& directory, const fs::path& root_disk,
-                                            int socket) {
+                                            const fs::path& directory,
+                                            const std::vector<fs::path>& root_disks, int socket) {
   const std::vector<std::pair<std::string, std::string>> options = {
       {"-machine", "q35"},
       {"-accel", "tcg"},
@@ -56,7 +56,7 @@ std::vector<std::string> emulator_arguments(const Config& config, const fs::path
   for (const auto& [name, value] : options) {
     arguments.insert(arguments.end(), {name, value});
   }
-  if (!root_disk.empty()) {
+  for (const fs::path& root_disk : root_disks) {
     arguments.insert(arguments.end(),
                      {"-drive", "if=virtio,format=raw,readonly=on,file=" + option_value(root_disk)});
   }

@@ -15,6 +15,7 @@ void pack_emulated_host(const Config& config, const fs::path& image, const fs::p
 
 // The console is on the standard output, and `socket` is joined to a virtual serial port.
 std::vector<std::string> emulator_arguments(const Config& config, const fs::path& image,
-                                            const fs::path& directory, const fs::path& root_disk, int socket);
+                                            const fs::path& directory,
+                                            const std::vector<fs::path>& root_disks, int socket);
 
 }  // namespace ramet::cli

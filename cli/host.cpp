@@ -33,6 +33,10 @@ fs::path cache_directory(const Config& config) {
   return home.empty() ? config.node.home / "cache" : fs::path(home) / ".cache/ramet";
 }
 
+std::string name_of_image(const fs::path& recipe) {
+  return (recipe / "").lexically_normal().parent_path().filename();
+}
+
 }  // namespace
 
 KvmSupport probe_kvm(const fs::path& device) {
@@ -90,7 +94,7 @@ fs::path build_image(const Config& config) {
   const fs::path recipe =
       shared_directory() / "images" / (config.image.empty() ? Config().image : config.image);
   if (!fs::exists(recipe / "packages")) {
-    fail(ErrorCode::INVALID_ARGUMENT, "guest.image names no recipe: there is no ",
+    fail(ErrorCode::INVALID_ARGUMENT, "guest.image or guest.other_images names no recipe: there is no ",
          (recipe / "packages").string());
   }
   Program builder{{shared_directory() / "images/build", recipe, cache_directory(config) / "images",
@@ -110,9 +114,19 @@ NodeSettings complete_settings(const Config& config) {
   if (settings.vmm_program.empty()) {
     settings.vmm_program = sibling_program("ramet-vmm");
   }
+  for (const std::string& other : config.other_images) {
+    Config wanted = config;
+    wanted.image = other;
+    const bool is_built = fs::path(other).is_absolute() && fs::exists(fs::path(other) / "vmlinuz");
+    if (!settings.other_images.emplace(name_of_image(other), is_built ? fs::path(other) : build_image(wanted))
+             .second) {
+      fail(ErrorCode::INVALID_ARGUMENT, "two of guest.other_images have the name ", name_of_image(other));
+    }
+  }
   if (config.image.empty()) {
     return settings;
   }
+  settings.image_name = settings.image_name.empty() ? name_of_image(config.image) : settings.image_name;
   const fs::path image = build_image(config);
   GuestSettings& guest = settings.guest;
   guest.kernel = guest.kernel.empty() ? image / "vmlinuz" : guest.kernel;

@@ -77,27 +77,28 @@ class Report {
 
 // Has a runtime's I/O thread run `serve`, until the promise that it returns resolves or a client shuts the
 // node down.
-void serve_until_done(
-    Runtime& runtime,
-    const std::function<kj::Promise<void>(kj::AsyncIoContext&, api::Gateway::Client)>& serve) {
+void serve_until_done(Runtime& runtime,
+                      const std::function<kj::Promise<void>(kj::AsyncIoContext&, Backend&)>& serve) {
   std::promise<void> ended;
+  std::optional<Backend> backend;
   kj::Promise<void> serving = nullptr;
+  KJ_DEFER(runtime.io_thread().call([&](kj::AsyncIoContext& io) {
+    serving = nullptr;
+    // The calls of the closed connections unwind, while they still have their backend.
+    io.waitScope.poll();
+    backend.reset();
+  }));
   runtime.io_thread().call([&](kj::AsyncIoContext& io) {
     auto shut_down = kj::newPromiseAndFulfiller<void>();
     auto fulfiller = std::make_shared<kj::Own<kj::PromiseFulfiller<void>>>(kj::mv(shut_down.fulfiller));
-    auto gateway = make_gateway(runtime, io.provider->getTimer(), [fulfiller] { (*fulfiller)->fulfill(); });
-    serving = serve(io, kj::mv(gateway))
+    serving = serve(io, backend.emplace(runtime, [fulfiller] { (*fulfiller)->fulfill(); }))
                   .exclusiveJoin(kj::mv(shut_down.promise))
-                  .attach(kj::mv(fulfiller))
                   .then([&] { ended.set_value(); })
                   .eagerlyEvaluate([&](kj::Exception&& failure) {
                     ended.set_exception(std::make_exception_ptr(failure));
                   });
   });
-  auto outcome = ended.get_future();
-  outcome.wait();
-  runtime.io_thread().call([&](kj::AsyncIoContext& /*io*/) { serving = nullptr; });
-  outcome.get();
+  ended.get_future().get();
 }
 
 // Takes the gateway's port, if there is to be one, and completes its URL.
@@ -128,9 +129,9 @@ void run_on_kvm(Config config, const KvmSupport& kvm, const Log& log, Report& re
   NodeSettings settings = complete_settings(config);
   settings.host_kind = kvm.kind == KvmSupport::Kind::kHardware ? "hardware KVM" : "software KVM";
   Runtime runtime(settings, log);
-  serve_until_done(runtime, [&](kj::AsyncIoContext& io, api::Gateway::Client gateway) {
-    auto frontend = kj::heap<Frontend>(io, settings.home, config.tcp, kj::mv(gateway), log);
-    auto previews = serve_previews(io, config, std::move(listener), make_previews(runtime), log);
+  serve_until_done(runtime, [&](kj::AsyncIoContext& io, Backend& backend) {
+    auto frontend = kj::heap<Frontend>(io, settings.home, config.tcp, make_gateway(backend), log);
+    auto previews = serve_previews(io, config, std::move(listener), make_previews(backend), log);
     log->info("{} is up, on {}", runtime.services().catalog.node_id(), settings.host_kind);
     report.tell(kReady);
     return when_told_to_end(io).attach(kj::mv(frontend), kj::mv(previews));
@@ -141,8 +142,8 @@ void run_inside_emulated_host(const Config& config, const Log& log) {
   NodeSettings settings = complete_settings(config);
   settings.host_kind = "emulated host";
   Runtime runtime(settings, log);
-  serve_until_done(runtime, [&](kj::AsyncIoContext& io, api::Gateway::Client gateway) {
-    auto outside = connect_to_outside(io, kj::mv(gateway), make_previews(runtime));
+  serve_until_done(runtime, [&](kj::AsyncIoContext& io, Backend& backend) {
+    auto outside = connect_to_outside(io, make_gateway(backend), make_previews(backend));
     // VMs can't outlive the emulated host.
     auto suspended =
         outside->when_closed().then([&] { return done(runtime.ask<msg::Done>(Message<msg::SuspendAll>())); });

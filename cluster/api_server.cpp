@@ -1,82 +1,22 @@
 #include "ramet/cluster/api_server.h"
 
+#include "ramet/actors/paging.h"
+#include "ramet/cluster/git/repository_server.h"
 #include "ramet/cluster/subscription.h"
 #include "ramet/cluster/transfers.h"
+#include "ramet/cluster/usage.h"
 #include "ramet/cluster/vm_server.h"
-#include "ramet/storage/check.h"
 
 namespace ramet {
 namespace {
 
-using Receipt = Message<records::Receipt>;
-
-// A client that keeps its Node capability after shutDown() has had the answer by then.
-constexpr auto kFarewell = 2 * kj::SECONDS;
-
-struct Backend {
-  Runtime& runtime;
-  kj::Timer& timer;
-  std::function<void()> on_shut_down;
-};
-
-class NodeServer final : public api::Node::Server {
- public:
-  explicit NodeServer(Backend backend) : backend_(std::move(backend)) {}
-
- private:
-  kj::Promise<void> info(InfoContext context) override {
-    allow_cancellation(context);
-    return backend_.runtime.ask<api::NodeInfo>(Message<msg::DescribeNode>())
-        .then([context](const Message<api::NodeInfo>& info) mutable { context.getResults().setInfo(*info); });
-  }
-
-  kj::Promise<void> shutDown(ShutDownContext context) override {
-    allow_cancellation(context);
-    // The node ends when the last copy of this is gone.
-    using Reprieve = std::shared_ptr<void>;
-    auto suspended = backend_.runtime.ask<msg::Done>(Message<msg::SuspendAll>())
-                         .then([end = backend_.on_shut_down](auto&& /*done*/) {
-                           return Reprieve(nullptr, [end](void* /*nothing*/) { end(); });
-                         })
-                         .fork();
-    // A node whose VMs are suspended must end, even if its caller is gone.
-    done(suspended.addBranch()).detach([](kj::Exception&& /*the_node_runs_on*/) {});
-    return suspended.addBranch().then([this](Reprieve reprieve) {
-      farewell_ = backend_.timer.afterDelay(kFarewell).attach(std::move(reprieve)).eagerlyEvaluate(nullptr);
-    });
-  }
-
-  kj::Promise<void> measureMemory(MeasureMemoryContext context) override {
-    allow_cancellation(context);
-    // The kernel walks every VMM's page tables for this.
-    const auto bytes = std::make_shared<uint64_t>();
-    auto measured = backend_.runtime.in_background(
-        [bytes, &services = backend_.runtime.services()](const auto& /*stop*/) {
-          for (const VmId& vm : services.admission.vms()) {
-            const auto record = services.catalog.find_vm(vm);
-            *bytes += record ? measure_process_bytes((*record)->getVmmPid()) : 0;
-          }
-        });
-    return measured.then([context, bytes]() mutable { context.getResults().setVmmBytes(*bytes); });
-  }
-
-  kj::Promise<void> checkStore(CheckStoreContext context) override {
-    allow_cancellation(context);
-    const auto report = std::make_shared<Message<api::StoreReport>>();
-    auto checked = backend_.runtime.in_background(
-        [report, &catalog = backend_.runtime.services().catalog](const auto& stop) {
-          *report = storage::check_store(catalog, stop);
-        });
-    return checked.then([context, report]() mutable { context.getResults().setReport(**report); });
-  }
-
-  Backend backend_;
-  kj::Promise<void> farewell_ = nullptr;
-};
-
 class TenantServer final : public api::Tenant::Server {
  public:
-  explicit TenantServer(Backend backend) : backend_(std::move(backend)), runtime_(backend_.runtime) {}
+  TenantServer(Backend& backend, Rights rights)
+      : backend_(backend),
+        runtime_(backend.runtime),
+        catalog_(backend.catalog()),
+        rights_(std::move(rights)) {}
 
  private:
   kj::Promise<void> create(CreateContext context) override {
@@ -84,17 +24,19 @@ class TenantServer final : public api::Tenant::Server {
     const auto request = Message<msg::Create>::build([&](auto root) {
       root.setSpec(context.getParams().getSpec());
       root.setIdempotencyKey(context.getParams().getIdempotencyKey());
+      root.setTenant(rights_.tenant());
     });
-    return runtime_.ask<records::Receipt>(request).then([this, context](const Receipt& receipt) mutable {
-      const auto info = receipt->getVms()[0];
-      context.getResults().setVm(serve_vm(runtime_, VmId(info.getId())));
-      context.getResults().setInfo(info);
-    });
+    OptionalSink output =
+        context.getParams().hasOutput() ? OptionalSink(context.getParams().getOutput()) : std::nullopt;
+    return backend_.builder.create(request, kj::mv(output))
+        .then([this, context](const Receipt& receipt) mutable {
+          context.getResults().setVm(serve_vm(runtime_, receipt->getVms()[0]));
+          context.getResults().setInfo(receipt->getVms()[0]);
+        });
   }
 
   kj::Promise<void> getVm(GetVmContext context) override {
-    const storage::VmRecord record = runtime_.services().catalog.vm(VmId(context.getParams().getId()));
-    context.getResults().setVm(serve_vm(runtime_, VmId(record->getId())));
+    context.getResults().setVm(serve_vm(runtime_, *rights_.vm(catalog_, view(context.getParams().getId()))));
     return kj::READY_NOW;
   }
 
@@ -105,6 +47,7 @@ class TenantServer final : public api::Tenant::Server {
       root.setLimit(context.getParams().getLimit());
       root.setStates(context.getParams().getStates());
       root.setLabels(context.getParams().getLabels());
+      root.setTenant(rights_.visible_tenant());
     });
     return runtime_.ask<msg::VmPage>(request).then([context](const Message<msg::VmPage>& page) mutable {
       context.getResults().setVms(page->getVms());
@@ -113,12 +56,13 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> getNode(GetNodeContext context) override {
-    context.getResults().setNode(kj::heap<NodeServer>(backend_));
+    rights_.require_admin();
+    context.getResults().setNode(serve_node(backend_));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> getSnapshot(GetSnapshotContext context) override {
-    const auto info = runtime_.services().catalog.published(view(context.getParams().getIdOrName()));
+    const auto info = rights_.snapshot(catalog_, view(context.getParams().getIdOrName()));
     context.getResults().setSnapshot(serve_snapshot(runtime_, SnapshotId(info->getId())));
     return kj::READY_NOW;
   }
@@ -129,6 +73,7 @@ class TenantServer final : public api::Tenant::Server {
       root.setCursor(context.getParams().getCursor());
       root.setLimit(context.getParams().getLimit());
       root.setLabels(context.getParams().getLabels());
+      root.setTenant(rights_.visible_tenant());
     });
     return runtime_.ask<msg::SnapshotPage>(request).then(
         [context](const Message<msg::SnapshotPage>& page) mutable {
@@ -138,39 +83,133 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> subscribe(SubscribeContext context) override {
-    begin_subscription(runtime_, context.getParams().getFrom(), context.getResults());
+    begin_subscription(runtime_, rights_.visible_tenant(), context.getParams().getFrom(),
+                       context.getResults());
     return kj::READY_NOW;
   }
 
   kj::Promise<void> beginImport(BeginImportContext context) override {
-    begin_import(runtime_, context.getParams(), context.getResults());
+    begin_import(runtime_, rights_.tenant(), context.getParams(), context.getResults());
     return kj::READY_NOW;
   }
 
-  Backend backend_;
+  kj::Promise<void> info(InfoContext context) override {
+    context.getResults().setTenant(*catalog_.tenant(rights_.tenant()));
+    context.getResults().setToken(rights_.token());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> getAdmin(GetAdminContext context) override {
+    rights_.require_admin();
+    context.getResults().setAdmin(serve_admin(backend_, rights_));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> createToken(CreateTokenContext context) override {
+    allow_cancellation(context);
+    return backend_.logins.issue(rights_, context.getParams())
+        .then([context](const Logins::Issued& issued) mutable {
+          context.getResults().setSecret(issued.secret);
+          context.getResults().setInfo(*issued.info);
+        });
+  }
+
+  kj::Promise<void> listTokens(ListTokensContext context) override {
+    const auto page = fetch_page<TokenKind>(
+        context.getParams(),
+        [&](std::string_view after, size_t limit) {
+          return catalog_.tokens(rights_.visible_tenant(), after, limit);
+        },
+        [&](api::TokenInfo::Reader token) { return rights_.sees(token) && !has_expired(token); });
+    fill_structs(context.getResults().initTokens(page.records.size()), page.records);
+    context.getResults().setNextCursor(page.next_cursor);
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> revokeToken(RevokeTokenContext context) override {
+    allow_cancellation(context);
+    return backend_.logins.revoke(rights_, TokenId(context.getParams().getId()));
+  }
+
+  kj::Promise<void> usage(UsageContext context) override {
+    report_usage(runtime_.services(), rights_.tenant(), context.getParams(), context.getResults());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> createRepository(CreateRepositoryContext context) override {
+    allow_cancellation(context);
+    const Message<api::Tenant::CreateRepositoryParams> wishes(context.getParams());
+    return backend_.repositories.create(rights_.tenant(), wishes)
+        .then([this, context](const RepositoryInfo& info) mutable {
+          context.getResults().setRepository(
+              serve_repository(catalog_, backend_.repositories, RepositoryId(info->getId())));
+          context.getResults().setInfo(*backend_.repositories.with_url(*info));
+        });
+  }
+
+  kj::Promise<void> getRepository(GetRepositoryContext context) override {
+    const RepositoryId id(
+        rights_.repository(catalog_, view(context.getParams().getIdOrName()))->getInfo().getId());
+    context.getResults().setRepository(serve_repository(catalog_, backend_.repositories, id));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> listRepositories(ListRepositoriesContext context) override {
+    auto page = fetch_page<RepositoryKind>(context.getParams(), [&](std::string_view after, size_t limit) {
+      return catalog_.repositories(rights_.visible_tenant(), after, limit);
+    });
+    for (RepositoryInfo& info : page.records) {
+      info = backend_.repositories.with_url(*info);
+    }
+    fill_structs(context.getResults().initRepositories(page.records.size()), page.records);
+    context.getResults().setNextCursor(page.next_cursor);
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> clearCache(ClearCacheContext context) override {
+    allow_cancellation(context);
+    const auto steps = std::make_shared<uint64_t>();
+    auto cleared = runtime_.commit([steps, tenant = rights_.tenant()](storage::Transaction& transaction) {
+      *steps = transaction.count_cached_steps(tenant);
+      transaction.delete_cached_steps(tenant);
+    });
+    return cleared.then([context, steps]() mutable { context.getResults().setSteps(*steps); });
+  }
+
+  Backend& backend_;
   Runtime& runtime_;
+  const storage::Catalog& catalog_;
+  Rights rights_;
 };
 
 class GatewayServer final : public api::Gateway::Server {
  public:
-  explicit GatewayServer(Backend backend) : backend_(std::move(backend)) {}
+  explicit GatewayServer(Backend& backend) : backend_(backend) {}
 
  private:
   kj::Promise<void> login(LoginContext context) override {
-    if (context.getParams().getToken().size() > 0) {
-      fail(ErrorCode::UNAUTHENTICATED, "this node doesn't know that token");
+    const std::string_view token = view(context.getParams().getToken());
+    if (token.empty()) {
+      context.getResults().setTenant(serve_tenant(backend_, Rights()));
+      return kj::READY_NOW;
     }
-    context.getResults().setTenant(kj::heap<TenantServer>(backend_));
+    auto lease = backend_.logins.lease(token);
+    auto tenant = serve_tenant(backend_, lease->rights());
+    context.getResults().setTenant(capnp::membrane(kj::mv(tenant), kj::mv(lease)));
     return kj::READY_NOW;
   }
 
-  Backend backend_;
+  Backend& backend_;
 };
 
 }  // namespace
 
-api::Gateway::Client make_gateway(Runtime& runtime, kj::Timer& timer, std::function<void()> on_shut_down) {
-  return kj::heap<GatewayServer>(Backend{runtime, timer, std::move(on_shut_down)});
+api::Gateway::Client make_gateway(Backend& backend) {
+  return kj::heap<GatewayServer>(backend);
+}
+
+api::Tenant::Client serve_tenant(Backend& backend, Rights rights) {
+  return kj::heap<TenantServer>(backend, std::move(rights));
 }
 
 }  // namespace ramet

@@ -1,12 +1,17 @@
 #pragma once
 
-#include "ramet/actors/runtime.h"
+#include "ramet/cluster/backend.h"
 
+// The public API of a node, for its I/O thread.
 namespace ramet {
 
-// The public API of a node, for its I/O thread. It takes an empty token for the administrator's, so it
-// belongs behind a Frontend. `on_shut_down` is called when the node is to end, and its caller has had the
-// answer.
-api::Gateway::Client make_gateway(Runtime& runtime, kj::Timer& timer, std::function<void()> on_shut_down);
+// It takes an empty token for the administrator's, so it belongs behind a Frontend.
+api::Gateway::Client make_gateway(Backend& backend);
+
+api::Tenant::Client serve_tenant(Backend& backend, Rights rights);
+
+// These two are in admin_server.cpp.
+api::Admin::Client serve_admin(Backend& backend, Rights rights);
+api::Node::Client serve_node(Backend& backend);
 
 }  // namespace ramet

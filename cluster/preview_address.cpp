@@ -10,7 +10,7 @@ namespace ramet {
 
 PreviewSite PreviewSite::parse(const std::string& url) {
   constexpr size_t kMaxBytes = 240;
-  const std::regex form(R"(http(s?)://((?:[a-z0-9-]+\.)*[a-z][a-z0-9-]*)(:[0-9]{1,5})?/?)");
+  static const std::regex form(R"(http(s?)://((?:[a-z0-9-]+\.)*[a-z][a-z0-9-]*)(:[0-9]{1,5})?/?)");
   const std::string lower = boost::to_lower_copy(url);
   std::smatch parts;
   if (url.size() > kMaxBytes || !std::regex_match(lower, parts, form)) {
@@ -26,6 +26,10 @@ PreviewSite PreviewSite::parse(const std::string& url) {
 
 std::string PreviewSite::origin_of(const PreviewTarget& target) const {
   return concat(scheme(), "://", target.port, "-", target.vm, ".", domain_, port_);
+}
+
+bool PreviewSite::is_git(std::string_view host) const {
+  return boost::to_lower_copy(std::string(host.substr(0, host.find(':')))) == "git." + domain_;
 }
 
 std::optional<PreviewTarget> PreviewSite::target_of(std::string_view host) const {

@@ -13,7 +13,7 @@ struct PreviewTarget {
   uint16_t port;
 };
 
-// The gateway as its users see it. A preview's host name is PORT-VM.DOMAIN.
+// The gateway as its users see it. A preview's host name is PORT-VM.DOMAIN, and the git server's git.DOMAIN.
 class PreviewSite {
  public:
   // "https://preview.example.com", or with a port. Throws `invalidArgument`.
@@ -23,8 +23,10 @@ class PreviewSite {
   [[nodiscard]] bool is_secure() const { return secure_; }
   [[nodiscard]] std::string scheme() const { return secure_ ? "https" : "http"; }
   [[nodiscard]] std::string origin_of(const PreviewTarget& target) const;
+  [[nodiscard]] std::string git_origin() const { return scheme() + "://git." + domain_ + port_; }
 
   // From a Host header, in any letter case and with any port.
+  [[nodiscard]] bool is_git(std::string_view host) const;
   [[nodiscard]] std::optional<PreviewTarget> target_of(std::string_view host) const;
 
  private:

@@ -101,6 +101,11 @@ class Exchange {
       fail(ErrorCode::INVALID_ARGUMENT,
            "a request needs one Host header and a known length, and can't be CONNECT");
     }
+    if (visit_.site.is_git(std::string(head_[http::field::host]))) {
+      auto request = visit_.previews.openGitRequest();
+      request.setOutput(guest_.take_sink());
+      return request.send().then([this](auto opened) { join(opened); });
+    }
     const auto target = visit_.site.target_of(std::string(head_[http::field::host]));
     if (!target) {
       fail(ErrorCode::NOT_FOUND, "no preview has this host name; `ramet url VM PORT` prints one");
@@ -112,10 +117,15 @@ class Exchange {
     fill_texts(request.initTokens(credentials.tokens.size()), credentials.tokens);
     request.setOutput(guest_.take_sink());
     return request.send().then([this, from_query = credentials.from_query](auto opened) {
-      auto stream = opened.getStream();
-      guest_.join(opened.getInput(), done(stream.waitRequest().send()));
+      join(opened);
       new_cookie_ = view(opened.getToken()) == from_query ? from_query : "";
     });
+  }
+
+  template <typename Opened>
+  void join(Opened& opened) {
+    auto stream = opened.getStream();
+    guest_.join(opened.getInput(), done(stream.waitRequest().send()));
   }
 
   std::string head_for_guest() {

@@ -9,6 +9,7 @@
 
 #include "ramet/cluster/preview_address.h"
 #include "ramet/cluster/waking.h"
+#include "ramet/schema/byte_streams.h"
 
 namespace ramet {
 namespace {
@@ -53,9 +54,22 @@ bool is_public(records::Vm::Reader record, uint16_t port) {
   return std::ranges::count(items_of(record.getPolicy().getPublicPorts()), port) > 0;
 }
 
+class GitStream final : public api::PortStream::Server {
+ public:
+  explicit GitStream(kj::Promise<void> served) : served_(served.fork()) {}
+
+ private:
+  kj::Promise<void> wait(WaitContext context) override {
+    allow_cancellation(context);
+    return served_.addBranch();
+  }
+
+  kj::ForkedPromise<void> served_;
+};
+
 class PreviewsServer final : public previews::Previews::Server {
  public:
-  explicit PreviewsServer(Runtime& runtime) : runtime_(runtime) {}
+  explicit PreviewsServer(Backend& backend) : runtime_(backend.runtime), git_server_(backend.git_server) {}
 
  private:
   kj::Promise<void> open(OpenContext context) override {
@@ -75,23 +89,35 @@ class PreviewsServer final : public previews::Previews::Server {
     return answer_with_port(runtime_, target.vm, target.port, context);
   }
 
+  kj::Promise<void> openGit(OpenGitContext context) override {
+    auto stream = kj::heap<SinkStream>();
+    context.getResults().setInput(stream->take_sink());
+    stream->join(context.getParams().getOutput(), kj::READY_NOW);
+    context.getResults().setStream(kj::heap<GitStream>(git_server_.serve(kj::mv(stream))));
+    return kj::READY_NOW;
+  }
+
   Runtime& runtime_;
+  GitServer& git_server_;
 };
 
 }  // namespace
 
 void describe_preview(const Services& services, const VmId& vm, api::Vm::PreviewParams::Reader params,
                       api::Preview::Builder preview) {
-  const PreviewTarget target{vm, params.getPort()};
+  const storage::VmRecord record = services.catalog.vm(vm);
+  const PreviewTarget target{vm, params.getPort() != 0 ? params.getPort() : record->getGuest().getDevPort()};
   const uint64_t lifetime = params.getLifetimeMillis();
-  require_valid_port(target.port);
+  if (target.port == 0) {
+    fail(ErrorCode::INVALID_ARGUMENT, "VM ", vm, " has no dev server, so name a port from 1 to 65535");
+  }
   if (lifetime > api::MAX_WAIT_MILLIS) {
     fail(ErrorCode::INVALID_ARGUMENT, "a preview's token may last for up to 365 days, or with 0 for ever");
   }
   if (services.settings.preview_url.empty()) {
     fail(ErrorCode::WRONG_STATE, "this node serves no previews; set gateway.listen");
   }
-  const bool needs_token = !is_public(*services.catalog.vm(vm), target.port);
+  const bool needs_token = !is_public(*record, target.port);
   const std::string origin = PreviewSite::parse(services.settings.preview_url).origin_of(target);
   const std::string token =
       make_token(load_key(services), target, lifetime == 0 ? kNever : unix_millis_now() + lifetime);
@@ -100,8 +126,8 @@ void describe_preview(const Services& services, const VmId& vm, api::Vm::Preview
   preview.setUrl(needs_token ? concat(origin, "/?", kTokenParameter, "=", token) : origin + "/");
 }
 
-previews::Previews::Client make_previews(Runtime& runtime) {
-  return kj::heap<PreviewsServer>(runtime);
+previews::Previews::Client make_previews(Backend& backend) {
+  return kj::heap<PreviewsServer>(backend);
 }
 
 }  // namespace ramet

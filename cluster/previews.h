@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/actors/runtime.h"
+#include "ramet/cluster/backend.h"
 #include "ramet/schema/previews.capnp.h"
 
 // Who may see a preview. A token is its expiry and an HMAC of that, the VM and the port, under the key in
@@ -11,6 +11,6 @@ void describe_preview(const Services& services, const VmId& vm, api::Vm::Preview
                       api::Preview::Builder preview);
 
 // For the I/O thread.
-previews::Previews::Client make_previews(Runtime& runtime);
+previews::Previews::Client make_previews(Backend& backend);
 
 }  // namespace ramet

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "ramet/actors/queries.h"
+#include "ramet/actors/paging.h"
 
 namespace ramet {
 namespace {
@@ -19,7 +19,7 @@ uint64_t parse_cursor(const Catalog& catalog, std::string_view cursor) {
   uint64_t position = 0;
   std::from_chars(number.data(), number.data() + number.size(), position);
   if (cursor != cursor_at(catalog, position) || position > catalog.last_event()) {
-    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(cursor), "' is not a cursor that this node gave out");
+    fail_for_cursor(cursor);
   }
   return position;
 }
@@ -35,9 +35,12 @@ uint64_t oldest_position(const storage::CatalogReader& catalog) {
 
 class SubscriptionServer final : public api::Subscription::Server {
  public:
-  SubscriptionServer(Runtime& runtime, uint64_t position, bool from_oldest)
+  SubscriptionServer(Runtime& runtime, const std::string& tenant, uint64_t position, bool from_oldest)
       : runtime_(runtime),
         catalog_(runtime.services().catalog),
+        tenant_(tenant),
+        since_unix_nanos_(
+            tenant.empty() || tenant == kDefaultTenant ? 0 : catalog_.tenant(tenant)->getCreatedUnixNanos()),
         position_(position),
         from_oldest_(from_oldest) {}
 
@@ -54,33 +57,39 @@ class SubscriptionServer final : public api::Subscription::Server {
     if (std::exchange(from_oldest_, false)) {
       position_ = oldest_position(now);
     }
-    const uint64_t count = std::min<uint64_t>(now.last_event() - position_, context.getParams().getLimit());
-    if (count == 0) {
-      return runtime_.when_new_events().then([this, context] { return deliver(context); });
-    }
-    auto events = context.getResults().initEvents(count);
-    for (unsigned index = 0; index < count; ++index) {
-      const uint64_t number = position_ + 1 + index;
-      const auto event = now.find_event(number);
+    const uint64_t last = std::min(now.last_event(), position_ + kMaxRecordsPerPage);
+    std::vector<Message<api::Event>> events;
+    for (; position_ < last && events.size() < context.getParams().getLimit(); ++position_) {
+      const auto event = now.find_event(position_ + 1);
       if (!event) {
         fail_as_expired();
       }
-      events.setWithCaveats(index, **event);
-      events[index].setCursor(cursor_at(catalog_, number));
+      if (tenant_.empty() ||
+          (view((*event)->getTenant()) == tenant_ && (*event)->getUnixNanos() >= since_unix_nanos_)) {
+        events.push_back(event->with([&](auto root) { root.setCursor(cursor_at(catalog_, position_ + 1)); }));
+      }
     }
-    position_ += count;
+    if (events.empty()) {
+      auto more = position_ < now.last_event()
+                      ? runtime_.hypervisor().io().provider->getTimer().afterDelay(kj::MILLISECONDS)
+                      : runtime_.when_new_events();
+      return more.then([this, context] { return deliver(context); });
+    }
+    fill_structs(context.getResults().initEvents(events.size()), events);
     return kj::READY_NOW;
   }
 
   Runtime& runtime_;
   Catalog& catalog_;
+  std::string tenant_;
+  int64_t since_unix_nanos_;  // Earlier events are those of a deleted tenant that had this name.
   uint64_t position_;
   bool from_oldest_;
 };
 
 }  // namespace
 
-void begin_subscription(Runtime& runtime, api::EventPosition::Reader from,
+void begin_subscription(Runtime& runtime, const std::string& tenant, api::EventPosition::Reader from,
                         api::Tenant::SubscribeResults::Builder results) {
   const Catalog& catalog = runtime.services().catalog;
   uint64_t position = from.isOldest() ? oldest_position(catalog) : catalog.last_event();
@@ -90,7 +99,7 @@ void begin_subscription(Runtime& runtime, api::EventPosition::Reader from,
       fail_as_expired();
     }
   }
-  results.setSubscription(kj::heap<SubscriptionServer>(runtime, position, from.isOldest()));
+  results.setSubscription(kj::heap<SubscriptionServer>(runtime, tenant, position, from.isOldest()));
   results.setCursor(cursor_at(catalog, position));
 }
 

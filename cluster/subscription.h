@@ -5,8 +5,8 @@
 namespace ramet {
 
 // Serves Tenant.subscribe. A subscription is only a position in the catalog's events, so a slow reader costs
-// nothing.
-void begin_subscription(Runtime& runtime, api::EventPosition::Reader from,
+// nothing. Without a tenant, it has all events.
+void begin_subscription(Runtime& runtime, const std::string& tenant, api::EventPosition::Reader from,
                         api::Tenant::SubscribeResults::Builder results);
 
 }  // namespace ramet

@@ -63,7 +63,7 @@ kj::Promise<void> send_archive(Runtime& runtime, api::ByteSink::Client sink,
   auto pumped = pump(*transfer.stream, sink);
   return pumped.attach(kj::mv(transfer.stream))
       .then([outcome = kj::mv(transfer.outcome)]() mutable { return kj::mv(outcome); })
-      .then([sink]() mutable { return done(sink.endRequest().send()); });
+      .then([sink]() mutable { return end_sink(sink); });
 }
 
 ArchiveHeader renamed(records::ArchiveHeader::Reader header, const Wishes& wishes) {
@@ -77,7 +77,8 @@ ArchiveHeader renamed(records::ArchiveHeader::Reader header, const Wishes& wishe
 }
 
 // The header comes from anywhere. What it asks for is refused before its pages are stored.
-void accept_header(Runtime& runtime, records::ArchiveHeader::Reader header, const Wishes& wishes) {
+void accept_header(Runtime& runtime, const std::string& tenant, records::ArchiveHeader::Reader header,
+                   const Wishes& wishes) {
   const Labels labels(header.getLabels());
   if (header.isVm()) {
     require_valid_policy(header.getVm());
@@ -91,25 +92,26 @@ void accept_header(Runtime& runtime, records::ArchiveHeader::Reader header, cons
   }
   // A retry finds its own name taken.
   if (header.isSnapshot() && wishes->getIdempotencyKey().size() == 0) {
-    runtime.services().catalog.require_free_name(view(header.getSnapshot().getName()));
+    runtime.services().catalog.require_free_name(tenant, view(header.getSnapshot().getName()));
   }
-  runtime.call<msg::Done>(Message<msg::MakeSpace>());
+  runtime.call<msg::Done>(Message<msg::MakeSpace>::build([&](auto root) { root.setTenant(tenant); }));
 }
 
-Receipt receive_archive(Runtime& runtime, const File& socket, const Wishes& wishes) {
+Receipt receive_archive(Runtime& runtime, const std::string& tenant, const File& socket,
+                        const Wishes& wishes) {
   Services& services = runtime.services();
   const auto receive = [&](MutableBytes buffer) {
     return moved(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())));
   };
-  const uint64_t quota = services.settings.quota_bytes;
   const auto imported = storage::read_archive(
-      services.catalog, receive, services.guest.root_layer(), quota > 0 ? quota : UINT64_MAX,
-      [&](auto header) { accept_header(runtime, *renamed(header, wishes), wishes); });
+      services.catalog, receive, tenant, services.guest().root_layer(), services.storage_limit(tenant),
+      [&](auto header) { accept_header(runtime, tenant, *renamed(header, wishes), wishes); });
   KJ_DEFER(services.catalog.release_pin(imported.snapshot.str()));
   return runtime.call<records::Receipt>(Message<msg::Import>::build([&](auto root) {
     root.setSnapshot(imported.snapshot.str());
     root.setHeader(*renamed(*imported.header, wishes));
     root.setIdempotencyKey(wishes->getIdempotencyKey());
+    root.setTenant(tenant);
   }));
 }
 
@@ -149,7 +151,7 @@ class ImportServer final : public api::Import::Server {
             serve_snapshot(runtime_, SnapshotId(receipt->getSnapshot().getId())));
         context.getResults().initImported().setSnapshot(receipt->getSnapshot());
       } else {
-        context.getResults().setVm(serve_vm(runtime_, VmId(receipt->getVms()[0].getId())));
+        context.getResults().setVm(serve_vm(runtime_, receipt->getVms()[0]));
         context.getResults().initImported().setVm(receipt->getVms()[0]);
       }
     });
@@ -179,7 +181,7 @@ kj::Promise<void> export_vm(Runtime& runtime, const VmId& vm, api::ByteSink::Cli
 
 kj::Promise<void> export_snapshot(Runtime& runtime, const SnapshotId& snapshot, api::ByteSink::Client sink) {
   Catalog& catalog = runtime.services().catalog;
-  const storage::SnapshotInfo info = catalog.published(snapshot.str());
+  const storage::SnapshotInfo info = catalog.published(snapshot);
   const auto header = ArchiveHeader::build([&](auto root) {
     root.setSource(snapshot.str());
     root.setLabels(info->getLabels());
@@ -191,14 +193,14 @@ kj::Promise<void> export_snapshot(Runtime& runtime, const SnapshotId& snapshot, 
   });
 }
 
-void begin_import(Runtime& runtime, api::Tenant::BeginImportParams::Reader params,
+void begin_import(Runtime& runtime, const std::string& tenant, api::Tenant::BeginImportParams::Reader params,
                   api::Tenant::BeginImportResults::Builder results) {
   require_valid_key(params.getIdempotencyKey());
   require_valid_snapshot_name(params.getName());
   const auto receipt = std::make_shared<Receipt>();
   Transfer transfer =
-      begin_transfer(runtime, [&runtime, receipt, wishes = Wishes(params)](const File& socket) {
-        *receipt = receive_archive(runtime, socket, wishes);
+      begin_transfer(runtime, [&runtime, tenant, receipt, wishes = Wishes(params)](const File& socket) {
+        *receipt = receive_archive(runtime, tenant, socket, wishes);
       });
   auto outcome = transfer.outcome.fork();
   results.setArchive(kj::heap<ArchiveSink>(kj::mv(transfer.stream), outcome.addBranch()));

@@ -9,7 +9,7 @@ namespace ramet {
 kj::Promise<void> export_vm(Runtime& runtime, const VmId& vm, api::ByteSink::Client sink);
 kj::Promise<void> export_snapshot(Runtime& runtime, const SnapshotId& snapshot, api::ByteSink::Client sink);
 
-void begin_import(Runtime& runtime, api::Tenant::BeginImportParams::Reader params,
+void begin_import(Runtime& runtime, const std::string& tenant, api::Tenant::BeginImportParams::Reader params,
                   api::Tenant::BeginImportResults::Builder results);
 
 }  // namespace ramet

@@ -3,13 +3,12 @@
 #include "ramet/actors/host/guest_files.h"
 #include "ramet/actors/task.h"
 #include "ramet/cluster/previews.h"
+#include "ramet/cluster/recipes/running.h"
 #include "ramet/cluster/transfers.h"
 #include "ramet/cluster/waking.h"
 
 namespace ramet {
 namespace {
-
-using Receipt = Message<records::Receipt>;
 
 template <typename Params>
 OptionalSink output_of(Params params) {
@@ -23,7 +22,8 @@ OptionalSink errors_of(Params params) {
 
 class VmServer final : public api::Vm::Server {
  public:
-  VmServer(Runtime& runtime, VmId id) : runtime_(runtime), id_(std::move(id)) {}
+  VmServer(Runtime& runtime, VmId id, std::string tenant)
+      : runtime_(runtime), id_(std::move(id)), tenant_(std::move(tenant)) {}
 
  private:
   kj::Promise<void> info(InfoContext context) override {
@@ -59,6 +59,8 @@ class VmServer final : public api::Vm::Server {
       root.setPolicy(context.getParams().getPolicy());
       root.setSetLabels(context.getParams().getSetLabels());
       root.setRemoveLabels(context.getParams().getRemoveLabels());
+      root.setGrant(context.getParams().getGrant());
+      root.setRevoke(context.getParams().getRevoke());
     }));
   }
 
@@ -132,6 +134,16 @@ class VmServer final : public api::Vm::Server {
     return kj::READY_NOW;
   }
 
+  kj::Promise<void> readServiceLog(ReadServiceLogContext context) override {
+    allow_cancellation(context);
+    return read_service_log(runtime_, id_, context.getParams());
+  }
+
+  kj::Promise<void> restartService(RestartServiceContext context) override {
+    allow_cancellation(context);
+    return restart_service(runtime_, id_, context.getParams().getName());
+  }
+
   kj::Promise<void> listCommands(ListCommandsContext context) override {
     allow_cancellation(context);
     if (!runtime_.hypervisor().is_awake(id_)) {
@@ -148,13 +160,14 @@ class VmServer final : public api::Vm::Server {
     const auto request = naming<msg::Fork>(id_).with([&](auto root) {
       root.setCount(context.getParams().getCount());
       root.setIdempotencyKey(context.getParams().getIdempotencyKey());
+      root.setTenant(tenant_);
     });
     return runtime_.ask<records::Receipt>(request).then([this, context](const Receipt& receipt) mutable {
       context.getResults().setPauseNanos(receipt->getPauseNanos());
       auto forks = context.getResults().initForks(receipt->getVms().size());
       for (unsigned index = 0; index < forks.size(); ++index) {
         const auto info = receipt->getVms()[index];
-        forks[index].setVm(serve_vm(runtime_, VmId(info.getId())));
+        forks[index].setVm(serve_vm(runtime_, info));
         forks[index].setInfo(info);
       }
     });
@@ -166,6 +179,7 @@ class VmServer final : public api::Vm::Server {
       root.setName(context.getParams().getName());
       root.setLabels(context.getParams().getLabels());
       root.setIdempotencyKey(context.getParams().getIdempotencyKey());
+      root.setTenant(tenant_);
     });
     return runtime_.ask<records::Receipt>(request).then([this, context](const Receipt& receipt) mutable {
       context.getResults().setSnapshot(serve_snapshot(runtime_, SnapshotId(receipt->getSnapshot().getId())));
@@ -228,6 +242,7 @@ class VmServer final : public api::Vm::Server {
 
   Runtime& runtime_;
   VmId id_;
+  std::string tenant_;
 };
 
 class SnapshotServer final : public api::Snapshot::Server {
@@ -236,7 +251,7 @@ class SnapshotServer final : public api::Snapshot::Server {
 
  private:
   kj::Promise<void> info(InfoContext context) override {
-    context.getResults().setInfo(*runtime_.services().catalog.published(id_.str()));
+    context.getResults().setInfo(*runtime_.services().catalog.published(id_));
     return kj::READY_NOW;
   }
 
@@ -257,8 +272,8 @@ class SnapshotServer final : public api::Snapshot::Server {
 
 }  // namespace
 
-api::Vm::Client serve_vm(Runtime& runtime, VmId id) {
-  return kj::heap<VmServer>(runtime, std::move(id));
+api::Vm::Client serve_vm(Runtime& runtime, VmId id, std::string tenant) {
+  return kj::heap<VmServer>(runtime, std::move(id), std::move(tenant));
 }
 
 api::Snapshot::Client serve_snapshot(Runtime& runtime, SnapshotId id) {

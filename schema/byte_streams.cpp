@@ -29,12 +29,10 @@ kj::Promise<void> pump_through(kj::AsyncInputStream& source, api::ByteSink::Clie
       });
 }
 
-// KJ's own pumpTo() moves 4 KiB at a time.
-kj::Promise<void> copy_through(kj::AsyncIoStream& source, kj::AsyncIoStream& target,
+kj::Promise<void> copy_through(kj::AsyncInputStream& source, kj::AsyncOutputStream& target,
                                kj::ArrayPtr<kj::byte> buffer) {
   return source.tryRead(buffer.begin(), 1, buffer.size()).then([&, buffer](size_t size) -> kj::Promise<void> {
     if (size == 0) {
-      target.shutdownWrite();
       return kj::READY_NOW;
     }
     return target.write(buffer.begin(), size).then([&, buffer] {
@@ -64,6 +62,11 @@ class PipeSink final : public api::ByteSink::Server {
 
 }  // namespace
 
+kj::Promise<void> end_sink(api::ByteSink::Client sink) {
+  auto ended = done(sink.endRequest().send());
+  return ended.attach(kj::mv(sink));
+}
+
 kj::Promise<void> pump(kj::AsyncInputStream& source, api::ByteSink::Client sink) {
   auto buffer = kj::heapArray<kj::byte>(kChunkBytes);
   auto pumped = pump_through(source, kj::mv(sink), buffer);
@@ -71,21 +74,25 @@ kj::Promise<void> pump(kj::AsyncInputStream& source, api::ByteSink::Client sink)
 }
 
 kj::Promise<void> pump_and_end(kj::AsyncInputStream& source, api::ByteSink::Client sink) {
-  return pump(source, sink).then([sink]() mutable { return done(sink.endRequest().send()); });
+  return pump(source, sink).then([sink]() mutable { return end_sink(sink); });
+}
+
+kj::Promise<void> copy_stream(kj::AsyncInputStream& source, kj::AsyncOutputStream& target) {
+  auto buffer = kj::heapArray<kj::byte>(kChunkBytes);
+  auto copied = copy_through(source, target, buffer);
+  return copied.attach(kj::mv(buffer));
 }
 
 kj::Promise<void> join_streams(kj::AsyncIoStream& left, kj::AsyncIoStream& right,
                                std::function<kj::Promise<void>()> patience) {
-  auto buffer = kj::heapArray<kj::byte>(2 * kChunkBytes);
-  auto there = copy_through(left, right, buffer.slice(0, kChunkBytes)).fork();
-  auto back = copy_through(right, left, buffer.slice(kChunkBytes, buffer.size())).fork();
+  auto there = copy_stream(left, right).then([&right] { right.shutdownWrite(); }).fork();
+  auto back = copy_stream(right, left).then([&left] { left.shutdownWrite(); }).fork();
   const auto in_order = [](kj::ForkedPromise<void>& first, kj::ForkedPromise<void>& second) {
     return first.addBranch().then([rest = second.addBranch()]() mutable { return kj::mv(rest); });
   };
   return in_order(there, back)
       .exclusiveJoin(in_order(back, there))
-      .exclusiveJoin(there.addBranch().then(std::move(patience)))
-      .attach(kj::mv(buffer));
+      .exclusiveJoin(there.addBranch().then(std::move(patience)));
 }
 
 SinkStream::SinkStream() : outcome_(kj::Promise<void>(kj::READY_NOW).fork()) {
@@ -128,7 +135,7 @@ kj::Promise<void> SinkStream::write(kj::ArrayPtr<const Piece> pieces) {
 }
 
 void SinkStream::shutdownWrite() {
-  ending_ = done(theirs_.endRequest().send()).eagerlyEvaluate([](kj::Exception&& /*reads_will_tell*/) {});
+  ending_ = end_sink(theirs_).eagerlyEvaluate([](kj::Exception&& /*reads_will_tell*/) {});
 }
 
 }  // namespace ramet

@@ -9,11 +9,17 @@
 // Between KJ's streams and the API's ByteSinks. Each side goes at the other's pace.
 namespace ramet {
 
+// Holds on to the sink until it has answered: dropping it would cancel the writes that are under way.
+kj::Promise<void> end_sink(api::ByteSink::Client sink);
+
 // Sends all that `source` yields, and doesn't end the sink.
 kj::Promise<void> pump(kj::AsyncInputStream& source, api::ByteSink::Client sink);
 
 // The same, and then ends it.
 kj::Promise<void> pump_and_end(kj::AsyncInputStream& source, api::ByteSink::Client sink);
+
+// Like KJ's pumpTo(), in larger pieces.
+kj::Promise<void> copy_stream(kj::AsyncInputStream& source, kj::AsyncOutputStream& target);
 
 // Copies each way until its end, which it passes on. Fails as soon as either way does. After the end of
 // `left`, it waits no longer than what `patience` returns.

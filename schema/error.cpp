@@ -1,6 +1,7 @@
 #include "ramet/schema/error.h"
 
 #include <capnp/schema.h>
+#include <kj/encoding.h>
 
 #include <algorithm>
 #include <system_error>
@@ -24,8 +25,10 @@ std::string to_text(const Failure& failure) {
 }
 
 kj::Exception to_exception(const Failure& failure) {
-  const std::string text = to_text(failure);
-  return {kj::Exception::Type::FAILED, "", 0, kj::heapString(text.data(), text.size())};
+  // Some RPC libraries crash on a text that isn't UTF-8.
+  std::string text = to_text(failure);
+  std::ranges::replace(text, '\0', '?');
+  return {kj::Exception::Type::FAILED, "", 0, kj::decodeUtf32(kj::encodeUtf32(kj::StringPtr(text)))};
 }
 
 Failure to_failure(const kj::Exception& exception) {

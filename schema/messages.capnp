@@ -35,6 +35,7 @@ struct Fork {
   vm @0 :Text;
   count @1 :UInt32;
   idempotencyKey @2 :Text;
+  tenant @3 :Text = "default";  # The VM's. A retry finds its receipt by this, even if the VM is gone.
 }
 
 struct TakeSnapshot {
@@ -42,6 +43,7 @@ struct TakeSnapshot {
   name @1 :Text;
   labels @2 :List(Api.Label);
   idempotencyKey @3 :Text;
+  tenant @4 :Text = "default";  # As in `Fork`.
 }
 
 struct DeleteSnapshot {

@@ -25,7 +25,7 @@ struct Recipe {
 
   directory @2 :Text;
   # Where steps, commands, services and relative paths start, once it exists. By default the first repository's path,
-  # or else the user's home.
+  # or else the user's home. It is absolute, and is made after the repositories, for the first of the `users`.
 
   packages @3 :List(Text);  # Debian's, as NAME or NAME=VERSION.
   runtimes @4 :List(Runtime);

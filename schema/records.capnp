@@ -66,7 +66,7 @@ struct Vm {
 
   tenant @19 :Text = "default";
   grants @20 :List(Grant);
-  builds @21 :Bool;     # It runs a recipe's steps, and is of no use to the next node.
+  builds @21 :Bool;     # It runs a recipe's steps or awaits its secrets, and is of no use to the next node.
 }
 
 struct Grant {

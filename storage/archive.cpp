@@ -211,8 +211,8 @@ void ArchiveWriter::write(const ByteWriter& output) const {
   stream.finish();
 }
 
-ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, const std::string& tenant, std::string_view own_image,
-                             uint64_t max_bytes,
+ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, const std::string& tenant,
+                             std::string_view own_image, uint64_t max_bytes,
                              const std::function<void(records::ArchiveHeader::Reader)>& accept) {
   Reader reader(input, catalog.files(), max_bytes);
   const ArchiveHeader header = reader.header();

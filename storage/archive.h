@@ -39,8 +39,8 @@ struct ImportedArchive {
 
 // Stores an archive from anywhere, or nothing. `accept` may refuse its header before any page is read. A
 // bottom layer that holds the same as `own_image` is not stored again.
-ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, const std::string& tenant, std::string_view own_image,
-                             uint64_t max_bytes,
+ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, const std::string& tenant,
+                             std::string_view own_image, uint64_t max_bytes,
                              const std::function<void(records::ArchiveHeader::Reader)>& accept);
 
 }  // namespace ramet::storage

@@ -16,7 +16,7 @@ Catalog::Catalog(const fs::path& home, std::unique_ptr<Database> database)
     fail(ErrorCode::CORRUPT, home, " holds layers or repositories, but the catalog in ", home / "catalog",
          " is missing or empty; put it back, or remove them too");
   }
-  node_id_ = node ? (*node)->getId() : generate_id("node");
+  node_id_ = node ? std::string((*node)->getId()) : generate_id("node");
   if (node && (*node)->getHasTenants()) {
     return;
   }
@@ -24,9 +24,9 @@ Catalog::Catalog(const fs::path& home, std::unique_ptr<Database> database)
   Database::Batch batch(*database_);
   Transaction(batch).introduce_tenants();
   batch.put(keys::kNode, encode(Message<records::Node>::build([&](auto root) {
-    root.setId(node_id_);
-    root.setHasTenants(true);
-  })));
+              root.setId(node_id_);
+              root.setHasTenants(true);
+            })));
   batch.commit(Durability::kSynced);
 }
 

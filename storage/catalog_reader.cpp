@@ -50,7 +50,8 @@ std::optional<Id> CatalogReader::first_reference(std::string_view prefix) const 
 }
 
 template <typename Record, typename Kind>
-std::vector<Message<Record>> CatalogReader::list_owned(std::string_view prefix, std::string_view tenant, std::string_view after, size_t limit) const {
+std::vector<Message<Record>> CatalogReader::list_owned(std::string_view prefix, std::string_view tenant,
+                                                       std::string_view after, size_t limit) const {
   if (tenant.empty()) {
     return list_records<Record>(source_, prefix, after, limit);
   }
@@ -79,7 +80,14 @@ VmRecord CatalogReader::vm(const VmId& id) const {
   return required(find_vm(id), id);
 }
 
-std::vector<VmRecord> CatalogReader::vms(std::string_view tenant, std::string_view after, size_t limit) const {
+VmRecord CatalogReader::vm(std::string_view tenant, const VmId& id) const {
+  const auto record = find_vm(id);
+  return required(
+      record && (tenant.empty() || view((*record)->getTenant()) == tenant) ? record : std::nullopt, id);
+}
+
+std::vector<VmRecord> CatalogReader::vms(std::string_view tenant, std::string_view after,
+                                         size_t limit) const {
   return list_owned<records::Vm, VmKind>(keys::kVms, tenant, after, limit);
 }
 
@@ -127,7 +135,8 @@ SnapshotInfo CatalogReader::published(std::string_view tenant, std::string_view 
   return required(info && view((*info)->getTenant()) == tenant ? info : std::nullopt, id);
 }
 
-std::vector<SnapshotInfo> CatalogReader::published(std::string_view tenant, std::string_view after, size_t limit) const {
+std::vector<SnapshotInfo> CatalogReader::published(std::string_view tenant, std::string_view after,
+                                                   size_t limit) const {
   return list_owned<api::SnapshotInfo, SnapshotKind>(keys::kPublished, tenant, after, limit);
 }
 
@@ -180,15 +189,18 @@ std::vector<Message<records::TreeMember>> CatalogReader::members(const TreeId& t
   return list_records<records::TreeMember>(source_, keys::members(tree), after, limit);
 }
 
-std::optional<Message<records::Template>> CatalogReader::find_template(api::VmSize::Reader size, std::string_view image) const {
+std::optional<Message<records::Template>> CatalogReader::find_template(api::VmSize::Reader size,
+                                                                       std::string_view image) const {
   return find_record<records::Template>(source_, keys::template_for(size, image));
 }
 
-std::optional<Message<records::Receipt>> CatalogReader::find_receipt(std::string_view tenant, std::string_view key) const {
+std::optional<Message<records::Receipt>> CatalogReader::find_receipt(std::string_view tenant,
+                                                                     std::string_view key) const {
   return find_record<records::Receipt>(source_, keys::receipt(tenant, key));
 }
 
-std::optional<CachedStep> CatalogReader::find_cached_step(std::string_view tenant, std::string_view hash) const {
+std::optional<CachedStep> CatalogReader::find_cached_step(std::string_view tenant,
+                                                          std::string_view hash) const {
   return find_record<records::CachedStep>(source_, keys::cached_step(tenant, hash));
 }
 
@@ -222,7 +234,8 @@ Message<records::Meter> CatalogReader::meter(records::Vm::Reader vm, int64_t now
     if (const int64_t since = root.getRunningSinceUnixNanos(); since > 0 && now_unix_nanos > since) {
       const double seconds = static_cast<double>(now_unix_nanos - since) / 1e9;
       root.setCpuSeconds(root.getCpuSeconds() + seconds * vm.getSize().getCpus());
-      root.setMemoryByteSeconds(root.getMemoryByteSeconds() + seconds * static_cast<double>(vm.getSize().getMemoryBytes()));
+      root.setMemoryByteSeconds(root.getMemoryByteSeconds() +
+                                seconds * static_cast<double>(vm.getSize().getMemoryBytes()));
     }
   });
 }
@@ -243,7 +256,8 @@ std::optional<Message<records::Token>> CatalogReader::find_token(const TokenId& 
   return find_record<records::Token>(source_, keys::token(id));
 }
 
-std::vector<Message<api::TokenInfo>> CatalogReader::tokens(std::string_view tenant, std::string_view after, size_t limit) const {
+std::vector<Message<api::TokenInfo>> CatalogReader::tokens(std::string_view tenant, std::string_view after,
+                                                           size_t limit) const {
   return infos_of<api::TokenInfo>(list_owned<records::Token, TokenKind>(keys::kTokens, tenant, after, limit));
 }
 
@@ -251,7 +265,8 @@ std::optional<RepositoryRecord> CatalogReader::find_repository(const RepositoryI
   return find_record<records::Repository>(source_, keys::repository(id));
 }
 
-std::optional<RepositoryRecord> CatalogReader::find_repository(std::string_view tenant, std::string_view id_or_name) const {
+std::optional<RepositoryRecord> CatalogReader::find_repository(std::string_view tenant,
+                                                               std::string_view id_or_name) const {
   const auto named = find_record<records::Reference>(source_, keys::repository_name(tenant, id_or_name));
   if (!named && !is_id(RepositoryKind::kPrefix, id_or_name)) {
     return std::nullopt;
@@ -272,8 +287,17 @@ RepositoryRecord CatalogReader::repository(std::string_view tenant, std::string_
   return *std::move(record);
 }
 
-std::vector<Message<api::RepositoryInfo>> CatalogReader::repositories(std::string_view tenant, std::string_view after, size_t limit) const {
-  return infos_of<api::RepositoryInfo>(list_owned<records::Repository, RepositoryKind>(keys::kRepositories, tenant, after, limit));
+std::vector<Message<api::RepositoryInfo>> CatalogReader::repositories(std::string_view tenant,
+                                                                      std::string_view after,
+                                                                      size_t limit) const {
+  return infos_of<api::RepositoryInfo>(
+      list_owned<records::Repository, RepositoryKind>(keys::kRepositories, tenant, after, limit));
+}
+
+void CatalogReader::require_free_repository_name(std::string_view tenant, std::string_view name) const {
+  if (find_repository(tenant, name)) {
+    fail(ErrorCode::ALREADY_EXISTS, "there is a repository '", name, "' already");
+  }
 }
 
 void CatalogReader::for_each_repository(const std::function<void(const RepositoryRecord&)>& visit) const {
@@ -283,7 +307,8 @@ void CatalogReader::for_each_repository(const std::function<void(const Repositor
   });
 }
 
-Refs CatalogReader::refs(const RepositoryId& id, std::string_view prefix, std::string_view after, size_t limit) const {
+Refs CatalogReader::refs(const RepositoryId& id, std::string_view prefix, std::string_view after,
+                         size_t limit) const {
   Refs found;
   const std::string start = concat(keys::refs(id), prefix);
   source_.scan(start, after, [&](std::string_view key, std::string_view value) {

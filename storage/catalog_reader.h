@@ -32,14 +32,17 @@ inline bool is_evictable(records::Vm::Reader record) {
 }
 
 // The questions that the catalog answers. Those that return no optional throw `notFound`, also for what is
-// another tenant's than the one that is given. An empty tenant stands for all, except where a name is looked up.
+// another tenant's than the one that is given. An empty tenant stands for all, except where a name is looked
+// up.
 class CatalogReader {
  public:
   explicit CatalogReader(const KeyValues& source) : source_(source) {}
 
   [[nodiscard]] std::optional<VmRecord> find_vm(const VmId& id) const;
   [[nodiscard]] VmRecord vm(const VmId& id) const;
-  [[nodiscard]] std::vector<VmRecord> vms(std::string_view tenant, std::string_view after, size_t limit) const;
+  [[nodiscard]] VmRecord vm(std::string_view tenant, const VmId& id) const;
+  [[nodiscard]] std::vector<VmRecord> vms(std::string_view tenant, std::string_view after,
+                                          size_t limit) const;
   void for_each_vm(const std::function<void(const VmRecord&)>& visit) const;
 
   // The hash of a cached step and its tenant, or else a sticky VM.
@@ -54,7 +57,8 @@ class CatalogReader {
 
   [[nodiscard]] SnapshotInfo published(const SnapshotId& id) const;
   [[nodiscard]] SnapshotInfo published(std::string_view tenant, std::string_view id_or_name) const;
-  [[nodiscard]] std::vector<SnapshotInfo> published(std::string_view tenant, std::string_view after, size_t limit) const;
+  [[nodiscard]] std::vector<SnapshotInfo> published(std::string_view tenant, std::string_view after,
+                                                    size_t limit) const;
 
   // Throws `alreadyExists` if a snapshot has this name.
   void require_free_name(std::string_view tenant, std::string_view name) const;
@@ -76,9 +80,12 @@ class CatalogReader {
   [[nodiscard]] std::vector<Message<records::TreeMember>> members(const TreeId& tree, std::string_view after,
                                                                   size_t limit) const;
 
-  [[nodiscard]] std::optional<Message<records::Template>> find_template(api::VmSize::Reader size, std::string_view image) const;
-  [[nodiscard]] std::optional<Message<records::Receipt>> find_receipt(std::string_view tenant, std::string_view key) const;
-  [[nodiscard]] std::optional<CachedStep> find_cached_step(std::string_view tenant, std::string_view hash) const;
+  [[nodiscard]] std::optional<Message<records::Template>> find_template(api::VmSize::Reader size,
+                                                                        std::string_view image) const;
+  [[nodiscard]] std::optional<Message<records::Receipt>> find_receipt(std::string_view tenant,
+                                                                      std::string_view key) const;
+  [[nodiscard]] std::optional<CachedStep> find_cached_step(std::string_view tenant,
+                                                           std::string_view hash) const;
 
   [[nodiscard]] std::optional<Message<api::TenantInfo>> find_tenant(std::string_view name) const;
   [[nodiscard]] Message<api::TenantInfo> tenant(std::string_view name) const;
@@ -95,17 +102,23 @@ class CatalogReader {
   [[nodiscard]] int64_t last_alive_unix_nanos() const;
 
   [[nodiscard]] std::optional<Message<records::Token>> find_token(const TokenId& id) const;
-  [[nodiscard]] std::vector<Message<api::TokenInfo>> tokens(std::string_view tenant, std::string_view after, size_t limit) const;
+  [[nodiscard]] std::vector<Message<api::TokenInfo>> tokens(std::string_view tenant, std::string_view after,
+                                                            size_t limit) const;
 
   [[nodiscard]] std::optional<RepositoryRecord> find_repository(const RepositoryId& id) const;
-  [[nodiscard]] std::optional<RepositoryRecord> find_repository(std::string_view tenant, std::string_view id_or_name) const;
+  [[nodiscard]] std::optional<RepositoryRecord> find_repository(std::string_view tenant,
+                                                                std::string_view id_or_name) const;
   [[nodiscard]] RepositoryRecord repository(const RepositoryId& id) const;
   [[nodiscard]] RepositoryRecord repository(std::string_view tenant, std::string_view id_or_name) const;
-  [[nodiscard]] std::vector<Message<api::RepositoryInfo>> repositories(std::string_view tenant, std::string_view after, size_t limit) const;
+  [[nodiscard]] std::vector<Message<api::RepositoryInfo>> repositories(std::string_view tenant,
+                                                                       std::string_view after,
+                                                                       size_t limit) const;
+  void require_free_repository_name(std::string_view tenant, std::string_view name) const;
   void for_each_repository(const std::function<void(const RepositoryRecord&)>& visit) const;
 
   // Those whose names have this prefix, without it.
-  [[nodiscard]] Refs refs(const RepositoryId& id, std::string_view prefix = "", std::string_view after = "", size_t limit = SIZE_MAX) const;
+  [[nodiscard]] Refs refs(const RepositoryId& id, std::string_view prefix = "", std::string_view after = "",
+                          size_t limit = SIZE_MAX) const;
 
   [[nodiscard]] uint64_t last_event() const;
   [[nodiscard]] std::optional<Message<api::Event>> find_event(uint64_t number) const;
@@ -123,7 +136,8 @@ class CatalogReader {
   [[nodiscard]] std::optional<Id> first_reference(std::string_view prefix) const;
 
   template <typename Record, typename Kind>
-  [[nodiscard]] std::vector<Message<Record>> list_owned(std::string_view prefix, std::string_view tenant, std::string_view after, size_t limit) const;
+  [[nodiscard]] std::vector<Message<Record>> list_owned(std::string_view prefix, std::string_view tenant,
+                                                        std::string_view after, size_t limit) const;
 
   const KeyValues& source_;
 };

@@ -16,7 +16,8 @@ constexpr size_t kMaxAffected = 100;
 
 class Checker {
  public:
-  Checker(Catalog& catalog, std::stop_token stop) : catalog_(catalog), now_(catalog), repositories_(catalog.home()), stop_(std::move(stop)) {}
+  Checker(Catalog& catalog, std::stop_token stop)
+      : catalog_(catalog), now_(catalog), repositories_(catalog.home()), stop_(std::move(stop)) {}
 
   Message<api::StoreReport> run() {
     const uint64_t vms = check_all<records::Vm>(keys::kVms, [this](auto record) { check_vm(record); });
@@ -101,7 +102,8 @@ class Checker {
   }
 
   void check_name(api::SnapshotInfo::Reader record) const {
-    if (record.getName().size() > 0 && now_.published(view(record.getTenant()), view(record.getName()))->getId() != record.getId()) {
+    if (record.getName().size() > 0 &&
+        now_.published(view(record.getTenant()), view(record.getName()))->getId() != record.getId()) {
       fail(ErrorCode::CORRUPT, "the name of ", view(record.getId()), " leads to another snapshot");
     }
   }

@@ -16,7 +16,8 @@ inline std::string sortable(uint64_t number) {
 
 constexpr std::string_view kNode = "node";  // records::Node
 
-constexpr std::string_view kAlive = "alive";  // records::Count: a recent time at which VMs ran, in Unix nanoseconds
+constexpr std::string_view kAlive =
+    "alive";  // records::Count: a recent time at which VMs ran, in Unix nanoseconds
 
 constexpr std::string_view kTenants = "tenant/";  // api::TenantInfo
 inline std::string tenant(std::string_view name) {
@@ -84,8 +85,8 @@ inline std::string vm(const VmId& id) {
   return concat(kVms, id);
 }
 
-// The cached steps, and then the sticky VMs that have no VMM, in the order of their eviction. Each key is there
-// once more, behind of(). It holds a records::Reference, to the step's hash or the VM.
+// The cached steps, and then the sticky VMs that have no VMM, in the order of their eviction. Each key is
+// there once more, behind of(). It holds a records::Reference, to the step's hash or the VM.
 constexpr std::string_view kEvictable = "evictable/";
 inline std::string evictable(int64_t last_used_unix_nanos, std::string_view snapshot_of_step) {
   return concat(kEvictable, "-/", sortable(last_used_unix_nanos), "/", snapshot_of_step);
@@ -149,7 +150,8 @@ inline std::string member(const TreeId& tree, const VmId& id) {
 
 constexpr std::string_view kTemplates = "template/";  // records::Template
 inline std::string template_for(api::VmSize::Reader size, std::string_view image) {
-  return concat(kTemplates, size.getCpus(), "/", size.getMemoryBytes(), "/", size.getDiskBytes(), image.empty() ? "" : "/", image);
+  return concat(kTemplates, size.getCpus(), "/", size.getMemoryBytes(), "/", size.getDiskBytes(),
+                image.empty() ? "" : "/", image);
 }
 
 inline std::string receipt(std::string_view tenant, std::string_view idempotency_key) {  // records::Receipt

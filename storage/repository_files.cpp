@@ -26,7 +26,8 @@ uint64_t sync_tree(const fs::path& root) {
       continue;
     }
     bytes += status.st_blocks * kBlockBytes;
-    if (const File directory(S_ISDIR(status.st_mode) ? ::open(path.c_str(), O_RDONLY | O_CLOEXEC) : -1); directory) {
+    if (const File directory(S_ISDIR(status.st_mode) ? ::open(path.c_str(), O_RDONLY | O_CLOEXEC) : -1);
+        directory) {
       directory.sync();
       std::ranges::move(entries_of(path), std::back_inserter(next));
     }
@@ -44,6 +45,12 @@ std::vector<RepositoryId> RepositoryFiles::list() const {
     }
   }
   return ids;
+}
+
+void RepositoryFiles::prepare() const {
+  if (fs::create_directory(directory_)) {
+    File::open(directory_.parent_path()).sync();
+  }
 }
 
 uint64_t RepositoryFiles::sync(const RepositoryId& id) const {

@@ -16,6 +16,9 @@ class RepositoryFiles {
   [[nodiscard]] fs::path path_of(const RepositoryId& id) const { return directory_ / id.str(); }
   [[nodiscard]] std::vector<RepositoryId> list() const;
 
+  // Makes the directory, for good.
+  void prepare() const;
+
   // git syncs its files, but not the directories that name them. Returns what all take on disk.
   [[nodiscard]] uint64_t sync(const RepositoryId& id) const;
 

@@ -96,7 +96,8 @@ void Transaction::put_vm(const VmId& id, const std::optional<VmRecord>& before,
   }
 }
 
-void Transaction::index_evictable(std::string_view key, std::string_view tenant, std::optional<std::string_view> target) {
+void Transaction::index_evictable(std::string_view key, std::string_view tenant,
+                                  std::optional<std::string_view> target) {
   for (const std::string& each : {std::string(key), concat(keys::of(tenant), key)}) {
     if (target) {
       batch_.put(each, encode_reference(*target, tenant));
@@ -176,7 +177,8 @@ void Transaction::replace_layer(const LayerId& id, const std::optional<LayerReco
   replace_references(targets_of(before), targets_of(after));
   const auto bytes_in = [](const auto& record) { return record ? (*record)->getStoredBytes() : 0; };
   if (const auto& either = after ? after : before) {
-    charge_bytes(view((*either)->getTenant()), view((*either)->getVm()), static_cast<int64_t>(bytes_in(after) - bytes_in(before)));
+    charge_bytes(view((*either)->getTenant()), view((*either)->getVm()),
+                 static_cast<int64_t>(bytes_in(after) - bytes_in(before)));
   }
   if (before && (*before)->getParent().size() > 0) {
     batch_.erase(keys::child(LayerId((*before)->getParent()), id));
@@ -256,7 +258,8 @@ void Transaction::put_cached_step(const CachedStep& step) {
   const std::string_view hash = view(step->getHash());
   replace_references({}, targets_of(*step));
   delete_cached_step(tenant, hash);
-  if (const auto oldest = count_cached_steps(tenant) >= api::MAX_CACHED_STEPS ? next_to_evict(tenant) : std::nullopt) {
+  if (const auto oldest =
+          count_cached_steps(tenant) >= api::MAX_CACHED_STEPS ? next_to_evict(tenant) : std::nullopt) {
     delete_cached_step(tenant, view((*oldest)->getTarget()));
   }
   own(tenant, keys::kCachedKind, hash);
@@ -269,7 +272,8 @@ void Transaction::delete_cached_step(std::string_view tenant, std::string_view h
     replace_references(targets_of(**step), {});
     disown(tenant, keys::kCachedKind, hash);
     batch_.erase(keys::cached_step(tenant, hash));
-    index_evictable(keys::evictable((*step)->getLastUsedUnixNanos(), view((*step)->getSnapshot())), tenant, std::nullopt);
+    index_evictable(keys::evictable((*step)->getLastUsedUnixNanos(), view((*step)->getSnapshot())), tenant,
+                    std::nullopt);
   }
 }
 
@@ -302,10 +306,6 @@ void Transaction::put_receipt(const Message<records::Receipt>& receipt, int64_t 
   const int64_t expiry = now_unix_nanos + std::chrono::nanoseconds(kReceiptLifetime).count();
   batch_.put(key, encode(receipt));
   batch_.put(keys::expiry(expiry, key), encode_reference(view(receipt->getKey()), tenant));
-}
-
-void Transaction::delete_receipt(std::string_view tenant, std::string_view key) {
-  batch_.erase(keys::receipt(tenant, key));
 }
 
 void Transaction::erase_all(std::string_view prefix) {

@@ -54,7 +54,6 @@ class Transaction : public CatalogReader {
 
   // Does nothing for a receipt without a key. Also forgets a few whose time is up.
   void put_receipt(const Message<records::Receipt>& receipt, int64_t now_unix_nanos);
-  void delete_receipt(std::string_view tenant, std::string_view key);
 
   // transaction_tenants.cpp
   void put_tenant(const Message<api::TenantInfo>& info);

@@ -1,4 +1,5 @@
-// The part of a transaction that keeps repositories, and a copy of their refs with which pushes become events.
+// The part of a transaction that keeps repositories, and a copy of their refs with which pushes become
+// events.
 
 #include "ramet/storage/keys.h"
 #include "ramet/storage/record_codec.h"
@@ -25,11 +26,10 @@ Message<api::Event> event_about(Kind kind, api::RepositoryInfo::Reader info) {
 void Transaction::add_repository(const RepositoryRecord& record, const Refs& refs) {
   const auto info = record->getInfo();
   const std::string_view tenant = view(info.getTenant());
-  if (find_repository(tenant, view(info.getName()))) {
-    fail(ErrorCode::ALREADY_EXISTS, "there is a repository '", view(info.getName()), "' already");
-  }
+  require_free_repository_name(tenant, view(info.getName()));
   if (count_owned(tenant, RepositoryKind::kPrefix) >= api::MAX_REPOSITORIES) {
-    fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant, " has ", api::MAX_REPOSITORIES, " repositories, which is the limit");
+    fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant, " has ", api::MAX_REPOSITORIES,
+         " repositories, which is the limit");
   }
   own(tenant, RepositoryKind::kPrefix, view(info.getId()));
   batch_.put(keys::repository_name(tenant, view(info.getName())), encode_reference(view(info.getId())));
@@ -66,10 +66,12 @@ void Transaction::delete_repository(const RepositoryId& id) {
   add_event(event_about(Kind::REPOSITORY_DELETED, info));
 }
 
-void Transaction::put_repository(const std::optional<RepositoryRecord>& before, const RepositoryRecord& after) {
+void Transaction::put_repository(const std::optional<RepositoryRecord>& before,
+                                 const RepositoryRecord& after) {
   const auto info = after->getInfo();
-  charge_bytes(view(info.getTenant()), "",
-               static_cast<int64_t>(info.getStoredBytes() - (before ? (*before)->getInfo().getStoredBytes() : 0)));
+  charge_bytes(
+      view(info.getTenant()), "",
+      static_cast<int64_t>(info.getStoredBytes() - (before ? (*before)->getInfo().getStoredBytes() : 0)));
   batch_.put(keys::repository(RepositoryId(info.getId())), encode(after));
 }
 

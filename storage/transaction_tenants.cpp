@@ -77,14 +77,17 @@ void Transaction::disown(std::string_view tenant, std::string_view kind, std::st
 void Transaction::add_token(const Message<records::Token>& token) {
   const auto info = token->getInfo();
   const std::string_view tenant = view(info.getTenant());
-  for (const auto& first : list_records<records::Reference>(batch_, keys::kTokenExpiries, "", kTokensForgottenAtOnce)) {
+  for (const auto& first :
+       list_records<records::Reference>(batch_, keys::kTokenExpiries, "", kTokensForgottenAtOnce)) {
     const TokenId id(first->getTarget());
-    if (const auto old = find_token(id); old && (*old)->getInfo().getExpiresUnixNanos() <= info.getCreatedUnixNanos()) {
+    if (const auto old = find_token(id);
+        old && (*old)->getInfo().getExpiresUnixNanos() <= info.getCreatedUnixNanos()) {
       delete_token(id);
     }
   }
   if (count_owned(tenant, TokenKind::kPrefix) >= api::MAX_TOKENS) {
-    fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant, " has ", api::MAX_TOKENS, " tokens, which is the limit");
+    fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant, " has ", api::MAX_TOKENS,
+         " tokens, which is the limit");
   }
   // Its subject may have gone since the request was checked.
   if (const auto scope = info.getScope(); scope.isVm()) {
@@ -137,10 +140,12 @@ void Transaction::settle_meter(records::Vm::Reader record, int64_t until_unix_na
   batch_.put(keys::meter(id), encode(after));
   if (before->getRunningSinceUnixNanos() > 0) {
     const std::string_view tenant = view(record.getTenant());
-    batch_.put(keys::meter(tenant), encode(meter(tenant).with([&](auto root) {
-      root.setCpuSeconds(root.getCpuSeconds() + (after->getCpuSeconds() - before->getCpuSeconds()));
-      root.setMemoryByteSeconds(root.getMemoryByteSeconds() + (after->getMemoryByteSeconds() - before->getMemoryByteSeconds()));
-    })));
+    batch_.put(
+        keys::meter(tenant), encode(meter(tenant).with([&](auto root) {
+          root.setCpuSeconds(root.getCpuSeconds() + (after->getCpuSeconds() - before->getCpuSeconds()));
+          root.setMemoryByteSeconds(root.getMemoryByteSeconds() +
+                                    (after->getMemoryByteSeconds() - before->getMemoryByteSeconds()));
+        })));
   }
 }
 

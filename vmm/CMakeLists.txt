@@ -22,7 +22,7 @@ add_executable(ramet-vmm keeper.cpp main.cpp main_thread.cpp process.cpp running
 target_link_libraries(ramet-vmm PRIVATE ramet_machine ramet_static_runtime)
 
 add_library(ramet_agent STATIC
-  guest/command.cpp guest/file_watch.cpp guest/file_worker.cpp guest/output.cpp guest/port_streams.cpp
+  guest/callers.cpp guest/command.cpp guest/file_watch.cpp guest/file_worker.cpp guest/output.cpp guest/port_streams.cpp
   guest/service.cpp guest/spawn.cpp)
 ramet_folder(ramet_agent)
 target_link_libraries(ramet_agent PUBLIC ramet_layers)

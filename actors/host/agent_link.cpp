@@ -18,6 +18,8 @@ constexpr unsigned kClockAttempts = 5;
 // Leaves some of vsock's connections for the agent's own.
 constexpr size_t kMaxStreams = 1000;
 
+constexpr uint32_t kFirstVersionWithCallers = 2;
+
 }  // namespace
 
 kj::Exception distrust(const kj::Exception& exception) {
@@ -166,6 +168,18 @@ kj::Promise<kj::Own<kj::AsyncIoStream>> AgentLink::dial_stream() {
   });
 }
 
+kj::Promise<kj::Own<kj::AsyncIoStream>> AgentLink::accept_caller() {
+  return call([this](Agent& agent) -> kj::Promise<kj::Own<kj::AsyncIoStream>> {
+    if (version_ < kFirstVersionWithCallers) {
+      fail(ErrorCode::INCOMPATIBLE, "it passes on no callers");
+    }
+    return agent.awaitCallerRequest().send().then([this](auto&& /*response*/) {
+      auto socket = join_socket(agent::CALLER_PORT);
+      return socket.second.then([stream = kj::mv(socket.first)]() mutable { return kj::mv(stream); });
+    });
+  });
+}
+
 std::pair<kj::Own<kj::AsyncIoStream>, kj::Promise<void>> AgentLink::join_socket(uint32_t port) {
   auto [ours, theirs] = make_socket_pair();
   auto request = vmm_.connectRequest();
@@ -212,6 +226,7 @@ kj::Promise<void> AgentLink::greet() {
            " of the protocol, and this node up to ", agent::PROTOCOL_VERSION);
     }
     instance_ = hello.getInstance();
+    version_ = hello.getVersion();
   }));
   steps.add(set_clock(kClockAttempts));
   kj::Promise<void> taken_over = kj::READY_NOW;

@@ -60,6 +60,9 @@ class AgentLink : public kj::Refcounted {
   // Joins a socket to the agent's port for streams.
   kj::Promise<kj::Own<kj::AsyncIoStream>> dial_stream();
 
+  // Waits for a program in the guest to call the node. Waiting is no use of the VM.
+  kj::Promise<kj::Own<kj::AsyncIoStream>> accept_caller();
+
   void touch() { last_used_ = timer().now(); }
   [[nodiscard]] kj::TimePoint last_used() const { return last_used_; }
   [[nodiscard]] bool is_followed() const { return !followed_.empty(); }
@@ -107,6 +110,7 @@ class AgentLink : public kj::Refcounted {
   Failure closed_for_;
   uint64_t generation_ = 0;  // Counts the attempts to get connected, and the hang-ups.
   uint64_t instance_ = 0;
+  uint32_t version_ = 0;
   kj::Own<Connection> connection_;
   Agent agent_ = nullptr;
   Condition changed_;

@@ -114,7 +114,7 @@ kj::Promise<void> deliver(Session& session, agent::FileWorker::Reader::Client re
       fail(ErrorCode::GUEST_FAILED, "the guest's file worker sent more than was asked for");
     }
     if (data.size() == 0) {
-      return done(sink.endRequest().send());
+      return end_sink(sink);
     }
     auto writing = sink.writeRequest(capnp::MessageSize{data.size() / sizeof(capnp::word) + 4, 0});
     writing.setData(data);

@@ -32,7 +32,7 @@ class Channel : public kj::Refcounted {
           if (!agent_->is_connected()) {
             fail(ErrorCode::UNAVAILABLE, "the stream was cut: its VM was suspended, stopped or rebooted");
           }
-          return done(output.endRequest().send());
+          return end_sink(output);
         })
         .attach(agent_->use());
   }

@@ -1,5 +1,7 @@
 #include "ramet/actors/host/guest_process.h"
 
+#include "ramet/schema/byte_streams.h"
+
 namespace ramet {
 namespace {
 
@@ -172,7 +174,7 @@ class Session : public kj::Refcounted {
       // Each read of a field counts against the message's limit.
       const auto data = chunk.getData();
       if (data.size() == 0) {
-        return sink ? done(sink->endRequest().send()) : kj::READY_NOW;
+        return sink ? end_sink(*sink) : kj::READY_NOW;
       }
       if (chunk.getOffset() != offset || data.size() > agent::MAX_CHUNK_BYTES) {
         fail(ErrorCode::GUEST_FAILED, "the guest's agent sent output that was not asked for");

@@ -61,7 +61,10 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
   return launched
       .then([this, vm](Message<msg::Launched> ready) {
         VmmLink& vmm = link(vm);
-        return vmm.call(vmm.vmm().keepRequest()).then([ready] { return ready; });
+        return vmm.call(vmm.vmm().keepRequest()).then([this, vm, ready] {
+          callers_.attend(vm, link(vm).agent());
+          return ready;
+        });
       })
       .catch_([=, this](kj::Exception&& failure) -> Answer<msg::Launched> {
         terminate(vm, Fate::WAIT);
@@ -142,6 +145,7 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Attach::Reader request
   if (!find_vmm(vm)) {
     fail(ErrorCode::NOT_FOUND, "VM ", vm, " has no VMM");
   }
+  callers_.attend(vm, link(vm).agent());
   return greet_and_cap(link(vm), Message<api::VmSize>(catalog_.vm(vm)->getSize()));
 }
 
@@ -170,6 +174,7 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Terminate::Reader request)
 }
 
 void Hypervisor::terminate(const VmId& vm, Fate commands, std::string_view failure) {
+  callers_.dismiss(vm);
   if (auto entry = vmms_.extract(vm)) {
     VmmLink& vmm = *entry.mapped();
     vmm.agent().park();

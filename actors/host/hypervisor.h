@@ -2,10 +2,12 @@
 
 #include <map>
 
+#include "ramet/actors/host/guest_callers.h"
 #include "ramet/actors/host/guest_process.h"
 #include "ramet/actors/host/host_network.h"
 #include "ramet/actors/host/vmm_launcher.h"
 #include "ramet/actors/host/vmm_link.h"
+#include "ramet/schema/node_ranges.h"
 #include "ramet/storage/merge.h"
 
 namespace ramet {
@@ -66,6 +68,8 @@ class Hypervisor {
   [[nodiscard]] bool is_awake(const VmId& vm);
   AgentLink& agent(const VmId& vm);
   kj::Promise<void> write_console(const VmId& vm, Bytes data);
+  void serve_callers_with(CallerDesk::Handler handler) { callers_.set_handler(std::move(handler)); }
+  [[nodiscard]] NodeRanges node_ranges() { return NodeRanges(*network_.for_guest({})); }
   [[nodiscard]] const RunDirectory& run_directory() const { return run_; }
   [[nodiscard]] kj::AsyncIoContext& io() const { return io_; }
 
@@ -111,6 +115,7 @@ class Hypervisor {
   std::map<VmId, kj::Own<AgentLink>> awaited_;  // Of suspended VMs whose commands had clients.
   std::map<SnapshotId, KeeperLink> keepers_;
   std::map<VmId, kj::Canceler> idle_waits_;
+  CallerDesk callers_;
   bool stopped_ = false;
   kj::Canceler requests_;
   kj::TaskSet tasks_;

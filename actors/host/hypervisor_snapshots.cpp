@@ -138,8 +138,8 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
   const SnapshotId snapshot = SnapshotId::generate();
   const FileId top_layer = FileId::generate();
   const auto next_layer = std::make_shared<storage::NewFile>(catalog_);
-  const LaunchPlan plan{Message<api::VmSize>(request.getSize()), services_.guest.boot,
-                        services_.guest.root_layer()};
+  const StoredGuest& guest = services_.guest(view(request.getImage()));
+  const LaunchPlan plan{Message<api::VmSize>(request.getSize()), guest.boot, guest.root_layer()};
 
   auto booted = kj::evalNow([&] {
     std::ignore = next_layer->create();

@@ -1,6 +1,6 @@
 #include "ramet/actors/host/program.h"
 
-#include <kj/common.h>
+#include <kj/async-unix.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -31,6 +31,12 @@ void pass_descriptors(const Program& program, posix_spawn_file_actions_t& action
   ::posix_spawn_file_actions_addclosefrom_np(&actions, kept.empty() ? standard : kept.back() + 1);
 }
 
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
 }  // namespace
 
 pid_t Program::start() const {
@@ -51,10 +57,11 @@ pid_t Program::start() const {
       &attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | (own_session ? POSIX_SPAWN_SETSID : 0));
 
   std::vector<std::string> words = argv;
-  std::vector<char*> pointers(words.size() + 1);
-  std::transform(words.begin(), words.end(), pointers.begin(), [](std::string& word) { return word.data(); });
+  std::vector<std::string> variables = environment.value_or(std::vector<std::string>());
   pid_t pid = 0;
-  if (const int error = ::posix_spawnp(&pid, pointers[0], &actions, &attributes, pointers.data(), environ)) {
+  if (const int error =
+          ::posix_spawnp(&pid, words[0].c_str(), &actions, &attributes, pointers_to(words).data(),
+                         environment ? pointers_to(variables).data() : environ)) {
     fail_with_errno(error, concat("start ", argv[0]));
   }
   return pid;
@@ -74,6 +81,16 @@ int wait_for_process(pid_t pid) {
   int status = 0;
   check(TEMP_FAILURE_RETRY(::waitpid(pid, &status, 0)), "wait for process ", pid);
   return status;
+}
+
+kj::Promise<int> reap(kj::AsyncIoContext& io, pid_t pid) {
+  File pidfd = open_pidfd(pid);
+  auto observer = kj::heap<kj::UnixEventPort::FdObserver>(io.unixEventPort, pidfd.get(),
+                                                          kj::UnixEventPort::FdObserver::OBSERVE_READ);
+  auto ended = observer->whenBecomesReadable();
+  return ended.attach(kj::mv(observer)).attach(std::move(pidfd)).then([pid] {
+    return wait_for_process(pid);
+  });
 }
 
 }  // namespace ramet

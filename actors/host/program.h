@@ -1,5 +1,8 @@
 #pragma once
 
+#include <kj/async-io.h>
+
+#include <optional>
 #include <vector>
 
 #include "ramet/storage/file.h"
@@ -14,6 +17,7 @@ struct Program {
   int errors = -1;
   std::vector<int> inherited{};  // These keep their numbers.
   bool own_session = false;
+  std::optional<std::vector<std::string>> environment{};  // NAME=VALUE, in place of ours.
 
   // The caller must reap it.
   [[nodiscard]] pid_t start() const;
@@ -22,7 +26,8 @@ struct Program {
   [[nodiscard]] std::string run() const;
 };
 
-// Returns the status that waitpid() gives.
+// These yield the status that waitpid() gives.
 int wait_for_process(pid_t pid);
+kj::Promise<int> reap(kj::AsyncIoContext& io, pid_t pid);
 
 }  // namespace ramet

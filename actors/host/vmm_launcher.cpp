@@ -1,23 +1,11 @@
 #include "ramet/actors/host/vmm_launcher.h"
 
-#include <kj/async-unix.h>
-
 #include "ramet/actors/host/program.h"
+#include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
 #include "ramet/storage/chain.h"
 
 namespace ramet {
-namespace {
-
-kj::Promise<void> reap(kj::AsyncIoContext& io, pid_t pid) {
-  File pidfd = open_pidfd(pid);
-  auto observer = kj::heap<kj::UnixEventPort::FdObserver>(io.unixEventPort, pidfd.get(),
-                                                          kj::UnixEventPort::FdObserver::OBSERVE_READ);
-  auto ended = observer->whenBecomesReadable();
-  return ended.attach(kj::mv(observer)).attach(std::move(pidfd)).then([pid] { wait_for_process(pid); });
-}
-
-}  // namespace
 
 LaunchPlan LaunchPlan::of_snapshot(const storage::CatalogReader& catalog,
                                    records::Snapshot::Reader manifest) {
@@ -83,7 +71,7 @@ kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, Services& services, const L
   const File input = make_memory_file("launch");
   input.write_at(0, launch.bytes());
   program.input = input.get();
-  return reap(io, program.start());
+  return done(reap(io, program.start()));
 }
 
 }  // namespace ramet

@@ -58,9 +58,11 @@ void serve(const fs::path& cgroup_root) {
   raise_open_files_limit();
   auto io = kj::setupAsyncIo();
   DebianSystem system;
-  capnp::Capability::Client service = kj::heap<Service>(io, system, cgroup_root);
+  Callers callers(io, agent::CALLER_PORT);
+  capnp::Capability::Client service = kj::heap<Service>(io, system, callers, cgroup_root);
   PortStreams streams(io, system, cgroup_root);
-  // First, since a node that has reached the service takes this one for granted.
+  // First, since a node that has reached the service takes these two for granted.
+  VsockListener for_callers(io, agent::CALLER_PORT);
   VsockListener for_streams(io, agent::STREAM_PORT);
   VsockListener for_service(io, agent::VSOCK_PORT);
   auto calls = for_service.serve([&](File socket) {
@@ -69,7 +71,8 @@ void serve(const fs::path& cgroup_root) {
     return connection->when_closed().attach(kj::mv(connection));
   });
   auto ports = for_streams.serve([&](File socket) { return streams.serve(std::move(socket)); });
-  calls.exclusiveJoin(kj::mv(ports)).wait(io.waitScope);
+  auto joined = for_callers.serve([&](File socket) { return callers.join_next(std::move(socket)); });
+  calls.exclusiveJoin(kj::mv(ports)).exclusiveJoin(kj::mv(joined)).wait(io.waitScope);
 }
 
 }  // namespace

@@ -10,8 +10,12 @@ namespace ramet::guest {
 
 using Role = agent::Agent::Role;
 
-Service::Service(kj::AsyncIoContext& io, System& system, fs::path cgroup_root)
-    : io_(io), system_(system), cgroup_root_(std::move(cgroup_root)), background_(ignore_failures()) {
+Service::Service(kj::AsyncIoContext& io, System& system, Callers& callers, fs::path cgroup_root)
+    : io_(io),
+      system_(system),
+      callers_(callers),
+      cgroup_root_(std::move(cgroup_root)),
+      background_(ignore_failures()) {
   fill_random(writable_object_bytes(instance_));
 }
 
@@ -164,6 +168,11 @@ kj::Promise<void> Service::powerOff(PowerOffContext /*context*/) {
 kj::Promise<void> Service::resize(ResizeContext context) {
   find(context.getParams().getId())->resize(context.getParams().getSize());
   return kj::READY_NOW;
+}
+
+kj::Promise<void> Service::awaitCaller(AwaitCallerContext context) {
+  allow_cancellation(context);
+  return callers_.when_waiting();
 }
 
 void Service::detach_or_end(const std::string& id) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "ramet/vmm/guest/callers.h"
 #include "ramet/vmm/guest/command.h"
 
 namespace ramet::guest {
@@ -35,7 +36,7 @@ class Service final : public agent::Agent::Server {
   static constexpr size_t kMaxEndedDetachedCommands = 64;
 
   // Each command gets a cgroup under `cgroup_root`, unless that is empty.
-  Service(kj::AsyncIoContext& io, System& system, fs::path cgroup_root);
+  Service(kj::AsyncIoContext& io, System& system, Callers& callers, fs::path cgroup_root);
 
  private:
   kj::Promise<void> hello(HelloContext context) override;
@@ -54,6 +55,7 @@ class Service final : public agent::Agent::Server {
   kj::Promise<void> detach(DetachContext context) override;
   kj::Promise<void> powerOff(PowerOffContext context) override;
   kj::Promise<void> resize(ResizeContext context) override;
+  kj::Promise<void> awaitCaller(AwaitCallerContext context) override;
 
   void detach_or_end(const std::string& id);
   void end(const std::string& id);
@@ -63,6 +65,7 @@ class Service final : public agent::Agent::Server {
 
   kj::AsyncIoContext& io_;
   System& system_;
+  Callers& callers_;
   fs::path cgroup_root_;
   uint64_t instance_ = 0;
   std::map<std::string, kj::Own<Command>> commands_;  // Ids sort by age.

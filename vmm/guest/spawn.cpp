@@ -13,6 +13,7 @@
 #include <array>
 #include <charconv>
 #include <csignal>
+#include <fstream>
 #include <map>
 #include <system_error>
 
@@ -49,16 +50,30 @@ User find_user(const std::string& name) {
   return user;
 }
 
-std::vector<std::string> environment_for(api::Command::Reader command, const User& user) {
-  std::map<std::string, std::string> variables = {
-      {"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
-      {"HOME", user.home},
-      {"USER", user.name},
-      {"LOGNAME", user.name},
-      {"SHELL", user.shell},
-      {"LANG", "C.UTF-8"}};
+using Variables = std::map<std::string, std::string>;
+
+// What the VM's spec has left for every command: items NAME=VALUE, each ended by a NUL byte.
+Variables variables_of_spec() {
+  Variables variables;
+  for (const char* path : {"/etc/ramet/environment", "/etc/ramet/secrets"}) {
+    std::ifstream file(path);
+    for (std::string name; std::getline(file, name, '=');) {
+      std::getline(file, variables[name], '\0');
+    }
+  }
+  return variables;
+}
+
+std::vector<std::string> environment_for(api::Command::Reader command, const User& user,
+                                         Variables variables) {
+  variables.insert({{"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+                    {"HOME", user.home},
+                    {"USER", user.name},
+                    {"LOGNAME", user.name},
+                    {"SHELL", user.shell},
+                    {"LANG", "C.UTF-8"}});
   if (command.getStreams().isTerminal()) {
-    variables["TERM"] = "xterm-256color";
+    variables.emplace("TERM", "xterm-256color");
   }
   for (const auto variable : command.getEnvironment()) {
     variables[variable.getName()] = variable.getValue();
@@ -111,14 +126,15 @@ void reset_process_attributes() {
 }
 
 // In the child. Returns only on failure, with the step that set errno.
-Step become_command(const User& user, const std::string& directory, char** arguments, char** environment) {
+Step become_command(const User& user, const std::string& start, const std::string& directory,
+                    char** arguments, char** environment) {
   reset_process_attributes();
   if (user.uid != ::geteuid() && (::setgroups(user.groups.size(), user.groups.data()) < 0 ||
                                   ::setgid(user.gid) < 0 || ::setuid(user.uid) < 0)) {
     return Step::kBecomeUser;
   }
   // As at a login, a user whose home is missing starts at the root.
-  if ((::chdir(user.home.c_str()) < 0 && ::chdir("/") < 0) ||
+  if ((::chdir(start.c_str()) < 0 && ::chdir(user.home.c_str()) < 0 && ::chdir("/") < 0) ||
       (!directory.empty() && ::chdir(directory.c_str()) < 0)) {
     return Step::kEnterDirectory;
   }
@@ -181,7 +197,9 @@ Child spawn(api::Command::Reader command, const File& cgroup, const File& socket
   for (const auto argument : command.getArgv()) {
     arguments.emplace_back(view(argument));
   }
-  std::vector<std::string> environment = environment_for(command, user);
+  const Variables of_spec = variables_of_spec();
+  const std::string start = of_spec.contains("RAMET_WORKDIR") ? of_spec.at("RAMET_WORKDIR") : user.home;
+  std::vector<std::string> environment = environment_for(command, user, of_spec);
   std::vector<char*> argument_pointers = pointers_to(arguments);
   std::vector<char*> environment_pointers = pointers_to(environment);
 
@@ -202,9 +220,9 @@ Child spawn(api::Command::Reader command, const File& cgroup, const File& socket
   child.pid = check(fork_into(cgroup), "start a process");
   if (child.pid == 0) {
     const bool prepared = take_descriptors(standard, is_terminal);
-    const Step step =
-        prepared ? become_command(user, directory, argument_pointers.data(), environment_pointers.data())
-                 : Step::kPrepare;
+    const Step step = prepared ? become_command(user, start, directory, argument_pointers.data(),
+                                                environment_pointers.data())
+                               : Step::kPrepare;
     const SpawnReport failure{step, errno};
     [[maybe_unused]] const ssize_t count = ::write(report.write_end.get(), &failure, sizeof failure);
     ::_exit(EXIT_FAILURE);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ramet/schema/control.capnp.h"
 #include "ramet/schema/egress.h"
+#include "ramet/schema/node_ranges.h"
 
 namespace ramet::vmm::net {
 
@@ -10,10 +10,7 @@ class Policy {
  public:
   explicit Policy(control::Network::Reader network);
 
-  // The longest of the node's and the built-in ranges that holds the address decides. Of two equal ones, the
-  // one that the node allows wins. It can't allow what would lead back into the host.
-  [[nodiscard]] bool node_allows(const IpAddress& address) const;
-
+  [[nodiscard]] bool node_allows(const IpAddress& address) const { return ranges_.allow(address); }
   [[nodiscard]] const EgressRules& rules() const { return rules_; }
   [[nodiscard]] size_t max_connections() const { return max_connections_; }
 
@@ -28,8 +25,7 @@ class Policy {
   };
 
   EgressRules rules_;
-  std::vector<IpRange> allowed_;
-  std::vector<IpRange> denied_;
+  NodeRanges ranges_;
   std::vector<Resolver> resolvers_;
   size_t max_connections_;
 };

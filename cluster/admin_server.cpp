@@ -1,0 +1,132 @@
+// The part of the API that is for administrators.
+
+#include "ramet/actors/paging.h"
+#include "ramet/actors/traits.h"
+#include "ramet/cluster/api_server.h"
+#include "ramet/storage/check.h"
+
+namespace ramet {
+namespace {
+
+using storage::Transaction;
+
+// A client that keeps its Node capability after shutDown() has had the answer by then.
+constexpr auto kFarewell = 2 * kj::SECONDS;
+
+class NodeServer final : public api::Node::Server {
+ public:
+  explicit NodeServer(Backend& backend) : backend_(backend) {}
+
+ private:
+  kj::Promise<void> info(InfoContext context) override {
+    allow_cancellation(context);
+    return backend_.runtime.ask<api::NodeInfo>(Message<msg::DescribeNode>())
+        .then([context](const Message<api::NodeInfo>& info) mutable { context.getResults().setInfo(*info); });
+  }
+
+  kj::Promise<void> shutDown(ShutDownContext context) override {
+    allow_cancellation(context);
+    // The node ends when the last copy of this is gone.
+    using Reprieve = std::shared_ptr<void>;
+    auto suspended = backend_.runtime.ask<msg::Done>(Message<msg::SuspendAll>())
+                         .then([end = backend_.on_shut_down](auto&& /*done*/) {
+                           return Reprieve(nullptr, [end](void* /*nothing*/) { end(); });
+                         })
+                         .fork();
+    // A node whose VMs are suspended must end, even if its caller is gone.
+    done(suspended.addBranch()).detach([](kj::Exception&& /*the_node_runs_on*/) {});
+    return suspended.addBranch().then([this](Reprieve reprieve) {
+      farewell_ = backend_.timer.afterDelay(kFarewell).attach(std::move(reprieve)).eagerlyEvaluate(nullptr);
+    });
+  }
+
+  kj::Promise<void> measureMemory(MeasureMemoryContext context) override {
+    allow_cancellation(context);
+    // The kernel walks every VMM's page tables for this.
+    const auto bytes = std::make_shared<uint64_t>();
+    auto measured = backend_.runtime.in_background(
+        [bytes, &services = backend_.runtime.services()](const auto& /*stop*/) {
+          for (const VmId& vm : services.admission.vms()) {
+            const auto record = services.catalog.find_vm(vm);
+            *bytes += record ? measure_process_bytes((*record)->getVmmPid()) : 0;
+          }
+        });
+    return measured.then([context, bytes]() mutable { context.getResults().setVmmBytes(*bytes); });
+  }
+
+  kj::Promise<void> checkStore(CheckStoreContext context) override {
+    allow_cancellation(context);
+    const auto report = std::make_shared<Message<api::StoreReport>>();
+    auto checked = backend_.runtime.in_background(
+        [report, &catalog = backend_.runtime.services().catalog](const auto& stop) {
+          *report = storage::check_store(catalog, stop);
+        });
+    return checked.then([context, report]() mutable { context.getResults().setReport(**report); });
+  }
+
+  Backend& backend_;
+  kj::Promise<void> farewell_ = nullptr;
+};
+
+class AdminServer final : public api::Admin::Server {
+ public:
+  AdminServer(Backend& backend, Rights rights) : backend_(backend), rights_(std::move(rights)) {}
+
+ private:
+  kj::Promise<void> putTenant(PutTenantContext context) override {
+    allow_cancellation(context);
+    require_valid_tenant_name(context.getParams().getName());
+    const auto info =
+        std::make_shared<Message<api::TenantInfo>>(Message<api::TenantInfo>::build([&](auto root) {
+          root.setName(context.getParams().getName());
+          root.setQuota(context.getParams().getQuota());
+        }));
+    auto recorded = backend_.runtime.commit([info](Transaction& transaction) {
+      const auto before = transaction.find_tenant(view((*info)->getName()));
+      *info = info->with([&](auto root) {
+        root.setCreatedUnixNanos(before ? (*before)->getCreatedUnixNanos() : unix_nanos_now());
+      });
+      transaction.put_tenant(*info);
+    });
+    return recorded.then([context, info]() mutable { context.getResults().setInfo(**info); });
+  }
+
+  kj::Promise<void> listTenants(ListTenantsContext context) override {
+    const uint32_t limit = context.getParams().getLimit();
+    require_valid_page_size(limit);
+    auto tenants = backend_.catalog().tenants(view(context.getParams().getCursor()), limit + 1);
+    if (tenants.size() > limit) {
+      tenants.pop_back();
+      context.getResults().setNextCursor(tenants.back()->getName());
+    }
+    fill_structs(context.getResults().initTenants(tenants.size()), tenants);
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> deleteTenant(DeleteTenantContext context) override {
+    allow_cancellation(context);
+    return backend_.runtime.commit([name = std::string(context.getParams().getName())](
+                                       Transaction& transaction) { transaction.delete_tenant(name); });
+  }
+
+  kj::Promise<void> actAs(ActAsContext context) override {
+    const auto tenant = backend_.catalog().tenant(view(context.getParams().getName()));
+    context.getResults().setTenant(serve_tenant(backend_, rights_.acting_as(tenant->getName())));
+    return kj::READY_NOW;
+  }
+
+  Backend& backend_;
+  Rights rights_;
+};
+
+}  // namespace
+
+api::Admin::Client serve_admin(Backend& backend, Rights rights) {
+  return kj::heap<AdminServer>(backend, std::move(rights));
+}
+
+api::Node::Client serve_node(Backend& backend) {
+  return kj::heap<NodeServer>(backend);
+}
+
+}  // namespace ramet

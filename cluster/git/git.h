@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+
+#include "ramet/actors/settings.h"
+#include "ramet/cluster/async.h"
+#include "ramet/schema/condition.h"
+#include "ramet/schema/connection.h"
+
+namespace ramet {
+
+// Runs git for tenants, with none of the host's configuration, and within limits.
+class Git {
+ public:
+  static constexpr size_t kMaxProcesses = 128;
+  static constexpr size_t kMaxProcessesPerTenant = 32;
+  static constexpr size_t kMaxWaitingPerTenant = 4096;
+  static constexpr size_t kMaxAnswerBytes = 32 * kMiB;
+
+  struct Call {
+    std::string tenant;
+    fs::path repository;  // Or empty.
+    std::vector<std::string> arguments;
+
+    // What it means if git fails. Its own words follow a message that ends in a space.
+    Failure failure{ErrorCode::INTERNAL, "git failed: "};
+
+    std::vector<std::pair<std::string, std::string>> settings{};
+    std::string protocol{};  // As the client's Git-Protocol header has it.
+    uint64_t max_file_bytes = UINT64_MAX;
+    std::shared_ptr<void> keepsake{};  // Is let go once git has ended, even after a cancellation.
+  };
+
+  using Feeder = std::function<kj::Promise<void>(kj::AsyncOutputStream&)>;
+  using Reader = std::function<kj::Promise<void>(kj::AsyncInputStream&)>;
+
+  Git(kj::AsyncIoContext& io, std::chrono::milliseconds deadline) : io_(io), deadline_(deadline) {}
+
+  // Dropping the promise ends git.
+  kj::Promise<void> run(Call call, Feeder feed, Reader read);
+
+  // Yields its output.
+  kj::Promise<std::string> ask(Call call, Feeder feed = nullptr);
+
+ private:
+  struct Load {
+    size_t calls = 0;
+    size_t processes = 0;
+  };
+
+  // Apart, since a process may take a moment longer to end than this.
+  struct Account {
+    std::map<std::string, Load> loads;  // By tenant.
+    size_t processes = 0;
+    Condition freed;
+  };
+
+  Async<void> run_in_turn(Call call, Feeder feed, Reader read);
+  Async<void> run_now(Call call, Feeder feed, Reader read);
+  std::shared_ptr<void> count(const std::string& tenant, size_t Load::* what);
+
+  kj::AsyncIoContext& io_;
+  std::chrono::milliseconds deadline_;
+  std::shared_ptr<Account> account_ = std::make_shared<Account>();
+  kj::TaskSet reaping_{ignore_failures()};
+};
+
+// Takes the text up to the next separator, and that, off the front.
+std::string_view take_field(std::string_view& text, char separator);
+
+bool is_object_id(std::string_view text);
+
+}  // namespace ramet

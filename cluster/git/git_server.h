@@ -1,0 +1,37 @@
+#pragma once
+
+#include "ramet/cluster/git/smart_http.h"
+#include "ramet/cluster/logins.h"
+
+namespace ramet {
+
+// git over HTTP. A guest's requests are checked against its VM's grants, and all others against their tokens.
+// Either way, a request ends when its right does.
+class GitServer {
+ public:
+  GitServer(Runtime& runtime, Logins& logins, Repositories& repositories);
+  GitServer(const GitServer&) = delete;
+  ~GitServer() { runtime_.hypervisor().serve_callers_with(nullptr); }
+
+  // For a connection from the gateway.
+  kj::Promise<void> serve(kj::Own<kj::AsyncIoStream> stream);
+
+ private:
+  class Conversation;
+  using Handler = std::function<kj::Promise<void>(const GitRequest&)>;
+
+  kj::Promise<void> converse(kj::Own<kj::AsyncIoStream> stream, Handler handler);
+  kj::Promise<void> serve_by_token(const GitRequest& request);
+  kj::Promise<void> serve_by_grant(const VmId& vm, const GitRequest& request);
+  [[nodiscard]] Message<records::Grant> find_grant(const VmId& vm, const GitRequest& request) const;
+  kj::Promise<void> fail_when_revoked(const VmId& vm, const GitRequest& request);
+
+  Runtime& runtime_;
+  const storage::Catalog& catalog_;
+  kj::Timer& timer_;
+  Logins& logins_;
+  Repositories& repositories_;
+  GitHeaders headers_;
+};
+
+}  // namespace ramet

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <kj/compat/tls.h>
+
+#include "ramet/actors/remote.h"
+#include "ramet/actors/runtime.h"
+#include "ramet/cluster/git/git.h"
+
+namespace ramet {
+
+// The node's way to other git servers. A name is looked up once, and only the addresses that were checked are
+// dialled, so a name that changes its mind gains nothing.
+class Outside {
+ public:
+  static constexpr size_t kMaxLookups = 128;
+
+  explicit Outside(Runtime& runtime) : runtime_(runtime), io_(runtime.hypervisor().io()) {}
+
+  // Both fail with `permissionDenied` unless the node's `network` settings allow one of its addresses.
+  Async<kj::Own<kj::AsyncIoStream>> connect(Remote remote);
+
+  // Lets this call reach the remote, and nothing else.
+  Async<Git::Call> aim(Git::Call call, Remote remote);
+
+ private:
+  // As a URL has them, with IPv6 in brackets.
+  Async<std::vector<std::string>> allowed_addresses(Remote remote);
+  kj::Promise<std::string> look_up(const Remote& remote);
+  Async<kj::Own<kj::AsyncIoStream>> dial(std::string address, Remote remote);
+  kj::TlsContext& tls();
+
+  Runtime& runtime_;
+  kj::AsyncIoContext& io_;
+  kj::Own<kj::TlsContext> tls_;
+  size_t lookups_ = 0;
+  kj::TaskSet tasks_{ignore_failures()};
+};
+
+// The certificates that other servers are checked against.
+fs::path trusted_certificates(const NodeSettings& settings);
+
+}  // namespace ramet

@@ -1,0 +1,308 @@
+#include "ramet/cluster/git/repositories.h"
+
+#include "ramet/actors/traits.h"
+#include "ramet/cluster/preview_address.h"
+#include "ramet/storage/refs.h"
+
+namespace ramet {
+namespace {
+
+using storage::RepositoryRecord;
+using storage::Transaction;
+
+constexpr std::string_view kBranches = "refs/heads/";
+constexpr size_t kMaxRevisionBytes = 255;
+
+// Lines of an object's id, or of "ref: TARGET", then a tab and a name.
+storage::Refs parse_refs(std::string_view lines) {
+  storage::Refs refs;
+  while (!lines.empty()) {
+    const std::string_view object = take_field(lines, '\t');
+    refs.emplace(take_field(lines, '\n'), object);
+  }
+  return refs;
+}
+
+std::string branch_in(std::string_view head) {
+  const std::string prefix = concat("ref: ", kBranches);
+  return head.starts_with(prefix) ? std::string(head.substr(prefix.size(), head.find('\n') - prefix.size()))
+                                  : "";
+}
+
+Failure unknown_revision(std::string_view repository, std::string_view revision) {
+  return {ErrorCode::NOT_FOUND,
+          concat("the repository ", repository, " has no revision '", printable(revision), "'")};
+}
+
+}  // namespace
+
+void require_valid_revision(std::string_view revision) {
+  if (revision.size() > kMaxRevisionBytes || printable(revision) != revision ||
+      revision.find(':') != std::string_view::npos || revision.starts_with('-') ||
+      revision.starts_with('^')) {
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(revision), "' can't be a revision");
+  }
+}
+
+Repositories::Repositories(Runtime& runtime)
+    : runtime_(runtime),
+      catalog_(runtime.services().catalog),
+      files_(catalog_.home()),
+      outside_(runtime),
+      git_(runtime.hypervisor().io(), runtime.services().settings.deadlines.git) {
+  for (const RepositoryId& id : files_.list()) {
+    if (const auto record = catalog_.find_repository(id); !record) {
+      files_.remove(id);
+    } else if ((*record)->getOpenPushes() > 0) {
+      files_.remove_leftovers(id);
+      tasks_.add(settle(id, (*record)->getOpenPushes()));
+    }
+  }
+}
+
+Git::Call Repositories::call(const RepositoryInfo& repository, std::vector<std::string> arguments) const {
+  return {repository->getTenant(), files_.path_of(RepositoryId(repository->getId())), std::move(arguments)};
+}
+
+RepositoryInfo Repositories::with_url(api::RepositoryInfo::Reader info) const {
+  const std::string& gateway = runtime_.services().settings.preview_url;
+  return RepositoryInfo(info).with([&](auto root) {
+    if (!gateway.empty()) {
+      root.setUrl(concat(PreviewSite::parse(gateway).git_origin(), "/", view(info.getTenant()), "/",
+                         view(info.getName()), ".git"));
+    }
+  });
+}
+
+kj::Promise<void> Repositories::make_space(const std::string& tenant) {
+  return done(
+      runtime_.ask<msg::Done>(Message<msg::MakeSpace>::build([&](auto root) { root.setTenant(tenant); })));
+}
+
+Async<RepositoryInfo> Repositories::create(std::string tenant,
+                                           Message<api::Tenant::CreateRepositoryParams> wishes) {
+  require_valid_repository_name(wishes->getName());
+  const Receipt wanted = ticket(tenant, wishes->getIdempotencyKey(), "repository " + fingerprint(wishes));
+  if (const auto receipt = find_answer(catalog_, wanted)) {
+    co_return RepositoryInfo((*receipt)->getRepository());
+  }
+  const RepositoryId id = RepositoryId::generate();
+  const auto blank = RepositoryInfo::build([&](auto root) {
+    root.setId(id.str());
+    root.setName(wishes->getName().size() > 0 ? std::string(wishes->getName()) : id.str());
+    root.setTenant(tenant);
+    root.setCreatedUnixNanos(unix_nanos_now());
+  });
+  catalog_.require_free_repository_name(tenant, view(blank->getName()));
+  co_await make_space(tenant);
+
+  auto clearing = afterwards([this, id] { return remove_unless_recorded(id); });
+  const auto answer = std::make_shared<Receipt>();
+  std::optional<Failure> failure;
+  try {
+    auto filling = fill(blank, Message<api::RepositoryOrigin>(wishes->getOrigin()), clearing.first);
+    co_await kj::mv(filling);
+    const Stock stock = co_await take_stock(blank);
+    const auto record = RepositoryRecord::build([&](auto root) {
+      root.setInfo(*blank);
+      root.getInfo().setDefaultBranch(stock.default_branch);
+      root.getInfo().setStoredBytes(stock.stored_bytes);
+    });
+    auto recording = runtime_.commit([wanted, record, stock, answer](Transaction& transaction) {
+      // A request with the same key may have been quicker.
+      const auto earlier = find_answer(transaction, wanted);
+      *answer = earlier.value_or(wanted.with([&](auto root) { root.setRepository(record->getInfo()); }));
+      if (!earlier) {
+        transaction.add_repository(record, stock.refs);
+        transaction.put_receipt(*answer, unix_nanos_now());
+      }
+    });
+    co_await kj::mv(recording);
+  } catch (...) {
+    failure = current_failure();
+  }
+  clearing.first.reset();
+  co_await kj::mv(clearing.second);
+  if (failure) {
+    fail(failure->code, failure->message);
+  }
+  co_return RepositoryInfo((*answer)->getRepository());
+}
+
+Async<void> Repositories::fill(RepositoryInfo repository, Message<api::RepositoryOrigin> origin,
+                               std::shared_ptr<void> keepsake) {
+  const std::string tenant = repository->getTenant();
+  const std::string path = files_.path_of(RepositoryId(repository->getId()));
+  const auto clone_of = [&](const std::string& source) {
+    return Git::Call{
+        tenant, "", {"clone", "--quiet", "--bare", "--no-local", "--template=", "--", source, path}};
+  };
+  Git::Call making = call(repository, {"init", "--quiet", "--bare", "--template=", "--initial-branch=main"});
+  if (origin->isFork()) {
+    making = clone_of(files_.path_of(
+        RepositoryId(catalog_.repository(tenant, view(origin->getFork()))->getInfo().getId())));
+    making.settings.emplace_back("protocol.file.allow", "always");
+  } else if (origin->isRemote()) {
+    const Remote remote = Remote::parse(origin->getRemote());
+    auto aiming = outside_.aim(clone_of(remote.url()), remote);
+    making = co_await kj::mv(aiming);
+  } else if (!origin->isEmpty()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "this node doesn't know that origin of a repository");
+  }
+  making.settings.emplace_back("init.defaultBranch", "main");
+  making.max_file_bytes = std::min(api::MAX_PACK_BYTES, runtime_.services().storage_limit(tenant));
+  making.keepsake = std::move(keepsake);
+  files_.prepare();
+  auto running = git_.ask(std::move(making));
+  co_await kj::mv(running);
+}
+
+Async<Repositories::Stock> Repositories::take_stock(RepositoryInfo repository) {
+  const RepositoryId id(repository->getId());
+  auto listing = git_.ask(call(repository, {"for-each-ref", "--format=%(objectname)%09%(refname)"}));
+  const std::string listed = co_await kj::mv(listing);
+  Stock stock;
+  stock.refs = parse_refs(listed);
+  stock.default_branch = branch_in(read_file(files_.path_of(id) / "HEAD"));
+  const auto first = stock.refs.lower_bound(std::string(kBranches));
+  if (!stock.refs.contains(concat(kBranches, stock.default_branch)) && first != stock.refs.end() &&
+      first->first.starts_with(kBranches)) {
+    stock.default_branch = first->first.substr(kBranches.size());
+    auto pointing = git_.ask(call(repository, {"symbolic-ref", "HEAD", first->first}));
+    co_await kj::mv(pointing);
+  }
+  const auto bytes = std::make_shared<uint64_t>();
+  auto syncing = runtime_.in_turn([files = files_, id, bytes] { *bytes = files.sync(id); });
+  co_await kj::mv(syncing);
+  stock.stored_bytes = *bytes;
+  co_return stock;
+}
+
+kj::Promise<void> Repositories::remove(const RepositoryId& id) {
+  auto deleted = runtime_.commit([id](Transaction& transaction) { transaction.delete_repository(id); });
+  return deleted.then([removed = remove_unless_recorded(id)]() mutable { return kj::mv(removed); });
+}
+
+kj::Promise<void> Repositories::remove_unless_recorded(const RepositoryId& id) {
+  return runtime_.in_turn([&catalog = catalog_, files = files_, id] {
+    // After a failed write, only the next node can tell.
+    if (!catalog.find_repository(id) && !catalog.is_broken()) {
+      files.remove(id);
+    }
+  });
+}
+
+Async<Revision> Repositories::resolve(RepositoryInfo repository, std::string revision) {
+  require_valid_revision(revision);
+  const RepositoryId id(repository->getId());
+  Revision found;
+  found.branch = revision.empty() ? std::string(repository->getDefaultBranch()) : revision;
+  // A push is acknowledged only when the catalog has its refs, so a branch needs no git.
+  found.commit = storage::find_ref(catalog_, id, concat(kBranches, found.branch));
+  if (!found.commit.empty() || revision.empty()) {
+    co_return found;
+  }
+  Git::Call parsing = call(repository, {"rev-parse", "--verify", "--quiet", revision + "^{commit}"});
+  parsing.failure = unknown_revision(view(repository->getName()), revision);
+  auto asking = git_.ask(std::move(parsing));
+  const std::string answer = co_await kj::mv(asking);
+  found.commit = answer.substr(0, answer.find('\n'));
+  found.branch.clear();
+  co_return found;
+}
+
+Async<Revision> Repositories::resolve(std::string tenant, Remote remote, std::string revision) {
+  require_valid_revision(revision);
+  const std::string branch = concat(kBranches, revision);
+  const std::string tag = "refs/tags/" + revision;
+  const std::string peeled = tag + "^{}";
+  Git::Call listing{tenant, "", {"ls-remote", "--symref", "--", remote.url(), "HEAD", branch, tag, peeled}};
+  auto aiming = outside_.aim(std::move(listing), remote);
+  listing = co_await kj::mv(aiming);
+  auto asking = git_.ask(std::move(listing));
+  const std::string listed = co_await kj::mv(asking);
+
+  // HEAD's target comes first, on a line of its own.
+  const std::string default_branch = branch_in(listed.substr(0, listed.find('\t')));
+  storage::Refs refs =
+      parse_refs(std::string_view(listed).substr(default_branch.empty() ? 0 : listed.find('\n') + 1));
+  Revision found;
+  if (revision.empty()) {
+    found = {refs["HEAD"], refs["HEAD"].empty() ? "main" : default_branch};
+  } else if (refs.contains(branch)) {
+    found = {refs[branch], revision};
+  } else if (found.commit = refs.contains(peeled) ? refs[peeled] : refs[tag]; found.commit.empty()) {
+    found.commit = revision;
+  }
+  if (!found.commit.empty() && !is_object_id(found.commit)) {
+    const Failure unknown = unknown_revision(remote.url(), revision);
+    fail(unknown.code, unknown.message, "; a commit must be given in full");
+  }
+  co_return found;
+}
+
+Async<std::string> Repositories::receive(RepositoryInfo repository, std::string protocol, Git::Feeder feed) {
+  const RepositoryId id(repository->getId());
+  const std::string tenant = repository->getTenant();
+  co_await make_space(tenant);
+  auto settling = afterwards([this, id] { return settle(id, 1); });
+  auto opening = runtime_.commit([id](Transaction& transaction) {
+    const auto opened =
+        transaction.repository(id).with([](auto root) { root.setOpenPushes(root.getOpenPushes() + 1); });
+    transaction.update_repository(opened, std::nullopt);
+  });
+  co_await kj::mv(opening);
+
+  Git::Call receiving = call(repository, {"receive-pack", "--stateless-rpc", files_.path_of(id)});
+  receiving.protocol = std::move(protocol);
+  receiving.settings.emplace_back(
+      "receive.maxInputSize",
+      concat(std::min(api::MAX_PACK_BYTES, runtime_.services().storage_limit(tenant))));
+  receiving.failure = {ErrorCode::INVALID_ARGUMENT, "the push failed: "};
+  receiving.keepsake = std::move(settling.first);
+  auto running = git_.ask(std::move(receiving), std::move(feed));
+  std::string report = co_await kj::mv(running);
+  co_await kj::mv(settling.second);
+  co_return report;
+}
+
+kj::Promise<void> Repositories::settle(const RepositoryId& id, uint32_t pushes) {
+  return settle_now(id, pushes).catch_([this, id](kj::Exception&& failure) {
+    if (catalog_.find_repository(id)) {
+      runtime_.services().log->error("a push to {} was not recorded: {}", id.str(),
+                                     to_failure(failure).message);
+    }
+    return remove_unless_recorded(id).then(
+        [failure]() mutable { return kj::Promise<void>(kj::mv(failure)); });
+  });
+}
+
+Async<void> Repositories::settle_now(RepositoryId id, uint32_t pushes) {
+  while (!settling_.insert(id).second) {
+    co_await settled_.wait();
+  }
+  KJ_DEFER(settling_.erase(id); settled_.notify());
+  const RepositoryInfo repository(catalog_.repository(id)->getInfo());
+  const Stock stock = co_await take_stock(repository);
+  auto recording = runtime_.commit([id, pushes, stock](Transaction& transaction) {
+    const auto settled = transaction.repository(id).with([&](auto root) {
+      root.setOpenPushes(root.getOpenPushes() - std::min(pushes, root.getOpenPushes()));
+      root.getInfo().setDefaultBranch(stock.default_branch);
+      root.getInfo().setStoredBytes(stock.stored_bytes);
+    });
+    transaction.update_repository(settled, stock.refs);
+  });
+  co_await kj::mv(recording);
+}
+
+std::pair<std::shared_ptr<void>, kj::Promise<void>> Repositories::afterwards(
+    std::function<kj::Promise<void>()> then) {
+  auto dropped = kj::newPromiseAndFulfiller<void>();
+  auto finished =
+      dropped.promise.catch_([](kj::Exception&& /*never_fulfilled*/) {}).then(std::move(then)).fork();
+  tasks_.add(finished.addBranch());
+  return {std::make_shared<kj::Own<kj::PromiseFulfiller<void>>>(kj::mv(dropped.fulfiller)),
+          finished.addBranch()};
+}
+
+}  // namespace ramet

@@ -1,0 +1,76 @@
+#pragma once
+
+#include "ramet/actors/receipts.h"
+#include "ramet/cluster/git/outside.h"
+#include "ramet/storage/repository_files.h"
+
+namespace ramet {
+
+using RepositoryInfo = Message<api::RepositoryInfo>;
+
+// What a revision stands for at this moment.
+struct Revision {
+  std::string commit;  // Empty in a repository without any.
+  std::string branch;  // If it names one.
+};
+
+// A node's hosted repositories. git keeps their files, and after each change the catalog gets their size and
+// a copy of their refs. It is for the I/O thread.
+class Repositories {
+ public:
+  // Clears up after the last node.
+  explicit Repositories(Runtime& runtime);
+
+  Git& git() { return git_; }
+  Outside& outside() { return outside_; }
+
+  [[nodiscard]] Git::Call call(const RepositoryInfo& repository, std::vector<std::string> arguments) const;
+  [[nodiscard]] RepositoryInfo with_url(api::RepositoryInfo::Reader info) const;
+
+  Async<RepositoryInfo> create(std::string tenant, Message<api::Tenant::CreateRepositoryParams> wishes);
+  kj::Promise<void> remove(const RepositoryId& id);
+
+  // These throw `notFound`.
+  Async<Revision> resolve(RepositoryInfo repository, std::string revision);
+  Async<Revision> resolve(std::string tenant, Remote remote, std::string revision);
+
+  // Fails if the tenant or the node is over its quota.
+  kj::Promise<void> make_space(const std::string& tenant);
+
+  // Runs `git receive-pack`, and yields its report when the push is durable and has its event.
+  Async<std::string> receive(RepositoryInfo repository, std::string protocol, Git::Feeder feed);
+
+ private:
+  struct Stock {
+    storage::Refs refs;
+    std::string default_branch;
+    uint64_t stored_bytes = 0;
+  };
+
+  Async<void> fill(RepositoryInfo repository, Message<api::RepositoryOrigin> origin,
+                   std::shared_ptr<void> keepsake);
+  Async<Stock> take_stock(RepositoryInfo repository);
+
+  // Closes so many open pushes. Those of one repository take turns, so that the latest stock is recorded
+  // last.
+  kj::Promise<void> settle(const RepositoryId& id, uint32_t pushes);
+  Async<void> settle_now(RepositoryId id, uint32_t pushes);
+  kj::Promise<void> remove_unless_recorded(const RepositoryId& id);
+
+  // `then` runs once the last copy of the keepsake is gone, whether or not anybody waits for the promise.
+  std::pair<std::shared_ptr<void>, kj::Promise<void>> afterwards(std::function<kj::Promise<void>()> then);
+
+  Runtime& runtime_;
+  storage::Catalog& catalog_;
+  storage::RepositoryFiles files_;
+  Outside outside_;
+  std::set<RepositoryId> settling_;
+  Condition settled_;
+  Git git_;
+  kj::TaskSet tasks_{ignore_failures()};
+};
+
+// Throws `invalidArgument` for what git would take for something else.
+void require_valid_revision(std::string_view revision);
+
+}  // namespace ramet

@@ -1,0 +1,133 @@
+#include "ramet/cluster/logins.h"
+
+#include <openssl/crypto.h>
+
+#include "ramet/actors/traits.h"
+#include "ramet/cluster/digest.h"
+
+namespace ramet {
+namespace {
+
+constexpr std::string_view kSecretPrefix = "ramet_";
+constexpr size_t kRandomBytes = 24;
+
+kj::Exception expiry() {
+  return to_exception({ErrorCode::UNAUTHENTICATED, "the token has expired"});
+}
+
+std::optional<Message<records::Token>> find_token(const storage::Catalog& catalog, std::string_view secret) {
+  const std::string_view rest = secret.substr(std::min(secret.size(), kSecretPrefix.size()));
+  const std::string_view id = rest.substr(0, rest.find('_'));
+  const auto token = is_id(TokenKind::kPrefix, id) ? catalog.find_token(TokenId(id)) : std::nullopt;
+  const std::string hash = sha256_hex(secret);
+  const bool matches = token && (*token)->getHash().size() == hash.size() &&
+                       CRYPTO_memcmp((*token)->getHash().cStr(), hash.data(), hash.size()) == 0;
+  return matches ? token : std::nullopt;
+}
+
+}  // namespace
+
+bool has_expired(api::TokenInfo::Reader token) {
+  return token.getExpiresUnixNanos() > 0 && token.getExpiresUnixNanos() <= unix_nanos_now();
+}
+
+Lease::Lease(api::TokenInfo::Reader token, kj::Timer& timer, std::shared_ptr<Registry> registry)
+    : rights_(token), id_(token.getId()), registry_(std::move(registry)) {
+  auto revoked = kj::newPromiseAndFulfiller<void>();
+  end_ = kj::mv(revoked.fulfiller);
+  kj::Promise<void> expired = kj::NEVER_DONE;
+  if (token.getExpiresUnixNanos() > 0) {
+    expired = timer.afterDelay((token.getExpiresUnixNanos() - unix_nanos_now()) * kj::NANOSECONDS);
+  }
+  ended_ = revoked.promise.exclusiveJoin(expired.then([] { return kj::Promise<void>(expiry()); })).fork();
+  registry_->emplace(id_, this);
+}
+
+Lease::~Lease() noexcept(false) {
+  registry_->erase(id_);
+}
+
+void Lease::revoke() {
+  end_->reject(to_exception({ErrorCode::UNAUTHENTICATED, "the token has been revoked"}));
+}
+
+kj::Maybe<capnp::Capability::Client> Lease::inboundCall(uint64_t interface_id, uint16_t method_id,
+                                                        capnp::Capability::Client /*target*/) {
+  // The timer stands still while the host sleeps.
+  if (has_expired(rights_.token())) {
+    end_->reject(expiry());
+    return capnp::Capability::Client(expiry());
+  }
+  if (!rights_.may_call(interface_id, method_id)) {
+    return capnp::Capability::Client(
+        to_exception({ErrorCode::PERMISSION_DENIED, rights_.token().getScope().isVm()
+                                                        ? "this token is only for using one VM"
+                                                        : "this token is only for using one repository"}));
+  }
+  return nullptr;
+}
+
+kj::Maybe<capnp::Capability::Client> Lease::outboundCall(uint64_t /*interface_id*/, uint16_t /*method_id*/,
+                                                         capnp::Capability::Client /*target*/) {
+  return nullptr;
+}
+
+Logins::Logins(Runtime& runtime, kj::Timer& timer) : runtime_(runtime), timer_(timer) {
+  runtime_.on_deleted_token([this](const TokenId& id) { end_lease(id); });
+}
+
+kj::Own<Lease> Logins::lease(std::string_view secret) {
+  const auto token = find_token(runtime_.services().catalog, secret);
+  if (!token) {
+    fail(ErrorCode::UNAUTHENTICATED, "this node doesn't know that token");
+  }
+  const auto info = (*token)->getInfo();
+  if (has_expired(info)) {
+    kj::throwFatalException(expiry());
+  }
+  const auto held = leases_->find(TokenId(info.getId()));
+  return held != leases_->end() ? kj::addRef(*held->second) : kj::refcounted<Lease>(info, timer_, leases_);
+}
+
+kj::Promise<Logins::Issued> Logins::issue(const Rights& issuer,
+                                          api::Tenant::CreateTokenParams::Reader wishes) {
+  const std::chrono::milliseconds lifetime(wishes.getLifetimeMillis());
+  if (wishes.getLifetimeMillis() > api::MAX_WAIT_MILLIS) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a token may last for up to 365 days, or with 0 for ever");
+  }
+  require_valid_line("a token's description", wishes.getDescription());
+  const TokenId id = TokenId::generate();
+  const int64_t now = unix_nanos_now();
+  const Issued issued{concat(kSecretPrefix, id, "_", random_hex(kRandomBytes)),
+                      issuer.delegate(runtime_.services().catalog, wishes.getScope()).with([&](auto root) {
+                        root.setId(id.str());
+                        root.setDescription(wishes.getDescription());
+                        root.setCreatedUnixNanos(now);
+                        root.setExpiresUnixNanos(
+                            lifetime.count() == 0 ? 0 : now + std::chrono::nanoseconds(lifetime).count());
+                      })};
+  const auto record = Message<records::Token>::build([&](auto root) {
+    root.setInfo(*issued.info);
+    root.setHash(sha256_hex(issued.secret));
+  });
+  return runtime_.commit([record](storage::Transaction& transaction) { transaction.add_token(record); })
+      .then([issued] { return issued; });
+}
+
+kj::Promise<void> Logins::revoke(const Rights& revoker, const TokenId& id) {
+  const auto token = runtime_.services().catalog.find_token(id);
+  if (!token || !revoker.sees((*token)->getInfo())) {
+    fail(ErrorCode::NOT_FOUND, "there is no token '", id, "'");
+  }
+  // The catalog's own word of it may come after this answer.
+  return runtime_.commit([id](storage::Transaction& transaction) { transaction.delete_token(id); })
+      .then([this, id] { end_lease(id); });
+}
+
+void Logins::end_lease(const TokenId& id) {
+  if (const auto held = leases_->find(id); held != leases_->end()) {
+    held->second->revoke();
+  }
+}
+
+}  // namespace ramet

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ramet/actors/services.h"
+
+namespace ramet {
+
+// Serves Tenant.usage.
+void report_usage(Services& services, const std::string& tenant, api::Tenant::UsageParams::Reader params,
+                  api::Tenant::UsageResults::Builder results);
+
+}  // namespace ramet

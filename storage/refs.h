@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ramet/storage/catalog_reader.h"
+
+namespace ramet::storage {
+
+// The object that one of a repository's refs named after the last push, or empty.
+std::string find_ref(const CatalogReader& catalog, const RepositoryId& id, std::string_view name);
+
+}  // namespace ramet::storage
