@@ -7,7 +7,6 @@ import asyncio
 import os
 import secrets
 import sys
-from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,8 @@ async def run(api: Any, vm: Any, *argv: str) -> str:
     output = bytearray()
 
     class Sink(api.ByteSink.Server):  # type: ignore[misc]
-        def write_context(self, context: Any) -> Awaitable[None]:
-            output.extend(context.params.data)  # At once: a coroutine could be cancelled before it begins.
-            return asyncio.sleep(0)
+        async def write(self, data: bytes, **_: object) -> None:
+            output.extend(data)
 
         async def end(self, **_: object) -> None:
             pass

@@ -127,6 +127,14 @@ class VmTest(NodeTest):
         await client.node.info()
         self.assertEqual(tap.connections, 1)
 
+    async def test_a_service_needs_a_proper_name_and_a_preview_a_port(self) -> None:
+        vm = await self.create()
+        for use in (vm.service_log("no name", lines=5, follow=True).read(), vm.restart_service("no name")):
+            with self.assertRaisesRegex(ramet.InvalidArgument, "no name"):
+                await use
+        with self.assertRaisesRegex(ramet.InvalidArgument, "no dev server"):
+            await vm.preview()
+
     async def test_the_node_describes_itself(self) -> None:
         await self.create()
         self.assertEqual((await self.client.node.info()).running_vms, 1)
