@@ -25,7 +25,7 @@ await seed(ramet, repository, "main", { "TASK.md": "Make the search faster.\n" }
 
 // The grant is all that these VMs can reach.
 await using vm = await ramet.create({
-  repositories: [{ name: repository.name, access: "write" }],
+  repositories: [{ repository: repository.name, access: "write" }],
   egress: "none",
 });
 

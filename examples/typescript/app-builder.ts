@@ -32,7 +32,9 @@ await seed(ramet, repository, "main", {
 });
 console.log(`The repository is at ${repository.url}`);
 
-const spec = compose(bun({ devServer: {} }), { repositories: [{ name: repository.name, access: "write" }] });
+const spec = compose(bun({ devServer: {} }), {
+  repositories: [{ repository: repository.name, access: "write" }],
+});
 await using vm = await ramet.create(spec, { onOutput: (text) => process.stderr.write(text) });
 
 const preview = await vm.preview();

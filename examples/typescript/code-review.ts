@@ -27,7 +27,7 @@ class TotalTest(unittest.TestCase):
 /** The code under review is a stranger's, so its VM has no network, and may only read the repository. */
 async function review(ramet: Tenant, repository: Repository, revision: string) {
   await using vm = await ramet.create({
-    repositories: [{ name: repository.name, revision }],
+    repositories: [{ repository: repository.name, revision }],
     egress: "none",
   });
   const failed = [];

@@ -21,14 +21,14 @@ const checkBunOptions = check.object<BunOptions>({ devServer, version: check.opt
 
 /** Bun, from its makers' npm package. */
 export function bun(options: BunOptions = {}): Spec {
-  const { devServer, version } = checkBunOptions(options, "options");
-  return { runtimes: [version ? `bun@${version}` : "bun"], ...servedBy("bun", devServer) };
+  const { devServer, ...version } = checkBunOptions(options, "options");
+  return { runtimes: [{ name: "bun", ...version }], ...servedBy("bun", devServer) };
 }
 
 /** Debian's Node, with npm. */
 export function node(options: NodeOptions = {}): Spec {
   const { devServer } = checkNodeOptions(options, "options");
-  return { runtimes: ["node"], ...servedBy("npm", devServer) };
+  return { runtimes: [{ name: "node" }], ...servedBy("npm", devServer) };
 }
 
 function servedBy(tool: string, devServer: Partial<DevServer> | undefined): Spec {
@@ -66,7 +66,7 @@ export function compose(...pieces: Spec[]): Spec {
   }
   const spec: Spec = joined;
   if (spec.runtimes) {
-    spec.runtimes = [...new Map(spec.runtimes.map((runtime) => [runtime.split("@")[0], runtime])).values()];
+    spec.runtimes = [...new Map(spec.runtimes.map((runtime) => [runtime.name, runtime])).values()];
   }
   return spec;
 }

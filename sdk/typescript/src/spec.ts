@@ -30,20 +30,18 @@ export interface Remote {
   password?: string;
 }
 
-/** A repository on the node, by its name or id. */
-export interface Hosted {
-  name: string;
-}
+/** A hosted repository's id or name, or an outside repository or its URL. */
+export type RepositorySource = string | Remote;
 
-/** A string is a hosted repository's name or id, or an outside one's URL. */
-export type RepositorySource = string | Hosted | Remote;
-
-export interface GrantOptions {
+/** Lets git in a VM use a repository, with no credential and whatever its egress policy. */
+export interface Grant {
+  repository: RepositorySource;
   /** Default: "read". */
   access?: Access;
 }
 
-export interface CheckoutOptions extends GrantOptions {
+/** A grant, and a clone in the VM. */
+export interface Checkout extends Grant {
   /** A branch, a tag or a commit, which each request looks up anew. Default: the default branch. */
   revision?: string;
   /** Default: /workspace/NAME. */
@@ -52,12 +50,6 @@ export interface CheckoutOptions extends GrantOptions {
   user?: string;
 }
 
-/** Lets git in a VM use a repository, with no credential and whatever its egress policy. */
-export type Grant = string | ((Hosted | Remote) & GrantOptions);
-
-/** A grant, and a clone in the VM. */
-export type Checkout = string | ((Hosted | Remote) & CheckoutOptions);
-
 export interface User {
   name: string;
   groups?: readonly string[];
@@ -65,7 +57,8 @@ export interface User {
   sudo?: boolean;
 }
 
-export type Runtime = "node" | "bun" | `bun@${string}`;
+/** See `bun` and `node`. */
+export type Runtime = { name: "node" } | { name: "bun"; version?: string };
 
 export interface SpecFile {
   /** Missing directories are made. */
@@ -155,28 +148,14 @@ const egressName = check.matching<Egress>(
 const egress: check.Check<Egress> = (value, path) =>
   (Array.isArray(value) ? check.list(check.text) : egressName)(value, path);
 
-const runtime = check.matching<Runtime>(
-  '"node", "bun" or "bun@VERSION"',
-  (value) => typeof value === "string" && /^(node|bun|bun@.+)$/.test(value),
-);
-
-function sourceWith<Options>(
-  fields: check.Fields<Options>,
-): check.Check<string | ((Hosted | Remote) & Options)> {
-  const remote = { url: optionalText, username: optionalText, password: optionalText };
-  const keys = check.object<Partial<Hosted & Remote>>({ name: optionalText, ...remote, ...fields });
-  return check.textOr((value, path) => {
-    const source = keys(value, path);
-    if (source.name === undefined && source.url === undefined) {
-      throw check.invalid(`${path} needs a name or a url`);
-    }
-    const stray = Object.keys(remote).find((key) => key in source);
-    if (source.name !== undefined && stray !== undefined) {
-      throw check.invalid(`${path}.${stray} doesn't go with a name`);
-    }
-    return source as (Hosted | Remote) & Options;
-  });
-}
+const runtimeKeys = check.object({ name: check.oneOf("node", "bun"), version: optionalText });
+const runtime: check.Check<Runtime> = (value, path) => {
+  const checked = runtimeKeys(value, path);
+  if (checked.name === "node" && checked.version !== undefined) {
+    throw check.invalid(`${path}.version can't be chosen: Node is Debian's`);
+  }
+  return checked;
+};
 
 const place = { user: optionalText, directory: optionalText };
 const serviceFields = { command: check.text, ...place, needsSecrets: optional(check.flag) };
@@ -185,17 +164,14 @@ const serviceFields = { command: check.text, ...place, needsSecrets: optional(ch
 export const checkAccess = check.oneOf("read", "write");
 
 /** @internal */
-export const checkSource: check.Check<RepositorySource> = sourceWith<object>({});
+export const checkSource = check.textOr(
+  check.object<Remote>({ url: check.text, username: optionalText, password: optionalText }),
+);
+
+const grantFields: check.Fields<Grant> = { repository: checkSource, access: optional(checkAccess) };
 
 /** @internal */
-export const checkGrant: check.Check<Grant> = sourceWith<GrantOptions>({ access: optional(checkAccess) });
-
-const checkout = sourceWith<CheckoutOptions>({
-  access: optional(checkAccess),
-  revision: optionalText,
-  path: optionalText,
-  user: optionalText,
-});
+export const checkGrant = check.object(grantFields);
 
 /** @internal */
 export const policyFields: check.Fields<Policy> = {
@@ -222,7 +198,12 @@ export const recipeFields: check.Fields<Recipe> = {
   directory: optionalText,
   packages: texts,
   runtimes: optional(check.list(runtime)),
-  repositories: optional(check.list(checkout)),
+  repositories: listOf<Checkout>({
+    ...grantFields,
+    revision: optionalText,
+    path: optionalText,
+    user: optionalText,
+  }),
   files: listOf<SpecFile>({
     path: check.text,
     content: check.bytes,

@@ -46,7 +46,7 @@ test("each step of a spec reaches its field", () => {
     environment: { B: "2", A: "1" },
     directory: "/srv",
     packages: ["jq"],
-    repositories: ["shop", { ...remote, ...checkout, access: "write" }],
+    repositories: [{ repository: "shop" }, { repository: remote, ...checkout, access: "write" }],
     files: [
       { path: "/a", content: "hi" },
       { path: "/b", content: Uint8Array.of(0, 255), mode: 0, user: "dev" },

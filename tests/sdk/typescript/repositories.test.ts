@@ -73,16 +73,18 @@ nodeTest("a repository's token reads that one, and no other", async (ramet, { ho
   const same = await reader.getRepository("open");
   assert.equal(same.id, open.id);
   await fails(same.delete(), "permissionDenied");
-  await fails(reader.getRepository(closed.id), "permissionDenied");
+  await fails(reader.getRepository(closed.id), "notFound");
 });
 
 nodeTest("grants are given, replaced and revoked", async (ramet) => {
   const { id } = await ramet.createRepository({ name: "shop" });
   const url = "https://git.example/lib.git";
-  const vm = await ramet.create({ grants: ["shop", { url, password: "secret", access: "write" }] });
+  const vm = await ramet.create({
+    grants: [{ repository: "shop" }, { repository: { url, password: "secret" }, access: "write" }],
+  });
   const grants = async () =>
     Object.fromEntries((await vm.info()).grants.map(({ repository, access }) => [repository, access]));
   assert.deepEqual(await grants(), { [id]: "read", [url]: "write" });
-  await vm.update({ grant: [{ name: "shop", access: "write" }], revoke: [url] });
+  await vm.update({ grant: [{ repository: "shop", access: "write" }], revoke: [url] });
   assert.deepEqual(await grants(), { [id]: "write" });
 });

@@ -26,9 +26,12 @@ const mistakes: [unknown, string][] = [
   [{ environment: { PORT: 80 } }, ".environment.PORT must be a string, not 80"],
   [{ egress: "example.com" }, `.egress must be "none", "open" or an array, not 'example.com'`],
   [{ setup: [null] }, ".setup[0] must be a string or an object, not null"],
-  [{ grants: [{ name: "a", access: "rw" }] }, `.grants[0].access must be "read" or "write", not 'rw'`],
-  [{ repositories: [{ revision: "main" }] }, ".repositories[0] needs a name or a url"],
-  [{ repositories: [{ name: "a", password: "b" }] }, ".repositories[0].password doesn't go with a name"],
+  [{ grants: [{ repository: "a", access: "rw" }] }, `.grants[0].access must be "read" or "write", not 'rw'`],
+  [
+    { repositories: [{ revision: "main" }] },
+    ".repositories[0].repository must be a string or an object, not undefined",
+  ],
+  [{ runtimes: [{ name: "node", version: "22" }] }, ".runtimes[0].version can't be chosen: Node is Debian's"],
 ];
 
 test("a misspelt key or a wrong type is named", () => {
@@ -71,7 +74,7 @@ test("pieces compose, and stay as they were", () => {
     environment: { A: "1", B: "2" },
     egress: ["b.example"],
     memory: 1 << 30,
-    runtimes: ["node", "bun@1.2"],
+    runtimes: [{ name: "node" }, { name: "bun", version: "1.2" }],
     devServer: { install: "bun install", command: "bun run dev", port: 8080 },
   });
   assert.deepEqual(base, copy);
@@ -117,5 +120,5 @@ nodeTest("an abort, or a listener that throws, ends the build", async (ramet) =>
 
 nodeTest("a VM without a dev server says so", async (ramet) => {
   const vm = await ramet.create();
-  await fails(vm.preview(), "wrongState", /dev server/);
+  await fails(vm.preview(), "invalidArgument", /dev server/);
 });

@@ -77,52 +77,43 @@ export function policy(to: api.PolicyChange, from: input.Policy): void {
 }
 
 // No hosted repository has "://" in its name.
-function spelledOut<Source>(source: string | Source): input.Hosted | input.Remote | Source {
-  if (typeof source !== "string") {
-    return source;
-  }
-  return source.includes("://") ? { url: source } : { name: source };
-}
-
-function remote(to: git.Remote, { url, username, password }: input.Remote): void {
-  assign(to, { url, username, password });
+function spelledOut(source: input.RepositorySource): input.RepositorySource {
+  return typeof source === "string" && source.includes("://") ? { url: source } : source;
 }
 
 export function source(to: git.RepositorySource, given: input.RepositorySource): void {
   const from = spelledOut(given);
-  if ("name" in from) {
-    to.hosted = from.name;
+  if (typeof from === "string") {
+    to.hosted = from;
   } else {
-    remote(to._initOutside(), from);
+    assign(to._initOutside(), from);
   }
 }
 
 export function origin(to: git.RepositoryOrigin, given: input.RepositorySource): void {
   const from = spelledOut(given);
-  if ("name" in from) {
-    to.fork = from.name;
+  if (typeof from === "string") {
+    to.fork = from;
   } else {
-    remote(to._initRemote(), from);
+    assign(to._initRemote(), from);
   }
 }
 
 export function grant(to: git.Grant, from: input.Grant): void {
-  const { access = "read" } = typeof from === "string" ? {} : from;
-  source(to._initSource(), from);
-  to.access = valueOf(git.Access, access);
+  source(to._initSource(), from.repository);
+  to.access = valueOf(git.Access, from.access ?? "read");
 }
 
-function checkout(to: steps.Recipe_Checkout, from: input.Checkout): void {
-  const { revision, path, user } = typeof from === "string" ? {} : from;
-  grant(to._initGrant(), from);
-  assign(to, { revision, path, user });
+function checkout(to: steps.Recipe_Checkout, { repository, access, ...same }: input.Checkout): void {
+  assign(to, same);
+  grant(to._initGrant(), { repository, access });
 }
 
 function runtime(to: steps.Recipe_Runtime, from: input.Runtime): void {
-  if (from === "node") {
+  if (from.name === "node") {
     to.node = true;
   } else {
-    to.bun = from.slice("bun@".length);
+    to.bun = from.version ?? "";
   }
 }
 
