@@ -8,9 +8,9 @@ namespace {
 
 int run(const Words& arguments) {
   const auto given = [&](const char* word) { return std::count(arguments.begin(), arguments.end(), word); };
-  const auto named = given("fork") + given("lifecycle") + given("io");
+  const auto named = given("fork") + given("lifecycle") + given("io") + given("spec");
   if (named + given("--json") != std::ssize(arguments)) {
-    std::cerr << "usage: scripts/bench [fork] [lifecycle] [io] [--json], or scripts/bench features\n";
+    std::cerr << "usage: scripts/bench [fork] [lifecycle] [spec] [io] [--json], or scripts/bench features\n";
     return 2;
   }
   const bool all = named == 0;
@@ -28,6 +28,9 @@ int run(const Words& arguments) {
       measure_forks(report);
     }
     measure_idle_debian(report);
+  }
+  if (all || given("spec") > 0) {
+    measure_specs(report);
   }
   if (all || given("io") > 0) {
     measure_io(report);

@@ -82,7 +82,7 @@ std::string run_in_emulated_host(const Config& config, NodeSettings node) {
   cli::pack_emulated_host(config, image, directory.path());
   const auto unused = make_socket_pair();
   Program emulator{
-      cli::emulator_arguments(config, image, directory.path(), node.guest.root_disk, unused.first.get())};
+      cli::emulator_arguments(config, image, directory.path(), {node.guest.root_disk}, unused.first.get())};
   *std::next(std::ranges::find(emulator.argv, "-append")) += " rdinit=/peer-init";
   emulator.inherited = {unused.first.get()};
   return emulator.run();

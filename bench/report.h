@@ -46,6 +46,7 @@ void remove_and_wait(const TestNode& node, Client& client);
 void measure_forks(const Report& report);
 void measure_idle_debian(const Report& report);
 void measure_lifecycle(const Report& report);
+void measure_specs(const Report& report);
 
 // Leaves this process in a private network.
 void measure_io(const Report& report);

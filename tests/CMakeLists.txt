@@ -16,7 +16,7 @@ target_compile_options(ramet-host-shim PRIVATE -U_FORTIFY_SOURCE)
 
 # Runs nodes for tests and benchmarks alike.
 add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/private_network.cpp
-  rig/test_node.cpp)
+  rig/test_node.cpp rig/working_copy.cpp)
 ramet_folder(ramet_rig)
 target_link_libraries(ramet_rig PUBLIC ramet_setup nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -26,11 +26,15 @@ add_executable(ramet-tests
   actors/admission_test.cpp actors/api_test.cpp actors/exec_test.cpp actors/files_test.cpp actors/idle_test.cpp
   actors/lifecycle_test.cpp actors/process_test.cpp actors/snapshot_test.cpp actors/steward_test.cpp actors/task_test.cpp
   cli/command_line_test.cpp cli/config_test.cpp
+  cli/create_test.cpp cli/plain_text_test.cpp cli/repositories_test.cpp cli/services_test.cpp cli/spec_test.cpp
+  cli/tenants_test.cpp
   cluster/archive_test.cpp cluster/events_test.cpp cluster/frontend_test.cpp cluster/gateway_test.cpp
+  cluster/git_test.cpp cluster/isolation_test.cpp cluster/outside_test.cpp cluster/recipe_test.cpp
+  cluster/tenants_test.cpp
   crash/crash_test.cpp crash/damage_test.cpp
   debian/access_test.cpp debian/durability_test.cpp debian/exec_test.cpp debian/fork_test.cpp
   debian/machine_test.cpp debian/network_test.cpp debian/postgresql_test.cpp debian/shared_node.cpp
-  debian/suspend_test.cpp
+  debian/examples_test.cpp debian/spec_test.cpp debian/suspend_test.cpp
   storage/catalog_test.cpp storage/disk_test.cpp storage/fixture_test.cpp storage/merge_test.cpp
   vmm/boot_test.cpp vmm/devices_test.cpp vmm/firewall_test.cpp vmm/freestanding_test.cpp vmm/jail_test.cpp
   vmm/memory_test.cpp)
@@ -45,7 +49,7 @@ endif()
 target_compile_options(ramet-tests PRIVATE -O0)
 target_precompile_headers(ramet-tests PRIVATE testing.h)
 
-catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]" PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION SKIPPED:)
+catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]" PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION SKIPPED:)
 
 # The tests of each of these suites share one node.
 function(ramet_suite name spec timeout)
@@ -53,15 +57,27 @@ function(ramet_suite name spec timeout)
   set_tests_properties(${name} PROPERTIES TIMEOUT ${timeout} COST ${timeout} SKIP_REGULAR_EXPRESSION SKIPPED: ${ARGN})
 endfunction()
 ramet_suite("A freestanding guest on the VMM" "[freestanding]" 900)
+ramet_suite("Repositories on other servers" "[outside]" 900)
 ramet_suite("Crashes and I/O errors" "[crash]~[slow]" 900)
 ramet_suite("10,000 crashes and I/O errors, first half" "[crash][first-half]" 7200 LABELS slow)
 ramet_suite("10,000 crashes and I/O errors, second half" "[crash][second-half]" 7200 LABELS slow)
-ramet_suite("A Debian guest" "[debian]~[slow]~[network]" 2400)
+ramet_suite("A Debian guest" "[debian]~[slow]~[network]~[specs]" 2400)
+ramet_suite("Specs and repositories in a Debian guest" "[debian][specs]" 2400)
 ramet_suite("A Debian guest's network, files, terminals and SSH" "[debian][network]~[slow]" 2400)
 ramet_suite("Debian guests that want more RAM than their host has" "[slow][pressure]" 3600 LABELS slow)
 ramet_suite("A Debian guest forked 20 times, with 1 vCPU" "[slow][one-cpu]" 3600 LABELS slow)
 ramet_suite("A Debian guest forked 20 times, with 2 vCPUs" "[slow][two-cpus]" 3600 LABELS slow)
 ramet_suite("PostgreSQL forked three ways" "[slow][postgresql]" 3600 LABELS slow)
+ramet_suite("The SDKs' examples" "[slow][examples]" 7200 LABELS slow)
+set_property(TEST "The SDKs' examples" PROPERTY FIXTURES_REQUIRED python typescript)
+
+foreach(language python typescript)
+  set(sdk ${PROJECT_SOURCE_DIR}/scripts/sdk ${language})
+  add_test(NAME "The ${language} SDK installs" COMMAND ${sdk} install)
+  add_test(NAME "The ${language} SDK" COMMAND ${sdk} test ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  set_tests_properties("The ${language} SDK installs" PROPERTIES TIMEOUT 900 FIXTURES_SETUP ${language})
+  set_tests_properties("The ${language} SDK" PROPERTIES TIMEOUT 900 FIXTURES_REQUIRED ${language})
+endforeach()
 
 add_test(NAME "Every feature check" COMMAND python3 ${PROJECT_SOURCE_DIR}/bench/features/run.py --timeout 3600)
 set_tests_properties("Every feature check" PROPERTIES TIMEOUT 14400 COST 14400 LABELS slow)

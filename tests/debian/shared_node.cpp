@@ -4,7 +4,7 @@ namespace ramet::testing {
 namespace {
 
 TestNode& shared_node() {
-  static const PrivateNetwork network;
+  PrivateNetwork::enter_once();
   static TestNode node(Debian::kConfig);
   node.up();
   return node;

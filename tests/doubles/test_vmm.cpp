@@ -10,8 +10,8 @@
 //   hostile-files  file workers are tests/doubles/hostile_files.cpp
 //
 // So do words on its console: "write" dirties a page of the disk and "fill" 8 MiB, "work", "read" and "talk"
-// keep the CPU, the disk or the network busy until "rest", "hang up" breaks the agent's connections, and
-// "off" powers off.
+// keep the CPU, the disk or the network busy until "rest", "hang up" breaks the agent's connections, "port"
+// writes to caller-port where its callers connect, and "off" powers off.
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -130,7 +130,10 @@ class Keeper final : public control::Keeper::Server {
 class Vmm final : public control::Vmm::Server {
  public:
   Vmm(kj::AsyncIoContext& io, storage::Layer top)
-      : io_(io), agent_(kj::heap<guest::Service>(io, system_, "")), top_(std::move(top)) {}
+      : io_(io),
+        callers_(io, 0),
+        agent_(kj::heap<guest::Service>(io, system_, callers_, "")),
+        top_(std::move(top)) {}
 
   [[nodiscard]] bool is_kept() const { return kept_; }
 
@@ -151,6 +154,10 @@ class Vmm final : public control::Vmm::Server {
   kj::Promise<void> connect(ConnectContext context) override {
     if (context.getParams().getPort() == agent::STREAM_PORT) {
       open_streams_.add(streams_.serve(take_file(context.getParams().getSocket())));
+      return kj::READY_NOW;
+    }
+    if (context.getParams().getPort() == agent::CALLER_PORT) {
+      open_streams_.add(callers_.join_next(take_file(context.getParams().getSocket())));
       return kj::READY_NOW;
     }
     auto stream = wrap_socket(*io_.lowLevelProvider, take_file(context.getParams().getSocket()));
@@ -201,6 +208,8 @@ class Vmm final : public control::Vmm::Server {
       work_ = word;
     } else if (word == "hang up") {
       agent_connections_.clear();
+    } else if (word == "port") {
+      std::ofstream(fault("caller-port")) << callers_.port();
     } else if (word == "off") {
       power_off();
     }
@@ -209,6 +218,7 @@ class Vmm final : public control::Vmm::Server {
 
   kj::AsyncIoContext& io_;
   IdleSystem system_;
+  guest::Callers callers_;
   capnp::Capability::Client agent_;
   guest::PortStreams streams_{io_, system_, ""};
   kj::TaskSet open_streams_{ignore_failures()};

@@ -3,12 +3,14 @@
 usage: outside.py IP_PROGRAM WEB_ROOT
 
 Every address below has a web server on port 80 and an echo on TCP port 7. The resolver is on 127.0.0.53, and
-notes the names that it is asked for in WEB_ROOT/queries.
+notes the names that it is asked for in WEB_ROOT/queries. Port 443 has HTTPS for server.test, with the certificate
+in WEB_ROOT/certificate.pem.
 """
 
 import os
 import socket
 import socketserver
+import ssl
 import struct
 import subprocess
 import sys
@@ -76,6 +78,20 @@ class DualStackServer(web_server.Server):
     address_family = socket.AF_INET6
 
 
+def secure_server():
+    subprocess.run(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out certificate.pem "
+        "-subj /CN=server.test -addext subjectAltName=DNS:server.test".split(),
+        check=True,
+        capture_output=True,
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("certificate.pem", "key.pem")
+    server = DualStackServer(("::", 443), web_server.Handler)
+    server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+    return server
+
+
 def main(ip, web_root):
     if socket.if_nameindex()[1:] and subprocess.check_output([ip, "route", "show", "default"]):
         sys.exit("this is not a private network")
@@ -90,6 +106,7 @@ def main(ip, web_root):
         web_server.Server(("127.0.0.53", 53), TcpResolver),
         DualStackServer(("::", 7), TcpEcho),
         DualStackServer(("::", 80), web_server.Handler),
+        secure_server(),
         *(socketserver.UDPServer((address, 7), UdpEcho) for address in UDP_ECHOES),
     ]
     for server in servers:

@@ -12,6 +12,8 @@ class PrivateNetwork {
   // The image is built first, since that needs the real network.
   explicit PrivateNetwork(const std::string& image = "debian-13");
 
+  static void enter_once() { static const PrivateNetwork network; }
+
   // What its web server serves.
   static fs::path web_root();
 

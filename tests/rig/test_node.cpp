@@ -153,6 +153,10 @@ std::string TestNode::create(Words options) const {
   return chomp(ramet(options));
 }
 
+std::string TestNode::value(const Words& arguments) const {
+  return chomp(ramet(arguments));
+}
+
 Words TestNode::fork(const std::string& vm, int count) const {
   return lines_of(ramet({"fork", vm, "--count", std::to_string(count)}));
 }

@@ -89,6 +89,9 @@ class TestNode {
   [[nodiscard]] nlohmann::json inspect(const std::string& vm) const;
   [[nodiscard]] std::string state(const std::string& vm) const { return inspect(vm).at("state"); }
 
+  // For a command that prints one line.
+  [[nodiscard]] std::string value(const Words& arguments) const;
+
   // Returns the script's output, without its last line break.
   std::string shell(const std::string& vm, const std::string& script) const;
 

@@ -11,6 +11,7 @@ usage: web_server.py PORT [ADDRESS]
   /refuse       answers 413 at once
   /cut          half of the body that it promises
   /garbage      no HTTP at all
+  /git/PATH     git's smart HTTP for git/PATH, with the password "secret" if PATH has "private" in it
   anything else a file from the working directory
 
 It imports little, since that takes seconds in an emulated guest.
@@ -43,7 +44,7 @@ class Handler(socketserver.StreamRequestHandler):
         self.head = "\n".join(lines) + "\n"
         self.method, target, _ = lines[0].split()
         self.fields = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines[1:])}
-        path = target.split("?")[0]
+        path, _, self.query = target.partition("?")
         if self.fields.get("expect") == "100-continue" and path != "/refuse":
             self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         getattr(self, "serve_" + path.split("/")[1], self.send_file)(path)
@@ -51,8 +52,8 @@ class Handler(socketserver.StreamRequestHandler):
     def send_head(self, status, *fields):
         self.wfile.write("\r\n".join([f"HTTP/1.1 {status}", *fields, "", ""]).encode())
 
-    def send(self, body, status="200 OK"):
-        self.send_head(status, f"Content-Length: {len(body)}", "Connection: close")
+    def send(self, body, status="200 OK", *fields):
+        self.send_head(status, f"Content-Length: {len(body)}", "Connection: close", *fields)
         self.wfile.write(b"" if self.method == "HEAD" else body)
 
     def body(self):
@@ -75,6 +76,29 @@ class Handler(socketserver.StreamRequestHandler):
 
     def serve_(self, path):
         self.send(b"index\n")
+
+    def serve_git(self, path):
+        import subprocess
+
+        credentials = binascii.a2b_base64(self.fields.get("authorization", "")[len("Basic ") :])
+        if "private" in path and not credentials.endswith(b":secret"):
+            return self.send(b"", "401 Unauthorized")
+        variables = {
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROJECT_ROOT": ".",
+            "GIT_PROTOCOL": self.fields.get("git-protocol", ""),
+            "CONTENT_TYPE": self.fields.get("content-type", ""),
+            "HTTP_CONTENT_ENCODING": self.fields.get("content-encoding", ""),
+            "PATH_INFO": path,
+            "QUERY_STRING": self.query,
+            "REMOTE_USER": "test",
+            "REQUEST_METHOD": self.method,
+        }
+        answer = subprocess.check_output(["git", "http-backend"], input=b"".join(self.body()), env=variables)
+        head, _, body = answer.partition(b"\r\n\r\n")
+        fields = dict(line.split(": ", 1) for line in head.decode().splitlines())
+        kind = fields.get("Content-Type", "text/plain")
+        self.send(body, fields.get("Status", "200 OK"), f"Content-Type: {kind}")
 
     def serve_head(self, path):
         self.send(self.head.encode())
