@@ -5,13 +5,15 @@ add_library(ramet_client STATIC client.cpp relay.cpp)
 ramet_folder(ramet_client)
 target_link_libraries(ramet_client PUBLIC ramet_layers PkgConfig::CAPNP PkgConfig::KJ_TLS)
 
-add_library(ramet_setup STATIC config.cpp emulator.cpp host.cpp units.cpp)
+add_library(ramet_setup STATIC
+  config.cpp emulator.cpp grants.cpp host.cpp option_values.cpp plain_text.cpp spec_file.cpp spec_options.cpp
+  toml_value.cpp units.cpp)
 target_link_libraries(ramet_setup PUBLIC ramet_client ramet_cluster PRIVATE PkgConfig::TOML)
 
 add_executable(ramet
-  archives.cpp command_line.cpp copy.cpp daemon.cpp doctor.cpp download.cpp emulated_host.cpp events.cpp exec.cpp
-  fsck.cpp lists.cpp main.cpp node.cpp option_values.cpp output.cpp ports.cpp terminal.cpp upload.cpp
-  vm_commands.cpp)
+  archives.cpp command_groups.cpp command_line.cpp copy.cpp daemon.cpp doctor.cpp download.cpp emulated_host.cpp
+  events.cpp exec.cpp fsck.cpp json.cpp lists.cpp logs.cpp main.cpp node.cpp output.cpp parser.cpp ports.cpp
+  repositories.cpp tenants.cpp terminal.cpp upload.cpp vm_commands.cpp)
 target_link_libraries(ramet PRIVATE ramet_setup CLI11::CLI11 nlohmann_json::nlohmann_json)
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS RAMET_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(parser.cpp PROPERTIES COMPILE_DEFINITIONS RAMET_VERSION="${PROJECT_VERSION}")
 add_dependencies(ramet ramet-vmm ramet-agent)

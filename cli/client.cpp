@@ -18,6 +18,18 @@ fs::path default_home() {
   fail(ErrorCode::INVALID_ARGUMENT, "set RAMET_HOME or HOME, to say where the node keeps its state");
 }
 
+// A token that belongs to this tenant already stays what it is.
+api::Tenant::Client act_as(api::Tenant::Client login, const std::string& name) {
+  return login.infoRequest().send().then([login, name](auto&& info) mutable -> api::Tenant::Client {
+    if (view(info.getTenant().getName()) == name && !info.getToken().getScope().isAdmin()) {
+      return login;
+    }
+    auto request = login.getAdminRequest().send().getAdmin().actAsRequest();
+    request.setName(name);
+    return request.send().getTenant();
+  });
+}
+
 }  // namespace
 
 std::string environment(const char* name) {
@@ -25,8 +37,18 @@ std::string environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+std::string required_environment(const std::string& name) {
+  std::string value = environment(name.c_str());
+  if (value.empty()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "the environment variable '", printable(name),
+         "' is not set, or empty");
+  }
+  return value;
+}
+
 Target Target::from_environment() {
-  Target target{environment("RAMET_HOME"), environment("RAMET_ADDRESS"), "", environment("RAMET_CA_FILE")};
+  Target target{environment("RAMET_HOME"), environment("RAMET_ADDRESS"), "", environment("RAMET_CA_FILE"),
+                environment("RAMET_TENANT")};
   target.home = fs::absolute(target.home.empty() ? default_home() : target.home);
   // A token that was read from a file may have kept its line ending.
   std::istringstream(environment("RAMET_TOKEN")) >> target.token;
@@ -43,7 +65,8 @@ Client::Client(kj::AsyncIoContext& io, const Target& target) : io_(io) {
   }
   auto login = connection_->peer<api::Gateway>().loginRequest();
   login.setToken(target.token);
-  tenant_ = login.send().getTenant();
+  login_ = login.send().getTenant();
+  tenant_ = target.tenant.empty() ? login_ : act_as(login_, target.tenant);
 }
 
 kj::Own<kj::AsyncIoStream> Client::connect_remote(const Target& target) {
@@ -82,8 +105,18 @@ api::Snapshot::Client Client::snapshot(const std::string& id_or_name) {
   return request.send().getSnapshot();
 }
 
+api::Repository::Client Client::repository(const std::string& id_or_name) {
+  auto request = tenant_.getRepositoryRequest();
+  request.setIdOrName(id_or_name);
+  return request.send().getRepository();
+}
+
 api::Node::Client Client::node() {
-  return tenant_.getNodeRequest().send().getNode();
+  return login_.getNodeRequest().send().getNode();
+}
+
+api::Admin::Client Client::admin() {
+  return login_.getAdminRequest().send().getAdmin();
 }
 
 }  // namespace ramet

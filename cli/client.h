@@ -11,14 +11,18 @@ namespace ramet {
 // A variable's value, or empty.
 std::string environment(const char* name);
 
-// Where a node is.
+// The same, for one that the user has named. Throws if it is empty.
+std::string required_environment(const std::string& name);
+
+// Where a node is, and who calls it.
 struct Target {
   fs::path home;
   std::string address{};  // HOST:PORT. If set, `home` is not used.
   std::string token{};
-  fs::path ca_file{};  // Instead of the system's authorities.
+  fs::path ca_file{};    // Instead of the system's authorities.
+  std::string tenant{};  // Instead of the token's own, which only an administrator may ask for.
 
-  // From RAMET_HOME, RAMET_ADDRESS, RAMET_TOKEN and RAMET_CA_FILE.
+  // From RAMET_HOME, RAMET_ADDRESS, RAMET_TOKEN, RAMET_CA_FILE and RAMET_TENANT.
   static Target from_environment();
 };
 
@@ -32,7 +36,9 @@ class Client {
   // These are pipelined: a failure shows in the first call on them.
   api::Vm::Client vm(const std::string& id);
   api::Snapshot::Client snapshot(const std::string& id_or_name);
+  api::Repository::Client repository(const std::string& id_or_name);
   api::Node::Client node();
+  api::Admin::Client admin();
 
   template <typename Request>
   auto call(Request&& request) {
@@ -47,7 +53,8 @@ class Client {
   kj::AsyncIoContext& io_;
   kj::Own<kj::TlsContext> tls_;
   kj::Own<Connection> connection_;
-  api::Tenant::Client tenant_ = nullptr;
+  api::Tenant::Client login_ = nullptr;
+  api::Tenant::Client tenant_ = nullptr;  // The same, unless it acts as the target's tenant.
 };
 
 }  // namespace ramet

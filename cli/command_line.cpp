@@ -1,24 +1,16 @@
 #include "ramet/cli/command_line.h"
 
-#include <CLI/CLI.hpp>
 #include <csignal>
-#include <iostream>
 
+#include "ramet/cli/command_groups.h"
 #include "ramet/cli/commands.h"
+#include "ramet/cli/grants.h"
 #include "ramet/cli/option_values.h"
+#include "ramet/cli/parser.h"
 #include "ramet/cli/units.h"
-#include "ramet/schema/error.h"
 
 namespace ramet::cli {
 namespace {
-
-constexpr int kUsageError = 2;
-
-constexpr const char* kEnvironmentHelp = R"(Environment:
-  RAMET_HOME      The node's state directory (default: ~/.local/state/ramet)
-  RAMET_ADDRESS   HOST:PORT of a node to reach over TLS instead
-  RAMET_TOKEN     The token for it
-  RAMET_CA_FILE   The authority that signed its certificate, if not one of the system's)";
 
 constexpr const char* kExecUsage = "write `ramet exec [OPTIONS] VM -- PROGRAM ...`, with the two dashes";
 
@@ -36,69 +28,43 @@ class CommandLine {
  public:
   explicit CommandLine(std::vector<std::string> guest_argv) {
     exec_options_.argv = std::move(guest_argv);
-    app_.set_version_flag("--version", "ramet " RAMET_VERSION);
-    app_.footer(kEnvironmentHelp);
-    app_.require_subcommand(0, 1);
-    app_.add_flag("--json", json_, "Print JSON");
     add_node_commands();
     add_creation();
+    add_copies();
     add_exec();
     add_access();
     add_lifecycle();
     add_queries();
+    add_services();
     add_storage();
+    groups_.add();
   }
 
   int run(int argc, char** argv) {
     try {
-      app_.parse(argc, argv);
+      parser_.parse(argc, argv);
     } catch (const CLI::Success& help) {
-      return app_.exit(help);
+      return parser_.root()->exit(help);
     } catch (const CLI::ParseError& error) {
-      if (app_.got_subcommand("exec") && exec_options_.argv.empty()) {
-        say(kExecUsage);
-      } else if (app_.get_subcommands().empty() && !app_.remaining().empty()) {
-        say(concat("there is no command '", printable(app_.remaining().front()), "'; see `ramet --help`"));
-      } else {
-        const auto commands = app_.get_subcommands();
-        say(concat(printable(error.what()), "; see `ramet ",
-                   commands.empty() ? "" : commands.front()->get_name() + " ", "--help`"));
-      }
+      const bool lacks_dashes = parser_.root()->got_subcommand("exec") && exec_options_.argv.empty();
+      say(lacks_dashes ? kExecUsage : parser_.explain(error));
       return kUsageError;
     }
-    if (app_.get_subcommands().empty()) {
-      std::cerr << app_.help();
-      return kUsageError;
-    }
-    return actions_.at(app_.get_subcommands().front())();
+    return parser_.run();
   }
 
  private:
   CLI::App* add(const char* name, const char* summary, std::function<int()> action) {
-    CLI::App* command = app_.add_subcommand(name, summary);
-    command->footer("");
-    command->add_flag("--json", json_, "Print JSON");
-    actions_[command] = std::move(action);
-    return command;
+    return parser_.add(parser_.root(), name, summary, std::move(action));
   }
 
-  // For a command that talks to a node, and succeeds unless it throws.
-  CLI::App* add_call(const char* name, const char* summary, const std::function<void(Client&)>& call) {
-    return add(name, summary, [this, call] {
-      auto io = kj::setupAsyncIo();
-      Client client(io, Target::from_environment());
-      call(client);
-      return exit_code_;
-    });
+  template <typename Call>
+  CLI::App* add_call(const char* name, const char* summary, const Call& call) {
+    return parser_.add_call(parser_.root(), name, summary, call);
   }
 
   CLI::App* with_vm(CLI::App* command) {
     command->add_option("VM", id_, "The VM's id")->required();
-    return command;
-  }
-
-  CLI::App* with_vm_or_snapshot(CLI::App* command) {
-    command->add_option("ID", id_, "A VM's id, or a snapshot's id or name")->required();
     return command;
   }
 
@@ -128,6 +94,12 @@ class CommandLine {
                "Those whose previews need no token, or none")
         ->type_name("PORT,...");
     add_labels(command, traits_.labels, "Give it a label; may be repeated");
+    add_repeated(command, "--grant", traits_.grants, parse_grant,
+                 "Let its git read a repository, or also push to it; may be repeated")
+        ->type_name("REPO|URL[:write]");
+    add_parsed(command, "--password-env", traits_.password, required_environment,
+               "The environment variable with the password or token for each URL of --grant")
+        ->type_name("NAME");
   }
 
   CLI::App* with_config(CLI::App* command) {
@@ -136,51 +108,51 @@ class CommandLine {
     return command;
   }
 
-  template <typename Value, typename Parse>
-  static CLI::Option* add_parsed(CLI::App* command, const char* name, Value& value, Parse parse,
-                                 const char* help) {
-    const auto store = [name, &value, parse](const std::string& text) {
-      try {
-        value = parse(text);
-      } catch (...) {
-        throw CLI::ValidationError(name, current_failure().message);
-      }
-    };
-    return command->add_option_function<std::string>(name, store, help);
-  }
-
   void add_node_commands() {
     with_config(add("up", "Start a node in the background, and return when it is ready", [this] {
-      up(Target::from_environment(), config_file_, format());
+      up(target(), config_file_, format());
       return EXIT_SUCCESS;
     }));
-    add("down", "Suspend the node's VMs, and end it", [] {
-      down(Target::from_environment());
+    add("down", "Suspend the node's VMs, and end it", [this] {
+      down(target());
       return EXIT_SUCCESS;
     });
     with_config(add("doctor", "Say what this host offers, and what to do about it",
-                    [this] { return doctor(Target::from_environment(), config_file_, format()); }));
+                    [this] { return doctor(target(), config_file_, format()); }));
     CLI::App* node = with_config(add("node", "Run a node in the foreground", [this] {
       node_options_.config_file = config_file_;
-      return run_node(Target::from_environment().home, node_options_);
+      return run_node(target().home, node_options_);
     }));
     node->add_option("--ready-descriptor", node_options_.ready_descriptor)->group("");
     node->add_flag("--inside-emulated-host", node_options_.inside_emulated_host)->group("");
   }
 
   void add_creation() {
-    CLI::App* creating = add_call("create", "Start a VM, and print its id", [this](Client& client) {
-      create(client, create_options_, traits_, format());
+    CLI::App* creating = add("create", "Start a VM, and print its id", [this] {
+      const auto spec = compose_spec(create_options_, traits_);
+      return parser_.with_client([&](Client& client) { create(client, spec, format()); });
     });
+    add_parsed(creating, "--spec", create_options_.spec_file, parse_word,
+               "A TOML file that describes it, or - for the standard input; other options override it")
+        ->type_name("FILE");
+    CLI::Option* image =
+        add_parsed(creating, "--image", create_options_.image, parse_word, "Another of the node's images")
+            ->type_name("NAME");
     add_parsed(creating, "--snapshot", create_options_.snapshot, parse_word, "Carry on from this snapshot")
-        ->type_name("ID|NAME");
+        ->type_name("ID|NAME")
+        ->excludes(image);
     add_parsed(creating, "--cpus", create_options_.cpus, parse_count, "From 1 to 32")->type_name("N");
     add_parsed(creating, "--memory", create_options_.memory_bytes, parse_size, "From 128M to 64G")
         ->type_name("SIZE");
     add_parsed(creating, "--disk", create_options_.disk_bytes, parse_size, "The root filesystem, up to 1T")
         ->type_name("SIZE");
     add_traits(creating);
+    add_repeated(creating, "--secret", create_options_.secrets, parse_word,
+                 "Set a variable that is never cached, by default from your own; may be repeated")
+        ->type_name("NAME[=VALUE]");
+  }
 
+  void add_copies() {
     CLI::App* forking = with_vm(add_call("fork", "Copy a VM, with its processes, memory and disk",
                                          [this](Client& client) { fork(client, id_, count_, format()); }));
     add_parsed(forking, "--count", count_, parse_count, "How many copies, up to 1000 (default: 1)")
@@ -208,16 +180,18 @@ class CommandLine {
         ->required();
 
     CLI::App* setting =
-        with_vm(add_call("set", "Change a VM's idle timeout, persistence, network or labels",
-                         [this](Client& client) { set(client, id_, traits_, words_, format()); }));
+        with_vm(add_call("set", "Change a VM's idle timeout, persistence, network, grants or labels",
+                         [this](Client& client) { set(client, id_, traits_, removals_, format()); }));
     add_traits(setting);
-    setting->add_option("--unlabel", words_, "Remove a label; may be repeated")
+    setting->add_option("--unlabel", removals_.labels, "Remove a label; may be repeated")
         ->type_name("KEY")
         ->allow_extra_args(false);
+    add_repeated(setting, "--revoke", removals_.grants, parse_source, "End a grant; may be repeated")
+        ->type_name("REPO|URL");
 
-    add_call("rm", "Delete VMs or snapshots; what came from them lives on",
-             [this](Client& client) { exit_code_ = remove(client, words_, format()); })
-        ->add_option("ID", words_, "VMs' ids, or snapshots' ids or names")
+    add_call("rm", "Delete VMs, snapshots or repositories; what came from them lives on",
+             [this](Client& client) { return remove(client, words_, format()); })
+        ->add_option("ID", words_, "Their ids, or snapshots' names")
         ->required();
   }
 
@@ -231,12 +205,13 @@ class CommandLine {
         ->excludes(snapshots);
     add_labels(listing, list_options_.labels, "Only those with this label; may be repeated");
 
-    with_vm_or_snapshot(add_call("inspect", "Describe a VM or a snapshot in JSON",
-                                 [this](Client& client) { inspect(client, id_); }));
+    add_call("inspect", "Describe a VM, a snapshot or a repository in JSON",
+             [this](Client& client) { inspect(client, id_); })
+        ->add_option("ID", id_, "Its id, or a snapshot's name")
+        ->required();
     add_vm_call("tree", "Show a VM's fork tree", tree);
-    add_vm_call("logs", "Print a VM's serial console", logs);
 
-    CLI::App* following = add_call("events", "Print changes of VMs and snapshots as they come, one a line",
+    CLI::App* following = add_call("events", "Print changes of VMs, snapshots and repositories, one a line",
                                    [this](Client& client) { events(client, event_options_, format()); });
     CLI::Option* all =
         following->add_flag("--all", event_options_.from_oldest, "Begin with the oldest that is kept");
@@ -246,18 +221,37 @@ class CommandLine {
         ->excludes(all);
   }
 
+  void add_services() {
+    CLI::App* reading =
+        with_vm(add_call("logs", "Print a VM's serial console, or the log of a service",
+                         [this](Client& client) { logs(client, id_, log_options_, format()); }));
+    CLI::Option* dev = reading->add_flag("--dev", log_options_.dev_server, "That of its dev server");
+    add_parsed(reading, "--service", log_options_.service, parse_word, "That of a systemd service")
+        ->type_name("NAME")
+        ->excludes(dev);
+    add_parsed(reading, "-n,--lines", log_options_.lines, parse_count,
+               "A service's last lines (default: 1000)")
+        ->type_name("N");
+    reading->add_flag("-f,--follow", log_options_.follow, "Go on with a service's new lines");
+
+    CLI::App* restarting =
+        with_vm(add_call("restart", "Restart a VM's dev server, or another service",
+                         [this](Client& client) { restart(client, id_, name_, format()); }));
+    add_parsed(restarting, "SERVICE", name_, parse_word, "A systemd service (default: the dev server)");
+  }
+
   void add_storage() {
-    with_vm_or_snapshot(add_call("export", "Write a VM or a snapshot to an archive, without stopping it",
-                                 [this](Client& client) { export_archive(client, id_, file_, format()); }))
-        ->add_option("FILE", file_, "The archive, which is replaced, or - for the standard output")
+    CLI::App* exporting = add_call("export", "Write a VM or a snapshot to an archive, without stopping it",
+                                   [this](Client& client) { export_archive(client, id_, file_, format()); });
+    exporting->add_option("ID", id_, "A VM's id, or a snapshot's id or name")->required();
+    exporting->add_option("FILE", file_, "The archive, which is replaced, or - for the standard output")
         ->required();
     CLI::App* importing =
         add_call("import", "Make a VM or a snapshot from an archive, and print its id",
                  [this](Client& client) { import_archive(client, file_, name_, format()); });
     importing->add_option("FILE", file_, "The archive, or - for the standard input")->required();
     add_parsed(importing, "--name", name_, parse_word, "Another name for the snapshot")->type_name("NAME");
-    add("fsck", "Check every record and every stored page",
-        [this] { return fsck(Target::from_environment(), format()); });
+    add("fsck", "Check every record and every stored page", [this] { return fsck(target(), format()); });
   }
 
   void add_exec() {
@@ -266,7 +260,7 @@ class CommandLine {
         say(kExecUsage);
         return kUsageError;
       }
-      return exec(Target::from_environment(), id_, exec_options_, format());
+      return exec(target(), id_, exec_options_, format());
     }));
     command->footer(kExecHelp);
     add_parsed(command, "--timeout", exec_options_.timeout, parse_duration,
@@ -277,7 +271,8 @@ class CommandLine {
     command->add_flag("-d,--detach", exec_options_.detach,
                       "Leave it running, and print its id for `ramet attach`");
     command->add_option("--user", exec_options_.user, "A name or a number (default: root)");
-    command->add_option("--cwd", exec_options_.directory, "The working directory (default: the user's home)");
+    command->add_option("--cwd", exec_options_.directory,
+                        "The working directory (default: the spec's, or the user's home)");
     command->add_option("--env", exec_options_.environment, "Set a variable; may be repeated")
         ->type_name("NAME=VALUE")
         ->allow_extra_args(false);
@@ -285,7 +280,7 @@ class CommandLine {
     add_vm_call("ps", "List a VM's commands: a table on a terminal, or else their ids", list_commands);
     CLI::App* attaching =
         with_vm(add("attach", "Follow a detached command, as exec would; Ctrl-] leaves its terminal",
-                    [this] { return exec(Target::from_environment(), id_, exec_options_, format()); }));
+                    [this] { return exec(target(), id_, exec_options_, format()); }));
     attaching->add_option("COMMAND", exec_options_.attach_to, "Its id, from `ramet ps`")->required();
     command->get_option("--json")->description("Print JSON, with --detach");
     attaching->get_option("--json")->description("No effect: the output is the command's own");
@@ -300,7 +295,7 @@ class CommandLine {
 
   void add_access() {
     CLI::App* copying = add_call("cp", "Copy a file or a folder to or from a VM", [this](Client& client) {
-      exit_code_ = copy(client, file_, name_, exec_options_.user);
+      return copy(client, file_, name_, exec_options_.user);
     });
     copying->footer(kCopyHelp);
     copying->add_option("FROM", file_, "PATH or VM:PATH")->required();
@@ -311,7 +306,8 @@ class CommandLine {
         with_vm(add_call("url", "Print the URL of a web server in a VM", [this](Client& client) {
           url(client, id_, port_.value_or(0), lifetime_, format());
         }));
-    add_parsed(showing, "PORT", port_, parse_port, "The port on which it listens")->required();
+    add_parsed(showing, "PORT", port_, parse_port,
+               "The port on which it listens (default: the dev server's)");
     add_parsed(showing, "--expires-in", lifetime_, parse_duration,
                "Its token's lifetime, such as 1h (default: the VM's)")
         ->type_name("DURATION");
@@ -326,20 +322,20 @@ class CommandLine {
         ->required();
 
     add("ssh", "Log in to a VM with ssh: ramet ssh [USER@]VM [-- OPTIONS COMMAND]",
-        [this]() -> int { ssh(Target::from_environment(), id_, exec_options_.argv); })
+        [this]() -> int { ssh(target(), id_, exec_options_.argv); })
         ->add_option("VM", id_, "The VM's id, after USER@ unless that is root")
         ->required();
     add("ssh-config", "Print what lets ssh, scp, rsync and editors reach any VM by its id", [this] {
-      ssh_config(Target::from_environment(), format());
+      ssh_config(target(), format());
       return EXIT_SUCCESS;
     });
   }
 
-  [[nodiscard]] Format format() const { return json_ ? Format::kJson : Format::kText; }
+  [[nodiscard]] Target target() const { return parser_.target(); }
+  [[nodiscard]] Format format() const { return parser_.format(); }
 
-  CLI::App app_{"Debian VMs that fork while they run.", "ramet"};
-  std::map<const CLI::App*, std::function<int()>> actions_;
-  bool json_ = false;
+  Parser parser_;
+  CommandGroups groups_{parser_};
   std::string config_file_;
   std::string id_;
   std::string name_;
@@ -350,13 +346,14 @@ class CommandLine {
   std::optional<uint16_t> port_;
   uint8_t signal_ = SIGTERM;
   Traits traits_;
+  Removals removals_;
   ListOptions list_options_;
+  LogOptions log_options_;
   EventOptions event_options_;
   uint32_t count_ = 1;
   NodeOptions node_options_;
   CreateOptions create_options_;
   ExecOptions exec_options_;
-  int exit_code_ = EXIT_SUCCESS;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "ramet/cli/client.h"
 #include "ramet/cli/output.h"
+#include "ramet/cli/spec_options.h"
 
 // The command line's commands. They throw what they can't do, and some return their exit code.
 namespace ramet::cli {
@@ -23,24 +24,7 @@ int run_node(const fs::path& home, const NodeOptions& options);
 
 int fsck(const Target& target, Format format);
 
-// What `create` and `set` take alike.
-struct Traits {
-  std::optional<std::chrono::milliseconds> idle_timeout;
-  std::optional<api::Persistence> persistence;
-  std::optional<uint32_t> priority;
-  std::optional<Message<api::Egress>> egress;
-  std::optional<std::vector<uint16_t>> public_ports;
-  std::vector<std::string> labels;  // KEY=VALUE
-};
-
-struct CreateOptions {
-  std::string snapshot;
-  std::optional<uint32_t> cpus;
-  std::optional<uint64_t> memory_bytes;
-  std::optional<uint64_t> disk_bytes;
-};
-
-void create(Client& client, const CreateOptions& options, const Traits& traits, Format format);
+void create(Client& client, const Message<api::VmSpec>& spec, Format format);
 void fork(Client& client, const std::string& vm, uint32_t count, Format format);
 void snapshot(Client& client, const std::string& vm, const std::string& name,
               const std::vector<std::string>& labels, Format format);
@@ -50,13 +34,36 @@ void stop(Client& client, const std::string& vm, std::optional<std::chrono::mill
           Format format);
 void start(Client& client, const std::string& vm, Format format);
 void rollback(Client& client, const std::string& vm, const std::string& snapshot, Format format);
-void set(Client& client, const std::string& vm, const Traits& traits, const std::vector<std::string>& unlabel,
-         Format format);
-void logs(Client& client, const std::string& vm, Format format);
 
-// In these three, an id is a VM's or a snapshot's, or a snapshot's name. "-" is the standard output or input.
+struct Removals {
+  std::vector<std::string> labels;  // Their keys.
+  std::vector<Message<api::RepositorySource>> grants;
+};
+
+void set(Client& client, const std::string& vm, const Traits& traits, const Removals& removals,
+         Format format);
+
+// An empty service is the dev server.
+void restart(Client& client, const std::string& vm, const std::string& service, Format format);
+
+struct LogOptions {
+  std::string service;
+  bool dev_server = false;  // With neither, it is the serial console.
+  std::optional<uint32_t> lines;
+  bool follow = false;
+};
+
+void logs(Client& client, const std::string& vm, const LogOptions& options, Format format);
+
+// An id is a VM's, a snapshot's or a repository's, or a snapshot's name.
 void inspect(Client& client, const std::string& id);
 int remove(Client& client, const std::vector<std::string>& ids, Format format);
+
+// Goes on past those that fail, and returns the exit code.
+int remove_each(const std::vector<std::string>& ids, Format format,
+                const std::function<void(const std::string&)>& remove_one);
+
+// Of a VM or a snapshot. "-" is the standard output or input.
 void export_archive(Client& client, const std::string& id, const std::string& file, Format format);
 void import_archive(Client& client, const std::string& file, const std::string& name, Format format);
 
@@ -79,8 +86,6 @@ struct EventOptions {
 void events(Client& client, const EventOptions& options, Format format);
 
 bool names_vm(const std::string& id);
-std::pair<std::string, std::string> split_assignment(const char* usage, const std::string& assignment);
-void fill_labels(capnp::List<api::Label>::Builder list, const std::vector<std::string>& assignments);
 
 struct ExecOptions {
   std::string attach_to;  // A detached command's id, in place of all the rest.
@@ -100,6 +105,7 @@ void signal_command(Client& client, const std::string& vm, const std::string& co
 // One of the two is VM:PATH. Returns the exit code, since it goes on past a file that it must skip.
 int copy(Client& client, const std::string& source, const std::string& target, const std::string& user);
 
+// Port 0 is the dev server's.
 void url(Client& client, const std::string& vm, uint16_t port, std::chrono::milliseconds lifetime,
          Format format);
 

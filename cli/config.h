@@ -14,6 +14,7 @@ struct Config {
 
   HostMode mode = HostMode::kAuto;
   std::string image = "debian-13";
+  std::vector<std::string> other_images;  // Recipes' names, or absolute paths without a final slash.
   std::string mirror;
   uint64_t emulated_memory_bytes = 4 * kGiB;
   uint64_t emulated_store_bytes = 64 * kGiB;

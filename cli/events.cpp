@@ -1,32 +1,69 @@
-#include <nlohmann/json.hpp>
+#include <iomanip>
 
 #include "ramet/cli/commands.h"
+#include "ramet/cli/json.h"
 #include "ramet/schema/error.h"
+#include "ramet/schema/id.h"
+#include "ramet/schema/size.h"
 
 namespace ramet::cli {
 namespace {
 
-void print_event(api::Event::Reader event, Format format) {
-  const bool of_vm = event.getDetails().isVm();
-  const std::string_view state = of_vm ? enum_name(event.getDetails().getVm().getState()) : "";
-  const capnp::Text::Reader reason = of_vm ? event.getDetails().getVm().getReason() : "";
-  if (format == Format::kJson) {
-    print_on_one_line({{"cursor", view(event.getCursor())},
-                       {"time", format_time(event.getUnixNanos())},
-                       {"kind", enum_name(event.getKind())},
-                       {"subject", view(event.getSubject())},
-                       {"state", of_vm ? Json(state) : Json()},
-                       {"labels", to_json(event.getLabels())},
-                       {"cause", enum_name(event.getCause())},
-                       {"reason", text_or_null(reason)}});
-    return;
+bool has_usage(api::Event::Reader event) {
+  return event.getDetails().isVm() && event.getDetails().getVm().hasUsage();
+}
+
+Json json_of(api::Event::Reader event) {
+  const auto details = event.getDetails();
+  return {{"cursor", view(event.getCursor())},
+          {"time", format_time(event.getUnixNanos())},
+          {"kind", enum_name(event.getKind())},
+          {"subject", view(event.getSubject())},
+          {"tenant", view(event.getTenant())},
+          {"state", details.isVm() ? Json(enum_name(details.getVm().getState())) : Json()},
+          {"labels", to_json(event.getLabels())},
+          {"cause", enum_name(event.getCause())},
+          {"reason", details.isVm() ? text_or_null(details.getVm().getReason()) : Json()},
+          {"usage", has_usage(event) ? to_json(details.getVm().getUsage()) : Json()},
+          {"changes", details.isPush() ? to_json_array(details.getPush().getChanges()) : Json()},
+          {"change_count", details.isPush() ? Json(details.getPush().getChangeCount()) : Json()}};
+}
+
+std::string describe_vm(api::Event::Reader event) {
+  const auto vm = event.getDetails().getVm();
+  std::string text = concat(" ", enum_name(vm.getState()), " (", enum_name(event.getCause()), ")");
+  if (has_usage(event)) {
+    text += concat(std::fixed, std::setprecision(1), ", used ", vm.getUsage().getCpuSeconds(), " CPU-s and ",
+                   vm.getUsage().getMemoryByteSeconds() / kGiB, " GiB-s");
   }
-  std::cout << view(event.getCursor()) << " " << format_time(event.getUnixNanos()) << " "
-            << view(event.getSubject()) << " " << enum_name(event.getKind());
-  if (of_vm) {
-    std::cout << " " << state << " (" << enum_name(event.getCause()) << ")";
+  return vm.getReason().size() > 0 ? concat(text, ": ", view(vm.getReason())) : text;
+}
+
+std::string describe_push(api::Event::Details::Push::Reader push) {
+  const auto side = [](capnp::Text::Reader commit) {
+    return commit.size() == 0 ? "none" : short_commit(commit);
+  };
+  std::string text;
+  for (const auto change : push.getChanges()) {
+    text += concat(text.empty() ? " " : ", ", view(change.getName()), " ", side(change.getBefore()), "..",
+                   side(change.getAfter()));
   }
-  std::cout << (reason.size() > 0 ? ": " : "") << view(reason) << "\n";
+  const uint64_t unlisted = push.getChangeCount() - push.getChanges().size();
+  return unlisted > 0 ? concat(text, ", and ", unlisted, " more") : text;
+}
+
+std::string describe(api::Event::Reader event) {
+  std::string text = concat(view(event.getCursor()), " ", format_time(event.getUnixNanos()), " ",
+                            view(event.getSubject()), " ", enum_name(event.getKind()));
+  if (event.getDetails().isVm()) {
+    text += describe_vm(event);
+  } else if (event.getDetails().isPush()) {
+    text += describe_push(event.getDetails().getPush());
+  }
+  if (view(event.getTenant()) != kDefaultTenant) {
+    text += concat(" [", view(event.getTenant()), "]");
+  }
+  return plain_line(text);
 }
 
 }  // namespace
@@ -44,7 +81,7 @@ void events(Client& client, const EventOptions& options, Format format) {
     while (std::cout.flush()) {
       const auto batch = client.call(subscribed.getSubscription().nextRequest());
       for (const auto event : batch.getEvents()) {
-        print_event(event, format);
+        std::cout << (format == Format::kJson ? on_one_line(json_of(event)) : describe(event)) << "\n";
         cursor = event.getCursor();
       }
     }

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ramet/cli/commands.h"
+#include "ramet/cli/option_values.h"
 #include "ramet/cli/relay.h"
 #include "ramet/cli/terminal.h"
 #include "ramet/schema/byte_streams.h"

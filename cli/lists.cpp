@@ -1,14 +1,11 @@
 // `ramet ls`, `ramet tree` and `ramet ps`.
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <iomanip>
 #include <iostream>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "ramet/cli/commands.h"
+#include "ramet/cli/listing.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
 
@@ -16,44 +13,17 @@ namespace ramet::cli {
 namespace {
 
 using Member = Message<api::TreeMember>;
-using Row = std::vector<std::string>;
-
-template <typename MakeRequest, typename Visit>
-void for_each_page(Client& client, const MakeRequest& make_request, const Visit& visit) {
-  std::string cursor;
-  do {
-    auto request = make_request();
-    request.setCursor(cursor);
-    request.setLimit(api::MAX_PAGE_SIZE);
-    const auto page = client.call(request);
-    visit(page);
-    cursor = view(page.getNextCursor());
-  } while (!cursor.empty());
-}
-
-void print_table(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
-    for (size_t column = 0; column + 1 < row.size(); ++column) {
-      widths[column] = std::max(widths[column], row[column].size() + 2);
-    }
-  }
-  for (const Row& row : rows) {
-    for (size_t column = 0; column < row.size(); ++column) {
-      std::cout << std::left << std::setw(static_cast<int>(widths[column])) << row[column];
-    }
-    std::cout << "\n";
-  }
-}
 
 Row row_of(api::VmInfo::Reader vm) {
   const auto size = vm.getSize();
   return {vm.getId(),
+          vm.getTenant(),
           std::string(enum_name(vm.getState())),
           std::string(enum_name(vm.getPolicy().getPersistence())),
           concat(size.getCpus()),
           format_bytes(size.getMemoryBytes()),
           format_bytes(size.getDiskBytes()),
+          vm.getDevPort() == 0 ? "" : concat(vm.getDevPort()),
           format_time(vm.getCreatedUnixNanos()),
           vm.getParent()};
 }
@@ -61,6 +31,7 @@ Row row_of(api::VmInfo::Reader vm) {
 Row row_of(api::SnapshotInfo::Reader snapshot) {
   const auto size = snapshot.getSize();
   return {snapshot.getId(),
+          snapshot.getTenant(),
           snapshot.getVm(),
           snapshot.getHasMemory() ? format_bytes(size.getMemoryBytes()) : "none",
           format_bytes(size.getDiskBytes()),
@@ -73,35 +44,6 @@ Row row_of(api::CommandInfo::Reader command) {
           command.getSummary()};
 }
 
-// A table on a terminal, or else the ids.
-template <typename Info>
-void print_list(const std::vector<Message<Info>>& items, const Row& heading, Format format) {
-  if (format == Format::kJson) {
-    Json array = Json::array();
-    for (const auto& item : items) {
-      array.push_back(to_json(*item));
-    }
-    print(array);
-  } else if (::isatty(STDOUT_FILENO) == 1) {
-    std::vector<Row> rows = {heading};
-    for (const auto& item : items) {
-      rows.push_back(row_of(*item));
-    }
-    print_table(rows);
-  } else {
-    for (const auto& item : items) {
-      std::cout << view(item->getId()) << "\n";
-    }
-  }
-}
-
-template <typename Info, typename List>
-void append(std::vector<Message<Info>>& items, List list) {
-  for (const auto item : list) {
-    items.emplace_back(item);
-  }
-}
-
 void list_vms(Client& client, const ListOptions& options, Format format) {
   const auto make_request = [&] {
     auto request = client.tenant().listVmsRequest();
@@ -109,9 +51,11 @@ void list_vms(Client& client, const ListOptions& options, Format format) {
     fill_labels(request.initLabels(options.labels.size()), options.labels);
     return request;
   };
-  std::vector<Message<api::VmInfo>> vms;
-  for_each_page(client, make_request, [&](const auto& page) { append(vms, page.getVms()); });
-  print_list(vms, {"ID", "STATE", "PERSISTENCE", "CPUS", "MEMORY", "DISK", "CREATED", "PARENT"}, format);
+  const auto vms =
+      fetch_all<api::VmInfo>(client, make_request, [](const auto& page) { return page.getVms(); });
+  print_list(vms,
+             {"ID", "TENANT", "STATE", "PERSISTENCE", "CPUS", "MEMORY", "DISK", "PORT", "CREATED", "PARENT"},
+             row_of, format);
 }
 
 void list_snapshots(Client& client, const ListOptions& options, Format format) {
@@ -120,9 +64,9 @@ void list_snapshots(Client& client, const ListOptions& options, Format format) {
     fill_labels(request.initLabels(options.labels.size()), options.labels);
     return request;
   };
-  std::vector<Message<api::SnapshotInfo>> snapshots;
-  for_each_page(client, make_request, [&](const auto& page) { append(snapshots, page.getSnapshots()); });
-  print_list(snapshots, {"ID", "VM", "MEMORY", "DISK", "CREATED", "NAME"}, format);
+  const auto snapshots = fetch_all<api::SnapshotInfo>(client, make_request,
+                                                      [](const auto& page) { return page.getSnapshots(); });
+  print_list(snapshots, {"ID", "TENANT", "VM", "MEMORY", "DISK", "CREATED", "NAME"}, row_of, format);
 }
 
 std::string_view state_of(const Member& member) {
@@ -167,16 +111,17 @@ void list(Client& client, const ListOptions& options, Format format) {
 
 void list_commands(Client& client, const std::string& vm, Format format) {
   std::vector<Message<api::CommandInfo>> commands;
-  append(commands, client.call(client.vm(vm).listCommandsRequest()).getCommands());
-  print_list(commands, {"ID", "STATE", "ATTACHED", "COMMAND"}, format);
+  const auto listed = client.call(client.vm(vm).listCommandsRequest());
+  for (const auto command : listed.getCommands()) {
+    commands.emplace_back(command);
+  }
+  print_list(commands, {"ID", "STATE", "ATTACHED", "COMMAND"}, row_of, format);
 }
 
 void tree(Client& client, const std::string& vm, Format format) {
-  std::vector<Member> members;
   auto handle = client.vm(vm);
-  for_each_page(
-      client, [&] { return handle.treeRequest(); },
-      [&](const auto& page) { append(members, page.getMembers()); });
+  const auto members = fetch_all<api::TreeMember>(
+      client, [&] { return handle.treeRequest(); }, [](const auto& page) { return page.getMembers(); });
   if (format == Format::kText) {
     draw_tree(members);
     return;

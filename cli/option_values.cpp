@@ -38,6 +38,14 @@ std::string parse_word(const std::string& text) {
   return text;
 }
 
+std::pair<std::string, std::string> split_assignment(const char* usage, const std::string& assignment) {
+  const size_t equals = assignment.find('=');
+  if (equals == std::string::npos) {
+    fail(ErrorCode::INVALID_ARGUMENT, usage, ", not '", printable(assignment), "'");
+  }
+  return {assignment.substr(0, equals), assignment.substr(equals + 1)};
+}
+
 uint32_t parse_priority(const std::string& text) {
   return parse_between(text, 0, api::MAX_PRIORITY, "a number");
 }

@@ -25,6 +25,9 @@ Enum parse_choice(const std::string& text) {
 // A script's empty variable must not pass for "no such option".
 std::string parse_word(const std::string& text);
 
+// NAME=VALUE. `usage` begins the complaint about anything else.
+std::pair<std::string, std::string> split_assignment(const char* usage, const std::string& assignment);
+
 uint32_t parse_priority(const std::string& text);
 uint16_t parse_port(const std::string& text);
 

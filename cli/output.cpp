@@ -1,9 +1,9 @@
 #include "ramet/cli/output.h"
 
+#include <algorithm>
 #include <iomanip>
-#include <nlohmann/json.hpp>
 
-#include "ramet/schema/egress.h"
+#include "ramet/cli/json.h"
 #include "ramet/schema/error.h"
 
 namespace ramet::cli {
@@ -18,18 +18,40 @@ void print_id_or_json(Info info, Format format) {
   }
 }
 
+// Each character of UTF-8 is taken for one column.
+size_t width_of(const std::string& text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
+}
+
 }  // namespace
 
 void say(const std::string& line) {
-  std::cerr << "ramet: " + line + "\n";
+  std::cerr << "ramet: " + plain_text(line) + "\n";
 }
 
 void print(const Json& value) {
   std::cout << value.dump(2, ' ', false, Json::error_handler_t::replace) << "\n";
 }
 
-void print_on_one_line(const Json& value) {
-  std::cout << value.dump(-1, ' ', false, Json::error_handler_t::replace) << "\n";
+std::string on_one_line(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+void print_table(std::vector<Row> rows) {
+  constexpr size_t kGap = 2;
+  std::vector<size_t> widths(rows.front().size());
+  for (Row& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column) {
+      row[column] = plain_line(row[column]);
+      widths[column] = std::max(widths[column], width_of(row[column]));
+    }
+  }
+  for (const Row& row : rows) {
+    for (size_t column = 0; column + 1 < row.size(); ++column) {
+      std::cout << row[column] << std::string(widths[column] - width_of(row[column]) + kGap, ' ');
+    }
+    std::cout << row.back() << "\n";
+  }
 }
 
 void print_new(api::VmInfo::Reader vm, Format format) {
@@ -38,6 +60,10 @@ void print_new(api::VmInfo::Reader vm, Format format) {
 
 void print_new(api::SnapshotInfo::Reader snapshot, Format format) {
   print_id_or_json(snapshot, format);
+}
+
+void print_new(api::RepositoryInfo::Reader repository, Format format) {
+  print_id_or_json(repository, format);
 }
 
 std::string format_time(int64_t unix_nanos) {
@@ -50,60 +76,38 @@ std::string format_pause(uint64_t nanos) {
   return concat(std::fixed, std::setprecision(2), static_cast<double>(nanos) / 1e6, " ms");
 }
 
-Json text_or_null(capnp::Text::Reader text) {
-  return text.size() == 0 ? Json() : Json(view(text));
+std::string short_commit(capnp::Text::Reader id) {
+  constexpr size_t kDigits = 12;
+  return std::string(view(id).substr(0, kDigits));
 }
 
-Json to_json(capnp::List<api::Label>::Reader labels) {
-  Json object = Json::object();
-  for (const auto label : labels) {
-    object[label.getKey().cStr()] = view(label.getValue());
+std::string_view kind_of(api::Scope::Reader scope) {
+  switch (scope.which()) {
+    case api::Scope::TENANT:
+      return "tenant";
+    case api::Scope::ADMIN:
+      return "admin";
+    case api::Scope::VM:
+      return "vm";
+    case api::Scope::REPOSITORY:
+      return "repository";
   }
-  return object;
+  return "unknown";
 }
 
-Json to_json(api::VmInfo::Reader vm) {
-  const auto policy = vm.getPolicy();
-  const auto egress = to_words(policy.getEgress());
-  return {{"id", view(vm.getId())},
-          {"state", enum_name(vm.getState())},
-          {"cause", enum_name(vm.getCause())},
-          {"reason", text_or_null(vm.getReason())},
-          {"node", view(vm.getNode())},
-          {"parent", text_or_null(vm.getParent())},
-          {"tree", view(vm.getTree())},
-          {"cpus", vm.getSize().getCpus()},
-          {"memory_bytes", vm.getSize().getMemoryBytes()},
-          {"disk_bytes", vm.getSize().getDiskBytes()},
-          {"idle_timeout_millis",
-           policy.getIdleTimeoutMillis() == 0 ? Json() : Json(policy.getIdleTimeoutMillis())},
-          {"persistence", enum_name(policy.getPersistence())},
-          {"priority", policy.getPriority()},
-          {"egress", policy.getEgress().isAllow() ? Json(egress) : Json(egress.front())},
-          {"public_ports", items_of(policy.getPublicPorts())},
-          {"labels", to_json(vm.getLabels())},
-          {"created", format_time(vm.getCreatedUnixNanos())},
-          {"vmm_pid", vm.getVmmPid() == 0 ? Json() : Json(vm.getVmmPid())}};
+std::string format_scope(api::Scope::Reader scope) {
+  if (scope.isRepository()) {
+    const auto repository = scope.getRepository();
+    return concat(kind_of(scope), " ", view(repository.getId()), ":", enum_name(repository.getAccess()));
+  }
+  return scope.isVm() ? concat(kind_of(scope), " ", view(scope.getVm())) : concat(kind_of(scope));
 }
 
-Json to_json(api::SnapshotInfo::Reader snapshot) {
-  return {{"id", view(snapshot.getId())},
-          {"name", text_or_null(snapshot.getName())},
-          {"vm", view(snapshot.getVm())},
-          {"has_memory", snapshot.getHasMemory()},
-          {"cpus", snapshot.getSize().getCpus()},
-          {"memory_bytes", snapshot.getSize().getMemoryBytes()},
-          {"disk_bytes", snapshot.getSize().getDiskBytes()},
-          {"labels", to_json(snapshot.getLabels())},
-          {"created", format_time(snapshot.getCreatedUnixNanos())}};
-}
-
-Json to_json(api::CommandInfo::Reader command) {
-  return {{"id", view(command.getId())},
-          {"running", command.getRunning()},
-          {"attached", command.getAttached()},
-          {"terminal", command.getHasTerminal()},
-          {"summary", view(command.getSummary())}};
+std::string describe_new(api::TokenInfo::Reader token) {
+  const int64_t expiry = token.getExpiresUnixNanos();
+  return concat("token ", view(token.getId()), "; tenant: ", view(token.getTenant()),
+                ", scope: ", format_scope(token.getScope()),
+                ", expires: ", expiry == 0 ? "never" : format_time(expiry));
 }
 
 }  // namespace ramet::cli

@@ -3,6 +3,7 @@
 #include <iostream>
 #include <nlohmann/json_fwd.hpp>
 
+#include "ramet/cli/plain_text.h"
 #include "ramet/schema/api.capnp.h"
 #include "ramet/schema/message.h"
 
@@ -12,24 +13,31 @@ namespace ramet::cli {
 enum class Format { kText, kJson };
 
 using Json = nlohmann::ordered_json;
+using Row = std::vector<std::string>;
 
 // A line of progress, on the standard error.
 void say(const std::string& line);
 
 void print(const Json& value);
-void print_on_one_line(const Json& value);
+std::string on_one_line(const Json& value);
+
+// Cells may hold anyone's text.
+void print_table(std::vector<Row> rows);
 
 // What a command has made: its id, or all of it in JSON.
 void print_new(api::VmInfo::Reader vm, Format format);
 void print_new(api::SnapshotInfo::Reader snapshot, Format format);
+void print_new(api::RepositoryInfo::Reader repository, Format format);
 
 std::string format_time(int64_t unix_nanos);
 std::string format_pause(uint64_t nanos);
+std::string short_commit(capnp::Text::Reader id);
 
-Json text_or_null(capnp::Text::Reader text);
-Json to_json(capnp::List<api::Label>::Reader labels);
-Json to_json(api::VmInfo::Reader vm);
-Json to_json(api::SnapshotInfo::Reader snapshot);
-Json to_json(api::CommandInfo::Reader command);
+// "repository", and in full "repository ID:write".
+std::string_view kind_of(api::Scope::Reader scope);
+std::string format_scope(api::Scope::Reader scope);
+
+// For whoever has just been given its secret.
+std::string describe_new(api::TokenInfo::Reader token);
 
 }  // namespace ramet::cli

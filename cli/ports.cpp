@@ -27,6 +27,9 @@ std::string quoted_for_ssh(const std::string& word) {
 std::string proxy_command(const Target& target) {
   std::string command = "env " + quoted_for_ssh("RAMET_HOME=" + target.home.string()) + " " +
                         quoted_for_ssh("RAMET_ADDRESS=" + target.address);
+  if (!target.tenant.empty()) {
+    command += " " + quoted_for_ssh("RAMET_TENANT=" + target.tenant);
+  }
   if (!target.ca_file.empty()) {
     command += " " + quoted_for_ssh("RAMET_CA_FILE=" + fs::absolute(target.ca_file).string());
   }

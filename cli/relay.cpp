@@ -26,11 +26,7 @@ class DescriptorSink final : public api::ByteSink::Server {
 
  private:
   kj::Promise<void> write(WriteContext context) override {
-    const bool written = write_all(descriptor_, bytes_of(context.getParams().getData()));
-    if (!written && errno == EPIPE) {
-      std::quick_exit(kSignalBase + SIGPIPE);
-    }
-    check(written ? 0 : -1, "write the output");
+    write_output(descriptor_, view(bytes_of(context.getParams().getData())));
     return kj::READY_NOW;
   }
 
@@ -50,6 +46,14 @@ bool write_all(int descriptor, Bytes bytes) {
     bytes = bytes.subspan(std::max<ssize_t>(count, 0));
   }
   return true;
+}
+
+void write_output(int descriptor, std::string_view text) {
+  const bool written = write_all(descriptor, bytes_of(text));
+  if (!written && errno == EPIPE) {
+    std::quick_exit(kSignalBase + SIGPIPE);
+  }
+  check(written ? 0 : -1, "write the output");
 }
 
 void relay_in_background(File source, File target) {

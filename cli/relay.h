@@ -14,6 +14,9 @@ constexpr int kSignalBase = 128;
 // Returns false, with errno set, if it can't.
 bool write_all(int descriptor, Bytes bytes);
 
+// Ends the process, as SIGPIPE would, if the reader is gone.
+void write_output(int descriptor, std::string_view text);
+
 // Copies on a thread of its own until either side ends, and then shuts `target` down if it is a socket.
 void relay_in_background(File source, File target);
 

@@ -1,8 +1,7 @@
-#include <algorithm>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "ramet/cli/commands.h"
+#include "ramet/cli/json.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
 
@@ -11,33 +10,16 @@ namespace {
 
 constexpr auto kPatience = 5 * kj::SECONDS;
 
-// Makes a call that may take long, and says why if it does.
-template <typename Request>
-auto call_patiently(Client& client, Request& request, const char* reason) {
-  const auto reassure = client.io()
-                            .provider->getTimer()
-                            .afterDelay(kPatience)
-                            .then([reason] { say(reason); })
-                            .eagerlyEvaluate(nullptr);
-  return client.call(request);
+// Gives the reason for a long wait, unless it is dropped first.
+kj::Promise<void> reassure(Client& client, const char* reason) {
+  auto waited = client.io().provider->getTimer().afterDelay(kPatience);
+  return waited.then([reason] { say(reason); }).eagerlyEvaluate(nullptr);
 }
 
-void fill_policy(api::PolicyChange::Builder change, const Traits& traits) {
-  if (traits.idle_timeout) {
-    change.getIdleTimeout().setMillis(traits.idle_timeout->count());
-  }
-  if (traits.persistence) {
-    change.getPersistence().setValue(*traits.persistence);
-  }
-  if (traits.priority) {
-    change.getPriority().setValue(*traits.priority);
-  }
-  if (traits.egress) {
-    change.getEgress().setValue(**traits.egress);
-  }
-  if (traits.public_ports) {
-    change.getPublicPorts().setValue(kj::arrayPtr(traits.public_ports->data(), traits.public_ports->size()));
-  }
+template <typename Request>
+auto call_patiently(Client& client, Request& request, const char* reason) {
+  const auto reassurance = reassure(client, reason);
+  return client.call(request);
 }
 
 void report_state(api::VmInfo::Reader vm, Format format) {
@@ -55,43 +37,21 @@ bool names_vm(const std::string& id) {
   return id.starts_with(concat(VmKind::kPrefix, "-"));
 }
 
-std::pair<std::string, std::string> split_assignment(const char* usage, const std::string& assignment) {
-  const size_t equals = assignment.find('=');
-  if (equals == std::string::npos) {
-    fail(ErrorCode::INVALID_ARGUMENT, usage, ", not '", printable(assignment), "'");
-  }
-  return {assignment.substr(0, equals), assignment.substr(equals + 1)};
-}
-
-void fill_labels(capnp::List<api::Label>::Builder list, const std::vector<std::string>& assignments) {
-  for (unsigned index = 0; index < list.size(); ++index) {
-    const auto [key, value] = split_assignment("--label takes KEY=VALUE", assignments[index]);
-    list[index].setKey(key);
-    list[index].setValue(value);
-  }
-}
-
-void create(Client& client, const CreateOptions& options, const Traits& traits, Format format) {
+void create(Client& client, const Message<api::VmSpec>& spec, Format format) {
+  const auto reassurance = std::make_shared<kj::Promise<void>>(reassure(
+      client, spec->getSnapshot().size() == 0
+                  ? "still starting; if this is the first VM of its size, it boots, which can take a minute"
+                  : "still starting; a snapshot without memory boots, which can take a minute"));
   auto request = client.tenant().createRequest();
-  auto spec = request.initSpec();
-  if (options.cpus) {
-    spec.getCpus().setCount(*options.cpus);
-  }
-  if (options.memory_bytes) {
-    spec.getMemory().setBytes(*options.memory_bytes);
-  }
-  if (options.disk_bytes) {
-    spec.getDisk().setBytes(*options.disk_bytes);
-  }
-  spec.setSnapshot(options.snapshot);
-  fill_policy(spec.initPolicy(), traits);
-  fill_labels(spec.initLabels(traits.labels.size()), traits.labels);
-  const auto created = call_patiently(
-      client, request,
-      options.snapshot.empty()
-          ? "still starting; if this is the first VM of its size, it boots, which can take a minute"
-          : "still starting; a snapshot without memory boots, which can take a minute");
-  print_new(created.getInfo(), format);
+  request.setSpec(*spec);
+  request.setOutput(line_sink([reassurance = std::weak_ptr(reassurance)](std::string_view line) {
+    // A build speaks for itself.
+    if (const auto pending = reassurance.lock()) {
+      *pending = nullptr;
+    }
+    std::cerr << plain_text(line) + "\n";
+  }));
+  print_new(client.call(request).getInfo(), format);
 }
 
 void fork(Client& client, const std::string& vm, uint32_t count, Format format) {
@@ -164,50 +124,65 @@ void rollback(Client& client, const std::string& vm, const std::string& snapshot
   report_state(client.call(request).getInfo(), format);
 }
 
-void set(Client& client, const std::string& vm, const Traits& traits, const std::vector<std::string>& unlabel,
+void set(Client& client, const std::string& vm, const Traits& traits, const Removals& removals,
          Format format) {
   if (!traits.idle_timeout && !traits.persistence && !traits.priority && !traits.egress &&
-      !traits.public_ports && traits.labels.empty() && unlabel.empty()) {
+      !traits.public_ports && traits.labels.empty() && traits.grants.empty() && removals.labels.empty() &&
+      removals.grants.empty()) {
     fail(ErrorCode::INVALID_ARGUMENT, "say what to change; see `ramet set --help`");
   }
   auto request = client.vm(vm).updateRequest();
   fill_policy(request.initPolicy(), traits);
   fill_labels(request.initSetLabels(traits.labels.size()), traits.labels);
-  fill_texts(request.initRemoveLabels(unlabel.size()), unlabel);
+  fill_texts(request.initRemoveLabels(removals.labels.size()), removals.labels);
+  fill_structs(request.initGrant(traits.grants.size()), grants_of(traits));
+  fill_structs(request.initRevoke(removals.grants.size()), removals.grants);
   const auto updated = client.call(request);
   if (format == Format::kJson) {
     print(to_json(updated.getInfo()));
   }
 }
 
-void inspect(Client& client, const std::string& id) {
-  print(names_vm(id) ? to_json(client.call(client.vm(id).infoRequest()).getInfo())
-                     : to_json(client.call(client.snapshot(id).infoRequest()).getInfo()));
+void restart(Client& client, const std::string& vm, const std::string& service, Format format) {
+  auto request = client.vm(vm).restartServiceRequest();
+  request.setName(service);
+  call_patiently(client, request, "waiting for it to start");
+  const std::string name = service.empty() ? api::DEV_SERVER_NAME.get().cStr() : service;
+  if (format == Format::kJson) {
+    print({{"id", vm}, {"service", name}});
+  } else {
+    say(concat(name, " runs again"));
+  }
 }
 
-void logs(Client& client, const std::string& vm, Format format) {
-  std::string text(view(bytes_of(client.call(client.vm(vm).readConsoleRequest()).getData())));
-  std::erase(text, '\r');
-  if (format == Format::kJson) {
-    print({{"id", vm}, {"console", text}});
-    return;
+void inspect(Client& client, const std::string& id) {
+  if (names_vm(id)) {
+    print(to_json(client.call(client.vm(id).infoRequest()).getInfo()));
+  } else if (is_id(RepositoryKind::kPrefix, id)) {
+    print(to_json(client.call(client.repository(id).infoRequest()).getInfo()));
+  } else {
+    print(to_json(client.call(client.snapshot(id).infoRequest()).getInfo()));
   }
-  // The guest must not command the operator's terminal.
-  std::replace_if(
-      text.begin(), text.end(), [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; },
-      '?');
-  std::cout << text;
 }
 
 int remove(Client& client, const std::vector<std::string>& ids, Format format) {
+  return remove_each(ids, format, [&](const std::string& id) {
+    if (names_vm(id)) {
+      client.call(client.vm(id).deleteRequest());
+    } else if (is_id(RepositoryKind::kPrefix, id)) {
+      client.call(client.repository(id).deleteRequest());
+    } else {
+      client.call(client.snapshot(id).deleteRequest());
+    }
+  });
+}
+
+int remove_each(const std::vector<std::string>& ids, Format format,
+                const std::function<void(const std::string&)>& remove_one) {
   Json deleted = Json::array();
   for (const std::string& id : ids) {
     try {
-      if (names_vm(id)) {
-        client.call(client.vm(id).deleteRequest());
-      } else {
-        client.call(client.snapshot(id).deleteRequest());
-      }
+      remove_one(id);
       deleted.push_back(id);
     } catch (...) {
       say(current_failure().message);

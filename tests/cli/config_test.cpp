@@ -45,6 +45,31 @@ TEST_CASE("A mistake in the configuration is named, with its line") {
   CHECK(complaint("\xff\xfe[") == containing("UTF-16"));
 }
 
+TEST_CASE("Other images are recipes' names or paths, each with a name of its own") {
+  const TemporaryDirectory images;
+  fs::create_directory(images / "small");
+  const std::string list = concat("[guest]\nother_images = [", images / "small/", ",\n");
+  CHECK(parse(list + "'large']").other_images == Words{images / "small", "large"});
+  CHECK(complaint(list + "'small']") == containing("line 3: bad value for guest.other_images: two images"));
+  CHECK(complaint(list + "'./missing']") == containing("there is no file"));
+}
+
+TEST_CASE("Settings for images, specs and git survive being written and read") {
+  const TemporaryDirectory image;
+  NodeSettings settings = parse(
+                              "[guest]\nname = 'base'\nkernel = '/dev/null'\n[git]\nca_file = '/dev/null'\n"
+                              "[deadlines]\nstep = '1s'\nhealth = '2s'\ngit = '3s'")
+                              .node;
+  settings.other_images[image.path().filename()] = image.path();
+  const Config copy = parse(to_toml(settings, spdlog::level::info));
+  CHECK(copy.node.image_name == "base");
+  CHECK(copy.other_images == Words{image.path()});
+  CHECK(copy.node.git_ca_file == "/dev/null");
+  CHECK(copy.node.deadlines.step.count() == 1000);
+  CHECK(copy.node.deadlines.health.count() == 2000);
+  CHECK(copy.node.deadlines.git.count() == 3000);
+}
+
 TEST_CASE("A configuration reads the same with a byte order mark and CRLF") {
   CHECK(parse("\xef\xbb\xbf\r\n[defaults]\r\n\r\nmemory = \"1g\"  \r\n").node.default_memory_bytes == kGiB);
 }

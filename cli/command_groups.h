@@ -1,0 +1,38 @@
+#pragma once
+
+#include "ramet/cli/parser.h"
+#include "ramet/cli/repositories.h"
+#include "ramet/cli/tenants.h"
+
+namespace ramet::cli {
+
+// Adds `repo`, `tenant`, `token`, `usage` and `cache` to a parser, and holds their arguments.
+class CommandGroups {
+ public:
+  explicit CommandGroups(Parser& parser) : parser_(parser) {}
+  CommandGroups(const CommandGroups&) = delete;
+
+  void add();
+
+ private:
+  CLI::App* with_repository(CLI::App* command);
+  void add_repositories(CLI::App* group);
+  void add_repository_url(CLI::App* group);
+  void add_repository_readers(CLI::App* group);
+  void add_tenants(CLI::App* group);
+  void add_tokens(CLI::App* group);
+  [[nodiscard]] Format format() const { return parser_.format(); }
+
+  Parser& parser_;
+  std::string name_;
+  std::vector<std::string> names_;
+  OriginOptions origin_;
+  GitUrlOptions git_url_;
+  GitPlace place_;
+  std::string base_;
+  uint32_t commit_count_ = 100;
+  QuotaOptions quota_;
+  TokenOptions token_;
+};
+
+}  // namespace ramet::cli
