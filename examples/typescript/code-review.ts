@@ -1,5 +1,4 @@
-// A code review: a VM with a repository at one revision runs lint and tests, gives a verdict, and is thrown
-// away.
+// A code review: a throwaway VM with a repository at one revision runs lint and tests, and gives a verdict.
 
 import assert from "node:assert/strict";
 

@@ -68,8 +68,9 @@ export class TestNode implements AsyncDisposable {
       for (const { id } of await all(ramet.listVms())) {
         await (await ramet.getVm(id)).delete();
       }
+      await this.shutDown();
     } finally {
-      await this.crash();
+      this.#child?.kill("SIGKILL");
       rmSync(this.#root, { recursive: true });
     }
   }
