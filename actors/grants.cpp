@@ -74,7 +74,9 @@ void Grants::widen(api::Grant::Reader grant) {
 
 void Grants::revoke(api::RepositorySource::Reader source) {
   if (!source.isHosted()) {
-    grants_.erase(guest_url_of(Remote::parse(source.getOutside())));
+    if (const Remote remote = Remote::parse(source.getOutside()); grants_.erase(guest_url_of(remote)) == 0) {
+      fail(ErrorCode::NOT_FOUND, "the VM has no grant for ", remote.url(), ", spelt so");
+    }
     return;
   }
   // The repository may be gone.

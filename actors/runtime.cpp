@@ -88,7 +88,9 @@ void Runtime::stop() {
   // Once the effects fail, all work unwinds, and each actor ends with its last handle.
   io_thread_.call([this](kj::AsyncIoContext& /*io*/) { hypervisor_->stop(); });
   background_.clear();
-  clerk_.call([](kj::AsyncIoContext& /*io*/) {});
+  for (IoThread& clerk : clerks_) {
+    clerk.call([](kj::AsyncIoContext& /*io*/) {});
+  }
   actors_->node = nullptr;
   actors_->hypervisor = nullptr;
   actors_->system.await_all_actors_done();
@@ -149,21 +151,22 @@ kj::Promise<void> Runtime::in_background(std::function<void(const std::stop_toke
   return kj::mv(promise);
 }
 
-kj::Promise<void> Runtime::in_turn(std::function<void()> work) {
+kj::Promise<void> Runtime::in_turn(Queue queue, std::function<void()> work) {
   auto [promise, fulfiller] = make_shared_fulfiller<void>();
-  clerk_.post([fulfiller = fulfiller, work = std::move(work)](kj::AsyncIoContext& /*io*/) {
-    try {
-      work();
-      (*fulfiller)->fulfill();
-    } catch (...) {
-      (*fulfiller)->reject(to_exception(current_failure()));
-    }
-  });
+  clerks_.at(static_cast<size_t>(queue))
+      .post([fulfiller = fulfiller, work = std::move(work)](kj::AsyncIoContext& /*io*/) {
+        try {
+          work();
+          (*fulfiller)->fulfill();
+        } catch (...) {
+          (*fulfiller)->reject(to_exception(current_failure()));
+        }
+      });
   return kj::mv(promise);
 }
 
 kj::Promise<void> Runtime::commit(std::function<void(storage::Transaction&)> changes) {
-  return in_turn([this, changes = std::move(changes)] {
+  return in_turn(Queue::kShort, [this, changes = std::move(changes)] {
     services_.catalog.commit(storage::Durability::kSynced, changes);
   });
 }

@@ -39,9 +39,10 @@ class Runtime {
   kj::Promise<void> in_background(std::function<void(const std::stop_token&)> work);
   kj::Promise<void> when_new_events() { return new_events_->wait(); }
 
-  // For short work that waits for the disk. It runs on another thread, in turn, even if the promise is
-  // dropped.
-  kj::Promise<void> in_turn(std::function<void()> work);
+  // For work that waits for the disk. It runs on another thread, in turn, even if the promise is dropped.
+  // Commits are in the first queue.
+  enum class Queue { kShort, kLong };
+  kj::Promise<void> in_turn(Queue queue, std::function<void()> work);
   kj::Promise<void> commit(std::function<void(storage::Transaction&)> changes);
 
   // On the I/O thread, where the listener is called too.
@@ -62,7 +63,7 @@ class Runtime {
   std::optional<Merger> merger_;
   std::list<std::future<void>> background_;
   std::function<void(const TokenId&)> on_deleted_token_;
-  IoThread clerk_;
+  std::array<IoThread, 2> clerks_;  // One for each queue.
 };
 
 }  // namespace ramet

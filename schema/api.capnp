@@ -261,7 +261,8 @@ interface Vm {
   update @13 (policy :PolicyChange, setLabels :List(Label), removeLabels :List(Text),
               grant :List(Git.Grant), revoke :List(Git.RepositorySource)) -> (info :VmInfo);
   # In any state. Idleness is counted anew. A grant replaces any for the same repository. When it returns, the
-  # connections that the new egress policy or grants forbid are reset.
+  # connections that the new egress policy or grants forbid are reset. To revoke an unknown repository, or a URL that
+  # is not granted, is `notFound`.
 
   exportTo @14 (archive :ByteSink);
   # Streams the VM as `snapshot` would store it, with its policy and labels. The archive is whole only if `end` was

@@ -141,6 +141,7 @@ kj::Promise<void> AgentLink::connect(std::chrono::milliseconds patience) {
     }
     phase_ = Phase::kConnected;
     watch_connection();
+    changed_.notify();
     return kj::READY_NOW;
   };
   auto dialed = dialing_.wrap(kj::evalNow([this] { return dial(kFirstPause); }));
@@ -166,6 +167,10 @@ kj::Promise<kj::Own<kj::AsyncIoStream>> AgentLink::dial_stream() {
     auto counted = socket.first.attach(kj::defer([link = kj::addRef(*this)]() mutable { --link->streams_; }));
     return socket.second.then([counted = kj::mv(counted)]() mutable { return kj::mv(counted); });
   });
+}
+
+kj::Promise<void> AgentLink::when_reconnected() {
+  return changed_.wait().then([this] { return is_connected() ? kj::READY_NOW : when_reconnected(); });
 }
 
 kj::Promise<kj::Own<kj::AsyncIoStream>> AgentLink::accept_caller() {

@@ -63,6 +63,9 @@ class AgentLink : public kj::Refcounted {
   // Waits for a program in the guest to call the node. Waiting is no use of the VM.
   kj::Promise<kj::Own<kj::AsyncIoStream>> accept_caller();
 
+  // Resolves when a new connection stands, and makes none.
+  kj::Promise<void> when_reconnected();
+
   void touch() { last_used_ = timer().now(); }
   [[nodiscard]] kj::TimePoint last_used() const { return last_used_; }
   [[nodiscard]] bool is_followed() const { return !followed_.empty(); }

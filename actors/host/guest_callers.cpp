@@ -41,14 +41,13 @@ kj::Promise<void> CallerDesk::accept(const VmId& vm, Line& line) {
       --line.callers;
       line.ended.notify();
     }));
-    return kPause;
+    return kj::Promise<void>(kj::READY_NOW);
   };
-  const auto rest = [&line](kj::Exception&& /*no_agent_for_now*/) {
-    return to_kj(line.agent->deadlines().boot);
-  };
+  // A guest without a working agent is left alone, until something else has reached it.
+  const auto rest = [&line](kj::Exception&& /*no_agent*/) { return line.agent->when_reconnected(); };
   return line.agent->accept_caller()
       .then(kj::cp(serve), kj::cp(rest))
-      .then([&line](kj::Duration pause) { return line.agent->timer().afterDelay(pause); })
+      .then([&line] { return line.agent->timer().afterDelay(kPause); })
       .then(kj::cp(go_on));
 }
 

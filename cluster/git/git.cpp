@@ -150,6 +150,9 @@ Async<void> Git::run_in_turn(Call call, Feeder feed, Reader read) {
   while (load.processes >= kMaxProcessesPerTenant || account_->processes >= kMaxProcesses) {
     co_await account_->freed.wait();
   }
+  if (call.precondition) {
+    call.precondition();
+  }
   auto running = run_now(std::move(call), std::move(feed), std::move(read));
   co_await kj::mv(running);
 }

@@ -28,7 +28,8 @@ class Git {
     std::vector<std::pair<std::string, std::string>> settings{};
     std::string protocol{};  // As the client's Git-Protocol header has it.
     uint64_t max_file_bytes = UINT64_MAX;
-    std::shared_ptr<void> keepsake{};  // Is let go once git has ended, even after a cancellation.
+    std::function<void()> precondition{};  // May throw, when the call's turn has come.
+    std::shared_ptr<void> keepsake{};      // Is let go once git has ended, even after a cancellation.
   };
 
   using Feeder = std::function<kj::Promise<void>(kj::AsyncOutputStream&)>;

@@ -144,8 +144,9 @@ kj::Promise<void> GitServer::serve_by_grant(const VmId& vm, const GitRequest& re
         catalog_.repository(RepositoryId(grant->getInfo().getHosted()))->getInfo());
     return serve_hosted(repositories_, repository, request).exclusiveJoin(kj::mv(revoked));
   }
-  return within(timer_, runtime_.services().settings.deadlines.git, "the other server did not finish",
-                pass_outside(repositories_.outside(), remote_of(*grant), request))
+  return within(
+             timer_, runtime_.services().settings.deadlines.git, "the other server did not finish",
+             pass_outside(repositories_.outside(), catalog_.vm(vm)->getTenant(), remote_of(*grant), request))
       .exclusiveJoin(kj::mv(revoked));
 }
 

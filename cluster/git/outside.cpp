@@ -1,7 +1,5 @@
 #include "ramet/cluster/git/outside.h"
 
-#include "ramet/cluster/listening.h"
-
 namespace ramet {
 
 fs::path trusted_certificates(const NodeSettings& settings) {
@@ -9,10 +7,7 @@ fs::path trusted_certificates(const NodeSettings& settings) {
 }
 
 // Yields "ADDRESS:PORT,ADDRESS:PORT".
-kj::Promise<std::string> Outside::look_up(const Remote& remote) {
-  if (lookups_ >= kMaxLookups) {
-    fail(ErrorCode::UNAVAILABLE, "the node is looking up ", kMaxLookups, " names already; try again");
-  }
+kj::Promise<std::string> Outside::look_up(const std::string& tenant, const Remote& remote) {
   const std::string host = remote.host();
   const bool is_v6 = host.find(':') != std::string::npos;
   auto found =
@@ -24,12 +19,18 @@ kj::Promise<std::string> Outside::look_up(const Remote& remote) {
                 })
           .fork();
   // To cancel a lookup would block this thread until its end.
-  tasks_.add(done(found.addBranch()).attach(counting(lookups_)));
+  tasks_.add(done(found.addBranch()).attach(kj::defer([this, counted = lookups_.insert(tenant)] {
+    lookups_.erase(counted);
+    looked_up_.notify();
+  })));
   return found.addBranch();
 }
 
-Async<std::vector<std::string>> Outside::allowed_addresses(Remote remote) {
-  const std::string found = co_await look_up(remote);
+Async<std::vector<std::string>> Outside::allowed_addresses(std::string tenant, Remote remote) {
+  while (lookups_.count(tenant) >= kMaxLookupsPerTenant) {
+    co_await looked_up_.wait();
+  }
+  const std::string found = co_await look_up(tenant, remote);
   const NodeRanges ranges = runtime_.hypervisor().node_ranges();
   std::vector<std::string> allowed;
   for (std::string_view rest = found; !rest.empty();) {
@@ -48,7 +49,8 @@ Async<std::vector<std::string>> Outside::allowed_addresses(Remote remote) {
 }
 
 Async<Git::Call> Outside::aim(Git::Call call, Remote remote) {
-  const std::vector<std::string> addresses = co_await allowed_addresses(remote);
+  auto finding = allowed_addresses(call.tenant, remote);
+  const std::vector<std::string> addresses = co_await kj::mv(finding);
   std::string pinned = concat(remote.host(), ":", remote.port());
   for (const std::string& address : addresses) {
     pinned += concat(&address == addresses.data() ? ":" : ",", address);
@@ -66,8 +68,9 @@ Async<Git::Call> Outside::aim(Git::Call call, Remote remote) {
   co_return call;
 }
 
-Async<kj::Own<kj::AsyncIoStream>> Outside::connect(Remote remote) {
-  const std::vector<std::string> addresses = co_await allowed_addresses(remote);
+Async<kj::Own<kj::AsyncIoStream>> Outside::connect(std::string tenant, Remote remote) {
+  auto finding = allowed_addresses(tenant, remote);
+  const std::vector<std::string> addresses = co_await kj::mv(finding);
   std::string cause;
   for (const std::string& address : addresses) {
     try {

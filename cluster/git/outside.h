@@ -12,27 +12,28 @@ namespace ramet {
 // dialled, so a name that changes its mind gains nothing.
 class Outside {
  public:
-  static constexpr size_t kMaxLookups = 128;
+  static constexpr size_t kMaxLookupsPerTenant = 8;  // More wait.
 
   explicit Outside(Runtime& runtime) : runtime_(runtime), io_(runtime.hypervisor().io()) {}
 
   // Both fail with `permissionDenied` unless the node's `network` settings allow one of its addresses.
-  Async<kj::Own<kj::AsyncIoStream>> connect(Remote remote);
+  Async<kj::Own<kj::AsyncIoStream>> connect(std::string tenant, Remote remote);
 
   // Lets this call reach the remote, and nothing else.
   Async<Git::Call> aim(Git::Call call, Remote remote);
 
  private:
   // As a URL has them, with IPv6 in brackets.
-  Async<std::vector<std::string>> allowed_addresses(Remote remote);
-  kj::Promise<std::string> look_up(const Remote& remote);
+  Async<std::vector<std::string>> allowed_addresses(std::string tenant, Remote remote);
+  kj::Promise<std::string> look_up(const std::string& tenant, const Remote& remote);
   Async<kj::Own<kj::AsyncIoStream>> dial(std::string address, Remote remote);
   kj::TlsContext& tls();
 
   Runtime& runtime_;
   kj::AsyncIoContext& io_;
   kj::Own<kj::TlsContext> tls_;
-  size_t lookups_ = 0;
+  std::multiset<std::string> lookups_;  // Their tenants.
+  Condition looked_up_;
   kj::TaskSet tasks_{ignore_failures()};
 };
 

@@ -12,6 +12,22 @@ using storage::Transaction;
 
 constexpr std::string_view kBranches = "refs/heads/";
 constexpr size_t kMaxRevisionBytes = 255;
+constexpr auto kSettlePause = 10 * kj::SECONDS;
+
+// Stands for a tenant, so that the node's own questions wait for none.
+constexpr const char* kNode = "";
+
+// Requests that waited side by side have all found room before.
+void require_room(const Services& services, const std::string& tenant, uint64_t new_bytes) {
+  const uint64_t quota = services.settings.quota_bytes;
+  const uint64_t limit = services.storage_limit(tenant);
+  if (quota > 0 && services.catalog.stored_bytes() > quota) {
+    fail(ErrorCode::NO_CAPACITY, "the store has grown beyond storage.quota meanwhile");
+  }
+  if (std::max(services.catalog.stored_bytes(tenant), new_bytes) > limit) {
+    fail(ErrorCode::QUOTA_EXCEEDED, "this doesn't fit into the storage quota of ", format_bytes(limit));
+  }
+}
 
 // Lines of an object's id, or of "ref: TARGET", then a tab and a name.
 storage::Refs parse_refs(std::string_view lines) {
@@ -103,20 +119,23 @@ Async<RepositoryInfo> Repositories::create(std::string tenant,
     auto filling = fill(blank, Message<api::RepositoryOrigin>(wishes->getOrigin()), clearing.first);
     co_await kj::mv(filling);
     const Stock stock = co_await take_stock(blank);
+    const uint64_t stored_bytes = co_await sync_and_measure(id);
     const auto record = RepositoryRecord::build([&](auto root) {
       root.setInfo(*blank);
       root.getInfo().setDefaultBranch(stock.default_branch);
-      root.getInfo().setStoredBytes(stock.stored_bytes);
+      root.getInfo().setStoredBytes(stored_bytes);
     });
-    auto recording = runtime_.commit([wanted, record, stock, answer](Transaction& transaction) {
-      // A request with the same key may have been quicker.
-      const auto earlier = find_answer(transaction, wanted);
-      *answer = earlier.value_or(wanted.with([&](auto root) { root.setRepository(record->getInfo()); }));
-      if (!earlier) {
-        transaction.add_repository(record, stock.refs);
-        transaction.put_receipt(*answer, unix_nanos_now());
-      }
-    });
+    auto recording = runtime_.commit(
+        [&services = runtime_.services(), wanted, record, stock, answer](Transaction& transaction) {
+          // A request with the same key may have been quicker.
+          const auto earlier = find_answer(transaction, wanted);
+          *answer = earlier.value_or(wanted.with([&](auto root) { root.setRepository(record->getInfo()); }));
+          if (!earlier) {
+            require_room(services, wanted->getTenant(), record->getInfo().getStoredBytes());
+            transaction.add_repository(record, stock.refs);
+            transaction.put_receipt(*answer, unix_nanos_now());
+          }
+        });
     co_await kj::mv(recording);
   } catch (...) {
     failure = current_failure();
@@ -150,16 +169,31 @@ Async<void> Repositories::fill(RepositoryInfo repository, Message<api::Repositor
     fail(ErrorCode::INVALID_ARGUMENT, "this node doesn't know that origin of a repository");
   }
   making.settings.emplace_back("init.defaultBranch", "main");
-  making.max_file_bytes = std::min(api::MAX_PACK_BYTES, runtime_.services().storage_limit(tenant));
+  limit(making);
   making.keepsake = std::move(keepsake);
   files_.prepare();
   auto running = git_.ask(std::move(making));
   co_await kj::mv(running);
 }
 
+void Repositories::limit(Git::Call& writer) const {
+  const Services& services = runtime_.services();
+  const uint64_t max_bytes = std::min(api::MAX_PACK_BYTES, services.storage_limit(writer.tenant));
+  // A push may also repack all that its repository has.
+  if (writer.arguments.front() == "receive-pack") {
+    writer.settings.emplace_back("receive.maxInputSize", concat(max_bytes));
+  } else {
+    writer.max_file_bytes = max_bytes;
+  }
+  writer.precondition = [&services, tenant = writer.tenant] { require_room(services, tenant, 0); };
+}
+
 Async<Repositories::Stock> Repositories::take_stock(RepositoryInfo repository) {
   const RepositoryId id(repository->getId());
-  auto listing = git_.ask(call(repository, {"for-each-ref", "--format=%(objectname)%09%(refname)"}));
+  const auto ask = [&](std::vector<std::string> arguments) {
+    return git_.ask({kNode, files_.path_of(id), std::move(arguments)});
+  };
+  auto listing = ask({"for-each-ref", "--format=%(objectname)%09%(refname)"});
   const std::string listed = co_await kj::mv(listing);
   Stock stock;
   stock.refs = parse_refs(listed);
@@ -168,14 +202,16 @@ Async<Repositories::Stock> Repositories::take_stock(RepositoryInfo repository) {
   if (!stock.refs.contains(concat(kBranches, stock.default_branch)) && first != stock.refs.end() &&
       first->first.starts_with(kBranches)) {
     stock.default_branch = first->first.substr(kBranches.size());
-    auto pointing = git_.ask(call(repository, {"symbolic-ref", "HEAD", first->first}));
+    auto pointing = ask({"symbolic-ref", "HEAD", first->first});
     co_await kj::mv(pointing);
   }
-  const auto bytes = std::make_shared<uint64_t>();
-  auto syncing = runtime_.in_turn([files = files_, id, bytes] { *bytes = files.sync(id); });
-  co_await kj::mv(syncing);
-  stock.stored_bytes = *bytes;
   co_return stock;
+}
+
+kj::Promise<uint64_t> Repositories::sync_and_measure(const RepositoryId& id) {
+  const auto bytes = std::make_shared<uint64_t>();
+  return runtime_.in_turn(Runtime::Queue::kLong, [files = files_, id, bytes] { *bytes = files.sync(id); })
+      .then([bytes] { return *bytes; });
 }
 
 kj::Promise<void> Repositories::remove(const RepositoryId& id) {
@@ -184,7 +220,8 @@ kj::Promise<void> Repositories::remove(const RepositoryId& id) {
 }
 
 kj::Promise<void> Repositories::remove_unless_recorded(const RepositoryId& id) {
-  return runtime_.in_turn([&catalog = catalog_, files = files_, id] {
+  // In line with the commits, of which one may be about to record it.
+  return runtime_.in_turn(Runtime::Queue::kShort, [&catalog = catalog_, files = files_, id] {
     // After a failed write, only the next node can tell.
     if (!catalog.find_repository(id) && !catalog.is_broken()) {
       files.remove(id);
@@ -197,17 +234,19 @@ Async<Revision> Repositories::resolve(RepositoryInfo repository, std::string rev
   const RepositoryId id(repository->getId());
   Revision found;
   found.branch = revision.empty() ? std::string(repository->getDefaultBranch()) : revision;
-  // A push is acknowledged only when the catalog has its refs, so a branch needs no git.
+  // A push is acknowledged only when the catalog has its refs, so a branch needs no git, unless one is open.
   found.commit = storage::find_ref(catalog_, id, concat(kBranches, found.branch));
-  if (!found.commit.empty() || revision.empty()) {
+  const bool is_branch = !found.commit.empty() || revision.empty();
+  if (is_branch && (found.commit.empty() || catalog_.repository(id)->getOpenPushes() == 0)) {
     co_return found;
   }
+  revision = is_branch ? concat(kBranches, found.branch) : revision;
   Git::Call parsing = call(repository, {"rev-parse", "--verify", "--quiet", revision + "^{commit}"});
   parsing.failure = unknown_revision(view(repository->getName()), revision);
   auto asking = git_.ask(std::move(parsing));
   const std::string answer = co_await kj::mv(asking);
   found.commit = answer.substr(0, answer.find('\n'));
-  found.branch.clear();
+  found.branch = is_branch ? found.branch : "";
   co_return found;
 }
 
@@ -216,7 +255,8 @@ Async<Revision> Repositories::resolve(std::string tenant, Remote remote, std::st
   const std::string branch = concat(kBranches, revision);
   const std::string tag = "refs/tags/" + revision;
   const std::string peeled = tag + "^{}";
-  Git::Call listing{tenant, "", {"ls-remote", "--symref", "--", remote.url(), "HEAD", branch, tag, peeled}};
+  Git::Call listing{
+      tenant, "", {"ls-remote", "--symref", "--", remote.url(), "HEAD", branch, tag, peeled, revision}};
   auto aiming = outside_.aim(std::move(listing), remote);
   listing = co_await kj::mv(aiming);
   auto asking = git_.ask(std::move(listing));
@@ -231,8 +271,11 @@ Async<Revision> Repositories::resolve(std::string tenant, Remote remote, std::st
     found = {refs["HEAD"], refs["HEAD"].empty() ? "main" : default_branch};
   } else if (refs.contains(branch)) {
     found = {refs[branch], revision};
-  } else if (found.commit = refs.contains(peeled) ? refs[peeled] : refs[tag]; found.commit.empty()) {
+  } else {
     found.commit = revision;
+    for (const std::string& name : {revision, tag, peeled}) {
+      found.commit = refs.contains(name) ? refs[name] : found.commit;
+    }
   }
   if (!found.commit.empty() && !is_object_id(found.commit)) {
     const Failure unknown = unknown_revision(remote.url(), revision);
@@ -255,9 +298,7 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, std::string 
 
   Git::Call receiving = call(repository, {"receive-pack", "--stateless-rpc", files_.path_of(id)});
   receiving.protocol = std::move(protocol);
-  receiving.settings.emplace_back(
-      "receive.maxInputSize",
-      concat(std::min(api::MAX_PACK_BYTES, runtime_.services().storage_limit(tenant))));
+  limit(receiving);
   receiving.failure = {ErrorCode::INVALID_ARGUMENT, "the push failed: "};
   receiving.keepsake = std::move(settling.first);
   auto running = git_.ask(std::move(receiving), std::move(feed));
@@ -267,10 +308,15 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, std::string 
 }
 
 kj::Promise<void> Repositories::settle(const RepositoryId& id, uint32_t pushes) {
-  return settle_now(id, pushes).catch_([this, id](kj::Exception&& failure) {
+  return settle_now(id, pushes).catch_([this, id, pushes](kj::Exception&& failure) {
     if (catalog_.find_repository(id)) {
       runtime_.services().log->error("a push to {} was not recorded: {}", id.str(),
                                      to_failure(failure).message);
+      // Time won't mend a repository that has too many refs.
+      if (to_failure(failure).code != ErrorCode::NO_CAPACITY && !catalog_.is_broken()) {
+        kj::Timer& timer = runtime_.hypervisor().io().provider->getTimer();
+        tasks_.add(timer.afterDelay(kSettlePause).then([this, id, pushes] { return settle(id, pushes); }));
+      }
     }
     return remove_unless_recorded(id).then(
         [failure]() mutable { return kj::Promise<void>(kj::mv(failure)); });
@@ -283,16 +329,29 @@ Async<void> Repositories::settle_now(RepositoryId id, uint32_t pushes) {
   }
   KJ_DEFER(settling_.erase(id); settled_.notify());
   const RepositoryInfo repository(catalog_.repository(id)->getInfo());
-  const Stock stock = co_await take_stock(repository);
-  auto recording = runtime_.commit([id, pushes, stock](Transaction& transaction) {
+  // The bytes count even if the refs can't be listed.
+  std::optional<Stock> stock;
+  Failure failure;
+  try {
+    stock = co_await take_stock(repository);
+  } catch (...) {
+    failure = current_failure();
+  }
+  const uint64_t stored_bytes = co_await sync_and_measure(id);
+  auto recording = runtime_.commit([id, pushes, stock, stored_bytes](Transaction& transaction) {
     const auto settled = transaction.repository(id).with([&](auto root) {
-      root.setOpenPushes(root.getOpenPushes() - std::min(pushes, root.getOpenPushes()));
-      root.getInfo().setDefaultBranch(stock.default_branch);
-      root.getInfo().setStoredBytes(stock.stored_bytes);
+      root.getInfo().setStoredBytes(stored_bytes);
+      if (stock) {
+        root.setOpenPushes(root.getOpenPushes() - std::min(pushes, root.getOpenPushes()));
+        root.getInfo().setDefaultBranch(stock->default_branch);
+      }
     });
-    transaction.update_repository(settled, stock.refs);
+    transaction.update_repository(settled, stock ? std::optional(stock->refs) : std::nullopt);
   });
   co_await kj::mv(recording);
+  if (!stock) {
+    fail(failure.code, failure.message);
+  }
 }
 
 std::pair<std::shared_ptr<void>, kj::Promise<void>> Repositories::afterwards(

@@ -44,12 +44,15 @@ class Repositories {
   struct Stock {
     storage::Refs refs;
     std::string default_branch;
-    uint64_t stored_bytes = 0;
   };
 
   Async<void> fill(RepositoryInfo repository, Message<api::RepositoryOrigin> origin,
                    std::shared_ptr<void> keepsake);
   Async<Stock> take_stock(RepositoryInfo repository);
+  kj::Promise<uint64_t> sync_and_measure(const RepositoryId& id);
+
+  // Applies the quotas to a call that writes.
+  void limit(Git::Call& writer) const;
 
   // Closes so many open pushes. Those of one repository take turns, so that the latest stock is recorded
   // last.

@@ -115,8 +115,8 @@ Async<void> serve_hosted(Repositories& repositories, RepositoryInfo repository, 
   }
 }
 
-Async<void> pass_outside(Outside& outside, Remote remote, const GitRequest& request) {
-  auto stream = co_await outside.connect(remote);
+Async<void> pass_outside(Outside& outside, std::string tenant, Remote remote, const GitRequest& request) {
+  auto stream = co_await outside.connect(tenant, remote);
   auto client = kj::newHttpClient(*request.ids.table, *stream);
   kj::HttpHeaders headers(*request.ids.table);
   const auto set = [&](kj::HttpHeaderId id, const std::string& value) {

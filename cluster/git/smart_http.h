@@ -44,6 +44,6 @@ struct GitRequest {
 Async<void> serve_hosted(Repositories& repositories, RepositoryInfo repository, const GitRequest& request);
 
 // Only the body and the protocol's own headers pass, with the credentials added.
-Async<void> pass_outside(Outside& outside, Remote remote, const GitRequest& request);
+Async<void> pass_outside(Outside& outside, std::string tenant, Remote remote, const GitRequest& request);
 
 }  // namespace ramet

@@ -128,7 +128,7 @@ void add_service(Plan& plan, const std::string& title, const std::string& name, 
   }
   (service.getNeedsSecrets() ? plan.own : plan.cached)
       .back()
-      .actions.push_back(Action::of_script({"start_service", name}));
+      .actions.push_back(Action::of_script({"start_service", name, service.getNeedsSecrets() ? "0.1" : "1"}));
 }
 
 void add_dev_server(Plan& plan, Recipe::DevServer::Reader server, const Deadlines& deadlines) {
@@ -183,6 +183,9 @@ Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, st
   }
   if (recipe.hasDevServer()) {
     add_dev_server(plan, recipe.getDevServer(), deadlines);
+  }
+  if (spec.getSnapshot().size() > 0 && !plan.cached.empty()) {
+    plan.cached[0].actions.insert(plan.cached[0].actions.begin(), Action::of_script({"forget_secrets"}));
   }
   chain_hashes(plan.cached, base);
   return plan;

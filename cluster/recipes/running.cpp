@@ -84,7 +84,7 @@ Async<void> run_step(Runtime& runtime, VmId vm, Step step, std::shared_ptr<StepL
 Async<void> restart_service(Runtime& runtime, VmId vm, std::string name) {
   name = service_name(name);
   const auto log = std::make_shared<StepLog>();
-  auto running = run_logged(runtime, vm, Action::of_script({"start_service", name}), *log);
+  auto running = run_logged(runtime, vm, Action::of_script({"start_service", name, "1"}), *log);
   const Exit exit = co_await kj::mv(running);
   require_service(vm, name, exit);
   require_success("the restart of " + name, exit, *log);

@@ -43,6 +43,10 @@ add_variables() {
   cat >> "/etc/ramet/$1"
 }
 
+forget_secrets() {
+  rm --force /etc/ramet/secrets
+}
+
 # set_directory PATH OWNER
 set_directory() {
   install_loader
@@ -148,13 +152,18 @@ give_up() {
   exit 1
 }
 
-# (Re)starts a service and, if it is the dev server, waits until it answers.
+# start_service NAME SECONDS, or restarts it. The dev server must answer, and any other last for so long.
 start_service() {
   local name=$1 status state
   local -a health
   require_service "$name"
   systemctl restart "$name.service" || give_up "$name" "$name did not start"
-  [[ -e /etc/ramet/services/$name.health ]] || return 0
+  if [[ ! -e /etc/ramet/services/$name.health ]]; then
+    sleep "$2"
+    state=$(systemctl show --property=Result,NRestarts "$name.service")
+    [[ $state == *Result=success* && $state == *NRestarts=0* ]] || give_up "$name" "$name failed at its start"
+    return
+  fi
   mapfile -d '' health < "/etc/ramet/services/$name.health"
   local url=http://localhost:${health[0]}${health[1]}
   SECONDS=0

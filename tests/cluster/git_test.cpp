@@ -1,5 +1,7 @@
 #include <sys/socket.h>
 
+#include <list>
+
 #include "ramet/cluster/listening.h"
 #include "ramet/schema/id.h"
 #include "ramet/tests/cluster/granted.h"
@@ -209,6 +211,17 @@ TEST_CASE_METHOD(Granted, "Repositories count toward the storage quota") {
   node.ramet({"repo", "rm", "app", "--tenant", "small"});
   CHECK(node.count_files("repositories") == 0);
   CHECK(node.run({"create", "--tenant", "small"}).code == 0);
+}
+
+TEST_CASE_METHOD(Granted, "Forks that are asked for at once can't all slip under the quota") {
+  node.ramet({"tenant", "set", "small", "--storage", "1M"});
+  host_repository(node, "app", random_text(700 * kKiB, 1), {"--tenant", "small"});
+  std::list<Background> forking;
+  while (forking.size() < 8) {
+    forking.emplace_back(node.command({"repo", "create", "--fork", "app", "--tenant", "small"}));
+  }
+  CHECK(std::ranges::count_if(forking, [](Background& each) { return each.wait().code == 0; }) == 1);
+  CHECK(node.count_files("repositories") == 2);
 }
 
 }  // namespace

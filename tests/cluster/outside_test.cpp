@@ -78,6 +78,11 @@ TEST_CASE_METHOD(WithOutside,
   CHECK(access_from(granted, "/http/server.test/git/private.git") == "nothing");
   CHECK(node.ramet({"inspect", granted}).find("secret") == std::string::npos);
 
+  CHECK(node.run({"set", granted, "--revoke", "https://server.test/git/Private.git"}).err ==
+        containing("no grant for"));
+  node.ramet({"set", granted, "--revoke", "https://server.test/git/private"});
+  CHECK(access_from(granted, "/https/server.test/git/private.git") == "nothing");
+
   const auto refusal = [&](const char* path) {
     return copy.run({"ls-remote", origin_in(granted) + path}).err;
   };

@@ -29,7 +29,7 @@ struct Built : StandIn {
     return fs::exists(directory / "ran") ? lines_of(read_file(directory / "ran")) : Words();
   }
 
-  static constexpr const char* kHold = "until [ -e go ]; do sleep 0.01; done";
+  static constexpr const char* kHold = "until [ -e go ] || [ ! -e ran ]; do sleep 0.01; done";
 
   TemporaryDirectory directory;
   mutable int specs = 0;

@@ -114,7 +114,7 @@ TEST_CASE_METHOD(Specified,
   const std::string spec = boost::replace_all_copy(kWholeSpec, "@odd@", odd);
   const std::string first = id_in(create_from(spec, {"--secret", "KEY=first-key"}));
   const Result repeated = create_from(spec, {"--secret", "KEY=" + odd});
-  CHECK(repeated.err.find("setup") == std::string::npos);
+  CHECK(repeated.err == "[this VM] secrets\n[this VM] service worker\n");
   const std::string vm = id_in(repeated);
 
   const auto fetch = [&](const std::string& id, const char* path) {
@@ -138,6 +138,10 @@ TEST_CASE_METHOD(Specified,
   CHECK(fetch(vm, "/pid") != pid);
   CHECK(node.run({"restart", vm, "nothing"}).err == containing("has no service 'nothing'"));
   CHECK(node.inspect(node.fork(vm).front())["dev_port"] == 8000);
+
+  const Result failed =
+      create_from("setup = ['echo \"has [$KEY]\"; false']", {"--snapshot", node.snapshot(vm)});
+  CHECK(failed.err == containing("\nhas []\n"));
 }
 
 TEST_CASE_METHOD(Specified,

@@ -128,7 +128,8 @@ void TestNode::use_shim() {
 }
 
 Words TestNode::command(const Words& arguments) const {
-  Words argv = {"env", "-u", "RAMET_ADDRESS", "-u", "RAMET_TOKEN", "RAMET_HOME=" + home().string()};
+  Words argv = {"env",         "-u", "RAMET_ADDRESS", "-u",
+                "RAMET_TOKEN", "-u", "RAMET_TENANT",  "RAMET_HOME=" + home().string()};
   argv.insert(argv.end(), variables_.begin(), variables_.end());
   argv.push_back(sibling_program("ramet"));
   argv.insert(argv.end(), arguments.begin(), arguments.end());
