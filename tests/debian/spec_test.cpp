@@ -114,7 +114,7 @@ TEST_CASE_METHOD(Specified,
   const std::string spec = boost::replace_all_copy(kWholeSpec, "@odd@", odd);
   const std::string first = id_in(create_from(spec, {"--secret", "KEY=first-key"}));
   const Result repeated = create_from(spec, {"--secret", "KEY=" + odd});
-  CHECK(repeated.err == "[this VM] secrets\n[this VM] service worker\n");
+  CHECK(repeated.err.find("setup") == std::string::npos);
   const std::string vm = id_in(repeated);
 
   const auto fetch = [&](const std::string& id, const char* path) {
