@@ -47,7 +47,7 @@ void measure_copy(const Report& report) {
   const std::string place = concat(node.create(), ":", (node.home() / "copy").string());
   const auto most_during_copy = [&](uint64_t size) {
     const fs::path file = node.home() / "original";
-    std::ofstream{file};
+    replace_file(file, "");
     fs::resize_file(file, size);
     uint64_t most = 0;
     for (const Words& command : {Words{"cp", file, place}, Words{"cp", place, file}}) {

@@ -184,7 +184,7 @@ TEST_CASE_METHOD(
   const StalledPush push(node, origin_in(vm), "/app.git");
   node.kill(SIGKILL);
   copy.git({"--git-dir", directory, "branch", "late", "main"});
-  std::ofstream{directory / "refs/heads/main.lock"};
+  replace_file(directory / "refs/heads/main.lock", "");
   fs::create_directory(stray);
 
   node.up();

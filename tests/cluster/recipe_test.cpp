@@ -61,7 +61,7 @@ TEST_CASE_METHOD(Built, "Equal requests share one build, which goes on until the
                      sibling_program("ramet"), "create", "--spec", creation({"shared"}, kHold).back()});
   eventually("it had joined", [&] { return second.output_so_far() == containing("\nshared\n"); });
   first.reset();
-  std::ofstream{directory / "go"};
+  replace_file(directory / "go", "");
   CHECK(second.wait().code == 0);
   CHECK(ran() == Words{"shared"});
   CHECK(node.list().size() == 2);
@@ -78,7 +78,7 @@ TEST_CASE_METHOD(Built, "A build leaves no VM behind when its caller or its node
   }
   creating.reset();
   eventually("its VM was gone", [&] { return node.list() == Words{vm}; });
-  std::ofstream{directory / "go"};
+  replace_file(directory / "go", "");
 }
 
 TEST_CASE_METHOD(Built, "A step that fails, floods or hangs is named, with the end of its output") {

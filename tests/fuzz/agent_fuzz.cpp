@@ -14,7 +14,7 @@ namespace {
 using Call = capnp::CallContext<capnp::DynamicStruct, capnp::DynamicStruct>;
 
 // Implements any interface, with made-up results and errors. It falls silent when the input is used up.
-class Liar : public capnp::DynamicCapability::Server {
+class Liar final : public capnp::DynamicCapability::Server {
  public:
   Liar(capnp::InterfaceSchema schema, Input& input) : Server(schema), input_(input) {}
 

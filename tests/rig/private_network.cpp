@@ -14,6 +14,7 @@
 namespace ramet::testing {
 namespace {
 
+constexpr const char* kOutside = RAMET_SOURCE_DIR "/tests/rig/outside.py";
 constexpr const char* kWebRootVariable = "RAMET_TEST_WEB_ROOT";
 
 // The user stays the same, and passes on the rights over the new network.
@@ -52,8 +53,7 @@ PrivateNetwork::PrivateNetwork(const std::string& image) {
   fs::create_directory(directory_ / "web");
   ::setenv(kWebRootVariable, (directory_ / "web").c_str(), 1);
   ::setenv("no_proxy", "*", 1);
-  servers_.emplace(
-      Words{"python3", "-B", RAMET_SOURCE_DIR "/tests/rig/outside.py", find_program("ip"), web_root()});
+  servers_.emplace(Words{"python3", "-B", kOutside, find_program("ip"), web_root()});
   eventually("the outside was up",
              [&] { return !servers_->output_so_far().empty() || !is_alive(servers_->pid()); });
   if (servers_->output_so_far().empty()) {
