@@ -144,6 +144,11 @@ Task<msg::Done> Steward::suspend_least_used() {
       has_failed = true;
     }
   }
+  // The last VMM may be slow to give its memory back, or on its way out for another reason.
+  const auto patience = Clock::now() + services().settings.deadlines.answer / 10;
+  while (!tried.empty() && !has_failed && lacks_memory() && Clock::now() < patience) {
+    co_await sleep(kExitTime);
+  }
   if (lacks_memory()) {
     next_relief_ = Clock::now() + (has_failed ? kReliefPause : 0s);
     fail(ErrorCode::NO_CAPACITY, "memory is short, and no VM is left to suspend");

@@ -205,7 +205,8 @@ TEST_CASE_METHOD(Damage, "Salvaging a dead VM's disk doesn't change what its run
   eventually("it failed", [&] { return node.state(parent.id()) == "failed"; });
 
   node.ramet({"start", parent.id()});
-  CHECK(parent.ask('s') == "cells 0");
+  // Its memory is gone, and the fork has sealed what it had not flushed.
+  CHECK(parent.ask('s') == concat("cells ", uint64_t{9} << 32));
   fork.suspend();
   CHECK(fork.ask('s') == kCells);
 }
