@@ -62,8 +62,9 @@ void for_each_step(const ExtentMap& extents, const std::function<void(const Exte
 
 }  // namespace
 
+// XXH3 is hardly faster on pages, and its vector instructions take six times as long on an emulated CPU.
 uint64_t checksum(Bytes bytes) {
-  return XXH3_64bits(bytes.data(), bytes.size());
+  return XXH64(bytes.data(), bytes.size(), 0);
 }
 
 bool is_zero(Bytes bytes) {
@@ -241,12 +242,15 @@ void Layer::write_zeros(uint32_t first_page, uint32_t page_count) {
       unjournaled_.assign({piece.first_page, piece.page_count, Extent::kZero});
       continue;
     }
-    check(::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                      static_cast<off_t>(offset_of(piece.first_slot)),
-                      static_cast<off_t>(piece.page_count * kPageBytes)),
-          "free space in layer ", name_);
+    punch_hole(offset_of(piece.first_slot), piece.page_count * kPageBytes);
     std::fill_n(unsealed_checksums_.begin() + piece.first_slot, piece.page_count, kZeroChecksum);
   }
+}
+
+void Layer::punch_hole(uint64_t offset, uint64_t size) const {
+  check(::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                    static_cast<off_t>(size)),
+        "free space in layer ", name_);
 }
 
 void Layer::flush() {
@@ -296,7 +300,10 @@ void Layer::write_again() const {
   for (uint64_t offset = 0, size = file_.size(); offset < size; offset += kPageBytes) {
     const MutableBytes page = MutableBytes(buffer).first(std::min(kPageBytes, size - offset));
     file_.read_at(offset, page);
-    if (!is_zero(page)) {
+    // The disk may still have what the zeros replaced.
+    if (is_zero(page)) {
+      punch_hole(offset, page.size());
+    } else {
       file_.write_at(offset, page);
     }
   }

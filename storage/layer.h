@@ -73,6 +73,7 @@ class Layer {
   void write_index_and_header();
   void sync();
   void write_again() const;
+  void punch_hole(uint64_t offset, uint64_t size) const;
   void overwrite(const Extent& extent, Bytes pages);
   void require_room_for_extent() const;
   void require_possible(const Extent& extent) const;

@@ -196,7 +196,10 @@ class Trial {
   std::optional<FaultyHost::Strike> disarm(int64_t& step) {
     auto strike = host_.disarm();
     step = strike ? step + 1 : 0;
-    faults_ += strike ? 1 : 0;
+    if (strike) {
+      history_ += concat("  fault ", ++faults_, ", of kind ", static_cast<int>(strike->fault), ", in ",
+                         strike->victim, ": ", strike->step, "\n");
+    }
     return strike;
   }
 
@@ -209,11 +212,8 @@ class Trial {
       REQUIRE(failure_of([&] { api_->wait_until_settled(); }).code != ErrorCode::DEADLINE_EXCEEDED);
     }
     const auto strike = step == nullptr ? std::nullopt : disarm(*step);
-    INFO("after " << faults_ << " faults: " << operation.name << " " << operation.vm << " -> "
-                  << failure.message);
-    INFO((strike
-              ? concat("fault ", static_cast<int>(strike->fault), " in ", strike->victim, ": ", strike->step)
-              : ""));
+    history_ += concat(operation.name, " ", operation.vm, " -> ", failure.message, "\n");
+    INFO(history_);
     REQUIRE((strike || failure.message.empty()));
     REQUIRE(failure.code != ErrorCode::DEADLINE_EXCEEDED);
 
@@ -362,8 +362,10 @@ class Trial {
 
   void observe(const std::string& id, Content& content) {
     const std::string answer = FreestandingVm(api_->client, id).ask('s');
-    INFO(id << " says " << std::hex << std::stoull(answer.substr(answer.find(' '))));
-    REQUIRE(content.observe(std::stoull(answer.substr(answer.find(' ')))));
+    const uint64_t cells = std::stoull(answer.substr(answer.find(' ')));
+    if (!content.observe(cells)) {
+      FAIL(id << " says " << std::hex << cells << "\n" << node_.run({"fsck"}).out);
+    }
   }
 
   void verify_all() {
@@ -402,6 +404,7 @@ class Trial {
   std::string cursor_;
   static inline std::map<std::pair<std::string, Fault>, int64_t> next_step_;
   int faults_ = 0;
+  std::string history_;
   size_t empty_files_ = 0;
 };
 

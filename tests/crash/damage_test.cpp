@@ -71,6 +71,25 @@ TEST_CASE_METHOD(Damage, "The catalog goes on after each of its writes has found
   }
 }
 
+TEST_CASE_METHOD(Damage, "Zeros that met a failed sync are on the disk after the next") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  const FreestandingVm vm = start();
+  REQUIRE(vm.ask('f') == "flush 0");
+  REQUIRE(vm.ask({'d', 0, 0}) == "disk 0");
+  host.arm(Fault::kIoError, 1);
+  REQUIRE(vm.ask('f') == "flush 1");
+  REQUIRE(host.disarm());
+  vm.suspend();
+
+  api.reset();
+  host.reboot(3);  // With this seed, nothing unsynced is kept.
+  node.up();
+  node.ramet({"resume", vm.id()});
+  CHECK(FreestandingVm(api.emplace(node).client, vm.id()).ask('s') == "cells 7");
+}
+
 TEST_CASE_METHOD(Damage, "Killing a keeper at any step loses no VM") {
   if (!has_kvm_or_skips()) {
     return;

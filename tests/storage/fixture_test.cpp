@@ -4,6 +4,7 @@
 
 #include "ramet/storage/chain.h"
 #include "ramet/tests/rig/freestanding_vm.h"
+#include "ramet/tests/rig/working_copy.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {
@@ -37,6 +38,11 @@ TEST_CASE("Write this release's fixture", "[.][write-fixture]") {
   suspended.ask({'m', 0, 2});
   suspended.ask({'d', 0, 2});
   node.ramet({"set", suspended.id(), "--persistence", "sticky", "--priority", "7", "--idle-timeout", "1h"});
+  host_repository(node, "app", "hello");
+  node.ramet({"set", suspended.id(), "--grant", "app:write"});
+  node.ramet({"tenant", "set", "acme", "--vms", "12"});
+  replace_file(node.home() / "acme.token",
+               node.value({"token", "create", "--tenant", "acme", "--expires-in", "0"}));
   suspended.suspend();
   node.ramet({"stop", make("stopped", 3).id()});
   const FreestandingVm crashed = make("crashed", 4);
@@ -46,7 +52,7 @@ TEST_CASE("Write this release's fixture", "[.][write-fixture]") {
   node.kill(SIGKILL);
   ::kill(vmm, SIGKILL);
   run_tar({"--create", "--file=store.tar.zst", "--owner=0", "--group=0", "--exclude=RESERVE", "--directory",
-           node.home(), "catalog", "files", "first.ramet"});
+           node.home(), "catalog", "files", "repositories", "first.ramet", "acme.token"});
 }
 
 TEST_CASE("The store of each released format opens whole", "[freestanding]") {
@@ -77,6 +83,12 @@ TEST_CASE("The store of each released format opens whole", "[freestanding]") {
   const std::string suspended = with_role("suspended");
   CHECK(node.inspect(suspended)["priority"] == 7);
   CHECK(node.inspect("first")["labels"]["kind"] == "fixture");
+  CHECK(node.inspect(suspended)["grants"].size() == 1);
+  CHECK(node.ramet({"repo", "show", "app", "file"}) == "hello");
+  {
+    Api acme(Target{node.home(), "", read_file(node.home() / "acme.token")});
+    CHECK(acme.client.call(acme.client.tenant().infoRequest()).getTenant().getQuota().getVms() == 12);
+  }
   CHECK(node.history(suspended).back() == "vmChangedState suspended request");
   for (const auto& [role, value] : {std::pair("stopped", 3), {"crashed", 4}}) {
     node.ramet({"start", with_role(role)});
