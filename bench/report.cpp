@@ -50,7 +50,12 @@ void remove_and_wait(const TestNode& node, Client& client) {
     pids.push_back(static_cast<pid_t>(vm.getVmmPid()));
   }
   node.remove_all_vms();
-  eventually("the VMMs ended", [&] { return std::none_of(pids.begin(), pids.end(), is_alive); });
+  eventually("the VMMs ended", [&] {
+    const auto response = client.call(client.node().infoRequest());
+    // Its processes can't be seen from here, but it always has cgroups.
+    return response.getInfo().getHost() == "emulated host" ? response.getInfo().getCappedProcesses() == 0
+                                                           : std::ranges::none_of(pids, is_alive);
+  });
 }
 
 }  // namespace ramet::testing
