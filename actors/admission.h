@@ -36,6 +36,9 @@ class Admission {
              const HostMemory& host);
   void mark_started(const VmId& vm);
 
+  // How many such VMs admit() would take now, quotas aside.
+  [[nodiscard]] uint64_t room_for(uint64_t memory_bytes, const HostMemory& host) const;
+
   // For a VM that runs already.
   void seat(const VmId& vm, const Share& share);
 

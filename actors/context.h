@@ -3,6 +3,7 @@
 #include <kj/debug.h>
 
 #include "ramet/actors/hypervisor_actor.h"
+#include "ramet/actors/quota.h"
 #include "ramet/actors/services.h"
 #include "ramet/actors/worker.h"
 #include "ramet/storage/chain.h"
@@ -89,6 +90,21 @@ class ActorState {
     const Worker worker =
         spawn_worker(self_->system(), [work = std::move(work), &store = catalog()] { work(store); });
     return ask<msg::Done>(worker, Message<msg::Done>());
+  }
+
+  [[nodiscard]] Task<msg::Holdings> holdings_elsewhere(const std::string& tenant) const {
+    return order<msg::Holdings>(Message<msg::CountHoldings>::build([&](auto root) { root.setTenant(tenant); }));
+  }
+
+  // For a request that has its seats. Since each node takes them before it asks, two can't both miss the other's.
+  Task<msg::Done> require_cluster_quota(std::string tenant, Growth growth, uint64_t vms_here = 0) const {
+    const auto info = catalog().tenant(tenant);
+    if (services().settings.is_clustered && limits_vms(info->getQuota())) {
+      const Holdings here = services().holdings(tenant).with([&](auto root) { root.setVms(vms_here); });
+      const Holdings elsewhere = co_await holdings_elsewhere(tenant);
+      require_within_quota(*info, here + elsewhere, growth);
+    }
+    co_return {};
   }
 
   // Makes sure that a durable snapshot's memory may be mapped.

@@ -24,6 +24,8 @@ using HypervisorActor = caf::typed_actor<Answers<msg::Launch, msg::Launched>,  /
                                          Answers<msg::Doze, msg::Done>,        //
                                          Answers<msg::Survey, msg::Surveyed>,  //
                                          Answers<msg::Hold, msg::Done>,        //
+                                         Answers<msg::CountHoldings, msg::Holdings>,  //
+                                         Answers<msg::ClaimName, msg::Done>,  //
                                          Answers<msg::Sleep, msg::Done>>;
 
 // Hands each request to `hypervisor`, on its thread. Both must outlive the actor.

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "ramet/actors/customs.h"
 #include "ramet/actors/nursery.h"
 #include "ramet/actors/queries.h"
 
@@ -22,7 +23,8 @@ class Node : public ActorState<NodeActor> {
       : ActorState(self, context),
         vms_(self, context),
         steward_(self, context, vms_),
-        nursery_(self, context, vms_, steward_) {}
+        nursery_(self, context, vms_, steward_),
+ customs_(self, context, vms_) {}
 
   Task<msg::Done> recover(Message<msg::Recover> /*request*/) {
     commit(Durability::kSynced, [&](Transaction& transaction) {
@@ -40,7 +42,8 @@ class Node : public ActorState<NodeActor> {
     std::vector<Task<msg::Done>> adoptions;
     catalog().for_each_vm([&](const storage::VmRecord& record) {
       const VmId id(record->getId());
-      if (storage::has_vmm(*record) || record->getState() == api::VmState::STARTING || record->getBuilds()) {
+      if (storage::has_vmm(*record) || record->getState() == api::VmState::STARTING || record->getBuilds() ||
+          (storage::has_unfinished_move(*record) && !catalog().is_pledged(id.str()))) {
         adoptions.push_back(adopt(id));
       } else if (record->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
         vms_.attend(id);
@@ -104,6 +107,24 @@ class Node : public ActorState<NodeActor> {
     }
   }
 
+  // A fork's own snapshot is written first, or its migration would not know what it shares.
+  Task<msg::Done> begin_move(Message<msg::BeginMove> request) {
+    const auto settling = nursery_.settle(TreeId(catalog().vm(VmId(request->getVm()))->getTree()));
+    co_await settling;
+    co_return co_await pass_on<msg::Done>(request);
+  }
+
+  Task<msg::VmPage> conclude(Message<msg::Conclude> request) {
+    KJ_DEFER(steward_.patrol());
+    co_return co_await customs_.conclude(request);
+  }
+
+  Task<msg::Holdings> holdings(Message<msg::CountHoldings> request) {
+    co_return nursery_.holdings(request->getTenant());
+  }
+
+  Task<msg::Done> await_key(Message<msg::AwaitKey> request) { return nursery_.await_key(request); }
+
   Task<api::VmInfo> inspect(Message<msg::Inspect> request) {
     co_return describe_vm(*catalog().vm(VmId(request->getVm())), catalog().node_id());
   }
@@ -146,6 +167,9 @@ class Node : public ActorState<NodeActor> {
     const auto adopting = vms_.tell<msg::Done>(naming<msg::Adopt>(id));
     if (const auto failure = co_await adopting.failure()) {
       log().warn("{}: {}", id.str(), failure->message);
+    }
+    if (const auto record = catalog().find_vm(id); record && storage::has_unfinished_move(**record)) {
+      co_await customs_.end_move(id);
     }
     co_return {};
   }
@@ -192,6 +216,7 @@ class Node : public ActorState<NodeActor> {
   VmRoster vms_;
   Steward steward_;
   Nursery nursery_;
+  Customs customs_;
   Tracker creations_;
   std::optional<Task<msg::Done>> closing_;
 };
@@ -216,6 +241,12 @@ NodeActor spawn_node(caf::actor_system& system, const Context& context) {
             route(self, node, &Node::pass_on<api::VmInfo, msg::Rollback>),
             route(self, node, &Node::pass_on<api::VmInfo, msg::Update>),
             route(self, node, &Node::pass_on<msg::Taken, msg::Capture>),
+            route(self, node, &Node::begin_move),
+            route(self, node, &Node::pass_on<msg::Done, msg::Depart>),
+            route(self, node, &Node::pass_on<msg::Done, msg::EndMove>),
+            route(self, node, &Node::conclude),
+            route(self, node, &Node::holdings),
+            route(self, node, &Node::await_key),
             route(self, node, &Node::pass_on<msg::Done, msg::Delete>),
             route(self, node, &Node::inspect),
             route(self, node, &Node::vms),

@@ -64,7 +64,7 @@ Task<records::Receipt> Nursery::fork(Message<msg::Fork> request) {
     fail(ErrorCode::INVALID_ARGUMENT, "a fork makes from 1 to ", api::MAX_FORK_COUNT, " VMs, not ", count);
   }
   const Receipt receipt =
-      ticket(request->getTenant(), request->getIdempotencyKey(), concat("fork ", parent, " ", count));
+      ticket(request->getTenant(), request->getIdempotencyKey(), describe_fork(parent, count));
   const auto forking = once(receipt, Space::kMake, [=, this] {
     const storage::VmRecord record = catalog().vm(view(request->getTenant()), parent);
     const auto traits = storage::VmRecord::build([&](auto root) {
@@ -169,7 +169,7 @@ Task<records::Receipt> Nursery::raise(Brood brood, std::function<Task<records::R
   for (const VmId& vm : brood.vms) {
     unborn_.emplace(vm, each.tenant);
   }
-  const auto starting = start(brood);
+  const auto starting = start_within_quota(brood, start);
   const auto failure = co_await starting.failure();
   const std::string_view parent = view(brood.traits->getParent());
   for (const VmId& vm : brood.vms) {
@@ -185,17 +185,54 @@ Task<records::Receipt> Nursery::raise(Brood brood, std::function<Task<records::R
   co_return co_await starting;
 }
 
-void Nursery::require_vm_quota(const std::string& tenant, size_t count) {
-  const uint64_t quota = catalog().tenant(tenant)->getQuota().getVms();
-  if (quota == 0) {
-    return;
+Task<records::Receipt> Nursery::start_within_quota(Brood brood,
+                                                   std::function<Task<records::Receipt>(Brood)> start) {
+  if (const std::string tenant = brood.traits->getTenant();
+      services().settings.is_clustered && limits_vms(catalog().tenant(tenant)->getQuota())) {
+    const auto checking = require_cluster_quota(tenant, Growth::kNewVms, holdings(tenant)->getVms());
+    co_await checking;
   }
+  const auto starting = start(brood);
+  co_return co_await starting;
+}
+
+uint64_t Nursery::count_vms(const std::string& tenant) const {
   // At one instant, since a VM has its record a moment before it leaves the unborn.
   const storage::Catalog::View now(catalog());
   uint64_t held = now.count_owned(tenant, VmKind::kPrefix);
   for (const auto& [vm, owner] : unborn_) {
     held += owner == tenant && !now.find_vm(vm) ? 1 : 0;
   }
+  return held;
+}
+
+Holdings Nursery::holdings(const std::string& tenant) const {
+  // In this order, a VM that gets its record meanwhile is counted twice, and not never.
+  const auto unborn = std::ranges::count_if(
+      unborn_, [&](const auto& entry) { return entry.second == tenant && !catalog().find_vm(entry.first); });
+  return services().holdings(tenant).with([&](auto root) { root.setVms(root.getVms() + unborn); });
+}
+
+Task<msg::Done> Nursery::await_key(Message<msg::AwaitKey> request) {
+  const auto found = unfinished_.find(concat(view(request->getTenant()), "/", view(request->getIdempotencyKey())));
+  if (found != unfinished_.end()) {
+    const auto task = found->second;
+    co_await task.failure();
+  }
+  co_return {};
+}
+
+Task<msg::Done> Nursery::settle(TreeId tree) {
+  const auto actor = trees_.lease(tree, [&] { return spawn_fork_tree(self()->system(), context(), tree); });
+  co_return co_await ask<msg::Done>(*actor, Message<msg::Settle>());
+}
+
+void Nursery::require_vm_quota(const std::string& tenant, size_t count) {
+  const uint64_t quota = catalog().tenant(tenant)->getQuota().getVms();
+  if (quota == 0) {
+    return;
+  }
+  const uint64_t held = count_vms(tenant);
   if (held + count > quota) {
     fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant, " has ", held, " of its ", quota,
          " VMs, and this needs ", count, " more");
@@ -300,6 +337,13 @@ Task<records::Receipt> Nursery::capture(Message<msg::TakeSnapshot> request, Rece
 }
 
 Task<records::Receipt> Nursery::publish(SnapshotId snapshot, storage::SnapshotInfo wishes, Receipt receipt) {
+  if (services().settings.is_clustered && wishes->getName().size() > 0) {
+    const auto claim = Message<msg::ClaimName>::build([&](auto root) {
+      root.setTenant(receipt->getTenant());
+      root.setName(wishes->getName());
+    });
+    co_await order<msg::Done>(claim);
+  }
   const storage::Manifest manifest = catalog().snapshot(snapshot);
   const auto info = wishes.with([&](auto root) {
     root.setId(snapshot.str());

@@ -18,6 +18,10 @@ class Nursery : public ActorState<NodeActor> {
   Task<records::Receipt> import_archive(Message<msg::Import> request);
   Task<msg::Done> cache_step(Message<msg::CacheStep> request);
 
+  Task<msg::Done> await_key(Message<msg::AwaitKey> request);
+  Task<msg::Done> settle(TreeId tree);
+  [[nodiscard]] Holdings holdings(const std::string& tenant) const;
+
   // The forks whose snapshots are still being written.
   [[nodiscard]] uint32_t unsettled_forks() const { return unsettled_forks_; }
 
@@ -41,7 +45,9 @@ class Nursery : public ActorState<NodeActor> {
 
   // Admits the VMs, and gives up their seats unless `start` succeeds.
   Task<records::Receipt> raise(Brood brood, std::function<Task<records::Receipt>(Brood)> start);
+  Task<records::Receipt> start_within_quota(Brood brood, std::function<Task<records::Receipt>(Brood)> start);
   void require_vm_quota(const std::string& tenant, size_t count);
+  [[nodiscard]] uint64_t count_vms(const std::string& tenant) const;
 
   // Pins its snapshot for the caller, if the cache still has it.
   [[nodiscard]] std::optional<storage::CachedStep> pin_cached(msg::Create::Reader request) const;

@@ -57,7 +57,7 @@ Message<api::VmSize> resolve_size(const Services& services, std::string_view ten
 Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& node_id) {
   return Message<api::VmInfo>::build([&](auto info) {
     info.setId(record.getId());
-    info.setState(record.getState());
+    info.setState(storage::shown_state(record));
     info.setCause(record.getCause());
     info.setReason(record.getReason());
     info.setNode(node_id);
@@ -87,7 +87,7 @@ Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Rea
         return catalog.vms(view(request.getTenant()), after, limit);
       },
       [&](records::Vm::Reader vm) {
-        return (states.empty() || states.contains(vm.getState())) && labels.are_among(vm.getLabels());
+        return (states.empty() || states.contains(storage::shown_state(vm))) && labels.are_among(vm.getLabels());
       });
   return Message<msg::VmPage>::build([&](auto root) {
     auto list = root.initVms(page.records.size());
@@ -114,7 +114,7 @@ Message<msg::SnapshotPage> list_snapshots(const storage::Catalog& catalog,
 }
 
 Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree::Reader request) {
-  const TreeId tree(catalog.vm(VmId(request.getVm()))->getTree());
+  const TreeId tree = request.hasTree() ? TreeId(request.getTree()) : TreeId(catalog.vm(VmId(request.getVm()))->getTree());
   const auto page = fetch_page<VmKind>(
       request, [&](std::string_view after, size_t limit) { return catalog.members(tree, after, limit); },
       [](auto /*member*/) { return true; });
@@ -126,7 +126,7 @@ Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree:
       list[index].setParent(member->getParent());
       list[index].setPauseNanos(member->getPauseNanos());
       if (const auto vm = catalog.find_vm(VmId(member->getId()))) {
-        list[index].setState((*vm)->getState());
+        list[index].setState(storage::shown_state(**vm));
       }
     }
     root.setNextCursor(page.next_cursor);

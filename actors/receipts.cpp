@@ -8,6 +8,10 @@ std::string describe_creation(api::VmSpec::Reader spec) {
   return "create " + fingerprint(Message<api::VmSpec>(spec));
 }
 
+std::string describe_fork(const VmId& parent, uint32_t count) {
+  return concat("fork ", parent, " ", count);
+}
+
 Receipt ticket(capnp::Text::Reader tenant, capnp::Text::Reader key, const std::string& request) {
   require_valid_key(key);
   return Receipt::build([&](auto receipt) {

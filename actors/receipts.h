@@ -18,6 +18,7 @@ std::string fingerprint(const Message<Struct>& message) {
 }
 
 std::string describe_creation(api::VmSpec::Reader spec);
+std::string describe_fork(const VmId& parent, uint32_t count);
 
 // The beginning of a request's receipt.
 Receipt ticket(capnp::Text::Reader tenant, capnp::Text::Reader key, const std::string& request);

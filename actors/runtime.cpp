@@ -2,6 +2,7 @@
 
 #include <caf/actor_system_config.hpp>
 #include <caf/event_based_actor.hpp>
+#include <caf/io/middleman.hpp>
 #include <caf/send.hpp>
 
 #include "ramet/actors/node_actor.h"
@@ -12,7 +13,10 @@ namespace {
 constexpr size_t kMaxBackgroundJobs = 16;
 
 struct SystemConfig : caf::actor_system_config {
-  SystemConfig() {
+  explicit SystemConfig(const NodeSettings& settings) {
+    if (settings.is_clustered) {
+      load<caf::io::middleman>();
+    }
     // The default scheduler polls while idle.
     set("scheduler.policy", caf::atom("sharing"));
     // Some handlers wait for the disk, so there are more threads than a small host has CPUs.
@@ -31,7 +35,7 @@ auto make_shared_fulfiller() {
 
 struct Runtime::Actors {
   Actors(Services& services, IoThread& thread, Hypervisor& effects)
-      : system(config),
+      : config(services.settings), system(config),
         hypervisor(spawn_hypervisor(system, thread, effects)),
         node(spawn_node(system, {&services, hypervisor})) {}
 
@@ -56,6 +60,7 @@ Runtime::Runtime(NodeSettings settings, std::shared_ptr<spdlog::logger> log)
   io_thread_.call([this](kj::AsyncIoContext& io) {
     hypervisor_.emplace(io, services_);
     new_events_.emplace();
+    new_notices_.emplace();
   });
   actors_ = std::make_unique<Actors>(services_, io_thread_, *hypervisor_);
   KJ_ON_SCOPE_FAILURE(stop());
@@ -73,12 +78,17 @@ Runtime::Runtime(NodeSettings settings, std::shared_ptr<spdlog::logger> log)
              std::ranges::for_each(tokens, on_deleted_token_);
            }
          });
-       }});
+       },
+       [this] { io_thread_.post([this](kj::AsyncIoContext& /*io*/) { new_notices_->notify(); }); }});
   merger_->wake();
 }
 
 Runtime::~Runtime() {
   stop();
+}
+
+caf::actor_system& Runtime::actor_system() {
+  return actors_->system;
 }
 
 void Runtime::stop() {
@@ -100,6 +110,7 @@ void Runtime::stop() {
   io_thread_.call([this](kj::AsyncIoContext& /*io*/) {
     hypervisor_.reset();
     new_events_.reset();
+    new_notices_.reset();
   });
 }
 
@@ -165,9 +176,9 @@ kj::Promise<void> Runtime::in_turn(Queue queue, std::function<void()> work) {
   return kj::mv(promise);
 }
 
-kj::Promise<void> Runtime::commit(std::function<void(storage::Transaction&)> changes) {
-  return in_turn(Queue::kShort, [this, changes = std::move(changes)] {
-    services_.catalog.commit(storage::Durability::kSynced, changes);
+kj::Promise<void> Runtime::commit(std::function<void(storage::Transaction&)> changes, storage::Durability durability) {
+  return in_turn(Queue::kShort, [this, durability, changes = std::move(changes)] {
+    services_.catalog.commit(durability, changes);
   });
 }
 
@@ -191,6 +202,13 @@ template Runtime::Answer<msg::SnapshotPage> Runtime::ask(const Message<msg::List
 template Runtime::Answer<msg::TreePage> Runtime::ask(const Message<msg::ListTree>&);
 template Runtime::Answer<api::NodeInfo> Runtime::ask(const Message<msg::DescribeNode>&);
 template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::SuspendAll>&);
+template Runtime::Answer<msg::Taken> Runtime::ask(const Message<msg::Capture>&);
+template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::BeginMove>&);
+template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::Depart>&);
+template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::EndMove>&);
+template Runtime::Answer<msg::VmPage> Runtime::ask(const Message<msg::Conclude>&);
+template Runtime::Answer<msg::Holdings> Runtime::ask(const Message<msg::CountHoldings>&);
+template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::AwaitKey>&);
 template Message<msg::Taken> Runtime::call(const Message<msg::Capture>&);
 template Message<msg::Done> Runtime::call(const Message<msg::MakeSpace>&);
 template Message<records::Receipt> Runtime::call(const Message<msg::Import>&);

@@ -6,6 +6,10 @@
 #include "ramet/actors/host/hypervisor.h"
 #include "ramet/actors/host/merger.h"
 
+namespace caf {
+class actor_system;
+}  // namespace caf
+
 namespace ramet {
 
 // A whole node: its catalog, its I/O thread, and its actors in an actor system of their own. Destroying it
@@ -20,6 +24,7 @@ class Runtime {
   ~Runtime();
 
   IoThread& io_thread() { return io_thread_; }
+  caf::actor_system& actor_system();
   Services& services() { return services_; }
 
   // On the I/O thread only.
@@ -34,16 +39,17 @@ class Runtime {
   template <typename Reply, typename Request>
   Message<Reply> call(const Message<Request>& request);
 
-  // These two are for the I/O thread. The work gets a thread of its own, and goes on if the promise is
+  // These are for the I/O thread. The work gets a thread of its own, and goes on if the promise is
   // dropped.
   kj::Promise<void> in_background(std::function<void(const std::stop_token&)> work);
   kj::Promise<void> when_new_events() { return new_events_->wait(); }
+  kj::Promise<void> when_new_notices() { return new_notices_->wait(); }
 
   // For work that waits for the disk. It runs on another thread, in turn, even if the promise is dropped.
   // Commits are in the first queue.
   enum class Queue { kShort, kLong };
   kj::Promise<void> in_turn(Queue queue, std::function<void()> work);
-  kj::Promise<void> commit(std::function<void(storage::Transaction&)> changes);
+  kj::Promise<void> commit(std::function<void(storage::Transaction&)> changes, storage::Durability durability = storage::Durability::kSynced);
 
   // On the I/O thread, where the listener is called too.
   void on_deleted_token(std::function<void(const TokenId&)> listener) {
@@ -59,6 +65,7 @@ class Runtime {
   IoThread io_thread_;
   std::optional<Hypervisor> hypervisor_;
   std::optional<Condition> new_events_;
+  std::optional<Condition> new_notices_;
   std::unique_ptr<Actors> actors_;
   std::optional<Merger> merger_;
   std::list<std::future<void>> background_;

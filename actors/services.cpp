@@ -80,6 +80,27 @@ uint64_t Services::top_layer_bytes(records::Vm::Reader vm) const {
   return vm.getTopLayer().size() > 0 ? catalog.files().allocated_bytes(FileId(vm.getTopLayer())) : 0;
 }
 
+Holdings Services::holdings(const std::string& tenant) const {
+  const Share held = admission.held_by(tenant);
+  uint64_t forks = 0;
+  uint64_t arrivals = 0;
+  for (const storage::Pledge& pledge : catalog.pledges()) {
+    for (const auto arrival : pledge->getVms()) {
+      (arrival.getIsNew() ? forks : arrivals) += view(arrival.getRecord().getTenant()) == tenant ? 1 : 0;
+    }
+    arrivals += pledge->hasSnapshot() && view(pledge->getSnapshot().getTenant()) == tenant ? 1 : 0;
+    arrivals += view(pledge->getRepository().getInfo().getTenant()) == tenant ? 1 : 0;
+  }
+  return Holdings::build([&](auto root) {
+    root.setVms(catalog.count_owned(tenant, VmKind::kPrefix) + forks);
+    root.setCpus(held.cpus);
+    root.setMemoryBytes(held.memory_bytes);
+    root.setStoredBytes(stored_bytes(tenant));
+    root.setOthers(arrivals + catalog.count_owned(tenant, SnapshotKind::kPrefix) +
+                   catalog.count_owned(tenant, RepositoryKind::kPrefix));
+  });
+}
+
 uint64_t Services::storage_limit(std::string_view tenant) const {
   const auto or_none = [](uint64_t quota) { return quota > 0 ? quota : UINT64_MAX; };
   return std::min(or_none(settings.quota_bytes),

@@ -7,6 +7,7 @@
 
 #include "ramet/actors/admission.h"
 #include "ramet/actors/host/confinement.h"
+#include "ramet/actors/quota.h"
 #include "ramet/storage/catalog.h"
 
 namespace ramet {
@@ -35,6 +36,9 @@ struct Services {
   // What one tenant or else the whole node stores, with the layers that running VMs write to.
   [[nodiscard]] uint64_t stored_bytes(std::string_view tenant = "") const;
   [[nodiscard]] uint64_t top_layer_bytes(records::Vm::Reader vm) const;
+
+  // Without the VMs that have no record yet.
+  [[nodiscard]] Holdings holdings(const std::string& tenant) const;
 
   // The most that one import or push of this tenant may store: the lesser of the two quotas.
   [[nodiscard]] uint64_t storage_limit(std::string_view tenant) const;

@@ -25,6 +25,7 @@ struct Deadlines {
   std::chrono::milliseconds step = std::chrono::minutes(30);    // Of a recipe.
   std::chrono::milliseconds health = std::chrono::minutes(2);   // For a dev server to answer.
   std::chrono::milliseconds git = std::chrono::minutes(10);     // For one clone, push or question.
+  std::chrono::milliseconds peer = std::chrono::seconds(5);     // For etcd's answer, or a node's heartbeat.
 };
 
 struct AdmissionSettings {
@@ -67,6 +68,7 @@ struct NodeSettings {
   std::chrono::milliseconds default_idle_timeout{};
   std::vector<std::string> default_egress = {"open"};
   std::string preview_url;  // Such as "http://localhost:8080". Empty if there is no gateway.
+  bool is_clustered = false;
   NetworkSettings network;
   JailSettings jail;
   uint64_t quota_bytes = 0;  // 0: none.

@@ -36,17 +36,26 @@ class Snapshot : public ActorState<SnapshotActor> {
         [&](auto sprouted) { fill_structs(sprouted.initVms(batch.started.size()), batch.started); });
   }
 
-  Task<msg::Done> persist(Message<msg::Persist> /*request*/) {
-    KJ_DEFER(release_keepers({id_}));
+  Task<msg::Done> persist(Message<msg::Persist> request) {
+    bool keeps_keeper = false;
+    KJ_DEFER(if (!keeps_keeper) { release_keepers({id_}); });
+    std::string base_snapshot;
     // From here on the manifest itself keeps its base, which may else be merged away.
     commit(Durability::kDeferred, [&](Transaction& transaction) {
       transaction.put_snapshot(transaction.snapshot(id_).with([&](auto root) {
+        if (root.getParent().size() > 0 && transaction.snapshot(SnapshotId(root.getParent().asReader()))->getDurable()) {
+          base_snapshot = root.getParent().asReader();
+        }
         root.setMemory(transaction.base_memory(id_));
         root.setParent("");
       }));
     });
-    const auto request = Message<msg::Store>::build([&](auto store) { store.setSnapshot(id_.str()); });
-    record_memory(co_await order<msg::Stored>(request));
+    const auto storing = Message<msg::Store>::build([&](auto store) {
+      store.setSnapshot(id_.str());
+      store.setBaseSnapshot(base_snapshot);
+    });
+    record_memory(co_await order<msg::Stored>(storing));
+    keeps_keeper = request->getKeepsKeeper();
     co_return {};
   }
 

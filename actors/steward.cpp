@@ -177,7 +177,12 @@ Task<msg::Done> Steward::wake_displaced() {
 
 Task<msg::Done> Steward::make_space(std::string tenant) {
   const uint64_t quota_bytes = catalog().tenant(tenant)->getQuota().getStoredBytes();
-  const auto own = evict_down_to(quota_bytes, tenant);
+  uint64_t elsewhere_bytes = 0;
+  if (quota_bytes > 0 && services().settings.is_clustered) {
+    const Holdings elsewhere = co_await holdings_elsewhere(tenant);
+    elsewhere_bytes = elsewhere->getStoredBytes();
+  }
+  const auto own = evict_down_to(quota_bytes, tenant, elsewhere_bytes);
   co_await own.failure();
   co_await make_space_on_node();
   co_return co_await own;
@@ -185,16 +190,16 @@ Task<msg::Done> Steward::make_space(std::string tenant) {
 
 Task<msg::Done> Steward::make_space_on_node() {
   if (!is_under_way(eviction_)) {
-    eviction_ = evict_down_to(services().settings.quota_bytes, "");
+    eviction_ = evict_down_to(services().settings.quota_bytes, "", 0);
   }
   return *eviction_;
 }
 
-Task<msg::Done> Steward::evict_down_to(uint64_t quota_bytes, std::string tenant) {
-  while (quota_bytes > 0 && services().stored_bytes(tenant) > quota_bytes) {
+Task<msg::Done> Steward::evict_down_to(uint64_t quota_bytes, std::string tenant, uint64_t elsewhere_bytes) {
+  while (quota_bytes > 0 && elsewhere_bytes + services().stored_bytes(tenant) > quota_bytes) {
     const auto victim = catalog().next_to_evict(tenant);
     if (!victim) {
-      fail_as_full(tenant, services().stored_bytes(tenant), quota_bytes);
+      fail_as_full(tenant, elsewhere_bytes + services().stored_bytes(tenant), quota_bytes);
     }
     const std::string_view target = view((*victim)->getTarget());
     if (!is_id(VmKind::kPrefix, target)) {

@@ -69,8 +69,20 @@ class Vm : public ActorState<VmActor> {
   }
 
   // Other requests wait for the cut, and only other captures for the writing.
-  Task<msg::Taken> capture(Message<msg::Capture> /*request*/) {
-    return captures_.run([this] { return capture_now(); });
+  Task<msg::Taken> capture(Message<msg::Capture> request) {
+    return captures_.run([this, request] { return capture_now(request); });
+  }
+
+  Task<msg::Done> begin_move(Message<msg::BeginMove> request) {
+    return in_turn([this, request] { return steps_.begin_move(request); });
+  }
+
+  Task<msg::Done> depart(Message<msg::Depart> request) {
+    return in_turn([this, request] { return steps_.depart(request); });
+  }
+
+  Task<msg::Done> end_move(Message<msg::EndMove> /*request*/) {
+    return in_turn([this] { return steps_.end_move(); });
   }
 
   Task<msg::Done> adopt(Message<msg::Adopt> /*request*/) {
@@ -105,6 +117,7 @@ class Vm : public ActorState<VmActor> {
   // No step may take a dead VMM for a live one.
   template <typename Step>
   auto after_exit(Step step) -> decltype(step()) {
+    catalog().require_unpledged(id_.str());
     if (exit_ && watched_epoch_ == steps_.epoch()) {
       co_await steps_.conclude(*exit_, false);
     }
@@ -199,6 +212,9 @@ class Vm : public ActorState<VmActor> {
     }
     timer_.reset();
     const storage::VmRecord record = catalog().vm(id_);
+    if (storage::shown_state(*record) == VmState::MIGRATING) {
+      co_return {};
+    }
     if (was_displaced(*record)) {
       // It may have been at work, and only a running VM can show that it is idle.
       co_await steps_.resume();
@@ -233,11 +249,11 @@ class Vm : public ActorState<VmActor> {
     co_return co_await steps_.cut();
   }
 
-  Task<msg::Taken> capture_now() {
+  Task<msg::Taken> capture_now(Message<msg::Capture> request) {
     const auto cutting = in_turn([this] { return steps_.cut(); });
     const auto taken = co_await cutting;
     if (const SnapshotId snapshot(taken->getSnapshot().getId()); !taken->getSnapshot().getDurable()) {
-      const auto persisting = steps_.persist(snapshot);
+      const auto persisting = request->getIsRound() ? steps_.persist_round(snapshot) : steps_.persist(snapshot);
       if (co_await persisting.failure()) {
         release_pin(snapshot.str());
       }
@@ -266,7 +282,7 @@ VmActor spawn_vm(caf::actor_system& system, const Context& context, const VmId& 
     return {route(self, vm, &Vm::suspend), route(self, vm, &Vm::resume),    route(self, vm, &Vm::stop),
             route(self, vm, &Vm::start),   route(self, vm, &Vm::roll_back), route(self, vm, &Vm::update),
             route(self, vm, &Vm::remove),  route(self, vm, &Vm::evict),     route(self, vm, &Vm::cut),
-            route(self, vm, &Vm::capture), route(self, vm, &Vm::adopt),     route(self, vm, &Vm::attend)};
+            route(self, vm, &Vm::capture), route(self, vm, &Vm::begin_move), route(self, vm, &Vm::depart), route(self, vm, &Vm::end_move), route(self, vm, &Vm::adopt),     route(self, vm, &Vm::attend)};
   });
 }
 

@@ -105,6 +105,7 @@ Task<msg::Frozen> VmSteps::freeze(SnapshotId snapshot, AfterCut then) {
     root.setSnapshot(snapshot.str());
     root.setNextLayer(record()->getNextLayer());
     root.setThen(then);
+    root.setNotesChanges(round_.has_value());
   });
   may_have_missed_cut_ = true;
   const auto frozen = co_await order<msg::Frozen>(request);
@@ -172,7 +173,7 @@ Task<api::VmInfo> VmSteps::suspend(Cause cause) {
   }
   co_await storing;
   co_await end_vmm(Fate::WAIT, "suspended");
-  log().info("{} suspended ({})", id_.str(), enum_name(cause));
+  log().info("{} suspended ({})", id_.str(), record()->getMove().getWakes() ? "to move" : enum_name(cause));
   co_return info();
 }
 
@@ -211,6 +212,11 @@ Task<api::VmInfo> VmSteps::start() {
 
 Task<msg::Done> VmSteps::launch() {
   services().admit({id_}, Share::of(*record()));
+  const auto checking = require_cluster_quota(record()->getTenant(), Growth::kCompute);
+  if (co_await checking.failure()) {
+    services().admission.release(id_);
+    co_await checking;
+  }
   co_return co_await launch_seated();
 }
 
@@ -355,6 +361,7 @@ Task<msg::Done> VmSteps::remove(Cause cause) {
 Task<msg::Done> VmSteps::end_vmm(Fate commands, const char* fate) {
   ++epoch_;
   may_have_missed_cut_ = false;
+  end_round();
   services().admission.release(id_);
   return terminate(id_, commands, {ErrorCode::WRONG_STATE, concat("VM ", id_, " was ", fate)});
 }

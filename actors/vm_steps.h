@@ -27,6 +27,12 @@ class VmSteps : public ActorState<VmActor> {
   Task<msg::Taken> cut();
   Task<msg::Done> persist(const SnapshotId& snapshot);
 
+  // vm_steps_moving.cpp
+  Task<msg::Done> begin_move(Message<msg::BeginMove> request);
+  Task<msg::Done> persist_round(SnapshotId snapshot);
+  Task<msg::Done> depart(Message<msg::Depart> request);
+  Task<msg::Done> end_move();
+
   // Records that the VMM has ended.
   Task<api::VmInfo> conclude(Message<msg::Exited> exit, bool requested);
 
@@ -52,7 +58,10 @@ class VmSteps : public ActorState<VmActor> {
   Task<msg::Done> salvage();
   Task<msg::Done> end_vmm(msg::Terminate::Fate commands, const char* fate);
 
+  void end_round();
+
   VmId id_;
+  std::optional<SnapshotId> round_;  // Its keeper is still there.
   uint64_t epoch_ = 0;
   bool may_have_missed_cut_ = false;
 };

@@ -8,9 +8,9 @@ namespace {
 
 int run(const Words& arguments) {
   const auto given = [&](const char* word) { return std::count(arguments.begin(), arguments.end(), word); };
-  const auto named = given("fork") + given("lifecycle") + given("io") + given("spec");
+  const auto named = given("fork") + given("lifecycle") + given("io") + given("spec") + given("cluster") + given("migrate");
   if (named + given("--json") != std::ssize(arguments)) {
-    std::cerr << "usage: scripts/bench [fork] [lifecycle] [spec] [io] [--json], or scripts/bench features\n";
+    std::cerr << "usage: scripts/bench [fork] [lifecycle] [spec] [io] [migrate] [cluster] [--json], or scripts/bench features\n";
     return 2;
   }
   const bool all = named == 0;
@@ -34,6 +34,12 @@ int run(const Words& arguments) {
   }
   if (all || given("io") > 0) {
     measure_io(report);
+  }
+  if (has_kvm && (all || given("migrate") > 0)) {
+    measure_migration(report);
+  }
+  if (all || given("cluster") > 0) {
+    measure_cluster(report);
   }
   return has_kvm ? EXIT_SUCCESS : EXIT_FAILURE;
 }

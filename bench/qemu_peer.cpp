@@ -35,7 +35,7 @@ void send_text(const File& socket, std::string text, int descriptor) {
 
 }  // namespace
 
-QemuPeer::QemuPeer(uint64_t memory_bytes) {
+QemuPeer::QemuPeer(uint64_t memory_bytes, Speed speed, Role role) {
   auto monitor = make_socket_pair();
   auto serial = make_socket_pair();
   Program qemu{{cli::kQemu,
@@ -62,6 +62,9 @@ QemuPeer::QemuPeer(uint64_t memory_bytes) {
                 concat("socket,id=serial,fd=", serial.second.get()),
                 "-serial",
                 "chardev:serial"}};
+  if (role == Role::kIncoming) {
+    qemu.argv.insert(qemu.argv.end(), {"-incoming", "defer"});
+  }
   qemu.errors = STDERR_FILENO;
   qemu.inherited = {monitor.second.get(), serial.second.get()};
   pid_ = qemu.start();
@@ -70,8 +73,10 @@ QemuPeer::QemuPeer(uint64_t memory_bytes) {
   monitor.second = {};
   serial.second = {};
   execute("qmp_capabilities");
-  execute("migrate-set-parameters", {{"max-bandwidth", 1024 * kGiB}});
-  while (read_line(serial_).find("ready") == std::string::npos) {
+  if (speed == Speed::kUnlimited) {
+    execute("migrate-set-parameters", {{"max-bandwidth", 1024 * kGiB}});
+  }
+  while (role == Role::kBooting && read_line(serial_).find("ready") == std::string::npos) {
   }
 }
 
@@ -80,22 +85,54 @@ QemuPeer::~QemuPeer() {
   wait_for_process(pid_);
 }
 
-void QemuPeer::ask(char command) const {
-  send_text(serial_, {command}, -1);
-  read_line(serial_);
+std::string QemuPeer::ask(char command) const {
+  type(command);
+  return read_line(serial_);
+}
+
+void QemuPeer::type(char command) const {
+  // A guest that has migrated reads no more.
+  ::send(serial_.get(), &command, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 void QemuPeer::save(const File& file) const {
   execute("stop");
   execute("getfd", {{"fdname", "file"}}, file.get());
   execute("migrate", {{"uri", "fd:file"}});
-  for (std::string status; status != "completed"; status = execute("query-migrate").value("status", "")) {
-    if (status == "failed") {
-      fail(ErrorCode::INTERNAL, "QEMU could not save its guest");
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
+  await_migration();
   file.sync();
+}
+
+MigrationTimes QemuPeer::migrate_to(const QemuPeer& target, const fs::path& certificates) const {
+  const TemporaryDirectory directory;
+  fs::create_symlink(certificates / kAuthorityFile, directory / "ca-cert.pem");
+  for (const auto& [peer, side] : {std::pair(this, "client"), {&target, "server"}}) {
+    fs::create_symlink(certificates / kCertificateFile, directory / concat(side, "-cert.pem"));
+    fs::create_symlink(certificates / kKeyFile, directory / concat(side, "-key.pem"));
+    peer->execute("object-add", {{"qom-type", "tls-creds-x509"}, {"id", "tls"}, {"dir", directory.path()}, {"endpoint", side}});
+    peer->execute("migrate-set-parameters", {{"tls-creds", "tls"}, {"tls-hostname", kClusterName}});
+  }
+  target.execute("migrate-incoming", {{"uri", "tcp:127.0.0.1:0"}});
+  const std::string port = target.execute("query-migrate").at("socket-address").at(0).at("port");
+  MigrationTimes times;
+  times.total_millis = millis_of([&] {
+    execute("migrate", {{"uri", "tcp:127.0.0.1:" + port}});
+    times.pause_millis = await_migration().at("downtime");
+    target.await_migration();
+  });
+  return times;
+}
+
+nlohmann::json QemuPeer::await_migration() const {
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+    nlohmann::json state = execute("query-migrate");
+    if (state.value("status", "") == "completed") {
+      return state;
+    }
+    if (state.value("status", "") == "failed") {
+      fail(ErrorCode::INTERNAL, "QEMU could not migrate its guest: ", state);
+    }
+  }
 }
 
 nlohmann::json QemuPeer::execute(const std::string& command, const nlohmann::json& arguments,

@@ -48,7 +48,9 @@ void measure_idle_debian(const Report& report);
 void measure_lifecycle(const Report& report);
 void measure_specs(const Report& report);
 
-// Leaves this process in a private network.
+// These leave this process in a private network.
+void measure_cluster(const Report& report);
+void measure_migration(const Report& report);
 void measure_io(const Report& report);
 
 }  // namespace ramet::testing

@@ -6,7 +6,7 @@
 
 namespace ramet::cli {
 
-// Adds `repo`, `tenant`, `token`, `usage` and `cache` to a parser, and holds their arguments.
+// Adds `repo`, `tenant`, `token`, `usage`, `cache` and the commands for a cluster to a parser, and holds their arguments.
 class CommandGroups {
  public:
   explicit CommandGroups(Parser& parser) : parser_(parser) {}
@@ -21,6 +21,7 @@ class CommandGroups {
   void add_repository_readers(CLI::App* group);
   void add_tenants(CLI::App* group);
   void add_tokens(CLI::App* group);
+  void add_cluster();
   [[nodiscard]] Format format() const { return parser_.format(); }
 
   Parser& parser_;
@@ -33,6 +34,9 @@ class CommandGroups {
   uint32_t commit_count_ = 100;
   QuotaOptions quota_;
   TokenOptions token_;
+  std::string node_;
+  bool undoes_ = false;
+  bool abandons_ = false;
 };
 
 }  // namespace ramet::cli

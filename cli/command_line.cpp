@@ -109,10 +109,11 @@ class CommandLine {
   }
 
   void add_node_commands() {
-    with_config(add("up", "Start a node in the background, and return when it is ready", [this] {
-      up(target(), config_file_, format());
+    CLI::App* starting = with_config(add("up", "Start a node in the background, and return when it is ready", [this] {
+      up(target(), config_file_, nodes_, format());
       return EXIT_SUCCESS;
     }));
+    add_parsed(starting, "--nodes", nodes_, parse_count, "Start etcd and a cluster of so many nodes on this host, to try it")->type_name("N");
     add("down", "Suspend the node's VMs, and end it", [this] {
       down(target());
       return EXIT_SUCCESS;
@@ -121,8 +122,9 @@ class CommandLine {
                     [this] { return doctor(target(), config_file_, format()); }));
     CLI::App* node = with_config(add("node", "Run a node in the foreground", [this] {
       node_options_.config_file = config_file_;
-      return run_node(target().home, node_options_);
+      return run_node(node_options_.home.empty() ? target().home : node_options_.home, node_options_);
     }));
+    node->add_option("--home", node_options_.home)->group("");
     node->add_option("--ready-descriptor", node_options_.ready_descriptor)->group("");
     node->add_flag("--inside-emulated-host", node_options_.inside_emulated_host)->group("");
   }
@@ -351,6 +353,7 @@ class CommandLine {
   LogOptions log_options_;
   EventOptions event_options_;
   uint32_t count_ = 1;
+  std::optional<uint32_t> nodes_;
   NodeOptions node_options_;
   CreateOptions create_options_;
   ExecOptions exec_options_;

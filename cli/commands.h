@@ -13,12 +13,13 @@ namespace ramet::cli {
 
 struct NodeOptions {
   fs::path config_file;
+  fs::path home;  // From `up`: in place of RAMET_HOME.
   int ready_descriptor = -1;  // From `up`: log to a file, and report here.
   bool inside_emulated_host = false;
 };
 
 int doctor(const Target& target, const fs::path& config_file, Format format);
-void up(const Target& target, const fs::path& config_file, Format format);
+void up(const Target& target, const fs::path& config_file, std::optional<uint32_t> nodes, Format format);
 void down(const Target& target);
 int run_node(const fs::path& home, const NodeOptions& options);
 

@@ -1,6 +1,7 @@
 #include "ramet/cli/config.h"
 
 #include <algorithm>
+#include <regex>
 #include <set>
 
 #include "ramet/cli/toml_value.h"
@@ -157,6 +158,7 @@ void read_deadlines(Value section, Deadlines& deadlines) {
       {"step", [&](Value value) { deadlines.step = value.deadline(); }},
       {"health", [&](Value value) { deadlines.health = value.deadline(); }},
       {"git", [&](Value value) { deadlines.git = value.deadline(); }},
+      {"peer", [&](Value value) { deadlines.peer = value.deadline(); }},
   });
 }
 
@@ -169,6 +171,49 @@ void read_api(Value section, TcpSettings& tcp) {
   if (tcp.address && (tcp.certificate.empty() || tcp.private_key.empty())) {
     section.at("listen").reject("api.listen needs api.certificate and api.private_key");
   }
+}
+
+// It is looked up when it is dialled.
+std::string endpoint_of(Value value) {
+  static const std::regex form(R"(([A-Za-z0-9.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\]):([0-9]{1,5}))");
+  const std::string text = value.text();
+  std::smatch parts;
+  if (text.size() > 300 || !std::regex_match(text, parts, form) || std::stoi(parts[2]) < 1 || std::stoi(parts[2]) > UINT16_MAX) {
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not a host and a port, such as 10.0.0.1:2379");
+  }
+  return text;
+}
+
+void read_cluster(Value section, Config& config) {
+  ClusterSettings& cluster = config.cluster;
+  section.read_table({
+      {"listen", [&](Value value) { cluster.listen = address_of(value); }},
+      {"advertise", [&](Value value) { cluster.advertise = value.text().empty() ? "" : endpoint_of(value); }},
+      {"etcd",
+       [&](Value list) {
+         cluster.etcd.clear();
+         list.for_each_item([&](Value value) { cluster.etcd.push_back(endpoint_of(value)); });
+       }},
+      {"certificates", [&](Value value) { cluster.certificates = value.existing_path(); }},
+  });
+  config.node.is_clustered = cluster.listen.has_value();
+  if (!cluster.listen) {
+    if (!cluster.etcd.empty()) {
+      section.reject("cluster.etcd needs cluster.listen");
+    }
+    return;
+  }
+  if (cluster.etcd.empty() || cluster.certificates.empty()) {
+    section.at("listen").reject("cluster.listen needs cluster.etcd and cluster.certificates");
+  }
+  const std::string& listen = cluster.listen->text;
+  if (cluster.listen->port() == 0) {
+    section.at("listen").reject("cluster.listen needs a port other than 0");
+  }
+  if (cluster.advertise.empty() && (listen.starts_with("0.0.0.0:") || listen.starts_with("[::]:"))) {
+    section.at("listen").reject("on all addresses, cluster.listen needs cluster.advertise");
+  }
+  cluster.advertise = cluster.advertise.empty() ? listen : cluster.advertise;
 }
 
 void read_log(Value section, Config& config) {
@@ -196,6 +241,7 @@ void read_config(Value root, Config& config) {
       {"admission", [&](Value section) { read_admission(section, node.admission); }},
       {"deadlines", [&](Value section) { read_deadlines(section, node.deadlines); }},
       {"api", [&](Value section) { read_api(section, config.tcp); }},
+      {"cluster", [&](Value section) { read_cluster(section, config); }},
       {"log", [&](Value section) { read_log(section, config); }},
   });
 }
@@ -206,18 +252,23 @@ Config load_config(const fs::path& home, const fs::path& file) {
   Config config;
   config.node.home = home;
   const fs::path path = fs::absolute(file.empty() ? home / "ramet.toml" : file);
-  if (file.empty() && !fs::exists(path)) {
-    return config;
+  const fs::path overlay = fs::absolute(home / kOverlayFile);
+  const auto read = [&](const fs::path& each) { TomlValue::read_file(each, [&](Value root) { read_config(root, config); }); };
+  if (!file.empty() || fs::exists(path)) {
+    // `ramet up` reads it, and then the node does, so a pipe won't do.
+    if (!fs::is_regular_file(path)) {
+      fail(ErrorCode::INVALID_ARGUMENT, "there is no configuration file ", path.string());
+    }
+    // A local cluster's nodes have links to one file, and its relative paths start where that lies.
+    read(fs::exists(overlay) ? fs::canonical(path) : path);
   }
-  // `ramet up` reads it, and then the node does, so a pipe won't do.
-  if (!fs::is_regular_file(path)) {
-    fail(ErrorCode::INVALID_ARGUMENT, "there is no configuration file ", path.string());
+  if (fs::exists(overlay)) {
+    read(overlay);
   }
-  TomlValue::read_file(path, [&](Value root) { read_config(root, config); });
   return config;
 }
 
-std::string to_toml(const NodeSettings& settings, spdlog::level::level_enum log_level) {
+std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster, spdlog::level::level_enum log_level) {
   const auto millis = [](std::chrono::milliseconds value) {
     return concat(std::min<std::chrono::milliseconds>(value, std::chrono::days(7)).count(), "ms");
   };
@@ -266,7 +317,12 @@ std::string to_toml(const NodeSettings& settings, spdlog::level::level_enum log_
                                 {"store", millis(settings.deadlines.store)},
                                 {"step", millis(settings.deadlines.step)},
                                 {"health", millis(settings.deadlines.health)},
-                                {"git", millis(settings.deadlines.git)}}},
+                                {"git", millis(settings.deadlines.git)},
+                                {"peer", millis(settings.deadlines.peer)}}},
+      {"cluster", toml::table{{"listen", cluster.listen ? cluster.listen->text : ""},
+                              {"advertise", cluster.advertise},
+                              {"etcd", list(cluster.etcd)},
+                              {"certificates", cluster.certificates.string()}}},
       {"log", toml::table{{"level", spdlog::level::to_string_view(log_level).data()}}}});
 }
 

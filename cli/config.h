@@ -2,6 +2,7 @@
 
 #include "ramet/actors/settings.h"
 #include "ramet/cluster/frontend.h"
+#include "ramet/cluster/peers/cluster_settings.h"
 
 namespace ramet {
 
@@ -18,15 +19,19 @@ struct Config {
   std::string mirror;
   uint64_t emulated_memory_bytes = 4 * kGiB;
   uint64_t emulated_store_bytes = 64 * kGiB;
+  ClusterSettings cluster;
   TcpSettings tcp;
   TcpSettings gateway{TcpAddress::parse("127.0.0.1:0"), {}, {}};
   spdlog::level::level_enum log_level = spdlog::level::info;
 };
 
+// In the homes of a local cluster, `ramet up --nodes` writes this, which is read after the configuration.
+constexpr const char* kOverlayFile = "cluster.toml";
+
 // Reads `file` or, if that is empty, HOME/ramet.toml if there is one. A mistake is named with its line.
 Config load_config(const fs::path& home, const fs::path& file);
 
 // A configuration file that gives a node these settings, and needs no image.
-std::string to_toml(const NodeSettings& settings, spdlog::level::level_enum log_level);
+std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster, spdlog::level::level_enum log_level);
 
 }  // namespace ramet

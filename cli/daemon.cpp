@@ -10,6 +10,7 @@
 #include "ramet/cli/commands.h"
 #include "ramet/cli/home.h"
 #include "ramet/cli/host.h"
+#include "ramet/cli/local_cluster.h"
 
 namespace ramet::cli {
 namespace {
@@ -71,6 +72,7 @@ void start_node(const fs::path& home, const fs::path& config_file) {
   if (!config_file.empty()) {
     node.argv.insert(node.argv.end(), {"--config", fs::absolute(config_file)});
   }
+  node.argv.insert(node.argv.end(), {"--home", fs::absolute(home)});
   node.errors = log.get();
   node.inherited = {report.write_end.get()};
   node.own_session = true;
@@ -83,29 +85,19 @@ void start_node(const fs::path& home, const fs::path& config_file) {
   }
 }
 
-}  // namespace
-
-void up(const Target& target, const fs::path& config_file, Format format) {
-  make_home(target.home);
-  // Two of these at once take turns.
-  const File turn = File::open(target.home, O_DIRECTORY);
-  check(::flock(turn.get(), LOCK_EX), "lock ", target.home);
-  const bool was_up = await_other_node(target.home);
+Message<api::NodeInfo> bring_up(const fs::path& home, const fs::path& config_file) {
+  const bool was_up = await_other_node(home);
   if (!was_up) {
-    start_node(target.home, config_file);
+    start_node(home, config_file);
   }
-
   auto io = kj::setupAsyncIo();
-  Client client(io, {target.home});
-  const auto response = client.call(client.node().infoRequest());
-  const auto info = response.getInfo();
-  say(concat(view(info.getId()), was_up ? " is already up in " : " is up in ", target.home.string()));
-  if (format == Format::kJson) {
-    print({{"id", view(info.getId())}, {"version", view(info.getVersion())}, {"host", view(info.getHost())}});
-  }
+  Client client(io, {home});
+  Message<api::NodeInfo> info(client.call(client.node().infoRequest()).getInfo());
+  say(concat(view(info->getId()), was_up ? " is already up in " : " is up in ", home.string()));
+  return info;
 }
 
-void down(const Target& target) {
+void bring_down(const Target& target) {
   const bool local = target.address.empty();
   if (local && !(fs::exists(target.home) && await_other_node(target.home))) {
     say("no node runs in " + target.home.string());
@@ -124,6 +116,43 @@ void down(const Target& target) {
     lock_home(target.home, 0);
   }
   say("the node is down");
+}
+
+}  // namespace
+
+void up(const Target& target, const fs::path& config_file, std::optional<uint32_t> nodes, Format format) {
+  const fs::path& home = target.home;
+  if (nodes && (*nodes < 1 || *nodes > kMaxLocalNodes)) {
+    fail(ErrorCode::INVALID_ARGUMENT, "--nodes must be from 1 to ", kMaxLocalNodes);
+  }
+  make_home(home);
+  // Two of these at once take turns.
+  const File turn = File::open(home, O_DIRECTORY);
+  check(::flock(turn.get(), LOCK_EX), "lock ", home);
+  if (nodes) {
+    if (!fs::exists(home / kOverlayFile) && await_other_node(home)) {
+      fail(ErrorCode::WRONG_STATE, "a single node runs in ", home.string(), "; after `ramet down` it can join with its VMs");
+    }
+    prepare_local_cluster(home, config_file, *nodes);
+  }
+  start_local_etcd(home);
+  const auto info = bring_up(home, config_file);
+  for (const fs::path& other : other_local_homes(home)) {
+    bring_up(other, config_file);
+  }
+  if (format == Format::kJson) {
+    print({{"id", view(info->getId())}, {"version", view(info->getVersion())}, {"host", view(info->getHost())}});
+  }
+}
+
+void down(const Target& target) {
+  bring_down(target);
+  if (target.address.empty()) {
+    for (const fs::path& other : other_local_homes(target.home)) {
+      bring_down({other});
+    }
+    stop_local_etcd(target.home);
+  }
 }
 
 }  // namespace ramet::cli

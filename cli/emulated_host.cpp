@@ -22,6 +22,18 @@ namespace {
 constexpr int kDeadlineFactor = 10;
 constexpr size_t kMaxOtherImages = 16;
 
+ClusterSettings pack_cluster(ClusterSettings cluster, const fs::path& tree) {
+  if (cluster.listen) {
+    fs::create_directory(tree / "cluster");
+    for (const char* name : {kAuthorityFile, kCertificateFile, kKeyFile}) {
+      replace_file(tree / "cluster" / name, read_file(cluster.certificates / name));
+    }
+    cluster.listen = TcpAddress::parse(concat("0.0.0.0:", kInnerClusterPort));
+  }
+  cluster.certificates = cluster.listen ? "/cluster" : "";
+  return cluster;
+}
+
 // Lays out what the node inside needs, and has it packed. Returns the root disks, which are its second disk
 // and up.
 std::vector<fs::path> pack(const Config& config, NodeSettings settings, const fs::path& image,
@@ -71,10 +83,11 @@ std::vector<fs::path> pack(const Config& config, NodeSettings settings, const fs
   settings.deadlines.step *= kDeadlineFactor;
   settings.deadlines.health *= kDeadlineFactor;
   settings.deadlines.git *= kDeadlineFactor;
+  settings.deadlines.peer *= kDeadlineFactor;
   std::ranges::copy(own_addresses(), std::back_inserter(settings.network.denied));
   settings.jail.user = JailSettings().user;
   settings.jail.cgroup = settings.jail.cgroup.empty() ? "" : "/sys/fs/cgroup";
-  replace_file(tree / "ramet.toml", to_toml(settings, config.log_level));
+  replace_file(tree / "ramet.toml", to_toml(settings, pack_cluster(config.cluster, tree), config.log_level));
 
   pack_emulated_host(config, image, directory);
   return disks;

@@ -5,6 +5,10 @@
 // The machine that the emulated host is: a small VM on QEMU's software CPU, which emulates AMD-V.
 namespace ramet::cli {
 
+// As the emulated host sees them: the real host's loopback, and its own port for the cluster.
+constexpr const char* kOuterLoopback = "198.19.254.2";
+constexpr uint16_t kInnerClusterPort = 7401;
+
 constexpr const char* kQemu = "qemu-system-x86_64";
 
 // They save the emulated CPU much work, and would weaken a real host or guest.

@@ -152,6 +152,24 @@ Json to_json(api::TokenInfo::Reader token) {
           {"expires", expiry == 0 ? Json() : Json(format_time(expiry))}};
 }
 
+Json to_json(api::MemberInfo::Reader node) {
+  Json json = {{"id", view(node.getId())},
+               {"address", text_or_null(node.getAddress())},
+               {"reachable", node.getReachable()},
+               {"draining", node.getDraining()},
+               {"reaches_etcd", node.getReachesEtcd()}};
+  if (const auto info = node.getInfo(); node.hasInfo()) {
+    json.update({{"version", view(info.getVersion())},
+                 {"host", view(info.getHost())},
+                 {"running_vms", info.getRunningVms()},
+                 {"committed_memory_bytes", info.getCommittedMemoryBytes()},
+                 {"memory_limit_bytes", info.getMemoryLimitBytes()},
+                 {"available_memory_bytes", info.getAvailableMemoryBytes()},
+                 {"stored_bytes", info.getStoredBytes()}});
+  }
+  return json;
+}
+
 Json to_json(api::Usage::Reader usage) {
   return {{"cpu_seconds", usage.getCpuSeconds()},
           {"memory_byte_seconds", usage.getMemoryByteSeconds()},

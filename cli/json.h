@@ -21,6 +21,7 @@ Json to_json(api::RefChange::Reader change);
 Json to_json(api::GrantInfo::Reader grant);
 Json to_json(api::TenantInfo::Reader tenant);
 Json to_json(api::TokenInfo::Reader token);
+Json to_json(api::MemberInfo::Reader node);
 Json to_json(api::Usage::Reader usage);
 Json to_json(api::VmUsage::Reader vm);
 

@@ -7,16 +7,15 @@
 #include <sys/stat.h>
 
 #include <csignal>
-#include <future>
 
 #include "ramet/cli/commands.h"
 #include "ramet/cli/emulated_host.h"
+#include "ramet/cli/emulator.h"
 #include "ramet/cli/home.h"
 #include "ramet/cli/host.h"
 #include "ramet/cli/relay.h"
-#include "ramet/cluster/api_server.h"
 #include "ramet/cluster/http_gateway.h"
-#include "ramet/cluster/previews.h"
+#include "ramet/cluster/serving.h"
 
 namespace ramet::cli {
 namespace {
@@ -75,32 +74,6 @@ class Report {
   File pipe_;
 };
 
-// Has a runtime's I/O thread run `serve`, until the promise that it returns resolves or a client shuts the
-// node down.
-void serve_until_done(Runtime& runtime,
-                      const std::function<kj::Promise<void>(kj::AsyncIoContext&, Backend&)>& serve) {
-  std::promise<void> ended;
-  std::optional<Backend> backend;
-  kj::Promise<void> serving = nullptr;
-  KJ_DEFER(runtime.io_thread().call([&](kj::AsyncIoContext& io) {
-    serving = nullptr;
-    // The calls of the closed connections unwind, while they still have their backend.
-    io.waitScope.poll();
-    backend.reset();
-  }));
-  runtime.io_thread().call([&](kj::AsyncIoContext& io) {
-    auto shut_down = kj::newPromiseAndFulfiller<void>();
-    auto fulfiller = std::make_shared<kj::Own<kj::PromiseFulfiller<void>>>(kj::mv(shut_down.fulfiller));
-    serving = serve(io, backend.emplace(runtime, [fulfiller] { (*fulfiller)->fulfill(); }))
-                  .exclusiveJoin(kj::mv(shut_down.promise))
-                  .then([&] { ended.set_value(); })
-                  .eagerlyEvaluate([&](kj::Exception&& failure) {
-                    ended.set_exception(std::make_exception_ptr(failure));
-                  });
-  });
-  ended.get_future().get();
-}
-
 // Takes the gateway's port, if there is to be one, and completes its URL.
 File bind_gateway(Config& config) {
   if (!config.gateway.address) {
@@ -129,9 +102,9 @@ void run_on_kvm(Config config, const KvmSupport& kvm, const Log& log, Report& re
   NodeSettings settings = complete_settings(config);
   settings.host_kind = kvm.kind == KvmSupport::Kind::kHardware ? "hardware KVM" : "software KVM";
   Runtime runtime(settings, log);
-  serve_until_done(runtime, [&](kj::AsyncIoContext& io, Backend& backend) {
-    auto frontend = kj::heap<Frontend>(io, settings.home, config.tcp, make_gateway(backend), log);
-    auto previews = serve_previews(io, config, std::move(listener), make_previews(backend), log);
+  serve_until_done(runtime, config.cluster, [&](kj::AsyncIoContext& io, Offerings offered) {
+    auto frontend = kj::heap<Frontend>(io, settings.home, config.tcp, offered.gateway, log);
+    auto previews = serve_previews(io, config, std::move(listener), offered.previews, log);
     log->info("{} is up, on {}", runtime.services().catalog.node_id(), settings.host_kind);
     report.tell(kReady);
     return when_told_to_end(io).attach(kj::mv(frontend), kj::mv(previews));
@@ -142,8 +115,10 @@ void run_inside_emulated_host(const Config& config, const Log& log) {
   NodeSettings settings = complete_settings(config);
   settings.host_kind = "emulated host";
   Runtime runtime(settings, log);
-  serve_until_done(runtime, [&](kj::AsyncIoContext& io, Backend& backend) {
-    auto outside = connect_to_outside(io, make_gateway(backend), make_previews(backend));
+  ClusterSettings cluster = config.cluster;
+  cluster.outer_loopback = kOuterLoopback;
+  serve_until_done(runtime, cluster, [&](kj::AsyncIoContext& io, Offerings offered) {
+    auto outside = connect_to_outside(io, offered.gateway, offered.previews);
     // VMs can't outlive the emulated host.
     auto suspended =
         outside->when_closed().then([&] { return done(runtime.ask<msg::Done>(Message<msg::SuspendAll>())); });

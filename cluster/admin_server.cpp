@@ -115,6 +115,27 @@ class AdminServer final : public api::Admin::Server {
     return kj::READY_NOW;
   }
 
+  kj::Promise<void> listNodes(ListNodesContext context) override {
+    allow_cancellation(context);
+    return backend_.runtime.ask<api::NodeInfo>(Message<msg::DescribeNode>())
+        .then([context](const Message<api::NodeInfo>& info) mutable {
+          auto node = context.getResults().initNodes(1)[0];
+          node.setId(info->getId());
+          node.setReachable(true);
+          node.setInfo(*info);
+        });
+  }
+
+  kj::Promise<void> migrate(MigrateContext /*context*/) override { fail_as_single(); }
+  kj::Promise<void> cancelMigration(CancelMigrationContext /*context*/) override { fail_as_single(); }
+  kj::Promise<void> drain(DrainContext /*context*/) override { fail_as_single(); }
+  kj::Promise<void> undrain(UndrainContext /*context*/) override { fail_as_single(); }
+  kj::Promise<void> removeNode(RemoveNodeContext /*context*/) override { fail_as_single(); }
+
+  [[noreturn]] static void fail_as_single() {
+    fail(ErrorCode::WRONG_STATE, "this node is in no cluster; `ramet up --nodes 3` starts one to try");
+  }
+
   Backend& backend_;
   Rights rights_;
 };

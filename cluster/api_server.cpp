@@ -184,28 +184,29 @@ class TenantServer final : public api::Tenant::Server {
 
 class GatewayServer final : public api::Gateway::Server {
  public:
-  explicit GatewayServer(Backend& backend) : backend_(backend) {}
+  GatewayServer(Logins& logins, std::function<api::Tenant::Client(Rights)> serve) : logins_(logins), serve_(std::move(serve)) {}
 
  private:
   kj::Promise<void> login(LoginContext context) override {
     const std::string_view token = view(context.getParams().getToken());
     if (token.empty()) {
-      context.getResults().setTenant(serve_tenant(backend_, Rights()));
+      context.getResults().setTenant(serve_(Rights()));
       return kj::READY_NOW;
     }
-    auto lease = backend_.logins.lease(token);
-    auto tenant = serve_tenant(backend_, lease->rights());
+    auto lease = logins_.lease(token);
+    auto tenant = serve_(lease->rights());
     context.getResults().setTenant(capnp::membrane(kj::mv(tenant), kj::mv(lease)));
     return kj::READY_NOW;
   }
 
-  Backend& backend_;
+  Logins& logins_;
+  std::function<api::Tenant::Client(Rights)> serve_;
 };
 
 }  // namespace
 
-api::Gateway::Client make_gateway(Backend& backend) {
-  return kj::heap<GatewayServer>(backend);
+api::Gateway::Client make_gateway(Logins& logins, std::function<api::Tenant::Client(Rights)> serve) {
+  return kj::heap<GatewayServer>(logins, std::move(serve));
 }
 
 api::Tenant::Client serve_tenant(Backend& backend, Rights rights) {

@@ -6,8 +6,9 @@
 namespace ramet {
 
 // It takes an empty token for the administrator's, so it belongs behind a Frontend.
-api::Gateway::Client make_gateway(Backend& backend);
+api::Gateway::Client make_gateway(Logins& logins, std::function<api::Tenant::Client(Rights)> serve);
 
+// With only what this node has itself.
 api::Tenant::Client serve_tenant(Backend& backend, Rights rights);
 
 // These two are in admin_server.cpp.

@@ -9,7 +9,7 @@
 
 #include "ramet/cluster/preview_address.h"
 #include "ramet/cluster/waking.h"
-#include "ramet/schema/byte_streams.h"
+#include "ramet/storage/shared_keys.h"
 
 namespace ramet {
 namespace {
@@ -50,8 +50,8 @@ bool is_good(const std::string& key, const PreviewTarget& target, std::string_vi
          (expiry_millis == kNever || unix_millis_now() < expiry_millis);
 }
 
-bool is_public(records::Vm::Reader record, uint16_t port) {
-  return std::ranges::count(items_of(record.getPolicy().getPublicPorts()), port) > 0;
+bool is_public(api::VmPolicy::Reader policy, uint16_t port) {
+  return std::ranges::count(items_of(policy.getPublicPorts()), port) > 0;
 }
 
 class GitStream final : public api::PortStream::Server {
@@ -77,12 +77,15 @@ class PreviewsServer final : public previews::Previews::Server {
     const PreviewTarget target{VmId(params.getVm()), params.getPort()};
     require_valid_port(target.port);
     for (const auto token : params.getTokens()) {
-      if (is_good(load_key(runtime_.services()), target, view(token))) {
+      // The node's own key signed the URLs from before it joined its cluster.
+      if (is_good(preview_key(runtime_.services()), target, view(token)) ||
+          is_good(load_key(runtime_.services()), target, view(token))) {
         context.getResults().setToken(token);
       }
     }
     const auto record = runtime_.services().catalog.find_vm(target.vm);
-    if (!context.getResults().hasToken() && !(record && is_public(**record, target.port))) {
+    runtime_.services().catalog.require_unpledged(target.vm.str());
+    if (!context.getResults().hasToken() && !(record && is_public((*record)->getPolicy(), target.port))) {
       fail(ErrorCode::UNAUTHENTICATED,
            "this preview is private, or doesn't exist; use the whole URL that `ramet url` prints");
     }
@@ -90,10 +93,7 @@ class PreviewsServer final : public previews::Previews::Server {
   }
 
   kj::Promise<void> openGit(OpenGitContext context) override {
-    auto stream = kj::heap<SinkStream>();
-    context.getResults().setInput(stream->take_sink());
-    stream->join(context.getParams().getOutput(), kj::READY_NOW);
-    context.getResults().setStream(kj::heap<GitStream>(git_server_.serve(kj::mv(stream))));
+    answer_with_git(context, [this](auto stream) { return git_server_.serve(kj::mv(stream)); });
     return kj::READY_NOW;
   }
 
@@ -103,13 +103,21 @@ class PreviewsServer final : public previews::Previews::Server {
 
 }  // namespace
 
-void describe_preview(const Services& services, const VmId& vm, api::Vm::PreviewParams::Reader params,
+api::PortStream::Client serve_stream_end(kj::Promise<void> served) {
+  return kj::heap<GitStream>(kj::mv(served));
+}
+
+std::string preview_key(const Services& services) {
+  const auto shared = services.catalog.shared(storage::shared_keys::kSecret);
+  return shared ? *shared : load_key(services);
+}
+
+void describe_preview(const Services& services, api::VmInfo::Reader vm, api::Vm::PreviewParams::Reader params,
                       api::Preview::Builder preview) {
-  const storage::VmRecord record = services.catalog.vm(vm);
-  const PreviewTarget target{vm, params.getPort() != 0 ? params.getPort() : record->getGuest().getDevPort()};
+  const PreviewTarget target{VmId(vm.getId()), params.getPort() != 0 ? params.getPort() : vm.getDevPort()};
   const uint64_t lifetime = params.getLifetimeMillis();
   if (target.port == 0) {
-    fail(ErrorCode::INVALID_ARGUMENT, "VM ", vm, " has no dev server, so name a port from 1 to 65535");
+    fail(ErrorCode::INVALID_ARGUMENT, "VM ", target.vm, " has no dev server, so name a port from 1 to 65535");
   }
   if (lifetime > api::MAX_WAIT_MILLIS) {
     fail(ErrorCode::INVALID_ARGUMENT, "a preview's token may last for up to 365 days, or with 0 for ever");
@@ -117,10 +125,10 @@ void describe_preview(const Services& services, const VmId& vm, api::Vm::Preview
   if (services.settings.preview_url.empty()) {
     fail(ErrorCode::WRONG_STATE, "this node serves no previews; set gateway.listen");
   }
-  const bool needs_token = !is_public(*record, target.port);
+  const bool needs_token = !is_public(vm.getPolicy(), target.port);
   const std::string origin = PreviewSite::parse(services.settings.preview_url).origin_of(target);
   const std::string token =
-      make_token(load_key(services), target, lifetime == 0 ? kNever : unix_millis_now() + lifetime);
+      make_token(preview_key(services), target, lifetime == 0 ? kNever : unix_millis_now() + lifetime);
   preview.setOrigin(origin);
   preview.setToken(token);
   preview.setUrl(needs_token ? concat(origin, "/?", kTokenParameter, "=", token) : origin + "/");

@@ -1,14 +1,28 @@
 #pragma once
 
 #include "ramet/cluster/backend.h"
+#include "ramet/schema/byte_streams.h"
 #include "ramet/schema/previews.capnp.h"
 
 // Who may see a preview. A token is its expiry and an HMAC of that, the VM and the port, under the key in
-// HOME/preview.key. So nothing is stored for it, and removing that file revokes them all.
+// HOME/preview.key. So nothing is stored for it, and removing that file revokes them all. A cluster has the key of its first node.
 namespace ramet {
 
-void describe_preview(const Services& services, const VmId& vm, api::Vm::PreviewParams::Reader params,
+void describe_preview(const Services& services, api::VmInfo::Reader vm, api::Vm::PreviewParams::Reader params,
                       api::Preview::Builder preview);
+
+api::PortStream::Client serve_stream_end(kj::Promise<void> served);
+
+std::string preview_key(const Services& services);
+
+// Answers an `openGit`. `serve` takes the stream.
+template <typename Context, typename Serve>
+void answer_with_git(Context& context, const Serve& serve) {
+  auto stream = kj::heap<SinkStream>();
+  context.getResults().setInput(stream->take_sink());
+  stream->join(context.getParams().getOutput(), kj::READY_NOW);
+  context.getResults().setStream(serve_stream_end(serve(kj::mv(stream))));
+}
 
 // For the I/O thread.
 previews::Previews::Client make_previews(Backend& backend);

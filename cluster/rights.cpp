@@ -63,11 +63,15 @@ bool Rights::may_call(uint64_t interface_id, uint16_t method_id) const {
          (scope.isRepository() && is_for_reading_repository(interface_id, method_id));
 }
 
-storage::VmRecord Rights::vm(const storage::CatalogReader& catalog, std::string_view id) const {
+VmId Rights::vm_in_scope(std::string_view id) const {
   if (const auto scope = token_->getScope(); scope.isVm() && view(scope.getVm()) != id) {
     fail(ErrorCode::NOT_FOUND, "there is no VM '", VmId(id), "' for this token");
   }
-  return catalog.vm(visible_tenant(), VmId(id));
+  return VmId(id);
+}
+
+storage::VmRecord Rights::vm(const storage::CatalogReader& catalog, std::string_view id) const {
+  return catalog.vm(visible_tenant(), vm_in_scope(id));
 }
 
 storage::SnapshotInfo Rights::snapshot(const storage::CatalogReader& catalog,
@@ -79,7 +83,8 @@ storage::SnapshotInfo Rights::snapshot(const storage::CatalogReader& catalog,
 storage::RepositoryRecord Rights::repository(const storage::CatalogReader& catalog,
                                              std::string_view id_or_name) const {
   if (is_admin() && is_id(RepositoryKind::kPrefix, id_or_name)) {
-    return catalog.repository(RepositoryId(id_or_name));
+    const auto record = catalog.find_repository_anywhere(RepositoryId(id_or_name));
+    return record ? *record : catalog.repository(RepositoryId(id_or_name));
   }
   const auto scope = token_->getScope();
   const auto record = catalog.find_repository(tenant_, id_or_name);

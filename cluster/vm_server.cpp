@@ -1,6 +1,7 @@
 #include "ramet/cluster/vm_server.h"
 
 #include "ramet/actors/host/guest_files.h"
+#include "ramet/actors/queries.h"
 #include "ramet/actors/task.h"
 #include "ramet/cluster/previews.h"
 #include "ramet/cluster/recipes/running.h"
@@ -67,38 +68,19 @@ class VmServer final : public api::Vm::Server {
   kj::Promise<void> exec(ExecContext context) override {
     allow_cancellation(context);
     require_valid_command(context.getParams().getCommand());
-    return when_awake([this, context]() mutable {
-      const auto params = context.getParams();
-      return start_guest_process(agent(), params.getCommand(), output_of(params), errors_of(params))
-          .then([context](GuestProcess started) mutable {
-            context.getResults().setId(started.id.str());
-            context.getResults().setProcess(kj::mv(started.process));
-            context.getResults().setStdin(kj::mv(started.input));
-          });
-    });
+    return when_awake([this, context] { return answer_exec(agent(), context, CommandId::generate()); });
   }
 
   kj::Promise<void> attach(AttachContext context) override {
     allow_cancellation(context);
-    return when_awake([this, context, command = CommandId(context.getParams().getId())]() mutable {
-      const auto params = context.getParams();
-      return attach_guest_process(agent(), command, output_of(params), errors_of(params))
-          .then([context](GuestProcess attached) mutable {
-            context.getResults().setProcess(kj::mv(attached.process));
-            context.getResults().setStdin(kj::mv(attached.input));
-            context.getResults().setInfo(*attached.info);
-            context.getResults().setLostBytes(attached.lost_bytes);
-          });
-    });
+    std::ignore = CommandId(context.getParams().getId());
+    return when_awake([this, context] { return answer_attach(agent(), context); });
   }
 
   kj::Promise<void> spawn(SpawnContext context) override {
     allow_cancellation(context);
     require_valid_command(context.getParams().getCommand());
-    return when_awake([this, context]() mutable {
-      return spawn_guest_command(agent(), context.getParams().getCommand())
-          .then([context](const CommandId& id) mutable { context.getResults().setId(id.str()); });
-    });
+    return when_awake([this, context] { return answer_spawn(agent(), context, CommandId::generate()); });
   }
 
   kj::Promise<void> signalCommand(SignalCommandContext context) override {
@@ -130,7 +112,8 @@ class VmServer final : public api::Vm::Server {
   }
 
   kj::Promise<void> preview(PreviewContext context) override {
-    describe_preview(runtime_.services(), id_, context.getParams(), context.getResults().initPreview());
+    const storage::Catalog& catalog = runtime_.services().catalog;
+    describe_preview(runtime_.services(), *describe_vm(*catalog.vm(id_), catalog.node_id()), context.getParams(), context.getResults().initPreview());
     return kj::READY_NOW;
   }
 
@@ -274,6 +257,32 @@ class SnapshotServer final : public api::Snapshot::Server {
 
 api::Vm::Client serve_vm(Runtime& runtime, VmId id, std::string tenant) {
   return kj::heap<VmServer>(runtime, std::move(id), std::move(tenant));
+}
+
+kj::Promise<void> answer_exec(AgentLink& agent, capnp::CallContext<api::Vm::ExecParams, api::Vm::ExecResults> context, const CommandId& id) {
+  const auto params = context.getParams();
+  return start_guest_process(agent, params.getCommand(), output_of(params), errors_of(params), id)
+      .then([context](GuestProcess started) mutable {
+        context.getResults().setId(started.id.str());
+        context.getResults().setProcess(kj::mv(started.process));
+        context.getResults().setStdin(kj::mv(started.input));
+      });
+}
+
+kj::Promise<void> answer_attach(AgentLink& agent, capnp::CallContext<api::Vm::AttachParams, api::Vm::AttachResults> context) {
+  const auto params = context.getParams();
+  return attach_guest_process(agent, CommandId(params.getId()), output_of(params), errors_of(params))
+      .then([context](GuestProcess attached) mutable {
+        context.getResults().setProcess(kj::mv(attached.process));
+        context.getResults().setStdin(kj::mv(attached.input));
+        context.getResults().setInfo(*attached.info);
+        context.getResults().setLostBytes(attached.lost_bytes);
+      });
+}
+
+kj::Promise<void> answer_spawn(AgentLink& agent, capnp::CallContext<api::Vm::SpawnParams, api::Vm::SpawnResults> context, const CommandId& id) {
+  return spawn_guest_command(agent, context.getParams().getCommand(), id)
+      .then([context](const CommandId& started) mutable { context.getResults().setId(started.str()); });
 }
 
 api::Snapshot::Client serve_snapshot(Runtime& runtime, SnapshotId id) {

@@ -3,13 +3,13 @@ find_program(CAPNP_COMPILER capnp REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated}/ramet/schema)
 
-set(schemas api agent control emulated_host git machine messages previews recipe records tenants)
+set(schemas api agent control emulated_host git machine messages nodes peer previews recipe records tenants)
 list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/\\0.capnp" OUTPUT_VARIABLE copies)
 
 foreach(name ${schemas})
   # Cap'n Proto 1.0 cancels a call only with an annotation that 0.9 doesn't know, so it is added to a copy.
   file(READ ${name}.capnp schema)
-  if(CAPNP_VERSION VERSION_GREATER_EQUAL 1.0 AND name MATCHES "^(api|agent|previews)$")
+  if(CAPNP_VERSION VERSION_GREATER_EQUAL 1.0 AND name MATCHES "^(api|agent|peer|previews)$")
     string(APPEND schema "$Cxx.allowCancellation;\n")
   endif()
   file(CONFIGURE OUTPUT ${name}.capnp CONTENT "@schema@" @ONLY)

@@ -13,6 +13,7 @@ using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
 
 using Git = import "git.capnp";
+using Nodes = import "nodes.capnp";
 using Recipe = import "recipe.capnp".Recipe;
 using Tenants = import "tenants.capnp";
 
@@ -93,7 +94,7 @@ interface Tenant {
   # empty cursor; `nextCursor` is empty after the last page. With a filter, any page may be short, or empty.
 
   getNode @3 () -> (node :Node);
-  # The node that serves this connection. For administrators.
+  # The node that serves this connection. For administrators. All other calls concern the whole cluster.
 
   getSnapshot @4 (idOrName :Text) -> (snapshot :Snapshot);
 
@@ -158,6 +159,34 @@ interface Admin {
 
   actAs @3 (name :Text) -> (tenant :Tenant);
   # What that tenant's own token would give, except that this one can make such tokens.
+
+  listNodes @4 () -> (nodes :List(MemberInfo));
+  # By id. A node that is in no cluster lists itself, and answers the calls below with `wrongState`.
+
+  migrate @5 (vm :Text, node :Text, watcher :Nodes.MigrationWatcher)
+      -> (info :VmInfo, progress :Nodes.MigrationProgress);
+  # Moves a VM in any state to this node, or else to the best one. One that runs goes on running, but for a short pause.
+  # Its commands go on too; its connections, file transfers and file watches are reset. If this fails, or the call is
+  # cancelled before the hand-over, the VM stays where it is. `watcher` is optional.
+  #
+  # If etcd or a node fails during the hand-over, the answer is `unavailable`, and the VM ends up on one of the two.
+
+  cancelMigration @6 (vm :Text);
+  # `wrongState` if none is under way, or it is too late.
+
+  drain @7 (node :Text, watcher :Nodes.DrainWatcher) -> (progress :Nodes.DrainProgress);
+  # Places nothing on this node any more, and moves its VMs, snapshots and repositories to others. If some can't be
+  # moved, it fails after moving the rest. `watcher` is optional.
+
+  undrain @8 (node :Text);
+
+  removeNode @9 (node :Text, contents :Contents);
+  # Forgets a node that is down. If it is started again, it joins anew.
+
+  enum Contents {
+    none @0;     # `wrongState` if it has a VM, a snapshot or a repository.
+    abandon @1;  # They are forgotten too.
+  }
 }
 
 interface Repository {
@@ -532,9 +561,10 @@ enum VmState {
   running @1;
   suspending @2;
   suspended @3;  # Stored whole, with no process. The next command wakes it.
-  migrating @4;
+  migrating @4;  # It takes calls as in the state that it had before.
   stopped @5;    # Powered off. Only its disk is kept.
   failed @6;     # Like `stopped`, but its VMM died. See `VmInfo.reason`.
+  unreachable @7; # Its node is. It returns with that, and until then its calls fail with `unavailable`.
 }
 
 enum Cause {
@@ -622,6 +652,7 @@ struct Event {
     repositoryCreated @8;
     repositoryPushed @9;
     repositoryDeleted @10;
+    vmMigrated @11;  # It has arrived on another node.
   }
 }
 
@@ -731,6 +762,15 @@ struct NodeInfo {
   cgroup @13 :Text;                 # Where its VMs are capped. Empty if they are not.
   cappedProcesses @14 :UInt32;      # VMMs and keepers in cgroups of their own.
   memoryCapBytes @15 :UInt64;       # The sum of the fork trees' caps.
+}
+
+struct MemberInfo {
+  id @0 :Text;
+  address @1 :Text;     # Where the other nodes reach it.
+  reachable @2 :Bool;   # From the node that answers.
+  draining @3 :Bool;
+  reachesEtcd @4 :Bool; # Its lease is alive, as far as the node that answers can tell.
+  info @5 :NodeInfo;    # From its last heartbeat. Null unless it is reachable.
 }
 
 struct StoreReport {

@@ -32,6 +32,7 @@ struct Launch {
   machine @11 :Data;             # A saved `Machine` to restore. Without one, the kernel boots.
   network @12 :Network;
   jail @13 :Jail;                # Without one, the VMM keeps the node's rights.
+  onlyChecks @14 :Bool;          # It ends at once, and has last words if this host lacks the CPU of `machine`.
 
   struct Layer {
     id @0 :Text;
@@ -75,11 +76,14 @@ interface Vmm {
   connect @2 (port :UInt32, socket :File);
   # Joins a stream socket to a vsock port of the guest. If the guest refuses, the socket is closed.
 
-  cut @3 (nextLayer :Layer, keeperSocket :File, then :AfterCut)
+  cut @3 (nextLayer :Layer, keeperSocket :File, then :AfterCut, name :Text, pagemap :File)
       -> (pauseNanos :UInt64, machine :Data, topLayer :Text);
   # Freezes memory, disk and CPUs at one instant in a new process, which serves `Keeper` on `keeperSocket`. If the
   # top disk layer holds anything, it now belongs to the snapshot, and `nextLayer` takes its place. If the answer
   # is lost, `hello` tells which is on top.
+  #
+  # With the VMM's `pagemap`, the keeper knows which pages are as they were at the last cut: those that the VMM still
+  # shares with another process, such as that cut's keeper.
 
   resume @4 ();
   # Undoes `stayPaused`, as the loss of the connection does too.
@@ -114,10 +118,10 @@ interface Keeper {
   spawn @0 (listener :File, console :File, lastWords :File, topLayer :Layer, network :Network);
   # Starts a VMM that carries on from the cut. The first call seals the disk's layers. Not after `store`.
 
-  store @1 (base :List(Layer), output :Layer, pagemap :File);
+  store @1 (base :List(Layer), output :Layer, pagemap :File, baseName :Text);
   # Writes the pages that differ from `base` to `output`, and syncs it and every disk layer. `base` is empty, or
   # the memory of a snapshot that this machine descends from and that is no older than its last restore. `pagemap`
-  # is the keeper's own, from /proc.
+  # is the keeper's own, from /proc. `baseName` is that of the cut whose memory `base` is, or empty.
 
   hello @2 () -> (witness :File);
 }

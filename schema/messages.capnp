@@ -96,6 +96,7 @@ struct ListTree {
   vm @0 :Text;
   cursor @1 :Text;
   limit @2 :UInt32;
+  tree @3 :Text;  # In place of the VM.
 }
 
 struct TreePage {
@@ -107,6 +108,32 @@ struct DescribeNode {}
 
 struct SuspendAll {}
 # On success, the node starts no VM any more.
+
+struct CountHoldings {
+  # To a node: its own. To the hypervisor: those of the other nodes.
+  tenant @0 :Text;
+}
+
+struct Holdings {
+  # What counts toward a tenant's quota, with what is being made.
+  vms @0 :UInt64;
+  cpus @1 :UInt64;
+  memoryBytes @2 :UInt64;
+  storedBytes @3 :UInt64;
+  others @4 :UInt64;  # Snapshots and repositories.
+}
+
+struct AwaitKey {
+  # Answered when no request with this idempotency key is under way.
+  tenant @0 :Text;
+  idempotencyKey @1 :Text;
+}
+
+struct Conclude {
+  # Carries out the verdict on a pledge, and wakes the VMs that are to run.
+  pledge @0 :Text;
+  verdict @1 :Records.Verdict;
+}
 
 # To a VM, through its node. Those without a comment do what api.capnp says.
 
@@ -148,6 +175,23 @@ struct Delete {
 
 struct Capture {
   # Makes a durable snapshot, which is pinned for the caller.
+  vm @0 :Text;
+  isRound @1 :Bool;  # Of a migration. The keeper stays until the next, which is much quicker for it.
+}
+
+struct BeginMove {
+  vm @0 :Text;
+  to @1 :Text;
+}
+
+struct Depart {
+  # Stores the VM whole, ends its VMM, and pledges it.
+  vm @0 :Text;
+  pledge @1 :Text;
+}
+
+struct EndMove {
+  # Wakes the VM if it is to run, whatever the quotas.
   vm @0 :Text;
 }
 
@@ -201,8 +245,10 @@ struct Sprouted {
   vms @0 :List(Launched);
 }
 
-struct Persist {}
-# Writes the snapshot, and lets its keeper go. It is durable with the next synced commit.
+struct Persist {
+  # Writes the snapshot, and lets its keeper go. It is durable with the next synced commit.
+  keepsKeeper @0 :Bool;
+}
 
 # To a template.
 
@@ -256,6 +302,7 @@ struct Freeze {
   snapshot @1 :Text;
   nextLayer @2 :Text;
   then @3 :Control.Vmm.AfterCut;
+  notesChanges @4 :Bool;  # Since the last cut. That makes the pause longer, and the writing shorter.
 }
 
 struct Frozen {
@@ -286,6 +333,7 @@ struct Doze {
 struct Store {
   # Has a keeper write its snapshot.
   snapshot @0 :Text;
+  baseSnapshot @1 :Text;  # The one whose memory is its base, if that is known.
 }
 
 struct Stored {
@@ -339,6 +387,12 @@ struct Surveyed {
 struct Hold {
   # Has all guests stand still, or run on.
   still @0 :Bool;
+}
+
+struct ClaimName {
+  # Keeps the other nodes from giving this name to a snapshot, or fails.
+  tenant @0 :Text;
+  name @1 :Text;
 }
 
 struct Sleep {

@@ -67,6 +67,11 @@ struct Vm {
   tenant @19 :Text = "default";
   grants @20 :List(Grant);
   builds @21 :Bool;     # It runs a recipe's steps or awaits its secrets, and is of no use to the next node.
+
+  move :group {
+    to @22 :Text;       # The node that it is migrating to, or has just reached. It is shown as `migrating` meanwhile.
+    wakes @23 :Bool;    # It was suspended for this, and is to run again wherever it ends up.
+  }
 }
 
 struct Grant {
@@ -151,6 +156,64 @@ struct Receipt {
 struct Node {
   id @0 :Text;
   hasTenants @1 :Bool;  # Until then, the VMs and snapshots are in no tenant's indexes.
+}
+
+struct Pledge {
+  # One node's part in a hand-over. It stands until the node has carried out the verdict.
+
+  id @0 :Text;
+  leaving @1 :Text;           # A VM, a published snapshot or a repository. It takes no change meanwhile.
+  vms @2 :List(Arrival);      # These and the rest come into effect if the hand-over is committed.
+  snapshot @3 :Api.SnapshotInfo;
+  repository @4 :Repository;
+  refs @5 :List(Git.RefChange);  # That repository's.
+  receipt @6 :Receipt;
+
+  struct Arrival {
+    record @0 :Vm;                  # It doesn't run.
+    isNew @1 :Bool;                 # A fork.
+    lineage @2 :List(TreeMember);   # Itself, and then its ancestors.
+    meter @3 :Meter;
+    followed @4 :List(Text);        # The commands that have clients.
+  }
+}
+
+enum Verdict {
+  aborted @0;
+  committed @1;
+}
+
+struct Listing {
+  # What etcd knows of a VM, a published snapshot or a repository.
+
+  tenant @0 :Text;
+  node @1 :Text;
+  union {
+    vm @2 :Api.VmInfo;
+    snapshot @3 :Api.SnapshotInfo;
+    repository @4 :Git.RepositoryInfo;
+  }
+}
+
+struct Notice {
+  # Something that etcd has yet to be told of.
+
+  subject @0 :Text;  # An id, or a tenant's name behind "tenant/".
+  tenant @1 :Text;
+  name @2 :Text;     # Of a snapshot or a repository.
+  number @3 :UInt64; # A later notice on the same subject has a higher one.
+  change @4 :Change;
+
+  enum Change {
+    present @0;
+    deleted @1;
+    departed @2;  # To another node.
+  }
+}
+
+struct Shared {
+  # A copy of a value in etcd.
+  value @0 :Data;
 }
 
 struct Reference {

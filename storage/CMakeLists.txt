@@ -6,9 +6,9 @@ target_link_libraries(ramet_layers PUBLIC ramet_schema PRIVATE -l:libxxhash.a)
 
 find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
 add_library(ramet_storage STATIC
-  archive.cpp catalog.cpp catalog_reader.cpp chain.cpp check.cpp database.cpp file_store.cpp merge.cpp
-  references.cpp refs.cpp repository_files.cpp transaction.cpp transaction_repositories.cpp transaction_tenants.cpp
-  zstd_stream.cpp)
+  archive.cpp catalog.cpp catalog_reader.cpp catalog_reader_cluster.cpp chain.cpp check.cpp database.cpp
+  file_store.cpp merge.cpp references.cpp refs.cpp repository_files.cpp transaction.cpp transaction_cluster.cpp
+  transaction_repositories.cpp transaction_tenants.cpp zstd_stream.cpp)
 target_link_libraries(ramet_storage
   PUBLIC ramet_layers PkgConfig::CAPNP
   PRIVATE ${ROCKSDB_LIBRARY} OpenSSL::Crypto -l:libzstd.a)

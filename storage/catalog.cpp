@@ -55,6 +55,9 @@ Garbage Catalog::commit(Durability durability, const std::function<void(Transact
   if (!transaction.deleted_tokens().empty() && listeners_.on_deleted_tokens) {
     listeners_.on_deleted_tokens(transaction.deleted_tokens());
   }
+  if (transaction.has_notices() && listeners_.on_notices) {
+    listeners_.on_notices();
+  }
   lock.unlock();
   {
     const std::lock_guard removal(removal_);

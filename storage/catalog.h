@@ -18,6 +18,7 @@ class Catalog : public CatalogReader {
     std::function<void()> on_events;
     std::function<void()> on_merge_hints;
     std::function<void(const std::vector<TokenId>&)> on_deleted_tokens;
+    std::function<void()> on_notices;
   };
 
   explicit Catalog(const fs::path& home);

@@ -124,14 +124,26 @@ SnapshotInfo CatalogReader::published(const SnapshotId& id) const {
   return required(find_record<api::SnapshotInfo>(source_, keys::published(id)), id);
 }
 
-SnapshotInfo CatalogReader::published(std::string_view tenant, std::string_view id_or_name) const {
-  const auto named = find_record<records::Reference>(source_, keys::snapshot_name(tenant, id_or_name));
+std::optional<std::string> CatalogReader::find_named(std::string_view key, std::string_view kind,
+                                                     std::string_view tenant, std::string_view name) const {
+  const auto own = find_record<records::Reference>(source_, key);
+  return own ? std::string((*own)->getTarget()) : shared(shared_keys::name(kind, tenant, name));
+}
+
+SnapshotId CatalogReader::snapshot_id(std::string_view tenant, std::string_view id_or_name) const {
+  const auto named =
+      find_named(keys::snapshot_name(tenant, id_or_name), SnapshotKind::kPrefix, tenant, id_or_name);
   if (!named && !is_id(SnapshotKind::kPrefix, id_or_name)) {
     fail(ErrorCode::NOT_FOUND, "there is no snapshot '", printable(id_or_name), "'",
          is_id(VmKind::kPrefix, id_or_name) ? ": that is a VM's id" : ", and that is no VM's id");
   }
-  const SnapshotId id(named ? view((*named)->getTarget()) : id_or_name);
-  const auto info = find_record<api::SnapshotInfo>(source_, keys::published(id));
+  return SnapshotId(named ? *named : id_or_name);
+}
+
+SnapshotInfo CatalogReader::published(std::string_view tenant, std::string_view id_or_name) const {
+  const SnapshotId id = snapshot_id(tenant, id_or_name);
+  auto info = find_record<api::SnapshotInfo>(source_, keys::published(id));
+  info = info ? info : find_record<api::SnapshotInfo>(source_, keys::borrowed(id));
   return required(info && view((*info)->getTenant()) == tenant ? info : std::nullopt, id);
 }
 
@@ -140,10 +152,10 @@ std::vector<SnapshotInfo> CatalogReader::published(std::string_view tenant, std:
   return list_owned<api::SnapshotInfo, SnapshotKind>(keys::kPublished, tenant, after, limit);
 }
 
-void CatalogReader::require_free_name(std::string_view tenant, std::string_view name) const {
-  if (const auto named = find_record<records::Reference>(source_, keys::snapshot_name(tenant, name))) {
-    fail(ErrorCode::ALREADY_EXISTS, "snapshot ", view((*named)->getTarget()), " has the name '",
-         printable(name), "' already");
+void CatalogReader::require_free_name(std::string_view tenant, std::string_view name, std::string_view id) const {
+  if (const auto named = find_named(keys::snapshot_name(tenant, name), SnapshotKind::kPrefix, tenant, name);
+      named && *named != id) {
+    fail(ErrorCode::ALREADY_EXISTS, "snapshot ", *named, " has the name '", printable(name), "' already");
   }
 }
 
@@ -224,6 +236,10 @@ uint64_t CatalogReader::count_owned(std::string_view tenant, std::string_view ki
   return count_at(keys::owned_count(tenant, kind));
 }
 
+bool CatalogReader::owns_nothing(std::string_view tenant) const {
+  return count_owned(tenant, VmKind::kPrefix) + count_owned(tenant, SnapshotKind::kPrefix) + count_owned(tenant, RepositoryKind::kPrefix) == 0;
+}
+
 uint64_t CatalogReader::count_cached_steps(std::string_view tenant) const {
   return count_owned(tenant, keys::kCachedKind);
 }
@@ -267,11 +283,11 @@ std::optional<RepositoryRecord> CatalogReader::find_repository(const RepositoryI
 
 std::optional<RepositoryRecord> CatalogReader::find_repository(std::string_view tenant,
                                                                std::string_view id_or_name) const {
-  const auto named = find_record<records::Reference>(source_, keys::repository_name(tenant, id_or_name));
+  const auto named = find_named(keys::repository_name(tenant, id_or_name), RepositoryKind::kPrefix, tenant, id_or_name);
   if (!named && !is_id(RepositoryKind::kPrefix, id_or_name)) {
     return std::nullopt;
   }
-  auto record = find_repository(RepositoryId(named ? view((*named)->getTarget()) : id_or_name));
+  auto record = find_repository_anywhere(RepositoryId(named ? *named : id_or_name));
   return record && view((*record)->getInfo().getTenant()) == tenant ? record : std::nullopt;
 }
 
@@ -294,8 +310,8 @@ std::vector<Message<api::RepositoryInfo>> CatalogReader::repositories(std::strin
       list_owned<records::Repository, RepositoryKind>(keys::kRepositories, tenant, after, limit));
 }
 
-void CatalogReader::require_free_repository_name(std::string_view tenant, std::string_view name) const {
-  if (find_repository(tenant, name)) {
+void CatalogReader::require_free_repository_name(std::string_view tenant, std::string_view name, std::string_view id) const {
+  if (const auto named = find_repository(tenant, name); named && view((*named)->getInfo().getId()) != id) {
     fail(ErrorCode::ALREADY_EXISTS, "there is a repository '", name, "' already");
   }
 }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
 #include "ramet/schema/machine.capnp.h"
 #include "ramet/schema/records.capnp.h"
@@ -17,6 +18,7 @@ using LayerRecord = Message<records::Layer>;
 using SnapshotInfo = Message<api::SnapshotInfo>;
 using RepositoryRecord = Message<records::Repository>;
 using CachedStep = Message<records::CachedStep>;
+using Pledge = Message<records::Pledge>;
 
 // A repository's refs, and the objects that they name.
 using Refs = std::map<std::string, std::string>;
@@ -24,6 +26,24 @@ using Refs = std::map<std::string, std::string>;
 // Whether the record says that the VM has a VMM.
 inline bool has_vmm(records::Vm::Reader record) {
   return record.getState() == api::VmState::RUNNING || record.getState() == api::VmState::SUSPENDING;
+}
+
+// As the API shows it.
+inline api::VmState shown_state(records::Vm::Reader record) {
+  return record.getMove().getTo().size() > 0 ? api::VmState::MIGRATING : record.getState();
+}
+
+inline bool has_unfinished_move(records::Vm::Reader record) {
+  return record.getMove().getTo().size() > 0 || record.getMove().getWakes();
+}
+
+// The failure of a call that came during a hand-over. Nothing of it was done, so it may be repeated.
+[[noreturn]] void fail_as_moving(std::string_view subject);
+bool is_moving(const Failure& failure);
+
+// Stands for an idempotency key where pledges are looked up.
+inline std::string key_subject(std::string_view tenant, std::string_view key) {
+  return concat("key/", tenant, "/", key);
 }
 
 inline bool is_evictable(records::Vm::Reader record) {
@@ -56,12 +76,13 @@ class CatalogReader {
   [[nodiscard]] std::string base_memory(const SnapshotId& id) const;
 
   [[nodiscard]] SnapshotInfo published(const SnapshotId& id) const;
-  [[nodiscard]] SnapshotInfo published(std::string_view tenant, std::string_view id_or_name) const;
+  [[nodiscard]] SnapshotInfo published(std::string_view tenant, std::string_view id_or_name) const;  // Or borrowed.
+  [[nodiscard]] SnapshotId snapshot_id(std::string_view tenant, std::string_view id_or_name) const;  // On any node.
   [[nodiscard]] std::vector<SnapshotInfo> published(std::string_view tenant, std::string_view after,
                                                     size_t limit) const;
 
-  // Throws `alreadyExists` if a snapshot has this name.
-  void require_free_name(std::string_view tenant, std::string_view name) const;
+  // Throws `alreadyExists` if another snapshot has this name.
+  void require_free_name(std::string_view tenant, std::string_view name, std::string_view id = "") const;
 
   [[nodiscard]] std::optional<LayerRecord> find_layer(const LayerId& id) const;
   [[nodiscard]] LayerRecord layer(const LayerId& id) const;
@@ -93,6 +114,7 @@ class CatalogReader {
 
   // How many things the tenant has whose ids have this prefix.
   [[nodiscard]] uint64_t count_owned(std::string_view tenant, std::string_view kind) const;
+  [[nodiscard]] bool owns_nothing(std::string_view tenant) const;  // No VM, snapshot or repository.
   [[nodiscard]] uint64_t count_cached_steps(std::string_view tenant) const;
 
   // A VM's is up to this instant, and a tenant's lacks what its VMs have used since they last started.
@@ -105,6 +127,7 @@ class CatalogReader {
   [[nodiscard]] std::vector<Message<api::TokenInfo>> tokens(std::string_view tenant, std::string_view after,
                                                             size_t limit) const;
 
+  // Those that take a tenant also find a repository on another node, with only its id, name and tenant.
   [[nodiscard]] std::optional<RepositoryRecord> find_repository(const RepositoryId& id) const;
   [[nodiscard]] std::optional<RepositoryRecord> find_repository(std::string_view tenant,
                                                                 std::string_view id_or_name) const;
@@ -113,7 +136,7 @@ class CatalogReader {
   [[nodiscard]] std::vector<Message<api::RepositoryInfo>> repositories(std::string_view tenant,
                                                                        std::string_view after,
                                                                        size_t limit) const;
-  void require_free_repository_name(std::string_view tenant, std::string_view name) const;
+  void require_free_repository_name(std::string_view tenant, std::string_view name, std::string_view id = "") const;
   void for_each_repository(const std::function<void(const RepositoryRecord&)>& visit) const;
 
   // Those whose names have this prefix, without it.
@@ -125,6 +148,21 @@ class CatalogReader {
 
   [[nodiscard]] uint64_t reference_count(std::string_view target) const;
 
+  // catalog_reader_cluster.cpp
+  [[nodiscard]] bool is_in_cluster() const;
+  [[nodiscard]] std::string tenant_of(std::string_view id) const;  // Empty unless this node has it.
+  [[nodiscard]] std::vector<Message<records::Notice>> notices(std::string_view after, size_t limit) const;
+  [[nodiscard]] std::optional<Message<records::Notice>> find_notice(std::string_view subject) const;
+  [[nodiscard]] std::optional<std::string> shared(std::string_view key) const;
+  [[nodiscard]] std::map<std::string, std::string> all_shared(std::string_view prefix) const;
+  [[nodiscard]] std::optional<RepositoryRecord> find_repository_anywhere(const RepositoryId& id) const;
+  [[nodiscard]] std::vector<Pledge> pledges() const;
+  [[nodiscard]] std::optional<Pledge> find_pledge(std::string_view id) const;
+  [[nodiscard]] bool is_pledged(std::string_view subject) const;
+  void require_unpledged(std::string_view subject) const;
+  [[nodiscard]] std::vector<Message<records::TreeMember>> lineage(records::Vm::Reader vm) const;
+  [[nodiscard]] std::vector<Message<records::Receipt>> receipts(std::string& cursor, size_t limit) const;
+
   [[nodiscard]] const KeyValues& source() const { return source_; }
 
  protected:
@@ -132,6 +170,10 @@ class CatalogReader {
   [[nodiscard]] uint64_t count_at(std::string_view key) const;
 
  private:
+  // The id that has this name, here or on another node. `key` is the name's own.
+  [[nodiscard]] std::optional<std::string> find_named(std::string_view key, std::string_view kind,
+                                                      std::string_view tenant, std::string_view name) const;
+
   template <typename Id>
   [[nodiscard]] std::optional<Id> first_reference(std::string_view prefix) const;
 

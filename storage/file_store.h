@@ -32,6 +32,9 @@ class FileStore {
   // Its space is freed when the result is closed.
   [[nodiscard]] File remove(const FileId& id) const;
 
+  // Out of the store, to the same filesystem.
+  void move_out(const FileId& id, const fs::path& target) const { fs::rename(path_of(id), target); }
+
   void remove_partial_files() const;
   [[nodiscard]] std::vector<FileId> list() const;
 

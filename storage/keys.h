@@ -5,6 +5,7 @@
 
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
+#include "ramet/storage/shared_keys.h"
 
 // Every key in the catalog. A value is a 4-byte format version, then the Cap'n Proto struct named here.
 namespace ramet::storage::keys {
@@ -167,6 +168,31 @@ constexpr std::string_view kLastEvent = "last-event";  // records::Count
 constexpr std::string_view kEvents = "event/";         // api::Event, numbered from 1, without its cursor
 inline std::string event(uint64_t number) {
   return concat(kEvents, sortable(number));
+}
+
+// The rest of a node's part in a cluster.
+constexpr std::string_view kLastNotice = "last-notice";  // records::Count. Only a node of a cluster has it.
+constexpr std::string_view kNotices = "notice/";         // records::Notice
+inline std::string notice(std::string_view subject) {
+  return concat(kNotices, subject);
+}
+
+constexpr std::string_view kShared = "shared/";  // And one of shared_keys.h: records::Shared
+inline std::string shared(std::string_view key) {
+  return concat(kShared, key);
+}
+
+constexpr std::string_view kPledges = "pledge/";  // records::Pledge
+inline std::string pledge(std::string_view id) {
+  return concat(kPledges, id);
+}
+inline std::string pledged(std::string_view subject) {  // records::Reference, to the pledge
+  return concat("pledged/", subject);
+}
+
+// Another node's published snapshot, of which this one has a copy.
+inline std::string borrowed(const SnapshotId& id) {  // api::SnapshotInfo
+  return concat("borrowed/", id);
 }
 
 // In these two, `target` is the id of a snapshot, a layer or a file.

@@ -37,6 +37,15 @@ Targets targets_of(records::CachedStep::Reader record) {
   return without_empty({record.getSnapshot()});
 }
 
+Targets targets_of(records::Pledge::Reader record) {
+  Targets targets = targets_of(record.getSnapshot());
+  for (const auto arrival : record.getVms()) {
+    const Targets more = targets_of(arrival.getRecord());
+    targets.insert(targets.end(), more.begin(), more.end());
+  }
+  return targets;
+}
+
 Targets targets_of(api::SnapshotInfo::Reader record) {
   return without_empty({record.getId()});
 }

@@ -53,6 +53,14 @@ void RepositoryFiles::prepare() const {
   }
 }
 
+void RepositoryFiles::begin_copy(const RepositoryId& id) const {
+  prepare();
+  fs::remove_all(path_of(id));
+  // git wants these even if they are empty.
+  fs::create_directories(path_of(id) / "objects");
+  fs::create_directories(path_of(id) / "refs");
+}
+
 uint64_t RepositoryFiles::sync(const RepositoryId& id) const {
   const uint64_t bytes = sync_tree(path_of(id));
   // git writes these two without a sync.

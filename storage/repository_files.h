@@ -19,6 +19,9 @@ class RepositoryFiles {
   // Makes the directory, for good.
   void prepare() const;
 
+  // Makes an empty directory for the files of another node's repository.
+  void begin_copy(const RepositoryId& id) const;
+
   // git syncs its files, but not the directories that name them. Returns what all take on disk.
   [[nodiscard]] uint64_t sync(const RepositoryId& id) const;
 

@@ -9,6 +9,7 @@ namespace ramet::storage {
 namespace {
 
 using Kind = api::Event::Kind;
+using Change = records::Notice::Change;
 
 constexpr size_t kReceiptsForgottenAtOnce = 16;
 
@@ -46,16 +47,21 @@ void Transaction::add_vm(const VmRecord& record, std::chrono::nanoseconds parent
                member.setParent(record->getParent());
                member.setPauseNanos(parent_pause.count());
              })));
+  insert_vm(record, Kind::VM_CREATED);
+}
+
+void Transaction::insert_vm(const VmRecord& record, Kind kind) {
   own(view(record->getTenant()), VmKind::kPrefix, view(record->getId()));
   put_vm(VmId(record->getId()), std::nullopt, record);
-  add_vm_event(Kind::VM_CREATED, *record, record->getCause());
+  add_vm_event(kind, *record, record->getCause());
+  notify(view(record->getId()), Change::PRESENT);
 }
 
 void Transaction::update_vm(const VmRecord& record) {
   const VmId id(record->getId());
   const VmRecord before = vm(id);
   put_vm(id, before, record);
-  if (before->getState() != record->getState()) {
+  if (shown_state(*before) != shown_state(*record)) {
     add_vm_event(Kind::VM_CHANGED_STATE, *record, record->getCause());
   }
 }
@@ -64,16 +70,24 @@ void Transaction::replace_vm(const VmRecord& record, Kind kind) {
   const VmId id(record->getId());
   put_vm(id, vm(id), record);
   add_vm_event(kind, *record, api::Cause::REQUEST);
+  notify(id.str(), Change::PRESENT);
 }
 
 void Transaction::delete_vm(const VmId& id, api::Cause cause) {
   const VmRecord record = vm(id);
-  put_vm(id, record, std::nullopt);
-  prune_member(TreeId(record->getTree()), id);
+  require_unpledged(id.str());
+  remove_vm(record);
   add_vm_event(cause == api::Cause::STORAGE_QUOTA ? Kind::VM_EVICTED : Kind::VM_DELETED, *record, cause);
-  disown(view(record->getTenant()), VmKind::kPrefix, id.str());
   delete_tokens(keys::tokens_for(id.str()));
   batch_.erase(keys::meter(id));
+  notify(id.str(), Change::DELETED);
+}
+
+void Transaction::remove_vm(const VmRecord& record) {
+  const VmId id(record->getId());
+  put_vm(id, record, std::nullopt);
+  prune_member(TreeId(record->getTree()), id);
+  disown(view(record->getTenant()), VmKind::kPrefix, id.str());
 }
 
 void Transaction::put_vm(const VmId& id, const std::optional<VmRecord>& before,
@@ -131,25 +145,38 @@ std::optional<Message<records::TreeMember>> Transaction::add_to_children(const T
 }
 
 void Transaction::publish(const SnapshotInfo& info) {
+  require_free_name(view(info->getTenant()), view(info->getName()));
+  insert_published(info);
+  add_event(event_about(Kind::SNAPSHOT_CREATED, *info));
+}
+
+void Transaction::insert_published(const SnapshotInfo& info) {
   const SnapshotId id(info->getId());
   const std::string_view tenant = view(info->getTenant());
   own(tenant, SnapshotKind::kPrefix, id.str());
   if (const std::string_view name = view(info->getName()); !name.empty()) {
-    require_free_name(tenant, name);
     batch_.put(keys::snapshot_name(tenant, name), encode_reference(id.str()));
   }
   replace_references({}, targets_of(*info));
   batch_.put(keys::published(id), encode(info));
-  add_event(event_about(Kind::SNAPSHOT_CREATED, *info));
+  batch_.erase(keys::borrowed(id));
+  notify(id.str(), Change::PRESENT);
 }
 
 void Transaction::unpublish(const SnapshotId& id) {
   const SnapshotInfo info = published(id);
+  require_unpledged(id.str());
+  remove_published(info);
+  add_event(event_about(Kind::SNAPSHOT_DELETED, *info));
+  notify(id.str(), Change::DELETED, view(info->getTenant()), view(info->getName()));
+}
+
+void Transaction::remove_published(const SnapshotInfo& info) {
+  const SnapshotId id(info->getId());
   disown(view(info->getTenant()), SnapshotKind::kPrefix, id.str());
   batch_.erase(keys::snapshot_name(view(info->getTenant()), view(info->getName())));
   batch_.erase(keys::published(id));
   replace_references(targets_of(*info), {});
-  add_event(event_about(Kind::SNAPSHOT_DELETED, *info));
 }
 
 void Transaction::put_snapshot(const Manifest& manifest) {
@@ -322,7 +349,7 @@ void Transaction::erase_all(std::string_view prefix) {
 void Transaction::add_vm_event(Kind kind, records::Vm::Reader record, api::Cause cause) {
   add_event(event_about(kind, record).with([&](auto root) {
     root.setCause(cause);
-    root.getDetails().initVm().setState(record.getState());
+    root.getDetails().initVm().setState(shown_state(record));
     root.getDetails().getVm().setReason(record.getReason());
     if (kind == Kind::VM_DELETED || kind == Kind::VM_EVICTED) {
       const auto used = settled_meter(VmId(record.getId()));
@@ -381,6 +408,7 @@ Garbage Transaction::collect() {
       replace_references(targets_of(find_snapshot(id)), {});
       batch_.erase(keys::snapshot(id));
       batch_.erase(keys::machine(id));
+      batch_.erase(keys::borrowed(id));
     }
   }
   return garbage;

@@ -59,6 +59,7 @@ class Transaction : public CatalogReader {
   void put_tenant(const Message<api::TenantInfo>& info);
   void delete_tenant(std::string_view name);
   void add_token(const Message<records::Token>& token);  // Also forgets a few that have expired.
+  void insert_token(const Message<records::Token>& token);  // With no checks.
   void delete_token(const TokenId& id);
   void note_alive();
 
@@ -73,9 +74,25 @@ class Transaction : public CatalogReader {
   void update_repository(const RepositoryRecord& record, const std::optional<Refs>& refs);
   void delete_repository(const RepositoryId& id);
 
+  // transaction_cluster.cpp. From the first on, each change that etcd must know of leaves a notice.
+  void enlist_things();
+  void notify(std::string_view subject, records::Notice::Change change, std::string_view tenant = "",
+              std::string_view name = "");
+  void drop_notice(records::Notice::Reader notice);  // Unless there is a later one.
+
+  // The changes that follow come from etcd.
+  void begin_mirroring() { is_mirroring_ = true; }
+  void put_shared(std::string_view key, std::optional<std::string_view> value);
+
+  void put_borrowed(const SnapshotInfo& info);
+  void add_to_meter(std::string_view tenant, records::Meter::Reader more, double sign = 1);
+  void put_pledge(const Pledge& pledge);
+  void conclude(const Pledge& pledge, records::Verdict verdict);
+
   // For the catalog, at the end.
   Garbage collect();
   [[nodiscard]] bool has_events() const { return has_events_; }
+  [[nodiscard]] bool has_notices() const { return has_notices_; }
   [[nodiscard]] bool has_merge_hints() const { return has_merge_hints_; }
   [[nodiscard]] const std::vector<TokenId>& deleted_tokens() const { return deleted_tokens_; }
 
@@ -101,12 +118,27 @@ class Transaction : public CatalogReader {
   void put_repository(const std::optional<RepositoryRecord>& before, const RepositoryRecord& after);
   std::vector<Message<api::RefChange>> replace_refs(const RepositoryId& id, const Refs& after);
 
+  // These neither make nor destroy anything in the cluster.
+  void insert_vm(const VmRecord& record, api::Event::Kind kind);
+  void remove_vm(const VmRecord& record);
+  void insert_published(const SnapshotInfo& info);
+  void remove_published(const SnapshotInfo& info);
+  void insert_repository(const RepositoryRecord& record, const Refs& refs);
+  void remove_repository(const RepositoryRecord& record);
+
+  void require_acceptable(records::Pledge::Reader pledge) const;
+  void let_go(std::string_view id);
+  void take_in(records::Pledge::Reader pledge);
+  void graft(const TreeId& tree, capnp::List<records::TreeMember>::Reader lineage);
+
   void add_vm_event(api::Event::Kind kind, records::Vm::Reader record, api::Cause cause);
   void add_event(const Message<api::Event>& event);
 
   Database::Batch& batch_;
   std::set<std::string> suspects_;  // They are new, or have lost a reference.
   std::vector<TokenId> deleted_tokens_;
+  bool is_mirroring_ = false;
+  bool has_notices_ = false;
   bool has_events_ = false;
   bool has_merge_hints_ = false;
 };

@@ -31,15 +31,23 @@ void Transaction::add_repository(const RepositoryRecord& record, const Refs& ref
     fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant, " has ", api::MAX_REPOSITORIES,
          " repositories, which is the limit");
   }
+  insert_repository(record, refs);
+  add_event(event_about(Kind::REPOSITORY_CREATED, info));
+}
+
+void Transaction::insert_repository(const RepositoryRecord& record, const Refs& refs) {
+  const auto info = record->getInfo();
+  const std::string_view tenant = view(info.getTenant());
   own(tenant, RepositoryKind::kPrefix, view(info.getId()));
   batch_.put(keys::repository_name(tenant, view(info.getName())), encode_reference(view(info.getId())));
   put_repository(std::nullopt, record);
   replace_refs(RepositoryId(info.getId()), refs);
-  add_event(event_about(Kind::REPOSITORY_CREATED, info));
+  notify(view(info.getId()), records::Notice::Change::PRESENT);
 }
 
 void Transaction::update_repository(const RepositoryRecord& record, const std::optional<Refs>& refs) {
   const RepositoryId id(record->getInfo().getId());
+  require_unpledged(id.str());
   put_repository(repository(id), record);
   auto changes = refs ? replace_refs(id, *refs) : std::vector<Message<api::RefChange>>();
   if (changes.empty()) {
@@ -56,14 +64,22 @@ void Transaction::update_repository(const RepositoryRecord& record, const std::o
 void Transaction::delete_repository(const RepositoryId& id) {
   const RepositoryRecord record = repository(id);
   const auto info = record->getInfo();
+  require_unpledged(id.str());
+  remove_repository(record);
+  delete_tokens(keys::tokens_for(id.str()));
+  add_event(event_about(Kind::REPOSITORY_DELETED, info));
+  notify(id.str(), records::Notice::Change::DELETED, view(info.getTenant()), view(info.getName()));
+}
+
+void Transaction::remove_repository(const RepositoryRecord& record) {
+  const auto info = record->getInfo();
+  const RepositoryId id(info.getId());
   const std::string_view tenant = view(info.getTenant());
   disown(tenant, RepositoryKind::kPrefix, id.str());
-  delete_tokens(keys::tokens_for(id.str()));
   charge_bytes(tenant, "", -static_cast<int64_t>(info.getStoredBytes()));
   erase_all(keys::refs(id));
   batch_.erase(keys::repository_name(tenant, view(info.getName())));
   batch_.erase(keys::repository(id));
-  add_event(event_about(Kind::REPOSITORY_DELETED, info));
 }
 
 void Transaction::put_repository(const std::optional<RepositoryRecord>& before,

@@ -7,6 +7,8 @@
 namespace ramet::storage {
 namespace {
 
+using Change = records::Notice::Change;
+
 constexpr size_t kTokensForgottenAtOnce = 16;
 
 // Where else a token is listed.
@@ -28,6 +30,7 @@ std::vector<std::string> index_keys_of(api::TokenInfo::Reader token) {
 
 void Transaction::put_tenant(const Message<api::TenantInfo>& info) {
   batch_.put(keys::tenant(view(info->getName())), encode(info));
+  notify(concat(shared_keys::kTenants, view(info->getName())), Change::PRESENT);
 }
 
 void Transaction::delete_tenant(std::string_view name) {
@@ -46,6 +49,7 @@ void Transaction::delete_tenant(std::string_view name) {
   delete_tokens(keys::owned(name, TokenKind::kPrefix));
   erase_all(keys::of(name));
   batch_.erase(keys::tenant(name));
+  notify(concat(shared_keys::kTenants, name), Change::DELETED);
 }
 
 void Transaction::introduce_tenants() {
@@ -95,7 +99,13 @@ void Transaction::add_token(const Message<records::Token>& token) {
   } else if (scope.isRepository()) {
     std::ignore = repository(RepositoryId(scope.getRepository().getId()));
   }
-  own(tenant, TokenKind::kPrefix, view(info.getId()));
+  insert_token(token);
+}
+
+void Transaction::insert_token(const Message<records::Token>& token) {
+  const auto info = token->getInfo();
+  notify(view(info.getId()), Change::PRESENT);
+  own(view(info.getTenant()), TokenKind::kPrefix, view(info.getId()));
   batch_.put(keys::token(TokenId(info.getId())), encode(token));
   for (const std::string& key : index_keys_of(info)) {
     batch_.put(key, encode_reference(view(info.getId())));
@@ -113,6 +123,7 @@ void Transaction::delete_token(const TokenId& id) {
     batch_.erase(key);
   }
   deleted_tokens_.push_back(id);
+  notify(id.str(), Change::DELETED);
 }
 
 void Transaction::delete_tokens(std::string_view index) {

@@ -16,7 +16,7 @@ target_compile_options(ramet-host-shim PRIVATE -U_FORTIFY_SOURCE)
 
 # Runs nodes for tests and benchmarks alike.
 add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/private_network.cpp
-  rig/test_node.cpp rig/working_copy.cpp)
+  rig/test_cluster.cpp rig/test_node.cpp rig/working_copy.cpp)
 ramet_folder(ramet_rig)
 target_link_libraries(ramet_rig PUBLIC ramet_setup nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -29,16 +29,17 @@ add_executable(ramet-tests
   cli/create_test.cpp cli/plain_text_test.cpp cli/repositories_test.cpp cli/services_test.cpp cli/spec_test.cpp
   cli/tenants_test.cpp
   cluster/archive_test.cpp cluster/events_test.cpp cluster/frontend_test.cpp cluster/gateway_test.cpp
-  cluster/git_test.cpp cluster/isolation_test.cpp cluster/outside_test.cpp cluster/recipe_test.cpp
+  cluster/git_test.cpp cluster/handover_test.cpp cluster/isolation_test.cpp cluster/membership_test.cpp
+  cluster/migration_test.cpp cluster/outside_test.cpp cluster/recipe_test.cpp cluster/routing_test.cpp
   cluster/tenants_test.cpp
-  crash/crash_test.cpp crash/damage_test.cpp
+  crash/crash_test.cpp crash/damage_test.cpp crash/handover_faults_test.cpp
   debian/access_test.cpp debian/durability_test.cpp debian/exec_test.cpp debian/fork_test.cpp
   debian/machine_test.cpp debian/network_test.cpp debian/postgresql_test.cpp debian/shared_node.cpp
-  debian/examples_test.cpp debian/spec_test.cpp debian/suspend_test.cpp
+  debian/examples_test.cpp debian/migration_test.cpp debian/spec_test.cpp debian/suspend_test.cpp
   storage/catalog_test.cpp storage/disk_test.cpp storage/fixture_test.cpp storage/merge_test.cpp
   vmm/boot_test.cpp vmm/devices_test.cpp vmm/firewall_test.cpp vmm/freestanding_test.cpp vmm/jail_test.cpp
   vmm/memory_test.cpp)
-target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_machine)
+target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_machine ramet_peers)
 if(Catch2_VERSION VERSION_LESS 3)
   target_sources(ramet-tests PRIVATE catch2_main.cpp)
   set_source_files_properties(catch2_main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O0)
@@ -49,7 +50,7 @@ endif()
 target_compile_options(ramet-tests PRIVATE -O0)
 target_precompile_headers(ramet-tests PRIVATE testing.h)
 
-catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]" PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION SKIPPED:)
+catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]" PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION SKIPPED:)
 
 # The tests of each of these suites share one node.
 function(ramet_suite name spec timeout)
@@ -58,6 +59,13 @@ function(ramet_suite name spec timeout)
 endfunction()
 ramet_suite("A freestanding guest on the VMM" "[freestanding]" 900)
 ramet_suite("Repositories on other servers" "[outside]" 900)
+ramet_suite("VMs on the move" "[moving]" 1200)
+ramet_suite("The API through a cluster of one" "--filenames-as-tags;[#exec_test]~[debian],[#process_test],[#git_test]" 900
+  ENVIRONMENT RAMET_TEST_NODES=1)
+ramet_suite("Tenants kept apart in a cluster" "--filenames-as-tags;[#isolation_test]" 900 ENVIRONMENT RAMET_TEST_NODES=2)
+ramet_suite("Faults at each phase of a hand-over" "[slow][phases]" 7200 LABELS slow)
+ramet_suite("A Debian guest migrates" "[migration]" 2400 PROCESSORS 2)
+ramet_suite("A Debian guest migrates back and forth 10 times" "[slow][travels]" 7200 PROCESSORS 2 LABELS slow)
 ramet_suite("Crashes and I/O errors" "[crash]~[slow]" 900)
 ramet_suite("10,000 crashes and I/O errors, first half" "[crash][first-half]" 7200 LABELS slow)
 ramet_suite("10,000 crashes and I/O errors, second half" "[crash][second-half]" 7200 LABELS slow)

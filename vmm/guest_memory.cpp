@@ -38,11 +38,13 @@ GuestMemory::GuestMemory(uint64_t size_bytes)
   bytes_ = reservation_.bytes().subspan(kHugePageBytes - start % kHugePageBytes, size_bytes);
   // Advice that a kernel may decline: without huge pages, forks are slower and nothing else.
   ::madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE);
-  keep_out_of_core_dumps();
+  keep_private();
 }
 
-void GuestMemory::keep_out_of_core_dumps() const {
+void GuestMemory::keep_private() const {
   check(::madvise(bytes_.data(), bytes_.size(), MADV_DONTDUMP), "keep guest RAM out of core dumps");
+  // A page that the kernel merged with its like would pass for one that is unchanged since a fork.
+  ::madvise(bytes_.data(), bytes_.size(), MADV_UNMERGEABLE);
 }
 
 std::vector<GuestMemory::Region> GuestMemory::regions() const {

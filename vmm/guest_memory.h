@@ -53,8 +53,8 @@ class GuestMemory {
   // Backs pages with a file that never changes. The guest's writes stay private.
   void map_file(uint64_t first_page, uint64_t page_count, const File& file, uint64_t file_offset);
 
-  // Again after files were mapped.
-  void keep_out_of_core_dumps() const;
+  // From core dumps, and from the kernel's merging of pages. Again after files were mapped.
+  void keep_private() const;
 
   // Gives the host back the whole pages in this part of bytes(), whose content the guest no longer needs.
   void free(MutableBytes range);

@@ -63,18 +63,19 @@ class Keeper::Server final : public control::Keeper::Server {
     struct Job {
       File pagemap;
       storage::LayerStack base;
+      std::string base_name;
       storage::Layer output;
       kj::Own<kj::CrossThreadPromiseFulfiller<void>> done;
     };
     storing_ = true;
     auto outcome = kj::newPromiseAndCrossThreadFulfiller<void>();
     auto job = std::make_shared<Job>(
-        Job{take_file(context.getParams().getPagemap()), open_layers(context.getParams().getBase()),
+        Job{take_file(context.getParams().getPagemap()), open_layers(context.getParams().getBase()), context.getParams().getBaseName(),
             create_layer(context.getParams().getOutput()), kj::mv(outcome.fulfiller)});
 
     keeper_.main_thread_.post([&keeper = keeper_, job] {
       try {
-        keeper.store(job->pagemap, job->base, job->output);
+        keeper.store(job->pagemap, job->base, job->base_name, job->output);
         job->done->fulfill();
       } catch (...) {
         job->done->reject(to_exception(current_failure()));
@@ -104,10 +105,14 @@ std::unique_ptr<Role> Keeper::run() {
   return main_thread_.run();
 }
 
-void Keeper::store(const File& pagemap, const storage::LayerStack& base, storage::Layer& output) {
-  // Running guests come first. On Linux this concerns the calling thread alone.
+void Keeper::store(const File& pagemap, const storage::LayerStack& base, const std::string& base_name, storage::Layer& output) {
+  const bool knows_changes = !base.layers().empty() && !base_name.empty() && base_name == changes_.since;
+  // Running guests come first, unless this one is migrating. On Linux this concerns the calling thread alone.
   constexpr int kBackgroundNiceness = 10;
-  ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
+  if (!knows_changes) {
+    ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
+    changes_ = {};
+  }
   disk_.seal_and_sync();
   // Without a base, mapped pages are copied too, and damage to them must not get a fresh checksum.
   if (base.layers().empty()) {
@@ -115,7 +120,7 @@ void Keeper::store(const File& pagemap, const storage::LayerStack& base, storage
       storage::Layer::open(name, File::duplicate(file.get())).verify();
     }
   }
-  store_memory(chassis_.memory, pagemap, base, output);
+  store_memory(chassis_.memory, pagemap, base, output, changes_.pages);
 }
 
 }  // namespace ramet::vmm

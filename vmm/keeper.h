@@ -9,10 +9,17 @@ namespace ramet::vmm {
 // The role of a process that holds a VM frozen at one instant, and serves control::Keeper.
 class Keeper final : public Role {
  public:
-  Keeper(Chassis chassis, storage::LayerStack disk, MachineState state, File socket)
+  // The pages that may have changed since an earlier cut. Empty if that isn't known.
+  struct Changes {
+    std::string since;
+    std::vector<bool> pages;
+  };
+
+  Keeper(Chassis chassis, storage::LayerStack disk, MachineState state, Changes changes, File socket)
       : chassis_(std::move(chassis)),
         disk_(std::move(disk)),
         state_(std::move(state)),
+        changes_(std::move(changes)),
         socket_(std::move(socket)) {}
 
   std::unique_ptr<Role> run() override;
@@ -20,11 +27,12 @@ class Keeper final : public Role {
  private:
   class Server;
 
-  void store(const File& pagemap, const storage::LayerStack& base, storage::Layer& output);
+  void store(const File& pagemap, const storage::LayerStack& base, const std::string& base_name, storage::Layer& output);
 
   Chassis chassis_;
   storage::LayerStack disk_;
   MachineState state_;
+  Changes changes_;
   File socket_;
   MainThread main_thread_;
 };

@@ -42,7 +42,17 @@ Message<control::Launch> read_launch() {
   return launch;
 }
 
+[[noreturn]] void check_cpu(control::Launch::Reader launch) {
+  const File kvm(launch.getKvm());
+  require_tsc_rate(kvm, parse_state(launch.getMachine(), kvm)->getCpuModel().getTscKhz(),
+                   host_cpu_model(kvm)->getTscKhz());
+  ::_exit(0);
+}
+
 std::unique_ptr<Role> first_role(const Message<control::Launch>& launch) {
+  if (launch->getOnlyChecks()) {
+    check_cpu(*launch);
+  }
   continue_under_tree_init(*launch);
   const auto size = launch->getSize();
   require_valid_size(size);

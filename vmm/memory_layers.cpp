@@ -23,6 +23,12 @@ constexpr uint32_t kMinGapPages = 64;
 constexpr size_t kChunkPages = kHugePageBytes / kPageBytes;
 using PageSet = std::bitset<kChunkPages>;
 
+// In an entry of /proc/PID/pagemap.
+constexpr uint64_t kPresent = 1ULL << 63;
+constexpr uint64_t kSwapped = 1ULL << 62;
+constexpr uint64_t kFromFile = 1ULL << 61;
+constexpr uint64_t kExclusive = 1ULL << 56;
+
 MutableBytes pages_of(const GuestMemory& memory, uint64_t first_page, uint64_t page_count) {
   return memory.bytes().subspan(first_page * kPageBytes, page_count * kPageBytes);
 }
@@ -66,17 +72,17 @@ std::vector<Candidate> extents_to_map(const LayerStack& layers) {
   return best;
 }
 
-// The pages of a chunk that have memory of their own. The others still are what they were loaded as.
-PageSet touched_pages(const File& pagemap, Bytes chunk) {
-  constexpr uint64_t kPresent = 1ULL << 63;
-  constexpr uint64_t kSwapped = 1ULL << 62;
-  constexpr uint64_t kFromFile = 1ULL << 61;
+// The pages of a chunk that have memory of their own, which the others have not had since they were loaded.
+// Of those that are in RAM, only the ones with all these flags.
+PageSet touched_pages(const File& pagemap, Bytes chunk, uint64_t flags = 0) {
   std::array<uint64_t, kChunkPages> entries{};
   const uint64_t first_page = reinterpret_cast<uintptr_t>(chunk.data()) / kPageBytes;
   pagemap.read_at(first_page * sizeof(uint64_t), writable_object_bytes(entries));
   PageSet touched;
   for (size_t index = 0; index < kChunkPages; ++index) {
-    touched[index] = (entries[index] & (kPresent | kSwapped)) != 0 && (entries[index] & kFromFile) == 0;
+    const uint64_t entry = entries[index];
+    const bool is_resident = (entry & kPresent) != 0 && (entry & flags) == flags;
+    touched[index] = (is_resident || (entry & kSwapped) != 0) && (entry & kFromFile) == 0;
   }
   return touched;
 }
@@ -98,13 +104,20 @@ void for_each_run(const PageSet& pages, const Visitor& visit) {
 // One huge page's worth of guest RAM.
 class Chunk {
  public:
-  Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page)
-      : memory_(memory), first_page_(first_page), touched_(touched_pages(pagemap, pages(0, kChunkPages))) {}
+  Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page, const std::vector<bool>& suspects)
+      : memory_(memory),
+        first_page_(first_page),
+        touched_(touched_pages(pagemap, pages(0, kChunkPages))),
+        suspect_(touched_) {
+    for (size_t index = 0; !suspects.empty() && index < kChunkPages; ++index) {
+      suspect_[index] = touched_[index] && suspects[first_page + index];
+    }
+  }
 
   // For a chunk of which the base holds nothing. Its zero pages become holes, so that one mapping restores
   // it.
   void store_whole(bool has_base, Layer& output) const {
-    bool may_hold_data = touched_.any();
+    bool may_hold_data = suspect_.any();
     for (uint32_t page = first_page_; !has_base && !may_hold_data && page < first_page_ + kChunkPages;
          ++page) {
       may_hold_data = memory_.was_mapped_from_file(page) && !memory_.was_freed(page);
@@ -116,7 +129,7 @@ class Chunk {
 
   void store_changes(const LayerStack& base, MutableBytes scratch, Layer& output) const {
     PageSet changed;
-    for_each_run(touched_, [&](size_t start, size_t count) {
+    for_each_run(suspect_, [&](size_t start, size_t count) {
       base.read(first_page_ + start, scratch.subspan(start * kPageBytes, count * kPageBytes));
       for (size_t index = start; index < start + count; ++index) {
         changed[index] = std::memcmp(pages(index, 1).data(), &scratch[index * kPageBytes], kPageBytes) != 0;
@@ -152,6 +165,7 @@ class Chunk {
   const GuestMemory& memory_;
   uint32_t first_page_;
   PageSet touched_;
+  PageSet suspect_;  // Those of them that may differ from the base.
 };
 
 }  // namespace
@@ -174,7 +188,7 @@ MappedLayers load_memory(GuestMemory& memory, const LayerStack& layers) {
       files.emplace(layer.name(), File::duplicate(layer.file().get()));
     }
   }
-  memory.keep_out_of_core_dumps();
+  memory.keep_private();
 
   layers.extents().for_each([&](const Extent& wanted) {
     mapped.visit(wanted.first_page, wanted.page_count, [&](const Extent& there) {
@@ -187,10 +201,21 @@ MappedLayers load_memory(GuestMemory& memory, const LayerStack& layers) {
   return files;
 }
 
-void store_memory(const GuestMemory& memory, const File& pagemap, const LayerStack& base, Layer& output) {
+std::vector<bool> find_unshared_pages(const GuestMemory& memory, const File& pagemap) {
+  std::vector<bool> unshared(memory.bytes().size() / kPageBytes);
+  for (size_t page = 0; page < unshared.size(); page += kChunkPages) {
+    const PageSet own = touched_pages(pagemap, pages_of(memory, page, kChunkPages), kExclusive);
+    for (size_t index = 0; own.any() && index < kChunkPages; ++index) {
+      unshared[page + index] = own[index];
+    }
+  }
+  return unshared;
+}
+
+void store_memory(const GuestMemory& memory, const File& pagemap, const LayerStack& base, Layer& output, const std::vector<bool>& suspects) {
   std::vector<uint8_t> scratch(kHugePageBytes);
   for (uint32_t page = 0; page < memory.bytes().size() / kPageBytes; page += kChunkPages) {
-    const Chunk chunk(memory, pagemap, page);
+    const Chunk chunk(memory, pagemap, page, suspects);
     if (std::ranges::all_of(base.extents().pieces(page, kChunkPages), &Extent::is_zero)) {
       chunk.store_whole(!base.layers().empty(), output);
     } else {

@@ -7,6 +7,7 @@
 #include "ramet/schema/connection.h"
 #include "ramet/storage/file_capability.h"
 #include "ramet/vmm/keeper.h"
+#include "ramet/vmm/memory_layers.h"
 #include "ramet/vmm/process.h"
 
 namespace ramet::vmm {
@@ -63,7 +64,7 @@ class RunningVm::Server final : public control::Vmm::Server {
     storage::Layer next = create_layer(params.getNextLayer());
     File socket = take_file(params.getKeeperSocket());
     const bool stay_paused = params.getThen() == control::Vmm::AfterCut::STAY_PAUSED;
-    Cut cut;
+    Cut cut{params.getName(), params.hasPagemap() ? take_file(params.getPagemap()) : File(), {}, {}};
     vm_.main_thread_.call_forking([&] {
       KJ_ON_SCOPE_FAILURE(vm_.pause_or_resume());
       auto keeper = vm_.cut(std::move(next), std::move(socket), cut);
@@ -223,9 +224,13 @@ std::unique_ptr<Role> RunningVm::cut(storage::Layer next_layer, File keeper_sock
     fail(ErrorCode::UNAVAILABLE, "the guest is rebooting or powering off");
   }
   result.state = machine_->save();
+  Keeper::Changes changes;
+  if (const std::string last = std::exchange(last_cut_, result.name); result.pagemap) {
+    changes = {last, find_unshared_pages(chassis_.memory, result.pagemap)};
+  }
   if (check(::fork(), "fork the VMM") == 0) {
     return std::make_unique<Keeper>(std::move(chassis_), std::move(disk_).into_shared(), result.state,
-                                    std::move(keeper_socket));
+                                    std::move(changes), std::move(keeper_socket));
   }
   disk_.cut(std::move(next_layer));
   // The clock is read now: a vCPU that wakes may take this thread's CPU, and the guest runs from then on.

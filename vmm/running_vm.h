@@ -29,6 +29,8 @@ class RunningVm final : public Role {
   class Server;
 
   struct Cut {
+    std::string name;
+    File pagemap;  // Optional.
     std::chrono::nanoseconds pause{};
     MachineState state;
   };
@@ -53,6 +55,7 @@ class RunningVm final : public Role {
   std::optional<ConsoleLog> console_;
   std::optional<Machine> machine_;
   std::deque<std::chrono::steady_clock::time_point> recent_resets_;
+  std::string last_cut_;
   unsigned pauses_ = 0;  // The guest runs while the node has no reason to keep it still.
   bool kept_ = false;
 };

@@ -144,9 +144,10 @@ kj::Promise<void> AgentLink::connect(std::chrono::milliseconds patience) {
     changed_.notify();
     return kj::READY_NOW;
   };
-  auto dialed = dialing_.wrap(kj::evalNow([this] { return dial(kFirstPause); }));
-  ready_ = ramet::within(timer(), patience, "the guest's agent did not answer", kj::mv(dialed))
-               .then([conclude] { return conclude(std::nullopt); },
+  auto dialed = dialing_.wrap(kj::evalNow([&, this] {
+    return relay_ ? dial_relay() : ramet::within(timer(), patience, "the guest's agent did not answer", dial(kFirstPause));
+  }));
+  ready_ = dialed.then([conclude] { return conclude(std::nullopt); },
                      [conclude](kj::Exception&& failure) { return conclude(kj::mv(failure)); })
                .fork();
   return ready_.addBranch();
@@ -209,8 +210,28 @@ kj::Promise<void> AgentLink::dial(kj::Duration pause) {
       });
 }
 
+kj::Promise<void> AgentLink::dial_relay() {
+  return relay_().then([this](Agent relayed) {
+    agent_ = kj::mv(relayed);
+    return agent_.helloRequest().send().then(
+        [this](auto hello) -> kj::Promise<void> {
+          instance_ = hello.getInstance();
+          return kj::READY_NOW;
+        },
+        [this](kj::Exception&& failure) -> kj::Promise<void> {
+          if (to_failure(failure).code != ErrorCode::UNAVAILABLE) {
+            return kj::mv(failure);
+          }
+          return timer().afterDelay(5 * kFirstPause).then([this] { return dial_relay(); });
+        });
+  });
+}
+
 // A signal that is sent to a connection that broke while idle could not be sent again.
 void AgentLink::watch_connection() {
+  if (relay_) {
+    return;
+  }
   watching_ = connection_->when_closed()
                   .then([this, generation = generation_] { note_break(generation); })
                   .eagerlyEvaluate([](kj::Exception&& /*we_closed_it*/) {});
@@ -261,8 +282,9 @@ kj::Promise<void> AgentLink::set_clock(unsigned attempts_left) {
 }
 
 kj::Promise<void> AgentLink::recover(const kj::Exception& failure, uint64_t generation) {
-  if (generation == generation_ && !is_disconnect(failure)) {
-    return distrust(failure);
+  const bool is_break = relay_ ? to_failure(failure).code == ErrorCode::UNAVAILABLE : is_disconnect(failure);
+  if (generation == generation_ && !is_break) {
+    return relay_ ? kj::cp(failure) : distrust(failure);
   }
   note_break(generation);
   // The pause keeps an agent that hangs up at once from occupying the node.

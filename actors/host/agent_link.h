@@ -25,6 +25,10 @@ class AgentLink : public kj::Refcounted {
 
   void bind(control::Vmm::Client vmm);
 
+  // In place of bind(), for a link that reaches the agent through the VM's node. That node has the deadlines,
+  // and has distrusted the guest already. The relay is called for each connection.
+  void relay_through(std::function<kj::Promise<Agent>()> relay) { relay_ = std::move(relay); }
+
   // Resolves when the guest has its clock, fresh entropy and, with a `new_name`, an identity of its own. The
   // calls of a link that was parked go on waiting until unpark(), since this VMM may yet be given up.
   kj::Promise<void> take_over(std::string new_name, std::chrono::milliseconds patience);
@@ -69,6 +73,7 @@ class AgentLink : public kj::Refcounted {
   void touch() { last_used_ = timer().now(); }
   [[nodiscard]] kj::TimePoint last_used() const { return last_used_; }
   [[nodiscard]] bool is_followed() const { return !followed_.empty(); }
+  [[nodiscard]] bool has_farewells() { return !told_.isEmpty(); }
   [[nodiscard]] bool is_in_use() const { return uses_ > 0; }
   [[nodiscard]] kj::Duration idle_time() const {
     return is_in_use() ? 0 * kj::SECONDS : timer().now() - last_used_;
@@ -87,6 +92,7 @@ class AgentLink : public kj::Refcounted {
   // Resolves when it is worth looking at the phase again.
   kj::Promise<void> connect(std::chrono::milliseconds patience);
   kj::Promise<void> dial(kj::Duration pause);
+  kj::Promise<void> dial_relay();
   std::pair<kj::Own<kj::AsyncIoStream>, kj::Promise<void>> join_socket(uint32_t port);
   kj::Promise<void> greet();
   kj::Promise<void> set_clock(unsigned attempts_left);
@@ -102,6 +108,7 @@ class AgentLink : public kj::Refcounted {
   Deadlines deadlines_;
   bool has_agent_;
   control::Vmm::Client vmm_ = nullptr;
+  std::function<kj::Promise<Agent>()> relay_;
   std::optional<std::string> pending_take_over_ = "";
   std::set<CommandId> followed_;
   size_t uses_ = 0;
@@ -160,6 +167,9 @@ auto AgentLink::call(Send send)
 template <typename Value>
 kj::Promise<Value> AgentLink::within(std::chrono::milliseconds limit, std::string what,
                                      kj::Promise<Value>&& promise) {
+  if (relay_) {
+    return kj::mv(promise);
+  }
   return promise.exclusiveJoin(after_running_for(to_kj(limit)).then([limit, what = std::move(what)] {
     return kj::Promise<Value>(deadline_error(limit, what));
   }));

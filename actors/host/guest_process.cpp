@@ -336,9 +336,9 @@ void require_valid_command(api::Command::Reader command) {
 }
 
 kj::Promise<GuestProcess> start_guest_process(AgentLink& agent, api::Command::Reader command,
-                                              OptionalSink output, OptionalSink errors) {
+                                              OptionalSink output, OptionalSink errors, const CommandId& id) {
   return serve(
-      kj::refcounted<Session>(kj::addRef(agent), CommandId::generate()),
+      kj::refcounted<Session>(kj::addRef(agent), id),
       [&](Session& session) { return session.start(Message<api::Command>(command)); }, kj::mv(output),
       kj::mv(errors));
 }
@@ -357,8 +357,8 @@ kj::Promise<GuestProcess> start_file_worker(AgentLink& agent, const std::string&
       [&](Session& session) { return session.start(command); }, kj::mv(output), std::nullopt);
 }
 
-kj::Promise<CommandId> spawn_guest_command(AgentLink& agent, api::Command::Reader command) {
-  auto session = kj::refcounted<Session>(kj::addRef(agent), CommandId::generate(), Role::DETACHED);
+kj::Promise<CommandId> spawn_guest_command(AgentLink& agent, api::Command::Reader command, const CommandId& id) {
+  auto session = kj::refcounted<Session>(kj::addRef(agent), id, Role::DETACHED);
   auto process = kj::heap<ProcessServer>(kj::addRef(*session));
   auto started = session->start(Message<api::Command>(command));
   return started.then([session = kj::mv(session), process = kj::mv(process)]() mutable {

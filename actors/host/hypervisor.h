@@ -5,6 +5,7 @@
 #include "ramet/actors/host/guest_callers.h"
 #include "ramet/actors/host/guest_process.h"
 #include "ramet/actors/host/host_network.h"
+#include "ramet/actors/host/neighbours.h"
 #include "ramet/actors/host/vmm_launcher.h"
 #include "ramet/actors/host/vmm_link.h"
 #include "ramet/schema/node_ranges.h"
@@ -44,6 +45,21 @@ class Hypervisor {
   Answer<msg::Surveyed> handle(msg::Survey::Reader request);
   Answer<msg::Done> handle(msg::Hold::Reader request);
   Answer<msg::Done> handle(msg::Sleep::Reader request);
+
+  // hypervisor_cluster.cpp. Without neighbours, the first two have nothing to do.
+  Answer<msg::Holdings> handle(msg::CountHoldings::Reader request);
+  Answer<msg::Done> handle(msg::ClaimName::Reader request);
+  kj::Promise<void> claim_name(std::string_view kind, const std::string& tenant, const std::string& name);
+  void set_neighbours(Neighbours* neighbours) { neighbours_ = neighbours; }
+
+  // The link whose calls reach the VM's guest, now or when it next runs.
+  AgentLink& lasting_agent(const VmId& vm);
+
+  // Until the promise is dropped, the guest runs for one part of this many.
+  kj::Promise<void> slow_down(const VmId& vm, unsigned factor);
+
+  // Fails with `incompatible` if this host can't run a `saved::Machine`.
+  kj::Promise<void> check_cpu(Bytes machine);
 
   // Runs a request until it ends or stop() is called. `finish` gets its outcome either way.
   template <typename Request, typename Finish>
@@ -100,9 +116,14 @@ class Hypervisor {
   KeeperLink& keeper(const SnapshotId& snapshot);
   void add_keeper(const SnapshotId& snapshot, File socket, api::VmSize::Reader size);
   Answer<msg::Frozen> freeze(const VmId& vm, const SnapshotId& snapshot, const FileId& next_layer,
-                             control::Vmm::AfterCut then, const Message<api::VmSize>& size);
-  Answer<msg::Stored> store(const SnapshotId& snapshot, std::string base);
-  Answer<msg::Stored> store(const SnapshotId& snapshot, std::string base, File pagemap);
+                             control::Vmm::AfterCut then, const Message<api::VmSize>& size, File pagemap = {});
+
+  struct Base {
+    std::string layer;
+    std::string snapshot;  // Whose memory that is, if that is known.
+  };
+  Answer<msg::Stored> store(const SnapshotId& snapshot, Base base);
+  Answer<msg::Stored> store(const SnapshotId& snapshot, Base base, File pagemap);
 
   kj::AsyncIoContext& io_;
   kj::Timer& timer_;
@@ -116,6 +137,8 @@ class Hypervisor {
   std::map<SnapshotId, KeeperLink> keepers_;
   std::map<VmId, kj::Canceler> idle_waits_;
   CallerDesk callers_;
+  Neighbours* neighbours_ = nullptr;
+  std::set<std::string> runnable_machines_;
   bool stopped_ = false;
   kj::Canceler requests_;
   kj::TaskSet tasks_;

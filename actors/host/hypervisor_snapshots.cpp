@@ -11,6 +11,10 @@ using AfterCut = control::Vmm::AfterCut;
 // Merging keeps chains far shorter. The descriptors of a longer one would not fit in one message.
 constexpr size_t kMaxBaseLayers = 128;
 
+File open_pagemap(pid_t pid) {
+  return File::open(concat("/proc/", pid, "/pagemap"));
+}
+
 void offer_layers(capnp::List<control::Layer>::Builder list, std::vector<storage::OpenFile>& layers) {
   for (unsigned index = 0; index < list.size(); ++index) {
     offer_layer(list[index], layers[index].id, std::move(layers[index].file));
@@ -27,13 +31,15 @@ void fail_for_keeper(const char* outcome, const kj::Exception& exception) {
 
 Hypervisor::Answer<msg::Frozen> Hypervisor::handle(msg::Freeze::Reader request) {
   const VmId vm(request.getVm());
+  const storage::VmRecord record = catalog_.vm(vm);
   return freeze(vm, SnapshotId(request.getSnapshot()), FileId(request.getNextLayer()), request.getThen(),
-                Message<api::VmSize>(catalog_.vm(vm)->getSize()));
+                Message<api::VmSize>(record->getSize()),
+                request.getNotesChanges() ? open_pagemap(link(vm).pid()) : File());
 }
 
 Hypervisor::Answer<msg::Frozen> Hypervisor::freeze(const VmId& vm, const SnapshotId& snapshot,
                                                    const FileId& next_layer, AfterCut then,
-                                                   const Message<api::VmSize>& size) {
+                                                   const Message<api::VmSize>& size, File pagemap) {
   VmmLink& vmm = link(vm);
   auto sockets = make_socket_pair();
   auto request = vmm.vmm().cutRequest();
@@ -41,6 +47,10 @@ Hypervisor::Answer<msg::Frozen> Hypervisor::freeze(const VmId& vm, const Snapsho
                   catalog_.files().open(next_layer, O_RDWR));
   request.setKeeperSocket(offer_file(std::move(sockets.second)));
   request.setThen(then);
+  request.setName(snapshot.str());
+  if (pagemap) {
+    request.setPagemap(offer_file(std::move(pagemap)));
+  }
   const uint64_t idle_nanos = vmm.agent().idle_time() / kj::NANOSECONDS;
   if (then == AfterCut::STAY_PAUSED) {
     vmm.agent().park();
@@ -79,35 +89,36 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Thaw::Reader request) {
 
 Hypervisor::Answer<msg::Stored> Hypervisor::handle(msg::Store::Reader request) {
   const SnapshotId snapshot(request.getSnapshot());
-  auto stored = kj::evalNow([&] { return store(snapshot, catalog_.snapshot(snapshot)->getMemory()); });
+  auto stored = kj::evalNow([&] { return store(snapshot, {catalog_.snapshot(snapshot)->getMemory(), request.getBaseSnapshot()}); });
   return stored.catch_([this, snapshot](kj::Exception&& failure) -> Answer<msg::Stored> {
     if (to_failure(failure).code != ErrorCode::CORRUPT) {
       return kj::mv(failure);
     }
     // The keeper needs no base, unless its own memory is mapped from the damaged layer.
     services_.log->warn("writing snapshot {} whole: {}", snapshot.str(), to_failure(failure).message);
-    return store(snapshot, "");
+    return store(snapshot, {});
   });
 }
 
-Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, std::string base) {
+Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, Base base) {
   auto stored = keeper(snapshot).pid.addBranch().then(
-      [=, this](pid_t pid) { return store(snapshot, base, File::open(concat("/proc/", pid, "/pagemap"))); });
+      [=, this](pid_t pid) { return store(snapshot, base, open_pagemap(pid)); });
   return within(timer_, deadlines_.store, "its keeper did not finish", kj::mv(stored))
       .catch_([](kj::Exception&& failure) -> Answer<msg::Stored> {
         fail_for_keeper("the snapshot was not written", failure);
       });
 }
 
-Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, std::string base,
+Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, Base base,
                                                   File pagemap) {
-  auto layers = storage::open_chain(storage::Catalog::View(catalog_), base);
+  auto layers = storage::open_chain(storage::Catalog::View(catalog_), base.layer);
   if (layers.size() >= kMaxBaseLayers) {
     layers.clear();
-    base.clear();
+    base = {};
   }
   auto request = keeper(snapshot).keeper.storeRequest();
   request.setPagemap(offer_file(std::move(pagemap)));
+  request.setBaseName(base.snapshot);
   offer_layers(request.initBase(layers.size()), layers);
   const FileId output = FileId::generate();
   offer_layer(request.initOutput(), output, catalog_.files().create(output));
@@ -117,7 +128,7 @@ Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, st
         *is_written = true;
         return Message<msg::Stored>::build([&](auto stored) {
           stored.setFile(output.str());
-          stored.setBase(base);
+          stored.setBase(base.layer);
         });
       })
       .attach(kj::defer([=, this] {
@@ -174,7 +185,7 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
   return booted
       .then([=, this] { return freeze(vm, snapshot, next_layer->id(), AfterCut::STAY_PAUSED, plan.size); })
       .then([=, this](const Message<msg::Frozen>& frozen) {
-        return store(snapshot, "").then([=](const Message<msg::Stored>& stored) {
+        return store(snapshot, {}).then([=](const Message<msg::Stored>& stored) {
           return describe(frozen, stored);
         });
       })

@@ -59,6 +59,7 @@ kj::Promise<Message<msg::Launched>> VmmLink::hello() {
   auto greeted = vmm_.helloRequest().send().then([this](auto hello) {
     const pid_t pid = maker_of(hello.getWitness());
     pidfd_ = open_process(pid);
+    pid_ = pid;
     if (hello.getVersion() > control::PROTOCOL_VERSION) {
       fail(ErrorCode::INCOMPATIBLE, "the VMM of ", vm_, " speaks version ", hello.getVersion(),
            " of the control protocol, and this node up to ", control::PROTOCOL_VERSION);
@@ -74,7 +75,26 @@ kj::Promise<Message<msg::Launched>> VmmLink::hello() {
 
 kj::Promise<void> VmmLink::hold(bool still) {
   held_ = still;
-  return still ? done(vmm_.holdRequest().send()) : done(vmm_.releaseRequest().send());
+  return send_hold(still);
+}
+
+kj::Promise<void> VmmLink::send_hold(bool still) {
+  return still || held_ ? done(vmm_.holdRequest().send()) : done(vmm_.releaseRequest().send());
+}
+
+kj::Promise<void> VmmLink::slow_down(unsigned factor) {
+  return alternate(factor).attach(kj::defer([link = kj::addRef(*this)]() mutable {
+    link->send_hold(false).attach(kj::addRef(*link)).detach([](kj::Exception&& /*it_has_ended*/) {});
+  }));
+}
+
+kj::Promise<void> VmmLink::alternate(unsigned factor) {
+  constexpr auto kTurn = 10 * kj::MILLISECONDS;
+  return send_hold(true)
+      .then([=, this] { return timer_.afterDelay((factor - 1) * kTurn); })
+      .then([this] { return send_hold(false); })
+      .then([=, this] { return timer_.afterDelay(kTurn); })
+      .then([=, this] { return alternate(factor); });
 }
 
 kj::Promise<Message<msg::Exited>> VmmLink::shut_down(std::chrono::milliseconds grace) {

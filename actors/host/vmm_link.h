@@ -13,6 +13,7 @@ class VmmLink : public kj::Refcounted {
   ~VmmLink() noexcept(false) override;
 
   control::Vmm::Client& vmm() { return vmm_; }
+  [[nodiscard]] pid_t pid() const { return pid_; }  // After hello().
   AgentLink& agent() { return *agent_; }
 
   // Resolves once the guest runs.
@@ -34,6 +35,9 @@ class VmmLink : public kj::Refcounted {
   kj::Promise<void> hold(bool still);
   [[nodiscard]] bool is_held() const { return held_; }
 
+  // Until the promise is dropped, the guest runs for one part of this many.
+  kj::Promise<void> slow_down(unsigned factor);
+
   // Has the guest shut down, and cuts its power after the grace.
   kj::Promise<Message<msg::Exited>> shut_down(std::chrono::milliseconds grace);
 
@@ -42,6 +46,8 @@ class VmmLink : public kj::Refcounted {
   kj::Promise<void> terminate();
 
  private:
+  kj::Promise<void> send_hold(bool still);
+  kj::Promise<void> alternate(unsigned factor);
   [[nodiscard]] Failure describe(const Message<msg::Exited>& exited) const;
 
   kj::Timer& timer_;
@@ -49,6 +55,7 @@ class VmmLink : public kj::Refcounted {
   kj::Own<Connection> connection_;
   control::Vmm::Client vmm_;
   kj::Own<AgentLink> agent_;
+  pid_t pid_ = 0;
   File pidfd_;
   bool held_ = false;
   bool power_was_cut_ = false;

@@ -111,6 +111,18 @@ kj::Promise<void> GitServer::serve(kj::Own<kj::AsyncIoStream> stream) {
   return converse(kj::mv(stream), [this](const GitRequest& request) { return serve_by_token(request); });
 }
 
+kj::Promise<void> GitServer::serve_for(const RepositoryId& id, kj::Own<kj::AsyncIoStream> stream) {
+  return converse(kj::mv(stream), [this, id](const GitRequest& request) { return serve_here(id, request); });
+}
+
+kj::Promise<void> GitServer::serve_here(const RepositoryId& id, const GitRequest& request) {
+  return serve_hosted(repositories_, RepositoryInfo(catalog_.repository(id)->getInfo()), request);
+}
+
+kj::Promise<void> GitServer::serve_anywhere(const RepositoryId& id, const GitRequest& request) {
+  return router_ ? router_(id, request) : serve_here(id, request);
+}
+
 kj::Promise<void> GitServer::converse(kj::Own<kj::AsyncIoStream> stream, Handler handler) {
   auto conversation = kj::heap<Conversation>(timer_, headers_, std::move(handler));
   auto ended = conversation->run(kj::mv(stream));
@@ -127,22 +139,20 @@ kj::Promise<void> GitServer::serve_by_token(const GitRequest& request) {
   if (rights.tenant() != tenant) {
     fail(ErrorCode::NOT_FOUND, "there is no repository '", printable(name), "'");
   }
-  const RepositoryInfo repository(rights.repository(catalog_, name)->getInfo());
+  const RepositoryId id(rights.repository(catalog_, name)->getInfo().getId());
   if (const auto scope = rights.token().getScope();
       scope.isRepository() && scope.getRepository().getAccess() < request.access) {
     fail(ErrorCode::PERMISSION_DENIED, "this token may only read ", name);
   }
   auto ended = lease->when_ended();
-  return serve_hosted(repositories_, repository, request).exclusiveJoin(kj::mv(ended)).attach(kj::mv(lease));
+  return serve_anywhere(id, request).exclusiveJoin(kj::mv(ended)).attach(kj::mv(lease));
 }
 
 kj::Promise<void> GitServer::serve_by_grant(const VmId& vm, const GitRequest& request) {
   const auto grant = find_grant(vm, request);
   auto revoked = fail_when_revoked(vm, request);
   if (grant->getInfo().isHosted()) {
-    const RepositoryInfo repository(
-        catalog_.repository(RepositoryId(grant->getInfo().getHosted()))->getInfo());
-    return serve_hosted(repositories_, repository, request).exclusiveJoin(kj::mv(revoked));
+    return serve_anywhere(RepositoryId(grant->getInfo().getHosted()), request).exclusiveJoin(kj::mv(revoked));
   }
   return within(
              timer_, runtime_.services().settings.deadlines.git, "the other server did not finish",

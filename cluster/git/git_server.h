@@ -16,11 +16,20 @@ class GitServer {
   // For a connection from the gateway.
   kj::Promise<void> serve(kj::Own<kj::AsyncIoStream> stream);
 
+  // For one from another node, which has checked the rights.
+  kj::Promise<void> serve_for(const RepositoryId& id, kj::Own<kj::AsyncIoStream> stream);
+
+  // In a cluster, the router serves each request that is allowed, here or elsewhere.
+  using Router = std::function<kj::Promise<void>(const RepositoryId&, const GitRequest&)>;
+  void route_with(Router router) { router_ = std::move(router); }
+  kj::Promise<void> serve_here(const RepositoryId& id, const GitRequest& request);
+
  private:
   class Conversation;
   using Handler = std::function<kj::Promise<void>(const GitRequest&)>;
 
   kj::Promise<void> converse(kj::Own<kj::AsyncIoStream> stream, Handler handler);
+  kj::Promise<void> serve_anywhere(const RepositoryId& id, const GitRequest& request);
   kj::Promise<void> serve_by_token(const GitRequest& request);
   kj::Promise<void> serve_by_grant(const VmId& vm, const GitRequest& request);
   [[nodiscard]] Message<records::Grant> find_grant(const VmId& vm, const GitRequest& request) const;
@@ -32,6 +41,7 @@ class GitServer {
   Logins& logins_;
   Repositories& repositories_;
   GitHeaders headers_;
+  Router router_;
 };
 
 }  // namespace ramet

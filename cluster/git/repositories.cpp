@@ -67,9 +67,9 @@ Repositories::Repositories(Runtime& runtime)
       outside_(runtime),
       git_(runtime.hypervisor().io(), runtime.services().settings.deadlines.git) {
   for (const RepositoryId& id : files_.list()) {
-    if (const auto record = catalog_.find_repository(id); !record) {
+    if (const auto record = catalog_.find_repository(id); !record && !catalog_.is_pledged(id.str())) {
       files_.remove(id);
-    } else if ((*record)->getOpenPushes() > 0) {
+    } else if (record && (*record)->getOpenPushes() > 0) {
       files_.remove_leftovers(id);
       tasks_.add(settle(id, (*record)->getOpenPushes()));
     }
@@ -125,6 +125,8 @@ Async<RepositoryInfo> Repositories::create(std::string tenant,
       root.getInfo().setDefaultBranch(stock.default_branch);
       root.getInfo().setStoredBytes(stored_bytes);
     });
+    const std::string name = blank->getName();
+    co_await runtime_.hypervisor().claim_name(RepositoryKind::kPrefix, tenant, name);
     auto recording = runtime_.commit(
         [&services = runtime_.services(), wanted, record, stock, answer](Transaction& transaction) {
           // A request with the same key may have been quicker.
@@ -158,8 +160,9 @@ Async<void> Repositories::fill(RepositoryInfo repository, Message<api::Repositor
   };
   Git::Call making = call(repository, {"init", "--quiet", "--bare", "--template=", "--initial-branch=main"});
   if (origin->isFork()) {
-    making = clone_of(files_.path_of(
-        RepositoryId(catalog_.repository(tenant, view(origin->getFork()))->getInfo().getId())));
+    const RepositoryId source(catalog_.repository(tenant, view(origin->getFork()))->getInfo().getId());
+    std::ignore = catalog_.repository(source);  // It may have gone to another node.
+    making = clone_of(files_.path_of(source));
     making.settings.emplace_back("protocol.file.allow", "always");
   } else if (origin->isRemote()) {
     const Remote remote = Remote::parse(origin->getRemote());
@@ -223,7 +226,7 @@ kj::Promise<void> Repositories::remove_unless_recorded(const RepositoryId& id) {
   // In line with the commits, of which one may be about to record it.
   return runtime_.in_turn(Runtime::Queue::kShort, [&catalog = catalog_, files = files_, id] {
     // After a failed write, only the next node can tell.
-    if (!catalog.find_repository(id) && !catalog.is_broken()) {
+    if (!catalog.is_pledged(id.str()) && !catalog.find_repository(id) && !catalog.is_broken()) {
       files.remove(id);
     }
   });
@@ -232,6 +235,9 @@ kj::Promise<void> Repositories::remove_unless_recorded(const RepositoryId& id) {
 Async<Revision> Repositories::resolve(RepositoryInfo repository, std::string revision) {
   require_valid_revision(revision);
   const RepositoryId id(repository->getId());
+  if (resolver_ && !catalog_.find_repository(id)) {
+    co_return co_await resolver_(id, revision);
+  }
   Revision found;
   found.branch = revision.empty() ? std::string(repository->getDefaultBranch()) : revision;
   // A push is acknowledged only when the catalog has its refs, so a branch needs no git, unless one is open.
@@ -288,6 +294,7 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, std::string 
   const RepositoryId id(repository->getId());
   const std::string tenant = repository->getTenant();
   co_await make_space(tenant);
+  catalog_.require_unpledged(id.str());
   auto settling = afterwards([this, id] { return settle(id, 1); });
   auto opening = runtime_.commit([id](Transaction& transaction) {
     const auto opened =

@@ -34,6 +34,13 @@ class Repositories {
   Async<Revision> resolve(RepositoryInfo repository, std::string revision);
   Async<Revision> resolve(std::string tenant, Remote remote, std::string revision);
 
+  // In a cluster, for the repositories of other nodes.
+  using Resolver = std::function<kj::Promise<Revision>(const RepositoryId&, const std::string& revision)>;
+  void resolve_elsewhere_with(Resolver resolver) { resolver_ = std::move(resolver); }
+
+  kj::Promise<uint64_t> sync_and_measure(const RepositoryId& id);
+  kj::Promise<void> remove_unless_recorded(const RepositoryId& id);  // Or pledged.
+
   // Fails if the tenant or the node is over its quota.
   kj::Promise<void> make_space(const std::string& tenant);
 
@@ -49,7 +56,6 @@ class Repositories {
   Async<void> fill(RepositoryInfo repository, Message<api::RepositoryOrigin> origin,
                    std::shared_ptr<void> keepsake);
   Async<Stock> take_stock(RepositoryInfo repository);
-  kj::Promise<uint64_t> sync_and_measure(const RepositoryId& id);
 
   // Applies the quotas to a call that writes.
   void limit(Git::Call& writer) const;
@@ -58,7 +64,6 @@ class Repositories {
   // last.
   kj::Promise<void> settle(const RepositoryId& id, uint32_t pushes);
   Async<void> settle_now(RepositoryId id, uint32_t pushes);
-  kj::Promise<void> remove_unless_recorded(const RepositoryId& id);
 
   // `then` runs once the last copy of the keepsake is gone, whether or not anybody waits for the promise.
   std::pair<std::shared_ptr<void>, kj::Promise<void>> afterwards(std::function<kj::Promise<void>()> then);
@@ -67,6 +72,7 @@ class Repositories {
   storage::Catalog& catalog_;
   storage::RepositoryFiles files_;
   Outside outside_;
+  Resolver resolver_;
   std::set<RepositoryId> settling_;
   Condition settled_;
   Git git_;

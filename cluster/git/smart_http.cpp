@@ -115,9 +115,12 @@ Async<void> serve_hosted(Repositories& repositories, RepositoryInfo repository, 
   }
 }
 
-Async<void> pass_outside(Outside& outside, std::string tenant, Remote remote, const GitRequest& request) {
-  auto stream = co_await outside.connect(tenant, remote);
-  auto client = kj::newHttpClient(*request.ids.table, *stream);
+namespace {
+
+using Refusal = std::function<kj::Promise<void>(kj::HttpClient::Response&)>;
+
+Async<void> pass_on(kj::AsyncIoStream& stream, Remote remote, const GitRequest& request, Refusal refuse) {
+  auto client = kj::newHttpClient(*request.ids.table, stream);
   kj::HttpHeaders headers(*request.ids.table);
   const auto set = [&](kj::HttpHeaderId id, const std::string& value) {
     if (!value.empty()) {
@@ -145,11 +148,30 @@ Async<void> pass_outside(Outside& outside, std::string tenant, Remote remote, co
   auto answered = co_await kj::mv(answering);
   if (answered.statusCode != 200 ||
       !header(*answered.headers, kj::HttpHeaderId::CONTENT_TYPE).starts_with(request.answer_type())) {
-    fail(ErrorCode::REMOTE_FAILED, remote.url(), " answered with status ", answered.statusCode,
-         ", and not as a git server does; check the grant's URL and credentials");
+    co_await refuse(answered);
+    co_return;
   }
   auto answer = request.answer();
   co_await copy_stream(*answered.body, *answer);
+}
+
+}  // namespace
+
+Async<void> pass_outside(Outside& outside, std::string tenant, Remote remote, const GitRequest& request) {
+  auto stream = co_await outside.connect(tenant, remote);
+  const Refusal refuse = [&remote](kj::HttpClient::Response& answered) -> kj::Promise<void> {
+    fail(ErrorCode::REMOTE_FAILED, remote.url(), " answered with status ", answered.statusCode,
+         ", and not as a git server does; check the grant's URL and credentials");
+  };
+  co_await pass_on(*stream, remote, request, refuse);
+}
+
+Async<void> pass_to_node(kj::AsyncIoStream& stream, const GitRequest& request) {
+  return pass_on(stream, {"http", "node", "/hosted.git", "", ""}, request, [&request](auto& answered) {
+    auto body = request.response.send(answered.statusCode, answered.statusText, *answered.headers, answered.body->tryGetLength());
+    auto copied = copy_stream(*answered.body, *body);
+    return copied.attach(kj::mv(body));
+  });
 }
 
 }  // namespace ramet

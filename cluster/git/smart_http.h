@@ -46,4 +46,7 @@ Async<void> serve_hosted(Repositories& repositories, RepositoryInfo repository, 
 // Only the body and the protocol's own headers pass, with the credentials added.
 Async<void> pass_outside(Outside& outside, std::string tenant, Remote remote, const GitRequest& request);
 
+// The same to the git server of the repository's node, whose answer passes whatever its status.
+Async<void> pass_to_node(kj::AsyncIoStream& stream, const GitRequest& request);
+
 }  // namespace ramet

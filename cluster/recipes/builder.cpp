@@ -161,7 +161,7 @@ Async<Plan> Builder::make_plan(Request request) {
     const auto grant = resolve_grant(services_.catalog, tenant, checkout.getGrant());
     sources.push_back({grant, {}});
     if (grant->getInfo().isHosted()) {
-      const auto record = services_.catalog.repository(RepositoryId(grant->getInfo().getHosted()));
+      const auto record = services_.catalog.repository(tenant, view(grant->getInfo().getHosted()));
       lookups.push_back(repositories_.resolve(RepositoryInfo(record->getInfo()), checkout.getRevision()));
     } else {
       lookups.push_back(repositories_.resolve(tenant, remote_of(*grant), checkout.getRevision()));

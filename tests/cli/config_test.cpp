@@ -19,7 +19,7 @@ std::string complaint(const std::string& text) {
 TEST_CASE("The commented configuration gives the defaults") {
   const Config documented = load_config("/nowhere", RAMET_SOURCE_DIR "/config/ramet.toml");
   const Config defaults;
-  CHECK(to_toml(documented.node, documented.log_level) == to_toml(defaults.node, defaults.log_level));
+  CHECK(to_toml(documented.node, documented.cluster, documented.log_level) == to_toml(defaults.node, defaults.cluster, defaults.log_level));
   CHECK(documented.mode == defaults.mode);
   CHECK(documented.image == defaults.image);
   CHECK(documented.node.kvm_device == defaults.node.kvm_device);
@@ -61,7 +61,7 @@ TEST_CASE("Settings for images, specs and git survive being written and read") {
                               "[deadlines]\nstep = '1s'\nhealth = '2s'\ngit = '3s'")
                               .node;
   settings.other_images[image.path().filename()] = image.path();
-  const Config copy = parse(to_toml(settings, spdlog::level::info));
+  const Config copy = parse(to_toml(settings, {}, spdlog::level::info));
   CHECK(copy.node.image_name == "base");
   CHECK(copy.other_images == Words{image.path()});
   CHECK(copy.node.git_ca_file == "/dev/null");

@@ -1,4 +1,5 @@
 #include "ramet/schema/id.h"
+#include "ramet/tests/debian/churn.h"
 #include "ramet/tests/debian/shared_node.h"
 #include "ramet/tests/exec_cases.h"
 
@@ -10,24 +11,11 @@ struct Churning : Debian {
   [[nodiscard]] std::string start(int cpus) const {
     const std::string vm = node.create({"--cpus", concat(cpus)});
     REQUIRE(node.shell(vm, "nproc") == concat(cpus));
-    const Result started =
-        node.run({"exec", vm, "--", "sh", "-c",
-                  "cat > /run/churn.py; mkfifo /run/churn.in /run/churn.out; python3 -S /run/churn.py &"},
-                 read_file(RAMET_SOURCE_DIR "/tests/debian/churn.py"));
-    REQUIRE(started.code == 0);
+    start_churn(node, vm);
     return vm;
   }
 
-  // Returns how many steps it has made.
-  int verify(const std::string& vm, const char* word) const {
-    int faults = -1;
-    int steps = 0;
-    std::istringstream(node.ramet({"exec", "--timeout", "4m", vm, "--", "sh", "-c",
-                                   "echo $0 > /run/churn.in; cat /run/churn.out", word})) >>
-        faults >> steps;
-    CHECK(faults == 0);
-    return steps;
-  }
+  int verify(const std::string& vm, const char* word) const { return verify_churn(node, vm, word); }
 
   // At each depth, one fork is forked further and the other stays. A VM rests once it has been checked, so
   // that the emulated host's one CPU has time for the others.

@@ -24,7 +24,7 @@ void Debian::start_web_server(const std::string& vm, int port) const {
   node.shell(vm, concat("python3 web_server.py ", port, " > port & until [ -s port ]; do sleep 0.5; done"));
 }
 
-void Debian::check_kernel_log(const std::string& vm) const {
+void Debian::check_kernel_log(const TestNode& node, const std::string& vm) {
   const std::string log = node.shell(vm, "dmesg");
   CHECK(log == containing("crng reseeded due to virtual machine fork"));
   for (const std::string& line : lines_of(log)) {

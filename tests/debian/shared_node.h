@@ -15,7 +15,8 @@ struct Debian {
   ~Debian();
 
   // Fails the test if the guest's kernel has logged an oops, a stall or an I/O error.
-  void check_kernel_log(const std::string& vm) const;
+  static void check_kernel_log(const TestNode& node, const std::string& vm);
+  void check_kernel_log(const std::string& vm) const { check_kernel_log(node, vm); }
 
   // Starts tests/rig/web_server.py on this port of the guest's loopback.
   void start_web_server(const std::string& vm, int port) const;

@@ -15,6 +15,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -86,7 +87,7 @@ bool has_crashed() {
 
 // Returns whether the step fails, and then sets errno.
 bool step_fails(std::string_view call, const std::string& path) {
-  if (plan == nullptr || !is_in_store(path)) {
+  if (plan == nullptr || !(is_in_store(path) || call == "ask") || (plan->fault == Fault::kPause && call != "sync" && call != "ask")) {
     return false;
   }
   const bool needs_space = call == "write" || call == "create";
@@ -99,6 +100,12 @@ bool step_fails(std::string_view call, const std::string& path) {
     plan->step = {};
     (std::string(call) + " " + path).copy(plan->step.data(), plan->step.size() - 1);
     plan->has_struck = true;
+  }
+  if (plan->fault == Fault::kPause) {
+    while (strikes && plan->has_struck) {
+      ::usleep(1000);
+    }
+    return false;
   }
   if (has_crashed() || (strikes && (plan->fault == Fault::kKill || plan->fault == Fault::kKillKeeper))) {
     ::kill(::getpid(), SIGKILL);
@@ -115,6 +122,16 @@ bool step_fails(std::string_view call, const std::string& path) {
 bool step_fails(std::string_view call, int descriptor) {
   return plan != nullptr && (plan->steps_left > 0 || plan->has_struck) &&
          step_fails(call, path_of(descriptor));
+}
+
+void note_request(int descriptor) {
+  constexpr uint16_t kEtcdPort = 2379;
+  sockaddr_in peer{};
+  socklen_t size = sizeof peer;
+  if (plan != nullptr && plan->fault == Fault::kPause && ::getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
+      peer.sin_family == AF_INET && ntohs(peer.sin_port) == kEtcdPort) {
+    step_fails("ask", "etcd");
+  }
 }
 
 std::string keep_inode(const std::string& path, ino_t inode) {
@@ -257,6 +274,7 @@ int open(const char* path, int flags, ...) {
 }
 
 ssize_t write(int descriptor, const void* bytes, size_t size) {
+  ramet::testing::note_request(descriptor);
   return step_fails("write", descriptor) ? -1 : ::syscall(SYS_write, descriptor, bytes, size);
 }
 

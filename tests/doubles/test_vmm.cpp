@@ -3,6 +3,7 @@
 //
 // Files in RAMET_HOME make it misbehave:
 //   fail-spawn   holds N: each keeper's Nth spawn fails
+//   lacks-cpu    holds the last words of a check of the CPU
 //   fail-store   keepers can't write
 //   hold-store   keepers wait with writing for as long as it is there
 //   hold-cut     a cut takes effect and creates cut-held, and its answer waits for as long as this is there
@@ -245,6 +246,11 @@ void run(const std::vector<std::string>& arguments) {
   if (arguments.size() == 1) {
     const std::string input = File::duplicate(STDIN_FILENO).read_all();
     const auto launch = Message<control::Launch>::parse(bytes_of(std::string_view(input)));
+    if (launch->getOnlyChecks()) {
+      const std::string words = fs::exists(fault("lacks-cpu")) ? read_file(fault("lacks-cpu")) : "";
+      File(STDERR_FILENO).write_at(0, bytes_of(std::string_view(words)));
+      ::_exit(words.empty() ? 0 : 1);
+    }
     const File listener = File::duplicate(launch->getListener());
     ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
     start_role("vm", listener, File::duplicate(STDERR_FILENO), launch->getTopLayer().getId().cStr(),

@@ -12,6 +12,10 @@
 //   y  writes the disk's first 64 MiB, and says "filled STATUS"
 //   z  rewrites another 64 KiB of its RAM and of those, and says "changed STATUS"
 //   x  reads them all, and says "read STATUS"
+//   a  dirties the next 1 MiB of its RAM, and says nothing
+//   A  the same, in pages that lie far apart
+//   b  keeps rewriting 32 MiB, until more is typed
+//   v  says "whole N" if its RAM has all the N writes of those three, and else "torn N"
 //   g  says its VM generation id
 //   o  powers off
 //   r  resets
@@ -73,8 +77,12 @@ void say(const char* text, uint64_t number) {
   write_port(kSerial, '\n');
 }
 
+bool has_input() {
+  return (read_port(kSerial + 5) & 1) != 0;
+}
+
 char next_command() {
-  while ((read_port(kSerial + 5) & 1) == 0) {
+  while (!has_input()) {
     asm volatile("hlt");
   }
   return static_cast<char>(read_port(kSerial));
@@ -113,6 +121,50 @@ uint64_t count_in_last_word(const StartInfo& info) {
   word = word + 1;
   return word;
 }
+
+// Adds one to a word of each page that it dirties, so their sum shows a write that was lost.
+class Dirtier {
+ public:
+  explicit Dirtier(const StartInfo& info) {
+    for (uint32_t index = 0; index < info.range_count; ++index) {
+      if (const MemoryRange range = info.ranges[index]; range.type == 1 && range.address <= kStart && range.address + range.size > kStart) {
+        pages_ = (range.address + range.size - kStart) / kPageBytes;
+      }
+    }
+  }
+
+  void obey(char command) {
+    constexpr uint64_t kFarPages = 7919;
+    if (command == 'v') {
+      uint64_t sum = 0;
+      for (uint64_t page = 0; page < pages_; ++page) {
+        sum += word_of(page);
+      }
+      say(sum == writes_ ? "whole " : "torn ", writes_);
+    } else if (command == 'b') {
+      while (!has_input()) {
+        dirty(1, 32 * kMiB / kPageBytes);
+      }
+    } else {
+      dirty(command == 'a' ? 1 : kFarPages, pages_);
+    }
+  }
+
+ private:
+  static constexpr uint64_t kStart = 16 * kMiB;
+
+  static volatile uint64_t& word_of(uint64_t page) { return word_at(kStart + page * kPageBytes + 2 * sizeof(uint64_t)); }
+
+  void dirty(uint64_t stride, uint64_t pages) {
+    for (uint64_t count = 0; count < kMiB / kPageBytes; ++count) {
+      volatile uint64_t& word = word_of(++writes_ * stride % pages);
+      word = word + 1;
+    }
+  }
+
+  uint64_t pages_ = 0;
+  uint64_t writes_ = 0;
+};
 
 uint64_t cell_address(uint64_t cell) {
   return (3 + cell * 3 / 2) * kMiB + cell * kPageBytes;
@@ -190,6 +242,7 @@ extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
   write_port(kSerial + 1, 1);  // Interrupt on input.
   say("ready ", 0);
   Disk disk;
+  Dirtier dirtier(info);
   for (uint64_t pass = 0, counter = 0;;) {
     switch (const char command = next_command()) {
       case 'w':
@@ -201,6 +254,12 @@ extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
         break;
       case 'l':
         say("last ", count_in_last_word(info));
+        break;
+      case 'a':
+      case 'A':
+      case 'b':
+      case 'v':
+        dirtier.obey(command);
         break;
       case 'g':
         say("generation ", word_at(0xff000));

@@ -24,6 +24,7 @@ class FaultyHost {
   void arm(Fault fault, int64_t step);
 
   // Says whether the fault has struck. After a crash has, call reboot().
+  [[nodiscard]] bool has_struck() const { return plan_->has_struck; }
   std::optional<Strike> disarm();
 
   // Ends the node and all its VMMs. Of what they had not synced, the seed decides whether none or some is

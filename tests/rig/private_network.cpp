@@ -18,7 +18,7 @@ constexpr const char* kOutside = RAMET_SOURCE_DIR "/tests/rig/outside.py";
 constexpr const char* kWebRootVariable = "RAMET_TEST_WEB_ROOT";
 
 // The user stays the same, and passes on the rights over the new network.
-void enter_user_namespace() {
+void enter_user_namespace(Privilege privilege) {
   const std::string users = concat(::geteuid(), " ", ::geteuid(), " 1");
   const std::string groups = concat(::getegid(), " ", ::getegid(), " 1");
   check(::unshare(CLONE_NEWUSER), "make a user namespace");
@@ -30,21 +30,26 @@ void enter_user_namespace() {
   check(::syscall(SYS_capget, &header, sets.data()), "read capabilities");
   sets[0].inheritable = sets[0].permitted;
   check(::syscall(SYS_capset, &header, sets.data()), "set capabilities");
-  for (const int capability : {CAP_NET_ADMIN, CAP_NET_BIND_SERVICE}) {
+  for (const int capability : {CAP_NET_BIND_SERVICE, CAP_NET_ADMIN, privilege == Privilege::kNamespaces ? CAP_SYS_ADMIN : CAP_NET_ADMIN}) {
     check(::prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0), "pass a capability on");
   }
 }
 
 }  // namespace
 
+void enter_network_namespace(Privilege privilege) {
+  if (::geteuid() != 0) {
+    enter_user_namespace(privilege);
+  }
+  check(::unshare(CLONE_NEWNET), "make a network namespace");
+}
+
 PrivateNetwork::PrivateNetwork(const std::string& image) {
   Config config;
   config.image = image;
   build_image(config);
-  if (::geteuid() != 0) {
-    enter_user_namespace();
-  }
-  check(::unshare(CLONE_NEWNET | CLONE_NEWNS), "make a network namespace");
+  enter_network_namespace(Privilege::kNetwork);
+  check(::unshare(CLONE_NEWNS), "make a mount namespace");
   check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "keep mounts to ourselves");
   std::ofstream(directory_ / "resolv.conf") << "nameserver 127.0.0.53\n";
   check(::mount((directory_ / "resolv.conf").c_str(), "/etc/resolv.conf", nullptr, MS_BIND, nullptr),

@@ -4,6 +4,12 @@
 
 namespace ramet::testing {
 
+// What a process that isn't root, and the programs that it starts, may do afterwards.
+enum class Privilege { kNetwork, kNamespaces };
+
+// Moves this process into a new network namespace, which has nothing up.
+void enter_network_namespace(Privilege privilege);
+
 // Moves this process, for good, into a network namespace that has nothing but a loopback device. There,
 // tests/rig/outside.py plays the internet, a private network, a cloud's metadata service and the host's
 // resolver, so no guest can reach a real one.

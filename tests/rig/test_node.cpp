@@ -89,11 +89,11 @@ std::string TestNode::with_test_vmm() {
                 "\n[guest]\nimage = ''\nkernel = '/dev/null'\n[defaults]\nmemory = '128M'\n");
 }
 
-std::string TestNode::with_freestanding_guest() {
+std::string TestNode::with_freestanding_guest(std::string_view admission) {
   const bool has_kvm = probe_kvm("/dev/kvm").kind != KvmSupport::Kind::kNone;
   return concat("[host]\nmode = '", has_kvm ? "kvm" : "emulated",
                 "'\n[guest]\nimage = ''\nready_text = 'ready'\nkernel = ",
-                sibling_program("ramet-freestanding"), "\n[admission]\novercommit = 1000\n");
+                sibling_program("ramet-freestanding"), "\n", admission);
 }
 
 TestNode::TestNode(const std::string& config) {
@@ -108,6 +108,8 @@ TestNode::~TestNode() {
     }
     if (connect_to(home() / "ramet.sock")) {
       remove_all_vms();
+      ramet({"down"});
+    } else if (fs::exists(home() / "cluster")) {
       ramet({"down"});
     }
   } catch (...) {
@@ -133,7 +135,18 @@ Words TestNode::command(const Words& arguments) const {
   argv.insert(argv.end(), variables_.begin(), variables_.end());
   argv.push_back(sibling_program("ramet"));
   argv.insert(argv.end(), arguments.begin(), arguments.end());
-  return argv;
+  return within(argv);
+}
+
+Words TestNode::within(const Words& argv) const {
+  Words whole = prefix_;
+  whole.insert(whole.end(), argv.begin(), argv.end());
+  return whole;
+}
+
+void TestNode::up() const {
+  const std::string nodes = environment("RAMET_TEST_NODES");
+  ramet(nodes.empty() ? Words{"up"} : Words{"up", "--nodes", nodes});
 }
 
 Result TestNode::run(const Words& arguments, std::string_view input) const {
@@ -198,6 +211,19 @@ void TestNode::remove_all_vms() const {
     vms.insert(vms.begin(), "rm");
     ramet(vms);
   }
+}
+
+void TestNode::remove_own_vms(const std::string& node_id) const {
+  eventually("its VMs were deleted", [&] {
+    const Result listed = run({"ls", "--json"});
+    Words removal = {"rm"};
+    for (const auto& vm : listed.code == 0 ? nlohmann::json::parse(listed.out) : nlohmann::json::array()) {
+      if (vm["node"] == node_id) {
+        removal.push_back(vm["id"]);
+      }
+    }
+    return listed.code == 0 && (removal.size() == 1 || run(removal).code == 0);
+  });
 }
 
 void TestNode::remove_all_snapshots() const {

@@ -63,7 +63,7 @@ class TestNode {
   static std::string with_test_vmm();
 
   // On this host's KVM, whatever its kind, or in the emulated host if it has none.
-  static std::string with_freestanding_guest();
+  static std::string with_freestanding_guest(std::string_view admission = "\n[admission]\novercommit = 1000\n");
 
   // Doesn't start it yet.
   explicit TestNode(const std::string& config);
@@ -76,12 +76,16 @@ class TestNode {
   void drop_shim() { variables_.clear(); }
   [[nodiscard]] fs::path shim() const { return home() / "shim"; }
 
+  // From now on, its commands run behind this prefix, such as that of a network namespace.
+  void run_within(Words prefix) { prefix_ = std::move(prefix); }
+  [[nodiscard]] Words within(const Words& argv) const;
+
   [[nodiscard]] Words command(const Words& arguments) const;
   [[nodiscard]] Result run(const Words& arguments, std::string_view input = "") const;
 
   // These throw if the command fails.
   std::string ramet(const Words& arguments) const;
-  void up() const { ramet({"up"}); }
+  void up() const;  // With RAMET_TEST_NODES, as the first node of a local cluster of that size.
   [[nodiscard]] std::string create(Words options = {}) const;
   [[nodiscard]] Words fork(const std::string& vm, int count = 1) const;
   [[nodiscard]] std::string snapshot(const std::string& vm, Words options = {}) const;
@@ -99,6 +103,7 @@ class TestNode {
   [[nodiscard]] Words history(const std::string& vm) const;
 
   void remove_all_vms() const;
+  void remove_own_vms(const std::string& node_id) const;
   void remove_all_snapshots() const;
   [[nodiscard]] pid_t pid() const;
   void kill(int signal) const;
@@ -106,6 +111,7 @@ class TestNode {
 
  private:
   TemporaryDirectory home_;
+  Words prefix_;
   Words variables_;
 };
 

@@ -191,6 +191,19 @@ CpuModel host_cpu_model(const File& kvm) {
   });
 }
 
+bool require_tsc_rate(const File& kvm, uint64_t wanted_khz, uint64_t host_khz) {
+  // A host measures its rate anew at each boot, and KVM too takes 250 parts in a million for the same.
+  if (std::max(wanted_khz, host_khz) - std::min(wanted_khz, host_khz) <= host_khz / 4000) {
+    return false;
+  }
+  // Without scaling, KVM would accept a higher rate, and make the TSC jump to keep up.
+  if (kvm_extension(kvm, KVM_CAP_TSC_CONTROL) == 0) {
+    fail(ErrorCode::INCOMPATIBLE, "the guest's TSC runs at ", wanted_khz,
+         " kHz, and this host can't scale its ", host_khz, " kHz to that");
+  }
+  return true;
+}
+
 void require_cpu_features(saved::CpuModel::Reader wanted, saved::CpuModel::Reader host) {
   struct Word {
     uint32_t leaf;

@@ -22,6 +22,9 @@ CpuModel host_cpu_features(const File& kvm);
 // Throws `incompatible`, naming what the host lacks.
 void require_cpu_features(saved::CpuModel::Reader wanted, saved::CpuModel::Reader host);
 
+// Returns whether the host must scale its TSC for this, and throws `incompatible` if it can't.
+bool require_tsc_rate(const File& kvm, uint64_t wanted_khz, uint64_t host_khz);
+
 // The model as one vCPU sees it: a core without siblings, in one package of `count`.
 CpuidList cpuid_for_vcpu(saved::CpuModel::Reader model, uint32_t index, uint32_t count);
 

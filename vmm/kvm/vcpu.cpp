@@ -46,12 +46,7 @@ Vcpu::Vcpu(const File& kvm, const KvmVm& vm, CpuModel model, uint32_t index, uin
 void Vcpu::match_tsc_rate(const File& kvm) {
   const uint64_t wanted_khz = model_->getTscKhz();
   const uint64_t host_khz = kvm_call(file_, KVM_GET_TSC_KHZ, 0, "read the TSC's rate");
-  // A host measures its rate anew at each boot, and KVM too takes 250 parts in a million for the same.
-  if (std::max(wanted_khz, host_khz) - std::min(wanted_khz, host_khz) <= host_khz / 4000) {
-    return;
-  }
-  // Without scaling, KVM would accept a higher rate, and make the TSC jump to keep up.
-  if (kvm_extension(kvm, KVM_CAP_TSC_CONTROL) == 0 || ::ioctl(file_.get(), KVM_SET_TSC_KHZ, wanted_khz) < 0) {
+  if (require_tsc_rate(kvm, wanted_khz, host_khz) && ::ioctl(file_.get(), KVM_SET_TSC_KHZ, wanted_khz) < 0) {
     fail(ErrorCode::INCOMPATIBLE, "the guest's TSC runs at ", wanted_khz,
          " kHz, and this host can't scale its ", host_khz, " kHz to that");
   }

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ramet/schema/message.h"
+#include "ramet/schema/messages.capnp.h"
+
+namespace ramet {
+
+using Holdings = Message<msg::Holdings>;
+
+Holdings operator+(const Holdings& left, const Holdings& right);
+
+bool limits_vms(api::Quota::Reader quota);
+
+// Whether what is checked makes VMs, or only runs one. Having too many is no reason not to wake one.
+enum class Growth { kNewVms, kCompute };
+
+// Throws `quotaExceeded` if all nodes together hold too much, with what the request has reserved.
+void require_within_quota(api::TenantInfo::Reader tenant, const Holdings& total, Growth growth);
+
+}  // namespace ramet

@@ -1,0 +1,117 @@
+// A live migration against QEMU's, both over TLS on this host, and what a fork costs to move.
+
+#include <atomic>
+#include <iostream>
+#include <thread>
+
+#include "qemu_peer.h"
+#include "ramet/tests/rig/test_cluster.h"
+
+namespace ramet::testing {
+namespace {
+
+constexpr uint64_t kMemoryBytes = kGiB;
+constexpr int kSamples = 3;
+constexpr std::chrono::milliseconds kTimePerMiB{20};
+
+// Has a guest dirty 50 MiB a second, for as long as this exists.
+std::jthread pace(const std::function<void(const std::function<bool()>&)>& loop) {
+  return std::jthread([loop](const std::stop_token& stop) {
+    loop([&, next = Clock::now()]() mutable {
+      std::this_thread::sleep_until(next += kTimePerMiB);
+      return !stop.stop_requested();
+    });
+  });
+}
+
+Message<api::MigrationProgress> migrate(Client& client, const std::string& vm, const std::string& node) {
+  auto request = client.admin().migrateRequest();
+  request.setVm(vm);
+  request.setNode(node);
+  return Message<api::MigrationProgress>(client.call(request).getProgress());
+}
+
+void require_answer(const std::string& answer, std::string_view start) {
+  if (!answer.starts_with(start)) {
+    fail(ErrorCode::INTERNAL, "after its migration, a guest says: ", answer);
+  }
+}
+
+MigrationTimes migrate_on_ramet(TestCluster& nodes, char dirtying) {
+  Api api(nodes[0]);
+  const auto vm = FreestandingVm::create(api.client, kMemoryBytes);
+  const size_t source = nodes.owner_of(vm.id());
+  vm.ask('w');
+  MigrationTimes times;
+  {
+    const std::jthread writer = pace([&](const std::function<bool()>& tick) {
+      Api own(nodes[source]);
+      while (tick()) {
+        FreestandingVm(own.client, vm.id()).type(dirtying);
+      }
+    });
+    times.total_millis = millis_of([&] {
+      times.pause_millis = millis(std::chrono::nanoseconds(migrate(api.client, vm.id(), nodes.id(1 - source))->getPauseNanos()));
+    });
+  }
+  require_answer(vm.ask('v'), "whole");
+  require_answer(vm.ask('c'), "good");
+  remove_and_wait(nodes[0], api.client);
+  return times;
+}
+
+MigrationTimes migrate_on_qemu(const fs::path& certificates, char dirtying, QemuPeer::Speed speed) {
+  const QemuPeer source(kMemoryBytes, speed);
+  const QemuPeer target(kMemoryBytes, speed, QemuPeer::Role::kIncoming);
+  source.ask('w');
+  MigrationTimes times;
+  {
+    const std::jthread writer = pace([&](const std::function<bool()>& tick) {
+      while (tick()) {
+        source.type(dirtying);
+      }
+    });
+    times = source.migrate_to(target, certificates);
+  }
+  require_answer(target.ask('v'), "whole");
+  return times;
+}
+
+Figure measure_fork(TestCluster& nodes) {
+  Api api(nodes[0]);
+  const auto parent = FreestandingVm::create(api.client, kMemoryBytes);
+  const std::string target = nodes.id(1 - nodes.owner_of(parent.id()));
+  parent.ask('w');
+  migrate(api.client, parent.fork(1).vms[0].id(), target);
+  const FreestandingVm fork = parent.fork(1).vms[0];
+  const uint64_t sent = migrate(api.client, fork.id(), target)->getSentBytes();
+  require_answer(fork.ask('c'), "good");
+  return {"sent_for_a_fresh_fork", "KiB", "its RAM", {static_cast<double>(sent) / kKiB}, {kMemoryBytes / kKiB}};
+}
+
+}  // namespace
+
+void measure_migration(const Report& report) {
+  std::cerr << "a freestanding guest of 1 GiB that dirties 50 MiB/s, migrated on Ramet and on QEMU\n";
+  TestCluster nodes(TestNode::with_freestanding_guest(), 2);
+  nodes.up();
+  const std::string where = host_of(nodes[0]);
+  for (const auto& [dirtying, suffix] : {std::pair('a', ""), {'A', "_scattered"}}) {
+    Figure pause{concat("pause", suffix), "ms", "QEMU"};
+    Figure total{concat("total", suffix), "ms", "QEMU"};
+    Figure unlimited{concat("total", suffix), "ms", "QEMU with no limit of speed"};
+    for (int sample = 0; sample < kSamples; ++sample) {
+      const MigrationTimes ours = migrate_on_ramet(nodes, dirtying);
+      const MigrationTimes theirs = migrate_on_qemu(nodes.certificates(), dirtying, QemuPeer::Speed::kDefault);
+      pause.add(ours.pause_millis, theirs.pause_millis);
+      total.add(ours.total_millis, theirs.total_millis);
+      unlimited.add(ours.total_millis, migrate_on_qemu(nodes.certificates(), dirtying, QemuPeer::Speed::kUnlimited).total_millis);
+    }
+    for (const Figure& figure : {pause, total, unlimited}) {
+      report.print(figure, where);
+    }
+  }
+  report.print(measure_fork(nodes), where);
+}
+
+}  // namespace ramet::testing

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ramet/cli/client.h"
+#include "ramet/cli/output.h"
+
+// `ramet nodes`, `migrate`, `drain` and `forget`.
+namespace ramet::cli {
+
+void list_nodes(Client& client, Format format);
+
+// Without a node, to the best.
+void migrate(Client& client, const std::string& vm, const std::string& node, Format format);
+void cancel_migration(Client& client, const std::string& vm);
+
+void drain(Client& client, const std::string& node, Format format);
+void undrain(Client& client, const std::string& node);
+void forget_node(Client& client, const std::string& node, api::Admin::Contents contents);
+
+}  // namespace ramet::cli

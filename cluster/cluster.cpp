@@ -1,0 +1,117 @@
+#include "ramet/cluster/cluster.h"
+
+#include "ramet/cluster/moving/dock.h"
+#include "ramet/cluster/routing/routed.h"
+
+namespace ramet {
+
+Cluster::Cluster(Backend& node, const ClusterSettings& settings)
+    : backend(node),
+      runtime(node.runtime),
+      catalog(node.catalog()),
+      timer(node.timer),
+      deadlines(runtime.services().settings.deadlines),
+      tls(runtime.hypervisor().io(), settings),
+      etcd(tls, timer, settings.etcd, deadlines.peer),
+      mirror(runtime, etcd, settings.advertise),
+      registrar(runtime, etcd, mirror),
+      directory(etcd, mirror, self()),
+      ledger(etcd, mirror),
+      members(runtime, tls, mirror, settings.listen.value()),
+      relays(*this),
+      pledges(*this),
+      key_holds(*this),
+      locator(*this),
+      placement(*this),
+      migrations(*this),
+      endpoints_(settings.etcd.size()),
+      tasks_(std::in_place, ignore_failures()) {}
+
+Async<void> Cluster::start() {
+  runtime.hypervisor().set_neighbours(this);
+  route_repositories(*this);
+  run(mirror.run());
+  co_await mirror.when_tried(endpoints_);
+  run(registrar.run());
+  members.refresh();
+  run(members.run(serve_peer(*this), [this] { return serve_dock(*this); }));
+  for (const storage::Pledge& pledge : catalog.pledges()) {
+    pledges.settle_later(pledge->getId());
+  }
+  auto meeting = members.when_met().exclusiveJoin(timer.afterDelay(to_kj(deadlines.peer)));
+  co_await kj::mv(meeting);
+  auto publishing = failure_in(publish(self()));
+  co_await kj::mv(publishing);
+}
+
+void Cluster::stop() {
+  is_stopping_ = true;
+  runtime.hypervisor().set_neighbours(nullptr);
+  backend.git_server.route_with(nullptr);
+  backend.repositories.resolve_elsewhere_with(nullptr);
+  stopping_.cancel(to_exception({ErrorCode::UNAVAILABLE, "the node is stopping"}));
+  relays.close();
+  tasks_.reset();
+}
+
+void Cluster::run(kj::Promise<void> task) {
+  if (tasks_ && !is_stopping_) {
+    tasks_->add(kj::mv(task));
+  }
+}
+
+Async<void> Cluster::publish(std::string node) {
+  auto request = members.peer(node).publishRequest();
+  const auto response = co_await request.send();
+  co_await share(response.getRevision());
+}
+
+Async<void> Cluster::share(int64_t revision) {
+  if (revision <= shared_revision_) {
+    co_return;
+  }
+  kj::Vector<kj::Promise<std::optional<Failure>>> answers;
+  for (const std::string& node : members.reachable()) {
+    auto request = members.peer(node).catchUpRequest();
+    request.setRevision(revision);
+    // One that fails catches up when it reaches etcd again.
+    answers.add(failure_in(done(request.send())));
+  }
+  auto answering = kj::joinPromises(answers.releaseAsArray());
+  co_await kj::mv(answering);
+  shared_revision_ = std::max(shared_revision_, revision);
+}
+
+api::Tenant::Client Cluster::tenant_on(const std::string& node, const Rights& rights) {
+  auto request = members.peer(node).tenantRequest();
+  request.setToken(rights.token());
+  if (rights.token().getScope().isAdmin() && !rights.is_admin()) {
+    request.setActsAs(rights.tenant());
+  }
+  return request.send().getTenant();
+}
+
+kj::Promise<Holdings> Cluster::holdings(const std::string& tenant) {
+  const auto ask = [this, tenant](const std::string& node) -> kj::Promise<Holdings> {
+    if (node == self()) {
+      return Holdings();
+    }
+    auto request = members.peer(node).holdingsRequest();
+    request.setTenant(tenant);
+    return request.send().then([this, tenant, node](auto response) {
+      return last_holdings_[{tenant, node}] = Holdings(response.getHoldings());
+    });
+  };
+  const auto recall = [this, tenant](const std::string& node) {
+    return kj::Promise<Holdings>(Holdings(last_holdings_[{tenant, node}]));
+  };
+  return stopping_.wrap(ask_each<Holdings>(*this, ask, recall).then([](kj::Array<Holdings> all) {
+    return std::accumulate(all.begin(), all.end(), Holdings());
+  }));
+}
+
+kj::Promise<void> Cluster::claim_name(std::string_view kind, const std::string& tenant, const std::string& name) {
+  return stopping_.wrap<void>(directory.claim_name(std::string(kind), tenant, name));
+}
+
+}  // namespace ramet

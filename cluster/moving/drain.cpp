@@ -1,0 +1,156 @@
+// Empties this node. It is marked as draining by then, so nothing is placed on it, but its VMs may still fork and be
+// snapshotted. So it goes round until nothing is left.
+
+#include <deque>
+
+#include "ramet/cluster/moving/moves.h"
+
+namespace ramet {
+namespace {
+
+using Progress = Message<api::DrainProgress>;
+
+constexpr auto kRoundPause = 200 * kj::MILLISECONDS;
+constexpr size_t kReceiptsAtOnce = 16;
+
+class Drain {
+ public:
+  Drain(Cluster& cluster, std::optional<api::DrainWatcher::Client> watcher)
+      : cluster_(cluster), catalog_(cluster.catalog), reporter_(kj::mv(watcher)) {}
+
+  Async<Progress> run() {
+    kj::TimePoint last_success = cluster_.timer.now();
+    for (;;) {
+      const uint64_t moved_before = moved_;
+      refusal_.reset();
+      is_busy_ = false;
+      co_await move_all();
+      const bool is_empty = co_await holds_nothing();
+      if (is_empty) {
+        break;
+      }
+      if (!cluster_.members.is_draining(cluster_.self())) {
+        fail(ErrorCode::WRONG_STATE, "the drain was undone");
+      }
+      last_success = moved_ > moved_before ? cluster_.timer.now() : last_success;
+      // What is being built, pushed to or migrated takes a while.
+      if (moved_ == moved_before && ((refusal_ && !is_busy_) || cluster_.timer.now() - last_success > to_kj(cluster_.deadlines.store))) {
+        const Failure failure = refusal_.value_or(Failure{ErrorCode::UNAVAILABLE, "work is still under way on it"});
+        fail(failure.code, cluster_.self(), " is not empty: ", failure.message);
+      }
+      co_await cluster_.timer.afterDelay(kRoundPause);
+    }
+    co_await bequeath();
+    co_await cluster_.registrar.publish();
+    co_return progress();
+  }
+
+ private:
+  [[nodiscard]] Progress progress() const {
+    return Progress::build([&](auto root) {
+      root.setMoved(moved_);
+      root.setLeft(waiting_.size() + under_way_);
+    });
+  }
+
+  Async<void> move_all() {
+    cluster_.mirror.require_etcd();
+    catalog_.for_each_vm([this](const storage::VmRecord& vm) { waiting_.emplace_back(vm->getId()); });
+    for (const auto& snapshot : catalog_.published("", "", SIZE_MAX)) {
+      waiting_.emplace_back(snapshot->getId());
+    }
+    catalog_.for_each_repository([this](const auto& record) { waiting_.emplace_back(record->getInfo().getId()); });
+    auto workers = kj::heapArrayBuilder<kj::Promise<void>>(Migrations::kMaxAtOnce);
+    while (!workers.isFull()) {
+      workers.add(move_next());
+    }
+    auto working = kj::joinPromises(workers.finish());
+    co_await kj::mv(working);
+  }
+
+  Async<void> move_next() {
+    while (!waiting_.empty() && cluster_.members.is_draining(cluster_.self())) {
+      reporter_.report(progress());
+      const std::string id = waiting_.front();
+      waiting_.pop_front();
+      const auto busy = counting(under_way_);
+      auto moving = failure_in(kj::evalNow([&] { return move(id); }));
+      const std::optional<Failure> failure = co_await kj::mv(moving);
+      if (!failure) {
+        ++moved_;
+      } else if (!catalog_.tenant_of(id).empty()) {
+        refusal_ = Failure{failure->code, concat(id, " stays, since ", failure->message)};
+        is_busy_ |= failure->code == ErrorCode::UNAVAILABLE || failure->code == ErrorCode::WRONG_STATE;
+      }
+    }
+  }
+
+  kj::Promise<void> move(const std::string& id) {
+    if (is_id(VmKind::kPrefix, id)) {
+      return done(cluster_.migrations.migrate(VmId(id), "", std::nullopt));
+    }
+    return cluster_.to_its_end<void>(is_id(SnapshotKind::kPrefix, id) ? move_snapshot(cluster_, SnapshotId(id))
+                                                                      : move_repository(cluster_, RepositoryId(id)));
+  }
+
+  // Holdings also count what is being made, or is about to arrive.
+  Async<bool> holds_nothing() {
+    for (const auto& tenant : catalog_.tenants("", SIZE_MAX)) {
+      const std::string name = tenant->getName();
+      const Holdings held = co_await own_holdings(cluster_, name);
+      if (held->getVms() + held->getOthers() > 0) {
+        co_return false;
+      }
+    }
+    co_return catalog_.pledges().empty();
+  }
+
+  // Another node gets the answers to idempotency keys, and the tenants' usage.
+  Async<void> bequeath() {
+    const std::string heir = cluster_.placement.candidates().front();
+    std::string cursor;
+    for (auto receipts = catalog_.receipts(cursor, kReceiptsAtOnce); !receipts.empty();
+         receipts = catalog_.receipts(cursor, kReceiptsAtOnce)) {
+      auto request = cluster_.members.peer(heir).keepReceiptsRequest();
+      fill_structs(request.initReceipts(receipts.size()), receipts);
+      co_await request.send();
+    }
+    for (const auto& tenant : catalog_.tenants("", SIZE_MAX)) {
+      auto passing = cluster_.to_its_end<void>(pass_meter(cluster_, tenant->getName(), heir));
+      co_await kj::mv(passing);
+    }
+  }
+
+  // In this order, a failure is to the tenant's benefit.
+  static Async<void> pass_meter(Cluster& cluster, std::string tenant, std::string heir) {
+    auto request = cluster.members.peer(heir).inheritRequest();
+    const auto meter = std::make_shared<Message<records::Meter>>();
+    auto clearing = cluster.runtime.commit([tenant, meter](storage::Transaction& transaction) {
+      *meter = transaction.meter(tenant);
+      transaction.add_to_meter(tenant, **meter, -1);
+      transaction.delete_cached_steps(tenant);
+    });
+    co_await kj::mv(clearing);
+    request.setTenant(tenant);
+    request.setMeter(**meter);
+    co_await request.send();
+  }
+
+  Cluster& cluster_;
+  const storage::Catalog& catalog_;
+  Reporter<api::DrainWatcher> reporter_;
+  std::deque<std::string> waiting_;
+  size_t under_way_ = 0;
+  uint64_t moved_ = 0;
+  std::optional<Failure> refusal_;
+  bool is_busy_ = false;
+};
+
+}  // namespace
+
+Async<Progress> drain_node(Cluster& cluster, std::optional<api::DrainWatcher::Client> watcher) {
+  Drain drain(cluster, kj::mv(watcher));
+  co_return co_await drain.run();
+}
+
+}  // namespace ramet

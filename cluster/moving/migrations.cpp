@@ -1,0 +1,266 @@
+#include "ramet/cluster/moving/migrations.h"
+
+#include "ramet/actors/queries.h"
+#include "ramet/actors/task.h"
+#include "ramet/cluster/moving/moves.h"
+#include "ramet/cluster/moving/shipment.h"
+
+namespace ramet {
+namespace {
+
+using Phase = api::MigrationProgress::Phase;
+using Clock = std::chrono::steady_clock;
+
+// The pause takes about as long as the last round, so a round this short is the last.
+constexpr std::chrono::milliseconds kShortRound{50};
+
+// With less than this to send, a round's fixed costs are all that is left.
+constexpr uint64_t kFewBytes = 8 * kMiB;
+
+// Each is a layer, and a deeper chain would be merged while it is sent.
+constexpr uint32_t kMaxRounds = 20;
+constexpr uint32_t kMaxSlowdown = 64;
+
+storage::Pledge arrival_of(Cluster& cluster, const std::string& id, const storage::VmRecord& record) {
+  const VmId vm(record->getId());
+  const auto lineage = cluster.catalog.lineage(*record);
+  const auto followed = cluster.relays.followed(vm);
+  return storage::Pledge::build([&](auto root) {
+    root.setId(id);
+    auto arrival = root.initVms(1)[0];
+    arrival.setRecord(*record);
+    arrival.setMeter(*cluster.catalog.settled_meter(vm));
+    fill_structs(arrival.initLineage(lineage.size()), lineage);
+    fill_texts(arrival.initFollowed(followed.size()), followed);
+  });
+}
+
+}  // namespace
+
+// Requests to the actors are never dropped, so that every pin is released. A cancellation ends only the other waits.
+class Migrations::Migration {
+ public:
+  Migration(Migrations& all, VmId vm, std::string target, Watcher watcher)
+      : all_(all), cluster_(all.cluster_), vm_(std::move(vm)), target_(std::move(target)), reporter_(kj::mv(watcher)) {}
+
+  Async<Outcome> run(bool is_to_run) {
+    KJ_DEFER(all_.known_.erase(vm_); all_.ended_.notify());
+    while (all_.running_ >= kMaxAtOnce) {
+      co_await unless_cancelled(all_.ended_.wait());
+    }
+    const auto turn = counting(all_.running_);
+    co_await choose_target(is_to_run);
+    const auto beginning = naming<msg::BeginMove>(vm_).with([&](auto root) { root.setTo(target_); });
+    co_await cluster_.runtime.ask<msg::Done>(beginning);
+
+    Shipment shipment(cluster_, target_);
+    shipment.on_progress = [&] { reporter_.report(progress(shipment)); };
+    const std::optional<Failure> failure = co_await failure_in(move(shipment));
+    co_await clear_up();
+    if (failure) {
+      cluster_.runtime.services().log->warn("{} did not migrate to {}: {}", vm_.str(), target_, failure->message);
+      fail(failure->code, failure->message);
+    }
+    phase_ = Phase::DONE;
+    co_return Outcome{shipment.arrived().empty() ? unseen_ : shipment.arrived().front(), progress(shipment)};
+  }
+
+  // Returns whether it was in time.
+  bool cancel() {
+    if (phase_ == Phase::COPYING) {
+      is_cancelled_ = true;
+      waits_.cancel(cancellation());
+    }
+    return is_cancelled_;
+  }
+
+ private:
+  static kj::Exception cancellation() { return to_exception({ErrorCode::WRONG_STATE, "the migration was cancelled"}); }
+
+  kj::Promise<void> unless_cancelled(kj::Promise<void> wait) {
+    return is_cancelled_ ? cancellation() : waits_.wrap(kj::mv(wait));
+  }
+
+  Async<void> choose_target(bool is_to_run) {
+    cluster_.mirror.require_etcd();
+    const Need need = current_need().with([&](auto root) { root.setRuns(root.getRuns() || is_to_run); });
+    if (target_.empty()) {
+      const std::vector<Placement::Offer> offers = co_await cluster_.placement.offers(need, cluster_.self());
+      target_ = offers.front().node;
+    } else if (cluster_.members.require_reachable(target_); cluster_.members.is_draining(target_)) {
+      fail(ErrorCode::WRONG_STATE, target_, " is being drained");
+    } else {
+      co_await cluster_.placement.offer_of(target_, need);
+    }
+    knows_cpu_ = need->hasMachine();
+    cluster_.placement.note_placed(target_, need->getMemoryBytes());
+  }
+
+  [[nodiscard]] Need current_need() const {
+    const storage::Catalog::View now(cluster_.catalog);
+    return need_of(now, *now.vm(vm_));
+  }
+
+  Async<void> move(Shipment& shipment) {
+    co_await copy(shipment);
+    co_await unless_cancelled(done(cluster_.registrar.publish()));
+    phase_ = Phase::HANDING_OVER;
+    shipment.on_progress();
+
+    const Handover handover = handover_of(cluster_, vm_.str(), target_);
+    unseen_ = describe_vm(*cluster_.catalog.vm(vm_), target_).with([](auto root) {
+      root.setState(api::VmState::UNREACHABLE);
+    });
+    const std::vector<Party> parties = parties_of(handover.id, shipment);
+    co_await hand_over(cluster_.ledger, handover, parties);
+  }
+
+  std::vector<Party> parties_of(const std::string& id, Shipment& shipment) {
+    const Party source = own_party(cluster_, id, [this, id] {
+      stopped_ = Clock::now();
+      return done(cluster_.runtime.ask<msg::Done>(naming<msg::Depart>(vm_).with([&](auto root) { root.setPledge(id); })));
+    });
+    Party target = shipment.as_party([this, id, &shipment] {
+      const storage::VmRecord record = cluster_.catalog.vm(vm_);
+      has_paused_ = record->getMove().getWakes();
+      return shipment.send_vm(record).then([this, id, record] { return arrival_of(cluster_, id, record); });
+    });
+    target.tell = [this, tell = target.tell](std::optional<Verdict> verdict) {
+      return tell(verdict).then([this] { pause_ = has_paused_ ? Clock::now() - stopped_ : pause_; });
+    };
+    return {source, target};
+  }
+
+  Async<void> copy(Shipment& shipment) {
+    kj::Promise<void> slowing = nullptr;
+    for (uint64_t last_bytes = UINT64_MAX; rounds_ < kMaxRounds;) {
+      const auto start = Clock::now();
+      const uint64_t before = shipment.sent_bytes;
+      ++rounds_;
+      const bool runs = storage::has_vmm(*cluster_.catalog.vm(vm_));
+      co_await send_round(shipment, runs);
+      const uint64_t bytes = shipment.sent_bytes - before;
+      const bool is_gaining = bytes < std::exchange(last_bytes, bytes) / 4 * 3;
+      if (!runs || Clock::now() - start <= kShortRound ||
+          (!is_gaining && (bytes <= kFewBytes || slowdown_ == kMaxSlowdown))) {
+        break;
+      }
+      if (!is_gaining) {
+        slowdown_ *= 2;
+        slowing = nullptr;
+        slowing = cluster_.runtime.hypervisor().slow_down(vm_, slowdown_);
+      }
+    }
+  }
+
+  Async<void> send_round(Shipment& shipment, bool runs) {
+    const auto request = naming<msg::Capture>(vm_).with([&](auto root) { root.setIsRound(runs); });
+    const auto taken = co_await cluster_.runtime.ask<msg::Taken>(request);
+    const SnapshotId snapshot(taken->getSnapshot().getId());
+    // All stay pinned, or a layer that the target has might be merged into one that it lacks.
+    pinned_.push_back(snapshot);
+    if (!std::exchange(knows_cpu_, true)) {
+      const Need need = current_need();
+      co_await cluster_.placement.offer_of(target_, need);
+    }
+    auto sending = unless_cancelled(blaming(target_, shipment.send_contents(cluster_.catalog.snapshot(snapshot))));
+    co_await kj::mv(sending);
+  }
+
+  // A VM that was pledged is dealt with by its verdict.
+  Async<void> clear_up() {
+    if (!cluster_.catalog.is_pledged(vm_.str())) {
+      auto ending = failure_in(done(cluster_.runtime.ask<msg::Done>(naming<msg::EndMove>(vm_))));
+      co_await kj::mv(ending);
+    }
+    cluster_.run(release_pins(cluster_, pinned_));
+  }
+
+  [[nodiscard]] Message<api::MigrationProgress> progress(const Shipment& shipment) const {
+    return Message<api::MigrationProgress>::build([&](auto root) {
+      root.setPhase(phase_);
+      root.setTarget(target_);
+      root.setRounds(rounds_);
+      root.setSentBytes(shipment.sent_bytes);
+      root.setTotalBytes(shipment.total_bytes);
+      root.setSlowdown(slowdown_);
+      root.setPauseNanos(pause_.count());
+    });
+  }
+
+  Migrations& all_;
+  Cluster& cluster_;
+  VmId vm_;
+  std::string target_;
+  Reporter<api::MigrationWatcher> reporter_;
+  kj::Canceler waits_;
+  Phase phase_ = Phase::COPYING;
+  bool is_cancelled_ = false;
+  bool knows_cpu_ = false;
+  bool has_paused_ = false;
+  uint32_t rounds_ = 0;
+  uint32_t slowdown_ = 1;
+  std::vector<SnapshotId> pinned_;
+  Message<api::VmInfo> unseen_;  // The answer, if the target is lost once it has the VM.
+  Clock::time_point stopped_;
+  std::chrono::nanoseconds pause_{};
+};
+
+kj::Promise<Migrations::Outcome> Migrations::migrate(const VmId& vm, const std::string& target, Watcher watcher) {
+  // So that a retry is safe.
+  if (target == cluster_.self() && !known_.contains(vm)) {
+    return Outcome{describe_vm(*cluster_.catalog.vm(vm), target), Message<api::MigrationProgress>::build([&](auto root) {
+                     root.setPhase(Phase::DONE);
+                     root.setTarget(target);
+                   })};
+  }
+  return begin(vm, target, kj::mv(watcher), false);
+}
+
+kj::Promise<Migrations::Outcome> Migrations::begin(const VmId& vm, const std::string& target, Watcher watcher, bool is_to_run) {
+  if (known_.contains(vm)) {
+    fail(ErrorCode::WRONG_STATE, "VM ", vm, " is migrating already");
+  }
+  if (known_.size() >= kMaxWaiting) {
+    fail(ErrorCode::UNAVAILABLE, kMaxWaiting, " VMs are waiting to leave this node already; try again");
+  }
+  const auto migration = std::make_shared<Migration>(*this, vm, target, kj::mv(watcher));
+  known_[vm] = migration;
+  return cluster_.to_its_end<Outcome>(migration->run(is_to_run).attach(kj::cp(migration)))
+      .attach(kj::defer([left = std::weak_ptr(migration)] {
+        if (const auto unfinished = left.lock()) {
+          unfinished->cancel();
+        }
+      }));
+}
+
+kj::Promise<void> Migrations::cancel(const VmId& vm) {
+  std::ignore = cluster_.catalog.vm(vm);
+  const auto migration = known_.contains(vm) ? known_.at(vm).lock() : nullptr;
+  if (!migration || !migration->cancel()) {
+    fail(ErrorCode::WRONG_STATE, "VM ", vm, migration ? " is being handed over already" : " is not migrating");
+  }
+  return when_over(vm);
+}
+
+kj::Promise<void> Migrations::when_over(const VmId& vm) {
+  return known_.contains(vm) ? ended_.wait().then([this, vm] { return when_over(vm); }) : kj::READY_NOW;
+}
+
+Async<bool> Migrations::relocate(VmId vm) {
+  // Another call may have found the node full, too.
+  co_await when_over(vm);
+  const std::optional<storage::VmRecord> record = cluster_.catalog.find_vm(vm);
+  if (!record) {
+    co_return true;
+  }
+  const Admission& admission = cluster_.runtime.services().admission;
+  if (storage::has_vmm(**record) || admission.room_for((*record)->getSize().getMemoryBytes(), read_host_memory()) > 0) {
+    co_return false;
+  }
+  const std::string anywhere;
+  co_await begin(vm, anywhere, std::nullopt, true);
+  co_return true;
+}
+
+}  // namespace ramet

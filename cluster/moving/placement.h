@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+
+#include "ramet/cluster/async.h"
+#include "ramet/schema/peer.capnp.h"
+#include "ramet/storage/catalog_reader.h"
+
+namespace ramet {
+
+class Cluster;
+
+using Need = Message<peer::Need>;
+
+// What a VM needs where it is to go, and one that starts from this snapshot.
+Need need_of(const storage::CatalogReader& catalog, records::Vm::Reader vm);
+Need need_of(const storage::CatalogReader& catalog, const SnapshotId& snapshot);
+
+// Chooses among the nodes that are reachable and are not being drained.
+class Placement {
+ public:
+  // So many are asked or tried for one request, which keeps a refusal quick.
+  static constexpr size_t kMaxCandidates = 16;
+
+  struct Offer {
+    std::string node;
+    uint32_t room = 0;
+    uint64_t missing_bytes = 0;
+  };
+
+  explicit Placement(Cluster& cluster) : cluster_(cluster) {}
+
+  // By their heartbeats, the one with the most free memory first. Requests with the same `affinity` begin with the
+  // same node. Throws `noCapacity` if there is none.
+  [[nodiscard]] std::vector<std::string> candidates(std::string_view affinity = "") const;
+
+  // Until the node's next heartbeat, which has it.
+  void note_placed(const std::string& node, uint64_t memory_bytes);
+
+  // Of the nodes that can take at least one, but for `except`. The one that lacks the least comes first. Throws
+  // `noCapacity` or `incompatible` if there is none.
+  Async<std::vector<Offer>> offers(Need need, std::string except);
+
+  Async<Offer> offer_of(std::string node, Need need);
+  Async<Offer> own_offer(Need need);
+
+ private:
+  struct Recent {
+    Message<api::NodeInfo> since;
+    uint64_t memory_bytes = 0;
+  };
+
+  [[nodiscard]] uint64_t recent_bytes(const std::string& node, const Message<api::NodeInfo>& heartbeat) const;
+
+  Cluster& cluster_;
+  std::map<std::string, Recent> recent_;
+};
+
+}  // namespace ramet

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "ramet/cluster/cluster.h"
+
+namespace ramet {
+
+// Sends stored things to one other node, but for what that has already. The target keeps them for as long as this
+// exists. What is sent must be pinned or pledged.
+class Shipment {
+ public:
+  Shipment(Cluster& cluster, std::string target) : cluster_(cluster), target_(std::move(target)) {}
+
+  // The boot files and the layers of a snapshot, and then with the second its manifest.
+  Async<void> send_contents(storage::Manifest manifest);
+  Async<void> send_snapshot(SnapshotId id);
+
+  Async<void> send_vm(storage::VmRecord record);
+  Async<void> send_repository(RepositoryId id);
+  Async<void> borrow(storage::SnapshotInfo info);
+
+  // The target's part in a hand-over. `prepare` sends what is left, and yields the pledge.
+  Party as_party(std::function<kj::Promise<storage::Pledge>()> prepare);
+  [[nodiscard]] const std::vector<Message<api::VmInfo>>& arrived() const { return arrived_; }
+
+  uint64_t sent_bytes = 0;
+  uint64_t total_bytes = 0;
+  std::function<void()> on_progress = [] {};
+
+ private:
+  Async<void> connect();
+  Async<void> send_layers(Message<records::Guest> guest, std::vector<std::string> tops);
+  Async<void> survey(std::vector<std::string> ids);
+
+  // Yields its size.
+  Async<uint64_t> send_file(std::shared_ptr<File> file);
+  Async<void> pledge(std::function<kj::Promise<storage::Pledge>()> prepare);
+  Async<void> tell(std::optional<Verdict> verdict);
+
+  Cluster& cluster_;
+  std::string target_;
+  std::shared_ptr<Members::Berth> berth_;
+  std::set<std::string> present_;
+  std::vector<Message<api::VmInfo>> arrived_;
+};
+
+// Fails with a message that names the target.
+kj::Promise<void> blaming(const std::string& target, kj::Promise<void> work);
+
+}  // namespace ramet

@@ -1,0 +1,186 @@
+// A fork that doesn't fit on its node. The parent is snapshotted, each node gets that snapshot and pledges its share of
+// the forks as suspended VMs, and one verdict makes them all or none.
+
+#include <list>
+
+#include "ramet/actors/queries.h"
+#include "ramet/actors/task.h"
+#include "ramet/actors/vm_records.h"
+#include "ramet/cluster/moving/moves.h"
+#include "ramet/cluster/moving/shipment.h"
+
+namespace ramet {
+namespace {
+
+using storage::Pledge;
+using storage::VmRecord;
+using Shares = std::map<std::string, std::vector<VmId>>;  // By node.
+
+Async<Shares> share_out(Cluster& cluster, Need need, uint32_t count) {
+  const std::string none;
+  const std::vector<Placement::Offer> offers = co_await cluster.placement.offers(need, none);
+  Shares shares;
+  uint32_t left = count;
+  for (const Placement::Offer& offer : offers) {
+    for (uint32_t room = std::min(left, offer.room); room > 0; --room, --left) {
+      shares[offer.node].push_back(VmId::generate());
+    }
+  }
+  if (left > 0) {
+    fail(ErrorCode::NO_CAPACITY, "no room for ", count, " VMs of ", format_bytes(need->getMemoryBytes()),
+         ": the cluster has room for ", count - left);
+  }
+  co_return shares;
+}
+
+// The pledges of one fork.
+class Brood {
+ public:
+  Brood(Cluster& cluster, const VmRecord& parent, const Message<msg::Taken>& taken, const Receipt& ticket, Shares shares)
+      : cluster_(cluster),
+        parent_(parent),
+        manifest_(cluster.catalog.snapshot(SnapshotId(taken->getSnapshot().getId()))),
+        lineage_(cluster.catalog.lineage(*parent)),
+        shares_(std::move(shares)),
+        pause_nanos_(taken->getPauseNanos()),
+        receipt_(complete(ticket)) {
+    handover.id = generate_id("move");
+    handover.nodes.push_back(cluster.self());
+    parties.push_back(own_party(cluster, handover.id, [this] { return give_own_pledge(); }));
+    for (const auto& share : shares_) {
+      if (const std::string& node = share.first; node != cluster.self()) {
+        Shipment& shipment = shipments_.emplace_back(cluster, node);
+        handover.nodes.push_back(node);
+        parties.push_back(shipment.as_party([this, &shipment, node] {
+          return shipment.send_snapshot(SnapshotId(manifest_->getId())).then([this, node] { return pledge_of(node); });
+        }));
+      }
+    }
+  }
+
+  [[nodiscard]] const Receipt& receipt() const { return receipt_; }
+
+  Handover handover;
+  std::vector<Party> parties;
+
+ private:
+  // It has its parent's identity, so its first wake gives it its own.
+  [[nodiscard]] VmRecord record_of(const VmId& vm) const {
+    return VmRecord::build([&](auto root) {
+      root.setId(vm.str());
+      root.setState(api::VmState::SUSPENDED);
+      root.setParent(parent_->getId());
+      root.setTree(parent_->getTree());
+      root.setPolicy(parent_->getPolicy());
+      root.setLabels(parent_->getLabels());
+      root.setTenant(parent_->getTenant());
+      root.setGrants(cluster_.catalog.find_vm(VmId(parent_->getId())).value_or(parent_)->getGrants());
+      root.setSize(manifest_->getSize());
+      root.setGuest(manifest_->getGuest());
+      root.setIdentity(manifest_->getIdentity());
+      root.setSnapshot(manifest_->getId());
+      root.setDisk(manifest_->getDisk());
+      root.setCreatedUnixNanos(manifest_->getCreatedUnixNanos());
+      root.setLastUsedUnixNanos(manifest_->getCreatedUnixNanos());
+      root.getMove().setWakes(true);
+    });
+  }
+
+  [[nodiscard]] Receipt complete(const Receipt& ticket) const {
+    std::vector<Message<api::VmInfo>> infos;
+    for (const auto& [node, vms] : shares_) {
+      for (const VmId& vm : vms) {
+        infos.push_back(describe_vm(*record_of(vm), node).with([](auto root) { root.setState(api::VmState::RUNNING); }));
+      }
+    }
+    std::ranges::sort(infos, {}, [](const auto& info) { return view(info->getId()); });
+    return ticket.with([&](auto root) {
+      root.setPauseNanos(pause_nanos_);
+      fill_structs(root.initVms(infos.size()), infos);
+    });
+  }
+
+  [[nodiscard]] Pledge pledge_of(const std::string& node) const {
+    const std::vector<VmId> vms = shares_.contains(node) ? shares_.at(node) : std::vector<VmId>();
+    return Pledge::build([&](auto root) {
+      root.setId(handover.id);
+      auto arrivals = root.initVms(vms.size());
+      for (unsigned index = 0; index < arrivals.size(); ++index) {
+        arrivals[index].setRecord(*record_of(vms[index]));
+        arrivals[index].setIsNew(true);
+        // The first brings all the ancestors.
+        auto lineage = arrivals[index].initLineage(1 + std::min<size_t>(lineage_.size(), index == 0 ? SIZE_MAX : 1));
+        lineage[0].setId(vms[index].str());
+        lineage[0].setParent(parent_->getId());
+        lineage[0].setPauseNanos(pause_nanos_);
+        for (unsigned depth = 1; depth < lineage.size(); ++depth) {
+          lineage.setWithCaveats(depth, *lineage_[depth - 1]);
+        }
+      }
+    });
+  }
+
+  kj::Promise<void> give_own_pledge() {
+    const Pledge pledge = pledge_of(cluster_.self()).with([&](auto root) { root.setReceipt(*receipt_); });
+    return cluster_.pledges.give(pledge, [receipt = receipt_](const storage::CatalogReader& catalog) {
+      // A request with the same key was quicker. The retry finds its answer.
+      if (find_answer(catalog, receipt)) {
+        storage::fail_as_moving("a fork");
+      }
+    });
+  }
+
+  Cluster& cluster_;
+  VmRecord parent_;
+  storage::Manifest manifest_;
+  std::vector<Message<records::TreeMember>> lineage_;
+  Shares shares_;
+  uint64_t pause_nanos_;
+  Receipt receipt_;
+  std::list<Shipment> shipments_;
+};
+
+// By now the holdings have the forks.
+Async<void> require_quota(Cluster& cluster, std::string tenant) {
+  const auto info = cluster.catalog.tenant(tenant);
+  if (limits_vms(info->getQuota())) {
+    const Holdings here = co_await own_holdings(cluster, tenant);
+    const Holdings elsewhere = co_await cluster.holdings(tenant);
+    require_within_quota(*info, here + elsewhere, Growth::kNewVms);
+  }
+}
+
+}  // namespace
+
+Async<Receipt> spread_forks(Cluster& cluster, Message<msg::Fork> request) {
+  const VmId vm(request->getVm());
+  const uint32_t count = request->getCount();
+  const VmRecord parent = cluster.catalog.vm(view(request->getTenant()), vm);
+  const std::string tenant = parent->getTenant();
+  const Receipt wanted = ticket(request->getTenant(), request->getIdempotencyKey(), describe_fork(vm, count));
+  co_await cluster.backend.repositories.make_space(tenant);
+
+  // The parent doesn't pause for a fork that can't be.
+  const Need guess = need_of(storage::Catalog::View(cluster.catalog), *parent).with([](auto root) { root.setRuns(true); });
+  co_await share_out(cluster, guess, count);
+  const auto capture = naming<msg::Capture>(vm);
+  const auto taken = co_await cluster.runtime.ask<msg::Taken>(capture);
+  const SnapshotId snapshot(taken->getSnapshot().getId());
+  KJ_DEFER(cluster.run(release_pins(cluster, std::vector(1, snapshot))));
+  if (cluster.catalog.snapshot(snapshot)->getMemory().size() == 0) {
+    fail_for_state(*cluster.catalog.vm(vm));
+  }
+
+  const Need need = need_of(storage::Catalog::View(cluster.catalog), snapshot);
+  const Shares shares = co_await share_out(cluster, need, count);
+  const Brood brood(cluster, parent, taken, wanted, shares);
+  const std::function<kj::Promise<void>()> approve = [&]() -> kj::Promise<void> { return require_quota(cluster, tenant); };
+  co_await hand_over(cluster.ledger, brood.handover, brood.parties, approve);
+  for (const std::string& node : brood.handover.nodes) {
+    auto publishing = failure_in(cluster.publish(node));
+    co_await kj::mv(publishing);
+  }
+  co_return brood.receipt();
+}
+
+}  // namespace ramet

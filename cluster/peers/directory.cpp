@@ -1,0 +1,164 @@
+#include "ramet/cluster/peers/directory.h"
+
+#include "ramet/cluster/peers/etcd_keys.h"
+#include "ramet/schema/peer.capnp.h"
+#include "ramet/storage/record_codec.h"
+
+namespace ramet {
+namespace {
+
+namespace shared_keys = storage::shared_keys;
+using Operation = Etcd::Operation;
+using Test = Etcd::Test;
+
+// A claim needs to last only until its thing is recorded and registered.
+constexpr std::chrono::seconds kClaimLifetime{60};
+
+// Each takes up to four operations.
+constexpr size_t kListingsRemovedAtOnce = Etcd::kMaxOperations / 4;
+
+Directory::Listing listing_in(const Etcd::Entry& entry) {
+  return storage::decode<records::Listing>(entry.key, entry.value.value_or(""));
+}
+
+template <typename Info>
+void erase_name(std::string_view kind, Info info, std::vector<Operation>& operations) {
+  const std::string key = etcd_keys::shared(shared_keys::name(kind, view(info.getTenant()), view(info.getName())));
+  operations.push_back(Operation::erase(key).only_if(Test::value_is(key, info.getId())));
+}
+
+Etcd::Transaction erase_listings(const std::string& node, const std::vector<Etcd::Entry>& entries) {
+  Etcd::Transaction transaction;
+  for (const Etcd::Entry& entry : entries) {
+    const std::string id = entry.key.substr(etcd_keys::held(node).size());
+    transaction.then.push_back(Operation::erase(entry.key));
+    transaction.then.push_back(Operation::erase(etcd_keys::owner(id)).only_if(Test::value_is(etcd_keys::owner(id), node)));
+    if (const Directory::Listing listing = listing_in(entry); listing->isSnapshot()) {
+      erase_name(SnapshotKind::kPrefix, listing->getSnapshot(), transaction.then);
+    } else if (listing->isRepository()) {
+      erase_name(RepositoryKind::kPrefix, listing->getRepository(), transaction.then);
+      transaction.then.push_back(Operation::erase(etcd_keys::shared(shared_keys::repository(id))));
+    }
+  }
+  return transaction;
+}
+
+}  // namespace
+
+kj::Promise<std::string> Directory::owner(const std::string& thing) {
+  mirror_.require_etcd();
+  return etcd_.get(etcd_keys::owner(thing)).then([](const std::optional<Etcd::Entry>& entry) {
+    return entry ? entry->value.value_or("") : "";
+  });
+}
+
+kj::Promise<std::optional<Directory::Listing>> Directory::listing(const std::string& node, const std::string& thing) {
+  return etcd_.get(etcd_keys::held(node, thing)).then([](const std::optional<Etcd::Entry>& entry) {
+    return entry ? std::optional(listing_in(*entry)) : std::nullopt;
+  });
+}
+
+Async<Directory::Page> Directory::listings(std::string node, std::string kind, std::string cursor, size_t limit) {
+  mirror_.require_etcd();
+  auto reading = etcd_.range(etcd_keys::held(node, kind), cursor.empty() ? "" : cursor.substr(kind.size()), limit);
+  const Etcd::Answer answer = co_await kj::mv(reading);
+  Page page;
+  std::ranges::transform(answer.entries, std::back_inserter(page.listings), listing_in);
+  if (answer.succeeded) {
+    page.next_cursor = answer.entries.back().key.substr(etcd_keys::held(node).size());
+  }
+  co_return page;
+}
+
+Async<void> Directory::claim_name(std::string kind, std::string tenant, std::string name) {
+  mirror_.require_etcd();
+  const std::string key = etcd_keys::shared(shared_keys::name(kind, tenant, name));
+  const std::string claim = etcd_keys::name_claim(kind, tenant, name);
+  const int64_t lease = co_await etcd_.grant_lease(kClaimLifetime);
+  Etcd::Transaction transaction;
+  transaction.tests.push_back(Test::absent(key));
+  transaction.tests.push_back(Test::absent(claim));
+  transaction.then.push_back(Operation::put(claim, node_, lease));
+  transaction.otherwise.push_back(Operation::get(key));
+  transaction.otherwise.push_back(Operation::get(claim));
+  const Etcd::Answer answer = co_await etcd_.run(transaction);
+  // Among its own requests, a node's catalog decides.
+  if (!answer.succeeded && answer.entries.at(0).value != node_) {
+    fail(ErrorCode::ALREADY_EXISTS, "the name '", printable(name), "' is taken already");
+  }
+}
+
+Async<int64_t> Directory::set_draining(std::string node, bool draining) {
+  mirror_.require_etcd();
+  const std::string key = etcd_keys::shared(shared_keys::kMembers, node);
+  for (;;) {
+    const std::optional<Etcd::Entry> before = co_await etcd_.get(key);
+    if (!before) {
+      fail(ErrorCode::NOT_FOUND, "there is no node '", printable(node), "'");
+    }
+    const auto member = storage::decode<peer::Member>(key, before->value.value_or("")).with([&](auto root) {
+      root.setDraining(draining);
+    });
+    Etcd::Transaction transaction;
+    transaction.tests.push_back(Test::revision_is(key, before->revision));
+    transaction.then.push_back(Operation::put(key, storage::encode(member)));
+    const Etcd::Answer answer = co_await etcd_.run(transaction);
+    if (answer.succeeded) {
+      co_return answer.revision;
+    }
+  }
+}
+
+Async<int64_t> Directory::remove(std::string node) {
+  mirror_.require_etcd();
+  const std::string prefix = etcd_keys::held(node);
+  const std::string beginning;
+  for (Etcd::Answer page{true, 0, {}}; page.succeeded;) {
+    page = co_await etcd_.range(prefix, beginning, kListingsRemovedAtOnce);
+    auto erasing = etcd_.run(erase_listings(node, page.entries));
+    co_await kj::mv(erasing);
+  }
+  // The verdicts that it has yet to carry out stay, for the day that it returns.
+  Etcd::Transaction transaction;
+  transaction.then.push_back(Operation::erase(etcd_keys::shared(shared_keys::kMembers, node)));
+  transaction.then.push_back(Operation::put(etcd_keys::shared(shared_keys::kTick), ""));
+  const Etcd::Answer answer = co_await etcd_.run(transaction);
+  co_return answer.revision;
+}
+
+kj::Promise<void> EtcdLedger::open(const std::string& id) {
+  return done(etcd_.run({{}, {Operation::put(etcd_keys::open(id), "", mirror_.lease())}}));
+}
+
+kj::Promise<bool> EtcdLedger::is_open(const std::string& id) {
+  mirror_.require_etcd();
+  return etcd_.get(etcd_keys::open(id)).then([](const std::optional<Etcd::Entry>& entry) { return entry.has_value(); });
+}
+
+kj::Promise<bool> EtcdLedger::commit(const Handover& handover) {
+  Etcd::Transaction transaction{{Test::present(etcd_keys::open(handover.id))},
+                                {Operation::erase(etcd_keys::open(handover.id))}};
+  for (const std::string& node : handover.nodes) {
+    transaction.then.push_back(Operation::put(etcd_keys::committed(node, handover.id), ""));
+  }
+  if (const std::string& thing = handover.thing; !thing.empty()) {
+    const std::string& source = handover.nodes.front();
+    const std::string& target = handover.nodes.back();
+    transaction.tests.push_back(Test::value_is(etcd_keys::owner(thing), source));
+    transaction.then.insert(transaction.then.end(), {Operation::put(etcd_keys::owner(thing), target),
+                                                     Operation::put(etcd_keys::held(target, thing), handover.listing),
+                                                     Operation::erase(etcd_keys::held(source, thing))});
+  }
+  return etcd_.run(transaction).then([](const Etcd::Answer& answer) { return answer.succeeded; });
+}
+
+kj::Promise<Verdict> EtcdLedger::close(const std::string& id, const std::string& node) {
+  return etcd_.run({{}, {Operation::erase(etcd_keys::open(id)), Operation::get(etcd_keys::committed(node, id))}})
+      .then([](const Etcd::Answer& answer) { return answer.entries.empty() ? Verdict::ABORTED : Verdict::COMMITTED; });
+}
+
+kj::Promise<void> EtcdLedger::forget(const std::string& id, const std::string& node) {
+  return done(etcd_.run({{}, {Operation::erase(etcd_keys::open(id)), Operation::erase(etcd_keys::committed(node, id))}}));
+}
+
+}  // namespace ramet

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "ramet/cluster/moving/handover.h"
+#include "ramet/cluster/peers/mirror.h"
+
+namespace ramet {
+
+// What etcd knows of where things are, and who may give out a name.
+class Directory {
+ public:
+  using Listing = Message<records::Listing>;
+
+  struct Page {
+    std::vector<Listing> listings;
+    std::string next_cursor;
+  };
+
+  Directory(Etcd& etcd, Mirror& mirror, std::string node) : etcd_(etcd), mirror_(mirror), node_(std::move(node)) {}
+
+  // Empty if it has none.
+  kj::Promise<std::string> owner(const std::string& thing);
+  kj::Promise<std::optional<Listing>> listing(const std::string& node, const std::string& thing);
+
+  // Of the things whose ids have this prefix, or of all.
+  Async<Page> listings(std::string node, std::string kind, std::string cursor, size_t limit);
+
+  Async<void> claim_name(std::string kind, std::string tenant, std::string name);
+
+  // Changes a member's record, and yields the revision.
+  Async<int64_t> set_draining(std::string node, bool draining);
+
+  // With all that it holds.
+  Async<int64_t> remove(std::string node);
+
+ private:
+  Etcd& etcd_;
+  Mirror& mirror_;
+  std::string node_;
+};
+
+class EtcdLedger final : public Ledger {
+ public:
+  EtcdLedger(Etcd& etcd, Mirror& mirror) : etcd_(etcd), mirror_(mirror) {}
+
+  kj::Promise<void> open(const std::string& id) override;
+  kj::Promise<bool> is_open(const std::string& id) override;
+  kj::Promise<bool> commit(const Handover& handover) override;
+  kj::Promise<Verdict> close(const std::string& id, const std::string& node) override;
+  kj::Promise<void> forget(const std::string& id, const std::string& node) override;
+
+ private:
+  Etcd& etcd_;
+  Mirror& mirror_;
+};
+
+}  // namespace ramet

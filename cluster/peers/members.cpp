@@ -1,0 +1,280 @@
+#include "ramet/cluster/peers/members.h"
+
+#include <kj/debug.h>
+
+#include "ramet/storage/file_capability.h"
+#include "ramet/storage/record_codec.h"
+#include "ramet/storage/shared_keys.h"
+
+namespace ramet {
+namespace {
+
+namespace shared_keys = storage::shared_keys;
+
+constexpr size_t kMaxStrangers = 128;  // Connections that have yet to show a certificate.
+constexpr int kBeatsPerDeadline = 5;
+constexpr auto kRedialPause = 250 * kj::MILLISECONDS;
+
+}  // namespace
+
+struct Members::Link {
+  peer::Peer::Client peer;
+  kj::TimePoint heard;
+  kj::Own<kj::PromiseFulfiller<void>> cut;
+  std::optional<Member::Heartbeat> heartbeat{};
+};
+
+// The first call gives a connection its role, and the connection ends with that.
+class Members::Port final : public peer::Port::Server {
+ public:
+  Port(Members& members, kj::Own<kj::PromiseFulfiller<kj::Promise<void>>> role)
+      : members_(members), role_(kj::mv(role)) {}
+
+ private:
+  kj::Promise<void> meet(MeetContext context) override {
+    const auto params = context.getParams();
+    auto actors = kj::heap<SinkStream>();
+    context.getResults().setNode(members_.self());
+    context.getResults().setPeer(members_.own_);
+    context.getResults().setActors(actors->take_sink());
+    actors->join(params.getActors(), kj::READY_NOW);
+    role_->fulfill(members_.keep_link(params.getNode(), params.getPeer(), kj::mv(actors), false));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> dock(DockContext context) override {
+    if (view(context.getParams().getTarget()) != members_.self()) {
+      fail(ErrorCode::UNAVAILABLE, "another node, ", members_.self(), ", answers at the target's address");
+    }
+    context.getResults().setDock(members_.make_dock_());
+    role_->fulfill(members_.when_lost(context.getParams().getSource()));
+    return kj::READY_NOW;
+  }
+
+  Members& members_;
+  kj::Own<kj::PromiseFulfiller<kj::Promise<void>>> role_;
+};
+
+Members::Members(Runtime& runtime, MutualTls& tls, Mirror& mirror, const TcpAddress& listen)
+    : runtime_(runtime),
+      catalog_(runtime.services().catalog),
+      log_(*runtime.services().log),
+      timer_(runtime.hypervisor().io().provider->getTimer()),
+      patience_(runtime.services().settings.deadlines.peer),
+      tls_(tls),
+      mirror_(mirror),
+      listener_(wrap_listener(runtime.hypervisor().io(), bind_tcp(listen))),
+      member_(runtime.actor_system(), [&thread = runtime.io_thread(), alive = alive_](const auto& heartbeat) {
+        thread.post([alive, heartbeat](kj::AsyncIoContext& /*io*/) {
+          if (*alive != nullptr) {
+            (*alive)->hear(heartbeat);
+          }
+        });
+      }) {}
+
+Members::~Members() {
+  *alive_ = nullptr;
+}
+
+Async<void> Members::run(peer::Peer::Client own, DockMaker make_dock) {
+  own_ = kj::mv(own);
+  make_dock_ = std::move(make_dock);
+  own_heartbeat_ = co_await runtime_.ask<api::NodeInfo>(Message<msg::DescribeNode>());
+  kj::TaskSet tasks(ignore_failures());
+  tasks_ = &tasks;
+  KJ_DEFER(tasks_ = nullptr);
+  tasks.add(beat());
+  tasks.add(follow_own_load());
+  tasks.add(follow_records());
+  auto accepting = accept_all(*listener_, timer_, log_, [this](MutualTls::Stream plain) {
+    if (strangers_ < kMaxStrangers) {
+      tasks_->add(accept(kj::mv(plain)));
+    }
+  });
+  co_await kj::mv(accepting);
+}
+
+kj::Promise<void> Members::when_met() {
+  const bool has_met = own_heartbeat_ && std::ranges::all_of(records_, [this](const auto& entry) {
+    return is_reachable(entry.first) || (mirror_.is_connected() && !has_lease(entry.first));
+  });
+  return has_met ? kj::READY_NOW : changed_.wait().then([this] { return when_met(); });
+}
+
+std::vector<std::string> Members::reachable() const {
+  std::vector<std::string> nodes;
+  for (const auto& entry : records_) {
+    if (is_reachable(entry.first)) {
+      nodes.push_back(entry.first);
+    }
+  }
+  return nodes;
+}
+
+bool Members::is_draining(const std::string& node) const {
+  return !records_.contains(node) || records_.at(node)->getDraining();
+}
+
+bool Members::has_lease(const std::string& node) const {
+  return mirror_.is_connected() && catalog_.shared(concat(shared_keys::kAlive, node));
+}
+
+std::optional<Member::Heartbeat> Members::heartbeat(const std::string& node) const {
+  return node == self() ? own_heartbeat_ : links_.contains(node) ? links_.at(node)->heartbeat : std::nullopt;
+}
+
+void Members::require_reachable(const std::string& node) const {
+  if (is_reachable(node)) {
+    return;
+  }
+  if (!records_.contains(node)) {
+    fail(ErrorCode::NOT_FOUND, "there is no node '", printable(node), "'; `ramet nodes` lists them");
+  }
+  fail(ErrorCode::UNAVAILABLE, node, " is unreachable");
+}
+
+peer::Peer::Client Members::peer(const std::string& node) {
+  require_reachable(node);
+  return node == self() ? own_ : links_.at(node)->peer;
+}
+
+Async<std::shared_ptr<Members::Berth>> Members::open_dock(std::string node) {
+  require_reachable(node);
+  const auto berth = std::make_shared<Berth>();
+  try {
+    auto dialing = within(timer_, patience_, "no answer", tls_.dial(records_.at(node)->getAddress()));
+    auto stream = co_await kj::mv(dialing);
+    berth->connection = Connection::plain(kj::mv(stream), nullptr);
+  } catch (...) {
+    fail(ErrorCode::UNAVAILABLE, "cannot connect to ", node, ": ", current_failure().message);
+  }
+  berth->watch = when_lost(node).then([lost = berth.get()] { lost->connection = nullptr; }).eagerlyEvaluate(nullptr);
+  auto request = berth->connection->peer<peer::Port>().dockRequest();
+  request.setSource(self());
+  request.setTarget(node);
+  auto response = co_await request.send();
+  berth->dock = response.getDock();
+  co_return berth;
+}
+
+void Members::refresh() {
+  records_.clear();
+  for (const auto& [key, value] : catalog_.all_shared(shared_keys::kMembers)) {
+    records_.emplace(key.substr(shared_keys::kMembers.size()), storage::decode<peer::Member>(key, value));
+  }
+  records_.try_emplace(self(), Record::build([this](auto root) { root.setId(self()); }));
+  for (const auto& entry : records_) {
+    if (tasks_ != nullptr && entry.first > self() && dialled_.insert(entry.first).second) {
+      tasks_->add(keep_dialling(entry.first));
+    }
+  }
+  changed_.notify();
+}
+
+Async<void> Members::accept(MutualTls::Stream plain) {
+  auto securing = timer_.timeoutAfter(to_kj(patience_), tls_.accept(kj::mv(plain))).attach(counting(strangers_));
+  auto stream = co_await kj::mv(securing);
+  auto role = kj::newPromiseAndFulfiller<kj::Promise<void>>();
+  peer::Port::Client port = kj::heap<Port>(*this, kj::mv(role.fulfiller));
+  auto connection = Connection::plain(kj::mv(stream), capnp::Capability::Client(port));
+  auto serving = connection->when_closed().exclusiveJoin(kj::mv(role.promise));
+  co_await kj::mv(serving);
+}
+
+Async<void> Members::keep_dialling(std::string node) {
+  KJ_DEFER(dialled_.erase(node));
+  for (std::string last_cause; records_.contains(node);) {
+    const std::optional<Failure> failure = co_await failure_in(dial(node));
+    if (failure && std::exchange(last_cause, failure->message) != failure->message) {
+      log_.warn("no connection with {}: {}", node, printable(failure->message));
+    }
+    auto pausing = timer_.afterDelay(kRedialPause).exclusiveJoin(mirror_.when_changed());
+    co_await kj::mv(pausing);
+  }
+}
+
+Async<void> Members::dial(std::string node) {
+  auto dialing = within(timer_, patience_, "no answer", tls_.dial(records_.at(node)->getAddress()));
+  auto stream = co_await kj::mv(dialing);
+  auto connection = Connection::plain(kj::mv(stream), nullptr);
+  auto actors = kj::heap<SinkStream>();
+  auto request = connection->peer<peer::Port>().meetRequest();
+  request.setNode(self());
+  request.setPeer(own_);
+  request.setActors(actors->take_sink());
+  auto meeting = within(timer_, patience_, "no answer", request.send().dropPipeline());
+  auto met = co_await kj::mv(meeting);
+  if (view(met.getNode()) != node) {
+    fail(ErrorCode::UNAVAILABLE, view(met.getNode()), " answers at its address");
+  }
+  actors->join(met.getActors(), kj::READY_NOW);
+  auto linked = connection->when_closed().exclusiveJoin(keep_link(node, met.getPeer(), kj::mv(actors), true));
+  co_await kj::mv(linked);
+}
+
+Async<void> Members::keep_link(std::string node, peer::Peer::Client theirs, kj::Own<SinkStream> actors, bool has_dialled) {
+  // CAF keeps one connection with a node, so the old one goes first.
+  while (links_.contains(node)) {
+    links_.at(node)->cut->fulfill();
+    co_await changed_.wait();
+  }
+  auto cut = kj::newPromiseAndFulfiller<void>();
+  Link link{kj::mv(theirs), timer_.now(), kj::mv(cut.fulfiller)};
+  links_.emplace(node, &link);
+  KJ_DEFER(links_.erase(node); changed_.notify(); if (link.heartbeat) { log_.warn("{} is unreachable", node); });
+
+  auto sockets = make_socket_pair();
+  (member_.*(has_dialled ? &Member::dial : &Member::answer))(std::move(sockets.second));
+  auto socket = wrap_socket(*runtime_.hypervisor().io().lowLevelProvider, std::move(sockets.first));
+  auto joined = join_streams(*socket, *actors, [] { return kj::READY_NOW; }).exclusiveJoin(kj::mv(cut.promise));
+  co_await kj::mv(joined);
+}
+
+kj::Promise<void> Members::when_lost(const std::string& node) {
+  return links_.contains(node) ? changed_.wait().then([this, node] { return when_lost(node); }) : kj::READY_NOW;
+}
+
+Async<void> Members::follow_records() {
+  for (;;) {
+    refresh();
+    co_await mirror_.when_changed();
+  }
+}
+
+Async<void> Members::follow_own_load() {
+  for (;;) {
+    co_await timer_.afterDelay(to_kj(patience_ / kBeatsPerDeadline));
+    try {
+      own_heartbeat_ = co_await runtime_.ask<api::NodeInfo>(Message<msg::DescribeNode>());
+    } catch (const kj::Exception&) {
+      // The last one will do.
+    }
+  }
+}
+
+// It doesn't wait for the node's actor, which may be waiting for the disk.
+Async<void> Members::beat() {
+  for (;;) {
+    member_.beat(own_heartbeat_.value_or(Member::Heartbeat()));
+    for (const auto& entry : links_) {
+      if (timer_.now() - entry.second->heard > to_kj(patience_)) {
+        entry.second->cut->fulfill();
+      }
+    }
+    co_await timer_.afterDelay(to_kj(patience_ / kBeatsPerDeadline));
+  }
+}
+
+void Members::hear(const Member::Heartbeat& heartbeat) {
+  const auto found = links_.find(heartbeat->getId());
+  if (found == links_.end()) {
+    return;
+  }
+  found->second->heard = timer_.now();
+  if (!std::exchange(found->second->heartbeat, heartbeat)) {
+    log_.info("{} is reachable", found->first);
+    changed_.notify();
+  }
+}
+
+}  // namespace ramet

@@ -1,0 +1,86 @@
+#pragma once
+
+#include "ramet/actors/member_actor.h"
+#include "ramet/cluster/peers/mirror.h"
+#include "ramet/schema/byte_streams.h"
+#include "ramet/schema/peer.capnp.h"
+
+namespace ramet {
+
+// The other nodes, and this one's connection with each. Of two nodes, the one with the lower id dials. A node is
+// reachable from its first heartbeat until it has been silent for deadlines.peer, which breaks all calls to it.
+class Members {
+ public:
+  using Record = Message<peer::Member>;
+  using DockMaker = std::function<peer::Dock::Client()>;
+
+  // A connection for stored bytes.
+  struct Berth {
+    kj::Own<Connection> connection;
+    peer::Dock::Client dock = nullptr;
+    kj::Promise<void> watch = nullptr;
+  };
+
+  Members(Runtime& runtime, MutualTls& tls, Mirror& mirror, const TcpAddress& listen);
+  ~Members();
+
+  // Never ends. Dropping the promise closes every connection.
+  Async<void> run(peer::Peer::Client own, DockMaker make_dock);
+
+  // Until all who have a lease are reachable, or have had their time.
+  kj::Promise<void> when_met();
+
+  [[nodiscard]] const std::string& self() const { return catalog_.node_id(); }
+  [[nodiscard]] const std::map<std::string, Record>& all() const { return records_; }
+  [[nodiscard]] std::vector<std::string> reachable() const;  // With this one.
+  [[nodiscard]] bool is_reachable(const std::string& node) const { return heartbeat(node).has_value(); }
+  [[nodiscard]] bool is_draining(const std::string& node) const;
+  [[nodiscard]] bool has_lease(const std::string& node) const;
+  [[nodiscard]] std::optional<Member::Heartbeat> heartbeat(const std::string& node) const;
+
+  // These throw `notFound` for a stranger, and `unavailable` for a node that is unreachable.
+  void require_reachable(const std::string& node) const;
+  peer::Peer::Client peer(const std::string& node);
+  Async<std::shared_ptr<Berth>> open_dock(std::string node);
+
+  // Reads the members' records anew.
+  void refresh();
+  kj::Promise<void> when_changed() { return changed_.wait(); }
+
+ private:
+  class Port;
+  struct Link;
+
+  Async<void> accept(MutualTls::Stream plain);
+  Async<void> keep_dialling(std::string node);
+  Async<void> dial(std::string node);
+  Async<void> keep_link(std::string node, peer::Peer::Client theirs, kj::Own<SinkStream> actors, bool has_dialled);
+  kj::Promise<void> when_lost(const std::string& node);
+  Async<void> follow_records();
+  Async<void> follow_own_load();
+  Async<void> beat();
+  void hear(const Member::Heartbeat& heartbeat);
+
+  Runtime& runtime_;
+  const storage::Catalog& catalog_;
+  spdlog::logger& log_;
+  kj::Timer& timer_;
+  std::chrono::milliseconds patience_;
+  MutualTls& tls_;
+  Mirror& mirror_;
+  kj::Own<kj::ConnectionReceiver> listener_;
+  std::shared_ptr<Members*> alive_ = std::make_shared<Members*>(this);
+  Member member_;
+
+  peer::Peer::Client own_ = nullptr;
+  DockMaker make_dock_;
+  std::optional<Member::Heartbeat> own_heartbeat_;
+  std::map<std::string, Record> records_;
+  std::map<std::string, Link*> links_;
+  std::set<std::string> dialled_;
+  size_t strangers_ = 0;
+  Condition changed_;
+  kj::TaskSet* tasks_ = nullptr;
+};
+
+}  // namespace ramet

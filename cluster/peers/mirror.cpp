@@ -1,0 +1,246 @@
+#include "ramet/cluster/peers/mirror.h"
+
+#include "ramet/cluster/peers/etcd_keys.h"
+#include "ramet/cluster/previews.h"
+#include "ramet/schema/peer.capnp.h"
+#include "ramet/storage/record_codec.h"
+
+namespace ramet {
+namespace {
+
+namespace shared_keys = storage::shared_keys;
+using storage::Transaction;
+using Change = records::Notice::Change;
+using Operation = Etcd::Operation;
+
+constexpr size_t kKeysPerRead = 2000;
+constexpr auto kRetryPause = 250 * kj::MILLISECONDS;
+
+void mirror_tenant(Transaction& transaction, const Etcd::Entry& change) {
+  const std::string name = change.key.substr(shared_keys::kTenants.size());
+  if (transaction.find_notice(change.key)) {
+    return;
+  }
+  if (change.value) {
+    transaction.put_tenant(storage::decode<api::TenantInfo>(change.key, *change.value));
+  } else if (name != kDefaultTenant && transaction.find_tenant(name) && transaction.owns_nothing(name)) {
+    transaction.delete_tenant(name);
+  }
+}
+
+void mirror_token(Transaction& transaction, const Etcd::Entry& change) {
+  const TokenId id(change.key.substr(shared_keys::kTokens.size()));
+  if (transaction.find_notice(id.str()) || transaction.find_token(id).has_value() == change.value.has_value()) {
+    return;
+  }
+  if (!change.value) {
+    transaction.delete_token(id);
+  } else if (const auto token = storage::decode<records::Token>(change.key, *change.value);
+             transaction.find_tenant(view(token->getInfo().getTenant()))) {
+    transaction.insert_token(token);
+  }
+}
+
+// What turns the catalog's copy into this one. Tenants come before their tokens.
+std::vector<Etcd::Entry> changes_to(const storage::CatalogReader& catalog, const std::map<std::string, std::string>& copy) {
+  std::map<std::string, std::string> known = catalog.all_shared("");
+  for (const auto& tenant : catalog.tenants("", SIZE_MAX)) {
+    known[concat(shared_keys::kTenants, view(tenant->getName()))] = storage::encode(tenant);
+  }
+  for (const auto& token : catalog.tokens("", "", SIZE_MAX)) {
+    known[concat(shared_keys::kTokens, view(token->getId()))];
+  }
+  std::vector<Etcd::Entry> changes;
+  for (const auto& [key, value] : copy) {
+    if (const auto old = known.extract(key); !old || (!key.starts_with(shared_keys::kTokens) && old.mapped() != value)) {
+      changes.push_back({key, value});
+    }
+  }
+  for (const auto& gone : known) {
+    changes.push_back({gone.first, std::nullopt});
+  }
+  return changes;
+}
+
+template <typename Infos>
+void require_free_names(const Infos& infos, std::string_view kind, const std::map<std::string, std::string>& copy) {
+  for (const auto& info : infos) {
+    const auto taken = copy.find(shared_keys::name(kind, view(info->getTenant()), view(info->getName())));
+    if (taken != copy.end() && taken->second != view(info->getId())) {
+      fail(ErrorCode::ALREADY_EXISTS, "this node can't join: its ", view(info->getId()), " and the cluster's ",
+           taken->second, " are both named '", view(info->getName()), "'; delete one");
+    }
+  }
+}
+
+}  // namespace
+
+Mirror::Mirror(Runtime& runtime, Etcd& etcd, std::string address)
+    : runtime_(runtime),
+      catalog_(runtime.services().catalog),
+      etcd_(etcd),
+      timer_(runtime.hypervisor().io().provider->getTimer()),
+      address_(std::move(address)) {}
+
+Async<void> Mirror::run() {
+  for (;;) {
+    try {
+      co_await connect_and_follow();
+    } catch (...) {
+      last_failure_ = current_failure();
+    }
+    if (std::exchange(lease_, 0) != 0 || failures_ == 0) {
+      runtime_.services().log->warn("no connection with etcd: {}", last_failure_.message);
+    }
+    ++failures_;
+    changed_.notify();
+    co_await timer_.afterDelay(kRetryPause);
+  }
+}
+
+Async<void> Mirror::when_tried(size_t endpoints) {
+  while (!is_connected() && failures_ < endpoints) {
+    co_await changed_.wait();
+  }
+  if (!is_connected() && !catalog_.shared(shared_keys::kSecret)) {
+    fail(last_failure_.code, last_failure_.message);
+  }
+}
+
+void Mirror::require_etcd() const {
+  if (!is_connected()) {
+    fail(ErrorCode::UNAVAILABLE, "this needs etcd; try again (", last_failure_.message, ")");
+  }
+}
+
+int64_t Mirror::lease() const {
+  require_etcd();
+  return lease_;
+}
+
+Async<void> Mirror::catch_up(int64_t revision) {
+  while (revision_ < revision) {
+    require_etcd();
+    co_await changed_.wait();
+  }
+}
+
+Async<void> Mirror::connect_and_follow() {
+  Copy copy;
+  const int64_t revision = co_await read_all(copy);
+  if (!copy.contains(concat(shared_keys::kMembers, catalog_.node_id()))) {
+    co_await join(copy);
+  }
+  const auto lifetime = std::chrono::ceil<std::chrono::seconds>(2 * runtime_.services().settings.deadlines.peer);
+  const int64_t lease = co_await etcd_.grant_lease(lifetime);
+  co_await announce(lease);
+  auto applying = apply(changes_to(catalog_, copy), revision);
+  co_await kj::mv(applying);
+
+  // It counts as connected once its own announcement has come round.
+  const std::string alive = concat(shared_keys::kAlive, catalog_.node_id());
+  auto watching = etcd_.watch(std::string(etcd_keys::kShared), revision, [=, this](std::vector<Etcd::Entry> changes) {
+    bool has_announced = false;
+    for (Etcd::Entry& change : changes) {
+      change.key.erase(0, etcd_keys::kShared.size());
+      has_announced |= change.key == alive && change.value;
+    }
+    const int64_t last = changes.back().revision;
+    return apply(std::move(changes), last).then([=, this] {
+      if (has_announced && std::exchange(lease_, lease) == 0) {
+        runtime_.services().log->info("connected with etcd");
+        changed_.notify();
+      }
+    });
+  });
+  auto following = watching.exclusiveJoin(renew(lease));
+  co_await kj::mv(following);
+}
+
+Async<int64_t> Mirror::read_all(Copy& copy) {
+  const std::string prefix(etcd_keys::kShared);
+  Etcd::Answer page;
+  int64_t revision = 0;
+  do {
+    auto reading = etcd_.range(prefix, copy.empty() ? "" : copy.rbegin()->first, kKeysPerRead, revision);
+    page = co_await kj::mv(reading);
+    revision = revision == 0 ? page.revision : revision;
+    for (const Etcd::Entry& entry : page.entries) {
+      copy.emplace(entry.key.substr(prefix.size()), entry.value.value_or(""));
+    }
+  } while (page.succeeded);
+  co_return revision;
+}
+
+// A node that was removed from this cluster has only old copies of its tenants and tokens. Any other brings its
+// own, which also fills an etcd that has lost its data.
+Async<void> Mirror::join(const Copy& copy) {
+  require_free_names(catalog_.published("", "", SIZE_MAX), SnapshotKind::kPrefix, copy);
+  require_free_names(catalog_.repositories("", "", SIZE_MAX), RepositoryKind::kPrefix, copy);
+  const auto secret = copy.find(std::string(shared_keys::kSecret));
+  const bool is_known = secret != copy.end() && catalog_.shared(shared_keys::kSecret) == secret->second;
+  auto enlisting = runtime_.commit([copy, is_known](Transaction& transaction) {
+    transaction.enlist_things();
+    for (const auto& tenant : transaction.tenants("", SIZE_MAX)) {
+      const std::string key = concat(shared_keys::kTenants, view(tenant->getName()));
+      if (!copy.contains(key) && !(is_known && transaction.owns_nothing(view(tenant->getName())))) {
+        transaction.notify(key, Change::PRESENT);
+      }
+    }
+    for (const auto& token : transaction.tokens("", "", SIZE_MAX)) {
+      if (!is_known) {
+        transaction.notify(view(token->getId()), Change::PRESENT);
+      }
+    }
+  });
+  co_await kj::mv(enlisting);
+}
+
+Async<void> Mirror::announce(int64_t lease) {
+  const std::string& id = catalog_.node_id();
+  const std::string key = etcd_keys::shared(shared_keys::kMembers, id);
+  const std::optional<Etcd::Entry> before = co_await etcd_.get(key);
+  const auto old = before ? storage::decode<peer::Member>(key, before->value.value_or("")) : Message<peer::Member>();
+  const auto member = old.with([&](auto root) {
+    root.setId(id);
+    root.setAddress(address_);
+  });
+  const std::string secret = etcd_keys::shared(shared_keys::kSecret);
+  Etcd::Transaction transaction;
+  transaction.tests.push_back(Etcd::Test::revision_is(key, before ? before->revision : 0));
+  transaction.then.push_back(Operation::put(key, storage::encode(member)));
+  transaction.then.push_back(Operation::put(etcd_keys::shared(shared_keys::kAlive, id), "", lease));
+  transaction.then.push_back(Operation::put(secret, preview_key(runtime_.services())).only_if(Etcd::Test::absent(secret)));
+  const Etcd::Answer answer = co_await etcd_.run(transaction);
+  if (!answer.succeeded) {
+    fail(ErrorCode::UNAVAILABLE, "this node's record in etcd was changed meanwhile");
+  }
+}
+
+kj::Promise<void> Mirror::apply(std::vector<Etcd::Entry> changes, int64_t revision) {
+  auto applied = runtime_.commit([changes = std::move(changes)](Transaction& transaction) {
+    transaction.begin_mirroring();
+    for (const Etcd::Entry& change : changes) {
+      if (change.key.starts_with(shared_keys::kTenants)) {
+        mirror_tenant(transaction, change);
+      } else if (change.key.starts_with(shared_keys::kTokens)) {
+        mirror_token(transaction, change);
+      } else {
+        transaction.put_shared(change.key, change.value);
+      }
+    }
+  });
+  return applied.then([this, revision] {
+    revision_ = revision;
+    changed_.notify();
+  });
+}
+
+Async<void> Mirror::renew(int64_t lease) {
+  for (;;) {
+    co_await timer_.afterDelay(to_kj(runtime_.services().settings.deadlines.peer / 5));
+    co_await etcd_.renew_lease(lease);
+  }
+}
+
+}  // namespace ramet

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "ramet/actors/runtime.h"
+#include "ramet/cluster/peers/etcd.h"
+
+namespace ramet {
+
+// A node's standing connection with etcd. It makes the node a member, keeps its lease alive, and keeps the
+// catalog's copy of the shared keys. So members, tenants, tokens and names are known while etcd is down.
+class Mirror {
+ public:
+  Mirror(Runtime& runtime, Etcd& etcd, std::string address);
+
+  // Never ends.
+  Async<void> run();
+
+  // Resolves when each endpoint has had its chance. Fails if the node has never joined, and can't now.
+  Async<void> when_tried(size_t endpoints);
+
+  [[nodiscard]] bool is_connected() const { return lease_ != 0; }
+  void require_etcd() const;
+  [[nodiscard]] int64_t lease() const;
+
+  // Until the copy has this change of a shared key.
+  Async<void> catch_up(int64_t revision);
+
+  // Of the copy, or of the connection.
+  kj::Promise<void> when_changed() { return changed_.wait(); }
+
+ private:
+  using Copy = std::map<std::string, std::string>;
+
+  Async<void> connect_and_follow();
+  Async<int64_t> read_all(Copy& copy);
+  Async<void> join(const Copy& copy);
+  Async<void> announce(int64_t lease);
+  kj::Promise<void> apply(std::vector<Etcd::Entry> changes, int64_t revision);
+  Async<void> renew(int64_t lease);
+
+  Runtime& runtime_;
+  const storage::Catalog& catalog_;
+  Etcd& etcd_;
+  kj::Timer& timer_;
+  std::string address_;
+  int64_t lease_ = 0;
+  int64_t revision_ = 0;
+  size_t failures_ = 0;
+  Failure last_failure_{ErrorCode::UNAVAILABLE, "etcd has not answered yet"};
+  Condition changed_;
+};
+
+}  // namespace ramet

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "ramet/cluster/async.h"
+#include "ramet/schema/id.h"
+#include "ramet/schema/records.capnp.h"
+
+namespace ramet {
+
+class Cluster;
+
+// Finds the node that has a VM, a snapshot or a repository: this one, the one that etcd names, or else whichever says so.
+class Locator {
+ public:
+  struct Location {
+    std::string node;
+    std::string tenant;
+    std::optional<Message<records::Listing>> unreachable{};  // What etcd knows of it, if its node is.
+  };
+
+  // Asking all nodes finds what etcd is yet to be told of. A stranger's request doesn't get that, unless etcd is down.
+  enum class Search { kThorough, kQuick };
+
+  // A thing, and where it was last.
+  struct Trail {
+    std::string id;
+    std::string node{};
+    Search search = Search::kThorough;
+  };
+
+  using Attempt = std::function<kj::Promise<void>(const std::string& node)>;
+
+  explicit Locator(Cluster& cluster) : cluster_(cluster) {}
+
+  // Throws `notFound`, also for what is another tenant's than the one that is given, if any.
+  Async<Location> locate(std::string id, std::string tenant = "", Search search = Search::kThorough);
+
+  // What becomes of a VM that finds no room to wake.
+  enum class Room { kMove, kStay };
+
+  // Makes a call at the thing's node, and again wherever it has moved.
+  Async<void> at_owner(std::shared_ptr<Trail> trail, Attempt attempt, Room room = Room::kMove);
+
+ private:
+  Async<std::optional<Location>> search_for(std::string id, Search search);
+  Async<std::optional<Location>> ask(std::string node, std::string id);
+  Async<std::optional<Location>> ask_all(std::string id, bool is_in_doubt);
+  Async<bool> relocate(std::string node, std::string id);
+
+  Cluster& cluster_;
+};
+
+}  // namespace ramet

@@ -1,0 +1,173 @@
+#include "ramet/cluster/routing/routed.h"
+
+namespace ramet {
+namespace {
+
+using Admin = api::Admin::Client;
+
+Async<void> require_nothing_held(Cluster& cluster, std::string tenant) {
+  for (const auto& entry : cluster.members.all()) {
+    if (!cluster.members.is_draining(entry.first)) {
+      cluster.members.require_reachable(entry.first);
+    }
+  }
+  const Holdings elsewhere = co_await cluster.holdings(tenant);
+  if (elsewhere->getVms() + elsewhere->getOthers() > 0) {
+    fail(ErrorCode::WRONG_STATE, "tenant ", tenant, " still has VMs (", elsewhere->getVms(), "), or snapshots or repositories (",
+         elsewhere->getOthers(), "), on other nodes; delete those first");
+  }
+}
+
+Async<void> mark_draining(Cluster& cluster, std::string node, bool draining) {
+  const int64_t revision = co_await cluster.directory.set_draining(node, draining);
+  co_await cluster.share(revision);
+}
+
+Async<void> remove_node(Cluster& cluster, std::string node, api::Admin::Contents contents) {
+  if (!cluster.members.all().contains(node) || cluster.members.is_reachable(node)) {
+    cluster.members.require_reachable(node);
+    fail(ErrorCode::WRONG_STATE, node, " is up; drain it and end it first");
+  }
+  const std::string all;
+  const Directory::Page held = co_await cluster.directory.listings(node, all, all, 1);
+  if (!held.listings.empty() && contents != api::Admin::Contents::ABANDON) {
+    fail(ErrorCode::WRONG_STATE, node, " still has VMs, snapshots or repositories; bring it back and drain it, or abandon them");
+  }
+  // One that is only cut off from this node has a lease that never ends.
+  const kj::TimePoint deadline = cluster.timer.now() + to_kj(4 * cluster.deadlines.peer);
+  while (cluster.members.has_lease(node)) {
+    if (cluster.timer.now() >= deadline) {
+      fail(ErrorCode::WRONG_STATE, node, " still reaches etcd; end it first");
+    }
+    auto waiting = cluster.mirror.when_changed().exclusiveJoin(cluster.timer.atTime(deadline));
+    co_await kj::mv(waiting);
+  }
+  const int64_t revision = co_await cluster.directory.remove(node);
+  co_await cluster.share(revision);
+}
+
+class RoutedAdmin final : public api::Admin::Server {
+ public:
+  RoutedAdmin(Cluster& cluster, Rights rights)
+      : cluster_(cluster), rights_(std::move(rights)), own_(serve_admin(cluster.backend, rights_)) {}
+
+ private:
+  kj::Promise<void> listTenants(ListTenantsContext context) override {
+    allow_cancellation(context);
+    return forward(context, own_, &Admin::listTenantsRequest);
+  }
+
+  kj::Promise<void> putTenant(PutTenantContext context) override {
+    allow_cancellation(context);
+    return change(context, &Admin::putTenantRequest);
+  }
+
+  kj::Promise<void> deleteTenant(DeleteTenantContext context) override {
+    allow_cancellation(context);
+    const std::string name = cluster_.catalog.tenant(view(context.getParams().getName()))->getName();
+    return require_nothing_held(cluster_, name).then([this, context] { return change(context, &Admin::deleteTenantRequest); });
+  }
+
+  kj::Promise<void> actAs(ActAsContext context) override {
+    const auto tenant = cluster_.catalog.tenant(view(context.getParams().getName()));
+    context.getResults().setTenant(route_tenant(cluster_, rights_.acting_as(tenant->getName())));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> listNodes(ListNodesContext context) override {
+    const Members& members = cluster_.members;
+    auto list = context.getResults().initNodes(members.all().size());
+    unsigned index = 0;
+    for (const auto& [id, record] : members.all()) {
+      auto node = list[index++];
+      node.setId(id);
+      node.setAddress(record->getAddress());
+      node.setDraining(record->getDraining());
+      node.setReachesEtcd(members.has_lease(id));
+      if (const auto heartbeat = members.heartbeat(id)) {
+        node.setReachable(true);
+        node.setInfo(**heartbeat);
+      }
+    }
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> migrate(MigrateContext context) override {
+    allow_cancellation(context);
+    const auto params = context.getParams();
+    if (params.getNode().size() > 0) {
+      cluster_.members.require_reachable(params.getNode());
+    }
+    return at_owner(params.getVm(), [context, params](peer::Peer::Client owner) {
+      auto request = owner.migrateRequest();
+      request.setVm(params.getVm());
+      request.setTarget(params.getNode());
+      if (params.hasWatcher()) {
+        request.setWatcher(params.getWatcher());
+      }
+      return request.send().then([context = context](auto response) mutable {
+        context.getResults().setInfo(response.getInfo());
+        context.getResults().setProgress(response.getProgress());
+      });
+    });
+  }
+
+  kj::Promise<void> cancelMigration(CancelMigrationContext context) override {
+    allow_cancellation(context);
+    return at_owner(context.getParams().getVm(), [vm = context.getParams().getVm()](peer::Peer::Client owner) {
+      auto request = owner.cancelMigrationRequest();
+      request.setVm(vm);
+      return done(request.send());
+    });
+  }
+
+  kj::Promise<void> drain(DrainContext context) override {
+    allow_cancellation(context);
+    const std::string node = context.getParams().getNode();
+    cluster_.members.require_reachable(node);
+    if (std::ranges::all_of(cluster_.members.reachable(), [&](const auto& each) { return each == node || cluster_.members.is_draining(each); })) {
+      fail(ErrorCode::NO_CAPACITY, "no other node is reachable and takes VMs");
+    }
+    return mark_draining(cluster_, node, true).then([this, context, node]() mutable {
+      auto request = cluster_.members.peer(node).drainRequest();
+      if (context.getParams().hasWatcher()) {
+        request.setWatcher(context.getParams().getWatcher());
+      }
+      return request.send().then([context](auto response) mutable { context.getResults().setProgress(response.getProgress()); });
+    });
+  }
+
+  kj::Promise<void> undrain(UndrainContext context) override {
+    allow_cancellation(context);
+    return mark_draining(cluster_, context.getParams().getNode(), false);
+  }
+
+  kj::Promise<void> removeNode(RemoveNodeContext context) override {
+    allow_cancellation(context);
+    return remove_node(cluster_, context.getParams().getNode(), context.getParams().getContents());
+  }
+
+  template <typename Context, typename Method>
+  kj::Promise<void> change(Context context, Method method) {
+    cluster_.mirror.require_etcd();
+    return forward(context, own_, method).then([this]() -> kj::Promise<void> { return cluster_.publish(cluster_.self()); });
+  }
+
+  kj::Promise<void> at_owner(capnp::Text::Reader vm, const std::function<kj::Promise<void>(peer::Peer::Client)>& call) {
+    return cluster_.locator.at_owner(
+        trail_of(VmId(vm).str()), [this, call](const std::string& node) { return call(cluster_.members.peer(node)); },
+        Locator::Room::kStay);
+  }
+
+  Cluster& cluster_;
+  Rights rights_;
+  Admin own_;
+};
+
+}  // namespace
+
+api::Admin::Client route_admin(Cluster& cluster, Rights rights) {
+  return kj::heap<RoutedAdmin>(cluster, std::move(rights));
+}
+
+}  // namespace ramet

@@ -1,0 +1,132 @@
+@0xe1b6d03f94a7c852;
+# Between the nodes of a cluster, over mutual TLS. A peer is trusted like an administrator. Nodes of different releases
+# may meet, so this changes only as the public API may.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("ramet::peer");
+
+using Agent = import "agent.capnp".Agent;
+using Api = import "api.capnp";
+using Git = import "git.capnp";
+using Msg = import "messages.capnp";
+using Nodes = import "nodes.capnp";
+using Previews = import "previews.capnp".Previews;
+using Records = import "records.capnp";
+using Tenants = import "tenants.capnp";
+
+interface Port {
+  # A connection's bootstrap capability.
+
+  meet @0 (node :Text, peer :Peer, actors :Api.ByteSink) -> (node :Text, peer :Peer, actors :Api.ByteSink);
+  # Makes this the connection between two nodes, for calls in both directions. The sinks carry CAF's protocol.
+
+  dock @1 (source :Text, target :Text) -> (dock :Dock);
+  # Makes this a connection for stored bytes, which hold up no other call then.
+}
+
+interface Peer {
+  # One node, and only what it has itself.
+
+  find @0 (id :Text) -> (tenant :Text);
+  # Of a VM, a snapshot or a repository. Empty if it isn't here. Waits for the verdict on one that is being handed over.
+
+  tenant @1 (token :Tenants.TokenInfo, actsAs :Text) -> (tenant :Api.Tenant);
+  previews @2 () -> (previews :Previews);
+  tree @3 (request :Msg.ListTree) -> (page :Msg.TreePage);
+  holdings @4 (tenant :Text) -> (holdings :Msg.Holdings);
+
+  publish @5 () -> (revision :Int64);
+  # Returns when etcd knows all that the node has made, changed or deleted. The revision is that of its last change to
+  # what all nodes keep a copy of.
+
+  catchUp @6 (revision :Int64);
+
+  relay @7 (vm :Text, command :Text, follower :Text, visit :Visit) -> (agent :Agent);
+  # The VM's agent, for one command. Its calls fail with `unavailable` when the connection to the guest breaks, or the
+  # VM moves. A command whose agent is dropped waits a while for its follower, and is then detached.
+
+  resolve @8 (repository :Text, revision :Text) -> (commit :Text, branch :Text);
+
+  openGit @9 (repository :Text, output :Api.ByteSink) -> (input :Api.ByteSink, stream :Api.PortStream);
+  # HTTP, whose requests are all allowed, and all go to this repository.
+
+  holdKey @10 (tenant :Text, key :Text) -> (hold :Hold, answered :Bool);
+  # Until it is dropped, no other node serves a request with this idempotency key. If one has, this node now has the
+  # receipt too.
+
+  receipt @11 (tenant :Text, key :Text) -> (receipt :Records.Receipt);
+  # Waits for the requests with this key that are under way. Null if there is none.
+
+  keepReceipts @12 (receipts :List(Records.Receipt));
+
+  inherit @13 (tenant :Text, meter :Records.Meter);
+  # The compute that a tenant has used on a node that is drained.
+
+  offer @14 (need :Need) -> (room :UInt32, missingBytes :UInt64);
+  # How many such VMs would fit. Fails with `noCapacity` for none, and with `incompatible`.
+
+  lend @15 (snapshot :Text, borrower :Text) -> (loan :Hold);
+  # Until it is dropped, that node can start VMs from this node's snapshot.
+
+  snapshotNeed @16 (snapshot :Text) -> (need :Need);
+
+  migrate @17 (vm :Text, target :Text, watcher :Nodes.MigrationWatcher)
+      -> (info :Api.VmInfo, progress :Nodes.MigrationProgress);
+  cancelMigration @18 (vm :Text);
+
+  relocate @19 (vm :Text) -> (moved :Bool);
+  # Moves a VM that doesn't run, and for which this node has no room, to one that has.
+
+  spread @20 (request :Msg.Fork) -> (receipt :Records.Receipt);
+  # A fork that doesn't fit on this node.
+
+  drain @21 (watcher :Nodes.DrainWatcher) -> (progress :Nodes.DrainProgress);
+
+  enum Visit {
+    first @0;  # Wakes the VM.
+    again @1;
+  }
+}
+
+interface Hold {}
+
+interface Dock {
+  # Takes stored things from another node. Dropping it discards all that no pledge or VM refers to.
+
+  survey @0 (ids :List(Text)) -> (present :List(Text));
+  # Of layers, boot files and snapshots. Those that the node has are kept for as long as the dock.
+
+  write @1 (offset :UInt64, data :Data) -> stream;
+  # To the next file, which one of the three below ends. What is not written is a hole.
+
+  endLayer @2 (layer :Records.Layer, sizeBytes :UInt64);
+  # Checks all its pages. Its parent must be there.
+
+  endBootFile @3 (id :Text, sizeBytes :UInt64);
+  endRepositoryFile @4 (repository :Text, path :Text, sizeBytes :UInt64);
+
+  putSnapshot @5 (manifest :Records.Snapshot, machine :Data);
+  borrow @6 (info :Api.SnapshotInfo);
+
+  pledge @7 (pledge :Records.Pledge);
+  # Durably promises to take what it names if the hand-over is committed. If the dock is dropped before `settle`, the
+  # node asks etcd for the verdict.
+
+  settle @8 (verdict :Records.Verdict) -> (vms :List(Api.VmInfo));
+  # Returns when the VMs that are to run do, or can't.
+}
+
+struct Need {
+  memoryBytes @0 :UInt64;
+  machine @1 :Data;                # A `saved::Machine` with only its CPU model. Empty for a VM that boots.
+  chains @2 :List(List(Records.Layer));  # Oldest first.
+  runs @3 :Bool;                   # Else it takes no memory yet.
+}
+
+struct Member {
+  # In etcd, until the node is removed.
+
+  id @0 :Text;
+  address @1 :Text;
+  draining @2 :Bool;
+}

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ramet/schema/error.h"
+
+// The keys in etcd of which every node of a cluster keeps a copy, without their prefix.
+namespace ramet::storage::shared_keys {
+
+// Signs previews' tokens, and tells one cluster from another.
+constexpr std::string_view kSecret = "secret";
+
+// Is written with every change that a caller waits for, so that each has a revision to see.
+constexpr std::string_view kTick = "tick";
+
+// These two are followed by a node's id.
+constexpr std::string_view kMembers = "member/";  // peer::Member
+constexpr std::string_view kAlive = "alive/";     // Empty, and under the node's lease.
+
+// The copies of these two are the node's own records.
+constexpr std::string_view kTenants = "tenant/";  // api::TenantInfo
+constexpr std::string_view kTokens = "token/";    // records::Token
+
+// The id of the snapshot or the repository that has this name. `kind` is the prefix of that id.
+inline std::string name(std::string_view kind, std::string_view tenant, std::string_view name) {
+  return concat("name/", kind, "/", tenant, "/", name);
+}
+
+inline std::string repository(std::string_view id) {  // TENANT/NAME
+  return concat("repository/", id);
+}
+
+}  // namespace ramet::storage::shared_keys

@@ -1,0 +1,236 @@
+#include "ramet/tests/cluster/trio.h"
+#include "ramet/tests/rig/freestanding_vm.h"
+
+namespace ramet::testing {
+namespace {
+
+std::string cells(uint64_t ram, uint64_t disk) {
+  return concat("cells ", ram + (disk << 32));
+}
+
+// With real VMMs.
+struct Guests : Trio {
+  explicit Guests(unsigned room = 100)
+      : Trio(TestNode::with_freestanding_guest("") + room_for(room) + "[defaults]\nmemory = '128M'\n"), api(nodes[0]) {}
+
+  FreestandingVm guest(const std::string& id) { return {api.client, id}; }
+
+  FreestandingVm make_on(size_t index, char value) {
+    FreestandingVm vm = guest(nodes.create_on(index));
+    vm.ask({'m', 0, value});
+    vm.ask({'d', 0, value});
+    return vm;
+  }
+
+  nlohmann::json migrate(const std::string& vm, size_t index) {
+    return nlohmann::json::parse(nodes[0].ramet({"migrate", vm, "--to", nodes.id(index), "--json"}));
+  }
+
+  void check_stores() {
+    for (size_t index = 0; index < nodes.size(); ++index) {
+      const Result checked = nodes[index].run({"fsck"});
+      INFO(checked.out);
+      CHECK(checked.code == 0);
+    }
+  }
+
+  Api api;
+};
+
+struct Cramped : Guests {
+  Cramped() : Guests(2) {}
+};
+
+TEST_CASE_METHOD(Guests, "A VM migrates in any state, with its memory, disk, labels and usage", "[moving]") {
+  const FreestandingVm vm = make_on(0, 5);
+  nodes[0].ramet({"set", vm.id(), "--label", "kept=yes"});
+  vm.ask('w');
+  vm.ask({'m', 0, 5});
+  const auto moved = migrate(vm.id(), 1);
+  CHECK(moved["vm"]["state"] == "running");
+  CHECK(moved["vm"]["node"] == nodes.id(1));
+  CHECK(moved["vm"]["labels"]["kept"] == "yes");
+  CHECK(moved["pause_nanos"] > 0);
+  const std::string before = vm.ask('s');
+
+  vm.suspend();
+  const auto usage_of_vm = [&] { return nlohmann::json::parse(nodes[1].ramet({"usage", "--json"}))["vms"][0]["cpu_seconds"]; };
+  const auto used = usage_of_vm();
+  CHECK(migrate(vm.id(), 2)["vm"]["state"] == "suspended");
+  CHECK(usage_of_vm() == used);
+  CHECK(vm.ask('s') == before);
+
+  nodes[0].ramet({"stop", vm.id()});
+  CHECK(migrate(vm.id(), 0)["vm"]["state"] == "stopped");
+  nodes[0].ramet({"start", vm.id()});
+  CHECK(vm.ask('s') == cells(0, 5));
+  // It has booted, so its CPU is known only from its first round.
+  migrate(vm.id(), 1);
+  CHECK(vm.ask('s') == cells(0, 5));
+  CHECK(migrate(vm.id(), 1)["sent_bytes"] == 0);
+  check_stores();
+
+  vm.remove();
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    eventually("only a template was left", [&] { return nlohmann::json::parse(nodes[index].ramet({"fsck", "--json"}))["layers"] <= 1; });
+  }
+}
+
+TEST_CASE_METHOD(Guests, "No write is lost to a migration, even of a guest that is faster than the link", "[moving]") {
+  const FreestandingVm vm = make_on(0, 1);
+  TestCluster::limit_rate(1, "300mbit");
+  vm.type('b');
+  const auto moved = migrate(vm.id(), 1);
+  CHECK(moved["slowdown"] > 1);
+  for (const size_t index : {2, 0, 2}) {
+    migrate(vm.id(), index);
+  }
+  CHECK(vm.ask('v').starts_with("whole "));
+}
+
+TEST_CASE_METHOD(Guests, "A migration that is cancelled leaves the VM running where it was", "[moving]") {
+  const FreestandingVm vm = make_on(0, 1);
+  vm.ask('w');
+  const pid_t vmm = nodes[0].inspect(vm.id())["vmm_pid"];
+  const size_t files = nodes[1].count_files("files");
+  TestCluster::limit_rate(1, "20mbit");
+  Background migration(nodes[2].command({"migrate", vm.id(), "--to", nodes.id(1)}));
+  eventually("bytes were arriving", [&] { return nodes[1].count_files("files") > files; });
+  CHECK(nodes[2].state(vm.id()) == "migrating");
+  CHECK(nodes[2].run({"migrate", vm.id()}).err == containing("migrating already"));
+  CHECK(vm.fork(1).vms[0].ask('c') == "good 1");
+
+  SECTION("by a call") {
+    nodes[1].ramet({"migrate", "--cancel", vm.id()});
+    CHECK(migration.wait().err == containing("was cancelled"));
+  }
+  SECTION("by its caller's end") {
+    ::kill(migration.pid(), SIGINT);
+  }
+  eventually("it was running", [&] { return nodes[0].state(vm.id()) == "running"; });
+  CHECK(nodes[0].inspect(vm.id())["vmm_pid"] == vmm);
+  CHECK(vm.ask('c') == "good 1");
+  eventually("the target kept nothing", [&] { return nodes[1].count_files("files") == files; });
+  CHECK(nodes[0].run({"migrate", "--cancel", vm.id()}).err == containing("is not migrating"));
+}
+
+TEST_CASE_METHOD(Guests, "A fork goes to the node that has its parent's layers, and takes only its own", "[moving]") {
+  const FreestandingVm parent = make_on(0, 1);
+  parent.ask('w');
+  const FreestandingVm first = parent.fork(1).vms[0];
+  CHECK(migrate(first.id(), 2)["sent_bytes"] > 100 * kMiB);
+  const FreestandingVm second = parent.fork(1).vms[0];
+  const auto moved = nlohmann::json::parse(nodes[0].ramet({"migrate", second.id(), "--json"}));
+  CHECK(moved["vm"]["node"] == nodes.id(2));
+  CHECK(moved["sent_bytes"] < 2 * kMiB);
+  CHECK(second.ask('c') == "good 1");
+  CHECK(nlohmann::json::parse(nodes[1].ramet({"tree", second.id(), "--json"})).dump() == containing(first.id()));
+}
+
+TEST_CASE_METHOD(Trio, "A target that lacks the VM's CPU refuses before anything moves") {
+  const std::string vm = nodes[0].create();
+  const size_t target = (nodes.owner_of(vm) + 1) % 3;
+  std::ofstream(nodes[target].home() / "lacks-cpu") << "ramet:incompatible: this host lacks AVX";
+  const size_t files = nodes[target].count_files("files");
+  CHECK(nodes[0].run({"migrate", vm, "--to", nodes.id(target)}).err == containing("refuses: this host lacks AVX"));
+  CHECK(nodes[target].count_files("files") == files);
+  CHECK(nodes[0].history(vm) == Words{"vmCreated running request"});
+  nodes[0].ramet({"migrate", vm});
+  CHECK(nodes.owner_of(vm) == (target + 1) % 3);
+  CHECK(nodes[0].run({"migrate", vm, "--to", "nowhere"}).err == containing("there is no node 'nowhere'"));
+}
+
+TEST_CASE_METHOD(Cramped, "What doesn't fit on its node goes to others, or is refused whole", "[moving]") {
+  const FreestandingVm parent = make_on(0, 7);
+  const std::string snapshot = nodes[0].snapshot(parent.id());
+  CHECK(failure_of([&] { std::ignore = parent.fork(6); }).code == ErrorCode::NO_CAPACITY);
+  CHECK(nodes[1].list().size() == 1);
+
+  const auto forks = parent.fork(5).vms;
+  std::set<std::string> generations;
+  for (const FreestandingVm& fork : forks) {
+    CHECK(nodes[2].inspect(fork.id())["parent"] == parent.id());
+    CHECK(nodes[2].state(fork.id()) == "running");
+    CHECK(fork.ask('s') == cells(7, 7));
+    generations.insert(fork.ask('g'));
+  }
+  CHECK(generations.size() == 5);
+  CHECK(failure_of([&] { api.client.call(api.client.tenant().createRequest()); }).code == ErrorCode::NO_CAPACITY);
+
+  // The parent's node fills up while it sleeps.
+  parent.suspend();
+  const std::string usurper = nodes[1].create();
+  CHECK(failure_of([&] { parent.resume(); }).code == ErrorCode::NO_CAPACITY);
+  const auto on_node = [&](size_t index) {
+    return *std::ranges::find(forks, index, [&](const auto& fork) { return nodes.owner_of(fork.id()); });
+  };
+  const FreestandingVm second = on_node(1);
+  on_node(2).suspend();
+  CHECK(parent.ask('s') == cells(7, 7));
+  CHECK(nodes.owner_of(parent.id()) == 2);
+
+  second.remove();
+  const std::string restored = nodes[2].create({"--snapshot", snapshot});
+  CHECK(nodes.owner_of(restored) == 1);
+  CHECK(guest(restored).ask('s') == cells(7, 7));
+  check_stores();
+}
+
+TEST_CASE_METHOD(Guests, "After a drain, the node's home can be deleted, and all that it had still works", "[moving]") {
+  nodes[0].ramet({"drain", nodes.id(0)});
+  nodes[0].ramet({"drain", nodes.id(1)});
+  const FreestandingVm running = make_on(2, 1);
+  const FreestandingVm suspended = running.fork(1).vms[0];
+  suspended.ask({'m', 0, 2});
+  suspended.suspend();
+  const FreestandingVm stopped = make_on(2, 3);
+  nodes[0].ramet({"stop", stopped.id()});
+  std::ignore = nodes[0].snapshot(running.id(), {"--name", "first"});
+  std::ignore = nodes[0].snapshot(stopped.id(), {"--name", "cold"});
+  nodes[0].ramet({"repo", "create", "app"});
+  nodes[0].ramet({"repo", "create", "empty"});
+  push(0, "app", "before");
+  const std::string url = nodes[0].value({"repo", "url", "app"});
+  const auto create_once = [&] {
+    auto request = api.client.tenant().createRequest();
+    request.setIdempotencyKey("once");
+    return std::string(api.client.call(request).getInfo().getId());
+  };
+  const std::string keyed = create_once();
+  nodes[0].ramet({"rm", keyed});
+  const auto usage = [&] { return nlohmann::json::parse(nodes[1].ramet({"usage", "--json"})).at("total").at("cpu_seconds").get<double>(); };
+  const double used = usage();
+
+  CHECK(nodes[0].run({"drain", nodes.id(2)}).err == containing("no other node"));
+  nodes[0].ramet({"drain", "--undo", nodes.id(0)});
+  nodes[0].ramet({"drain", "--undo", nodes.id(1)});
+  CHECK(nlohmann::json::parse(nodes[0].ramet({"drain", nodes.id(2), "--json"}))["moved"] == 7);
+  CHECK(nodes[0].run({"forget", nodes.id(2)}).err == containing("is up"));
+  nodes[2].ramet({"down"});
+  fs::remove_all(nodes[2].home() / "run");
+  nodes.scrap(2);
+  wait_until_unreachable(2, 0);
+  CHECK(nodes[1].list().size() == 3);
+  nodes[0].ramet({"forget", nodes.id(2)});
+  CHECK(lines_of(nodes[1].ramet({"nodes"})).size() == 2);
+
+  CHECK(nodes[1].state(running.id()) == "running");
+  CHECK(running.ask('s') == cells(1, 1));
+  CHECK(suspended.ask('s') == cells(2, 1));
+  nodes[0].ramet({"start", stopped.id()});
+  CHECK(stopped.ask('s') == cells(0, 3));
+  CHECK(guest(nodes[1].create({"--snapshot", "first"})).ask('s') == cells(1, 1));
+  CHECK(guest(nodes[1].create({"--snapshot", "cold"})).ask('s') == cells(0, 3));
+  const WorkingCopy clone;
+  CHECK(run_beside(0, clone.command({"pull", url, "main"})).code == 0);
+  CHECK(read_file(clone.path() / "file") == "before");
+  for (const char* repository : {"app", "empty"}) {
+    push(1, repository, repository);
+    CHECK(nodes[0].ramet({"repo", "show", repository, "file"}) == repository);
+  }
+  CHECK(create_once() == keyed);
+  CHECK(usage() >= used);
+}
+
+}  // namespace
+}  // namespace ramet::testing
