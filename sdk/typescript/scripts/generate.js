@@ -8,7 +8,7 @@ import { compileAll } from "capnp-es/compiler";
 
 const schema = fileURLToPath(new URL("../../../schema/", import.meta.url));
 const generated = new URL("../src/generated/", import.meta.url);
-const sources = ["api", "git", "recipe", "tenants"].map((name) => `${schema}${name}.capnp`);
+const sources = ["api", "git", "nodes", "recipe", "tenants"].map((name) => `${schema}${name}.capnp`);
 
 // For `-> stream`, capnp-es both defines StreamResult and imports it from a module that it doesn't have.
 const missingModule = /^import .* from "capnp-es\/capnp\/stream";\n/m;

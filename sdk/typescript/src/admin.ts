@@ -1,9 +1,12 @@
 import * as check from "./check.js";
 import { optional } from "./check.js";
-import type { Admin$Client, Node$Client, Tenant$Client } from "./generated/api.js";
+import { deferred } from "./deferred.js";
+import { type Admin$Client, Admin_Contents, type Node$Client, type Tenant$Client } from "./generated/api.js";
+import { DrainWatcher$Server, MigrationWatcher$Server } from "./generated/nodes.js";
+import { type Abortable, abortable } from "./options.js";
 import type { Remote } from "./remote.js";
 import type { Tenant } from "./tenant.js";
-import type { NodeInfo, StoreReport, TenantInfo } from "./types.js";
+import type * as plain from "./types.js";
 import { size, type Size, toBytes } from "./units.js";
 import * as decode from "./wire/decode.js";
 import { assign, fields } from "./wire/fields.js";
@@ -26,7 +29,35 @@ const checkQuota = check.object<Quota>({
   storage: optional(size),
 });
 
-/** The tenants of a node. For administrators. */
+export interface MigrateOptions extends Abortable {
+  /** Default: the best one. */
+  node?: string;
+  /** It may miss updates. If it throws, the call is cancelled, and fails with that. */
+  onProgress?: (progress: plain.MigrationProgress) => void;
+}
+
+export interface DrainOptions extends Abortable {
+  /** As for a migration. */
+  onProgress?: (progress: plain.DrainProgress) => void;
+}
+
+export interface RemoveNodeOptions {
+  /** Forgets its VMs, snapshots and repositories too. Otherwise it must have none. */
+  abandon?: boolean;
+}
+
+const checkMigrate = check.object<MigrateOptions>({
+  ...abortable,
+  node: optional(check.text),
+  onProgress: optional(check.callback()),
+});
+const checkDrain = check.object<DrainOptions>({ ...abortable, onProgress: optional(check.callback()) });
+const checkRemoveNode = check.object<RemoveNodeOptions>({ abandon: optional(check.flag) });
+
+/**
+ * The tenants and the nodes. For administrators. Outside a cluster, the calls after `listNodes` fail with
+ * `wrongState`.
+ */
 export class Admin {
   readonly #remote: Remote<Admin$Client>;
   readonly #wrap: (tenant: Remote<Tenant$Client>) => Tenant;
@@ -38,7 +69,7 @@ export class Admin {
   }
 
   /** Makes a tenant, or replaces its quota. */
-  async putTenant(name: string, quota: Quota = {}): Promise<TenantInfo> {
+  async putTenant(name: string, quota: Quota = {}): Promise<plain.TenantInfo> {
     check.text(name, "name");
     const { vms = 0, cpus = 0, memory = 0, storage = 0 } = checkQuota(quota, "quota");
     const limits = {
@@ -58,7 +89,7 @@ export class Admin {
     return decode.tenantInfo(info);
   }
 
-  listTenants(): AsyncGenerator<TenantInfo, void> {
+  listTenants(): AsyncGenerator<plain.TenantInfo, void> {
     return this.#remote.pages(
       (admin, cursor) => admin.listTenants(fields({ cursor })),
       (page) => page.tenants,
@@ -79,6 +110,67 @@ export class Admin {
     await this.#remote.call((admin) => find(admin).promise());
     return this.#wrap(this.#remote.child((admin) => find(admin).getTenant()));
   }
+
+  /** By id. A node that is in no cluster lists itself. */
+  async listNodes(): Promise<plain.MemberInfo[]> {
+    const { nodes } = await this.#remote.call((admin) => admin.listNodes().promise());
+    return nodes.map(decode.memberInfo);
+  }
+
+  /**
+   * Moves the VM with this id, in any state. Its commands go on; its connections, file transfers and file
+   * watches are reset. If this is aborted before the hand-over, the VM stays.
+   */
+  async migrate(vm: string, options: MigrateOptions = {}): Promise<plain.Migration> {
+    check.text(vm, "vm");
+    const { node = "", onProgress, signal } = checkMigrate(options, "options");
+    const listener = new Listener(onProgress, decode.migrationProgress);
+    const use = (admin: Admin$Client) => {
+      const watcher = onProgress && new MigrationWatcher$Server(listener).client();
+      return listener.unlessFailed(admin.migrate(fields({ vm, node, watcher })).promise());
+    };
+    // Without a node, a repeat would move it on.
+    const mayRepeat = () => node !== "";
+    const { info, progress } = await this.#remote
+      .call(use, signal, mayRepeat)
+      .finally(() => listener.close());
+    return { info: decode.vmInfo(info), progress: decode.migrationProgress(progress) };
+  }
+
+  /** Fails with `wrongState` if none is under way, or it is too late. */
+  async cancelMigration(vm: string): Promise<void> {
+    check.text(vm, "vm");
+    await this.#remote.callOnce((admin) => admin.cancelMigration(fields({ vm })).promise());
+  }
+
+  /**
+   * Places nothing on this node any more, and moves its VMs, snapshots and repositories to others. If some
+   * can't be moved, it fails after moving the rest.
+   */
+  async drain(node: string, options: DrainOptions = {}): Promise<plain.DrainProgress> {
+    check.text(node, "node");
+    const { onProgress, signal } = checkDrain(options, "options");
+    const listener = new Listener(onProgress, decode.drainProgress);
+    const use = (admin: Admin$Client) => {
+      const watcher = onProgress && new DrainWatcher$Server(listener).client();
+      return listener.unlessFailed(admin.drain(fields({ node, watcher })).promise());
+    };
+    const { progress } = await this.#remote.call(use, signal).finally(() => listener.close());
+    return decode.drainProgress(progress);
+  }
+
+  async undrain(node: string): Promise<void> {
+    check.text(node, "node");
+    await this.#remote.call((admin) => admin.undrain(fields({ node })).promise());
+  }
+
+  /** Forgets a node that is down. If it is started again, it joins anew. */
+  async removeNode(node: string, options: RemoveNodeOptions = {}): Promise<void> {
+    check.text(node, "node");
+    const { abandon } = checkRemoveNode(options, "options");
+    const contents = abandon ? Admin_Contents.ABANDON : Admin_Contents.NONE;
+    await this.#remote.callToRemove((admin) => admin.removeNode(fields({ node, contents })).promise());
+  }
 }
 
 /** The node that serves this client. For administrators. */
@@ -90,7 +182,7 @@ export class RametNode {
     this.#remote = tenant.child((found) => found.getNode().getNode());
   }
 
-  async info(): Promise<NodeInfo> {
+  async info(): Promise<plain.NodeInfo> {
     const { info } = await this.#remote.call((node) => node.info().promise());
     return decode.nodeInfo(info);
   }
@@ -102,7 +194,7 @@ export class RametNode {
   }
 
   /** Reads every record and every stored page, and changes nothing. */
-  async checkStore(): Promise<StoreReport> {
+  async checkStore(): Promise<plain.StoreReport> {
     const { report } = await this.#remote.call((node) => node.checkStore().promise());
     return decode.storeReport(report);
   }
@@ -111,5 +203,33 @@ export class RametNode {
   async shutDown(): Promise<void> {
     // A repeat would end the node's successor.
     await this.#remote.callOnce((node) => node.shutDown().promise());
+  }
+}
+
+/** Serves a watcher. Updates that are on their way when the call ends are dropped. */
+class Listener<Wire, Progress> {
+  readonly #failure = deferred<never>();
+
+  constructor(
+    private listen: ((progress: Progress) => void) | undefined,
+    private readonly read: (progress: Wire) => Progress,
+  ) {}
+
+  readonly update = ({ progress }: { progress: Wire }): Promise<void> => {
+    try {
+      this.listen?.(this.read(progress));
+    } catch (error) {
+      this.close();
+      this.#failure.reject(error);
+    }
+    return Promise.resolve();
+  };
+
+  unlessFailed<T>(call: Promise<T>): Promise<T> {
+    return Promise.race([call, this.#failure.promise]);
+  }
+
+  close(): void {
+    this.listen = undefined;
   }
 }

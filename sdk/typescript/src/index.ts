@@ -1,4 +1,4 @@
-export type { Admin, Quota, RametNode } from "./admin.js";
+export type * from "./admin.js";
 export { connect, type Ramet } from "./client.js";
 export { CommandError } from "./command.js";
 export type * from "./command.js";

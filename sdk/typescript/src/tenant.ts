@@ -57,7 +57,16 @@ export interface TokenOptions {
 
 const name = optional(check.text);
 const labels = optional(check.dictionary(check.text));
-const state = check.oneOf("starting", "running", "suspending", "suspended", "migrating", "stopped", "failed");
+const state = check.oneOf(
+  "starting",
+  "running",
+  "suspending",
+  "suspended",
+  "migrating",
+  "stopped",
+  "failed",
+  "unreachable",
+);
 const wideScope = check.oneOf("tenant", "admin");
 const vmScope = check.object({ vm: check.text });
 const repositoryScope = check.object({ repository: check.text, access: checkAccess });

@@ -9,7 +9,8 @@ export type VmState =
   | "suspended"
   | "migrating"
   | "stopped"
-  | "failed";
+  | "failed"
+  | "unreachable";
 export type Cause =
   | "request"
   | "idle"
@@ -174,7 +175,14 @@ export interface EventBase {
 }
 
 export interface VmEvent extends EventBase {
-  kind: "vmCreated" | "vmChangedState" | "vmRolledBack" | "vmUpdated" | "vmDeleted" | "vmEvicted";
+  kind:
+    | "vmCreated"
+    | "vmChangedState"
+    | "vmRolledBack"
+    | "vmUpdated"
+    | "vmDeleted"
+    | "vmEvicted"
+    | "vmMigrated";
   /** Its new one, or its last. */
   state: VmState;
   reason: string | undefined;
@@ -249,6 +257,43 @@ export interface NodeInfo {
   cgroup: string | undefined;
   cappedProcesses: number;
   memoryCapBytes: number;
+}
+
+export interface MemberInfo {
+  id: string;
+  /** Where the other nodes reach it. Undefined for a node that is in no cluster. */
+  address: string | undefined;
+  /** From the node that answers. */
+  reachable: boolean;
+  draining: boolean;
+  reachesEtcd: boolean;
+  /** From its last heartbeat. Undefined unless it is reachable. */
+  info: NodeInfo | undefined;
+}
+
+export interface MigrationProgress {
+  /** It can be cancelled only while it is "copying". */
+  phase: "copying" | "handingOver" | "done";
+  target: string;
+  rounds: number;
+  sentBytes: number;
+  /** What is sent, with the rest of this round. */
+  totalBytes: number;
+  /** The guest runs for one part of this many, so that the link can keep up. */
+  slowdown: number;
+  /** At the end: how long the guest stood still. */
+  pauseMillis: number;
+}
+
+export interface Migration {
+  info: VmInfo;
+  progress: MigrationProgress;
+}
+
+/** Counts of VMs, snapshots and repositories. */
+export interface DrainProgress {
+  moved: number;
+  left: number;
 }
 
 export interface StoreReport {

@@ -63,16 +63,19 @@ class Node:
         await eventually("the node ended", lambda: not is_alive(pid))
 
     def end(self) -> None:
-        self.run("up")  # VMs outlive a node that was killed, and only a node can end them.
-        if vms := self.run("ls").split():
-            self.run("rm", *vms)
-        self.run("down")
+        try:
+            self.run("up")  # VMs outlive a node that was killed, and only a node can end them.
+            if vms := self.run("ls").split():
+                self.run("rm", *vms)
+        finally:
+            self.run("down")
 
 
 class NodeTest(unittest.IsolatedAsyncioTestCase):
     """A class's tests share a node. Each has an administrator's client, and a directory."""
 
     node: ClassVar[Node]
+    up_arguments: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def configure(cls, home: Path) -> str:
@@ -84,7 +87,7 @@ class NodeTest(unittest.IsolatedAsyncioTestCase):
         cls.addClassCleanup(shutil.rmtree, home)
         cls.node = Node(home, cls.configure(home))
         cls.addClassCleanup(cls.node.end)
-        cls.node.run("up")
+        cls.node.run("up", *cls.up_arguments)
 
     async def asyncSetUp(self) -> None:
         loop = asyncio.get_running_loop()

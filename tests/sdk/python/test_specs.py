@@ -174,7 +174,7 @@ class SchemaTest(unittest.TestCase):
 
     def test_the_package_has_the_public_schema_and_its_types(self) -> None:
         names = sorted(path.name for path in SCHEMA.iterdir())
-        self.assertEqual(names, ["api.capnp", "git.capnp", "recipe.capnp", "tenants.capnp"])
+        self.assertEqual(names, ["api.capnp", "git.capnp", "nodes.capnp", "recipe.capnp", "tenants.capnp"])
         self.assertTrue(SCHEMA.with_name("py.typed").exists())
 
     def test_each_error_code_has_an_exception(self) -> None:

@@ -2,13 +2,14 @@
 // and to paths in their own temporary directories.
 
 import assert from "node:assert/strict";
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcess, execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 
 import { connect, type ErrorCode, isRametError, type Ramet, type Tenant } from "ramet";
 
@@ -17,6 +18,25 @@ const deadlineMillis = 120_000;
 
 for (const name of ["RAMET_HOME", "RAMET_ADDRESS", "RAMET_TOKEN", "RAMET_CA_FILE"]) {
   Reflect.deleteProperty(process.env, name);
+}
+
+function configure(home: string, moreConfig = ""): void {
+  const host = `[host]\nmode = 'kvm'\nkvm_device = '/dev/null'\nvmm = '${join(bin, "ramet-test-vmm")}'\n`;
+  const guest = "[guest]\nimage = ''\nkernel = '/dev/null'\n[defaults]\nmemory = '128M'\n";
+  writeFileSync(join(home, "ramet.toml"), host + guest + moreConfig);
+}
+
+async function deleteVms(home: string): Promise<void> {
+  await using ramet = await connect({ home });
+  for (const { id } of await all(ramet.listVms())) {
+    await (await ramet.getVm(id)).delete();
+  }
+}
+
+// The runner's own timeout would leave the nodes running.
+function withDeadline(body: Promise<void>): Promise<void> {
+  const overdue = sleep(deadlineMillis, undefined, { ref: false }).then(() => assert.fail("it never ended"));
+  return Promise.race([body, overdue]);
 }
 
 export class TestNode implements AsyncDisposable {
@@ -33,9 +53,7 @@ export class TestNode implements AsyncDisposable {
   }
 
   async start(moreConfig = ""): Promise<void> {
-    const host = `[host]\nmode = 'kvm'\nkvm_device = '/dev/null'\nvmm = '${join(bin, "ramet-test-vmm")}'\n`;
-    const guest = "[guest]\nimage = ''\nkernel = '/dev/null'\n[defaults]\nmemory = '128M'\n";
-    writeFileSync(join(this.home, "ramet.toml"), host + guest + moreConfig);
+    configure(this.home, moreConfig);
     const env = { ...process.env, RAMET_HOME: this.home };
     const child = (this.#child = spawn(join(bin, "ramet"), ["node"], {
       env,
@@ -64,10 +82,7 @@ export class TestNode implements AsyncDisposable {
       await this.start();
     }
     try {
-      await using ramet = await connect({ home: this.home });
-      for (const { id } of await all(ramet.listVms())) {
-        await (await ramet.getVm(id)).delete();
-      }
+      await deleteVms(this.home);
       await this.shutDown();
     } finally {
       this.#child?.kill("SIGKILL");
@@ -89,11 +104,47 @@ export function nodeTest(name: string, body: (ramet: Ramet, node: TestNode) => P
     await using node = new TestNode();
     await node.start();
     await using ramet = await connect({ home: node.home });
-    // The runner's own timeout would leave the node running.
-    const overdue = sleep(deadlineMillis, undefined, { ref: false }).then(() =>
-      assert.fail("it never ended"),
-    );
-    await Promise.race([body(ramet, node), overdue]);
+    await withDeadline(body(ramet, node));
+  });
+}
+
+/** Two nodes and their etcd, on loopback. The first node has the home. */
+export class TestCluster implements AsyncDisposable {
+  readonly home = mkdtempSync(join(tmpdir(), "ramet-ts-"));
+  readonly secondHome = join(this.home, "cluster", "node-2");
+
+  /** Starts whatever doesn't run. */
+  start(): Promise<void> {
+    configure(this.home);
+    return this.#run("up", "--nodes", "2");
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    try {
+      await deleteVms(this.home);
+    } finally {
+      await this.#run("down");
+      rmSync(this.home, { recursive: true });
+    }
+  }
+
+  async #run(...argv: string[]): Promise<void> {
+    const env = { ...process.env, RAMET_HOME: this.home };
+    await promisify(execFile)(join(bin, "ramet"), argv, { env, timeout: deadlineMillis });
+  }
+}
+
+/** A test with a cluster of its own, and an administrator's client of its first node. */
+export function clusterTest(name: string, body: (ramet: Ramet, cluster: TestCluster) => Promise<void>): void {
+  test(name, async () => {
+    await using cluster = new TestCluster();
+    await cluster.start();
+    await using ramet = await connect({ home: cluster.home });
+    await eventually("the nodes met", async () => {
+      const nodes = await ramet.admin.listNodes();
+      return nodes.filter((node) => node.reachable && node.reachesEtcd).length === 2;
+    });
+    await withDeadline(body(ramet, cluster));
   });
 }
 

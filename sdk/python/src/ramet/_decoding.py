@@ -9,7 +9,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 from ._link import Struct
-from .records import Event, Exit, GrantInfo, Scope, VmPolicy
+from .records import Event, Exit, GrantInfo, MemberInfo, Scope, VmPolicy
 
 T = TypeVar("T")
 
@@ -34,11 +34,12 @@ def _reshape_policy(struct: Struct) -> Struct:
     return struct | {"egress": egress.get("allow", next(iter(egress), "unknown"))}
 
 
-# Unions have no like in a record, so these are flattened first.
+# Unions have no like in a record, and a null struct reads as an empty one, so these are reshaped first.
 _RESHAPE: dict[type, Callable[[Struct], Struct]] = {
     Event: lambda struct: struct | struct["details"],
     Exit: _reshape_exit,
     GrantInfo: lambda struct: struct | {"repository": struct.get("hosted") or struct.get("outside")},
+    MemberInfo: lambda struct: struct if struct["reachable"] else struct | {"info": None},
     Scope: _reshape_scope,
     VmPolicy: _reshape_policy,
 }

@@ -46,10 +46,27 @@ class Enumerant:
         self.name = name
 
 
+class Watcher:
+    """As a parameter, it becomes this interface of nodes.capnp. `take` gets the progress of each update."""
+
+    def __init__(self, interface: str, take: Callable[[Struct], None]) -> None:
+        self.interface = interface
+        self.take = take
+
+
 @functools.cache
-def _api() -> Any:
+def _parser() -> Any:
+    return capnp.SchemaParser()
+
+
+@functools.cache
+def _schema(name: str) -> Any:
     imports = [str(Path(capnp.__file__).parents[1])]
-    return capnp.SchemaParser().load(str(Path(__file__).with_name("schema") / "api.capnp"), imports=imports)
+    return _parser().load(str(Path(__file__).with_name("schema") / name), imports=imports)
+
+
+def _api() -> Any:
+    return _schema("api.capnp")
 
 
 class _KjLoop(threading.local):
@@ -91,6 +108,16 @@ def _serve_sink(sink: Sink) -> Any:
 
     server = _api().ByteSink.Server()
     server.write_context, server.end_context = write, end
+    return server
+
+
+def _serve_watcher(watcher: Watcher, read: Callable[[Any], Struct]) -> Any:
+    def update(context: Any) -> Coroutine[None, None, None]:
+        watcher.take(read(context.params.progress))  # Now, as for a sink.
+        return asyncio.sleep(0)
+
+    server = getattr(_schema("nodes.capnp"), watcher.interface).Server()
+    server.update_context = update
     return server
 
 
@@ -226,7 +253,10 @@ class Link:
             self._loop.call_soon_threadsafe(action)
 
     def _send(self, key: int, method: str, params: Struct) -> Any:
-        fields = _outgoing(params)
+        fields = {
+            name: _serve_watcher(value, self._incoming) if isinstance(value, Watcher) else _outgoing(value)
+            for name, value in params.items()
+        }
         request = self._capabilities[key]._request_helper(method, None, (), fields)
         try:
             size = request.total_size.word_count * _WORD_BYTES + _ENVELOPE_BYTES

@@ -1,17 +1,28 @@
 """What only administrators may do. With any other token, each call raises `PermissionDenied`."""
 
-from collections.abc import AsyncIterator
+import functools
+from collections.abc import AsyncIterator, Callable
 
 from ._checking import checked
 from ._decoding import decode, decoder
+from ._link import Enumerant
+from ._progress import watched
 from ._session import Handle
 from ._units import Size, UInt64, to_bytes
-from .records import NodeInfo, StoreReport, TenantInfo
+from .records import (
+    DrainProgress,
+    MemberInfo,
+    Migration,
+    MigrationProgress,
+    NodeInfo,
+    StoreReport,
+    TenantInfo,
+)
 from .tenant import Tenant
 
 
 class Admin:
-    """The tenants."""
+    """The tenants and the nodes. Outside a cluster, the calls after `list_nodes` raise `WrongState`."""
 
     def __init__(self, tenant: Handle) -> None:
         self._handle = Handle(tenant, "getAdmin", {}, "admin")
@@ -49,6 +60,54 @@ class Admin:
         handle = Handle(self._handle, "actAs", {"name": name}, "tenant")
         await handle.find()
         return Tenant(handle)
+
+    async def list_nodes(self) -> list[MemberInfo]:
+        """By id. A node that is in no cluster lists itself."""
+        return [decode(MemberInfo, node) for node in (await self._handle.call("listNodes"))["nodes"]]
+
+    @checked
+    async def migrate(
+        self,
+        vm: str,
+        *,
+        node: str | None = None,
+        on_progress: Callable[[MigrationProgress], object] | None = None,
+    ) -> Migration:
+        """Moves the VM with this id to that node, or else to the best one. It may be in any state.
+
+        Its commands go on; its connections, file transfers and file watches are reset. If this is cancelled
+        before the hand-over, the VM stays. `on_progress`, which may be async, may miss updates.
+        """
+        send = self._handle.call if node else self._handle.call_once  # A repetition would move it on.
+        call = functools.partial(send, "migrate", vm=vm, node=node or "")
+        return decode(Migration, await watched(call, "MigrationWatcher", MigrationProgress, on_progress))
+
+    @checked
+    async def cancel_migration(self, vm: str) -> None:
+        """Raises `WrongState` if none is under way, or it is too late."""
+        await self._handle.call_once("cancelMigration", vm=vm)
+
+    @checked
+    async def drain(
+        self, node: str, *, on_progress: Callable[[DrainProgress], object] | None = None
+    ) -> DrainProgress:
+        """Places nothing on this node any more, and moves its VMs, snapshots and repositories to others.
+
+        If some can't be moved, it raises after moving the rest. `on_progress` is as for `migrate`.
+        """
+        call = functools.partial(self._handle.call, "drain", node=node)
+        results = await watched(call, "DrainWatcher", DrainProgress, on_progress)
+        return decode(DrainProgress, results["progress"])
+
+    @checked
+    async def undrain(self, node: str) -> None:
+        await self._handle.call("undrain", node=node)
+
+    @checked
+    async def remove_node(self, node: str, *, abandon: bool = False) -> None:
+        """Forgets a node that is down. It must be empty, unless `abandon` forgets what it has too."""
+        contents = Enumerant("abandon" if abandon else "none")
+        await self._handle.call_to_remove("removeNode", node=node, contents=contents)
 
 
 class Node:

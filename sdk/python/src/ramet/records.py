@@ -10,7 +10,9 @@ from typing import Literal
 
 Access = Literal["read", "write"]
 Persistence = Literal["persistent", "sticky", "ephemeral"]
-VmState = Literal["starting", "running", "suspending", "suspended", "migrating", "stopped", "failed"]
+VmState = Literal[
+    "starting", "running", "suspending", "suspended", "migrating", "stopped", "failed", "unreachable"
+]
 Cause = Literal["request", "idle", "memory_pressure", "storage_quota", "guest", "fault", "node_shut_down"]
 EventKind = Literal[
     "vm_created",
@@ -19,6 +21,7 @@ EventKind = Literal[
     "vm_updated",
     "vm_deleted",
     "vm_evicted",
+    "vm_migrated",
     "snapshot_created",
     "snapshot_deleted",
     "repository_created",
@@ -328,6 +331,48 @@ class NodeInfo:
     cgroup: str | None
     capped_processes: int
     memory_cap_bytes: int
+
+
+@dataclass(frozen=True)
+class MemberInfo:
+    id: str
+    address: str | None
+    """Where the other nodes reach it. None for a node that is in no cluster."""
+    reachable: bool
+    """From the node that answers."""
+    draining: bool
+    reaches_etcd: bool
+    info: NodeInfo | None
+    """From its last heartbeat. None unless it is reachable."""
+
+
+@dataclass(frozen=True)
+class MigrationProgress:
+    phase: Literal["copying", "handing_over", "done"]
+    """It can be cancelled only while it is "copying"."""
+    target: str
+    rounds: int
+    sent_bytes: int
+    total_bytes: int
+    """What is sent, with the rest of this round."""
+    slowdown: int
+    """The guest runs for one part of this many, so that the link can keep up."""
+    pause: timedelta
+    """At the end: how long the guest stood still."""
+
+
+@dataclass(frozen=True)
+class Migration:
+    info: VmInfo
+    progress: MigrationProgress
+
+
+@dataclass(frozen=True)
+class DrainProgress:
+    """Counts of VMs, snapshots and repositories."""
+
+    moved: int
+    left: int
 
 
 @dataclass(frozen=True)

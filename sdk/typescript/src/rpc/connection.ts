@@ -215,7 +215,7 @@ export class Connection {
       if (refusal) {
         answer._initException().reason = refusal.message;
       } else {
-        // A ByteSink, which is all that a client serves, has no results.
+        // Sinks and watchers, which are all that a client serves, have no results.
         answer._initResults();
       }
     });

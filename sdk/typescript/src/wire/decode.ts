@@ -5,6 +5,7 @@ import type { List } from "capnp-es";
 import { RametError } from "../errors.js";
 import * as api from "../generated/api.js";
 import * as git from "../generated/git.js";
+import * as nodes from "../generated/nodes.js";
 import type * as tenants from "../generated/tenants.js";
 import type { Egress, Labels } from "../spec.js";
 import type * as plain from "../types.js";
@@ -272,6 +273,33 @@ export function nodeInfo(from: api.NodeInfo): plain.NodeInfo {
     cappedProcesses: from.cappedProcesses,
     memoryCapBytes: Number(from.memoryCapBytes),
   };
+}
+
+export function memberInfo(from: api.MemberInfo): plain.MemberInfo {
+  return {
+    id: from.id,
+    address: unlessEmpty(from.address),
+    reachable: from.reachable,
+    draining: from.draining,
+    reachesEtcd: from.reachesEtcd,
+    info: from._hasInfo() ? nodeInfo(from.info) : undefined,
+  };
+}
+
+export function migrationProgress(from: nodes.MigrationProgress): plain.MigrationProgress {
+  return {
+    phase: nameOf(nodes.MigrationProgress_Phase, from.phase),
+    target: from.target,
+    rounds: from.rounds,
+    sentBytes: Number(from.sentBytes),
+    totalBytes: Number(from.totalBytes),
+    slowdown: from.slowdown,
+    pauseMillis: millis(from.pauseNanos),
+  };
+}
+
+export function drainProgress(from: nodes.DrainProgress): plain.DrainProgress {
+  return { moved: Number(from.moved), left: Number(from.left) };
 }
 
 export function storeReport(from: api.StoreReport): plain.StoreReport {
