@@ -46,7 +46,9 @@ uint64_t Admission::room_for(uint64_t memory_bytes, const HostMemory& host) cons
   const std::lock_guard lock(mutex_);
   const auto beyond = [](uint64_t all, uint64_t taken) { return all - std::min(all, taken); };
   const uint64_t starts = beyond(host.available_bytes, settings_.memory_floor_bytes) / kStartBytes;
-  return closed_ ? 0 : std::min(beyond(limit_bytes(host), committed_bytes_) / memory_bytes, beyond(starts, starting_));
+  return closed_ ? 0
+                 : std::min(beyond(limit_bytes(host), committed_bytes_) / memory_bytes,
+                            beyond(starts, starting_));
 }
 
 void Admission::mark_started(const VmId& vm) {

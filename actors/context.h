@@ -93,10 +93,12 @@ class ActorState {
   }
 
   [[nodiscard]] Task<msg::Holdings> holdings_elsewhere(const std::string& tenant) const {
-    return order<msg::Holdings>(Message<msg::CountHoldings>::build([&](auto root) { root.setTenant(tenant); }));
+    return order<msg::Holdings>(
+        Message<msg::CountHoldings>::build([&](auto root) { root.setTenant(tenant); }));
   }
 
-  // For a request that has its seats. Since each node takes them before it asks, two can't both miss the other's.
+  // For a request that has its seats. Since each node takes them before it asks, two can't both miss the
+  // other's.
   Task<msg::Done> require_cluster_quota(std::string tenant, Growth growth, uint64_t vms_here = 0) const {
     const auto info = catalog().tenant(tenant);
     if (services().settings.is_clustered && limits_vms(info->getQuota())) {

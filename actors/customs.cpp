@@ -24,7 +24,8 @@ Task<msg::VmPage> Customs::conclude(Message<msg::Conclude> request) {
   if (const std::string_view leaving = view((*pledge)->getLeaving()); is_id(VmKind::kPrefix, leaving)) {
     if (is_committed) {
       log().info("{} has left", leaving);
-      terminate(VmId(leaving), msg::Terminate::Fate::FAIL, {ErrorCode::UNAVAILABLE, concat("VM ", leaving, " has moved to another node")});
+      terminate(VmId(leaving), msg::Terminate::Fate::FAIL,
+                {ErrorCode::UNAVAILABLE, concat("VM ", leaving, " has moved to another node")});
       vms_.attend(VmId(leaving));
     } else {
       staying.emplace_back(leaving);
@@ -37,6 +38,7 @@ Task<msg::VmPage> Customs::conclude(Message<msg::Conclude> request) {
       staying.push_back(vm);
     } else {
       services().admission.release(vm);
+      terminate(vm, msg::Terminate::Fate::FAIL, {ErrorCode::UNAVAILABLE, concat("VM ", vm, " has not come")});
     }
   }
 

@@ -24,7 +24,7 @@ class Node : public ActorState<NodeActor> {
         vms_(self, context),
         steward_(self, context, vms_),
         nursery_(self, context, vms_, steward_),
- customs_(self, context, vms_) {}
+        customs_(self, context, vms_) {}
 
   Task<msg::Done> recover(Message<msg::Recover> /*request*/) {
     commit(Durability::kSynced, [&](Transaction& transaction) {

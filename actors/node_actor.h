@@ -21,12 +21,12 @@ using NodeActor = caf::typed_actor<Answers<msg::Recover, msg::Done>,            
                                    Answers<msg::Rollback, api::VmInfo>,             //
                                    Answers<msg::Update, api::VmInfo>,               //
                                    Answers<msg::Capture, msg::Taken>,               //
-                                   Answers<msg::BeginMove, msg::Done>, //
-                                   Answers<msg::Depart, msg::Done>, //
-                                   Answers<msg::EndMove, msg::Done>, //
-                                   Answers<msg::Conclude, msg::VmPage>, //
-                                   Answers<msg::CountHoldings, msg::Holdings>, //
-                                   Answers<msg::AwaitKey, msg::Done>, //
+                                   Answers<msg::BeginMove, msg::Done>,              //
+                                   Answers<msg::Depart, msg::Done>,                 //
+                                   Answers<msg::EndMove, msg::Done>,                //
+                                   Answers<msg::Conclude, msg::VmPage>,             //
+                                   Answers<msg::CountHoldings, msg::Holdings>,      //
+                                   Answers<msg::AwaitKey, msg::Done>,               //
                                    Answers<msg::Delete, msg::Done>,                 //
                                    Answers<msg::Inspect, api::VmInfo>,              //
                                    Answers<msg::ListVms, msg::VmPage>,              //

@@ -214,7 +214,8 @@ Holdings Nursery::holdings(const std::string& tenant) const {
 }
 
 Task<msg::Done> Nursery::await_key(Message<msg::AwaitKey> request) {
-  const auto found = unfinished_.find(concat(view(request->getTenant()), "/", view(request->getIdempotencyKey())));
+  const auto found =
+      unfinished_.find(concat(view(request->getTenant()), "/", view(request->getIdempotencyKey())));
   if (found != unfinished_.end()) {
     const auto task = found->second;
     co_await task.failure();

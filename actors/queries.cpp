@@ -87,7 +87,8 @@ Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Rea
         return catalog.vms(view(request.getTenant()), after, limit);
       },
       [&](records::Vm::Reader vm) {
-        return (states.empty() || states.contains(storage::shown_state(vm))) && labels.are_among(vm.getLabels());
+        return (states.empty() || states.contains(storage::shown_state(vm))) &&
+               labels.are_among(vm.getLabels());
       });
   return Message<msg::VmPage>::build([&](auto root) {
     auto list = root.initVms(page.records.size());
@@ -114,7 +115,8 @@ Message<msg::SnapshotPage> list_snapshots(const storage::Catalog& catalog,
 }
 
 Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree::Reader request) {
-  const TreeId tree = request.hasTree() ? TreeId(request.getTree()) : TreeId(catalog.vm(VmId(request.getVm()))->getTree());
+  const TreeId tree =
+      request.hasTree() ? TreeId(request.getTree()) : TreeId(catalog.vm(VmId(request.getVm()))->getTree());
   const auto page = fetch_page<VmKind>(
       request, [&](std::string_view after, size_t limit) { return catalog.members(tree, after, limit); },
       [](auto /*member*/) { return true; });

@@ -35,7 +35,8 @@ auto make_shared_fulfiller() {
 
 struct Runtime::Actors {
   Actors(Services& services, IoThread& thread, Hypervisor& effects)
-      : config(services.settings), system(config),
+      : config(services.settings),
+        system(config),
         hypervisor(spawn_hypervisor(system, thread, effects)),
         node(spawn_node(system, {&services, hypervisor})) {}
 
@@ -176,7 +177,8 @@ kj::Promise<void> Runtime::in_turn(Queue queue, std::function<void()> work) {
   return kj::mv(promise);
 }
 
-kj::Promise<void> Runtime::commit(std::function<void(storage::Transaction&)> changes, storage::Durability durability) {
+kj::Promise<void> Runtime::commit(std::function<void(storage::Transaction&)> changes,
+                                  storage::Durability durability) {
   return in_turn(Queue::kShort, [this, durability, changes = std::move(changes)] {
     services_.catalog.commit(durability, changes);
   });

@@ -49,7 +49,8 @@ class Runtime {
   // Commits are in the first queue.
   enum class Queue { kShort, kLong };
   kj::Promise<void> in_turn(Queue queue, std::function<void()> work);
-  kj::Promise<void> commit(std::function<void(storage::Transaction&)> changes, storage::Durability durability = storage::Durability::kSynced);
+  kj::Promise<void> commit(std::function<void(storage::Transaction&)> changes,
+                           storage::Durability durability = storage::Durability::kSynced);
 
   // On the I/O thread, where the listener is called too.
   void on_deleted_token(std::function<void(const TokenId&)> listener) {

@@ -43,7 +43,8 @@ class Snapshot : public ActorState<SnapshotActor> {
     // From here on the manifest itself keeps its base, which may else be merged away.
     commit(Durability::kDeferred, [&](Transaction& transaction) {
       transaction.put_snapshot(transaction.snapshot(id_).with([&](auto root) {
-        if (root.getParent().size() > 0 && transaction.snapshot(SnapshotId(root.getParent().asReader()))->getDurable()) {
+        if (root.getParent().size() > 0 &&
+            transaction.snapshot(SnapshotId(root.getParent().asReader()))->getDurable()) {
           base_snapshot = root.getParent().asReader();
         }
         root.setMemory(transaction.base_memory(id_));

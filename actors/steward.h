@@ -34,7 +34,8 @@ class Steward : public ActorState<NodeActor> {
   Task<msg::Done> suspend_least_used();
   Task<msg::Done> wake_displaced();
   Task<msg::Done> make_space_on_node();
-  Task<msg::Done> evict_down_to(uint64_t quota_bytes, std::string tenant, uint64_t elsewhere_bytes);  // Of the node, without a tenant.
+  Task<msg::Done> evict_down_to(uint64_t quota_bytes, std::string tenant,
+                                uint64_t elsewhere_bytes);  // Of the node, without a tenant.
   void note_alive();
   Task<msg::Done> sleep(std::chrono::milliseconds time) const;
 

@@ -253,7 +253,8 @@ class Vm : public ActorState<VmActor> {
     const auto cutting = in_turn([this] { return steps_.cut(); });
     const auto taken = co_await cutting;
     if (const SnapshotId snapshot(taken->getSnapshot().getId()); !taken->getSnapshot().getDurable()) {
-      const auto persisting = request->getIsRound() ? steps_.persist_round(snapshot) : steps_.persist(snapshot);
+      const auto persisting =
+          request->getIsRound() ? steps_.persist_round(snapshot) : steps_.persist(snapshot);
       if (co_await persisting.failure()) {
         release_pin(snapshot.str());
       }
@@ -279,10 +280,11 @@ class Vm : public ActorState<VmActor> {
 VmActor spawn_vm(caf::actor_system& system, const Context& context, const VmId& id) {
   return system.spawn([context, id](VmActor::pointer self) -> VmActor::behavior_type {
     const auto vm = std::make_shared<Vm>(self, context, id);
-    return {route(self, vm, &Vm::suspend), route(self, vm, &Vm::resume),    route(self, vm, &Vm::stop),
-            route(self, vm, &Vm::start),   route(self, vm, &Vm::roll_back), route(self, vm, &Vm::update),
-            route(self, vm, &Vm::remove),  route(self, vm, &Vm::evict),     route(self, vm, &Vm::cut),
-            route(self, vm, &Vm::capture), route(self, vm, &Vm::begin_move), route(self, vm, &Vm::depart), route(self, vm, &Vm::end_move), route(self, vm, &Vm::adopt),     route(self, vm, &Vm::attend)};
+    return {route(self, vm, &Vm::suspend),  route(self, vm, &Vm::resume),     route(self, vm, &Vm::stop),
+            route(self, vm, &Vm::start),    route(self, vm, &Vm::roll_back),  route(self, vm, &Vm::update),
+            route(self, vm, &Vm::remove),   route(self, vm, &Vm::evict),      route(self, vm, &Vm::cut),
+            route(self, vm, &Vm::capture),  route(self, vm, &Vm::begin_move), route(self, vm, &Vm::depart),
+            route(self, vm, &Vm::end_move), route(self, vm, &Vm::adopt),      route(self, vm, &Vm::attend)};
   });
 }
 

@@ -15,9 +15,9 @@ using VmActor = caf::typed_actor<Answers<msg::Suspend, api::VmInfo>,   //
                                  Answers<msg::Evict, msg::Done>,       //
                                  Answers<msg::Cut, msg::Taken>,        //
                                  Answers<msg::Capture, msg::Taken>,    //
-                                 Answers<msg::BeginMove, msg::Done>, //
-                                 Answers<msg::Depart, msg::Done>, //
-                                 Answers<msg::EndMove, msg::Done>, //
+                                 Answers<msg::BeginMove, msg::Done>,   //
+                                 Answers<msg::Depart, msg::Done>,      //
+                                 Answers<msg::EndMove, msg::Done>,     //
                                  Answers<msg::Adopt, msg::Done>,       //
                                  Answers<msg::Attend, msg::Done>>;
 

@@ -9,7 +9,8 @@ using storage::VmRecord;
 
 Task<msg::Done> VmSteps::begin_move(Message<msg::BeginMove> request) {
   if (const VmRecord before = record(); before->getMove().getTo().size() > 0) {
-    fail(ErrorCode::WRONG_STATE, "VM ", id_, " is migrating to ", view(before->getMove().getTo()), " already");
+    fail(ErrorCode::WRONG_STATE, "VM ", id_, " is migrating to ", view(before->getMove().getTo()),
+         " already");
   } else if (before->getBuilds()) {
     fail(ErrorCode::UNAVAILABLE, "VM ", id_, " is still being built");
   }
@@ -41,7 +42,8 @@ void VmSteps::end_round() {
 // From here on the VM can run again only by a verdict, so it never runs in two places.
 Task<msg::Done> VmSteps::depart(Message<msg::Depart> request) {
   if (storage::has_vmm(*record())) {
-    change([](const VmRecord& before) { return before.with([](auto root) { root.getMove().setWakes(true); }); });
+    change(
+        [](const VmRecord& before) { return before.with([](auto root) { root.getMove().setWakes(true); }); });
     co_await suspend(api::Cause::REQUEST);
   } else {
     co_await salvage();

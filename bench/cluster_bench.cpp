@@ -26,7 +26,8 @@ struct Sample {
 };
 
 // One call of a client. It calls `stop` when the part that counts is over.
-using Call = std::function<kj::Promise<void>(Client&, const std::string& vm, const std::function<void()>& stop)>;
+using Call =
+    std::function<kj::Promise<void>(Client&, const std::string& vm, const std::function<void()>& stop)>;
 
 kj::Promise<void> inspect(Client& client, const std::string& vm, const std::function<void()>& stop) {
   return done(client.vm(vm).infoRequest().send()).then(kj::cp(stop));
@@ -67,7 +68,8 @@ class Fleet {
     }
   }
 
-  // While its node is down, each catalog gets suspended forks that have never run. The nodes register them as they start.
+  // While its node is down, each catalog gets suspended forks that have never run. The nodes register them as
+  // they start.
   void grow_to(size_t count) {
     for (size_t index = 0; index < kNodes; ++index) {
       nodes_[index].ramet({"down"});
@@ -79,7 +81,8 @@ class Fleet {
             transaction.add_vm(parent.with([&](auto root) {
               root.setId(vms_.emplace_back(VmId::generate().str()));
               root.setParent(parent->getId());
-            }), {});
+            }),
+                               {});
           }
         });
       }
@@ -120,10 +123,13 @@ class Fleet {
   }
 
   // No two clients pick the same VM.
-  Async<void> run_client(Client& client, size_t number, const Call& call, size_t calls, std::vector<double>& times) {
+  Async<void> run_client(Client& client, size_t number, const Call& call, size_t calls,
+                         std::vector<double>& times) {
     for (size_t made = 0; made < calls; ++made) {
       const std::string vm = vms_[random_() % (vms_.size() / kClients) * kClients + number];
-      const std::function<void()> stop = [&times, start = Clock::now()] { times.push_back(millis(Clock::now() - start)); };
+      const std::function<void()> stop = [&times, start = Clock::now()] {
+        times.push_back(millis(Clock::now() - start));
+      };
       co_await call(client, vm, stop);
     }
   }
@@ -136,7 +142,8 @@ class Fleet {
 }  // namespace
 
 void measure_cluster(const Report& report) {
-  std::cerr << "5,000 and 50,000 VMs on three nodes, with 100 clients; the tests' VMM stands in for the real one\n";
+  std::cerr
+      << "5,000 and 50,000 VMs on three nodes, with 100 clients; the tests' VMM stands in for the real one\n";
   Fleet fleet;
   fleet.grow_to(kFewVms);
   const Sample few = fleet.measure();

@@ -8,9 +8,11 @@ namespace {
 
 int run(const Words& arguments) {
   const auto given = [&](const char* word) { return std::count(arguments.begin(), arguments.end(), word); };
-  const auto named = given("fork") + given("lifecycle") + given("io") + given("spec") + given("cluster") + given("migrate");
+  const auto named =
+      given("fork") + given("lifecycle") + given("io") + given("spec") + given("cluster") + given("migrate");
   if (named + given("--json") != std::ssize(arguments)) {
-    std::cerr << "usage: scripts/bench [fork] [lifecycle] [spec] [io] [migrate] [cluster] [--json], or scripts/bench features\n";
+    std::cerr << "usage: scripts/bench [fork] [lifecycle] [spec] [io] [migrate] [cluster] [--json], or "
+                 "scripts/bench features\n";
     return 2;
   }
   const bool all = named == 0;

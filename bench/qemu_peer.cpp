@@ -109,7 +109,9 @@ MigrationTimes QemuPeer::migrate_to(const QemuPeer& target, const fs::path& cert
   for (const auto& [peer, side] : {std::pair(this, "client"), {&target, "server"}}) {
     fs::create_symlink(certificates / kCertificateFile, directory / concat(side, "-cert.pem"));
     fs::create_symlink(certificates / kKeyFile, directory / concat(side, "-key.pem"));
-    peer->execute("object-add", {{"qom-type", "tls-creds-x509"}, {"id", "tls"}, {"dir", directory.path()}, {"endpoint", side}});
+    peer->execute(
+        "object-add",
+        {{"qom-type", "tls-creds-x509"}, {"id", "tls"}, {"dir", directory.path()}, {"endpoint", side}});
     peer->execute("migrate-set-parameters", {{"tls-creds", "tls"}, {"tls-hostname", kClusterName}});
   }
   target.execute("migrate-incoming", {{"uri", "tcp:127.0.0.1:0"}});

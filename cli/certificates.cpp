@@ -19,7 +19,8 @@ constexpr const char* kCertificateDays = "3650";
 std::string alternative_name(const std::string& host) {
   constexpr size_t kMaxNameBytes = 253;
   std::array<uint8_t, sizeof(in6_addr)> address{};
-  if (::inet_pton(AF_INET, host.c_str(), address.data()) == 1 || ::inet_pton(AF_INET6, host.c_str(), address.data()) == 1) {
+  if (::inet_pton(AF_INET, host.c_str(), address.data()) == 1 ||
+      ::inet_pton(AF_INET6, host.c_str(), address.data()) == 1) {
     return "IP:" + host;
   }
   static const std::regex name("[A-Za-z0-9][A-Za-z0-9.-]*");
@@ -29,10 +30,11 @@ std::string alternative_name(const std::string& host) {
   return "DNS:" + host;
 }
 
-void make_certificate(const fs::path& certificate, const fs::path& key, const std::vector<std::string>& options) {
+void make_certificate(const fs::path& certificate, const fs::path& key,
+                      const std::vector<std::string>& options) {
   const File errors = make_memory_file("errors");
-  Program openssl{{"openssl", "req", "-x509", "-config", "/dev/null", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
-                   "-noenc", "-keyout", key, "-out", certificate}};
+  Program openssl{{"openssl", "req", "-x509", "-config", "/dev/null", "-newkey", "ec", "-pkeyopt",
+                   "ec_paramgen_curve:P-256", "-noenc", "-keyout", key, "-out", certificate}};
   openssl.argv.insert(openssl.argv.end(), options.begin(), options.end());
   openssl.errors = errors.get();
   try {
@@ -56,7 +58,8 @@ fs::path certify(const fs::path& directory, const std::vector<std::string>& host
   const fs::path authority = root / kAuthorityFile;
   const fs::path authority_key = root / kAuthorityKeyFile;
   if (fs::exists(authority) != fs::exists(authority_key)) {
-    fail(ErrorCode::INVALID_ARGUMENT, root, " must have both ", kAuthorityFile, " and ", kAuthorityKeyFile, ", or neither");
+    fail(ErrorCode::INVALID_ARGUMENT, root, " must have both ", kAuthorityFile, " and ", kAuthorityKeyFile,
+         ", or neither");
   }
   if (!fs::exists(authority)) {
     fs::create_directories(root);
@@ -70,8 +73,9 @@ fs::path certify(const fs::path& directory, const std::vector<std::string>& host
   fs::permissions(folder, fs::perms::owner_all);
   // With a common name, etcd's JSON gateway would take it for a user's.
   make_certificate(folder / kCertificateFile, folder / kKeyFile,
-                   {"-days", kCertificateDays, "-subj", "/O=Ramet", "-CA", authority, "-CAkey", authority_key, "-addext",
-                    "basicConstraints=critical,CA:FALSE", "-addext", "extendedKeyUsage=serverAuth,clientAuth", "-addext", names});
+                   {"-days", kCertificateDays, "-subj", "/O=Ramet", "-CA", authority, "-CAkey", authority_key,
+                    "-addext", "basicConstraints=critical,CA:FALSE", "-addext",
+                    "extendedKeyUsage=serverAuth,clientAuth", "-addext", names});
   fs::copy_file(authority, folder / kAuthorityFile, fs::copy_options::overwrite_existing);
   return folder;
 }

@@ -50,31 +50,37 @@ void CommandGroups::add_cluster() {
   parser_.add_call(root, "nodes", "List the cluster's nodes: a table on a terminal, or else their ids",
                    [this](Client& client) { list_nodes(client, format()); });
 
-  CLI::App* migrating = parser_.add_call(root, "migrate", "Move a VM to another node, while it runs", [this](Client& client) {
-    undoes_ ? cancel_migration(client, name_) : migrate(client, name_, node_, format());
-  });
+  CLI::App* migrating =
+      parser_.add_call(root, "migrate", "Move a VM to another node, while it runs", [this](Client& client) {
+        undoes_ ? cancel_migration(client, name_) : migrate(client, name_, node_, format());
+      });
   migrating->footer("Ctrl-C cancels it too.");
   migrating->add_option("VM", name_, "The VM's id")->required();
-  CLI::Option* target = add_parsed(migrating, "--to", node_, parse_word, "From `ramet nodes` (default: the best one)")->type_name("NODE");
+  CLI::Option* target =
+      add_parsed(migrating, "--to", node_, parse_word, "From `ramet nodes` (default: the best one)")
+          ->type_name("NODE");
   migrating->add_flag("--cancel", undoes_, "Cancel its migration")->excludes(target);
 
-  CLI::App* draining = parser_.add_call(root, "drain", "Move all VMs, snapshots and repositories off a node", [this](Client& client) {
-    undoes_ ? undrain(client, node_) : drain(client, node_, format());
-  });
+  CLI::App* draining = parser_.add_call(
+      root, "drain", "Move all VMs, snapshots and repositories off a node",
+      [this](Client& client) { undoes_ ? undrain(client, node_) : drain(client, node_, format()); });
   draining->add_option("NODE", node_, "From `ramet nodes`")->required();
   draining->add_flag("--undo", undoes_, "Let it take VMs again");
 
-  CLI::App* forgetting = parser_.add_call(root, "forget", "Remove a node that is down from the cluster", [this](Client& client) {
-    forget_node(client, node_, abandons_ ? api::Admin::Contents::ABANDON : api::Admin::Contents::NONE);
-  });
+  CLI::App* forgetting =
+      parser_.add_call(root, "forget", "Remove a node that is down from the cluster", [this](Client& client) {
+        forget_node(client, node_, abandons_ ? api::Admin::Contents::ABANDON : api::Admin::Contents::NONE);
+      });
   forgetting->add_option("NODE", node_, "From `ramet nodes`")->required();
   forgetting->add_flag("--abandon", abandons_, "Forget its VMs, snapshots and repositories too");
 
-  CLI::App* certifying = parser_.add(root, "certify", "Make a node's certificate, and the cluster's authority if need be", [this] {
-    std::cout << certify(name_, names_).string() << "\n";
-    return EXIT_SUCCESS;
-  });
-  certifying->footer("Prints the folder to give that host as cluster.certificates. The authority's key stays in DIRECTORY.");
+  CLI::App* certifying = parser_.add(
+      root, "certify", "Make a node's certificate, and the cluster's authority if need be", [this] {
+        std::cout << certify(name_, names_).string() << "\n";
+        return EXIT_SUCCESS;
+      });
+  certifying->footer(
+      "Prints the folder to give that host as cluster.certificates. The authority's key stays in DIRECTORY.");
   add_parsed(certifying, "DIRECTORY", name_, parse_word, "Where the authority is kept")->required();
   certifying->add_option("HOST", names_, "The node's names and addresses")->required();
   certifying->get_option("--json")->description("No effect");

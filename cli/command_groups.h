@@ -6,7 +6,8 @@
 
 namespace ramet::cli {
 
-// Adds `repo`, `tenant`, `token`, `usage`, `cache` and the commands for a cluster to a parser, and holds their arguments.
+// Adds `repo`, `tenant`, `token`, `usage`, `cache` and the commands for a cluster to a parser, and holds
+// their arguments.
 class CommandGroups {
  public:
   explicit CommandGroups(Parser& parser) : parser_(parser) {}

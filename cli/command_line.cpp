@@ -109,11 +109,14 @@ class CommandLine {
   }
 
   void add_node_commands() {
-    CLI::App* starting = with_config(add("up", "Start a node in the background, and return when it is ready", [this] {
-      up(target(), config_file_, nodes_, format());
-      return EXIT_SUCCESS;
-    }));
-    add_parsed(starting, "--nodes", nodes_, parse_count, "Start etcd and a cluster of so many nodes on this host, to try it")->type_name("N");
+    CLI::App* starting =
+        with_config(add("up", "Start a node in the background, and return when it is ready", [this] {
+          up(target(), config_file_, nodes_, format());
+          return EXIT_SUCCESS;
+        }));
+    add_parsed(starting, "--nodes", nodes_, parse_count,
+               "Start etcd and a cluster of so many nodes on this host, to try it")
+        ->type_name("N");
     add("down", "Suspend the node's VMs, and end it", [this] {
       down(target());
       return EXIT_SUCCESS;

@@ -13,7 +13,7 @@ namespace ramet::cli {
 
 struct NodeOptions {
   fs::path config_file;
-  fs::path home;  // From `up`: in place of RAMET_HOME.
+  fs::path home;              // From `up`: in place of RAMET_HOME.
   int ready_descriptor = -1;  // From `up`: log to a file, and report here.
   bool inside_emulated_host = false;
 };

@@ -178,8 +178,10 @@ std::string endpoint_of(Value value) {
   static const std::regex form(R"(([A-Za-z0-9.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\]):([0-9]{1,5}))");
   const std::string text = value.text();
   std::smatch parts;
-  if (text.size() > 300 || !std::regex_match(text, parts, form) || std::stoi(parts[2]) < 1 || std::stoi(parts[2]) > UINT16_MAX) {
-    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not a host and a port, such as 10.0.0.1:2379");
+  if (text.size() > 300 || !std::regex_match(text, parts, form) || std::stoi(parts[2]) < 1 ||
+      std::stoi(parts[2]) > UINT16_MAX) {
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text),
+         "' is not a host and a port, such as 10.0.0.1:2379");
   }
   return text;
 }
@@ -253,7 +255,9 @@ Config load_config(const fs::path& home, const fs::path& file) {
   config.node.home = home;
   const fs::path path = fs::absolute(file.empty() ? home / "ramet.toml" : file);
   const fs::path overlay = fs::absolute(home / kOverlayFile);
-  const auto read = [&](const fs::path& each) { TomlValue::read_file(each, [&](Value root) { read_config(root, config); }); };
+  const auto read = [&](const fs::path& each) {
+    TomlValue::read_file(each, [&](Value root) { read_config(root, config); });
+  };
   if (!file.empty() || fs::exists(path)) {
     // `ramet up` reads it, and then the node does, so a pipe won't do.
     if (!fs::is_regular_file(path)) {
@@ -268,7 +272,8 @@ Config load_config(const fs::path& home, const fs::path& file) {
   return config;
 }
 
-std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster, spdlog::level::level_enum log_level) {
+std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster,
+                    spdlog::level::level_enum log_level) {
   const auto millis = [](std::chrono::milliseconds value) {
     return concat(std::min<std::chrono::milliseconds>(value, std::chrono::days(7)).count(), "ms");
   };

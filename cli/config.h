@@ -32,6 +32,7 @@ constexpr const char* kOverlayFile = "cluster.toml";
 Config load_config(const fs::path& home, const fs::path& file);
 
 // A configuration file that gives a node these settings, and needs no image.
-std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster, spdlog::level::level_enum log_level);
+std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster,
+                    spdlog::level::level_enum log_level);
 
 }  // namespace ramet

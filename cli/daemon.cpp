@@ -131,7 +131,8 @@ void up(const Target& target, const fs::path& config_file, std::optional<uint32_
   check(::flock(turn.get(), LOCK_EX), "lock ", home);
   if (nodes) {
     if (!fs::exists(home / kOverlayFile) && await_other_node(home)) {
-      fail(ErrorCode::WRONG_STATE, "a single node runs in ", home.string(), "; after `ramet down` it can join with its VMs");
+      fail(ErrorCode::WRONG_STATE, "a single node runs in ", home.string(),
+           "; after `ramet down` it can join with its VMs");
     }
     prepare_local_cluster(home, config_file, *nodes);
   }
@@ -141,7 +142,9 @@ void up(const Target& target, const fs::path& config_file, std::optional<uint32_
     bring_up(other, config_file);
   }
   if (format == Format::kJson) {
-    print({{"id", view(info->getId())}, {"version", view(info->getVersion())}, {"host", view(info->getHost())}});
+    print({{"id", view(info->getId())},
+           {"version", view(info->getVersion())},
+           {"host", view(info->getHost())}});
   }
 }
 

@@ -29,8 +29,9 @@ std::string forward_cluster_port(const ClusterSettings& cluster) {
   if (cluster.listen->binary.ss_family != AF_INET) {
     fail(ErrorCode::INVALID_ARGUMENT, "in the emulated host, cluster.listen must be an IPv4 address");
   }
-  return concat(",hostfwd=tcp:", ::inet_ntoa(reinterpret_cast<const sockaddr_in&>(cluster.listen->binary).sin_addr), ":",
-                cluster.listen->port(), "-:", kInnerClusterPort);
+  return concat(
+      ",hostfwd=tcp:", ::inet_ntoa(reinterpret_cast<const sockaddr_in&>(cluster.listen->binary).sin_addr),
+      ":", cluster.listen->port(), "-:", kInnerClusterPort);
 }
 
 }  // namespace
@@ -59,7 +60,8 @@ std::vector<std::string> emulator_arguments(const Config& config, const fs::path
       {"-drive", "if=virtio,format=raw,discard=unmap,file=" + option_value(directory / "store.ext4")},
       {"-device", "virtio-rng-pci"},
       // config/emulated-host/init has the same addresses, and no guest can reach them.
-      {"-netdev", "user,id=net,net=198.19.254.0/24,ipv6-net=fd72:616d:6575::/64" + forward_cluster_port(config.cluster)},
+      {"-netdev",
+       "user,id=net,net=198.19.254.0/24,ipv6-net=fd72:616d:6575::/64" + forward_cluster_port(config.cluster)},
       {"-device", "virtio-net-pci,netdev=net,romfile="},
       {"-device", "virtio-serial-pci,max_ports=2"},
       {"-chardev", concat("socket,id=node,fd=", socket)},

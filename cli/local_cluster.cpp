@@ -64,9 +64,9 @@ bool accepts_connections(uint16_t port) {
 
 // The others share the first one's configuration, but for its ports.
 std::string overlay_of(uint32_t number, uint16_t port, uint16_t etcd_port) {
-  return concat("# Written by `ramet up --nodes`, and read after ramet.toml.\n[cluster]\nlisten = '", kLoopback, ":", port,
-                "'\netcd = ['", kLoopback, ":", etcd_port, "']\ncertificates = '", number == 1 ? "cluster" : "..",
-                "/certificates/", kLoopback, "'\n",
+  return concat("# Written by `ramet up --nodes`, and read after ramet.toml.\n[cluster]\nlisten = '",
+                kLoopback, ":", port, "'\netcd = ['", kLoopback, ":", etcd_port, "']\ncertificates = '",
+                number == 1 ? "cluster" : "..", "/certificates/", kLoopback, "'\n",
                 number == 1 ? "" : "[api]\nlisten = ''\n[gateway]\nlisten = '127.0.0.1:0'\nurl = ''\n");
 }
 
@@ -77,7 +77,8 @@ void prepare_local_cluster(const fs::path& home, const fs::path& config_file, ui
     fail(ErrorCode::INVALID_ARGUMENT, "a cluster needs etcd: install etcd-server");
   }
   if (!fs::exists(home / kOverlayFile) && load_config(home, config_file).cluster.listen) {
-    fail(ErrorCode::INVALID_ARGUMENT, "this node's configuration has a cluster already, so leave --nodes out");
+    fail(ErrorCode::INVALID_ARGUMENT,
+         "this node's configuration has a cluster already, so leave --nodes out");
   }
   std::set<uint16_t> taken;
   if (!fs::exists(etcd_home(home) / "ports")) {
@@ -93,7 +94,8 @@ void prepare_local_cluster(const fs::path& home, const fs::path& config_file, ui
     }
     if (number > 1) {
       fs::remove(own / "ramet.toml");
-      fs::create_symlink(fs::absolute(config_file.empty() ? home / "ramet.toml" : config_file), own / "ramet.toml");
+      fs::create_symlink(fs::absolute(config_file.empty() ? home / "ramet.toml" : config_file),
+                         own / "ramet.toml");
     }
   }
 }
@@ -117,7 +119,12 @@ void start_local_etcd(const fs::path& home) {
   const auto [port, second_port] = etcd_ports(home);
   const File log = File::open(directory / "log", O_WRONLY | O_CREAT | O_TRUNC);
   const Program etcd{etcd_arguments(directory / "data", certificates_of(home), kLoopback, port, second_port),
-                     -1, log.get(), log.get(), {lock.get()}, true, std::vector<std::string>()};
+                     -1,
+                     log.get(),
+                     log.get(),
+                     {lock.get()},
+                     true,
+                     std::vector<std::string>()};
   const pid_t pid = etcd.start();
   replace_file(directory / "pid", concat(pid, "\n"));
   const auto deadline = std::chrono::steady_clock::now() + kEtcdPatience;
@@ -139,8 +146,8 @@ void stop_local_etcd(const fs::path& home) {
   }
 }
 
-std::vector<std::string> etcd_arguments(const fs::path& data, const fs::path& certificates, const std::string& host,
-                                        uint16_t port, uint16_t second_port) {
+std::vector<std::string> etcd_arguments(const fs::path& data, const fs::path& certificates,
+                                        const std::string& host, uint16_t port, uint16_t second_port) {
   const std::string url = concat("https://", host, ":", port);
   const std::string second_url = concat("https://", host, ":", second_port);
   std::vector<std::string> arguments = {find_program("etcd"),
@@ -156,10 +163,10 @@ std::vector<std::string> etcd_arguments(const fs::path& data, const fs::path& ce
                                         "--logger=zap",
                                         "--log-level=error"};
   for (const std::string side : {"--", "--peer-"}) {
-    arguments.insert(arguments.end(),
-                     {side + "client-cert-auth", side + "trusted-ca-file=" + (certificates / kAuthorityFile).string(),
-                      side + "cert-file=" + (certificates / kCertificateFile).string(),
-                      side + "key-file=" + (certificates / kKeyFile).string()});
+    arguments.insert(arguments.end(), {side + "client-cert-auth",
+                                       side + "trusted-ca-file=" + (certificates / kAuthorityFile).string(),
+                                       side + "cert-file=" + (certificates / kCertificateFile).string(),
+                                       side + "key-file=" + (certificates / kKeyFile).string()});
   }
   return arguments;
 }

@@ -19,8 +19,9 @@ std::vector<fs::path> other_local_homes(const fs::path& home);
 void start_local_etcd(const fs::path& home);
 void stop_local_etcd(const fs::path& home);
 
-// One member, which lets in only those who have a certificate of the same authority. Its second port is for other members.
-std::vector<std::string> etcd_arguments(const fs::path& data, const fs::path& certificates, const std::string& host,
-                                        uint16_t port, uint16_t second_port);
+// One member, which lets in only those who have a certificate of the same authority. Its second port is for
+// other members.
+std::vector<std::string> etcd_arguments(const fs::path& data, const fs::path& certificates,
+                                        const std::string& host, uint16_t port, uint16_t second_port);
 
 }  // namespace ramet::cli

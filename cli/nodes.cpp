@@ -14,12 +14,14 @@ using Clock = std::chrono::steady_clock;
 Row row_of(api::MemberInfo::Reader node) {
   const auto info = node.getInfo();
   const bool lacks_etcd = node.getReachable() && node.getAddress().size() > 0 && !node.getReachesEtcd();
-  Row row = {node.getId(), concat(node.getReachable() ? "up" : "unreachable", node.getDraining() ? ", draining" : "",
-                                  lacks_etcd ? ", no etcd" : ""),
+  Row row = {node.getId(),
+             concat(node.getReachable() ? "up" : "unreachable", node.getDraining() ? ", draining" : "",
+                    lacks_etcd ? ", no etcd" : ""),
              node.getAddress().size() > 0 ? node.getAddress() : "-"};
   if (node.getReachable()) {
     row.insert(row.end(), {concat(info.getRunningVms()), format_bytes(info.getCommittedMemoryBytes()),
-                           format_bytes(info.getAvailableMemoryBytes()), format_bytes(info.getStoredBytes()), info.getHost()});
+                           format_bytes(info.getAvailableMemoryBytes()), format_bytes(info.getStoredBytes()),
+                           info.getHost()});
   }
   row.resize(8, "-");
   return row;
@@ -29,9 +31,10 @@ std::string describe(api::MigrationProgress::Reader progress) {
   if (progress.getPhase() != api::MigrationProgress::Phase::COPYING) {
     return concat("handing over to ", view(progress.getTarget()));
   }
-  return concat("round ", progress.getRounds(), ": ", format_bytes(progress.getSentBytes()), " of ",
-                format_bytes(progress.getTotalBytes()), " sent",
-                progress.getSlowdown() > 1 ? concat(", with the guest slowed to 1/", progress.getSlowdown()) : "");
+  return concat(
+      "round ", progress.getRounds(), ": ", format_bytes(progress.getSentBytes()), " of ",
+      format_bytes(progress.getTotalBytes()), " sent",
+      progress.getSlowdown() > 1 ? concat(", with the guest slowed to 1/", progress.getSlowdown()) : "");
 }
 
 std::string describe(api::DrainProgress::Reader progress) {
@@ -57,8 +60,9 @@ class Watcher final : public Interface::Server {
 void list_nodes(Client& client, Format format) {
   const auto response = client.call(client.admin().listNodesRequest());
   const auto nodes = items_of(response.getNodes());
-  print_list<api::MemberInfo>({nodes.begin(), nodes.end()},
-                              {"ID", "STATE", "ADDRESS", "RUNNING", "COMMITTED", "AVAILABLE", "STORED", "HOST"}, row_of, format);
+  print_list<api::MemberInfo>(
+      {nodes.begin(), nodes.end()},
+      {"ID", "STATE", "ADDRESS", "RUNNING", "COMMITTED", "AVAILABLE", "STORED", "HOST"}, row_of, format);
 }
 
 void migrate(Client& client, const std::string& vm, const std::string& node, Format format) {
@@ -91,7 +95,8 @@ void drain(Client& client, const std::string& node, Format format) {
   request.setNode(node);
   request.setWatcher(kj::heap<Watcher<api::DrainWatcher>>());
   const uint64_t moved = client.call(request).getProgress().getMoved();
-  say(concat(node, " is empty, after ", moved, moved == 1 ? " move" : " moves", ". End it, and then run `ramet forget ", node, "`"));
+  say(concat(node, " is empty, after ", moved, moved == 1 ? " move" : " moves",
+             ". End it, and then run `ramet forget ", node, "`"));
   if (format == Format::kJson) {
     print({{"id", node}, {"moved", moved}});
   }

@@ -184,7 +184,8 @@ class TenantServer final : public api::Tenant::Server {
 
 class GatewayServer final : public api::Gateway::Server {
  public:
-  GatewayServer(Logins& logins, std::function<api::Tenant::Client(Rights)> serve) : logins_(logins), serve_(std::move(serve)) {}
+  GatewayServer(Logins& logins, std::function<api::Tenant::Client(Rights)> serve)
+      : logins_(logins), serve_(std::move(serve)) {}
 
  private:
   kj::Promise<void> login(LoginContext context) override {

@@ -110,7 +110,8 @@ kj::Promise<Holdings> Cluster::holdings(const std::string& tenant) {
   }));
 }
 
-kj::Promise<void> Cluster::claim_name(std::string_view kind, const std::string& tenant, const std::string& name) {
+kj::Promise<void> Cluster::claim_name(std::string_view kind, const std::string& tenant,
+                                      const std::string& name) {
   return stopping_.wrap<void>(directory.claim_name(std::string(kind), tenant, name));
 }
 

@@ -16,8 +16,8 @@
 
 namespace ramet {
 
-// A node's part in its cluster. It is for the I/O thread. peers/ keeps it in touch with etcd and the other nodes,
-// routing/ serves the API for the whole cluster, and moving/ takes things from one node to another.
+// A node's part in its cluster. It is for the I/O thread. peers/ keeps it in touch with etcd and the other
+// nodes, routing/ serves the API for the whole cluster, and moving/ takes things from one node to another.
 class Cluster final : public Neighbours {
  public:
   Cluster(Backend& node, const ClusterSettings& settings);
@@ -51,7 +51,8 @@ class Cluster final : public Neighbours {
   api::Tenant::Client tenant_on(const std::string& node, const Rights& rights = Rights());
 
   kj::Promise<Holdings> holdings(const std::string& tenant) override;
-  kj::Promise<void> claim_name(std::string_view kind, const std::string& tenant, const std::string& name) override;
+  kj::Promise<void> claim_name(std::string_view kind, const std::string& tenant,
+                               const std::string& name) override;
 
   [[nodiscard]] const std::string& self() const { return catalog.node_id(); }
 
@@ -85,14 +86,16 @@ class Cluster final : public Neighbours {
 
 // Yields what each node answers, or else what `absent` does for one that is unreachable.
 template <typename Value>
-kj::Promise<kj::Array<Value>> ask_each(Cluster& cluster, const std::function<kj::Promise<Value>(const std::string&)>& ask,
+kj::Promise<kj::Array<Value>> ask_each(Cluster& cluster,
+                                       const std::function<kj::Promise<Value>(const std::string&)>& ask,
                                        const std::function<kj::Promise<Value>(const std::string&)>& absent) {
   auto answers = kj::heapArrayBuilder<kj::Promise<Value>>(cluster.members.all().size());
   for (const auto& entry : cluster.members.all()) {
-    answers.add(kj::evalNow([&] { return ask(entry.first); })
-                    .catch_([absent, node = entry.first](kj::Exception&& failure) -> kj::Promise<Value> {
-                      return to_failure(failure).code == ErrorCode::UNAVAILABLE ? absent(node) : kj::mv(failure);
-                    }));
+    answers.add(kj::evalNow([&] {
+                  return ask(entry.first);
+                }).catch_([absent, node = entry.first](kj::Exception&& failure) -> kj::Promise<Value> {
+      return to_failure(failure).code == ErrorCode::UNAVAILABLE ? absent(node) : kj::mv(failure);
+    }));
   }
   return kj::joinPromises(answers.finish());
 }

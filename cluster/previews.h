@@ -5,7 +5,8 @@
 #include "ramet/schema/previews.capnp.h"
 
 // Who may see a preview. A token is its expiry and an HMAC of that, the VM and the port, under the key in
-// HOME/preview.key. So nothing is stored for it, and removing that file revokes them all. A cluster has the key of its first node.
+// HOME/preview.key. So nothing is stored for it, and removing that file revokes them all. A cluster has the
+// key of its first node.
 namespace ramet {
 
 void describe_preview(const Services& services, api::VmInfo::Reader vm, api::Vm::PreviewParams::Reader params,

@@ -8,14 +8,17 @@ namespace {
 
 Offerings offer_alone(Backend& backend) {
   if (!backend.catalog().pledges().empty()) {
-    fail(ErrorCode::WRONG_STATE, "this node has a hand-over to finish, so start it once more with its [cluster] settings");
+    fail(ErrorCode::WRONG_STATE,
+         "this node has a hand-over to finish, so start it once more with its [cluster] settings");
   }
-  return {make_gateway(backend.logins, [&backend](Rights rights) { return serve_tenant(backend, std::move(rights)); }),
+  return {make_gateway(backend.logins,
+                       [&backend](Rights rights) { return serve_tenant(backend, std::move(rights)); }),
           make_previews(backend)};
 }
 
 Offerings offer_all(Cluster& cluster) {
-  return {make_gateway(cluster.backend.logins, [&cluster](Rights rights) { return route_tenant(cluster, std::move(rights)); }),
+  return {make_gateway(cluster.backend.logins,
+                       [&cluster](Rights rights) { return route_tenant(cluster, std::move(rights)); }),
           route_previews(cluster)};
 }
 
@@ -43,11 +46,15 @@ void serve_until_done(Runtime& runtime, const ClusterSettings& settings,
     auto shut_down = kj::newPromiseAndFulfiller<void>();
     auto fulfiller = std::make_shared<kj::Own<kj::PromiseFulfiller<void>>>(kj::mv(shut_down.fulfiller));
     backend.emplace(runtime, [fulfiller] { (*fulfiller)->fulfill(); });
-    auto served = settings.listen ? cluster.emplace(*backend, settings).start().then([&] { return serve(io, offer_all(*cluster)); })
-                                  : serve(io, offer_alone(*backend));
+    auto served =
+        settings.listen
+            ? cluster.emplace(*backend, settings).start().then([&] { return serve(io, offer_all(*cluster)); })
+            : serve(io, offer_alone(*backend));
     serving = served.exclusiveJoin(kj::mv(shut_down.promise))
                   .then([&] { ended.set_value(); })
-                  .eagerlyEvaluate([&](kj::Exception&& failure) { ended.set_exception(std::make_exception_ptr(failure)); });
+                  .eagerlyEvaluate([&](kj::Exception&& failure) {
+                    ended.set_exception(std::make_exception_ptr(failure));
+                  });
   });
   ended.get_future().get();
 }

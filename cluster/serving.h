@@ -12,8 +12,8 @@ struct Offerings {
   previews::Previews::Client previews;
 };
 
-// Joins the cluster, if there is one. Then has the runtime's I/O thread run `serve`, until the promise that it returns
-// resolves or a client shuts the node down.
+// Joins the cluster, if there is one. Then has the runtime's I/O thread run `serve`, until the promise that
+// it returns resolves or a client shuts the node down.
 void serve_until_done(Runtime& runtime, const ClusterSettings& settings,
                       const std::function<kj::Promise<void>(kj::AsyncIoContext&, Offerings)>& serve);
 

@@ -113,7 +113,8 @@ class VmServer final : public api::Vm::Server {
 
   kj::Promise<void> preview(PreviewContext context) override {
     const storage::Catalog& catalog = runtime_.services().catalog;
-    describe_preview(runtime_.services(), *describe_vm(*catalog.vm(id_), catalog.node_id()), context.getParams(), context.getResults().initPreview());
+    describe_preview(runtime_.services(), *describe_vm(*catalog.vm(id_), catalog.node_id()),
+                     context.getParams(), context.getResults().initPreview());
     return kj::READY_NOW;
   }
 
@@ -259,7 +260,9 @@ api::Vm::Client serve_vm(Runtime& runtime, VmId id, std::string tenant) {
   return kj::heap<VmServer>(runtime, std::move(id), std::move(tenant));
 }
 
-kj::Promise<void> answer_exec(AgentLink& agent, capnp::CallContext<api::Vm::ExecParams, api::Vm::ExecResults> context, const CommandId& id) {
+kj::Promise<void> answer_exec(AgentLink& agent,
+                              capnp::CallContext<api::Vm::ExecParams, api::Vm::ExecResults> context,
+                              const CommandId& id) {
   const auto params = context.getParams();
   return start_guest_process(agent, params.getCommand(), output_of(params), errors_of(params), id)
       .then([context](GuestProcess started) mutable {
@@ -269,7 +272,8 @@ kj::Promise<void> answer_exec(AgentLink& agent, capnp::CallContext<api::Vm::Exec
       });
 }
 
-kj::Promise<void> answer_attach(AgentLink& agent, capnp::CallContext<api::Vm::AttachParams, api::Vm::AttachResults> context) {
+kj::Promise<void> answer_attach(AgentLink& agent,
+                                capnp::CallContext<api::Vm::AttachParams, api::Vm::AttachResults> context) {
   const auto params = context.getParams();
   return attach_guest_process(agent, CommandId(params.getId()), output_of(params), errors_of(params))
       .then([context](GuestProcess attached) mutable {
@@ -280,7 +284,9 @@ kj::Promise<void> answer_attach(AgentLink& agent, capnp::CallContext<api::Vm::At
       });
 }
 
-kj::Promise<void> answer_spawn(AgentLink& agent, capnp::CallContext<api::Vm::SpawnParams, api::Vm::SpawnResults> context, const CommandId& id) {
+kj::Promise<void> answer_spawn(AgentLink& agent,
+                               capnp::CallContext<api::Vm::SpawnParams, api::Vm::SpawnResults> context,
+                               const CommandId& id) {
   return spawn_guest_command(agent, context.getParams().getCommand(), id)
       .then([context](const CommandId& started) mutable { context.getResults().setId(started.str()); });
 }

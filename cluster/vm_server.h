@@ -14,9 +14,14 @@ api::Vm::Client serve_vm(Runtime& runtime, Vm vm) {
 }
 
 // The calls that follow a command, through this link.
-kj::Promise<void> answer_exec(AgentLink& agent, capnp::CallContext<api::Vm::ExecParams, api::Vm::ExecResults> context, const CommandId& id);
-kj::Promise<void> answer_attach(AgentLink& agent, capnp::CallContext<api::Vm::AttachParams, api::Vm::AttachResults> context);
-kj::Promise<void> answer_spawn(AgentLink& agent, capnp::CallContext<api::Vm::SpawnParams, api::Vm::SpawnResults> context, const CommandId& id);
+kj::Promise<void> answer_exec(AgentLink& agent,
+                              capnp::CallContext<api::Vm::ExecParams, api::Vm::ExecResults> context,
+                              const CommandId& id);
+kj::Promise<void> answer_attach(AgentLink& agent,
+                                capnp::CallContext<api::Vm::AttachParams, api::Vm::AttachResults> context);
+kj::Promise<void> answer_spawn(AgentLink& agent,
+                               capnp::CallContext<api::Vm::SpawnParams, api::Vm::SpawnResults> context,
+                               const CommandId& id);
 
 api::Snapshot::Client serve_snapshot(Runtime& runtime, SnapshotId id);
 

@@ -97,7 +97,7 @@ interface Dock {
   # Of layers, boot files and snapshots. Those that the node has are kept for as long as the dock.
 
   write @1 (offset :UInt64, data :Data) -> stream;
-  # To the next file, which one of the three below ends. What is not written is a hole.
+  # To the next file, which an `end` call ends. What is not written is a hole.
 
   endLayer @2 (layer :Records.Layer, sizeBytes :UInt64);
   # Checks all its pages. Its parent must be there.
@@ -114,6 +114,8 @@ interface Dock {
 
   settle @8 (verdict :Records.Verdict) -> (vms :List(Api.VmInfo));
   # Returns when the VMs that are to run do, or can't.
+
+  endConsole @9 (vm :Text, sizeBytes :UInt64);
 }
 
 struct Need {

@@ -152,7 +152,8 @@ std::vector<SnapshotInfo> CatalogReader::published(std::string_view tenant, std:
   return list_owned<api::SnapshotInfo, SnapshotKind>(keys::kPublished, tenant, after, limit);
 }
 
-void CatalogReader::require_free_name(std::string_view tenant, std::string_view name, std::string_view id) const {
+void CatalogReader::require_free_name(std::string_view tenant, std::string_view name,
+                                      std::string_view id) const {
   if (const auto named = find_named(keys::snapshot_name(tenant, name), SnapshotKind::kPrefix, tenant, name);
       named && *named != id) {
     fail(ErrorCode::ALREADY_EXISTS, "snapshot ", *named, " has the name '", printable(name), "' already");
@@ -237,7 +238,9 @@ uint64_t CatalogReader::count_owned(std::string_view tenant, std::string_view ki
 }
 
 bool CatalogReader::owns_nothing(std::string_view tenant) const {
-  return count_owned(tenant, VmKind::kPrefix) + count_owned(tenant, SnapshotKind::kPrefix) + count_owned(tenant, RepositoryKind::kPrefix) == 0;
+  return count_owned(tenant, VmKind::kPrefix) + count_owned(tenant, SnapshotKind::kPrefix) +
+             count_owned(tenant, RepositoryKind::kPrefix) ==
+         0;
 }
 
 uint64_t CatalogReader::count_cached_steps(std::string_view tenant) const {
@@ -283,7 +286,8 @@ std::optional<RepositoryRecord> CatalogReader::find_repository(const RepositoryI
 
 std::optional<RepositoryRecord> CatalogReader::find_repository(std::string_view tenant,
                                                                std::string_view id_or_name) const {
-  const auto named = find_named(keys::repository_name(tenant, id_or_name), RepositoryKind::kPrefix, tenant, id_or_name);
+  const auto named =
+      find_named(keys::repository_name(tenant, id_or_name), RepositoryKind::kPrefix, tenant, id_or_name);
   if (!named && !is_id(RepositoryKind::kPrefix, id_or_name)) {
     return std::nullopt;
   }
@@ -310,7 +314,8 @@ std::vector<Message<api::RepositoryInfo>> CatalogReader::repositories(std::strin
       list_owned<records::Repository, RepositoryKind>(keys::kRepositories, tenant, after, limit));
 }
 
-void CatalogReader::require_free_repository_name(std::string_view tenant, std::string_view name, std::string_view id) const {
+void CatalogReader::require_free_repository_name(std::string_view tenant, std::string_view name,
+                                                 std::string_view id) const {
   if (const auto named = find_repository(tenant, name); named && view((*named)->getInfo().getId()) != id) {
     fail(ErrorCode::ALREADY_EXISTS, "there is a repository '", name, "' already");
   }

@@ -76,8 +76,10 @@ class CatalogReader {
   [[nodiscard]] std::string base_memory(const SnapshotId& id) const;
 
   [[nodiscard]] SnapshotInfo published(const SnapshotId& id) const;
-  [[nodiscard]] SnapshotInfo published(std::string_view tenant, std::string_view id_or_name) const;  // Or borrowed.
-  [[nodiscard]] SnapshotId snapshot_id(std::string_view tenant, std::string_view id_or_name) const;  // On any node.
+  [[nodiscard]] SnapshotInfo published(std::string_view tenant,
+                                       std::string_view id_or_name) const;  // Or borrowed.
+  [[nodiscard]] SnapshotId snapshot_id(std::string_view tenant,
+                                       std::string_view id_or_name) const;  // On any node.
   [[nodiscard]] std::vector<SnapshotInfo> published(std::string_view tenant, std::string_view after,
                                                     size_t limit) const;
 
@@ -136,7 +138,8 @@ class CatalogReader {
   [[nodiscard]] std::vector<Message<api::RepositoryInfo>> repositories(std::string_view tenant,
                                                                        std::string_view after,
                                                                        size_t limit) const;
-  void require_free_repository_name(std::string_view tenant, std::string_view name, std::string_view id = "") const;
+  void require_free_repository_name(std::string_view tenant, std::string_view name,
+                                    std::string_view id = "") const;
   void for_each_repository(const std::function<void(const RepositoryRecord&)>& visit) const;
 
   // Those whose names have this prefix, without it.

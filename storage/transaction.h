@@ -58,7 +58,7 @@ class Transaction : public CatalogReader {
   // transaction_tenants.cpp
   void put_tenant(const Message<api::TenantInfo>& info);
   void delete_tenant(std::string_view name);
-  void add_token(const Message<records::Token>& token);  // Also forgets a few that have expired.
+  void add_token(const Message<records::Token>& token);     // Also forgets a few that have expired.
   void insert_token(const Message<records::Token>& token);  // With no checks.
   void delete_token(const TokenId& id);
   void note_alive();

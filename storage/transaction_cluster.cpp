@@ -1,5 +1,5 @@
-// The part of a transaction that a node needs only in a cluster: what etcd is yet to be told, the copy of what
-// it shares, and the pledges of hand-overs.
+// The part of a transaction that a node needs only in a cluster: what etcd is yet to be told, the copy of
+// what it shares, and the pledges of hand-overs.
 
 #include "ramet/storage/keys.h"
 #include "ramet/storage/record_codec.h"
@@ -76,8 +76,9 @@ void Transaction::put_shared(std::string_view key, std::optional<std::string_vie
     batch_.erase(keys::shared(key));
     return;
   }
-  batch_.put(keys::shared(key), encode(Message<records::Shared>::build(
-                                    [&](auto root) { root.setValue(data_of(bytes_of(*value))); })));
+  batch_.put(
+      keys::shared(key),
+      encode(Message<records::Shared>::build([&](auto root) { root.setValue(data_of(bytes_of(*value))); })));
 }
 
 void Transaction::put_borrowed(const SnapshotInfo& info) {

@@ -70,8 +70,9 @@ class Keeper::Server final : public control::Keeper::Server {
     storing_ = true;
     auto outcome = kj::newPromiseAndCrossThreadFulfiller<void>();
     auto job = std::make_shared<Job>(
-        Job{take_file(context.getParams().getPagemap()), open_layers(context.getParams().getBase()), context.getParams().getBaseName(),
-            create_layer(context.getParams().getOutput()), kj::mv(outcome.fulfiller)});
+        Job{take_file(context.getParams().getPagemap()), open_layers(context.getParams().getBase()),
+            context.getParams().getBaseName(), create_layer(context.getParams().getOutput()),
+            kj::mv(outcome.fulfiller)});
 
     keeper_.main_thread_.post([&keeper = keeper_, job] {
       try {
@@ -105,7 +106,8 @@ std::unique_ptr<Role> Keeper::run() {
   return main_thread_.run();
 }
 
-void Keeper::store(const File& pagemap, const storage::LayerStack& base, const std::string& base_name, storage::Layer& output) {
+void Keeper::store(const File& pagemap, const storage::LayerStack& base, const std::string& base_name,
+                   storage::Layer& output) {
   const bool knows_changes = !base.layers().empty() && !base_name.empty() && base_name == changes_.since;
   // Running guests come first, unless this one is migrating. On Linux this concerns the calling thread alone.
   constexpr int kBackgroundNiceness = 10;

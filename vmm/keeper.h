@@ -27,7 +27,8 @@ class Keeper final : public Role {
  private:
   class Server;
 
-  void store(const File& pagemap, const storage::LayerStack& base, const std::string& base_name, storage::Layer& output);
+  void store(const File& pagemap, const storage::LayerStack& base, const std::string& base_name,
+             storage::Layer& output);
 
   Chassis chassis_;
   storage::LayerStack disk_;

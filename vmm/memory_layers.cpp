@@ -104,7 +104,8 @@ void for_each_run(const PageSet& pages, const Visitor& visit) {
 // One huge page's worth of guest RAM.
 class Chunk {
  public:
-  Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page, const std::vector<bool>& suspects)
+  Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page,
+        const std::vector<bool>& suspects)
       : memory_(memory),
         first_page_(first_page),
         touched_(touched_pages(pagemap, pages(0, kChunkPages))),
@@ -212,7 +213,8 @@ std::vector<bool> find_unshared_pages(const GuestMemory& memory, const File& pag
   return unshared;
 }
 
-void store_memory(const GuestMemory& memory, const File& pagemap, const LayerStack& base, Layer& output, const std::vector<bool>& suspects) {
+void store_memory(const GuestMemory& memory, const File& pagemap, const LayerStack& base, Layer& output,
+                  const std::vector<bool>& suspects) {
   std::vector<uint8_t> scratch(kHugePageBytes);
   for (uint32_t page = 0; page < memory.bytes().size() / kPageBytes; page += kChunkPages) {
     const Chunk chunk(memory, pagemap, page, suspects);

@@ -145,9 +145,11 @@ kj::Promise<void> AgentLink::connect(std::chrono::milliseconds patience) {
     return kj::READY_NOW;
   };
   auto dialed = dialing_.wrap(kj::evalNow([&, this] {
-    return relay_ ? dial_relay() : ramet::within(timer(), patience, "the guest's agent did not answer", dial(kFirstPause));
+    return relay_ ? dial_relay()
+                  : ramet::within(timer(), patience, "the guest's agent did not answer", dial(kFirstPause));
   }));
-  ready_ = dialed.then([conclude] { return conclude(std::nullopt); },
+  ready_ = dialed
+               .then([conclude] { return conclude(std::nullopt); },
                      [conclude](kj::Exception&& failure) { return conclude(kj::mv(failure)); })
                .fork();
   return ready_.addBranch();

@@ -357,7 +357,8 @@ kj::Promise<GuestProcess> start_file_worker(AgentLink& agent, const std::string&
       [&](Session& session) { return session.start(command); }, kj::mv(output), std::nullopt);
 }
 
-kj::Promise<CommandId> spawn_guest_command(AgentLink& agent, api::Command::Reader command, const CommandId& id) {
+kj::Promise<CommandId> spawn_guest_command(AgentLink& agent, api::Command::Reader command,
+                                           const CommandId& id) {
   auto session = kj::refcounted<Session>(kj::addRef(agent), id, Role::DETACHED);
   auto process = kj::heap<ProcessServer>(kj::addRef(*session));
   auto started = session->start(Message<api::Command>(command));

@@ -18,7 +18,8 @@ using OptionalSink = std::optional<api::ByteSink::Client>;
 
 // Resolves once the command runs. Its streams go on from their offsets if the agent's connection breaks.
 kj::Promise<GuestProcess> start_guest_process(AgentLink& agent, api::Command::Reader command,
-                                              OptionalSink output, OptionalSink errors, const CommandId& id = CommandId::generate());
+                                              OptionalSink output, OptionalSink errors,
+                                              const CommandId& id = CommandId::generate());
 
 // The same for a detached command.
 kj::Promise<GuestProcess> attach_guest_process(AgentLink& agent, const CommandId& id, OptionalSink output,
@@ -28,7 +29,8 @@ kj::Promise<GuestProcess> attach_guest_process(AgentLink& agent, const CommandId
 kj::Promise<GuestProcess> start_file_worker(AgentLink& agent, const std::string& user,
                                             api::ByteSink::Client output);
 
-kj::Promise<CommandId> spawn_guest_command(AgentLink& agent, api::Command::Reader command, const CommandId& id = CommandId::generate());
+kj::Promise<CommandId> spawn_guest_command(AgentLink& agent, api::Command::Reader command,
+                                           const CommandId& id = CommandId::generate());
 kj::Promise<void> signal_guest_command(AgentLink& agent, const CommandId& id, uint8_t number);
 
 kj::Promise<Message<msg::Commands>> list_guest_commands(AgentLink& agent);

@@ -116,7 +116,8 @@ class Hypervisor {
   KeeperLink& keeper(const SnapshotId& snapshot);
   void add_keeper(const SnapshotId& snapshot, File socket, api::VmSize::Reader size);
   Answer<msg::Frozen> freeze(const VmId& vm, const SnapshotId& snapshot, const FileId& next_layer,
-                             control::Vmm::AfterCut then, const Message<api::VmSize>& size, File pagemap = {});
+                             control::Vmm::AfterCut then, const Message<api::VmSize>& size,
+                             File pagemap = {});
 
   struct Base {
     std::string layer;

@@ -89,7 +89,8 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Thaw::Reader request) {
 
 Hypervisor::Answer<msg::Stored> Hypervisor::handle(msg::Store::Reader request) {
   const SnapshotId snapshot(request.getSnapshot());
-  auto stored = kj::evalNow([&] { return store(snapshot, {catalog_.snapshot(snapshot)->getMemory(), request.getBaseSnapshot()}); });
+  auto stored = kj::evalNow(
+      [&] { return store(snapshot, {catalog_.snapshot(snapshot)->getMemory(), request.getBaseSnapshot()}); });
   return stored.catch_([this, snapshot](kj::Exception&& failure) -> Answer<msg::Stored> {
     if (to_failure(failure).code != ErrorCode::CORRUPT) {
       return kj::mv(failure);
@@ -109,8 +110,7 @@ Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, Ba
       });
 }
 
-Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, Base base,
-                                                  File pagemap) {
+Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, Base base, File pagemap) {
   auto layers = storage::open_chain(storage::Catalog::View(catalog_), base.layer);
   if (layers.size() >= kMaxBaseLayers) {
     layers.clear();

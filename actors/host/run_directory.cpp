@@ -55,6 +55,10 @@ RunDirectory::ConsolePart RunDirectory::read_console(const VmId& vm, uint64_t of
   return part;
 }
 
+fs::path RunDirectory::console_path(const VmId& vm) const {
+  return path_of(vm, kConsole);
+}
+
 void RunDirectory::remove_endpoints(const VmId& vm) const {
   fs::remove(path_of(vm, kSocket));
   fs::remove(path_of(vm, kLastWords));

@@ -36,6 +36,7 @@ class RunDirectory {
 
   [[nodiscard]] ConsolePart read_console(const VmId& vm, uint64_t offset) const;
 
+  [[nodiscard]] fs::path console_path(const VmId& vm) const;
   void remove_endpoints(const VmId& vm) const;
   void remove_console(const VmId& vm) const;
   void for_each_vm(const std::function<void(const VmId&, bool has_endpoints)>& visit) const;

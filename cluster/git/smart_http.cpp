@@ -168,7 +168,8 @@ Async<void> pass_outside(Outside& outside, std::string tenant, Remote remote, co
 
 Async<void> pass_to_node(kj::AsyncIoStream& stream, const GitRequest& request) {
   return pass_on(stream, {"http", "node", "/hosted.git", "", ""}, request, [&request](auto& answered) {
-    auto body = request.response.send(answered.statusCode, answered.statusText, *answered.headers, answered.body->tryGetLength());
+    auto body = request.response.send(answered.statusCode, answered.statusText, *answered.headers,
+                                      answered.body->tryGetLength());
     auto copied = copy_stream(*answered.body, *body);
     return copied.attach(kj::mv(body));
   });

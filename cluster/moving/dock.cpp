@@ -13,20 +13,25 @@ using storage::Transaction;
 constexpr uint64_t kSpareDiskBytes = 256 * kMiB;  // Left to the guests that run.
 constexpr uint64_t kMaxBootFileBytes = 256 * kMiB;
 
-// A file on its way in. Work on other threads shares it, and it is discarded unless a record has it by the end.
+// A file on its way in. Work on other threads shares it, and it is discarded unless a record has it by the
+// end.
 struct Incoming {
   explicit Incoming(storage::Catalog& catalog) : name(catalog), file(name.create()) {}
 
   void write(const storage::FileStore& files, uint64_t offset, Bytes data) const {
     if (files.available_bytes() < kSpareDiskBytes + data.size()) {
-      fail(ErrorCode::NO_CAPACITY, "the target would have less than ", format_bytes(kSpareDiskBytes), " of its disk left");
+      fail(ErrorCode::NO_CAPACITY, "the target would have less than ", format_bytes(kSpareDiskBytes),
+           " of its disk left");
     }
     file.write_at(offset, data);
     // So that the sync at the end has little left to do.
-    ::sync_file_range(file.get(), static_cast<off_t>(offset), static_cast<off_t>(data.size()), SYNC_FILE_RANGE_WRITE);
+    ::sync_file_range(file.get(), static_cast<off_t>(offset), static_cast<off_t>(data.size()),
+                      SYNC_FILE_RANGE_WRITE);
   }
 
-  void end(uint64_t size) const { check(::ftruncate(file.get(), static_cast<off_t>(size)), "size a received file"); }
+  void end(uint64_t size) const {
+    check(::ftruncate(file.get(), static_cast<off_t>(size)), "size a received file");
+  }
 
   storage::NewFile name;
   File file;
@@ -34,7 +39,8 @@ struct Incoming {
 
 fs::path path_within_repository(capnp::Text::Reader text) {
   fs::path path = fs::path(view(text)).lexically_normal();
-  if (path.empty() || path.is_absolute() || *path.begin() == ".." || view(text).find('\0') != std::string_view::npos) {
+  if (path.empty() || path.is_absolute() || *path.begin() == ".." ||
+      view(text).find('\0') != std::string_view::npos) {
     fail(ErrorCode::INVALID_ARGUMENT, "'", printable(view(text)), "' is no path within a repository");
   }
   return path;
@@ -42,7 +48,8 @@ fs::path path_within_repository(capnp::Text::Reader text) {
 
 class DockServer final : public peer::Dock::Server {
  public:
-  explicit DockServer(Cluster& cluster) : cluster_(cluster), runtime_(cluster.runtime), catalog_(cluster.catalog) {}
+  explicit DockServer(Cluster& cluster)
+      : cluster_(cluster), runtime_(cluster.runtime), catalog_(cluster.catalog) {}
 
   // Commits keep their order, so this one finds every pin, and the pledge is there or never will be.
   ~DockServer() {
@@ -51,12 +58,14 @@ class DockServer final : public peer::Dock::Server {
         transaction.unpin(target);
       }
     });
-    cluster_.run(failure_in(kj::mv(released)).then([&cluster = cluster_, pledge = unsettled_, repository = repository_](auto&&) {
-      if (!pledge.empty()) {
-        cluster.pledges.settle_later(pledge);
-      }
-      return repository ? cluster.backend.repositories.remove_unless_recorded(*repository) : kj::READY_NOW;
-    }));
+    cluster_.run(failure_in(kj::mv(released))
+                     .then([&cluster = cluster_, pledge = unsettled_, repository = repository_](auto&&) {
+                       if (!pledge.empty()) {
+                         cluster.pledges.settle_later(pledge);
+                       }
+                       return repository ? cluster.backend.repositories.remove_unless_recorded(*repository)
+                                         : kj::READY_NOW;
+                     }));
   }
 
  private:
@@ -65,24 +74,28 @@ class DockServer final : public peer::Dock::Server {
   kj::Promise<void> survey(SurveyContext context) override {
     allow_cancellation(context);
     const auto present = std::make_shared<Pins>();
-    auto surveyed = commit([present, params = Message<SurveyParams>(context.getParams())](Transaction& transaction, Pins& pins) {
-      for (const auto id : params->getIds()) {
-        if (has(transaction, view(id))) {
-          pin(transaction, pins, id);
-          present->emplace_back(id);
-        }
-      }
+    auto surveyed = commit(
+        [present, params = Message<SurveyParams>(context.getParams())](Transaction& transaction, Pins& pins) {
+          for (const auto id : params->getIds()) {
+            if (has(transaction, view(id))) {
+              pin(transaction, pins, id);
+              present->emplace_back(id);
+            }
+          }
+        });
+    return surveyed.then([context, present]() mutable {
+      fill_texts(context.getResults().initPresent(present->size()), *present);
     });
-    return surveyed.then([context, present]() mutable { fill_texts(context.getResults().initPresent(present->size()), *present); });
   }
 
   kj::Promise<void> write(WriteContext context) override {
     allow_cancellation(context);
     const auto params = context.getParams();
-    const auto data = std::make_shared<std::vector<uint8_t>>(params.getData().begin(), params.getData().end());
-    return runtime_.in_turn(Runtime::Queue::kLong, [&files = catalog_.files(), file = incoming(), data, offset = params.getOffset()] {
-      file->write(files, offset, *data);
-    });
+    const auto data =
+        std::make_shared<std::vector<uint8_t>>(params.getData().begin(), params.getData().end());
+    return runtime_.in_turn(Runtime::Queue::kLong,
+                            [&files = catalog_.files(), file = incoming(), data,
+                             offset = params.getOffset()] { file->write(files, offset, *data); });
   }
 
   kj::Promise<void> endLayer(EndLayerContext context) override {
@@ -90,12 +103,13 @@ class DockServer final : public peer::Dock::Server {
     const storage::LayerRecord layer(context.getParams().getLayer());
     const auto file = take_incoming();
     const storage::FileStore& files = catalog_.files();
-    auto checked = runtime_.in_background([file, &files, size = context.getParams().getSizeBytes()](const auto& /*stop*/) {
-      file->end(size);
-      storage::Layer::open(file->name.id().str(), File::duplicate(file->file.get())).verify();
-      file->file.sync();
-      files.sync();
-    });
+    auto checked = runtime_.in_background(
+        [file, &files, size = context.getParams().getSizeBytes()](const auto& /*stop*/) {
+          file->end(size);
+          storage::Layer::open(file->name.id().str(), File::duplicate(file->file.get())).verify();
+          file->file.sync();
+          files.sync();
+        });
     return checked.then([this, layer, file, &files] {
       return commit([layer, file, &files](Transaction& transaction, Pins& pins) {
         // Another shipment may have brought it meanwhile.
@@ -132,38 +146,50 @@ class DockServer final : public peer::Dock::Server {
       storage::fail_as_moving(id.str());
     }
     const bool is_first = !std::exchange(repository_, id);
-    return runtime_.in_turn(Runtime::Queue::kLong, [&catalog = catalog_, id, is_first, file = take_incoming(),
-                                                    path = path_within_repository(params.getPath()), size = params.getSizeBytes()] {
-      const storage::RepositoryFiles repositories(catalog.home());
-      if (is_first) {
-        repositories.begin_copy(id);
-      }
-      file->end(size);
-      file->file.sync();
-      const fs::path target = repositories.path_of(id) / path;
-      fs::create_directories(target.parent_path());
-      catalog.files().move_out(file->name.id(), target);
-    });
+    return runtime_.in_turn(Runtime::Queue::kLong,
+                            [&catalog = catalog_, id, is_first, file = take_incoming(),
+                             path = path_within_repository(params.getPath()), size = params.getSizeBytes()] {
+                              const storage::RepositoryFiles repositories(catalog.home());
+                              if (is_first) {
+                                repositories.begin_copy(id);
+                              }
+                              file->end(size);
+                              file->file.sync();
+                              const fs::path target = repositories.path_of(id) / path;
+                              fs::create_directories(target.parent_path());
+                              catalog.files().move_out(file->name.id(), target);
+                            });
+  }
+
+  kj::Promise<void> endConsole(EndConsoleContext context) override {
+    const VmId vm(context.getParams().getVm());
+    if (catalog_.find_vm(vm)) {
+      storage::fail_as_moving(vm.str());
+    }
+    const auto file = take_incoming();
+    file->end(context.getParams().getSizeBytes());
+    catalog_.files().move_out(file->name.id(), runtime_.hypervisor().run_directory().console_path(vm));
+    return kj::READY_NOW;
   }
 
   kj::Promise<void> putSnapshot(PutSnapshotContext context) override {
     allow_cancellation(context);
-    return commit([params = Message<PutSnapshotParams>(context.getParams())](Transaction& transaction, Pins& pins) {
-      if (const SnapshotId id(params->getManifest().getId()); !transaction.find_snapshot(id)) {
-        transaction.put_snapshot(storage::Manifest(params->getManifest()));
-        if (params->hasMachine()) {
-          transaction.put_machine(id, Message<saved::Machine>::parse(bytes_of(params->getMachine())));
-        }
-      }
-      pin(transaction, pins, params->getManifest().getId());
-    });
+    return commit(
+        [params = Message<PutSnapshotParams>(context.getParams())](Transaction& transaction, Pins& pins) {
+          if (const SnapshotId id(params->getManifest().getId()); !transaction.find_snapshot(id)) {
+            transaction.put_snapshot(storage::Manifest(params->getManifest()));
+            if (params->hasMachine()) {
+              transaction.put_machine(id, Message<saved::Machine>::parse(bytes_of(params->getMachine())));
+            }
+          }
+          pin(transaction, pins, params->getManifest().getId());
+        });
   }
 
   kj::Promise<void> borrow(BorrowContext context) override {
     allow_cancellation(context);
-    return commit([info = storage::SnapshotInfo(context.getParams().getInfo())](Transaction& transaction, Pins& /*pins*/) {
-      transaction.put_borrowed(info);
-    });
+    return commit([info = storage::SnapshotInfo(context.getParams().getInfo())](
+                      Transaction& transaction, Pins& /*pins*/) { transaction.put_borrowed(info); });
   }
 
   kj::Promise<void> pledge(PledgeContext context) override {
@@ -185,7 +211,9 @@ class DockServer final : public peer::Dock::Server {
       return kj::READY_NOW;
     }
     return cluster_.pledges.settle(std::exchange(unsettled_, ""), context.getParams().getVerdict())
-        .then([context](const Message<msg::VmPage>& page) mutable { context.getResults().setVms(page->getVms()); });
+        .then([context](const Message<msg::VmPage>& page) mutable {
+          context.getResults().setVms(page->getVms());
+        });
   }
 
   static bool has(const Transaction& transaction, std::string_view id) {
@@ -203,7 +231,8 @@ class DockServer final : public peer::Dock::Server {
 
   // The pins count only once their commit has succeeded.
   kj::Promise<void> commit(std::function<void(Transaction&, Pins&)> changes) {
-    return runtime_.in_turn(Runtime::Queue::kShort, [&catalog = catalog_, held = pins_, changes = std::move(changes)] {
+    return runtime_.in_turn(Runtime::Queue::kShort, [&catalog = catalog_, held = pins_,
+                                                     changes = std::move(changes)] {
       Pins pins = *held;
       catalog.commit(Durability::kDeferred, [&](Transaction& transaction) { changes(transaction, pins); });
       *held = std::move(pins);

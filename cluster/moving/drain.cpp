@@ -1,5 +1,5 @@
-// Empties this node. It is marked as draining by then, so nothing is placed on it, but its VMs may still fork and be
-// snapshotted. So it goes round until nothing is left.
+// Empties this node. It is marked as draining by then, so nothing is placed on it, but its VMs may still fork
+// and be snapshotted. So it goes round until nothing is left.
 
 #include <deque>
 
@@ -34,8 +34,10 @@ class Drain {
       }
       last_success = moved_ > moved_before ? cluster_.timer.now() : last_success;
       // What is being built, pushed to or migrated takes a while.
-      if (moved_ == moved_before && ((refusal_ && !is_busy_) || cluster_.timer.now() - last_success > to_kj(cluster_.deadlines.store))) {
-        const Failure failure = refusal_.value_or(Failure{ErrorCode::UNAVAILABLE, "work is still under way on it"});
+      if (moved_ == moved_before && ((refusal_ && !is_busy_) ||
+                                     cluster_.timer.now() - last_success > to_kj(cluster_.deadlines.store))) {
+        const Failure failure =
+            refusal_.value_or(Failure{ErrorCode::UNAVAILABLE, "work is still under way on it"});
         fail(failure.code, cluster_.self(), " is not empty: ", failure.message);
       }
       co_await cluster_.timer.afterDelay(kRoundPause);
@@ -59,7 +61,8 @@ class Drain {
     for (const auto& snapshot : catalog_.published("", "", SIZE_MAX)) {
       waiting_.emplace_back(snapshot->getId());
     }
-    catalog_.for_each_repository([this](const auto& record) { waiting_.emplace_back(record->getInfo().getId()); });
+    catalog_.for_each_repository(
+        [this](const auto& record) { waiting_.emplace_back(record->getInfo().getId()); });
     auto workers = kj::heapArrayBuilder<kj::Promise<void>>(Migrations::kMaxAtOnce);
     while (!workers.isFull()) {
       workers.add(move_next());
@@ -89,8 +92,9 @@ class Drain {
     if (is_id(VmKind::kPrefix, id)) {
       return done(cluster_.migrations.migrate(VmId(id), "", std::nullopt));
     }
-    return cluster_.to_its_end<void>(is_id(SnapshotKind::kPrefix, id) ? move_snapshot(cluster_, SnapshotId(id))
-                                                                      : move_repository(cluster_, RepositoryId(id)));
+    return cluster_.to_its_end<void>(is_id(SnapshotKind::kPrefix, id)
+                                         ? move_snapshot(cluster_, SnapshotId(id))
+                                         : move_repository(cluster_, RepositoryId(id)));
   }
 
   // Holdings also count what is being made, or is about to arrive.

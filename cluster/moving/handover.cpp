@@ -15,7 +15,8 @@ Async<void> collect_pledges(Ledger& ledger, const Handover& handover, const std:
   co_await kj::mv(pledging);
 }
 
-// A commit that gets no answer leaves all in doubt until etcd is back, so first a question shows that it is there.
+// A commit that gets no answer leaves all in doubt until etcd is back, so first a question shows that it is
+// there.
 Async<void> require_open(Ledger& ledger, const Handover& handover) {
   const bool is_open = co_await ledger.is_open(handover.id);
   if (!is_open) {
@@ -27,7 +28,8 @@ kj::Promise<void> tell_all(const std::vector<Party>& parties, std::optional<Verd
   auto told = kj::heapArrayBuilder<kj::Promise<void>>(parties.size());
   // A VM that is to run on a target is waiting.
   for (auto party = parties.rbegin(); party != parties.rend(); ++party) {
-    told.add(kj::evalNow([&] { return party->tell(verdict); }).catch_([](kj::Exception&& /*it_will_ask*/) {}));
+    told.add(
+        kj::evalNow([&] { return party->tell(verdict); }).catch_([](kj::Exception&& /*it_will_ask*/) {}));
   }
   return kj::joinPromises(told.finish());
 }

@@ -6,8 +6,8 @@
 #include "ramet/cluster/async.h"
 #include "ramet/schema/records.capnp.h"
 
-// How a change that spans nodes happens on all of them or on none. It is a two-phase commit whose verdict lies in
-// etcd, so no node waits for another's return:
+// How a change that spans nodes happens on all of them or on none. It is a two-phase commit whose verdict
+// lies in etcd, so no node waits for another's return:
 //
 //   1. The source opens the hand-over in the ledger.
 //   2. Each node pledges, durably, the source first. What is pledged neither runs nor changes.

@@ -14,8 +14,10 @@ using Clock = std::chrono::steady_clock;
 // The pause takes about as long as the last round, so a round this short is the last.
 constexpr std::chrono::milliseconds kShortRound{50};
 
-// With less than this to send, a round's fixed costs are all that is left.
+// With less than this to send, a slower guest would gain little: over any link, and over one that takes less
+// of a round than the storing does.
 constexpr uint64_t kFewBytes = 8 * kMiB;
+constexpr uint64_t kFewBytesOnFastLink = 32 * kMiB;
 
 // Each is a layer, and a deeper chain would be merged while it is sent.
 constexpr uint32_t kMaxRounds = 20;
@@ -37,11 +39,16 @@ storage::Pledge arrival_of(Cluster& cluster, const std::string& id, const storag
 
 }  // namespace
 
-// Requests to the actors are never dropped, so that every pin is released. A cancellation ends only the other waits.
+// Requests to the actors are never dropped, so that every pin is released. A cancellation ends only the other
+// waits.
 class Migrations::Migration {
  public:
   Migration(Migrations& all, VmId vm, std::string target, Watcher watcher)
-      : all_(all), cluster_(all.cluster_), vm_(std::move(vm)), target_(std::move(target)), reporter_(kj::mv(watcher)) {}
+      : all_(all),
+        cluster_(all.cluster_),
+        vm_(std::move(vm)),
+        target_(std::move(target)),
+        reporter_(kj::mv(watcher)) {}
 
   Async<Outcome> run(bool is_to_run) {
     KJ_DEFER(all_.known_.erase(vm_); all_.ended_.notify());
@@ -58,7 +65,8 @@ class Migrations::Migration {
     const std::optional<Failure> failure = co_await failure_in(move(shipment));
     co_await clear_up();
     if (failure) {
-      cluster_.runtime.services().log->warn("{} did not migrate to {}: {}", vm_.str(), target_, failure->message);
+      cluster_.runtime.services().log->warn("{} did not migrate to {}: {}", vm_.str(), target_,
+                                            failure->message);
       fail(failure->code, failure->message);
     }
     phase_ = Phase::DONE;
@@ -75,10 +83,16 @@ class Migrations::Migration {
   }
 
  private:
-  static kj::Exception cancellation() { return to_exception({ErrorCode::WRONG_STATE, "the migration was cancelled"}); }
+  static kj::Exception cancellation() {
+    return to_exception({ErrorCode::WRONG_STATE, "the migration was cancelled"});
+  }
 
   kj::Promise<void> unless_cancelled(kj::Promise<void> wait) {
     return is_cancelled_ ? cancellation() : waits_.wrap(kj::mv(wait));
+  }
+
+  void trace(const std::string& step) const {
+    cluster_.runtime.services().log->debug("{} migrates: {}", vm_.str(), step);
   }
 
   Async<void> choose_target(bool is_to_run) {
@@ -118,14 +132,20 @@ class Migrations::Migration {
   std::vector<Party> parties_of(const std::string& id, Shipment& shipment) {
     const Party source = own_party(cluster_, id, [this, id] {
       stopped_ = Clock::now();
-      return done(cluster_.runtime.ask<msg::Done>(naming<msg::Depart>(vm_).with([&](auto root) { root.setPledge(id); })));
+      return done(cluster_.runtime.ask<msg::Done>(
+          naming<msg::Depart>(vm_).with([&](auto root) { root.setPledge(id); })));
     });
     Party target = shipment.as_party([this, id, &shipment] {
       const storage::VmRecord record = cluster_.catalog.vm(vm_);
       has_paused_ = record->getMove().getWakes();
-      return shipment.send_vm(record).then([this, id, record] { return arrival_of(cluster_, id, record); });
+      trace("it is pledged");
+      return shipment.send_vm(record).then([this, id, record] {
+        trace("all is sent");
+        return arrival_of(cluster_, id, record);
+      });
     });
     target.tell = [this, tell = target.tell](std::optional<Verdict> verdict) {
+      trace("the verdict is in");
       return tell(verdict).then([this] { pause_ = has_paused_ ? Clock::now() - stopped_ : pause_; });
     };
     return {source, target};
@@ -138,11 +158,16 @@ class Migrations::Migration {
       const uint64_t before = shipment.sent_bytes;
       ++rounds_;
       const bool runs = storage::has_vmm(*cluster_.catalog.vm(vm_));
-      co_await send_round(shipment, runs);
+      const storage::Manifest manifest = co_await store_round(runs);
+      const auto stored = Clock::now();
+      co_await unless_cancelled(blaming(target_, shipment.send_contents(manifest)));
       const uint64_t bytes = shipment.sent_bytes - before;
+      trace(concat("round ", rounds_, " has sent ", format_bytes(bytes)));
       const bool is_gaining = bytes < std::exchange(last_bytes, bytes) / 4 * 3;
       if (!runs || Clock::now() - start <= kShortRound ||
-          (!is_gaining && (bytes <= kFewBytes || slowdown_ == kMaxSlowdown))) {
+          (!is_gaining &&
+           (bytes <= (Clock::now() - stored < stored - start ? kFewBytesOnFastLink : kFewBytes) ||
+            slowdown_ == kMaxSlowdown))) {
         break;
       }
       if (!is_gaining) {
@@ -153,9 +178,10 @@ class Migrations::Migration {
     }
   }
 
-  Async<void> send_round(Shipment& shipment, bool runs) {
+  Async<storage::Manifest> store_round(bool runs) {
     const auto request = naming<msg::Capture>(vm_).with([&](auto root) { root.setIsRound(runs); });
     const auto taken = co_await cluster_.runtime.ask<msg::Taken>(request);
+    trace(concat("round ", rounds_, " is stored, after a pause of ", taken->getPauseNanos() / 1000, " us"));
     const SnapshotId snapshot(taken->getSnapshot().getId());
     // All stay pinned, or a layer that the target has might be merged into one that it lacks.
     pinned_.push_back(snapshot);
@@ -163,8 +189,7 @@ class Migrations::Migration {
       const Need need = current_need();
       co_await cluster_.placement.offer_of(target_, need);
     }
-    auto sending = unless_cancelled(blaming(target_, shipment.send_contents(cluster_.catalog.snapshot(snapshot))));
-    co_await kj::mv(sending);
+    co_return cluster_.catalog.snapshot(snapshot);
   }
 
   // A VM that was pledged is dealt with by its verdict.
@@ -206,10 +231,12 @@ class Migrations::Migration {
   std::chrono::nanoseconds pause_{};
 };
 
-kj::Promise<Migrations::Outcome> Migrations::migrate(const VmId& vm, const std::string& target, Watcher watcher) {
+kj::Promise<Migrations::Outcome> Migrations::migrate(const VmId& vm, const std::string& target,
+                                                     Watcher watcher) {
   // So that a retry is safe.
   if (target == cluster_.self() && !known_.contains(vm)) {
-    return Outcome{describe_vm(*cluster_.catalog.vm(vm), target), Message<api::MigrationProgress>::build([&](auto root) {
+    return Outcome{describe_vm(*cluster_.catalog.vm(vm), target),
+                   Message<api::MigrationProgress>::build([&](auto root) {
                      root.setPhase(Phase::DONE);
                      root.setTarget(target);
                    })};
@@ -217,7 +244,8 @@ kj::Promise<Migrations::Outcome> Migrations::migrate(const VmId& vm, const std::
   return begin(vm, target, kj::mv(watcher), false);
 }
 
-kj::Promise<Migrations::Outcome> Migrations::begin(const VmId& vm, const std::string& target, Watcher watcher, bool is_to_run) {
+kj::Promise<Migrations::Outcome> Migrations::begin(const VmId& vm, const std::string& target, Watcher watcher,
+                                                   bool is_to_run) {
   if (known_.contains(vm)) {
     fail(ErrorCode::WRONG_STATE, "VM ", vm, " is migrating already");
   }
@@ -238,7 +266,8 @@ kj::Promise<void> Migrations::cancel(const VmId& vm) {
   std::ignore = cluster_.catalog.vm(vm);
   const auto migration = known_.contains(vm) ? known_.at(vm).lock() : nullptr;
   if (!migration || !migration->cancel()) {
-    fail(ErrorCode::WRONG_STATE, "VM ", vm, migration ? " is being handed over already" : " is not migrating");
+    fail(ErrorCode::WRONG_STATE, "VM ", vm,
+         migration ? " is being handed over already" : " is not migrating");
   }
   return when_over(vm);
 }
@@ -255,7 +284,8 @@ Async<bool> Migrations::relocate(VmId vm) {
     co_return true;
   }
   const Admission& admission = cluster_.runtime.services().admission;
-  if (storage::has_vmm(**record) || admission.room_for((*record)->getSize().getMemoryBytes(), read_host_memory()) > 0) {
+  if (storage::has_vmm(**record) ||
+      admission.room_for((*record)->getSize().getMemoryBytes(), read_host_memory()) > 0) {
     co_return false;
   }
   const std::string anywhere;

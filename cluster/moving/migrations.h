@@ -10,8 +10,8 @@ namespace ramet {
 
 class Cluster;
 
-// The migrations of VMs away from this node. A migration is rounds of snapshots, each of which sends what has changed
-// since the last while the VM runs. The last round is a suspension, and the target wakes the VM.
+// The migrations of VMs away from this node. A migration is rounds of snapshots, each of which sends what has
+// changed since the last while the VM runs. The last round is a suspension, and the target wakes the VM.
 class Migrations {
  public:
   // More wait for their turn.
@@ -59,7 +59,9 @@ class Reporter {
     if (watcher_ && !std::exchange(is_busy_, true)) {
       auto request = watcher_->updateRequest();
       request.setProgress(*progress);
-      sending_ = request.send().then([this](auto&&) { is_busy_ = false; }).eagerlyEvaluate([](kj::Exception&& /*gone*/) {});
+      sending_ = request.send()
+                     .then([this](auto&&) { is_busy_ = false; })
+                     .eagerlyEvaluate([](kj::Exception&& /*gone*/) {});
     }
   }
 

@@ -9,12 +9,14 @@ namespace {
 using storage::CatalogReader;
 using storage::Pledge;
 
-Party giver_of(Cluster& cluster, const Handover& handover, const std::function<void(const CatalogReader&)>& check) {
+Party giver_of(Cluster& cluster, const Handover& handover,
+               const std::function<void(const CatalogReader&)>& check) {
   const auto pledge = Pledge::build([&](auto root) {
     root.setId(handover.id);
     root.setLeaving(handover.thing);
   });
-  return own_party(cluster, handover.id, [&cluster, pledge, check] { return cluster.pledges.give(pledge, check); });
+  return own_party(cluster, handover.id,
+                   [&cluster, pledge, check] { return cluster.pledges.give(pledge, check); });
 }
 
 // Keeps a published snapshot for as long as the result exists.
@@ -52,24 +54,29 @@ Pledge arrival_of(const CatalogReader& catalog, const std::string& handover, con
   });
 }
 
-std::vector<Party> parties_for(Cluster& cluster, const Handover& handover, Shipment& shipment, const SnapshotId& id) {
+std::vector<Party> parties_for(Cluster& cluster, const Handover& handover, Shipment& shipment,
+                               const SnapshotId& id) {
   const auto arrival = Pledge::build([&](auto root) {
     root.setId(handover.id);
     root.setSnapshot(*cluster.catalog.published(id));
   });
-  return {giver_of(cluster, handover, [id](const CatalogReader& catalog) { std::ignore = catalog.published(id); }),
+  return {giver_of(cluster, handover,
+                   [id](const CatalogReader& catalog) { std::ignore = catalog.published(id); }),
           shipment.as_party([arrival] { return arrival; })};
 }
 
 // Its files are copied while it is pledged, so that no push comes in between.
-std::vector<Party> parties_for(Cluster& cluster, const Handover& handover, Shipment& shipment, const RepositoryId& id) {
+std::vector<Party> parties_for(Cluster& cluster, const Handover& handover, Shipment& shipment,
+                               const RepositoryId& id) {
   const auto require_quiet = [id](const CatalogReader& catalog) {
     if (catalog.repository(id)->getOpenPushes() > 0) {
       fail(ErrorCode::UNAVAILABLE, "a push to ", id, " is under way");
     }
   };
-  return {giver_of(cluster, handover, require_quiet), shipment.as_party([&cluster, &shipment, id, pledge = handover.id] {
-            return shipment.send_repository(id).then([&cluster, id, pledge] { return arrival_of(cluster.catalog, pledge, id); });
+  return {giver_of(cluster, handover, require_quiet),
+          shipment.as_party([&cluster, &shipment, id, pledge = handover.id] {
+            return shipment.send_repository(id).then(
+                [&cluster, id, pledge] { return arrival_of(cluster.catalog, pledge, id); });
           })};
 }
 
@@ -89,27 +96,31 @@ Handover handover_of(Cluster& cluster, const std::string& thing, const std::stri
 }
 
 Party own_party(Cluster& cluster, const std::string& handover, std::function<kj::Promise<void>()> pledge) {
-  return {std::move(pledge),
-          [&cluster, handover](std::optional<Verdict> verdict) { return done(cluster.pledges.settle(handover, verdict)); }};
+  return {std::move(pledge), [&cluster, handover](std::optional<Verdict> verdict) {
+            return done(cluster.pledges.settle(handover, verdict));
+          }};
 }
 
 kj::Promise<Holdings> own_holdings(Cluster& cluster, const std::string& tenant) {
-  return cluster.runtime.ask<msg::Holdings>(Message<msg::CountHoldings>::build([&](auto root) { root.setTenant(tenant); }));
+  return cluster.runtime.ask<msg::Holdings>(
+      Message<msg::CountHoldings>::build([&](auto root) { root.setTenant(tenant); }));
 }
 
 kj::Promise<void> release_pins(Cluster& cluster, std::vector<SnapshotId> snapshots) {
-  return cluster.runtime.in_turn(Runtime::Queue::kLong, [&catalog = cluster.catalog, snapshots = std::move(snapshots)] {
-    // The newest first, so that no layer is merged into one that is about to go.
-    for (auto snapshot = snapshots.rbegin(); snapshot != snapshots.rend(); ++snapshot) {
-      catalog.release_pin(snapshot->str());
-    }
-  });
+  return cluster.runtime.in_turn(
+      Runtime::Queue::kLong, [&catalog = cluster.catalog, snapshots = std::move(snapshots)] {
+        // The newest first, so that no layer is merged into one that is about to go.
+        for (auto snapshot = snapshots.rbegin(); snapshot != snapshots.rend(); ++snapshot) {
+          catalog.release_pin(snapshot->str());
+        }
+      });
 }
 
 Async<void> move_snapshot(Cluster& cluster, SnapshotId id) {
   auto pin = pin_published(cluster, id);
   co_await kj::mv(pin.second);
-  const Need need = need_of(storage::Catalog::View(cluster.catalog), id).with([](auto root) { root.setRuns(false); });
+  const Need need =
+      need_of(storage::Catalog::View(cluster.catalog), id).with([](auto root) { root.setRuns(false); });
   const std::vector<Placement::Offer> offers = co_await cluster.placement.offers(need, cluster.self());
   const std::string target = offers.front().node;
   Shipment shipment(cluster, target);
@@ -131,7 +142,8 @@ Async<std::shared_ptr<void>> lend_snapshot(Cluster& cluster, SnapshotId id, std:
   if (borrower == cluster.self()) {
     co_return pin.first;
   }
-  const Need need = need_of(storage::Catalog::View(cluster.catalog), id).with([](auto root) { root.setRuns(false); });
+  const Need need =
+      need_of(storage::Catalog::View(cluster.catalog), id).with([](auto root) { root.setRuns(false); });
   co_await cluster.placement.offer_of(borrower, need);
   const auto shipment = std::make_shared<Shipment>(cluster, borrower);
   const storage::SnapshotInfo info = cluster.catalog.published(id);

@@ -44,8 +44,11 @@ uint64_t missing_bytes(const storage::CatalogReader& catalog, peer::Need::Reader
 }  // namespace
 
 Need need_of(const storage::CatalogReader& catalog, records::Vm::Reader vm) {
-  const auto snapshot = vm.getSnapshot().size() > 0 ? std::optional(SnapshotId(vm.getSnapshot())) : std::nullopt;
-  return build_need(catalog, vm.getSize(), vm.getDisk(), snapshot).with([&](auto root) { root.setRuns(storage::has_vmm(vm)); });
+  const auto snapshot =
+      vm.getSnapshot().size() > 0 ? std::optional(SnapshotId(vm.getSnapshot())) : std::nullopt;
+  return build_need(catalog, vm.getSize(), vm.getDisk(), snapshot).with([&](auto root) {
+    root.setRuns(storage::has_vmm(vm));
+  });
 }
 
 Need need_of(const storage::CatalogReader& catalog, const SnapshotId& snapshot) {
@@ -83,7 +86,8 @@ std::vector<std::string> Placement::candidates(std::string_view affinity) const 
 
 uint64_t Placement::recent_bytes(const std::string& node, const Message<api::NodeInfo>& heartbeat) const {
   const auto found = recent_.find(node);
-  const bool is_same_beat = found != recent_.end() && found->second.since.bytes().data() == heartbeat.bytes().data();
+  const bool is_same_beat =
+      found != recent_.end() && found->second.since.bytes().data() == heartbeat.bytes().data();
   return is_same_beat ? found->second.memory_bytes : 0;
 }
 
@@ -115,7 +119,8 @@ Async<std::vector<Placement::Offer>> Placement::offers(Need need, std::string ex
   if (found.empty()) {
     fail(refusal.code, refusal.message);
   }
-  std::ranges::stable_sort(found, {}, [](const Offer& offer) { return offer.missing_bytes / kNegligibleBytes; });
+  std::ranges::stable_sort(found, {},
+                           [](const Offer& offer) { return offer.missing_bytes / kNegligibleBytes; });
   co_return found;
 }
 
@@ -140,7 +145,8 @@ Async<Placement::Offer> Placement::own_offer(Need need) {
   if (room == 0) {
     fail(ErrorCode::NO_CAPACITY, "it has no room for a VM of ", format_bytes(memory_bytes));
   }
-  if (missing > services.catalog.files().available_bytes() || (quota > 0 && services.stored_bytes() + missing > quota)) {
+  if (missing > services.catalog.files().available_bytes() ||
+      (quota > 0 && services.stored_bytes() + missing > quota)) {
     fail(ErrorCode::NO_CAPACITY, "its store has no room for ", format_bytes(missing));
   }
   co_return Offer{cluster_.self(), static_cast<uint32_t>(std::min<uint64_t>(room, UINT32_MAX)), missing};

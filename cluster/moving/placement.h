@@ -30,15 +30,15 @@ class Placement {
 
   explicit Placement(Cluster& cluster) : cluster_(cluster) {}
 
-  // By their heartbeats, the one with the most free memory first. Requests with the same `affinity` begin with the
-  // same node. Throws `noCapacity` if there is none.
+  // By their heartbeats, the one with the most free memory first. Requests with the same `affinity` begin
+  // with the same node. Throws `noCapacity` if there is none.
   [[nodiscard]] std::vector<std::string> candidates(std::string_view affinity = "") const;
 
   // Until the node's next heartbeat, which has it.
   void note_placed(const std::string& node, uint64_t memory_bytes);
 
-  // Of the nodes that can take at least one, but for `except`. The one that lacks the least comes first. Throws
-  // `noCapacity` or `incompatible` if there is none.
+  // Of the nodes that can take at least one, but for `except`. The one that lacks the least comes first.
+  // Throws `noCapacity` or `incompatible` if there is none.
   Async<std::vector<Offer>> offers(Need need, std::string except);
 
   Async<Offer> offer_of(std::string node, Need need);

@@ -12,8 +12,10 @@ constexpr auto kLookInterval = 5 * kj::MILLISECONDS;
 
 }  // namespace
 
-kj::Promise<void> Pledges::give(const storage::Pledge& pledge, std::function<void(const storage::CatalogReader&)> check) {
-  return cluster_.runtime.in_turn(Runtime::Queue::kShort, [&services = cluster_.runtime.services(), pledge, check] {
+kj::Promise<void> Pledges::give(const storage::Pledge& pledge,
+                                std::function<void(const storage::CatalogReader&)> check) {
+  return cluster_.runtime.in_turn(Runtime::Queue::kShort, [&services = cluster_.runtime.services(), pledge,
+                                                           check] {
     std::vector<VmId> seated;
     KJ_ON_SCOPE_FAILURE(for (const VmId& vm : seated) { services.admission.release(vm); });
     services.catalog.commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
@@ -72,7 +74,9 @@ kj::Promise<Message<msg::VmPage>> Pledges::carry_out(const std::string& id, Verd
     // The files of one that has left, or has not come.
     for (const auto thing : {pledge->getLeaving(), pledge->getRepository().getInfo().getId()}) {
       if (is_id(RepositoryKind::kPrefix, view(thing))) {
-        return cluster_.backend.repositories.remove_unless_recorded(RepositoryId(thing)).then([page] { return page; });
+        return cluster_.backend.repositories.remove_unless_recorded(RepositoryId(thing)).then([page] {
+          return page;
+        });
       }
     }
     return kj::Promise<Message<msg::VmPage>>(std::move(page));
@@ -82,7 +86,8 @@ kj::Promise<Message<msg::VmPage>> Pledges::carry_out(const std::string& id, Verd
 Async<void> Pledges::when_settled(std::string subject) {
   const kj::TimePoint start = cluster_.timer.now();
   while (cluster_.catalog.is_pledged(subject)) {
-    const auto patience = cluster_.mirror.is_connected() ? cluster_.deadlines.answer : cluster_.deadlines.peer;
+    const auto patience =
+        cluster_.mirror.is_connected() ? cluster_.deadlines.answer : cluster_.deadlines.peer;
     if (cluster_.timer.now() - start > to_kj(patience)) {
       fail(ErrorCode::UNAVAILABLE, "the hand-over of ", printable(subject), " has no verdict yet; try again");
     }

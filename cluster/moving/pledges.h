@@ -13,7 +13,8 @@ class Pledges {
   explicit Pledges(Cluster& cluster) : cluster_(cluster) {}
 
   // Gives seats to the VMs that are to run, and records the pledge. `check` may refuse it in the same commit.
-  kj::Promise<void> give(const storage::Pledge& pledge, std::function<void(const storage::CatalogReader&)> check = nullptr);
+  kj::Promise<void> give(const storage::Pledge& pledge,
+                         std::function<void(const storage::CatalogReader&)> check = nullptr);
 
   // Yields the VMs that are here for it. If that fails, or there is no verdict, it goes on in the background.
   kj::Promise<Message<msg::VmPage>> settle(const std::string& id, std::optional<Verdict> verdict);

@@ -18,8 +18,10 @@ Chunk read_chunk(const File& file, uint64_t offset) {
   if (start < 0 && errno == ENXIO) {
     return {};
   }
-  const off_t hole = check(::lseek(file.get(), check(start, "look for data in a file"), SEEK_HOLE), "look for a hole in a file");
-  Chunk chunk{static_cast<uint64_t>(start), std::vector<uint8_t>(std::min<uint64_t>(hole - start, kChunkBytes))};
+  const off_t hole = check(::lseek(file.get(), check(start, "look for data in a file"), SEEK_HOLE),
+                           "look for a hole in a file");
+  Chunk chunk{static_cast<uint64_t>(start),
+              std::vector<uint8_t>(std::min<uint64_t>(hole - start, kChunkBytes))};
   file.read_at(chunk.offset, chunk.bytes);
   return chunk;
 }
@@ -71,7 +73,9 @@ std::vector<OpenChain> open_chains(storage::Catalog& catalog, const std::vector<
 
 // A layer's id stands for all below it too.
 OpenChain beyond_present(const OpenChain& chain, const std::set<std::string>& present) {
-  const auto newest = std::find_if(chain.rbegin(), chain.rend(), [&](const auto& layer) { return present.contains(layer.record->getId()); });
+  const auto newest = std::find_if(chain.rbegin(), chain.rend(), [&](const auto& layer) {
+    return present.contains(layer.record->getId());
+  });
   return {newest.base(), chain.end()};
 }
 
@@ -93,7 +97,8 @@ Async<void> Shipment::connect() {
 }
 
 Async<void> Shipment::send_contents(storage::Manifest manifest) {
-  return send_layers(Message<records::Guest>(manifest->getGuest()), {manifest->getDisk(), manifest->getMemory()});
+  return send_layers(Message<records::Guest>(manifest->getGuest()),
+                     {manifest->getDisk(), manifest->getMemory()});
 }
 
 Async<void> Shipment::send_snapshot(SnapshotId id) {
@@ -115,6 +120,16 @@ Async<void> Shipment::send_vm(storage::VmRecord record) {
   const std::vector<std::string> disk(1, record->getDisk());
   auto sending = send_layers(Message<records::Guest>(record->getGuest()), disk);
   co_await kj::mv(sending);
+
+  const fs::path console = cluster_.runtime.hypervisor().run_directory().console_path(VmId(record->getId()));
+  if (fs::exists(console)) {
+    const auto file = std::make_shared<File>(File::open(console));
+    auto request = berth_->dock.endConsoleRequest();
+    request.setVm(record->getId());
+    const uint64_t size = co_await send_file(file);
+    request.setSizeBytes(size);
+    co_await request.send();
+  }
 }
 
 Async<void> Shipment::send_layers(Message<records::Guest> guest, std::vector<std::string> tops) {
@@ -128,7 +143,8 @@ Async<void> Shipment::send_layers(Message<records::Guest> guest, std::vector<std
   if (!present_.contains(boot_files.front())) {
     std::vector<std::string> ids = boot_files;
     for (const OpenChain& chain : chains) {
-      std::ranges::transform(chain, std::back_inserter(ids), [](const auto& layer) { return layer.record->getId(); });
+      std::ranges::transform(chain, std::back_inserter(ids),
+                             [](const auto& layer) { return layer.record->getId(); });
     }
     co_await survey(ids);
   }
@@ -174,11 +190,13 @@ Async<uint64_t> Shipment::send_file(std::shared_ptr<File> file) {
   const uint64_t size = file->size();
   const auto chunks = std::make_shared<std::vector<Chunk>>();
   for (uint64_t offset = 0; offset < size;) {
-    auto reading = cluster_.runtime.in_turn(Runtime::Queue::kLong, [file, offset, chunks] { *chunks = read_chunks(*file, offset); });
+    auto reading = cluster_.runtime.in_turn(Runtime::Queue::kLong,
+                                            [file, offset, chunks] { *chunks = read_chunks(*file, offset); });
     co_await kj::mv(reading);
     offset = chunks->empty() ? size : chunks->back().offset + chunks->back().bytes.size();
     for (const Chunk& chunk : *chunks) {
-      auto request = berth_->dock.writeRequest(capnp::MessageSize{chunk.bytes.size() / sizeof(capnp::word) + 8, 0});
+      auto request =
+          berth_->dock.writeRequest(capnp::MessageSize{chunk.bytes.size() / sizeof(capnp::word) + 8, 0});
       request.setOffset(chunk.offset);
       request.setData(data_of(chunk.bytes));
       co_await request.send();

@@ -4,8 +4,8 @@
 
 namespace ramet {
 
-// Sends stored things to one other node, but for what that has already. The target keeps them for as long as this
-// exists. What is sent must be pinned or pledged.
+// Sends stored things to one other node, but for what that has already. The target keeps them for as long as
+// this exists. What is sent must be pinned or pledged.
 class Shipment {
  public:
   Shipment(Cluster& cluster, std::string target) : cluster_(cluster), target_(std::move(target)) {}

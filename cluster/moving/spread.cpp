@@ -1,5 +1,5 @@
-// A fork that doesn't fit on its node. The parent is snapshotted, each node gets that snapshot and pledges its share of
-// the forks as suspended VMs, and one verdict makes them all or none.
+// A fork that doesn't fit on its node. The parent is snapshotted, each node gets that snapshot and pledges
+// its share of the forks as suspended VMs, and one verdict makes them all or none.
 
 #include <list>
 
@@ -36,7 +36,8 @@ Async<Shares> share_out(Cluster& cluster, Need need, uint32_t count) {
 // The pledges of one fork.
 class Brood {
  public:
-  Brood(Cluster& cluster, const VmRecord& parent, const Message<msg::Taken>& taken, const Receipt& ticket, Shares shares)
+  Brood(Cluster& cluster, const VmRecord& parent, const Message<msg::Taken>& taken, const Receipt& ticket,
+        Shares shares)
       : cluster_(cluster),
         parent_(parent),
         manifest_(cluster.catalog.snapshot(SnapshotId(taken->getSnapshot().getId()))),
@@ -52,7 +53,9 @@ class Brood {
         Shipment& shipment = shipments_.emplace_back(cluster, node);
         handover.nodes.push_back(node);
         parties.push_back(shipment.as_party([this, &shipment, node] {
-          return shipment.send_snapshot(SnapshotId(manifest_->getId())).then([this, node] { return pledge_of(node); });
+          return shipment.send_snapshot(SnapshotId(manifest_->getId())).then([this, node] {
+            return pledge_of(node);
+          });
         }));
       }
     }
@@ -90,7 +93,8 @@ class Brood {
     std::vector<Message<api::VmInfo>> infos;
     for (const auto& [node, vms] : shares_) {
       for (const VmId& vm : vms) {
-        infos.push_back(describe_vm(*record_of(vm), node).with([](auto root) { root.setState(api::VmState::RUNNING); }));
+        infos.push_back(
+            describe_vm(*record_of(vm), node).with([](auto root) { root.setState(api::VmState::RUNNING); }));
       }
     }
     std::ranges::sort(infos, {}, [](const auto& info) { return view(info->getId()); });
@@ -109,7 +113,8 @@ class Brood {
         arrivals[index].setRecord(*record_of(vms[index]));
         arrivals[index].setIsNew(true);
         // The first brings all the ancestors.
-        auto lineage = arrivals[index].initLineage(1 + std::min<size_t>(lineage_.size(), index == 0 ? SIZE_MAX : 1));
+        auto lineage =
+            arrivals[index].initLineage(1 + std::min<size_t>(lineage_.size(), index == 0 ? SIZE_MAX : 1));
         lineage[0].setId(vms[index].str());
         lineage[0].setParent(parent_->getId());
         lineage[0].setPauseNanos(pause_nanos_);
@@ -161,7 +166,8 @@ Async<Receipt> spread_forks(Cluster& cluster, Message<msg::Fork> request) {
   co_await cluster.backend.repositories.make_space(tenant);
 
   // The parent doesn't pause for a fork that can't be.
-  const Need guess = need_of(storage::Catalog::View(cluster.catalog), *parent).with([](auto root) { root.setRuns(true); });
+  const Need guess =
+      need_of(storage::Catalog::View(cluster.catalog), *parent).with([](auto root) { root.setRuns(true); });
   co_await share_out(cluster, guess, count);
   const auto capture = naming<msg::Capture>(vm);
   const auto taken = co_await cluster.runtime.ask<msg::Taken>(capture);
@@ -174,7 +180,9 @@ Async<Receipt> spread_forks(Cluster& cluster, Message<msg::Fork> request) {
   const Need need = need_of(storage::Catalog::View(cluster.catalog), snapshot);
   const Shares shares = co_await share_out(cluster, need, count);
   const Brood brood(cluster, parent, taken, wanted, shares);
-  const std::function<kj::Promise<void>()> approve = [&]() -> kj::Promise<void> { return require_quota(cluster, tenant); };
+  const std::function<kj::Promise<void>()> approve = [&]() -> kj::Promise<void> {
+    return require_quota(cluster, tenant);
+  };
   co_await hand_over(cluster.ledger, brood.handover, brood.parties, approve);
   for (const std::string& node : brood.handover.nodes) {
     auto publishing = failure_in(cluster.publish(node));

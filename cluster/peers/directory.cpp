@@ -23,7 +23,8 @@ Directory::Listing listing_in(const Etcd::Entry& entry) {
 
 template <typename Info>
 void erase_name(std::string_view kind, Info info, std::vector<Operation>& operations) {
-  const std::string key = etcd_keys::shared(shared_keys::name(kind, view(info.getTenant()), view(info.getName())));
+  const std::string key =
+      etcd_keys::shared(shared_keys::name(kind, view(info.getTenant()), view(info.getName())));
   operations.push_back(Operation::erase(key).only_if(Test::value_is(key, info.getId())));
 }
 
@@ -32,7 +33,8 @@ Etcd::Transaction erase_listings(const std::string& node, const std::vector<Etcd
   for (const Etcd::Entry& entry : entries) {
     const std::string id = entry.key.substr(etcd_keys::held(node).size());
     transaction.then.push_back(Operation::erase(entry.key));
-    transaction.then.push_back(Operation::erase(etcd_keys::owner(id)).only_if(Test::value_is(etcd_keys::owner(id), node)));
+    transaction.then.push_back(
+        Operation::erase(etcd_keys::owner(id)).only_if(Test::value_is(etcd_keys::owner(id), node)));
     if (const Directory::Listing listing = listing_in(entry); listing->isSnapshot()) {
       erase_name(SnapshotKind::kPrefix, listing->getSnapshot(), transaction.then);
     } else if (listing->isRepository()) {
@@ -52,15 +54,18 @@ kj::Promise<std::string> Directory::owner(const std::string& thing) {
   });
 }
 
-kj::Promise<std::optional<Directory::Listing>> Directory::listing(const std::string& node, const std::string& thing) {
+kj::Promise<std::optional<Directory::Listing>> Directory::listing(const std::string& node,
+                                                                  const std::string& thing) {
   return etcd_.get(etcd_keys::held(node, thing)).then([](const std::optional<Etcd::Entry>& entry) {
     return entry ? std::optional(listing_in(*entry)) : std::nullopt;
   });
 }
 
-Async<Directory::Page> Directory::listings(std::string node, std::string kind, std::string cursor, size_t limit) {
+Async<Directory::Page> Directory::listings(std::string node, std::string kind, std::string cursor,
+                                           size_t limit) {
   mirror_.require_etcd();
-  auto reading = etcd_.range(etcd_keys::held(node, kind), cursor.empty() ? "" : cursor.substr(kind.size()), limit);
+  auto reading =
+      etcd_.range(etcd_keys::held(node, kind), cursor.empty() ? "" : cursor.substr(kind.size()), limit);
   const Etcd::Answer answer = co_await kj::mv(reading);
   Page page;
   std::ranges::transform(answer.entries, std::back_inserter(page.listings), listing_in);
@@ -132,7 +137,9 @@ kj::Promise<void> EtcdLedger::open(const std::string& id) {
 
 kj::Promise<bool> EtcdLedger::is_open(const std::string& id) {
   mirror_.require_etcd();
-  return etcd_.get(etcd_keys::open(id)).then([](const std::optional<Etcd::Entry>& entry) { return entry.has_value(); });
+  return etcd_.get(etcd_keys::open(id)).then([](const std::optional<Etcd::Entry>& entry) {
+    return entry.has_value();
+  });
 }
 
 kj::Promise<bool> EtcdLedger::commit(const Handover& handover) {
@@ -145,20 +152,25 @@ kj::Promise<bool> EtcdLedger::commit(const Handover& handover) {
     const std::string& source = handover.nodes.front();
     const std::string& target = handover.nodes.back();
     transaction.tests.push_back(Test::value_is(etcd_keys::owner(thing), source));
-    transaction.then.insert(transaction.then.end(), {Operation::put(etcd_keys::owner(thing), target),
-                                                     Operation::put(etcd_keys::held(target, thing), handover.listing),
-                                                     Operation::erase(etcd_keys::held(source, thing))});
+    transaction.then.insert(transaction.then.end(),
+                            {Operation::put(etcd_keys::owner(thing), target),
+                             Operation::put(etcd_keys::held(target, thing), handover.listing),
+                             Operation::erase(etcd_keys::held(source, thing))});
   }
   return etcd_.run(transaction).then([](const Etcd::Answer& answer) { return answer.succeeded; });
 }
 
 kj::Promise<Verdict> EtcdLedger::close(const std::string& id, const std::string& node) {
-  return etcd_.run({{}, {Operation::erase(etcd_keys::open(id)), Operation::get(etcd_keys::committed(node, id))}})
-      .then([](const Etcd::Answer& answer) { return answer.entries.empty() ? Verdict::ABORTED : Verdict::COMMITTED; });
+  return etcd_
+      .run({{}, {Operation::erase(etcd_keys::open(id)), Operation::get(etcd_keys::committed(node, id))}})
+      .then([](const Etcd::Answer& answer) {
+        return answer.entries.empty() ? Verdict::ABORTED : Verdict::COMMITTED;
+      });
 }
 
 kj::Promise<void> EtcdLedger::forget(const std::string& id, const std::string& node) {
-  return done(etcd_.run({{}, {Operation::erase(etcd_keys::open(id)), Operation::erase(etcd_keys::committed(node, id))}}));
+  return done(etcd_.run(
+      {{}, {Operation::erase(etcd_keys::open(id)), Operation::erase(etcd_keys::committed(node, id))}}));
 }
 
 }  // namespace ramet

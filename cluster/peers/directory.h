@@ -15,7 +15,8 @@ class Directory {
     std::string next_cursor;
   };
 
-  Directory(Etcd& etcd, Mirror& mirror, std::string node) : etcd_(etcd), mirror_(mirror), node_(std::move(node)) {}
+  Directory(Etcd& etcd, Mirror& mirror, std::string node)
+      : etcd_(etcd), mirror_(mirror), node_(std::move(node)) {}
 
   // Empty if it has none.
   kj::Promise<std::string> owner(const std::string& thing);

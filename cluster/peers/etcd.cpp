@@ -79,7 +79,8 @@ Json to_array(const std::vector<Item>& items) {
 }
 
 Etcd::Entry entry_of(const Json& pair) {
-  return {bytes_at(pair, "key").substr(kPrefix.size()), bytes_at(pair, "value"), number_at(pair, "mod_revision")};
+  return {bytes_at(pair, "key").substr(kPrefix.size()), bytes_at(pair, "value"),
+          number_at(pair, "mod_revision")};
 }
 
 void add_entries(const Json& range, Etcd::Answer& answer) {
@@ -95,7 +96,8 @@ std::string transaction_request(const Etcd::Transaction& transaction) {
       .dump();
 }
 
-std::string range_request(const std::string& prefix, const std::string& after, size_t limit, int64_t revision) {
+std::string range_request(const std::string& prefix, const std::string& after, size_t limit,
+                          int64_t revision) {
   return Json{{"key", key_of(after.empty() ? prefix : prefix + after + '\0')},
               {"range_end", end_of(prefix)},
               {"limit", concat(limit)},
@@ -104,8 +106,9 @@ std::string range_request(const std::string& prefix, const std::string& after, s
 }
 
 std::string watch_request(const std::string& prefix, int64_t revision) {
-  return Json{{"create_request",
-               {{"key", key_of(prefix)}, {"range_end", end_of(prefix)}, {"start_revision", concat(revision + 1)}}}}
+  return Json{
+      {"create_request",
+       {{"key", key_of(prefix)}, {"range_end", end_of(prefix)}, {"start_revision", concat(revision + 1)}}}}
       .dump();
 }
 
@@ -242,7 +245,8 @@ Async<std::shared_ptr<Etcd::Line>> Etcd::take_line() {
   co_return line;
 }
 
-kj::Promise<kj::HttpClient::Response> Etcd::send(Line& line, const std::string& path, const std::string& body) {
+kj::Promise<kj::HttpClient::Response> Etcd::send(Line& line, const std::string& path,
+                                                 const std::string& body) {
   kj::HttpHeaders headers(headers_);
   headers.set(kj::HttpHeaderId::HOST, kClusterName);
   auto request = line.client->request(kj::HttpMethod::POST, path.c_str(), headers, uint64_t{body.size()});
@@ -257,7 +261,8 @@ void Etcd::give_up(size_t attempt, const std::string& cause) {
     ++attempt_;
     idle_.clear();
   }
-  fail(ErrorCode::UNAVAILABLE, "etcd at ", endpoints_[attempt % endpoints_.size()], " can't be used: ", cause);
+  fail(ErrorCode::UNAVAILABLE, "etcd at ", endpoints_[attempt % endpoints_.size()],
+       " can't be used: ", cause);
 }
 
 }  // namespace ramet

@@ -28,8 +28,12 @@ class Etcd {
 
     static Test absent(std::string key) { return revision_is(std::move(key), 0); }
     static Test present(std::string key) { return {Kind::kPresent, std::move(key), "", 0}; }
-    static Test value_is(std::string key, std::string value) { return {Kind::kValue, std::move(key), std::move(value), 0}; }
-    static Test revision_is(std::string key, int64_t revision) { return {Kind::kRevision, std::move(key), "", revision}; }
+    static Test value_is(std::string key, std::string value) {
+      return {Kind::kValue, std::move(key), std::move(value), 0};
+    }
+    static Test revision_is(std::string key, int64_t revision) {
+      return {Kind::kRevision, std::move(key), "", revision};
+    }
 
     Kind kind;
     std::string key;
@@ -41,7 +45,9 @@ class Etcd {
     enum class Kind { kGet, kPut, kErase };
 
     static Operation get(std::string key) { return {Kind::kGet, std::move(key), "", 0, {}}; }
-    static Operation put(std::string key, std::string value, int64_t lease = 0) { return {Kind::kPut, std::move(key), std::move(value), lease, {}}; }
+    static Operation put(std::string key, std::string value, int64_t lease = 0) {
+      return {Kind::kPut, std::move(key), std::move(value), lease, {}};
+    }
     static Operation erase(std::string key) { return {Kind::kErase, std::move(key), "", 0, {}}; }
 
     [[nodiscard]] Operation only_if(Test test) const { return {kind, key, value, lease, std::move(test)}; }
@@ -67,7 +73,8 @@ class Etcd {
 
   using Watcher = std::function<kj::Promise<void>(std::vector<Entry>)>;
 
-  Etcd(MutualTls& tls, kj::Timer& timer, std::vector<std::string> endpoints, std::chrono::milliseconds deadline);
+  Etcd(MutualTls& tls, kj::Timer& timer, std::vector<std::string> endpoints,
+       std::chrono::milliseconds deadline);
 
   Async<Answer> run(Transaction transaction);
   kj::Promise<std::optional<Entry>> get(std::string key);

@@ -95,9 +95,10 @@ Async<void> Members::run(peer::Peer::Client own, DockMaker make_dock) {
 }
 
 kj::Promise<void> Members::when_met() {
-  const bool has_met = own_heartbeat_ && std::ranges::all_of(records_, [this](const auto& entry) {
-    return is_reachable(entry.first) || (mirror_.is_connected() && !has_lease(entry.first));
-  });
+  const bool has_met =
+      own_heartbeat_ && std::ranges::all_of(records_, [this](const auto& entry) {
+        return is_reachable(entry.first) || (mirror_.is_connected() && !has_lease(entry.first));
+      });
   return has_met ? kj::READY_NOW : changed_.wait().then([this] { return when_met(); });
 }
 
@@ -148,7 +149,8 @@ Async<std::shared_ptr<Members::Berth>> Members::open_dock(std::string node) {
   } catch (...) {
     fail(ErrorCode::UNAVAILABLE, "cannot connect to ", node, ": ", current_failure().message);
   }
-  berth->watch = when_lost(node).then([lost = berth.get()] { lost->connection = nullptr; }).eagerlyEvaluate(nullptr);
+  berth->watch =
+      when_lost(node).then([lost = berth.get()] { lost->connection = nullptr; }).eagerlyEvaluate(nullptr);
   auto request = berth->connection->peer<peer::Port>().dockRequest();
   request.setSource(self());
   request.setTarget(node);
@@ -172,7 +174,8 @@ void Members::refresh() {
 }
 
 Async<void> Members::accept(MutualTls::Stream plain) {
-  auto securing = timer_.timeoutAfter(to_kj(patience_), tls_.accept(kj::mv(plain))).attach(counting(strangers_));
+  auto securing =
+      timer_.timeoutAfter(to_kj(patience_), tls_.accept(kj::mv(plain))).attach(counting(strangers_));
   auto stream = co_await kj::mv(securing);
   auto role = kj::newPromiseAndFulfiller<kj::Promise<void>>();
   peer::Port::Client port = kj::heap<Port>(*this, kj::mv(role.fulfiller));
@@ -212,7 +215,8 @@ Async<void> Members::dial(std::string node) {
   co_await kj::mv(linked);
 }
 
-Async<void> Members::keep_link(std::string node, peer::Peer::Client theirs, kj::Own<SinkStream> actors, bool has_dialled) {
+Async<void> Members::keep_link(std::string node, peer::Peer::Client theirs, kj::Own<SinkStream> actors,
+                               bool has_dialled) {
   // CAF keeps one connection with a node, so the old one goes first.
   while (links_.contains(node)) {
     links_.at(node)->cut->fulfill();
@@ -221,17 +225,20 @@ Async<void> Members::keep_link(std::string node, peer::Peer::Client theirs, kj::
   auto cut = kj::newPromiseAndFulfiller<void>();
   Link link{kj::mv(theirs), timer_.now(), kj::mv(cut.fulfiller)};
   links_.emplace(node, &link);
-  KJ_DEFER(links_.erase(node); changed_.notify(); if (link.heartbeat) { log_.warn("{} is unreachable", node); });
+  KJ_DEFER(links_.erase(node); changed_.notify();
+           if (link.heartbeat) { log_.warn("{} is unreachable", node); });
 
   auto sockets = make_socket_pair();
   (member_.*(has_dialled ? &Member::dial : &Member::answer))(std::move(sockets.second));
   auto socket = wrap_socket(*runtime_.hypervisor().io().lowLevelProvider, std::move(sockets.first));
-  auto joined = join_streams(*socket, *actors, [] { return kj::READY_NOW; }).exclusiveJoin(kj::mv(cut.promise));
+  auto joined =
+      join_streams(*socket, *actors, [] { return kj::READY_NOW; }).exclusiveJoin(kj::mv(cut.promise));
   co_await kj::mv(joined);
 }
 
 kj::Promise<void> Members::when_lost(const std::string& node) {
-  return links_.contains(node) ? changed_.wait().then([this, node] { return when_lost(node); }) : kj::READY_NOW;
+  return links_.contains(node) ? changed_.wait().then([this, node] { return when_lost(node); })
+                               : kj::READY_NOW;
 }
 
 Async<void> Members::follow_records() {

@@ -7,8 +7,9 @@
 
 namespace ramet {
 
-// The other nodes, and this one's connection with each. Of two nodes, the one with the lower id dials. A node is
-// reachable from its first heartbeat until it has been silent for deadlines.peer, which breaks all calls to it.
+// The other nodes, and this one's connection with each. Of two nodes, the one with the lower id dials. A node
+// is reachable from its first heartbeat until it has been silent for deadlines.peer, which breaks all calls
+// to it.
 class Members {
  public:
   using Record = Message<peer::Member>;
@@ -54,7 +55,8 @@ class Members {
   Async<void> accept(MutualTls::Stream plain);
   Async<void> keep_dialling(std::string node);
   Async<void> dial(std::string node);
-  Async<void> keep_link(std::string node, peer::Peer::Client theirs, kj::Own<SinkStream> actors, bool has_dialled);
+  Async<void> keep_link(std::string node, peer::Peer::Client theirs, kj::Own<SinkStream> actors,
+                        bool has_dialled);
   kj::Promise<void> when_lost(const std::string& node);
   Async<void> follow_records();
   Async<void> follow_own_load();

@@ -30,7 +30,8 @@ void mirror_tenant(Transaction& transaction, const Etcd::Entry& change) {
 
 void mirror_token(Transaction& transaction, const Etcd::Entry& change) {
   const TokenId id(change.key.substr(shared_keys::kTokens.size()));
-  if (transaction.find_notice(id.str()) || transaction.find_token(id).has_value() == change.value.has_value()) {
+  if (transaction.find_notice(id.str()) ||
+      transaction.find_token(id).has_value() == change.value.has_value()) {
     return;
   }
   if (!change.value) {
@@ -42,7 +43,8 @@ void mirror_token(Transaction& transaction, const Etcd::Entry& change) {
 }
 
 // What turns the catalog's copy into this one. Tenants come before their tokens.
-std::vector<Etcd::Entry> changes_to(const storage::CatalogReader& catalog, const std::map<std::string, std::string>& copy) {
+std::vector<Etcd::Entry> changes_to(const storage::CatalogReader& catalog,
+                                    const std::map<std::string, std::string>& copy) {
   std::map<std::string, std::string> known = catalog.all_shared("");
   for (const auto& tenant : catalog.tenants("", SIZE_MAX)) {
     known[concat(shared_keys::kTenants, view(tenant->getName()))] = storage::encode(tenant);
@@ -52,7 +54,8 @@ std::vector<Etcd::Entry> changes_to(const storage::CatalogReader& catalog, const
   }
   std::vector<Etcd::Entry> changes;
   for (const auto& [key, value] : copy) {
-    if (const auto old = known.extract(key); !old || (!key.starts_with(shared_keys::kTokens) && old.mapped() != value)) {
+    if (const auto old = known.extract(key);
+        !old || (!key.starts_with(shared_keys::kTokens) && old.mapped() != value)) {
       changes.push_back({key, value});
     }
   }
@@ -63,12 +66,13 @@ std::vector<Etcd::Entry> changes_to(const storage::CatalogReader& catalog, const
 }
 
 template <typename Infos>
-void require_free_names(const Infos& infos, std::string_view kind, const std::map<std::string, std::string>& copy) {
+void require_free_names(const Infos& infos, std::string_view kind,
+                        const std::map<std::string, std::string>& copy) {
   for (const auto& info : infos) {
     const auto taken = copy.find(shared_keys::name(kind, view(info->getTenant()), view(info->getName())));
     if (taken != copy.end() && taken->second != view(info->getId())) {
-      fail(ErrorCode::ALREADY_EXISTS, "this node can't join: its ", view(info->getId()), " and the cluster's ",
-           taken->second, " are both named '", view(info->getName()), "'; delete one");
+      fail(ErrorCode::ALREADY_EXISTS, "this node can't join: its ", view(info->getId()),
+           " and the cluster's ", taken->second, " are both named '", view(info->getName()), "'; delete one");
     }
   }
 }
@@ -131,7 +135,8 @@ Async<void> Mirror::connect_and_follow() {
   if (!copy.contains(concat(shared_keys::kMembers, catalog_.node_id()))) {
     co_await join(copy);
   }
-  const auto lifetime = std::chrono::ceil<std::chrono::seconds>(2 * runtime_.services().settings.deadlines.peer);
+  const auto lifetime =
+      std::chrono::ceil<std::chrono::seconds>(2 * runtime_.services().settings.deadlines.peer);
   const int64_t lease = co_await etcd_.grant_lease(lifetime);
   co_await announce(lease);
   auto applying = apply(changes_to(catalog_, copy), revision);
@@ -139,20 +144,21 @@ Async<void> Mirror::connect_and_follow() {
 
   // It counts as connected once its own announcement has come round.
   const std::string alive = concat(shared_keys::kAlive, catalog_.node_id());
-  auto watching = etcd_.watch(std::string(etcd_keys::kShared), revision, [=, this](std::vector<Etcd::Entry> changes) {
-    bool has_announced = false;
-    for (Etcd::Entry& change : changes) {
-      change.key.erase(0, etcd_keys::kShared.size());
-      has_announced |= change.key == alive && change.value;
-    }
-    const int64_t last = changes.back().revision;
-    return apply(std::move(changes), last).then([=, this] {
-      if (has_announced && std::exchange(lease_, lease) == 0) {
-        runtime_.services().log->info("connected with etcd");
-        changed_.notify();
-      }
-    });
-  });
+  auto watching =
+      etcd_.watch(std::string(etcd_keys::kShared), revision, [=, this](std::vector<Etcd::Entry> changes) {
+        bool has_announced = false;
+        for (Etcd::Entry& change : changes) {
+          change.key.erase(0, etcd_keys::kShared.size());
+          has_announced |= change.key == alive && change.value;
+        }
+        const int64_t last = changes.back().revision;
+        return apply(std::move(changes), last).then([=, this] {
+          if (has_announced && std::exchange(lease_, lease) == 0) {
+            runtime_.services().log->info("connected with etcd");
+            changed_.notify();
+          }
+        });
+      });
   auto following = watching.exclusiveJoin(renew(lease));
   co_await kj::mv(following);
 }
@@ -172,8 +178,8 @@ Async<int64_t> Mirror::read_all(Copy& copy) {
   co_return revision;
 }
 
-// A node that was removed from this cluster has only old copies of its tenants and tokens. Any other brings its
-// own, which also fills an etcd that has lost its data.
+// A node that was removed from this cluster has only old copies of its tenants and tokens. Any other brings
+// its own, which also fills an etcd that has lost its data.
 Async<void> Mirror::join(const Copy& copy) {
   require_free_names(catalog_.published("", "", SIZE_MAX), SnapshotKind::kPrefix, copy);
   require_free_names(catalog_.repositories("", "", SIZE_MAX), RepositoryKind::kPrefix, copy);
@@ -200,7 +206,8 @@ Async<void> Mirror::announce(int64_t lease) {
   const std::string& id = catalog_.node_id();
   const std::string key = etcd_keys::shared(shared_keys::kMembers, id);
   const std::optional<Etcd::Entry> before = co_await etcd_.get(key);
-  const auto old = before ? storage::decode<peer::Member>(key, before->value.value_or("")) : Message<peer::Member>();
+  const auto old =
+      before ? storage::decode<peer::Member>(key, before->value.value_or("")) : Message<peer::Member>();
   const auto member = old.with([&](auto root) {
     root.setId(id);
     root.setAddress(address_);
@@ -210,7 +217,8 @@ Async<void> Mirror::announce(int64_t lease) {
   transaction.tests.push_back(Etcd::Test::revision_is(key, before ? before->revision : 0));
   transaction.then.push_back(Operation::put(key, storage::encode(member)));
   transaction.then.push_back(Operation::put(etcd_keys::shared(shared_keys::kAlive, id), "", lease));
-  transaction.then.push_back(Operation::put(secret, preview_key(runtime_.services())).only_if(Etcd::Test::absent(secret)));
+  transaction.then.push_back(
+      Operation::put(secret, preview_key(runtime_.services())).only_if(Etcd::Test::absent(secret)));
   const Etcd::Answer answer = co_await etcd_.run(transaction);
   if (!answer.succeeded) {
     fail(ErrorCode::UNAVAILABLE, "this node's record in etcd was changed meanwhile");

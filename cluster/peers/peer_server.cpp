@@ -34,7 +34,8 @@ class PeerServer final : public peer::Peer::Server {
   }
 
   kj::Promise<void> tree(TreeContext context) override {
-    return answer(context, runtime_.ask<msg::TreePage>(Message<msg::ListTree>(context.getParams().getRequest())),
+    return answer(context,
+                  runtime_.ask<msg::TreePage>(Message<msg::ListTree>(context.getParams().getRequest())),
                   [](auto results, const auto& page) { results.setPage(*page); });
   }
 
@@ -57,13 +58,14 @@ class PeerServer final : public peer::Peer::Server {
 
   kj::Promise<void> relay(RelayContext context) override {
     allow_cancellation(context);
-    return cluster_.relays.serve(context.getParams(),
-                                 [context](auto agent) mutable { context.getResults().setAgent(kj::mv(agent)); });
+    return cluster_.relays.serve(
+        context.getParams(), [context](auto agent) mutable { context.getResults().setAgent(kj::mv(agent)); });
   }
 
   kj::Promise<void> resolve(ResolveContext context) override {
     const auto params = context.getParams();
-    const RepositoryInfo repository(cluster_.catalog.repository(RepositoryId(params.getRepository()))->getInfo());
+    const RepositoryInfo repository(
+        cluster_.catalog.repository(RepositoryId(params.getRepository()))->getInfo());
     return answer(context, cluster_.backend.repositories.resolve(repository, params.getRevision()),
                   [](auto results, const Revision& found) {
                     results.setCommit(found.commit);
@@ -73,21 +75,24 @@ class PeerServer final : public peer::Peer::Server {
 
   kj::Promise<void> openGit(OpenGitContext context) override {
     const RepositoryId id(context.getParams().getRepository());
-    answer_with_git(context, [&](auto stream) { return cluster_.backend.git_server.serve_for(id, kj::mv(stream)); });
+    answer_with_git(context,
+                    [&](auto stream) { return cluster_.backend.git_server.serve_for(id, kj::mv(stream)); });
     return kj::READY_NOW;
   }
 
   kj::Promise<void> holdKey(HoldKeyContext context) override {
     const std::string tenant = context.getParams().getTenant();
     const std::string key = context.getParams().getKey();
-    return answer(context, cluster_.key_holds.hold(tenant, key), [=, this](auto results, const auto& keepsake) {
-      results.setHold(hold_of(keepsake));
-      results.setAnswered(cluster_.catalog.find_receipt(tenant, key).has_value());
-    });
+    return answer(context, cluster_.key_holds.hold(tenant, key),
+                  [=, this](auto results, const auto& keepsake) {
+                    results.setHold(hold_of(keepsake));
+                    results.setAnswered(cluster_.catalog.find_receipt(tenant, key).has_value());
+                  });
   }
 
   kj::Promise<void> receipt(ReceiptContext context) override {
-    return answer(context, cluster_.key_holds.receipt(context.getParams().getTenant(), context.getParams().getKey()),
+    return answer(context,
+                  cluster_.key_holds.receipt(context.getParams().getTenant(), context.getParams().getKey()),
                   [](auto results, const std::optional<Receipt>& receipt) {
                     if (receipt) {
                       results.setReceipt(**receipt);
@@ -103,9 +108,10 @@ class PeerServer final : public peer::Peer::Server {
 
   kj::Promise<void> inherit(InheritContext context) override {
     allow_cancellation(context);
-    return runtime_.commit([params = Message<InheritParams>(context.getParams())](storage::Transaction& transaction) {
-      transaction.add_to_meter(view(params->getTenant()), params->getMeter());
-    });
+    return runtime_.commit(
+        [params = Message<InheritParams>(context.getParams())](storage::Transaction& transaction) {
+          transaction.add_to_meter(view(params->getTenant()), params->getMeter());
+        });
   }
 
   kj::Promise<void> offer(OfferContext context) override {
@@ -131,7 +137,8 @@ class PeerServer final : public peer::Peer::Server {
   kj::Promise<void> migrate(MigrateContext context) override {
     const auto params = context.getParams();
     auto watcher = params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt;
-    return answer(context, cluster_.migrations.migrate(VmId(params.getVm()), params.getTarget(), kj::mv(watcher)),
+    return answer(context,
+                  cluster_.migrations.migrate(VmId(params.getVm()), params.getTarget(), kj::mv(watcher)),
                   [](auto results, const Migrations::Outcome& outcome) {
                     results.setInfo(*outcome.info);
                     results.setProgress(*outcome.progress);
@@ -156,8 +163,10 @@ class PeerServer final : public peer::Peer::Server {
 
   kj::Promise<void> drain(DrainContext context) override {
     const auto params = context.getParams();
-    return answer(context, drain_node(cluster_, params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt),
-                  [](auto results, const auto& progress) { results.setProgress(*progress); });
+    return answer(
+        context,
+        drain_node(cluster_, params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt),
+        [](auto results, const auto& progress) { results.setProgress(*progress); });
   }
 
   template <typename Context, typename Promise, typename Fill>

@@ -31,8 +31,9 @@ std::string_view kind_of(std::string_view id) {
 Operations enter(const Message<records::Listing>& listing, const std::string& id) {
   const std::string node = listing->getNode();
   const std::string_view tenant = view(listing->getTenant());
-  Operations operations = {Operation::put(etcd_keys::owner(id), node).only_if(Test::absent(etcd_keys::owner(id))),
-                           Operation::put(etcd_keys::held(node, id), storage::encode(listing))};
+  Operations operations = {
+      Operation::put(etcd_keys::owner(id), node).only_if(Test::absent(etcd_keys::owner(id))),
+      Operation::put(etcd_keys::held(node, id), storage::encode(listing))};
   const std::string_view name = listing->isSnapshot()     ? view(listing->getSnapshot().getName())
                                 : listing->isRepository() ? view(listing->getRepository().getName())
                                                           : "";
@@ -42,7 +43,8 @@ Operations enter(const Message<records::Listing>& listing, const std::string& id
     operations.push_back(Operation::erase(etcd_keys::name_claim(kind_of(id), tenant, name)));
   }
   if (listing->isRepository()) {
-    operations.push_back(Operation::put(etcd_keys::shared(shared_keys::repository(id)), concat(tenant, "/", name)));
+    operations.push_back(
+        Operation::put(etcd_keys::shared(shared_keys::repository(id)), concat(tenant, "/", name)));
   }
   return operations;
 }
@@ -55,9 +57,11 @@ Operations strike(const std::string& node, const Notice& notice) {
   }
   operations.push_back(Operation::erase(etcd_keys::owner(id)));
   if (const std::string_view name = view(notice->getName()); !name.empty()) {
-    const std::string key = etcd_keys::shared(shared_keys::name(kind_of(id), view(notice->getTenant()), name));
+    const std::string key =
+        etcd_keys::shared(shared_keys::name(kind_of(id), view(notice->getTenant()), name));
     operations.push_back(Operation::erase(key).only_if(Test::value_is(key, id)));
-    operations.push_back(Operation::erase(etcd_keys::name_claim(kind_of(id), view(notice->getTenant()), name)));
+    operations.push_back(
+        Operation::erase(etcd_keys::name_claim(kind_of(id), view(notice->getTenant()), name)));
   }
   if (is_id(RepositoryKind::kPrefix, id)) {
     operations.push_back(Operation::erase(etcd_keys::shared(shared_keys::repository(id))));
@@ -68,7 +72,8 @@ Operations strike(const std::string& node, const Notice& notice) {
 Operations operations_for(const storage::Catalog& catalog, const Notice& notice) {
   const std::string subject = notice->getSubject();
   if (subject.starts_with(shared_keys::kTenants)) {
-    return share(etcd_keys::shared(subject), catalog.find_tenant(subject.substr(shared_keys::kTenants.size())));
+    return share(etcd_keys::shared(subject),
+                 catalog.find_tenant(subject.substr(shared_keys::kTenants.size())));
   }
   if (is_id(TokenKind::kPrefix, subject)) {
     return share(etcd_keys::shared(shared_keys::kTokens, subject), catalog.find_token(TokenId(subject)));
@@ -84,8 +89,9 @@ Operations operations_for(const storage::Catalog& catalog, const Notice& notice)
 class Batch {
  public:
   bool add(const Notice& notice, const Operations& operations) {
-    const bool fits = transaction.then.size() + operations.size() < Etcd::kMaxOperations && bytes_ < kMaxBatchBytes &&
-                      std::ranges::none_of(operations, [&](const auto& each) { return keys_.contains(each.key); });
+    const bool fits =
+        transaction.then.size() + operations.size() < Etcd::kMaxOperations && bytes_ < kMaxBatchBytes &&
+        std::ranges::none_of(operations, [&](const auto& each) { return keys_.contains(each.key); });
     if (fits) {
       notices.push_back(notice);
       for (const Operation& operation : operations) {
@@ -151,7 +157,8 @@ Async<void> Registrar::run() {
     }
     passed_.notify();
     if (!is_wanted_) {
-      auto waiting = wanted_.wait().exclusiveJoin(failed_ == pass ? timer.afterDelay(kRetryPause) : kj::mv(news));
+      auto waiting =
+          wanted_.wait().exclusiveJoin(failed_ == pass ? timer.afterDelay(kRetryPause) : kj::mv(news));
       co_await kj::mv(waiting);
     }
   }

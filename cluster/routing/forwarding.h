@@ -24,7 +24,9 @@ auto same_request(Context& context, Client& target, Method method) {
 // Makes that call, and answers with its results. Unlike after a tail call, a failure can be dealt with.
 template <typename Context, typename Client, typename Method>
 kj::Promise<void> forward(Context context, Client target, Method method) {
-  return same_request(context, target, method).send().then([context](auto response) mutable { context.setResults(response); });
+  return same_request(context, target, method).send().then([context](auto response) mutable {
+    context.setResults(response);
+  });
 }
 
 }  // namespace ramet

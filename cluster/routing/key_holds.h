@@ -8,8 +8,8 @@ namespace ramet {
 
 class Cluster;
 
-// Makes an idempotency key good across the cluster. etcd names the node that last took each. A node that wants it asks
-// that one for its receipt first, and waits while a request is under way there.
+// Makes an idempotency key good across the cluster. etcd names the node that last took each. A node that
+// wants it asks that one for its receipt first, and waits while a request is under way there.
 class KeyHolds {
  public:
   explicit KeyHolds(Cluster& cluster) : cluster_(cluster) {}

@@ -83,7 +83,8 @@ Async<std::optional<Locator::Location>> Locator::ask_all(std::string id, bool is
     }
   }
   if (is_in_doubt && !silent->empty()) {
-    fail(ErrorCode::UNAVAILABLE, id, " may be on ", *silent, ", which can't say, and etcd is down; try again");
+    fail(ErrorCode::UNAVAILABLE, id, " may be on ", *silent,
+         ", which can't say, and etcd is down; try again");
   }
   co_return std::nullopt;
 }

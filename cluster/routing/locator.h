@@ -8,7 +8,8 @@ namespace ramet {
 
 class Cluster;
 
-// Finds the node that has a VM, a snapshot or a repository: this one, the one that etcd names, or else whichever says so.
+// Finds the node that has a VM, a snapshot or a repository: this one, the one that etcd names, or else
+// whichever says so.
 class Locator {
  public:
   struct Location {
@@ -17,7 +18,8 @@ class Locator {
     std::optional<Message<records::Listing>> unreachable{};  // What etcd knows of it, if its node is.
   };
 
-  // Asking all nodes finds what etcd is yet to be told of. A stranger's request doesn't get that, unless etcd is down.
+  // Asking all nodes finds what etcd is yet to be told of. A stranger's request doesn't get that, unless etcd
+  // is down.
   enum class Search { kThorough, kQuick };
 
   // A thing, and where it was last.

@@ -2,19 +2,29 @@
 
 #include "ramet/cluster/cluster.h"
 
-// The calls that ask every node, and merge the answers. For a node that is unreachable, the lists have what etcd knows.
+// The calls that ask every node, and merge the answers. For a node that is unreachable, the lists have what
+// etcd knows.
 namespace ramet {
 
 template <typename Params, typename Results>
 using Call = capnp::CallContext<Params, Results>;
 
-kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights, Call<api::Tenant::ListVmsParams, api::Tenant::ListVmsResults> context);
-kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights, Call<api::Tenant::ListSnapshotsParams, api::Tenant::ListSnapshotsResults> context);
-kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights, Call<api::Tenant::ListRepositoriesParams, api::Tenant::ListRepositoriesResults> context);
-kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights, Call<api::Tenant::UsageParams, api::Tenant::UsageResults> context);
-kj::Promise<void> list_tree_everywhere(Cluster& cluster, api::VmInfo::Reader vm, Call<api::Vm::TreeParams, api::Vm::TreeResults> context);
+kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights,
+                                  Call<api::Tenant::ListVmsParams, api::Tenant::ListVmsResults> context);
+kj::Promise<void> list_everywhere(
+    Cluster& cluster, const Rights& rights,
+    Call<api::Tenant::ListSnapshotsParams, api::Tenant::ListSnapshotsResults> context);
+kj::Promise<void> list_everywhere(
+    Cluster& cluster, const Rights& rights,
+    Call<api::Tenant::ListRepositoriesParams, api::Tenant::ListRepositoriesResults> context);
+kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights,
+                                  Call<api::Tenant::UsageParams, api::Tenant::UsageResults> context);
+kj::Promise<void> list_tree_everywhere(Cluster& cluster, api::VmInfo::Reader vm,
+                                       Call<api::Vm::TreeParams, api::Vm::TreeResults> context);
 
 // merged_events.cpp
-kj::Promise<void> subscribe_everywhere(Cluster& cluster, const Rights& rights, Call<api::Tenant::SubscribeParams, api::Tenant::SubscribeResults> context);
+kj::Promise<void> subscribe_everywhere(
+    Cluster& cluster, const Rights& rights,
+    Call<api::Tenant::SubscribeParams, api::Tenant::SubscribeResults> context);
 
 }  // namespace ramet

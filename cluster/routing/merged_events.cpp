@@ -1,5 +1,5 @@
-// Each node has its own log of events. A cursor for the cluster is theirs, joined by commas. For a node that could not
-// be asked when the subscription began, it has "NODE@TIME": all its events since then.
+// Each node has its own log of events. A cursor for the cluster is theirs, joined by commas. For a node that
+// could not be asked when the subscription began, it has "NODE@TIME": all its events since then.
 
 #include <charconv>
 #include <deque>
@@ -38,7 +38,8 @@ std::optional<int64_t> time_in(std::string_view position) {
   return mark == std::string_view::npos ? std::nullopt : std::optional(nanos);
 }
 
-auto subscribe_at(Cluster& cluster, const Rights& rights, const std::string& node, const std::string& position) {
+auto subscribe_at(Cluster& cluster, const Rights& rights, const std::string& node,
+                  const std::string& position) {
   auto request = cluster.tenant_on(node, rights).subscribeRequest();
   if (time_in(position)) {
     request.getFrom().setOldest();
@@ -81,7 +82,8 @@ class MergedSubscription final : public api::Subscription::Server {
     std::vector<Event> taken;
     for (;;) {
       follow_members();
-      for (auto oldest = oldest_feed(); oldest != feeds_.end() && taken.size() < limit; oldest = oldest_feed()) {
+      for (auto oldest = oldest_feed(); oldest != feeds_.end() && taken.size() < limit;
+           oldest = oldest_feed()) {
         const Event event = oldest->second.events.front();
         oldest->second.events.pop_front();
         positions_[oldest->first] = event->getCursor();
@@ -113,7 +115,8 @@ class MergedSubscription final : public api::Subscription::Server {
     for (const auto& entry : cluster_.members.all()) {
       if (const std::string& node = entry.first; !feeds_.contains(node)) {
         Feed& feed = feeds_[node];
-        feed.filling = fill(node, feed, positions_.try_emplace(node, node + "@0").first->second).eagerlyEvaluate(nullptr);
+        feed.filling = fill(node, feed, positions_.try_emplace(node, node + "@0").first->second)
+                           .eagerlyEvaluate(nullptr);
       }
     }
   }
@@ -160,7 +163,9 @@ class MergedSubscription final : public api::Subscription::Server {
 
 }  // namespace
 
-kj::Promise<void> subscribe_everywhere(Cluster& cluster, const Rights& rights, Call<api::Tenant::SubscribeParams, api::Tenant::SubscribeResults> context) {
+kj::Promise<void> subscribe_everywhere(
+    Cluster& cluster, const Rights& rights,
+    Call<api::Tenant::SubscribeParams, api::Tenant::SubscribeResults> context) {
   using Position = std::pair<std::string, std::string>;
   allow_cancellation(context);
   const auto from = context.getParams().getFrom();
@@ -170,18 +175,23 @@ kj::Promise<void> subscribe_everywhere(Cluster& cluster, const Rights& rights, C
   };
   // Each node checks its part, and gives it a number unless it is by time.
   const auto ask = [&cluster, rights, wanted](const std::string& node) {
-    return subscribe_at(cluster, rights, node, wanted(node)).then([node, position = wanted(node)](auto response) {
-      return Position(node, time_in(position).value_or(0) > 0 ? position : std::string(response.getCursor()));
-    });
+    return subscribe_at(cluster, rights, node, wanted(node))
+        .then([node, position = wanted(node)](auto response) {
+          return Position(node,
+                          time_in(position).value_or(0) > 0 ? position : std::string(response.getCursor()));
+        });
   };
   const auto assume = [wanted, now = unix_nanos_now()](const std::string& node) {
-    return kj::Promise<Position>(Position(node, wanted(node).empty() ? concat(node, "@", now) : wanted(node)));
+    return kj::Promise<Position>(
+        Position(node, wanted(node).empty() ? concat(node, "@", now) : wanted(node)));
   };
-  return ask_each<Position>(cluster, ask, assume).then([&cluster, rights, context](kj::Array<Position> positions) mutable {
-    auto subscription = kj::heap<MergedSubscription>(cluster, rights, Positions(positions.begin(), positions.end()));
-    context.getResults().setCursor(subscription->cursor());
-    context.getResults().setSubscription(kj::mv(subscription));
-  });
+  return ask_each<Position>(cluster, ask, assume)
+      .then([&cluster, rights, context](kj::Array<Position> positions) mutable {
+        auto subscription =
+            kj::heap<MergedSubscription>(cluster, rights, Positions(positions.begin(), positions.end()));
+        context.getResults().setCursor(subscription->cursor());
+        context.getResults().setSubscription(kj::mv(subscription));
+      });
 }
 
 }  // namespace ramet

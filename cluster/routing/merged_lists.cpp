@@ -63,9 +63,11 @@ Part<Item> part_of(List list, capnp::Text::Reader next_cursor) {
 }
 
 template <typename Item>
-Async<Part<Item>> read_listings(Cluster& cluster, std::string node, std::string kind, std::string cursor, size_t limit, Reading<Item> read) {
+Async<Part<Item>> read_listings(Cluster& cluster, std::string node, std::string kind, std::string cursor,
+                                size_t limit, Reading<Item> read) {
   Part<Item> part{{}, cursor};
-  for (size_t seen = 0; seen == 0 || (!part.next_cursor.empty() && part.records.size() < limit && seen < kMaxRecordsPerPage);) {
+  for (size_t seen = 0; seen == 0 || (!part.next_cursor.empty() && part.records.size() < limit &&
+                                      seen < kMaxRecordsPerPage);) {
     const size_t step = seen == 0 ? limit : api::MAX_PAGE_SIZE;
     const Directory::Page page = co_await cluster.directory.listings(node, kind, part.next_cursor, step);
     for (const Directory::Listing& listing : page.listings) {
@@ -87,9 +89,10 @@ Pager<Item> from_etcd(Cluster& cluster, const std::string& tenant, Params params
     fail_for_cursor(cursor);
   }
   return [=, &cluster, limit = params.getLimit()](const std::string& node) -> kj::Promise<Part<Item>> {
-    return read_listings<Item>(cluster, node, std::string(Kind::kPrefix), cursor, limit, [=](records::Listing::Reader listing) {
-      return tenant.empty() || view(listing.getTenant()) == tenant ? read(listing) : std::nullopt;
-    });
+    return read_listings<Item>(
+        cluster, node, std::string(Kind::kPrefix), cursor, limit, [=](records::Listing::Reader listing) {
+          return tenant.empty() || view(listing.getTenant()) == tenant ? read(listing) : std::nullopt;
+        });
   };
 }
 
@@ -104,13 +107,15 @@ Pager<Item> from_nodes(Cluster& cluster, const Rights& rights, Context context, 
 }
 
 template <typename Item, typename Context, typename Init>
-kj::Promise<void> answer(Cluster& cluster, Context context, const Pager<Item>& nodes, const Pager<Item>& absent, Init init) {
+kj::Promise<void> answer(Cluster& cluster, Context context, const Pager<Item>& nodes,
+                         const Pager<Item>& absent, Init init) {
   allow_cancellation(context);
-  return ask_each<Part<Item>>(cluster, nodes, absent).then([context, init](kj::Array<Part<Item>> parts) mutable {
-    const Part<Item> page = merge<Item>(parts, context.getParams().getLimit());
-    fill_structs(init(context.getResults(), page.records.size()), page.records);
-    context.getResults().setNextCursor(page.next_cursor);
-  });
+  return ask_each<Part<Item>>(cluster, nodes, absent)
+      .then([context, init](kj::Array<Part<Item>> parts) mutable {
+        const Part<Item> page = merge<Item>(parts, context.getParams().getLimit());
+        fill_structs(init(context.getResults(), page.records.size()), page.records);
+        context.getResults().setNextCursor(page.next_cursor);
+      });
 }
 
 void add_to(api::TenantUsage::Builder total, api::TenantUsage::Reader more) {
@@ -125,36 +130,54 @@ void add_to(api::TenantUsage::Builder total, api::TenantUsage::Reader more) {
 
 }  // namespace
 
-kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights, Call<api::Tenant::ListVmsParams, api::Tenant::ListVmsResults> context) {
+kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights,
+                                  Call<api::Tenant::ListVmsParams, api::Tenant::ListVmsResults> context) {
   using Item = api::VmInfo;
   const auto params = context.getParams();
-  const bool is_wanted = params.getStates().size() == 0 || std::ranges::count(items_of(params.getStates()), api::VmState::UNREACHABLE) > 0;
-  const Pager<Item> listed = from_etcd<Item, VmKind>(cluster, rights.visible_tenant(), params, [labels = Labels(params.getLabels())](auto listing) {
-    return labels.are_among(listing.getVm().getLabels()) ? std::optional(as_unreachable(listing)) : std::nullopt;
-  });
-  return answer<Item>(cluster, context,
-                      from_nodes<Item>(cluster, rights, context, &Tenant::listVmsRequest, [](auto& response) { return response.getVms(); }),
-                      is_wanted ? listed : [](const std::string& /*node*/) { return Part<Item>(); },
-                      [](auto results, size_t size) { return results.initVms(size); });
+  const bool is_wanted = params.getStates().size() == 0 ||
+                         std::ranges::count(items_of(params.getStates()), api::VmState::UNREACHABLE) > 0;
+  const Pager<Item> listed = from_etcd<Item, VmKind>(
+      cluster, rights.visible_tenant(), params, [labels = Labels(params.getLabels())](auto listing) {
+        return labels.are_among(listing.getVm().getLabels()) ? std::optional(as_unreachable(listing))
+                                                             : std::nullopt;
+      });
+  return answer<Item>(
+      cluster, context,
+      from_nodes<Item>(cluster, rights, context, &Tenant::listVmsRequest,
+                       [](auto& response) { return response.getVms(); }),
+      is_wanted ? listed : [](const std::string& /*node*/) { return Part<Item>(); },
+      [](auto results, size_t size) { return results.initVms(size); });
 }
 
-kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights, Call<api::Tenant::ListSnapshotsParams, api::Tenant::ListSnapshotsResults> context) {
+kj::Promise<void> list_everywhere(
+    Cluster& cluster, const Rights& rights,
+    Call<api::Tenant::ListSnapshotsParams, api::Tenant::ListSnapshotsResults> context) {
   using Item = api::SnapshotInfo;
   const auto params = context.getParams();
-  return answer<Item>(cluster, context,
-                      from_nodes<Item>(cluster, rights, context, &Tenant::listSnapshotsRequest, [](auto& response) { return response.getSnapshots(); }),
-                      from_etcd<Item, SnapshotKind>(cluster, rights.visible_tenant(), params, [labels = Labels(params.getLabels())](auto listing) {
-                        return labels.are_among(listing.getSnapshot().getLabels()) ? std::optional(Message<Item>(listing.getSnapshot())) : std::nullopt;
-                      }),
-                      [](auto results, size_t size) { return results.initSnapshots(size); });
+  return answer<Item>(
+      cluster, context,
+      from_nodes<Item>(cluster, rights, context, &Tenant::listSnapshotsRequest,
+                       [](auto& response) { return response.getSnapshots(); }),
+      from_etcd<Item, SnapshotKind>(cluster, rights.visible_tenant(), params,
+                                    [labels = Labels(params.getLabels())](auto listing) {
+                                      return labels.are_among(listing.getSnapshot().getLabels())
+                                                 ? std::optional(Message<Item>(listing.getSnapshot()))
+                                                 : std::nullopt;
+                                    }),
+      [](auto results, size_t size) { return results.initSnapshots(size); });
 }
 
-kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights, Call<api::Tenant::ListRepositoriesParams, api::Tenant::ListRepositoriesResults> context) {
+kj::Promise<void> list_everywhere(
+    Cluster& cluster, const Rights& rights,
+    Call<api::Tenant::ListRepositoriesParams, api::Tenant::ListRepositoriesResults> context) {
   using Item = api::RepositoryInfo;
-  auto listed = answer<Item>(cluster, context,
-                      from_nodes<Item>(cluster, rights, context, &Tenant::listRepositoriesRequest, [](auto& response) { return response.getRepositories(); }),
-                      from_etcd<Item, RepositoryKind>(cluster, rights.visible_tenant(), context.getParams(), [](auto listing) { return Message<Item>(listing.getRepository()); }),
-                      [](auto results, size_t size) { return results.initRepositories(size); });
+  auto listed = answer<Item>(
+      cluster, context,
+      from_nodes<Item>(cluster, rights, context, &Tenant::listRepositoriesRequest,
+                       [](auto& response) { return response.getRepositories(); }),
+      from_etcd<Item, RepositoryKind>(cluster, rights.visible_tenant(), context.getParams(),
+                                      [](auto listing) { return Message<Item>(listing.getRepository()); }),
+      [](auto results, size_t size) { return results.initRepositories(size); });
   return listed.then([&cluster, context]() mutable {
     for (auto info : context.getResults().getRepositories()) {
       info.setUrl(cluster.backend.repositories.with_url(info)->getUrl());
@@ -163,7 +186,8 @@ kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights, Call<a
 }
 
 // A bill must not lack a node, but one that was drained has left its part with another.
-kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights, Call<api::Tenant::UsageParams, api::Tenant::UsageResults> context) {
+kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights,
+                                  Call<api::Tenant::UsageParams, api::Tenant::UsageResults> context) {
   using Item = api::VmUsage;
   const auto take = [context](auto& response) {
     add_to(kj::cp(context).getResults().getTotal(), response.getTotal());
@@ -175,11 +199,13 @@ kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights, Call<a
     }
     return Part<Item>();
   };
-  return answer<Item>(cluster, context, from_nodes<Item>(cluster, rights, context, &Tenant::usageRequest, take), absent,
+  return answer<Item>(cluster, context,
+                      from_nodes<Item>(cluster, rights, context, &Tenant::usageRequest, take), absent,
                       [](auto results, size_t size) { return results.initVms(size); });
 }
 
-kj::Promise<void> list_tree_everywhere(Cluster& cluster, api::VmInfo::Reader vm, Call<api::Vm::TreeParams, api::Vm::TreeResults> context) {
+kj::Promise<void> list_tree_everywhere(Cluster& cluster, api::VmInfo::Reader vm,
+                                       Call<api::Vm::TreeParams, api::Vm::TreeResults> context) {
   using Item = api::TreeMember;
   const std::string tree = vm.getTree();
   const Pager<Item> nodes = [&cluster, tree, params = context.getParams()](const std::string& node) {
@@ -187,7 +213,9 @@ kj::Promise<void> list_tree_everywhere(Cluster& cluster, api::VmInfo::Reader vm,
     request.getRequest().setTree(tree);
     request.getRequest().setCursor(params.getCursor());
     request.getRequest().setLimit(params.getLimit());
-    return request.send().then([](auto response) { return part_of<Item>(response.getPage().getMembers(), response.getPage().getNextCursor()); });
+    return request.send().then([](auto response) {
+      return part_of<Item>(response.getPage().getMembers(), response.getPage().getNextCursor());
+    });
   };
   const Reading<Item> read = [tree](records::Listing::Reader listing) -> std::optional<Message<Item>> {
     if (view(listing.getVm().getTree()) != tree) {
@@ -199,7 +227,8 @@ kj::Promise<void> list_tree_everywhere(Cluster& cluster, api::VmInfo::Reader vm,
       root.setState(api::VmState::UNREACHABLE);
     });
   };
-  return answer<Item>(cluster, context, nodes, from_etcd<Item, VmKind>(cluster, "", context.getParams(), read),
+  return answer<Item>(cluster, context, nodes,
+                      from_etcd<Item, VmKind>(cluster, "", context.getParams(), read),
                       [](auto results, size_t size) { return results.initMembers(size); });
 }
 

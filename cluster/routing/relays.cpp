@@ -30,7 +30,8 @@ class Relays::Dialler {
         visit_ = Visit::AGAIN;
         co_return;
       }
-      if (visit_ == Visit::FIRST || failure->code != ErrorCode::UNAVAILABLE || cluster_.timer.now() > deadline) {
+      if (visit_ == Visit::FIRST || failure->code != ErrorCode::UNAVAILABLE ||
+          cluster_.timer.now() > deadline) {
         failure_ = failure;
       } else {
         co_await cluster_.timer.afterDelay(kRedialPause);
@@ -57,9 +58,11 @@ class Relays::Dialler {
   std::optional<Failure> failure_;
 };
 
-// A command that has a follower, or awaits one. At its end the command is detached, unless it has had its farewell.
+// A command that has a follower, or awaits one. At its end the command is detached, unless it has had its
+// farewell.
 struct Relays::Follow {
-  Follow(Relays& owner, Key followed, AgentLink& agent) : relays(owner), key(std::move(followed)), link(kj::addRef(agent)) {
+  Follow(Relays& owner, Key followed, AgentLink& agent)
+      : relays(owner), key(std::move(followed)), link(kj::addRef(agent)) {
     link->follow(key.second);
     use = link->use();
   }
@@ -72,7 +75,8 @@ struct Relays::Follow {
       return;
     }
     use = nullptr;
-    if (const auto found = relays.follows_.find(key); found != relays.follows_.end() && (found->second.expired() || found->second.lock().get() == this)) {
+    if (const auto found = relays.follows_.find(key);
+        found != relays.follows_.end() && (found->second.expired() || found->second.lock().get() == this)) {
       relays.follows_.erase(found);
     }
     link->unfollow(key.second, [farewell, id = key.second](Agent& agent) {
@@ -131,11 +135,17 @@ class Relays::Relay final : public agent::Agent::Server {
 
   kj::Promise<void> read(ReadContext context) override { return pass(context, &Agent::readRequest); }
   kj::Promise<void> write(WriteContext context) override { return pass(context, &Agent::writeRequest); }
-  kj::Promise<void> closeInput(CloseInputContext context) override { return pass(context, &Agent::closeInputRequest); }
+  kj::Promise<void> closeInput(CloseInputContext context) override {
+    return pass(context, &Agent::closeInputRequest);
+  }
   kj::Promise<void> signal(SignalContext context) override { return pass(context, &Agent::signalRequest); }
   kj::Promise<void> resize(ResizeContext context) override { return pass(context, &Agent::resizeRequest); }
-  kj::Promise<void> list(ListContext context) override { return promptly(pass(context, &Agent::listRequest)); }
-  kj::Promise<void> attach(AttachContext context) override { return promptly(pass(context, &Agent::attachRequest)); }
+  kj::Promise<void> list(ListContext context) override {
+    return promptly(pass(context, &Agent::listRequest));
+  }
+  kj::Promise<void> attach(AttachContext context) override {
+    return promptly(pass(context, &Agent::attachRequest));
+  }
 
   kj::Promise<void> forget(ForgetContext /*context*/) override { return bid_farewell(&Agent::forgetRequest); }
   kj::Promise<void> detach(DetachContext /*context*/) override { return bid_farewell(&Agent::detachRequest); }
@@ -156,11 +166,13 @@ class Relays::Relay final : public agent::Agent::Server {
   template <typename Context, typename Method>
   kj::Promise<void> pass(Context context, Method method) {
     allow_cancellation(context);
-    return link_.call_once([context, method](Agent& agent) mutable { return forward(context, agent, method); });
+    return link_.call_once(
+        [context, method](Agent& agent) mutable { return forward(context, agent, method); });
   }
 
   kj::Promise<void> promptly(kj::Promise<void> call) {
-    return link_.within(link_.deadlines().boot + link_.deadlines().answer, "the guest's agent did not answer", kj::mv(call));
+    return link_.within(link_.deadlines().boot + link_.deadlines().answer, "the guest's agent did not answer",
+                        kj::mv(call));
   }
 
   std::shared_ptr<Follow> follow_;
@@ -190,7 +202,8 @@ void Relays::close() {
   }
 }
 
-kj::Promise<void> Relays::serve(peer::Peer::RelayParams::Reader params, const std::function<void(Agent)>& answer) {
+kj::Promise<void> Relays::serve(peer::Peer::RelayParams::Reader params,
+                                const std::function<void(Agent)>& answer) {
   const Key key{VmId(params.getVm()), CommandId(params.getCommand())};
   const auto admit = [this, key, answer, follower = std::string(params.getFollower())] {
     answer(kj::heap<Relay>(follow(key, follower)));

@@ -8,8 +8,9 @@
 
 namespace ramet {
 
-// Keeps a command's streams whole while its VM moves. The node that the client talks to follows the command by its
-// offsets, as it would after any broken connection, and the VM's node only passes calls on to the agent.
+// Keeps a command's streams whole while its VM moves. The node that the client talks to follows the command
+// by its offsets, as it would after any broken connection, and the VM's node only passes calls on to the
+// agent.
 class Relays {
  public:
   explicit Relays(Cluster& cluster);
@@ -20,7 +21,8 @@ class Relays {
   kj::Own<AgentLink> link_to(const std::shared_ptr<Locator::Trail>& vm, const CommandId& command);
 
   // The rest is for the VM's node.
-  kj::Promise<void> serve(peer::Peer::RelayParams::Reader params, const std::function<void(agent::Agent::Client)>& answer);
+  kj::Promise<void> serve(peer::Peer::RelayParams::Reader params,
+                          const std::function<void(agent::Agent::Client)>& answer);
   [[nodiscard]] std::vector<CommandId> followed(const VmId& vm) const;
 
   // Before an arriving VM wakes, so that its agent keeps all output for the followers that are to come.

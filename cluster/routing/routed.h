@@ -3,15 +3,16 @@
 #include "ramet/cluster/cluster.h"
 #include "ramet/cluster/routing/forwarding.h"
 
-// The API for the whole cluster. Each capability finds its thing anew whenever that has moved, and passes calls on to
-// the part of the API that the thing's node serves by itself.
+// The API for the whole cluster. Each capability finds its thing anew whenever that has moved, and passes
+// calls on to the part of the API that the thing's node serves by itself.
 namespace ramet {
 
 using Trail = std::shared_ptr<Locator::Trail>;
 
 api::Tenant::Client route_tenant(Cluster& cluster, Rights rights);
 api::Admin::Client route_admin(Cluster& cluster, Rights rights);
-api::Vm::Client route_vm(Cluster& cluster, const std::string& id, const std::string& tenant, const std::string& node);
+api::Vm::Client route_vm(Cluster& cluster, const std::string& id, const std::string& tenant,
+                         const std::string& node);
 
 template <typename Info>
 api::Vm::Client route_vm(Cluster& cluster, Info info) {
@@ -41,8 +42,8 @@ api::Vm::Client vm_on(Cluster& cluster, const std::string& node, const std::stri
 // Of a VM on an unreachable node.
 Message<api::VmInfo> as_unreachable(records::Listing::Reader listing);
 
-// Makes something on a node, under its key if it has one, and resolves when all nodes can find it. `work` is told
-// whether the key has its answer already.
+// Makes something on a node, under its key if it has one, and resolves when all nodes can find it. `work` is
+// told whether the key has its answer already.
 Async<void> make_on(Cluster& cluster, std::string node, std::string tenant, std::string key,
                     std::function<kj::Promise<void>(bool)> work);
 
@@ -50,9 +51,11 @@ Async<void> make_on(Cluster& cluster, std::string node, std::string tenant, std:
 kj::Promise<void> try_to_publish(Cluster& cluster, const std::string& node);
 
 // Until the result is dropped, this node can use one of the tenant's snapshots.
-Async<std::shared_ptr<void>> borrow(Cluster& cluster, std::string node, std::string tenant, std::string id_or_name);
+Async<std::shared_ptr<void>> borrow(Cluster& cluster, std::string node, std::string tenant,
+                                    std::string id_or_name);
 
 // Tenant.create, on the best node that takes it.
-Async<Message<api::VmInfo>> place_vm(Cluster& cluster, Rights rights, Message<api::VmSpec> spec, std::string key, OptionalSink output);
+Async<Message<api::VmInfo>> place_vm(Cluster& cluster, Rights rights, Message<api::VmSpec> spec,
+                                     std::string key, OptionalSink output);
 
 }  // namespace ramet

@@ -13,8 +13,9 @@ Async<void> require_nothing_held(Cluster& cluster, std::string tenant) {
   }
   const Holdings elsewhere = co_await cluster.holdings(tenant);
   if (elsewhere->getVms() + elsewhere->getOthers() > 0) {
-    fail(ErrorCode::WRONG_STATE, "tenant ", tenant, " still has VMs (", elsewhere->getVms(), "), or snapshots or repositories (",
-         elsewhere->getOthers(), "), on other nodes; delete those first");
+    fail(ErrorCode::WRONG_STATE, "tenant ", tenant, " still has VMs (", elsewhere->getVms(),
+         "), or snapshots or repositories (", elsewhere->getOthers(),
+         "), on other nodes; delete those first");
   }
 }
 
@@ -31,7 +32,8 @@ Async<void> remove_node(Cluster& cluster, std::string node, api::Admin::Contents
   const std::string all;
   const Directory::Page held = co_await cluster.directory.listings(node, all, all, 1);
   if (!held.listings.empty() && contents != api::Admin::Contents::ABANDON) {
-    fail(ErrorCode::WRONG_STATE, node, " still has VMs, snapshots or repositories; bring it back and drain it, or abandon them");
+    fail(ErrorCode::WRONG_STATE, node,
+         " still has VMs, snapshots or repositories; bring it back and drain it, or abandon them");
   }
   // One that is only cut off from this node has a lease that never ends.
   const kj::TimePoint deadline = cluster.timer.now() + to_kj(4 * cluster.deadlines.peer);
@@ -65,7 +67,9 @@ class RoutedAdmin final : public api::Admin::Server {
   kj::Promise<void> deleteTenant(DeleteTenantContext context) override {
     allow_cancellation(context);
     const std::string name = cluster_.catalog.tenant(view(context.getParams().getName()))->getName();
-    return require_nothing_held(cluster_, name).then([this, context] { return change(context, &Admin::deleteTenantRequest); });
+    return require_nothing_held(cluster_, name).then([this, context] {
+      return change(context, &Admin::deleteTenantRequest);
+    });
   }
 
   kj::Promise<void> actAs(ActAsContext context) override {
@@ -114,18 +118,21 @@ class RoutedAdmin final : public api::Admin::Server {
 
   kj::Promise<void> cancelMigration(CancelMigrationContext context) override {
     allow_cancellation(context);
-    return at_owner(context.getParams().getVm(), [vm = context.getParams().getVm()](peer::Peer::Client owner) {
-      auto request = owner.cancelMigrationRequest();
-      request.setVm(vm);
-      return done(request.send());
-    });
+    return at_owner(context.getParams().getVm(),
+                    [vm = context.getParams().getVm()](peer::Peer::Client owner) {
+                      auto request = owner.cancelMigrationRequest();
+                      request.setVm(vm);
+                      return done(request.send());
+                    });
   }
 
   kj::Promise<void> drain(DrainContext context) override {
     allow_cancellation(context);
     const std::string node = context.getParams().getNode();
     cluster_.members.require_reachable(node);
-    if (std::ranges::all_of(cluster_.members.reachable(), [&](const auto& each) { return each == node || cluster_.members.is_draining(each); })) {
+    if (std::ranges::all_of(cluster_.members.reachable(), [&](const auto& each) {
+          return each == node || cluster_.members.is_draining(each);
+        })) {
       fail(ErrorCode::NO_CAPACITY, "no other node is reachable and takes VMs");
     }
     return mark_draining(cluster_, node, true).then([this, context, node]() mutable {
@@ -133,7 +140,8 @@ class RoutedAdmin final : public api::Admin::Server {
       if (context.getParams().hasWatcher()) {
         request.setWatcher(context.getParams().getWatcher());
       }
-      return request.send().then([context](auto response) mutable { context.getResults().setProgress(response.getProgress()); });
+      return request.send().then(
+          [context](auto response) mutable { context.getResults().setProgress(response.getProgress()); });
     });
   }
 
@@ -150,12 +158,16 @@ class RoutedAdmin final : public api::Admin::Server {
   template <typename Context, typename Method>
   kj::Promise<void> change(Context context, Method method) {
     cluster_.mirror.require_etcd();
-    return forward(context, own_, method).then([this]() -> kj::Promise<void> { return cluster_.publish(cluster_.self()); });
+    return forward(context, own_, method).then([this]() -> kj::Promise<void> {
+      return cluster_.publish(cluster_.self());
+    });
   }
 
-  kj::Promise<void> at_owner(capnp::Text::Reader vm, const std::function<kj::Promise<void>(peer::Peer::Client)>& call) {
+  kj::Promise<void> at_owner(capnp::Text::Reader vm,
+                             const std::function<kj::Promise<void>(peer::Peer::Client)>& call) {
     return cluster_.locator.at_owner(
-        trail_of(VmId(vm).str()), [this, call](const std::string& node) { return call(cluster_.members.peer(node)); },
+        trail_of(VmId(vm).str()),
+        [this, call](const std::string& node) { return call(cluster_.members.peer(node)); },
         Locator::Room::kStay);
   }
 

@@ -42,7 +42,8 @@ class RoutedTenant final : public api::Tenant::Server {
   kj::Promise<void> create(CreateContext context) override {
     allow_cancellation(context);
     const auto params = context.getParams();
-    auto placed = place_vm(cluster_, rights_, Message<api::VmSpec>(params.getSpec()), std::string(view(params.getIdempotencyKey())),
+    auto placed = place_vm(cluster_, rights_, Message<api::VmSpec>(params.getSpec()),
+                           std::string(view(params.getIdempotencyKey())),
                            params.hasOutput() ? OptionalSink(params.getOutput()) : std::nullopt);
     return placed.then([this, context](const Message<api::VmInfo>& info) mutable {
       context.getResults().setVm(route_vm(cluster_, *info));
@@ -53,17 +54,20 @@ class RoutedTenant final : public api::Tenant::Server {
   kj::Promise<void> getVm(GetVmContext context) override {
     allow_cancellation(context);
     const std::string id = rights_.vm_in_scope(view(context.getParams().getId())).str();
-    return cluster_.locator.locate(id, rights_.visible_tenant()).then([this, context, id](const Location& location) mutable {
-      context.getResults().setVm(route_vm(cluster_, id, location.tenant, location.node));
-    });
+    return cluster_.locator.locate(id, rights_.visible_tenant())
+        .then([this, context, id](const Location& location) mutable {
+          context.getResults().setVm(route_vm(cluster_, id, location.tenant, location.node));
+        });
   }
 
   kj::Promise<void> getSnapshot(GetSnapshotContext context) override {
     allow_cancellation(context);
-    const std::string id = cluster_.catalog.snapshot_id(rights_.tenant(), view(context.getParams().getIdOrName())).str();
-    return cluster_.locator.locate(id, rights_.visible_tenant()).then([this, context, id](const Location& location) mutable {
-      context.getResults().setSnapshot(route_snapshot(cluster_, id, location.node));
-    });
+    const std::string id =
+        cluster_.catalog.snapshot_id(rights_.tenant(), view(context.getParams().getIdOrName())).str();
+    return cluster_.locator.locate(id, rights_.visible_tenant())
+        .then([this, context, id](const Location& location) mutable {
+          context.getResults().setSnapshot(route_snapshot(cluster_, id, location.node));
+        });
   }
 
   kj::Promise<void> getRepository(GetRepositoryContext context) override {
@@ -72,15 +76,29 @@ class RoutedTenant final : public api::Tenant::Server {
     return kj::READY_NOW;
   }
 
-  kj::Promise<void> listVms(ListVmsContext context) override { return list_everywhere(cluster_, rights_, context); }
-  kj::Promise<void> listSnapshots(ListSnapshotsContext context) override { return list_everywhere(cluster_, rights_, context); }
-  kj::Promise<void> listRepositories(ListRepositoriesContext context) override { return list_everywhere(cluster_, rights_, context); }
-  kj::Promise<void> usage(UsageContext context) override { return list_everywhere(cluster_, rights_, context); }
-  kj::Promise<void> subscribe(SubscribeContext context) override { return subscribe_everywhere(cluster_, rights_, context); }
+  kj::Promise<void> listVms(ListVmsContext context) override {
+    return list_everywhere(cluster_, rights_, context);
+  }
+  kj::Promise<void> listSnapshots(ListSnapshotsContext context) override {
+    return list_everywhere(cluster_, rights_, context);
+  }
+  kj::Promise<void> listRepositories(ListRepositoriesContext context) override {
+    return list_everywhere(cluster_, rights_, context);
+  }
+  kj::Promise<void> usage(UsageContext context) override {
+    return list_everywhere(cluster_, rights_, context);
+  }
+  kj::Promise<void> subscribe(SubscribeContext context) override {
+    return subscribe_everywhere(cluster_, rights_, context);
+  }
 
-  kj::Promise<void> getNode(GetNodeContext context) override { return here(context, &Tenant::getNodeRequest); }
+  kj::Promise<void> getNode(GetNodeContext context) override {
+    return here(context, &Tenant::getNodeRequest);
+  }
   kj::Promise<void> info(InfoContext context) override { return here(context, &Tenant::infoRequest); }
-  kj::Promise<void> listTokens(ListTokensContext context) override { return here(context, &Tenant::listTokensRequest); }
+  kj::Promise<void> listTokens(ListTokensContext context) override {
+    return here(context, &Tenant::listTokensRequest);
+  }
 
   kj::Promise<void> getAdmin(GetAdminContext context) override {
     rights_.require_admin();
@@ -100,10 +118,11 @@ class RoutedTenant final : public api::Tenant::Server {
       held = request.send().then([](auto response) { return response.getHold(); });
     }
     return held.then([this, context, node](peer::Hold::Client hold) {
-      return forward(context, cluster_.tenant_on(node, rights_), &Tenant::beginImportRequest).then([this, context = context, node, hold]() mutable {
-        auto results = context.getResults();
-        results.setImport(kj::heap<RoutedImport>(cluster_, node, results.getImport(), hold));
-      });
+      return forward(context, cluster_.tenant_on(node, rights_), &Tenant::beginImportRequest)
+          .then([this, context = context, node, hold]() mutable {
+            auto results = context.getResults();
+            results.setImport(kj::heap<RoutedImport>(cluster_, node, results.getImport(), hold));
+          });
     });
   }
 
@@ -112,38 +131,47 @@ class RoutedTenant final : public api::Tenant::Server {
     allow_cancellation(context);
     const Locator::Attempt make = [this, context](const std::string& node) {
       cluster_.mirror.require_etcd();
-      return forward(context, cluster_.tenant_on(node, rights_), &Tenant::createTokenRequest).then([this, node] {
-        return try_to_publish(cluster_, node);
-      });
+      return forward(context, cluster_.tenant_on(node, rights_), &Tenant::createTokenRequest)
+          .then([this, node] { return try_to_publish(cluster_, node); });
     };
     const auto scope = context.getParams().getScope();
     if (!scope.isVm() && !scope.isRepository()) {
       return make(cluster_.self());
     }
-    const std::string id = scope.isVm() ? VmId(scope.getVm()).str()
-                                        : std::string(rights_.repository(cluster_.catalog, view(scope.getRepository().getId()))->getInfo().getId());
+    const std::string id =
+        scope.isVm() ? VmId(scope.getVm()).str()
+                     : std::string(rights_.repository(cluster_.catalog, view(scope.getRepository().getId()))
+                                       ->getInfo()
+                                       .getId());
     return cluster_.locator.at_owner(trail_of(id), make, Locator::Room::kStay);
   }
 
   kj::Promise<void> revokeToken(RevokeTokenContext context) override {
     cluster_.mirror.require_etcd();
-    return here(context, &Tenant::revokeTokenRequest).then([this]() -> kj::Promise<void> { return cluster_.publish(cluster_.self()); });
+    return here(context, &Tenant::revokeTokenRequest).then([this]() -> kj::Promise<void> {
+      return cluster_.publish(cluster_.self());
+    });
   }
 
   // A fork is made where its origin is.
   kj::Promise<void> createRepository(CreateRepositoryContext context) override {
     allow_cancellation(context);
     const auto params = context.getParams();
-    const Locator::Attempt make = [this, context, key = std::string(view(params.getIdempotencyKey()))](const std::string& node) -> kj::Promise<void> {
+    const Locator::Attempt make = [this, context, key = std::string(view(params.getIdempotencyKey()))](
+                                      const std::string& node) -> kj::Promise<void> {
       return make_on(cluster_, node, rights_.tenant(), key, [this, context, node](bool /*is_answered*/) {
-        return forward(context, cluster_.tenant_on(node, rights_), &Tenant::createRepositoryRequest).then([this, context = context, node]() mutable {
-          auto results = context.getResults();
-          results.setRepository(route_repository(cluster_, results.asReader().getInfo().getId(), node));
-          results.setInfo(*cluster_.backend.repositories.with_url(results.getInfo()));
-        });
+        return forward(context, cluster_.tenant_on(node, rights_), &Tenant::createRepositoryRequest)
+            .then([this, context = context, node]() mutable {
+              auto results = context.getResults();
+              results.setRepository(route_repository(cluster_, results.asReader().getInfo().getId(), node));
+              results.setInfo(*cluster_.backend.repositories.with_url(results.getInfo()));
+            });
       });
     };
-    const auto origin = params.getOrigin().isFork() ? cluster_.catalog.find_repository(rights_.tenant(), view(params.getOrigin().getFork())) : std::nullopt;
+    const auto origin =
+        params.getOrigin().isFork()
+            ? cluster_.catalog.find_repository(rights_.tenant(), view(params.getOrigin().getFork()))
+            : std::nullopt;
     if (origin) {
       return cluster_.locator.at_owner(trail_of((*origin)->getInfo().getId()), make);
     }
@@ -155,7 +183,9 @@ class RoutedTenant final : public api::Tenant::Server {
     auto cleared = ask_each<uint64_t>(
         cluster_,
         [this](const std::string& node) {
-          return cluster_.tenant_on(node, rights_).clearCacheRequest().send().then([](auto response) { return response.getSteps(); });
+          return cluster_.tenant_on(node, rights_).clearCacheRequest().send().then([](auto response) {
+            return response.getSteps();
+          });
         },
         [](const std::string& node) -> kj::Promise<uint64_t> {
           fail(ErrorCode::UNAVAILABLE, node, " is unreachable, and keeps its cached steps");

@@ -19,13 +19,17 @@ class Routed : public Interface::Server {
   template <typename Context, typename Method>
   kj::Promise<void> pass(Context context, Method method) {
     allow_cancellation(context);
-    return cluster_.locator.at_owner(trail_, [this, context, method](const std::string& node) { return forward(context, open_on(node), method); });
+    return cluster_.locator.at_owner(trail_, [this, context, method](const std::string& node) {
+      return forward(context, open_on(node), method);
+    });
   }
 
   // Its name is free everywhere by the answer.
   template <typename Context>
   kj::Promise<void> pass_deletion(Context context) {
-    return pass(context, &Client::deleteRequest).then([this] { return try_to_publish(cluster_, trail_->node); });
+    return pass(context, &Client::deleteRequest).then([this] {
+      return try_to_publish(cluster_, trail_->node);
+    });
   }
 
   Cluster& cluster_;
@@ -34,15 +38,20 @@ class Routed : public Interface::Server {
 
 class RoutedFiles final : public Routed<api::Files> {
  public:
-  RoutedFiles(Cluster& cluster, Trail vm, std::string user) : Routed(cluster, std::move(vm)), user_(std::move(user)) {}
+  RoutedFiles(Cluster& cluster, Trail vm, std::string user)
+      : Routed(cluster, std::move(vm)), user_(std::move(user)) {}
 
  private:
   kj::Promise<void> read(ReadContext context) override { return use(context, &Client::readRequest); }
   kj::Promise<void> write(WriteContext context) override { return use(context, &Client::writeRequest); }
   kj::Promise<void> stat(StatContext context) override { return use(context, &Client::statRequest); }
   kj::Promise<void> list(ListContext context) override { return use(context, &Client::listRequest); }
-  kj::Promise<void> makeDirectory(MakeDirectoryContext context) override { return use(context, &Client::makeDirectoryRequest); }
-  kj::Promise<void> makeLink(MakeLinkContext context) override { return use(context, &Client::makeLinkRequest); }
+  kj::Promise<void> makeDirectory(MakeDirectoryContext context) override {
+    return use(context, &Client::makeDirectoryRequest);
+  }
+  kj::Promise<void> makeLink(MakeLinkContext context) override {
+    return use(context, &Client::makeLinkRequest);
+  }
   kj::Promise<void> setMode(SetModeContext context) override { return use(context, &Client::setModeRequest); }
   kj::Promise<void> rename(RenameContext context) override { return use(context, &Client::renameRequest); }
   kj::Promise<void> remove(RemoveContext context) override { return use(context, &Client::removeRequest); }
@@ -61,7 +70,8 @@ class RoutedFiles final : public Routed<api::Files> {
   template <typename Context, typename Method>
   kj::Promise<void> use(Context context, Method method) {
     return pass(context, method).catch_([this](kj::Exception&& failure) {
-      if (const ErrorCode code = to_failure(failure).code; code == ErrorCode::UNAVAILABLE || code == ErrorCode::NOT_FOUND) {
+      if (const ErrorCode code = to_failure(failure).code;
+          code == ErrorCode::UNAVAILABLE || code == ErrorCode::NOT_FOUND) {
         node_.clear();
       }
       kj::throwFatalException(kj::mv(failure));
@@ -79,7 +89,9 @@ class RoutedSnapshot final : public Routed<api::Snapshot> {
 
  private:
   kj::Promise<void> info(InfoContext context) override { return pass(context, &Client::infoRequest); }
-  kj::Promise<void> exportTo(ExportToContext context) override { return pass(context, &Client::exportToRequest); }
+  kj::Promise<void> exportTo(ExportToContext context) override {
+    return pass(context, &Client::exportToRequest);
+  }
   kj::Promise<void> delete_(DeleteContext context) override { return pass_deletion(context); }
 
   Client open_on(const std::string& node) override {
@@ -101,10 +113,18 @@ class RoutedRepository final : public Routed<api::Repository> {
   }
 
   kj::Promise<void> delete_(DeleteContext context) override { return pass_deletion(context); }
-  kj::Promise<void> listBranches(ListBranchesContext context) override { return pass(context, &Client::listBranchesRequest); }
-  kj::Promise<void> listCommits(ListCommitsContext context) override { return pass(context, &Client::listCommitsRequest); }
-  kj::Promise<void> listTree(ListTreeContext context) override { return pass(context, &Client::listTreeRequest); }
-  kj::Promise<void> readFile(ReadFileContext context) override { return pass(context, &Client::readFileRequest); }
+  kj::Promise<void> listBranches(ListBranchesContext context) override {
+    return pass(context, &Client::listBranchesRequest);
+  }
+  kj::Promise<void> listCommits(ListCommitsContext context) override {
+    return pass(context, &Client::listCommitsRequest);
+  }
+  kj::Promise<void> listTree(ListTreeContext context) override {
+    return pass(context, &Client::listTreeRequest);
+  }
+  kj::Promise<void> readFile(ReadFileContext context) override {
+    return pass(context, &Client::readFileRequest);
+  }
   kj::Promise<void> diff(DiffContext context) override { return pass(context, &Client::diffRequest); }
 
   Client open_on(const std::string& node) override {
@@ -126,11 +146,13 @@ class RoutedPreviews final : public previews::Previews::Server {
     const Trail trail = trail_of(VmId(context.getParams().getVm()).str());
     trail->search = Locator::Search::kQuick;
     auto opened = cluster_.locator.at_owner(trail, [this, context](const std::string& node) {
-      return forward(context, cluster_.members.peer(node).previewsRequest().send().getPreviews(), &Client::openRequest);
+      return forward(context, cluster_.members.peer(node).previewsRequest().send().getPreviews(),
+                     &Client::openRequest);
     });
     // This node knows what a visitor may be told of a VM that doesn't exist.
     return opened.catch_([this, context](kj::Exception&& failure) {
-      return to_failure(failure).code == ErrorCode::NOT_FOUND ? forward(context, own_, &Client::openRequest) : kj::mv(failure);
+      return to_failure(failure).code == ErrorCode::NOT_FOUND ? forward(context, own_, &Client::openRequest)
+                                                              : kj::mv(failure);
     });
   }
 
@@ -179,19 +201,23 @@ previews::Previews::Client route_previews(Cluster& cluster) {
 }
 
 void route_repositories(Cluster& cluster) {
-  cluster.backend.git_server.route_with([&cluster](const RepositoryId& id, const GitRequest& request) -> kj::Promise<void> {
-    return serve_git(cluster, id, request);
-  });
-  cluster.backend.repositories.resolve_elsewhere_with([&cluster](const RepositoryId& id, const std::string& revision) {
-    const auto found = std::make_shared<Revision>();
-    auto resolved = cluster.locator.at_owner(trail_of(id.str()), [&cluster, id, revision, found](const std::string& node) {
-      auto request = cluster.members.peer(node).resolveRequest();
-      request.setRepository(id.str());
-      request.setRevision(revision);
-      return request.send().then([found](auto response) { *found = {response.getCommit(), response.getBranch()}; });
-    });
-    return resolved.then([found] { return *found; });
-  });
+  cluster.backend.git_server.route_with(
+      [&cluster](const RepositoryId& id, const GitRequest& request) -> kj::Promise<void> {
+        return serve_git(cluster, id, request);
+      });
+  cluster.backend.repositories.resolve_elsewhere_with(
+      [&cluster](const RepositoryId& id, const std::string& revision) {
+        const auto found = std::make_shared<Revision>();
+        auto resolved = cluster.locator.at_owner(
+            trail_of(id.str()), [&cluster, id, revision, found](const std::string& node) {
+              auto request = cluster.members.peer(node).resolveRequest();
+              request.setRepository(id.str());
+              request.setRevision(revision);
+              return request.send().then(
+                  [found](auto response) { *found = {response.getCommit(), response.getBranch()}; });
+            });
+        return resolved.then([found] { return *found; });
+      });
 }
 
 }  // namespace ramet

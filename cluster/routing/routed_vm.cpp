@@ -21,20 +21,34 @@ class RoutedVm final : public api::Vm::Server {
     return inspect().then([context](const Info& info) mutable { context.getResults().setInfo(*info); });
   }
 
-  kj::Promise<void> readConsole(ReadConsoleContext context) override { return pass(context, &Vm::readConsoleRequest); }
-  kj::Promise<void> writeConsole(WriteConsoleContext context) override { return pass(context, &Vm::writeConsoleRequest); }
+  kj::Promise<void> readConsole(ReadConsoleContext context) override {
+    return pass(context, &Vm::readConsoleRequest);
+  }
+  kj::Promise<void> writeConsole(WriteConsoleContext context) override {
+    return pass(context, &Vm::writeConsoleRequest);
+  }
   kj::Promise<void> suspend(SuspendContext context) override { return pass(context, &Vm::suspendRequest); }
   kj::Promise<void> resume(ResumeContext context) override { return pass(context, &Vm::resumeRequest); }
   kj::Promise<void> stop(StopContext context) override { return pass(context, &Vm::stopRequest); }
   kj::Promise<void> start(StartContext context) override { return pass(context, &Vm::startRequest); }
   kj::Promise<void> update(UpdateContext context) override { return pass(context, &Vm::updateRequest); }
   kj::Promise<void> exportTo(ExportToContext context) override { return pass(context, &Vm::exportToRequest); }
-  kj::Promise<void> listCommands(ListCommandsContext context) override { return pass(context, &Vm::listCommandsRequest); }
-  kj::Promise<void> signalCommand(SignalCommandContext context) override { return pass(context, &Vm::signalCommandRequest); }
+  kj::Promise<void> listCommands(ListCommandsContext context) override {
+    return pass(context, &Vm::listCommandsRequest);
+  }
+  kj::Promise<void> signalCommand(SignalCommandContext context) override {
+    return pass(context, &Vm::signalCommandRequest);
+  }
   kj::Promise<void> connect(ConnectContext context) override { return pass(context, &Vm::connectRequest); }
-  kj::Promise<void> connectSsh(ConnectSshContext context) override { return pass(context, &Vm::connectSshRequest); }
-  kj::Promise<void> readServiceLog(ReadServiceLogContext context) override { return pass(context, &Vm::readServiceLogRequest); }
-  kj::Promise<void> restartService(RestartServiceContext context) override { return pass(context, &Vm::restartServiceRequest); }
+  kj::Promise<void> connectSsh(ConnectSshContext context) override {
+    return pass(context, &Vm::connectSshRequest);
+  }
+  kj::Promise<void> readServiceLog(ReadServiceLogContext context) override {
+    return pass(context, &Vm::readServiceLogRequest);
+  }
+  kj::Promise<void> restartService(RestartServiceContext context) override {
+    return pass(context, &Vm::restartServiceRequest);
+  }
 
   kj::Promise<void> delete_(DeleteContext context) override {
     return pass(context, &Vm::deleteRequest).then([this] { return try_to_publish(cluster_, trail_->node); });
@@ -69,13 +83,15 @@ class RoutedVm final : public api::Vm::Server {
   kj::Promise<void> preview(PreviewContext context) override {
     allow_cancellation(context);
     return inspect().then([this, context](const Info& info) mutable {
-      describe_preview(cluster_.runtime.services(), *info, context.getParams(), context.getResults().initPreview());
+      describe_preview(cluster_.runtime.services(), *info, context.getParams(),
+                       context.getResults().initPreview());
     });
   }
 
   kj::Promise<void> tree(TreeContext context) override {
     allow_cancellation(context);
-    return inspect().then([this, context](const Info& info) { return list_tree_everywhere(cluster_, *info, context); });
+    return inspect().then(
+        [this, context](const Info& info) { return list_tree_everywhere(cluster_, *info, context); });
   }
 
   kj::Promise<void> fork(ForkContext context) override {
@@ -87,12 +103,14 @@ class RoutedVm final : public api::Vm::Server {
           .then(
               [this, context](auto response) mutable -> kj::Promise<void> {
                 std::vector<api::VmInfo::Reader> infos;
-                std::ranges::transform(items_of(response.getForks()), std::back_inserter(infos), &Fork::Reader::getInfo);
+                std::ranges::transform(items_of(response.getForks()), std::back_inserter(infos),
+                                       &Fork::Reader::getInfo);
                 answer_fork(context, infos, response.getPauseNanos());
                 return kj::READY_NOW;
               },
               [this, context, node](kj::Exception&& failure) {
-                return to_failure(failure).code == ErrorCode::NO_CAPACITY ? spread(context, node) : kj::mv(failure);
+                return to_failure(failure).code == ErrorCode::NO_CAPACITY ? spread(context, node)
+                                                                          : kj::mv(failure);
               });
     });
   }
@@ -108,7 +126,8 @@ class RoutedVm final : public api::Vm::Server {
     });
   }
 
-  void answer_fork(ForkContext& context, const std::vector<api::VmInfo::Reader>& infos, uint64_t pause_nanos) {
+  void answer_fork(ForkContext& context, const std::vector<api::VmInfo::Reader>& infos,
+                   uint64_t pause_nanos) {
     context.getResults().setPauseNanos(pause_nanos);
     auto forks = context.getResults().initForks(infos.size());
     for (unsigned index = 0; index < forks.size(); ++index) {
@@ -120,39 +139,52 @@ class RoutedVm final : public api::Vm::Server {
   kj::Promise<void> snapshot(SnapshotContext context) override {
     allow_cancellation(context);
     return make(context.getParams().getIdempotencyKey(), [this, context](const std::string& node) {
-      return forward(context, vm_on(cluster_, node, trail_->id), &Vm::snapshotRequest).then([this, context = context, node]() mutable {
-        auto results = context.getResults();
-        results.setSnapshot(route_snapshot(cluster_, results.asReader().getInfo().getId(), node));
-      });
+      return forward(context, vm_on(cluster_, node, trail_->id), &Vm::snapshotRequest)
+          .then([this, context = context, node]() mutable {
+            auto results = context.getResults();
+            results.setSnapshot(route_snapshot(cluster_, results.asReader().getInfo().getId(), node));
+          });
     });
   }
 
   kj::Promise<void> rollback(RollbackContext context) override {
     allow_cancellation(context);
-    return cluster_.locator.at_owner(trail_, [this, context](const std::string& node) mutable {
-      return borrow(cluster_, node, tenant_, context.getParams().getSnapshot()).then([this, context, node](std::shared_ptr<void> loan) {
-        return forward(context, vm_on(cluster_, node, trail_->id), &Vm::rollbackRequest).attach(std::move(loan));
-      });
-    }, Locator::Room::kStay);
+    return cluster_.locator.at_owner(
+        trail_,
+        [this, context](const std::string& node) mutable {
+          return borrow(cluster_, node, tenant_, context.getParams().getSnapshot())
+              .then([this, context, node](std::shared_ptr<void> loan) {
+                return forward(context, vm_on(cluster_, node, trail_->id), &Vm::rollbackRequest)
+                    .attach(std::move(loan));
+              });
+        },
+        Locator::Room::kStay);
   }
 
   kj::Promise<void> make(const std::string& key, const Locator::Attempt& work) {
-    return cluster_.locator.at_owner(trail_, [this, key, work](const std::string& node) -> kj::Promise<void> {
-      return make_on(cluster_, node, tenant_, key, [work, node](bool /*is_answered*/) { return work(node); });
-    }, Locator::Room::kStay);
+    return cluster_.locator.at_owner(
+        trail_,
+        [this, key, work](const std::string& node) -> kj::Promise<void> {
+          return make_on(cluster_, node, tenant_, key,
+                         [work, node](bool /*is_answered*/) { return work(node); });
+        },
+        Locator::Room::kStay);
   }
 
   Async<Info> inspect() {
     const auto found = std::make_shared<Info>();
     const Locator::Attempt ask = [this, found](const std::string& node) {
-      return vm_on(cluster_, node, trail_->id).infoRequest().send().then([found](auto response) { *found = Info(response.getInfo()); });
+      return vm_on(cluster_, node, trail_->id).infoRequest().send().then([found](auto response) {
+        *found = Info(response.getInfo());
+      });
     };
     const std::optional<Failure> failure = co_await failure_in(cluster_.locator.at_owner(trail_, ask));
     if (!failure) {
       co_return *found;
     }
     if (failure->code == ErrorCode::UNAVAILABLE) {
-      if (const Locator::Location location = co_await cluster_.locator.locate(trail_->id, tenant_); location.unreachable) {
+      if (const Locator::Location location = co_await cluster_.locator.locate(trail_->id, tenant_);
+          location.unreachable) {
         co_return as_unreachable(**location.unreachable);
       }
     }
@@ -176,7 +208,8 @@ class RoutedVm final : public api::Vm::Server {
 
 }  // namespace
 
-api::Vm::Client route_vm(Cluster& cluster, const std::string& id, const std::string& tenant, const std::string& node) {
+api::Vm::Client route_vm(Cluster& cluster, const std::string& id, const std::string& tenant,
+                         const std::string& node) {
   return kj::heap<RoutedVm>(cluster, trail_of(id, node), tenant);
 }
 

@@ -22,7 +22,11 @@ class EndlessSink final : public api::ByteSink::Server {
 class Creation {
  public:
   Creation(Cluster& cluster, Rights rights, Message<api::VmSpec> spec, std::string key, OptionalSink output)
-      : cluster_(cluster), rights_(std::move(rights)), spec_(std::move(spec)), key_(std::move(key)), output_(kj::mv(output)) {}
+      : cluster_(cluster),
+        rights_(std::move(rights)),
+        spec_(std::move(spec)),
+        key_(std::move(key)),
+        output_(kj::mv(output)) {}
 
   Async<Message<api::VmInfo>> run() {
     KJ_DEFER(if (output_) { end_sink(*output_).detach([](kj::Exception&& /*the_caller_is_gone*/) {}); });
@@ -95,9 +99,11 @@ class Creation {
       return create_on(node, is_answered);
     };
     const auto memory = spec_->getMemory();
-    cluster_.placement.note_placed(node, memory.isBytes() ? std::min(memory.getBytes(), api::MAX_MEMORY_BYTES)
-                                                          : cluster_.runtime.services().settings.default_memory_bytes);
-    const std::optional<Failure> failure = co_await failure_in(make_on(cluster_, node, rights_.tenant(), key_, work));
+    cluster_.placement.note_placed(node, memory.isBytes()
+                                             ? std::min(memory.getBytes(), api::MAX_MEMORY_BYTES)
+                                             : cluster_.runtime.services().settings.default_memory_bytes);
+    const std::optional<Failure> failure =
+        co_await failure_in(make_on(cluster_, node, rights_.tenant(), key_, work));
     if (failure && failure->code != ErrorCode::NO_CAPACITY && failure->code != ErrorCode::INCOMPATIBLE) {
       fail(failure->code, failure->message);
     }
@@ -171,7 +177,8 @@ kj::Promise<void> try_to_publish(Cluster& cluster, const std::string& node) {
   return done(failure_in(cluster.publish(node)));
 }
 
-Async<std::shared_ptr<void>> borrow(Cluster& cluster, std::string node, std::string tenant, std::string id_or_name) {
+Async<std::shared_ptr<void>> borrow(Cluster& cluster, std::string node, std::string tenant,
+                                    std::string id_or_name) {
   const std::string id = cluster.catalog.snapshot_id(tenant, id_or_name).str();
   const Locator::Location location = co_await cluster.locator.locate(id, tenant);
   const auto loan = std::make_shared<peer::Hold::Client>(nullptr);
@@ -186,7 +193,8 @@ Async<std::shared_ptr<void>> borrow(Cluster& cluster, std::string node, std::str
   co_return loan;
 }
 
-Async<Message<api::VmInfo>> place_vm(Cluster& cluster, Rights rights, Message<api::VmSpec> spec, std::string key, OptionalSink output) {
+Async<Message<api::VmInfo>> place_vm(Cluster& cluster, Rights rights, Message<api::VmSpec> spec,
+                                     std::string key, OptionalSink output) {
   Creation creation(cluster, std::move(rights), std::move(spec), std::move(key), kj::mv(output));
   co_return co_await creation.run();
 }

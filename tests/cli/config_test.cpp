@@ -19,7 +19,8 @@ std::string complaint(const std::string& text) {
 TEST_CASE("The commented configuration gives the defaults") {
   const Config documented = load_config("/nowhere", RAMET_SOURCE_DIR "/config/ramet.toml");
   const Config defaults;
-  CHECK(to_toml(documented.node, documented.cluster, documented.log_level) == to_toml(defaults.node, defaults.cluster, defaults.log_level));
+  CHECK(to_toml(documented.node, documented.cluster, documented.log_level) ==
+        to_toml(defaults.node, defaults.cluster, defaults.log_level));
   CHECK(documented.mode == defaults.mode);
   CHECK(documented.image == defaults.image);
   CHECK(documented.node.kvm_device == defaults.node.kvm_device);

@@ -1,5 +1,5 @@
-// Runs the real hand-over protocol against a simulated ledger, network and disks, under seeded schedules in which
-// messages are late or lost, and nodes crash.
+// Runs the real hand-over protocol against a simulated ledger, network and disks, under seeded schedules in
+// which messages are late or lost, and nodes crash.
 
 #include "ramet/cluster/moving/handover.h"
 
@@ -14,7 +14,11 @@ class Simulation final : public Ledger {
   enum class Flaw { kNone, kClosingDoesNotAbort };
 
   Simulation(kj::WaitScope& scope, uint64_t seed, Flaw flaw)
-      : scope_(scope), random_(seed), flaw_(flaw), nodes_(2 + random_() % 2), fault_percent_(random_() % 4 * 8) {
+      : scope_(scope),
+        random_(seed),
+        flaw_(flaw),
+        nodes_(2 + random_() % 2),
+        fault_percent_(random_() % 4 * 8) {
     nodes_[0].state = State::kRunning;
   }
 
@@ -59,14 +63,16 @@ class Simulation final : public Ledger {
     std::vector<Party> parties;
     for (size_t index = 0; index < nodes_.size(); ++index) {
       handover.nodes.push_back(concat(index));
-      parties.push_back({[=, this] { return done(send<bool>([=, this] { return pledge(index); }, index > 0)); },
-                         [=, this](std::optional<Verdict> verdict) { return tell(index, verdict); }});
+      parties.push_back(
+          {[=, this] { return done(send<bool>([=, this] { return pledge(index); }, index > 0)); },
+           [=, this](std::optional<Verdict> verdict) { return tell(index, verdict); }});
     }
-    nodes_[0].work->add(hand_over(*this, handover, parties).then([this] { has_succeeded_ = true; }).attach(kj::defer([this] {
-      for (size_t index = 1; index < nodes_.size(); ++index) {
-        pending_.emplace_back([=, this] { drop_dock(index); });
-      }
-    })));
+    nodes_[0].work->add(
+        hand_over(*this, handover, parties).then([this] { has_succeeded_ = true; }).attach(kj::defer([this] {
+          for (size_t index = 1; index < nodes_.size(); ++index) {
+            pending_.emplace_back([=, this] { drop_dock(index); });
+          }
+        })));
   }
 
   bool pledge(size_t index) {
@@ -99,13 +105,12 @@ class Simulation final : public Ledger {
 
   void begin_settling(size_t index, std::optional<Verdict> verdict) {
     const auto carry_out = [=, this](Verdict known) {
-      return done(send<bool>(
-          [=, this, life = nodes_[index].life] {
-            if (Node& node = nodes_[index]; node.life == life && node.state == State::kPledged) {
-              node.state = (known == Verdict::COMMITTED) == (index > 0) ? State::kRunning : State::kNothing;
-            }
-            return true;
-          }));
+      return done(send<bool>([=, this, life = nodes_[index].life] {
+        if (Node& node = nodes_[index]; node.life == life && node.state == State::kPledged) {
+          node.state = (known == Verdict::COMMITTED) == (index > 0) ? State::kRunning : State::kNothing;
+        }
+        return true;
+      }));
     };
     const auto pause = [this] { return done(send<bool>([] { return true; }, false)); };
     nodes_[index].work->add(settle(*this, "move", {concat(index), carry_out, pause}, verdict));
@@ -128,8 +133,8 @@ class Simulation final : public Ledger {
     }
   }
 
-  // The effect and the answer each come at a time of their own. If it may fail, that can be before the effect, after
-  // it, or in its place.
+  // The effect and the answer each come at a time of their own. If it may fail, that can be before the
+  // effect, after it, or in its place.
   template <typename Value>
   kj::Promise<Value> send(std::function<Value()> effect, bool may_fail = true) {
     auto pair = kj::newPromiseAndFulfiller<Value>();
@@ -195,7 +200,8 @@ class Simulation final : public Ledger {
     if (count(State::kPledged) > 0) {
       return "a pledge was never settled";
     }
-    if ((nodes_[0].state == State::kRunning) == has_moved_ || count(State::kRunning) != (has_moved_ ? nodes_.size() - 1 : 1)) {
+    if ((nodes_[0].state == State::kRunning) == has_moved_ ||
+        count(State::kRunning) != (has_moved_ ? nodes_.size() - 1 : 1)) {
       return "it was lost, or is not where the ledger says";
     }
     return has_succeeded_ && !has_moved_ ? "a failure was reported as a success" : "";

@@ -6,7 +6,8 @@
 namespace ramet::testing {
 namespace {
 
-// Whether a server goes on with a client once their handshake is done. In TLS 1.2 it has judged the client by then.
+// Whether a server goes on with a client once their handshake is done. In TLS 1.2 it has judged the client by
+// then.
 bool lets_in(const std::string& address, const fs::path& certificates) {
   Words argv = {"openssl", "s_client", "-tls1_2", "-connect", address};
   if (!certificates.empty()) {
@@ -15,13 +16,16 @@ bool lets_in(const std::string& address, const fs::path& certificates) {
   return Background(argv).wait().code == 0;
 }
 
-TEST_CASE_METHOD(Trio, "Every port of a cluster refuses a peer with no certificate, or with another authority's") {
+TEST_CASE_METHOD(Trio,
+                 "Every port of a cluster refuses a peer with no certificate, or with another authority's") {
   const TemporaryDirectory directory;
   const fs::path foreign = cli::certify(directory.path(), {TestCluster::kEtcdHost});
   Words addresses;
   for (size_t index = 0; index <= nodes.size(); ++index) {
-    const Words listing = {"ss", "--no-header", "--numeric", "--listening", "--tcp", "not", "src", "127.0.0.0/8"};
-    for (const std::string& line : lines_of(Background(index < nodes.size() ? nodes[index].within(listing) : listing).wait().out)) {
+    const Words listing = {"ss",    "--no-header", "--numeric", "--listening",
+                           "--tcp", "not",         "src",       "127.0.0.0/8"};
+    for (const std::string& line :
+         lines_of(Background(index < nodes.size() ? nodes[index].within(listing) : listing).wait().out)) {
       std::string& address = addresses.emplace_back();
       std::istringstream(line) >> address >> address >> address >> address;
     }
@@ -34,7 +38,9 @@ TEST_CASE_METHOD(Trio, "Every port of a cluster refuses a peer with no certifica
     CHECK(!lets_in(address, foreign));
   }
 
-  const TestNode stranger(concat(TestNode::with_test_vmm(), "[cluster]\nlisten = '11.0.2.1:7402'\netcd = ['11.0.2.1:2379']\ncertificates = ", foreign));
+  const TestNode stranger(
+      concat(TestNode::with_test_vmm(),
+             "[cluster]\nlisten = '11.0.2.1:7402'\netcd = ['11.0.2.1:2379']\ncertificates = ", foreign));
   CHECK(stranger.run({"up"}).err == containing("certificate"));
   CHECK(lines_of(nodes[0].ramet({"nodes"})).size() == 3);
 }
@@ -59,7 +65,8 @@ TEST_CASE("`up --nodes` starts a cluster, which a single node's VMs, tokens and 
   {
     Api third(Target{node.home() / "cluster/node-3", "", token});
     CHECK(third.client.call(third.client.vm(vm).resumeRequest()).getInfo().getNode() == ids[0].c_str());
-    CHECK(third.client.call(third.client.snapshot("old").infoRequest()).getInfo().getId() == snapshot.c_str());
+    CHECK(third.client.call(third.client.snapshot("old").infoRequest()).getInfo().getId() ==
+          snapshot.c_str());
     CHECK(third.client.call(third.client.repository("app").listBranchesRequest()).getBranches().size() == 1);
   }
   node.ramet({"migrate", vm, "--to", ids[2]});
@@ -128,7 +135,8 @@ TEST_CASE_METHOD(Trio, "While etcd is down, VMs go on serving, and what needs it
   nodes[0].ramet({"rm", doomed});
   CHECK(nodes[2].list() == Words{vm});
   CHECK(nodes[0].ramet({"repo", "branches", "app"}).empty());
-  CHECK(failure_of([&] { api.client.call(api.client.tenant().createRequest()); }).code == ErrorCode::UNAVAILABLE);
+  CHECK(failure_of([&] { api.client.call(api.client.tenant().createRequest()); }).code ==
+        ErrorCode::UNAVAILABLE);
   CHECK(failure_of([&] { api.client.call(api.client.vm(vm).forkRequest()); }).code == ErrorCode::UNAVAILABLE);
   CHECK(nodes[0].run({"migrate", vm}).err == containing("etcd"));
   CHECK(nodes[0].run({"token", "create"}).err == containing("etcd"));

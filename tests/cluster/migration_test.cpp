@@ -11,7 +11,8 @@ std::string cells(uint64_t ram, uint64_t disk) {
 // With real VMMs.
 struct Guests : Trio {
   explicit Guests(unsigned room = 100)
-      : Trio(TestNode::with_freestanding_guest("") + room_for(room) + "[defaults]\nmemory = '128M'\n"), api(nodes[0]) {}
+      : Trio(TestNode::with_freestanding_guest("") + room_for(room) + "[defaults]\nmemory = '128M'\n"),
+        api(nodes[0]) {}
 
   FreestandingVm guest(const std::string& id) { return {api.client, id}; }
 
@@ -54,7 +55,9 @@ TEST_CASE_METHOD(Guests, "A VM migrates in any state, with its memory, disk, lab
   const std::string before = vm.ask('s');
 
   vm.suspend();
-  const auto usage_of_vm = [&] { return nlohmann::json::parse(nodes[1].ramet({"usage", "--json"}))["vms"][0]["cpu_seconds"]; };
+  const auto usage_of_vm = [&] {
+    return nlohmann::json::parse(nodes[1].ramet({"usage", "--json"}))["vms"][0]["cpu_seconds"];
+  };
   const auto used = usage_of_vm();
   CHECK(migrate(vm.id(), 2)["vm"]["state"] == "suspended");
   CHECK(usage_of_vm() == used);
@@ -72,11 +75,13 @@ TEST_CASE_METHOD(Guests, "A VM migrates in any state, with its memory, disk, lab
 
   vm.remove();
   for (size_t index = 0; index < nodes.size(); ++index) {
-    eventually("only a template was left", [&] { return nlohmann::json::parse(nodes[index].ramet({"fsck", "--json"}))["layers"] <= 1; });
+    eventually("only a template was left",
+               [&] { return nlohmann::json::parse(nodes[index].ramet({"fsck", "--json"}))["layers"] <= 1; });
   }
 }
 
-TEST_CASE_METHOD(Guests, "No write is lost to a migration, even of a guest that is faster than the link", "[moving]") {
+TEST_CASE_METHOD(Guests, "No write is lost to a migration, even of a guest that is faster than the link",
+                 "[moving]") {
   const FreestandingVm vm = make_on(0, 1);
   TestCluster::limit_rate(1, "300mbit");
   vm.type('b');
@@ -114,7 +119,8 @@ TEST_CASE_METHOD(Guests, "A migration that is cancelled leaves the VM running wh
   CHECK(nodes[0].run({"migrate", "--cancel", vm.id()}).err == containing("is not migrating"));
 }
 
-TEST_CASE_METHOD(Guests, "A fork goes to the node that has its parent's layers, and takes only its own", "[moving]") {
+TEST_CASE_METHOD(Guests, "A fork goes to the node that has its parent's layers, and takes only its own",
+                 "[moving]") {
   const FreestandingVm parent = make_on(0, 1);
   parent.ask('w');
   const FreestandingVm first = parent.fork(1).vms[0];
@@ -124,7 +130,8 @@ TEST_CASE_METHOD(Guests, "A fork goes to the node that has its parent's layers, 
   CHECK(moved["vm"]["node"] == nodes.id(2));
   CHECK(moved["sent_bytes"] < 2 * kMiB);
   CHECK(second.ask('c') == "good 1");
-  CHECK(nlohmann::json::parse(nodes[1].ramet({"tree", second.id(), "--json"})).dump() == containing(first.id()));
+  CHECK(nlohmann::json::parse(nodes[1].ramet({"tree", second.id(), "--json"})).dump() ==
+        containing(first.id()));
 }
 
 TEST_CASE_METHOD(Trio, "A target that lacks the VM's CPU refuses before anything moves") {
@@ -132,7 +139,8 @@ TEST_CASE_METHOD(Trio, "A target that lacks the VM's CPU refuses before anything
   const size_t target = (nodes.owner_of(vm) + 1) % 3;
   std::ofstream(nodes[target].home() / "lacks-cpu") << "ramet:incompatible: this host lacks AVX";
   const size_t files = nodes[target].count_files("files");
-  CHECK(nodes[0].run({"migrate", vm, "--to", nodes.id(target)}).err == containing("refuses: this host lacks AVX"));
+  CHECK(nodes[0].run({"migrate", vm, "--to", nodes.id(target)}).err ==
+        containing("refuses: this host lacks AVX"));
   CHECK(nodes[target].count_files("files") == files);
   CHECK(nodes[0].history(vm) == Words{"vmCreated running request"});
   nodes[0].ramet({"migrate", vm});
@@ -155,7 +163,8 @@ TEST_CASE_METHOD(Cramped, "What doesn't fit on its node goes to others, or is re
     generations.insert(fork.ask('g'));
   }
   CHECK(generations.size() == 5);
-  CHECK(failure_of([&] { api.client.call(api.client.tenant().createRequest()); }).code == ErrorCode::NO_CAPACITY);
+  CHECK(failure_of([&] { api.client.call(api.client.tenant().createRequest()); }).code ==
+        ErrorCode::NO_CAPACITY);
 
   // The parent's node fills up while it sleeps.
   parent.suspend();
@@ -176,7 +185,8 @@ TEST_CASE_METHOD(Cramped, "What doesn't fit on its node goes to others, or is re
   check_stores();
 }
 
-TEST_CASE_METHOD(Guests, "After a drain, the node's home can be deleted, and all that it had still works", "[moving]") {
+TEST_CASE_METHOD(Guests, "After a drain, the node's home can be deleted, and all that it had still works",
+                 "[moving]") {
   nodes[0].ramet({"drain", nodes.id(0)});
   nodes[0].ramet({"drain", nodes.id(1)});
   const FreestandingVm running = make_on(2, 1);
@@ -198,7 +208,12 @@ TEST_CASE_METHOD(Guests, "After a drain, the node's home can be deleted, and all
   };
   const std::string keyed = create_once();
   nodes[0].ramet({"rm", keyed});
-  const auto usage = [&] { return nlohmann::json::parse(nodes[1].ramet({"usage", "--json"})).at("total").at("cpu_seconds").get<double>(); };
+  const auto usage = [&] {
+    return nlohmann::json::parse(nodes[1].ramet({"usage", "--json"}))
+        .at("total")
+        .at("cpu_seconds")
+        .get<double>();
+  };
   const double used = usage();
 
   CHECK(nodes[0].run({"drain", nodes.id(2)}).err == containing("no other node"));

@@ -23,7 +23,8 @@ TEST_CASE_METHOD(Trio, "Commands, files, ports and previews work through a node 
   other.ramet({"cp", concat(vm, ":", (directory / "kept").string()), directory / "back"});
   CHECK(read_file(directory / "back") == bytes);
 
-  const Background server(nodes[1].within({"env", "-C", directory.path(), "python3", "-m", "http.server", "8000"}));
+  const Background server(
+      nodes[1].within({"env", "-C", directory.path(), "python3", "-m", "http.server", "8000"}));
   const std::string url = other.value({"url", vm, "8000"});
   const auto fetch = [&](const std::string& wanted) {
     return run_beside(2, {"curl", "--silent", "--noproxy", "*", "--location", "--cookie", "", wanted}).out;
@@ -78,7 +79,8 @@ TEST_CASE_METHOD(Trio, "A token works on every node, and its revocation ends its
   const std::string foreign = nodes.create_on(0);
   Api api(Target{nodes[2].home(), "", token["secret"]});
   const std::string vm = api.client.call(api.client.tenant().createRequest()).getInfo().getId();
-  CHECK(failure_of([&] { api.client.call(api.client.vm(foreign).infoRequest()); }).code == ErrorCode::NOT_FOUND);
+  CHECK(failure_of([&] { api.client.call(api.client.vm(foreign).infoRequest()); }).code ==
+        ErrorCode::NOT_FOUND);
 
   nodes[0].ramet({"migrate", vm, "--to", nodes.id(0)});
   const std::string narrow = nodes[1].value({"token", "create", "--vm", vm});
@@ -90,7 +92,8 @@ TEST_CASE_METHOD(Trio, "A token works on every node, and its revocation ends its
   CHECK(failure_of([&] { holder.call(holder.tenant().infoRequest()); }).code == ErrorCode::UNAUTHENTICATED);
 
   nodes[0].ramet({"token", "revoke", token["id"]});
-  CHECK(failure_of([&] { api.client.call(api.client.tenant().infoRequest()); }).code == ErrorCode::UNAUTHENTICATED);
+  CHECK(failure_of([&] { api.client.call(api.client.tenant().infoRequest()); }).code ==
+        ErrorCode::UNAUTHENTICATED);
   nodes[2].ramet({"tenant", "rm", "acme"});
   CHECK(nodes[1].ramet({"tenant", "ls"}) == "default\n");
 }
@@ -122,14 +125,16 @@ TEST_CASE_METHOD(Trio, "Quotas hold across the cluster, also against requests th
   CHECK(nlohmann::json::parse(nodes[2].ramet({"usage", "--tenant", "acme", "--json"}))["vms"].size() == 4);
 }
 
-TEST_CASE_METHOD(Trio, "One idempotency key makes one VM, whichever nodes are asked, and wherever it has gone") {
+TEST_CASE_METHOD(Trio,
+                 "One idempotency key makes one VM, whichever nodes are asked, and wherever it has gone") {
   Api api(nodes[0]);
   std::list<Client> clients;
   std::vector<kj::Promise<std::string>> answers;
   for (size_t index = 0; index < 6; ++index) {
     auto request = clients.emplace_back(api.io, Target{nodes[index % 3].home()}).tenant().createRequest();
     request.setIdempotencyKey("once");
-    answers.push_back(request.send().then([](auto response) { return std::string(response.getInfo().getId()); }));
+    answers.push_back(
+        request.send().then([](auto response) { return std::string(response.getInfo().getId()); }));
   }
   std::set<std::string> ids;
   for (auto& answer : answers) {
@@ -184,11 +189,13 @@ TEST_CASE_METHOD(Trio, "git reaches a repository through every node, and from a 
     auto request = api.client.vm(vm).writeConsoleRequest();
     request.setData(data_of(bytes_of(std::string_view("port"))));
     api.client.call(request);
-    const std::string url = concat("http://127.0.0.1:", read_file(nodes[index].home() / "caller-port"), "/app.git");
+    const std::string url =
+        concat("http://127.0.0.1:", read_file(nodes[index].home() / "caller-port"), "/app.git");
     CHECK(run_beside(index, copy.command({"ls-remote", url})).out == containing("refs/heads/main"));
     CHECK(run_beside(index, copy.command({"push", url, "main:other"})).err == containing("may only read"));
-    CHECK(nodes[index].run({"create", "--spec", "-"}, "repositories = [{ name = 'app', revision = 'v9' }]").err ==
-          containing("has no revision 'v9'"));
+    CHECK(nodes[index]
+              .run({"create", "--spec", "-"}, "repositories = [{ name = 'app', revision = 'v9' }]")
+              .err == containing("has no revision 'v9'"));
   }
 }
 

@@ -10,23 +10,29 @@ namespace ramet::testing {
 struct Trio {
   static constexpr const char* kImpatient = "\n[deadlines]\npeer = '2s'\n";
 
-  explicit Trio(const std::string& config = TestNode::with_test_vmm()) : nodes(config + kImpatient, 3) { nodes.up(); }
+  explicit Trio(const std::string& config = TestNode::with_test_vmm()) : nodes(config + kImpatient, 3) {
+    nodes.up();
+  }
 
   // A node's gateway is on its own loopback.
-  [[nodiscard]] Result run_beside(size_t index, const Words& argv) { return Background(nodes[index].within(argv)).wait(); }
+  [[nodiscard]] Result run_beside(size_t index, const Words& argv) {
+    return Background(nodes[index].within(argv)).wait();
+  }
 
   // Pushes a file with this content through a node's gateway.
   void push(size_t index, const std::string& repository, const std::string& content) {
     copy.commit("file", content);
-    const Result pushed = run_beside(index, copy.command({"push", "--force", nodes[index].value({"repo", "url", repository}), "main"}));
+    const Result pushed = run_beside(
+        index, copy.command({"push", "--force", nodes[index].value({"repo", "url", repository}), "main"}));
     INFO(pushed.err);
     REQUIRE(pushed.code == 0);
   }
 
   void wait_until_unreachable(size_t index, size_t asked) {
     eventually("the node was unreachable", [&] {
-      return std::ranges::any_of(nlohmann::json::parse(nodes[asked].ramet({"nodes", "--json"})),
-                                 [&](const auto& node) { return node["id"] == nodes.id(index) && !node["reachable"]; });
+      return std::ranges::any_of(
+          nlohmann::json::parse(nodes[asked].ramet({"nodes", "--json"})),
+          [&](const auto& node) { return node["id"] == nodes.id(index) && !node["reachable"]; });
     });
   }
 

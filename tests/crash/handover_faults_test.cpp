@@ -1,5 +1,5 @@
-// Holds a real migration or a fork across nodes at each of its syncs and each of its requests to etcd, on the source and
-// on a target. There it kills a node or etcd, or cuts a link.
+// Holds a real migration or a fork across nodes at each of its syncs and each of its requests to etcd, on the
+// source and on a target. There it kills a node or etcd, or cuts a link.
 
 #include "ramet/tests/rig/faulty_host.h"
 #include "ramet/tests/rig/freestanding_vm.h"
@@ -23,7 +23,9 @@ class Sweep {
  public:
   explicit Sweep(Operation operation)
       : operation_(operation),
-        nodes_(TestNode::with_freestanding_guest("") + room_for(2) + "[defaults]\nmemory = '128M'\n[deadlines]\npeer = '1s'\n", 3) {
+        nodes_(TestNode::with_freestanding_guest("") + room_for(2) +
+                   "[defaults]\nmemory = '128M'\n[deadlines]\npeer = '1s'\n",
+               3) {
     for (size_t index = 0; index < nodes_.size(); ++index) {
       hosts_.emplace_back(nodes_[index]);
     }
@@ -37,9 +39,11 @@ class Sweep {
     CAPTURE(held, step, sabotage);
     Api(nodes_[kSource]).wait_until_settled();
     hosts_[held].arm(Fault::kPause, step);
-    Background call(nodes_[kBystander].command(operation_ == Operation::kMigrate ? Words{"migrate", vm_, "--to", nodes_.id(kTarget)}
-                                                                                 : Words{"fork", vm_, "--count", concat(kForks)}));
-    eventually("it was held, or had ended", [&] { return hosts_[held].has_struck() || !is_alive(call.pid()); });
+    Background call(nodes_[kBystander].command(operation_ == Operation::kMigrate
+                                                   ? Words{"migrate", vm_, "--to", nodes_.id(kTarget)}
+                                                   : Words{"fork", vm_, "--count", concat(kForks)}));
+    eventually("it was held, or had ended",
+               [&] { return hosts_[held].has_struck() || !is_alive(call.pid()); });
     const bool is_held = hosts_[held].has_struck();
     if (is_held) {
       inflict(sabotage);
@@ -71,7 +75,8 @@ class Sweep {
 
  private:
   void inflict(Sabotage sabotage) {
-    const size_t node = sabotage == Sabotage::kKillSource || sabotage == Sabotage::kCutSource ? kSource : kTarget;
+    const size_t node =
+        sabotage == Sabotage::kKillSource || sabotage == Sabotage::kCutSource ? kSource : kTarget;
     if (sabotage == Sabotage::kKillEtcd) {
       nodes_.kill_etcd();
     } else if (sabotage == Sabotage::kKillSource || sabotage == Sabotage::kKillTarget) {
@@ -112,7 +117,8 @@ class Sweep {
     return count;
   }
 
-  // Once nothing is pledged, the nodes have just the seats of their VMs, and all of those run without being woken.
+  // Once nothing is pledged, the nodes have just the seats of their VMs, and all of those run without being
+  // woken.
   Words wait_until_at_rest() {
     Words vms;
     eventually("every VM ran, once", [&] {
@@ -123,7 +129,8 @@ class Sweep {
       const Result listed = nodes_[kBystander].run({"ls"});
       vms = lines_of(listed.out);
       return listed.code == 0 && lines_of(nodes_[kBystander].run({"ls", "--state", "running"}).out) == vms &&
-             seats == vms.size() && count_vmms() == vms.size() && (vms.size() == 1 || vms.size() == 1 + kForks);
+             seats == vms.size() && count_vmms() == vms.size() &&
+             (vms.size() == 1 || vms.size() == 1 + kForks);
     });
     return vms;
   }
@@ -175,7 +182,8 @@ void sweep(Operation operation, const std::vector<Sabotage>& sabotages, int64_t 
 const std::vector kKills = {Sabotage::kKillSource, Sabotage::kKillTarget, Sabotage::kKillEtcd};
 const std::vector kCuts = {Sabotage::kCutSource, Sabotage::kCutTarget};
 
-TEST_CASE("Kills at some phases of a migration and of a fork across nodes lose and double no VM", "[moving]") {
+TEST_CASE("Kills at some phases of a migration and of a fork across nodes lose and double no VM",
+          "[moving]") {
   sweep(GENERATE(Operation::kMigrate, Operation::kFork), kKills, 6);
 }
 

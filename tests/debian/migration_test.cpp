@@ -20,7 +20,9 @@ for number in itertools.count():
 class Echo {
  public:
   Echo(const TestNode& node, const std::string& vm)
-      : pid_(Program{node.command({"exec", vm, "--", "cat"}), input_.read_end.get(), output_.get(), STDERR_FILENO}.start()) {}
+      : pid_(Program{node.command({"exec", vm, "--", "cat"}), input_.read_end.get(), output_.get(),
+                     STDERR_FILENO}
+                 .start()) {}
   Echo(const Echo&) = delete;
 
   ~Echo() {
@@ -57,7 +59,8 @@ void migrate_back_and_forth(int times) {
   const size_t home = nodes.owner_of(vm);
   start_churn(entry, vm);
   entry.shell(vm, "echo served > /run/page; cd /run; systemd-run --same-dir python3 -m http.server 8000");
-  const Words fetch = entry.within({"curl", "--silent", "--noproxy", "*", "--location", "--cookie", "", entry.value({"url", vm, "8000"})});
+  const Words fetch = entry.within(
+      {"curl", "--silent", "--noproxy", "*", "--location", "--cookie", "", entry.value({"url", vm, "8000"})});
   eventually("the server was up", [&] { return Background(fetch).wait().out == containing("page"); });
   const std::string identity = entry.shell(vm, "hostname; cat /etc/machine-id");
 
@@ -89,7 +92,9 @@ void migrate_back_and_forth(int times) {
   const Result counted = counter.wait();
   CHECK(counted.code == 0);
   size_t expected = 0;
-  CHECK(std::ranges::all_of(lines_of(counted.out), [&](const auto& line) { return line == concat(expected++, " ", std::string(200, '.')); }));
+  CHECK(std::ranges::all_of(lines_of(counted.out), [&](const auto& line) {
+    return line == concat(expected++, " ", std::string(200, '.'));
+  }));
   CHECK(echo.finish());
   for (const std::string& each : {vm, fork}) {
     CHECK(verify_churn(entry, each, "rest") > steps);
@@ -101,7 +106,8 @@ TEST_CASE("A busy Debian guest migrates with its commands attached, and forks on
   migrate_back_and_forth(0);
 }
 
-TEST_CASE("A busy Debian guest migrates back and forth 10 times with its commands attached", "[slow][travels]") {
+TEST_CASE("A busy Debian guest migrates back and forth 10 times with its commands attached",
+          "[slow][travels]") {
   migrate_back_and_forth(10);
 }
 

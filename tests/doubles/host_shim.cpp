@@ -87,7 +87,8 @@ bool has_crashed() {
 
 // Returns whether the step fails, and then sets errno.
 bool step_fails(std::string_view call, const std::string& path) {
-  if (plan == nullptr || !(is_in_store(path) || call == "ask") || (plan->fault == Fault::kPause && call != "sync" && call != "ask")) {
+  if (plan == nullptr || !(is_in_store(path) || call == "ask") ||
+      (plan->fault == Fault::kPause && call != "sync" && call != "ask")) {
     return false;
   }
   const bool needs_space = call == "write" || call == "create";
@@ -128,7 +129,8 @@ void note_request(int descriptor) {
   constexpr uint16_t kEtcdPort = 2379;
   sockaddr_in peer{};
   socklen_t size = sizeof peer;
-  if (plan != nullptr && plan->fault == Fault::kPause && ::getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
+  if (plan != nullptr && plan->fault == Fault::kPause &&
+      ::getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
       peer.sin_family == AF_INET && ntohs(peer.sin_port) == kEtcdPort) {
     step_fails("ask", "etcd");
   }

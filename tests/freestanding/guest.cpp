@@ -127,7 +127,8 @@ class Dirtier {
  public:
   explicit Dirtier(const StartInfo& info) {
     for (uint32_t index = 0; index < info.range_count; ++index) {
-      if (const MemoryRange range = info.ranges[index]; range.type == 1 && range.address <= kStart && range.address + range.size > kStart) {
+      if (const MemoryRange range = info.ranges[index];
+          range.type == 1 && range.address <= kStart && range.address + range.size > kStart) {
         pages_ = (range.address + range.size - kStart) / kPageBytes;
       }
     }
@@ -153,7 +154,9 @@ class Dirtier {
  private:
   static constexpr uint64_t kStart = 16 * kMiB;
 
-  static volatile uint64_t& word_of(uint64_t page) { return word_at(kStart + page * kPageBytes + 2 * sizeof(uint64_t)); }
+  static volatile uint64_t& word_of(uint64_t page) {
+    return word_at(kStart + page * kPageBytes + 2 * sizeof(uint64_t));
+  }
 
   void dirty(uint64_t stride, uint64_t pages) {
     for (uint64_t count = 0; count < kMiB / kPageBytes; ++count) {

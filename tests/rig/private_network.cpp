@@ -30,7 +30,8 @@ void enter_user_namespace(Privilege privilege) {
   check(::syscall(SYS_capget, &header, sets.data()), "read capabilities");
   sets[0].inheritable = sets[0].permitted;
   check(::syscall(SYS_capset, &header, sets.data()), "set capabilities");
-  for (const int capability : {CAP_NET_BIND_SERVICE, CAP_NET_ADMIN, privilege == Privilege::kNamespaces ? CAP_SYS_ADMIN : CAP_NET_ADMIN}) {
+  for (const int capability : {CAP_NET_BIND_SERVICE, CAP_NET_ADMIN,
+                               privilege == Privilege::kNamespaces ? CAP_SYS_ADMIN : CAP_NET_ADMIN}) {
     check(::prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0), "pass a capability on");
   }
 }

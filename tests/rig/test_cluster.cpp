@@ -31,10 +31,12 @@ std::string wire_of(size_t index) {
 }
 
 File make_network() {
-  return std::async(std::launch::async, [] {
-           check(::unshare(CLONE_NEWNET), "make a network namespace");
-           return File::open("/proc/thread-self/ns/net");
-         }).get();
+  return std::async(std::launch::async,
+                    [] {
+                      check(::unshare(CLONE_NEWNET), "make a network namespace");
+                      return File::open("/proc/thread-self/ns/net");
+                    })
+      .get();
 }
 
 }  // namespace
@@ -52,7 +54,8 @@ TestCluster::TestCluster(const std::string& config, size_t count) {
     member.network = make_network();
     const std::string path = concat("/proc/", ::getpid(), "/fd/", member.network.get());
     const Words inside = {"nsenter", "--net=" + path};
-    ip({"link", "add", wire_of(index), "up", "master", "hub", "type", "veth", "peer", "name", "eth0", "netns", path});
+    ip({"link", "add", wire_of(index), "up", "master", "hub", "type", "veth", "peer", "name", "eth0", "netns",
+        path});
     ip({"address", "add", host(index) + "/24", "dev", "eth0"}, inside);
     ip({"link", "set", "eth0", "up"}, inside);
     ip({"link", "set", "lo", "up"}, inside);
@@ -92,19 +95,24 @@ std::string TestCluster::section_for(size_t index) const {
 void TestCluster::up() {
   std::vector<std::future<void>> starts;
   for (size_t index = 0; index < size(); ++index) {
-    starts.push_back(std::async(std::launch::async, [this, index] { (*this)[index].up(); id(index); }));
+    starts.push_back(std::async(std::launch::async, [this, index] {
+      (*this)[index].up();
+      id(index);
+    }));
   }
   std::ranges::for_each(starts, &std::future<void>::get);
   wait_until_whole();
 }
 
 void TestCluster::wait_until_whole() {
-  const size_t count = std::ranges::count_if(members_, [](const Member& member) { return member.node.has_value(); });
+  const size_t count =
+      std::ranges::count_if(members_, [](const Member& member) { return member.node.has_value(); });
   for (Member& member : members_) {
     eventually("all nodes reached each other and etcd", [&] {
-      return !member.node || count == static_cast<size_t>(std::ranges::count_if(
-                                          nlohmann::json::parse(member.node->ramet({"nodes", "--json"})),
-                                          [](const auto& node) { return node["reachable"] && node["reaches_etcd"]; }));
+      return !member.node ||
+             count == static_cast<size_t>(std::ranges::count_if(
+                          nlohmann::json::parse(member.node->ramet({"nodes", "--json"})),
+                          [](const auto& node) { return node["reachable"] && node["reaches_etcd"]; }));
     });
   }
 }
@@ -137,15 +145,17 @@ void TestCluster::mend(size_t index) {
 }
 
 void TestCluster::limit_rate(size_t index, const std::string& rate) {
-  run_tool({}, "tc", {"qdisc", "replace", "dev", wire_of(index), "root", "tbf", "rate", rate, "burst", "256k", "latency", "50ms"});
+  run_tool({}, "tc",
+           {"qdisc", "replace", "dev", wire_of(index), "root", "tbf", "rate", rate, "burst", "256k",
+            "latency", "50ms"});
 }
 
 void TestCluster::start_etcd() {
   etcd_.emplace(cli::etcd_arguments(directory_ / "etcd", certificates_, kEtcdHost, kEtcdPort, kEtcdPort + 1));
   eventually("etcd was healthy", [&] {
-    return Background({"curl", "--silent", "--fail", "--noproxy", "*", "--cacert", certificates_ / kAuthorityFile, "--cert",
-                       certificates_ / kCertificateFile, "--key", certificates_ / kKeyFile,
-                       concat("https://", kEtcdHost, ":", kEtcdPort, "/health")})
+    return Background({"curl", "--silent", "--fail", "--noproxy", "*", "--cacert",
+                       certificates_ / kAuthorityFile, "--cert", certificates_ / kCertificateFile, "--key",
+                       certificates_ / kKeyFile, concat("https://", kEtcdHost, ":", kEtcdPort, "/health")})
                .wait()
                .code == 0;
   });
@@ -157,7 +167,8 @@ void TestCluster::wipe_etcd() {
 }
 
 std::string room_for(unsigned vms) {
-  return concat("\n[admission]\novercommit = ", (vms + 0.5) * 128 * kMiB / static_cast<double>(read_host_memory().total_bytes), "\n");
+  return concat("\n[admission]\novercommit = ",
+                (vms + 0.5) * 128 * kMiB / static_cast<double>(read_host_memory().total_bytes), "\n");
 }
 
 }  // namespace ramet::testing

@@ -6,8 +6,8 @@
 
 namespace ramet::testing {
 
-// Real nodes and a real etcd. This process and etcd are moved into a network namespace with a bridge, and each node
-// gets a namespace of its own on that.
+// Real nodes and a real etcd. This process and etcd are moved into a network namespace with a bridge, and
+// each node gets a namespace of its own on that.
 class TestCluster {
  public:
   static constexpr uint16_t kPort = 7401;
@@ -31,7 +31,9 @@ class TestCluster {
   // Once it has been up.
   const std::string& id(size_t index);
   size_t index_of(const std::string& node_id);
-  size_t owner_of(const std::string& vm, size_t asked = 0) { return index_of((*this)[asked].inspect(vm).at("node")); }
+  size_t owner_of(const std::string& vm, size_t asked = 0) {
+    return index_of((*this)[asked].inspect(vm).at("node"));
+  }
 
   // What joins a node that was started without it.
   [[nodiscard]] std::string section_for(size_t index) const;

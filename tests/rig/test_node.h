@@ -63,7 +63,8 @@ class TestNode {
   static std::string with_test_vmm();
 
   // On this host's KVM, whatever its kind, or in the emulated host if it has none.
-  static std::string with_freestanding_guest(std::string_view admission = "\n[admission]\novercommit = 1000\n");
+  static std::string with_freestanding_guest(
+      std::string_view admission = "\n[admission]\novercommit = 1000\n");
 
   // Doesn't start it yet.
   explicit TestNode(const std::string& config);
