@@ -90,8 +90,11 @@ Figure measure_fork(TestCluster& nodes) {
   const FreestandingVm fork = parent.fork(1).vms[0];
   const uint64_t sent = migrate(api.client, fork.id(), target)->getSentBytes();
   require_answer(fork.ask('c'), "good");
-  return {
-      "sent_for_a_fresh_fork", "KiB", "its RAM", {static_cast<double>(sent) / kKiB}, {kMemoryBytes / kKiB}};
+  return {"sent_for_a_fresh_fork",
+          "KiB",
+          "its RAM",
+          {static_cast<double>(sent) / kKiB},
+          {double{kMemoryBytes} / kKiB}};
 }
 
 }  // namespace

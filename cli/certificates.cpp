@@ -30,6 +30,12 @@ std::string alternative_name(const std::string& host) {
   return "DNS:" + host;
 }
 
+void make_folder(const fs::path& path) {
+  if (std::error_code error; !fs::create_directories(path, error) && error) {
+    fail(ErrorCode::INVALID_ARGUMENT, "cannot make the folder ", path, ": ", error.message());
+  }
+}
+
 void make_certificate(const fs::path& certificate, const fs::path& key,
                       const std::vector<std::string>& options) {
   const File errors = make_memory_file("errors");
@@ -62,14 +68,14 @@ fs::path certify(const fs::path& directory, const std::vector<std::string>& host
          ", or neither");
   }
   if (!fs::exists(authority)) {
-    fs::create_directories(root);
+    make_folder(root);
     make_certificate(authority, authority_key,
                      {"-days", kAuthorityDays, "-subj", "/CN=Ramet cluster authority", "-addext",
                       "basicConstraints=critical,CA:TRUE", "-addext", "keyUsage=critical,keyCertSign"});
   }
 
   fs::path folder = root / hosts.at(0);
-  fs::create_directories(folder);
+  make_folder(folder);
   fs::permissions(folder, fs::perms::owner_all);
   // With a common name, etcd's JSON gateway would take it for a user's.
   make_certificate(folder / kCertificateFile, folder / kKeyFile,

@@ -99,11 +99,19 @@ kj::Promise<Holdings> Cluster::holdings(const std::string& tenant) {
     auto request = members.peer(node).holdingsRequest();
     request.setTenant(tenant);
     return request.send().then([this, tenant, node](auto response) {
-      return last_holdings_[{tenant, node}] = Holdings(response.getHoldings());
+      Holdings held(response.getHoldings());
+      if (held->getVms() + held->getOthers() > 0) {
+        last_holdings_[{tenant, node}] = held;
+      } else {
+        last_holdings_.erase({tenant, node});
+      }
+      return held;
     });
   };
   const auto recall = [this, tenant](const std::string& node) {
-    return kj::Promise<Holdings>(Holdings(last_holdings_[{tenant, node}]));
+    const auto last = last_holdings_.find({tenant, node});
+    return kj::Promise<Holdings>(
+        last == last_holdings_.end() || members.is_drained(node) ? Holdings() : Holdings(last->second));
   };
   return stopping_.wrap(ask_each<Holdings>(*this, ask, recall).then([](kj::Array<Holdings> all) {
     return std::accumulate(all.begin(), all.end(), Holdings());

@@ -11,9 +11,10 @@ constexpr std::string_view kSecret = "secret";
 // Is written with every change that a caller waits for, so that each has a revision to see.
 constexpr std::string_view kTick = "tick";
 
-// These two are followed by a node's id.
-constexpr std::string_view kMembers = "member/";  // peer::Member
-constexpr std::string_view kAlive = "alive/";     // Empty, and under the node's lease.
+// These three are followed by a node's id.
+constexpr std::string_view kMembers = "member/";   // peer::Member
+constexpr std::string_view kAlive = "alive/";      // Empty, and under the node's lease.
+constexpr std::string_view kDrained = "drained/";  // Empty. The node has nothing, and makes nothing.
 
 // The copies of these two are the node's own records.
 constexpr std::string_view kTenants = "tenant/";  // api::TenantInfo

@@ -26,6 +26,11 @@ std::vector<std::string> index_keys_of(api::TokenInfo::Reader token) {
   return found;
 }
 
+bool is_drained(const CatalogReader& catalog) {
+  const auto node = find_record<records::Node>(catalog.source(), keys::kNode);
+  return node && catalog.shared(concat(shared_keys::kDrained, view((*node)->getId())));
+}
+
 }  // namespace
 
 void Transaction::put_tenant(const Message<api::TenantInfo>& info) {
@@ -69,6 +74,10 @@ void Transaction::introduce_tenants() {
 
 void Transaction::own(std::string_view tenant, std::string_view kind, std::string_view id) {
   std::ignore = this->tenant(tenant);
+  // An import or a clone may have begun before the drain.
+  if (kind != TokenKind::kPrefix && is_in_cluster() && is_drained(*this)) {
+    fail(ErrorCode::UNAVAILABLE, "its node was drained meanwhile; try again");
+  }
   batch_.put(concat(keys::owned(tenant, kind), id), encode_reference(id));
   add_to_count(keys::owned_count(tenant, kind), +1);
 }

@@ -200,6 +200,10 @@ class DockServer final : public peer::Dock::Server {
       synced = done(cluster_.backend.repositories.sync_and_measure(*repository_));
     }
     return synced.then([this, pledge] {
+      // The shipment may have begun before the drain.
+      if (cluster_.members.is_draining(cluster_.self())) {
+        fail(ErrorCode::UNAVAILABLE, cluster_.self(), " is being drained");
+      }
       unsettled_ = pledge->getId();
       return cluster_.pledges.give(pledge);
     });

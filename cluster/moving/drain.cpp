@@ -25,8 +25,8 @@ class Drain {
       refusal_.reset();
       is_busy_ = false;
       co_await move_all();
-      const bool is_empty = co_await holds_nothing();
-      if (is_empty) {
+      const bool is_drained = co_await close_if_empty();
+      if (is_drained) {
         break;
       }
       if (!cluster_.members.is_draining(cluster_.self())) {
@@ -42,8 +42,6 @@ class Drain {
       }
       co_await cluster_.timer.afterDelay(kRoundPause);
     }
-    co_await bequeath();
-    co_await cluster_.registrar.publish();
     co_return progress();
   }
 
@@ -95,6 +93,27 @@ class Drain {
     return cluster_.to_its_end<void>(is_id(SnapshotKind::kPrefix, id)
                                          ? move_snapshot(cluster_, SnapshotId(id))
                                          : move_repository(cluster_, RepositoryId(id)));
+  }
+
+  // Once it is marked as drained, its catalog takes nothing new. So it is looked at once more after that.
+  Async<bool> close_if_empty() {
+    bool is_empty = co_await holds_nothing();
+    if (is_empty) {
+      co_await bequeath();
+      co_await cluster_.registrar.publish();
+      co_await become(Directory::Standing::kDrained);
+      is_empty = co_await holds_nothing();
+      if (!is_empty) {
+        co_await become(Directory::Standing::kDraining);
+      }
+    }
+    co_return is_empty;
+  }
+
+  Async<void> become(Directory::Standing standing) {
+    const int64_t revision = co_await cluster_.directory.set_standing(cluster_.self(), standing);
+    co_await cluster_.mirror.catch_up(revision);
+    co_await cluster_.share(revision);
   }
 
   // Holdings also count what is being made, or is about to arrive.

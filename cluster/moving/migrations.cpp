@@ -101,7 +101,7 @@ class Migrations::Migration {
     if (target_.empty()) {
       const std::vector<Placement::Offer> offers = co_await cluster_.placement.offers(need, cluster_.self());
       target_ = offers.front().node;
-    } else if (cluster_.members.require_reachable(target_); cluster_.members.is_draining(target_)) {
+    } else if (cluster_.members.require_lease(target_); cluster_.members.is_draining(target_)) {
       fail(ErrorCode::WRONG_STATE, target_, " is being drained");
     } else {
       co_await cluster_.placement.offer_of(target_, need);

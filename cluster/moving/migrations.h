@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <utility>
 
 #include "ramet/cluster/async.h"
 #include "ramet/schema/condition.h"

@@ -57,9 +57,11 @@ Need need_of(const storage::CatalogReader& catalog, const SnapshotId& snapshot) 
 }
 
 std::vector<std::string> Placement::candidates(std::string_view affinity) const {
+  cluster_.mirror.require_etcd();
   std::vector<std::pair<double, std::string>> loads;
   for (const std::string& node : cluster_.members.reachable()) {
-    if (const auto beat = cluster_.members.heartbeat(node); beat && !cluster_.members.is_draining(node)) {
+    if (const auto beat = cluster_.members.heartbeat(node);
+        beat && !cluster_.members.is_draining(node) && cluster_.members.has_lease(node)) {
       // As a share of the node's size, and as if its VMs used all that they have.
       const auto taken = static_cast<double>((*beat)->getCommittedMemoryBytes() + recent_bytes(node, *beat));
       loads.emplace_back((taken - static_cast<double>((*beat)->getAvailableMemoryBytes())) /

@@ -16,7 +16,7 @@ using Need = Message<peer::Need>;
 Need need_of(const storage::CatalogReader& catalog, records::Vm::Reader vm);
 Need need_of(const storage::CatalogReader& catalog, const SnapshotId& snapshot);
 
-// Chooses among the nodes that are reachable and are not being drained.
+// Chooses among the nodes that are reachable, reach etcd, and are not being drained.
 class Placement {
  public:
   // So many are asked or tried for one request, which keeps a refusal quick.

@@ -88,12 +88,17 @@ Async<void> Directory::claim_name(std::string kind, std::string tenant, std::str
   transaction.otherwise.push_back(Operation::get(claim));
   const Etcd::Answer answer = co_await etcd_.run(transaction);
   // Among its own requests, a node's catalog decides.
-  if (!answer.succeeded && answer.entries.at(0).value != node_) {
-    fail(ErrorCode::ALREADY_EXISTS, "the name '", printable(name), "' is taken already");
+  if (answer.succeeded || answer.entries.at(0).value == node_) {
+    co_return;
   }
+  if (answer.entries.at(0).key == claim) {
+    fail(ErrorCode::UNAVAILABLE, "another request has claimed the name '", printable(name),
+         "'; if that has failed, it is free in a minute");
+  }
+  fail(ErrorCode::ALREADY_EXISTS, "the name '", printable(name), "' is taken already");
 }
 
-Async<int64_t> Directory::set_draining(std::string node, bool draining) {
+Async<int64_t> Directory::set_standing(std::string node, Standing standing) {
   mirror_.require_etcd();
   const std::string key = etcd_keys::shared(shared_keys::kMembers, node);
   for (;;) {
@@ -101,12 +106,17 @@ Async<int64_t> Directory::set_draining(std::string node, bool draining) {
     if (!before) {
       fail(ErrorCode::NOT_FOUND, "there is no node '", printable(node), "'");
     }
-    const auto member = storage::decode<peer::Member>(key, before->value.value_or("")).with([&](auto root) {
-      root.setDraining(draining);
-    });
+    const auto old = storage::decode<peer::Member>(key, before->value.value_or(""));
+    if (standing == Standing::kDrained && !old->getDraining()) {
+      fail(ErrorCode::WRONG_STATE, "the drain was undone");
+    }
+    const auto member = old.with([&](auto root) { root.setDraining(standing != Standing::kServing); });
+    const std::string drained = etcd_keys::shared(shared_keys::kDrained, node);
     Etcd::Transaction transaction;
     transaction.tests.push_back(Test::revision_is(key, before->revision));
     transaction.then.push_back(Operation::put(key, storage::encode(member)));
+    transaction.then.push_back(standing == Standing::kDrained ? Operation::put(drained, "")
+                                                              : Operation::erase(drained));
     const Etcd::Answer answer = co_await etcd_.run(transaction);
     if (answer.succeeded) {
       co_return answer.revision;
@@ -126,6 +136,7 @@ Async<int64_t> Directory::remove(std::string node) {
   // The verdicts that it has yet to carry out stay, for the day that it returns.
   Etcd::Transaction transaction;
   transaction.then.push_back(Operation::erase(etcd_keys::shared(shared_keys::kMembers, node)));
+  transaction.then.push_back(Operation::erase(etcd_keys::shared(shared_keys::kDrained, node)));
   transaction.then.push_back(Operation::put(etcd_keys::shared(shared_keys::kTick), ""));
   const Etcd::Answer answer = co_await etcd_.run(transaction);
   co_return answer.revision;

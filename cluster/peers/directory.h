@@ -27,8 +27,9 @@ class Directory {
 
   Async<void> claim_name(std::string kind, std::string tenant, std::string name);
 
-  // Changes a member's record, and yields the revision.
-  Async<int64_t> set_draining(std::string node, bool draining);
+  // Yields the revision. Only a node that is draining becomes drained.
+  enum class Standing { kServing, kDraining, kDrained };
+  Async<int64_t> set_standing(std::string node, Standing standing);
 
   // With all that it holds.
   Async<int64_t> remove(std::string node);

@@ -116,6 +116,18 @@ bool Members::is_draining(const std::string& node) const {
   return !records_.contains(node) || records_.at(node)->getDraining();
 }
 
+bool Members::is_drained(const std::string& node) const {
+  return !records_.contains(node) || catalog_.shared(concat(shared_keys::kDrained, node));
+}
+
+void Members::require_lease(const std::string& node) const {
+  mirror_.require_etcd();
+  require_reachable(node);
+  if (!has_lease(node)) {
+    fail(ErrorCode::UNAVAILABLE, "this needs etcd, which ", node, " doesn't reach; try again");
+  }
+}
+
 bool Members::has_lease(const std::string& node) const {
   return mirror_.is_connected() && catalog_.shared(concat(shared_keys::kAlive, node));
 }

@@ -36,11 +36,13 @@ class Members {
   [[nodiscard]] std::vector<std::string> reachable() const;  // With this one.
   [[nodiscard]] bool is_reachable(const std::string& node) const { return heartbeat(node).has_value(); }
   [[nodiscard]] bool is_draining(const std::string& node) const;
+  [[nodiscard]] bool is_drained(const std::string& node) const;  // Or removed.
   [[nodiscard]] bool has_lease(const std::string& node) const;
   [[nodiscard]] std::optional<Member::Heartbeat> heartbeat(const std::string& node) const;
 
-  // These throw `notFound` for a stranger, and `unavailable` for a node that is unreachable.
+  // These throw `notFound` for a stranger, and else `unavailable`.
   void require_reachable(const std::string& node) const;
+  void require_lease(const std::string& node) const;
   peer::Peer::Client peer(const std::string& node);
   Async<std::shared_ptr<Berth>> open_dock(std::string node);
 

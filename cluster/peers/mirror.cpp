@@ -77,6 +77,21 @@ void require_free_names(const Infos& infos, std::string_view kind,
   }
 }
 
+// While a node was forgotten, one of its tenants may have been deleted, and its name given to another.
+void require_same_tenants(const storage::CatalogReader& catalog,
+                          const std::map<std::string, std::string>& copy) {
+  for (const auto& own : catalog.tenants("", SIZE_MAX)) {
+    const std::string_view name = view(own->getName());
+    const auto theirs = copy.find(concat(shared_keys::kTenants, name));
+    if (name != kDefaultTenant && theirs != copy.end() && !catalog.owns_nothing(name) &&
+        storage::decode<api::TenantInfo>(theirs->first, theirs->second)->getCreatedUnixNanos() !=
+            own->getCreatedUnixNanos()) {
+      fail(ErrorCode::ALREADY_EXISTS, "this node can't join again: it has things of an earlier tenant named ",
+           name, "; start it without [cluster], and delete them");
+    }
+  }
+}
+
 }  // namespace
 
 Mirror::Mirror(Runtime& runtime, Etcd& etcd, std::string address)
@@ -106,7 +121,8 @@ Async<void> Mirror::when_tried(size_t endpoints) {
   while (!is_connected() && failures_ < endpoints) {
     co_await changed_.wait();
   }
-  if (!is_connected() && !catalog_.shared(shared_keys::kSecret)) {
+  if (!is_connected() &&
+      (last_failure_.code == ErrorCode::ALREADY_EXISTS || !catalog_.shared(shared_keys::kSecret))) {
     fail(last_failure_.code, last_failure_.message);
   }
 }
@@ -185,6 +201,9 @@ Async<void> Mirror::join(const Copy& copy) {
   require_free_names(catalog_.repositories("", "", SIZE_MAX), RepositoryKind::kPrefix, copy);
   const auto secret = copy.find(std::string(shared_keys::kSecret));
   const bool is_known = secret != copy.end() && catalog_.shared(shared_keys::kSecret) == secret->second;
+  if (is_known) {
+    require_same_tenants(catalog_, copy);
+  }
   auto enlisting = runtime_.commit([copy, is_known](Transaction& transaction) {
     transaction.enlist_things();
     for (const auto& tenant : transaction.tenants("", SIZE_MAX)) {

@@ -66,7 +66,7 @@ Async<int64_t> KeyHolds::lease() {
 
 Async<std::optional<Receipt>> KeyHolds::fetch(std::string node, std::string tenant, std::string key) {
   // One that was drained has given its receipts to another.
-  const bool is_gone = cluster_.members.is_draining(node) && !cluster_.members.is_reachable(node);
+  const bool is_gone = cluster_.members.is_drained(node) && !cluster_.members.is_reachable(node);
   const std::vector<std::string> nodes = is_gone ? cluster_.members.reachable() : std::vector(1, node);
   for (const std::string& each : nodes) {
     auto request = cluster_.members.peer(each).receiptRequest();

@@ -194,7 +194,7 @@ kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights,
     return response.getVms();
   };
   const Pager<Item> absent = [&cluster](const std::string& node) {
-    if (!cluster.members.is_draining(node)) {
+    if (!cluster.members.is_drained(node)) {
       fail(ErrorCode::UNAVAILABLE, node, " is unreachable, and has a part of the usage");
     }
     return Part<Item>();

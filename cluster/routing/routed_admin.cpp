@@ -7,7 +7,7 @@ using Admin = api::Admin::Client;
 
 Async<void> require_nothing_held(Cluster& cluster, std::string tenant) {
   for (const auto& entry : cluster.members.all()) {
-    if (!cluster.members.is_draining(entry.first)) {
+    if (!cluster.members.is_drained(entry.first)) {
       cluster.members.require_reachable(entry.first);
     }
   }
@@ -20,7 +20,8 @@ Async<void> require_nothing_held(Cluster& cluster, std::string tenant) {
 }
 
 Async<void> mark_draining(Cluster& cluster, std::string node, bool draining) {
-  const int64_t revision = co_await cluster.directory.set_draining(node, draining);
+  const int64_t revision = co_await cluster.directory.set_standing(
+      node, draining ? Directory::Standing::kDraining : Directory::Standing::kServing);
   co_await cluster.share(revision);
 }
 

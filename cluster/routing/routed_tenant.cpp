@@ -130,7 +130,7 @@ class RoutedTenant final : public api::Tenant::Server {
   kj::Promise<void> createToken(CreateTokenContext context) override {
     allow_cancellation(context);
     const Locator::Attempt make = [this, context](const std::string& node) {
-      cluster_.mirror.require_etcd();
+      cluster_.members.require_lease(node);
       return forward(context, cluster_.tenant_on(node, rights_), &Tenant::createTokenRequest)
           .then([this, node] { return try_to_publish(cluster_, node); });
     };
@@ -143,7 +143,10 @@ class RoutedTenant final : public api::Tenant::Server {
                      : std::string(rights_.repository(cluster_.catalog, view(scope.getRepository().getId()))
                                        ->getInfo()
                                        .getId());
-    return cluster_.locator.at_owner(trail_of(id), make, Locator::Room::kStay);
+    return cluster_.locator.locate(id, rights_.visible_tenant())
+        .then([this, id, make](const Location& location) -> kj::Promise<void> {
+          return cluster_.locator.at_owner(trail_of(id, location.node), make, Locator::Room::kStay);
+        });
   }
 
   kj::Promise<void> revokeToken(RevokeTokenContext context) override {
@@ -175,7 +178,11 @@ class RoutedTenant final : public api::Tenant::Server {
     if (origin) {
       return cluster_.locator.at_owner(trail_of((*origin)->getInfo().getId()), make);
     }
-    return make(cluster_.placement.candidates(random_hex(8)).front());
+    // A retry goes to the node that has claimed the name.
+    return make(cluster_.placement
+                    .candidates(params.getName().size() > 0 ? rights_.tenant() + params.getName().cStr()
+                                                            : random_hex(8))
+                    .front());
   }
 
   kj::Promise<void> clearCache(ClearCacheContext context) override {

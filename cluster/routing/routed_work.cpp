@@ -35,7 +35,7 @@ class Creation {
     // A snapshot's own node lacks nothing, so the others are asked only if that refuses.
     if (const std::optional<Locator::Location> home = co_await find_snapshot(); home) {
       bool has_succeeded = false;
-      if (!cluster_.members.is_draining(home->node)) {
+      if (!cluster_.members.is_draining(home->node) && cluster_.members.has_lease(home->node)) {
         has_succeeded = co_await try_on(home->node);
       }
       if (has_succeeded) {
@@ -158,7 +158,7 @@ Message<api::VmInfo> as_unreachable(records::Listing::Reader listing) {
 
 Async<void> make_on(Cluster& cluster, std::string node, std::string tenant, std::string key,
                     std::function<kj::Promise<void>(bool)> work) {
-  cluster.mirror.require_etcd();
+  cluster.members.require_lease(node);
   peer::Hold::Client hold = nullptr;
   bool is_answered = false;
   if (!key.empty()) {

@@ -119,6 +119,40 @@ TEST_CASE_METHOD(Trio, "The VMs of an unreachable node are reported as such, and
   CHECK(nodes[2].state(far) == "suspended");
 }
 
+TEST_CASE_METHOD(Trio, "A tenant's name isn't given out again while a node may have its VMs") {
+  nodes[0].ramet({"tenant", "set", "acme"});
+  const std::string vm = nodes.create_on(1, {"--tenant", "acme"});
+  for (const size_t index : {0, 2}) {
+    std::ofstream(nodes[index].home() / "lacks-cpu") << "ramet:incompatible: this host lacks AVX";
+    nodes[index].kill(SIGKILL);
+  }
+  nodes.up();
+  CHECK(nodes[0].run({"drain", nodes.id(1)}).err == containing(vm + " stays"));
+  nodes[1].ramet({"down"});
+  wait_until_unreachable(1, 0);
+  CHECK(nodes[0].run({"tenant", "rm", "acme"}).err == containing("unreachable"));
+  CHECK(nodes[0].run({"usage", "--tenant", "acme"}).err == containing("unreachable"));
+
+  nodes[0].ramet({"forget", nodes.id(1), "--abandon"});
+  nodes[0].ramet({"tenant", "rm", "acme"});
+  nodes[0].ramet({"tenant", "set", "acme"});
+  CHECK(nodes[1].run({"up"}).err == containing("an earlier tenant named acme"));
+  fs::remove_all(nodes[1].home() / "run");
+  nodes.scrap(1);
+}
+
+TEST_CASE_METHOD(Trio, "Nothing is placed on a node that doesn't reach etcd") {
+  const std::string vm = nodes.create_on(1);
+  REQUIRE(run_beside(1, {"ip", "route", "add", "unreachable", TestCluster::kEtcdHost}).code == 0);
+  eventually("its lease had run out",
+             [&] { return nodes[0].ramet({"nodes", "--json"}) == containing("\"reaches_etcd\": false"); });
+  for (int count = 0; count < 6; ++count) {
+    CHECK(nodes.owner_of(nodes[0].create({"--memory", "1G"})) != 1);
+  }
+  CHECK(nodes[0].run({"fork", vm}).err == containing("needs etcd"));
+  CHECK(nodes[0].shell(vm, "echo served") == "served");
+}
+
 TEST_CASE_METHOD(Trio, "While etcd is down, VMs go on serving, and what needs it can be retried") {
   const std::string vm = nodes.create_on(1);
   const std::string doomed = nodes.create_on(2);

@@ -119,6 +119,22 @@ TEST_CASE_METHOD(Guests, "A migration that is cancelled leaves the VM running wh
   CHECK(nodes[0].run({"migrate", "--cancel", vm.id()}).err == containing("is not migrating"));
 }
 
+TEST_CASE_METHOD(Guests, "A migration that is under way doesn't end on a node that was drained meanwhile",
+                 "[moving]") {
+  const FreestandingVm vm = make_on(0, 1);
+  vm.ask('w');
+  const size_t files = nodes[1].count_files("files");
+  TestCluster::limit_rate(1, "50mbit");
+  Background migration(nodes[2].command({"migrate", vm.id(), "--to", nodes.id(1)}));
+  eventually("bytes were arriving", [&] { return nodes[1].count_files("files") > files; });
+  nodes[2].ramet({"drain", nodes.id(1)});
+  TestCluster::limit_rate(1, "10gbit");
+  CHECK(migration.wait().err == containing("is being drained"));
+  CHECK(nodes.owner_of(vm.id()) == 0);
+  CHECK(nodes[0].state(vm.id()) == "running");
+  CHECK(vm.ask('c') == "good 1");
+}
+
 TEST_CASE_METHOD(Guests, "A fork goes to the node that has its parent's layers, and takes only its own",
                  "[moving]") {
   const FreestandingVm parent = make_on(0, 1);
