@@ -261,8 +261,10 @@ void Etcd::give_up(size_t attempt, const std::string& cause) {
     ++attempt_;
     idle_.clear();
   }
-  fail(ErrorCode::UNAVAILABLE, "etcd at ", endpoints_[attempt % endpoints_.size()],
-       " can't be used: ", cause);
+  fail(ErrorCode::UNAVAILABLE, "etcd at ", endpoints_[attempt % endpoints_.size()], " can't be used: ", cause,
+       cause.find("OpenSSL") == std::string::npos
+           ? ""
+           : "; are its certificate and cluster.certificates of one authority?");
 }
 
 }  // namespace ramet
