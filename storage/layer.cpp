@@ -62,7 +62,7 @@ void for_each_step(const ExtentMap& extents, const std::function<void(const Exte
 
 }  // namespace
 
-// XXH3 is hardly faster on pages, and its vector instructions take six times as long on an emulated CPU.
+// XXH3 is hardly faster on pages, and its vector instructions are slow on an emulated CPU.
 uint64_t checksum(Bytes bytes) {
   return XXH64(bytes.data(), bytes.size(), 0);
 }
