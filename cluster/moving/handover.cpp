@@ -1,5 +1,7 @@
 #include "ramet/cluster/moving/handover.h"
 
+#include <algorithm>
+
 namespace ramet {
 namespace {
 
@@ -27,10 +29,9 @@ Async<void> require_open(Ledger& ledger, const Handover& handover) {
 kj::Promise<void> tell_all(const std::vector<Party>& parties, std::optional<Verdict> verdict) {
   auto told = kj::heapArrayBuilder<kj::Promise<void>>(parties.size());
   // A VM that is to run on a target is waiting.
-  for (auto party = parties.rbegin(); party != parties.rend(); ++party) {
-    told.add(
-        kj::evalNow([&] { return party->tell(verdict); }).catch_([](kj::Exception&& /*it_will_ask*/) {}));
-  }
+  std::for_each(parties.rbegin(), parties.rend(), [&](const Party& party) {
+    told.add(kj::evalNow([&] { return party.tell(verdict); }).catch_([](kj::Exception&& /*it_will_ask*/) {}));
+  });
   return kj::joinPromises(told.finish());
 }
 

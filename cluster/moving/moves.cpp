@@ -110,9 +110,8 @@ kj::Promise<void> release_pins(Cluster& cluster, std::vector<SnapshotId> snapsho
   return cluster.runtime.in_turn(
       Runtime::Queue::kLong, [&catalog = cluster.catalog, snapshots = std::move(snapshots)] {
         // The newest first, so that no layer is merged into one that is about to go.
-        for (auto snapshot = snapshots.rbegin(); snapshot != snapshots.rend(); ++snapshot) {
-          catalog.release_pin(snapshot->str());
-        }
+        std::for_each(snapshots.rbegin(), snapshots.rend(),
+                      [&](const auto& snapshot) { catalog.release_pin(snapshot.str()); });
       });
 }
 

@@ -1,5 +1,7 @@
 #include "ramet/cluster/peers/directory.h"
 
+#include <algorithm>
+
 #include "ramet/cluster/peers/etcd_keys.h"
 #include "ramet/schema/peer.capnp.h"
 #include "ramet/storage/record_codec.h"

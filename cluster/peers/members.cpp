@@ -2,6 +2,8 @@
 
 #include <kj/debug.h>
 
+#include <algorithm>
+
 #include "ramet/storage/file_capability.h"
 #include "ramet/storage/record_codec.h"
 #include "ramet/storage/shared_keys.h"

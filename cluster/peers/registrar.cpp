@@ -1,5 +1,7 @@
 #include "ramet/cluster/peers/registrar.h"
 
+#include <algorithm>
+
 #include "ramet/actors/queries.h"
 #include "ramet/cluster/peers/etcd_keys.h"
 #include "ramet/storage/record_codec.h"

@@ -92,7 +92,7 @@ std::string TestNode::with_test_vmm() {
 std::string TestNode::with_freestanding_guest(std::string_view admission) {
   const bool has_kvm = probe_kvm("/dev/kvm").kind != KvmSupport::Kind::kNone;
   return concat("[host]\nmode = '", has_kvm ? "kvm" : "emulated",
-                "'\n[guest]\nimage = ''\nready_text = 'ready'\nkernel = ",
+                "'\n[guest]\nimage = ''\nready_text = \"ready 0\\n\"\nkernel = ",
                 sibling_program("ramet-freestanding"), "\n", admission);
 }
 
