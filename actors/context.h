@@ -14,6 +14,12 @@ namespace ramet {
 struct Context {
   Services* services;
   HypervisorActor hypervisor;
+  Census::Entry entry{};
+
+  // For a new actor, which counts for as long as anything of it is left.
+  [[nodiscard]] Context counted_as(const char* kind) const {
+    return {services, hypervisor, services->census.enter(kind)};
+  }
 };
 
 // The base of an actor's state: its ways to reach the catalog and the other actors.
@@ -86,10 +92,26 @@ class ActorState {
   }
 
   // For long work on the store, which would hold up one of the scheduler's threads.
-  Task<msg::Done> offload(std::function<void(storage::Catalog&)> work) const {
-    const Worker worker =
-        spawn_worker(self_->system(), [work = std::move(work), &store = catalog()] { work(store); });
+  Task<msg::Done> offload(const std::function<void(storage::Catalog&)>& work) const {
+    const Worker worker = spawn_worker(self_->system(), [work, context = context_.counted_as("worker")] {
+      work(context.services->catalog);
+    });
     return ask<msg::Done>(worker, Message<msg::Done>());
+  }
+
+  // Notes how long the work takes, or that it fails.
+  template <typename Struct>
+  Task<Struct> timed(Operation operation, const std::function<Task<Struct>()>& work) const {
+    const auto start = std::chrono::steady_clock::now();
+    const Task<Struct> task = work();
+    task.on_outcome([&meters = services().meters, operation, start](const Outcome<Struct>& outcome) {
+      if (const auto* failure = std::get_if<Failure>(&outcome)) {
+        meters.note_failure(operation, failure->code);
+      } else {
+        meters.note_time(operation, std::chrono::steady_clock::now() - start);
+      }
+    });
+    return task;
   }
 
   [[nodiscard]] Task<msg::Holdings> holdings_elsewhere(const std::string& tenant) const {

@@ -140,7 +140,8 @@ class ForkTree : public ActorState<ForkTreeActor> {
 }  // namespace
 
 ForkTreeActor spawn_fork_tree(caf::actor_system& system, const Context& context, const TreeId& id) {
-  return system.spawn([context, id](ForkTreeActor::pointer self) -> ForkTreeActor::behavior_type {
+  return system.spawn([context = context.counted_as("fork tree"),
+                       id](ForkTreeActor::pointer self) -> ForkTreeActor::behavior_type {
     const auto tree = std::make_shared<ForkTree>(self, context, id);
     return {route(self, tree, &ForkTree::grow), route(self, tree, &ForkTree::settle)};
   });

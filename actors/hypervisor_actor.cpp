@@ -5,17 +5,6 @@
 #include "ramet/actors/host/hypervisor.h"
 
 namespace ramet {
-
-// Only the actor may keep its promises, so the I/O thread sends it the deed.
-struct Completion {
-  std::function<void()> deliver;
-};
-
-}  // namespace ramet
-
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ramet::Completion)
-
-namespace ramet {
 namespace {
 
 using Bridge = HypervisorActor::extend<caf::reacts_to<Completion>>;
@@ -32,7 +21,8 @@ auto hand_over(Bridge::pointer self, IoThread* thread, Hypervisor* hypervisor) {
   };
 }
 
-Bridge::behavior_type bridge(Bridge::pointer self, IoThread* thread, Hypervisor* hypervisor) {
+Bridge::behavior_type bridge(Bridge::pointer self, IoThread* thread, Hypervisor* hypervisor,
+                             const Census::Entry& entry) {
   return {hand_over<msg::Launch, msg::Launched>(self, thread, hypervisor),
           hand_over<msg::Attach, msg::Launched>(self, thread, hypervisor),
           hand_over<msg::Watch, msg::Exited>(self, thread, hypervisor),
@@ -52,13 +42,14 @@ Bridge::behavior_type bridge(Bridge::pointer self, IoThread* thread, Hypervisor*
           hand_over<msg::CountHoldings, msg::Holdings>(self, thread, hypervisor),
           hand_over<msg::ClaimName, msg::Done>(self, thread, hypervisor),
           hand_over<msg::Sleep, msg::Done>(self, thread, hypervisor),
-          [](const Completion& completion) { completion.deliver(); }};
+          [entry](const Completion& completion) { completion.deliver(); }};
 }
 
 }  // namespace
 
-HypervisorActor spawn_hypervisor(caf::actor_system& system, IoThread& thread, Hypervisor& hypervisor) {
-  return system.spawn(bridge, &thread, &hypervisor);
+HypervisorActor spawn_hypervisor(caf::actor_system& system, IoThread& thread, Hypervisor& hypervisor,
+                                 const Census::Entry& entry) {
+  return system.spawn(bridge, &thread, &hypervisor, entry);
 }
 
 }  // namespace ramet

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ramet/actors/census.h"
 #include "ramet/actors/messaging.h"
 
 namespace ramet {
@@ -29,6 +30,7 @@ using HypervisorActor = caf::typed_actor<Answers<msg::Launch, msg::Launched>,   
                                          Answers<msg::Sleep, msg::Done>>;
 
 // Hands each request to `hypervisor`, on its thread. Both must outlive the actor.
-HypervisorActor spawn_hypervisor(caf::actor_system& system, IoThread& thread, Hypervisor& hypervisor);
+HypervisorActor spawn_hypervisor(caf::actor_system& system, IoThread& thread, Hypervisor& hypervisor,
+                                 const Census::Entry& entry);
 
 }  // namespace ramet

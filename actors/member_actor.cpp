@@ -107,12 +107,19 @@ struct Member::Handles {
   caf::actor_system& system;
   std::shared_ptr<Listener> listener;
   MemberActor actor;
+  Census::Entry entry;
 };
 
-Member::Member(caf::actor_system& system, std::function<void(const Heartbeat&)> on_heartbeat) {
+Member::Member(caf::actor_system& system, Census& census,
+               std::function<void(const Heartbeat&)> on_heartbeat) {
+  if (!system.has_middleman()) {
+    fail(ErrorCode::INVALID_ARGUMENT,
+         "a node of a cluster needs an actor system that has loaded caf::io::middleman");
+  }
   const auto listener = std::make_shared<Listener>();
   listener->on_heartbeat = std::move(on_heartbeat);
-  handles_ = std::make_unique<Handles>(Handles{system, listener, system.spawn(be_member, listener)});
+  handles_ = std::make_unique<Handles>(
+      Handles{system, listener, system.spawn(be_member, listener), census.enter("member")});
   leave_caf();
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "ramet/actors/census.h"
 #include "ramet/schema/api.capnp.h"
 #include "ramet/storage/file.h"
 
@@ -18,7 +19,7 @@ class Member {
   using Heartbeat = Message<api::NodeInfo>;
 
   // `on_heartbeat` gets those of the other nodes, on any thread, until this is destroyed.
-  Member(caf::actor_system& system, std::function<void(const Heartbeat&)> on_heartbeat);
+  Member(caf::actor_system& system, Census& census, std::function<void(const Heartbeat&)> on_heartbeat);
   Member(const Member&) = delete;
   ~Member();
 

@@ -1,23 +1,26 @@
 #pragma once
 
 #include <caf/actor_system.hpp>
-#include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/stateful_actor.hpp>
-#include <caf/typed_actor.hpp>
 #include <caf/typed_event_based_actor.hpp>
 
+#include "ramet/actors/protocol.h"
 #include "ramet/actors/task.h"
 
-// All that depends on CAF's version: how messages are registered, errors carried, and requests sent.
-
-template <typename Struct>
-struct caf::allowed_unsafe_message_type<ramet::Message<Struct>> : std::true_type {};
+// With protocol.h, all that depends on CAF's version: how errors are carried, and requests sent.
 
 namespace ramet {
 
-// One line of an actor's protocol.
-template <typename Request, typename Reply>
-using Answers = typename caf::replies_to<Message<Request>>::template with<Message<Reply>>;
+// Only an actor may keep its promises, so another thread sends it the deed.
+struct Completion {
+  std::function<void()> deliver;
+};
+
+}  // namespace ramet
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ramet::Completion)
+
+namespace ramet {
 
 inline caf::error to_caf(const Failure& failure) {
   // To CAF, code 0 is no error.
@@ -29,7 +32,7 @@ inline Failure from_caf(const caf::error& error) {
   if (error.category() == caf::atom("ramet")) {
     return {static_cast<ErrorCode>(error.code() - 1), error.context().get_as<std::string>(0)};
   }
-  return {ErrorCode::UNAVAILABLE, "one of the node's actors has ended: " + caf::to_string(error)};
+  return {ErrorCode::UNAVAILABLE, "one of Ramet's actors has ended: " + caf::to_string(error)};
 }
 
 // A request is always answered: every effect has a deadline in the hypervisor, and an actor that ends fails

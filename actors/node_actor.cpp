@@ -141,6 +141,7 @@ class Node : public ActorState<NodeActor> {
     co_return Message<api::NodeInfo>::build([&](auto info) {
       info.setId(catalog().node_id());
       info.setVersion(RAMET_VERSION);
+      info.setConsoleUrl(services().settings.console_url);
       info.setHost(services().settings.host_kind);
       info.setRunningVms(admission.vm_count());
       info.setCommittedMemoryBytes(admission.committed_bytes());
@@ -224,37 +225,38 @@ class Node : public ActorState<NodeActor> {
 }  // namespace
 
 NodeActor spawn_node(caf::actor_system& system, const Context& context) {
-  return system.spawn([context](NodeActor::pointer self) -> NodeActor::behavior_type {
-    const auto node = std::make_shared<Node>(self, context);
-    return {route(self, node, &Node::recover),
-            route(self, node, &Node::create),
-            route(self, node, &Node::fork),
-            route(self, node, &Node::take_snapshot),
-            route(self, node, &Node::cache_step),
-            route(self, node, &Node::import_archive),
-            route(self, node, &Node::delete_snapshot),
-            route(self, node, &Node::make_space),
-            route(self, node, &Node::pass_on<api::VmInfo, msg::Suspend>),
-            route(self, node, &Node::pass_on_with_room<msg::Resume>),
-            route(self, node, &Node::pass_on_with_room<msg::Stop>),
-            route(self, node, &Node::pass_on_with_room<msg::Start>),
-            route(self, node, &Node::pass_on<api::VmInfo, msg::Rollback>),
-            route(self, node, &Node::pass_on<api::VmInfo, msg::Update>),
-            route(self, node, &Node::pass_on<msg::Taken, msg::Capture>),
-            route(self, node, &Node::begin_move),
-            route(self, node, &Node::pass_on<msg::Done, msg::Depart>),
-            route(self, node, &Node::pass_on<msg::Done, msg::EndMove>),
-            route(self, node, &Node::conclude),
-            route(self, node, &Node::holdings),
-            route(self, node, &Node::await_key),
-            route(self, node, &Node::pass_on<msg::Done, msg::Delete>),
-            route(self, node, &Node::inspect),
-            route(self, node, &Node::vms),
-            route(self, node, &Node::snapshots),
-            route(self, node, &Node::tree),
-            route(self, node, &Node::describe_node),
-            route(self, node, &Node::suspend_all)};
-  });
+  return system.spawn(
+      [context = context.counted_as("node")](NodeActor::pointer self) -> NodeActor::behavior_type {
+        const auto node = std::make_shared<Node>(self, context);
+        return {route(self, node, &Node::recover),
+                route(self, node, &Node::create),
+                route(self, node, &Node::fork),
+                route(self, node, &Node::take_snapshot),
+                route(self, node, &Node::cache_step),
+                route(self, node, &Node::import_archive),
+                route(self, node, &Node::delete_snapshot),
+                route(self, node, &Node::make_space),
+                route(self, node, &Node::pass_on<api::VmInfo, msg::Suspend>),
+                route(self, node, &Node::pass_on_with_room<msg::Resume>),
+                route(self, node, &Node::pass_on_with_room<msg::Stop>),
+                route(self, node, &Node::pass_on_with_room<msg::Start>),
+                route(self, node, &Node::pass_on<api::VmInfo, msg::Rollback>),
+                route(self, node, &Node::pass_on<api::VmInfo, msg::Update>),
+                route(self, node, &Node::pass_on<msg::Taken, msg::Capture>),
+                route(self, node, &Node::begin_move),
+                route(self, node, &Node::pass_on<msg::Done, msg::Depart>),
+                route(self, node, &Node::pass_on<msg::Done, msg::EndMove>),
+                route(self, node, &Node::conclude),
+                route(self, node, &Node::holdings),
+                route(self, node, &Node::await_key),
+                route(self, node, &Node::pass_on<msg::Done, msg::Delete>),
+                route(self, node, &Node::inspect),
+                route(self, node, &Node::vms),
+                route(self, node, &Node::snapshots),
+                route(self, node, &Node::tree),
+                route(self, node, &Node::describe_node),
+                route(self, node, &Node::suspend_all)};
+      });
 }
 
 }  // namespace ramet

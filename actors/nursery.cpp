@@ -169,9 +169,14 @@ Task<records::Receipt> Nursery::raise(Brood brood, std::function<Task<records::R
   for (const VmId& vm : brood.vms) {
     unborn_.emplace(vm, each.tenant);
   }
-  const auto starting = start_within_quota(brood, start);
-  const auto failure = co_await starting.failure();
   const std::string_view parent = view(brood.traits->getParent());
+  const auto starting = timed<records::Receipt>(parent.empty() ? Operation::CREATE : Operation::FORK,
+                                                [&] { return start_within_quota(brood, start); });
+  const auto failure = co_await starting.failure();
+  if (const std::chrono::nanoseconds pause(failure ? 0 : starting.await_resume()->getPauseNanos());
+      pause.count() > 0) {
+    services().meters.note_time(Operation::FORK_PAUSE, pause);
+  }
   for (const VmId& vm : brood.vms) {
     unborn_.erase(vm);
     if (failure) {

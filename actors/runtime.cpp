@@ -1,8 +1,6 @@
 #include "ramet/actors/runtime.h"
 
-#include <caf/actor_system_config.hpp>
 #include <caf/event_based_actor.hpp>
-#include <caf/io/middleman.hpp>
 #include <caf/send.hpp>
 
 #include "ramet/actors/node_actor.h"
@@ -11,18 +9,6 @@ namespace ramet {
 namespace {
 
 constexpr size_t kMaxBackgroundJobs = 16;
-
-struct SystemConfig : caf::actor_system_config {
-  explicit SystemConfig(const NodeSettings& settings) {
-    if (settings.is_clustered) {
-      load<caf::io::middleman>();
-    }
-    // The default scheduler polls while idle.
-    set("scheduler.policy", caf::atom("sharing"));
-    // Some handlers wait for the disk, so there are more threads than a small host has CPUs.
-    set("scheduler.max-threads", std::max(8U, std::thread::hardware_concurrency()));
-  }
-};
 
 template <typename Value>
 auto make_shared_fulfiller() {
@@ -34,36 +20,39 @@ auto make_shared_fulfiller() {
 }  // namespace
 
 struct Runtime::Actors {
-  Actors(Services& services, IoThread& thread, Hypervisor& effects)
-      : config(services.settings),
-        system(config),
-        hypervisor(spawn_hypervisor(system, thread, effects)),
+  Actors(caf::actor_system& actor_system, Services& services, IoThread& thread, Hypervisor& effects)
+      : system(actor_system),
+        census(services.census),
+        hypervisor(spawn_hypervisor(system, thread, effects, census.enter("hypervisor"))),
         node(spawn_node(system, {&services, hypervisor})) {}
 
   // Each request gets an actor of its own, which ends with the answer. The steps of its work have deadlines.
   template <typename Reply, typename Request>
   void send(const Message<Request>& request, std::function<void(const Outcome<Reply>&)> listener) {
-    system.spawn([request, listener, node = node](caf::event_based_actor* self) {
-      ramet::ask<Reply>(self, node, request).on_outcome(listener);
-    });
+    system.spawn(
+        [request, listener, node = node, entry = census.enter("request")](caf::event_based_actor* self) {
+          ramet::ask<Reply>(self, node, request).on_outcome([listener, entry](const auto& outcome) {
+            listener(outcome);
+          });
+        });
     // That left the calling thread a reference to CAF's logger, for which the system's destructor would wait.
     caf::logger::set_current_actor_system(nullptr);
   }
 
-  SystemConfig config;
-  caf::actor_system system;
+  caf::actor_system& system;
+  Census& census;
   HypervisorActor hypervisor;
   NodeActor node;
 };
 
-Runtime::Runtime(NodeSettings settings, std::shared_ptr<spdlog::logger> log)
+Runtime::Runtime(caf::actor_system& system, NodeSettings settings, std::shared_ptr<spdlog::logger> log)
     : services_(std::move(settings), std::move(log)) {
   io_thread_.call([this](kj::AsyncIoContext& io) {
     hypervisor_.emplace(io, services_);
     new_events_.emplace();
     new_notices_.emplace();
   });
-  actors_ = std::make_unique<Actors>(services_, io_thread_, *hypervisor_);
+  actors_ = std::make_unique<Actors>(system, services_, io_thread_, *hypervisor_);
   KJ_ON_SCOPE_FAILURE(stop());
   call<msg::Done>(Message<msg::Recover>());
 
@@ -104,8 +93,8 @@ void Runtime::stop() {
   }
   actors_->node = nullptr;
   actors_->hypervisor = nullptr;
-  actors_->system.await_all_actors_done();
-  // An actor counts as done before it has last used its system, and the I/O thread may be ending one.
+  services_.census.await_none();
+  // The I/O thread may still be ending one.
   io_thread_.call([](kj::AsyncIoContext& /*io*/) {});
   actors_.reset();
   io_thread_.call([this](kj::AsyncIoContext& /*io*/) {

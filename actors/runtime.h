@@ -12,15 +12,15 @@ class actor_system;
 
 namespace ramet {
 
-// A whole node: its catalog, its I/O thread, and its actors in an actor system of their own. Destroying it
-// leaves the VMs running.
+// A whole node: its catalog, its I/O thread, and its actors. Destroying it ends them, and leaves the VMs
+// running.
 class Runtime {
  public:
   template <typename Struct>
   using Answer = kj::Promise<Message<Struct>>;
 
   // Returns when the node has taken charge of the VMs that the last one left.
-  Runtime(NodeSettings settings, std::shared_ptr<spdlog::logger> log);
+  Runtime(caf::actor_system& system, NodeSettings settings, std::shared_ptr<spdlog::logger> log);
   ~Runtime();
 
   IoThread& io_thread() { return io_thread_; }
@@ -47,7 +47,7 @@ class Runtime {
 
   // For work that waits for the disk. It runs on another thread, in turn, even if the promise is dropped.
   // Commits are in the first queue.
-  enum class Queue { kShort, kLong };
+  enum class Queue { kShort, kLong, kMetrics };
   kj::Promise<void> in_turn(Queue queue, std::function<void()> work);
   kj::Promise<void> commit(std::function<void(storage::Transaction&)> changes,
                            storage::Durability durability = storage::Durability::kSynced);
@@ -71,7 +71,7 @@ class Runtime {
   std::optional<Merger> merger_;
   std::list<std::future<void>> background_;
   std::function<void(const TokenId&)> on_deleted_token_;
-  std::array<IoThread, 2> clerks_;  // One for each queue.
+  std::array<IoThread, 3> clerks_;  // One for each queue.
 };
 
 }  // namespace ramet

@@ -6,7 +6,9 @@
 #include <stop_token>
 
 #include "ramet/actors/admission.h"
+#include "ramet/actors/census.h"
 #include "ramet/actors/host/confinement.h"
+#include "ramet/actors/meters.h"
 #include "ramet/actors/quota.h"
 #include "ramet/storage/catalog.h"
 
@@ -54,6 +56,8 @@ struct Services {
   const std::vector<StoredGuest> guests;  // The default one comes first.
   Admission admission;
   Confinement confinement;
+  Census census;
+  Meters meters;
   std::atomic<bool> merging = false;
   std::stop_source stopping;
 };

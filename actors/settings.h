@@ -68,6 +68,7 @@ struct NodeSettings {
   std::chrono::milliseconds default_idle_timeout{};
   std::vector<std::string> default_egress = {"open"};
   std::string preview_url;  // Such as "http://localhost:8080". Empty if there is no gateway.
+  std::string console_url;  // The same for the console.
   bool is_clustered = false;
   NetworkSettings network;
   JailSettings jail;

@@ -84,6 +84,7 @@ void Steward::watch_memory(uint64_t available_bytes) {
 }
 
 Task<msg::Done> Steward::do_chores() {
+  services().meters.note_load(services().admission.vm_count());
   const std::vector<std::string> tenants = services().admission.tenants();
   for (const std::string& tenant : tenants) {
     const auto evicting = make_space(tenant);

@@ -278,7 +278,8 @@ class Vm : public ActorState<VmActor> {
 }  // namespace
 
 VmActor spawn_vm(caf::actor_system& system, const Context& context, const VmId& id) {
-  return system.spawn([context, id](VmActor::pointer self) -> VmActor::behavior_type {
+  return system.spawn([context = context.counted_as("VM"),
+                       id](VmActor::pointer self) -> VmActor::behavior_type {
     const auto vm = std::make_shared<Vm>(self, context, id);
     return {route(self, vm, &Vm::suspend),  route(self, vm, &Vm::resume),     route(self, vm, &Vm::stop),
             route(self, vm, &Vm::start),    route(self, vm, &Vm::roll_back),  route(self, vm, &Vm::update),

@@ -160,7 +160,7 @@ Task<api::VmInfo> VmSteps::suspend(Cause cause) {
   if (!has_vmm(*record())) {
     fail_for_state(*record());
   }
-  const auto storing = store_whole(cause);
+  const auto storing = timed<msg::Done>(Operation::SUSPEND, [&] { return store_whole(cause); });
   const auto failure = co_await storing.failure();
   // If the catalog has broken meanwhile, the next node may find the VM suspended, and so it must do no more
   // work.
@@ -193,7 +193,8 @@ Task<msg::Done> VmSteps::store_whole(Cause cause) {
 Task<api::VmInfo> VmSteps::resume() {
   const VmRecord before = record();
   if (before->getState() == VmState::SUSPENDED) {
-    co_await launch();
+    const auto waking = timed<msg::Done>(Operation::RESUME, [this] { return launch(); });
+    co_await waking;
   } else if (!has_vmm(*before)) {
     fail_for_state(*before);
   } else if (before->getState() == VmState::SUSPENDING) {

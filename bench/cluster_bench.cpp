@@ -4,20 +4,17 @@
 #include <list>
 #include <random>
 
+#include "large_fleet.h"
 #include "ramet/actors/host/memory.h"
 #include "ramet/cluster/async.h"
-#include "ramet/storage/catalog.h"
-#include "ramet/tests/rig/test_cluster.h"
 #include "report.h"
 
 namespace ramet::testing {
 namespace {
 
-constexpr size_t kNodes = 3;
 constexpr size_t kClients = 100;
 constexpr size_t kFewVms = 5'000;
 constexpr size_t kManyVms = 50'000;
-constexpr size_t kVmsPerCommit = 500;
 
 struct Sample {
   std::map<std::string, double> millis;  // The 99th percentiles.
@@ -49,59 +46,17 @@ kj::Promise<void> wake(Client& client, const std::string& vm, const std::functio
   });
 }
 
-class Fleet {
+class Fleet : public LargeFleet {
  public:
-  Fleet() : nodes_(TestNode::with_test_vmm() + "[admission]\novercommit = 1000\n", kNodes) {
-    nodes_.up();
-    for (size_t index = 0; index < kNodes; ++index) {
-      vms_.push_back(nodes_.create_on(index));
-      nodes_[index].ramet({"suspend", vms_.back()});
-    }
-  }
-
-  // Ending each VM one by one would take longer than the benchmark.
-  ~Fleet() {
-    for (size_t index = 0; index < kNodes; ++index) {
-      std::ignore = nodes_[index].run({"down"});
-      fs::remove_all(nodes_[index].home() / "run");
-      nodes_.scrap(index);
-    }
-  }
-
-  // While its node is down, each catalog gets suspended forks that have never run. The nodes register them as
-  // they start.
-  void grow_to(size_t count) {
-    for (size_t index = 0; index < kNodes; ++index) {
-      nodes_[index].ramet({"down"});
-      storage::Catalog catalog(nodes_[index].home());
-      const storage::VmRecord parent = catalog.vm(VmId(vms_[index]));
-      for (const size_t goal = vms_.size() + (count - vms_.size()) / (kNodes - index); vms_.size() < goal;) {
-        catalog.commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
-          for (size_t added = 0; added < kVmsPerCommit && vms_.size() < goal; ++added) {
-            transaction.add_vm(parent.with([&](auto root) {
-              root.setId(vms_.emplace_back(VmId::generate().str()));
-              root.setParent(parent->getId());
-            }),
-                               {});
-          }
-        });
-      }
-    }
-    nodes_.up();
-    if (nodes_[0].list().size() != count) {
-      fail(ErrorCode::INTERNAL, "the cluster doesn't list ", count, " VMs");
-    }
-  }
-
   Sample measure() {
     Sample sample;
     sample.millis["inspect"] = percentile_of(inspect, 100);
     sample.millis["list_page"] = percentile_of(list_page, 20);
     sample.millis["wake"] = percentile_of(wake, 10);
     for (size_t index = 0; index < kNodes; ++index) {
-      sample.node_mib += static_cast<double>(measure_process_bytes(nodes_[index].pid())) / kMiB;
+      sample.node_mib += static_cast<double>(measure_process_bytes(nodes[index].pid())) / kMiB;
     }
-    sample.etcd_mib = static_cast<double>(measure_process_bytes(nodes_.etcd_pid())) / kMiB;
+    sample.etcd_mib = static_cast<double>(measure_process_bytes(nodes.etcd_pid())) / kMiB;
     return sample;
   }
 
@@ -112,7 +67,7 @@ class Fleet {
     std::vector<double> times;
     auto runs = kj::heapArrayBuilder<kj::Promise<void>>(kClients);
     for (size_t index = 0; index < kClients; ++index) {
-      clients.emplace_back(io, Target{nodes_[index % kNodes].home()});
+      clients.emplace_back(io, Target{nodes[index % kNodes].home()});
     }
     for (Client& client : clients) {
       runs.add(run_client(client, runs.size(), call, calls_each, times));
@@ -126,7 +81,7 @@ class Fleet {
   Async<void> run_client(Client& client, size_t number, const Call& call, size_t calls,
                          std::vector<double>& times) {
     for (size_t made = 0; made < calls; ++made) {
-      const std::string vm = vms_[random_() % (vms_.size() / kClients) * kClients + number];
+      const std::string vm = vms[random_() % (vms.size() / kClients) * kClients + number];
       const std::function<void()> stop = [&times, start = Clock::now()] {
         times.push_back(millis(Clock::now() - start));
       };
@@ -134,8 +89,6 @@ class Fleet {
     }
   }
 
-  TestCluster nodes_;
-  Words vms_;
   std::mt19937_64 random_{1};
 };
 
@@ -150,11 +103,11 @@ void measure_cluster(const Report& report) {
   fleet.grow_to(kManyVms);
   const Sample many = fleet.measure();
   const std::string peer = "5,000 VMs";
-  const std::string where = "the tests' VMM";
+  const std::string where = LargeFleet::kWhere;
   for (const auto& [name, time] : many.millis) {
     report.print({concat(name, "_p99_at_50000"), "ms", peer, {time}, {few.millis.at(name)}}, where);
   }
-  report.print({"nodes_ram_at_50000", "MiB", peer, {many.node_mib}, {few.node_mib}}, where);
+  report.print({"nodesram_at_50000", "MiB", peer, {many.node_mib}, {few.node_mib}}, where);
   report.print({"etcd_ram_at_50000", "MiB", peer, {many.etcd_mib}, {few.etcd_mib}}, where);
 }
 

@@ -8,11 +8,12 @@ namespace {
 
 int run(const Words& arguments) {
   const auto given = [&](const char* word) { return std::count(arguments.begin(), arguments.end(), word); };
-  const auto named =
-      given("fork") + given("lifecycle") + given("io") + given("spec") + given("cluster") + given("migrate");
+  const auto named = given("fork") + given("lifecycle") + given("io") + given("spec") + given("cluster") +
+                     given("migrate") + given("console");
   if (named + given("--json") != std::ssize(arguments)) {
-    std::cerr << "usage: scripts/bench [fork] [lifecycle] [spec] [io] [migrate] [cluster] [--json], or "
-                 "scripts/bench features\n";
+    std::cerr
+        << "usage: scripts/bench [fork] [lifecycle] [spec] [io] [migrate] [cluster] [console] [--json], or "
+           "scripts/bench features\n";
     return 2;
   }
   const bool all = named == 0;
@@ -42,6 +43,9 @@ int run(const Words& arguments) {
   }
   if (all || given("cluster") > 0) {
     measure_cluster(report);
+  }
+  if (all || given("console") > 0) {
+    measure_console(report);
   }
   return has_kvm ? EXIT_SUCCESS : EXIT_FAILURE;
 }

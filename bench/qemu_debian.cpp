@@ -72,7 +72,7 @@ std::string run_in_emulated_host(const Config& config, NodeSettings node) {
     arguments << argument << '\0';
   }
   arguments << "-L" << '\0' << "/" << '\0' << std::flush;
-  const std::string init = read_file(shared_directory() / "emulated-host/init");
+  const std::string init = read_file(shared_directory({}) / "emulated-host/init");
   replace_file(tree / "peer-init",
                init.substr(0, init.rfind("RAMET_HOME=")) +
                    "busybox cp /overlay /store\nbusybox xargs -0 busybox env < /arguments\n",

@@ -50,6 +50,7 @@ void measure_specs(const Report& report);
 
 // These leave this process in a private network.
 void measure_cluster(const Report& report);
+void measure_console(const Report& report);
 void measure_migration(const Report& report);
 void measure_io(const Report& report);
 

@@ -64,7 +64,8 @@ Client::Client(kj::AsyncIoContext& io, const Target& target) : io_(io) {
     fail(ErrorCode::UNAVAILABLE, "no node runs in ", target.home.string(), "; start one with `ramet up`");
   }
   auto login = connection_->peer<api::Gateway>().loginRequest();
-  login.setToken(target.token);
+  // With its length: cut at a zero byte, a token could become none, which is the administrator's.
+  login.setToken(capnp::Text::Reader(target.token.c_str(), target.token.size()));
   login_ = login.send().getTenant();
   tenant_ = target.tenant.empty() ? login_ : act_as(login_, target.tenant);
 }
@@ -117,6 +118,13 @@ api::Node::Client Client::node() {
 
 api::Admin::Client Client::admin() {
   return login_.getAdminRequest().send().getAdmin();
+}
+
+std::function<std::shared_ptr<api::Tenant::Client>(kj::AsyncIoContext&)> dialling(Target target) {
+  return [target = std::move(target)](kj::AsyncIoContext& io) {
+    const auto client = std::make_shared<Client>(io, target);
+    return std::shared_ptr<api::Tenant::Client>(client, &client->tenant());
+  };
 }
 
 }  // namespace ramet

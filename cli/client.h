@@ -2,6 +2,8 @@
 
 #include <kj/compat/tls.h>
 
+#include <functional>
+
 #include "ramet/schema/api.capnp.h"
 #include "ramet/schema/connection.h"
 #include "ramet/storage/file.h"
@@ -56,5 +58,8 @@ class Client {
   api::Tenant::Client login_ = nullptr;
   api::Tenant::Client tenant_ = nullptr;  // The same, unless it acts as the target's tenant.
 };
+
+// For a link that logs in anew whenever it must. The pointer owns the connection.
+std::function<std::shared_ptr<api::Tenant::Client>(kj::AsyncIoContext&)> dialling(Target target);
 
 }  // namespace ramet

@@ -50,6 +50,16 @@ void CommandGroups::add_cluster() {
   parser_.add_call(root, "nodes", "List the cluster's nodes: a table on a terminal, or else their ids",
                    [this](Client& client) { list_nodes(client, format()); });
 
+  CLI::App* showing = parser_.add_call(
+      root, "console", "Print the address of the web console, which logs you in", [this](Client& client) {
+        print_console_url(client, omits_token_ ? std::nullopt : std::optional(console_lifetime_), format());
+      });
+  CLI::Option* lifetime = add_parsed(showing, "--expires-in", console_lifetime_, parse_duration,
+                                     "Its token's lifetime (default: 12h)")
+                              ->type_name("DURATION");
+  showing->add_flag("--no-token", omits_token_, "Make no token; the page then asks for one")
+      ->excludes(lifetime);
+
   CLI::App* migrating =
       parser_.add_call(root, "migrate", "Move a VM to another node, while it runs", [this](Client& client) {
         undoes_ ? cancel_migration(client, name_) : migrate(client, name_, node_, format());

@@ -36,6 +36,8 @@ class CommandGroups {
   QuotaOptions quota_;
   TokenOptions token_;
   std::string node_;
+  std::chrono::milliseconds console_lifetime_ = std::chrono::hours(12);
+  bool omits_token_ = false;
   bool undoes_ = false;
   bool abandons_ = false;
 };

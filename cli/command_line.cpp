@@ -5,6 +5,7 @@
 #include "ramet/cli/command_groups.h"
 #include "ramet/cli/commands.h"
 #include "ramet/cli/grants.h"
+#include "ramet/cli/manual.h"
 #include "ramet/cli/option_values.h"
 #include "ramet/cli/parser.h"
 #include "ramet/cli/units.h"
@@ -38,6 +39,7 @@ class CommandLine {
     add_services();
     add_storage();
     groups_.add();
+    add_manual();
   }
 
   int run(int argc, char** argv) {
@@ -336,6 +338,18 @@ class CommandLine {
     });
   }
 
+  // For the build and for the shells.
+  void add_manual() {
+    add("man-page", "", [this] {
+      print_man_page(*parser_.root());
+      return EXIT_SUCCESS;
+    })->group("");
+    add("complete", "", [this] {
+      print_completions(parser_, exec_options_.argv);
+      return EXIT_SUCCESS;
+    })->group("");
+  }
+
   [[nodiscard]] Target target() const { return parser_.target(); }
   [[nodiscard]] Format format() const { return parser_.format(); }
 
@@ -369,7 +383,7 @@ int run_command_line(int argc, char** argv) {
   char** const end = argv + argc;
   char** const separator = std::find(argv, end, std::string_view("--"));
   const auto is_given = [&](std::string_view word) { return std::find(argv, separator, word) != separator; };
-  const bool has_tail = (is_given("exec") || is_given("ssh")) && separator != end;
+  const bool has_tail = (is_given("exec") || is_given("ssh") || is_given("complete")) && separator != end;
   CommandLine command_line({has_tail ? separator + 1 : end, end});
   return command_line.run(has_tail ? static_cast<int>(separator - argv) : argc, argv);
 }

@@ -123,6 +123,34 @@ void read_gateway(Value section, Config& config) {
   }
 }
 
+// As a browser names it in a request.
+std::string origin_of(Value value) {
+  static const std::regex form(R"((https?://([a-z0-9.-]{1,253}|\[[0-9a-f:.]{2,45}\])(:[0-9]{1,5})?)/?|)");
+  const std::string text = value.text();
+  std::smatch parts;
+  if (text.size() > 300 || !std::regex_match(text, parts, form)) {
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text),
+         "' is not a URL in small letters and without a path, such as https://console.example.com");
+  }
+  return parts[1];
+}
+
+void read_console(Value section, Config& config) {
+  section.read_table({
+      {"listen", [&](Value value) { config.console.address = address_of(value); }},
+      {"url", [&](Value value) { config.node.console_url = origin_of(value); }},
+      {"certificate", [&](Value value) { config.console.certificate = value.existing_path(); }},
+      {"private_key", [&](Value value) { config.console.private_key = value.existing_path(); }},
+  });
+  if (config.console.certificate.empty() != config.console.private_key.empty()) {
+    section.reject("console.certificate and console.private_key go together");
+  }
+}
+
+void read_metrics(Value section, Config& config) {
+  section.read_table({{"listen", [&](Value value) { config.metrics = address_of(value); }}});
+}
+
 void read_git(Value section, NodeSettings& node) {
   section.read_table({{"ca_file", [&](Value value) { node.git_ca_file = value.existing_path(); }}});
 }
@@ -224,7 +252,11 @@ void read_log(Value section, Config& config) {
                                                     {"info", level_enum::info},
                                                     {"warning", level_enum::warn},
                                                     {"error", level_enum::err}};
-  section.read_table({{"level", [&](Value value) { config.log_level = value.one_of(levels); }}});
+  const std::map<std::string, LogFormat> formats = {{"text", LogFormat::kText}, {"json", LogFormat::kJson}};
+  section.read_table({
+      {"level", [&](Value value) { config.log_level = value.one_of(levels); }},
+      {"format", [&](Value value) { config.log_format = value.one_of(formats); }},
+  });
 }
 
 void read_config(Value root, Config& config) {
@@ -237,6 +269,8 @@ void read_config(Value root, Config& config) {
       {"idle", [&](Value section) { read_idle(section, node.idle); }},
       {"network", [&](Value section) { read_network(section, node.network); }},
       {"gateway", [&](Value section) { read_gateway(section, config); }},
+      {"console", [&](Value section) { read_console(section, config); }},
+      {"metrics", [&](Value section) { read_metrics(section, config); }},
       {"git", [&](Value section) { read_git(section, node); }},
       {"jail", [&](Value section) { read_jail(section, node.jail); }},
       {"storage", [&](Value section) { read_storage(section, node); }},
@@ -313,6 +347,7 @@ std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster
                            {"cgroup", settings.jail.cgroup},
                            {"cpus_per_vcpu", settings.jail.cpus_per_vcpu}}},
       {"gateway", toml::table{{"url", settings.preview_url}}},
+      {"console", toml::table{{"url", settings.console_url}}},
       {"git", toml::table{{"ca_file", settings.git_ca_file.string()}}},
       {"storage", toml::table{{"quota", concat(settings.quota_bytes)}}},
       {"admission", toml::table{{"overcommit", settings.admission.overcommit},

@@ -7,6 +7,7 @@
 namespace ramet {
 
 enum class HostMode { kAuto, kKvm, kEmulated };
+enum class LogFormat { kText, kJson };
 
 // A node's configuration. config/ramet.toml describes each key.
 struct Config {
@@ -22,7 +23,13 @@ struct Config {
   ClusterSettings cluster;
   TcpSettings tcp;
   TcpSettings gateway{TcpAddress::parse("127.0.0.1:0"), {}, {}};
+  TcpSettings console{TcpAddress::parse("127.0.0.1:0"), {}, {}};
+  std::optional<TcpAddress> metrics;
   spdlog::level::level_enum log_level = spdlog::level::info;
+  LogFormat log_format = LogFormat::kText;
+
+  // No key: where Ramet's programs are, if not beside the running one.
+  fs::path programs;
 };
 
 // In the homes of a local cluster, `ramet up --nodes` writes this, which is read after the configuration.

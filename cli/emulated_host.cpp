@@ -41,7 +41,7 @@ std::vector<fs::path> pack(const Config& config, NodeSettings settings, const fs
   const fs::path tree = directory / "tree";
   fs::remove_all(tree);
   fs::create_directories(tree / "bin");
-  fs::create_symlink(own_program(), tree / "bin/ramet");
+  fs::create_symlink(ramet_program(config, "ramet"), tree / "bin/ramet");
   fs::create_symlink(settings.vmm_program, tree / "bin/ramet-vmm");
   if (find_program("git").empty()) {
     fail(ErrorCode::INVALID_ARGUMENT, "the emulated host needs git: install it");

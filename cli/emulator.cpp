@@ -37,7 +37,7 @@ std::string forward_cluster_port(const ClusterSettings& cluster) {
 }  // namespace
 
 void pack_emulated_host(const Config& config, const fs::path& image, const fs::path& directory) {
-  Program packer{{shared_directory() / "emulated-host/build", directory, image / "kit",
+  Program packer{{shared_directory(config) / "emulated-host/build", directory, image / "kit",
                   std::to_string(config.emulated_store_bytes)}};
   packer.errors = STDERR_FILENO;
   std::ignore = packer.run();

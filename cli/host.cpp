@@ -75,8 +75,12 @@ fs::path sibling_program(const char* name) {
   return own_program().parent_path() / name;
 }
 
-fs::path shared_directory() {
-  return own_program().parent_path().parent_path() / "share/ramet";
+fs::path ramet_program(const Config& config, const char* name) {
+  return config.programs.empty() ? sibling_program(name) : config.programs / name;
+}
+
+fs::path shared_directory(const Config& config) {
+  return ramet_program(config, "ramet").parent_path().parent_path() / "share/ramet";
 }
 
 fs::path find_program(const std::string& name) {
@@ -92,13 +96,13 @@ fs::path find_program(const std::string& name) {
 fs::path build_image(const Config& config) {
   // The emulated host needs an image's kernel even if the guest doesn't.
   const fs::path recipe =
-      shared_directory() / "images" / (config.image.empty() ? Config().image : config.image);
+      shared_directory(config) / "images" / (config.image.empty() ? Config().image : config.image);
   if (!fs::exists(recipe / "packages")) {
     fail(ErrorCode::INVALID_ARGUMENT, "guest.image or guest.other_images names no recipe: there is no ",
          (recipe / "packages").string());
   }
-  Program builder{{shared_directory() / "images/build", recipe, cache_directory(config) / "images",
-                   sibling_program("ramet-agent"), config.mirror}};
+  Program builder{{shared_directory(config) / "images/build", recipe, cache_directory(config) / "images",
+                   ramet_program(config, "ramet-agent"), config.mirror}};
   builder.errors = STDERR_FILENO;
   try {
     const std::string line = builder.run();
@@ -112,7 +116,7 @@ fs::path build_image(const Config& config) {
 NodeSettings complete_settings(const Config& config) {
   NodeSettings settings = config.node;
   if (settings.vmm_program.empty()) {
-    settings.vmm_program = sibling_program("ramet-vmm");
+    settings.vmm_program = ramet_program(config, "ramet-vmm");
   }
   for (const std::string& other : config.other_images) {
     Config wanted = config;

@@ -18,10 +18,12 @@ KvmSupport probe_kvm(const fs::path& device);
 // Whether the node runs in the emulated host. Throws if the configuration demands a KVM that isn't there.
 bool needs_emulation(const Config& config, const KvmSupport& kvm);
 
-// ramet-vmm and ramet-agent lie beside the running program, and config/ is in ../share/ramet.
 fs::path own_program();
 fs::path sibling_program(const char* name);
-fs::path shared_directory();
+
+// Ramet's programs lie side by side, and config/ is in ../share/ramet.
+fs::path ramet_program(const Config& config, const char* name);
+fs::path shared_directory(const Config& config);
 
 // Empty if there is none in PATH or the system's directories.
 fs::path find_program(const std::string& name);

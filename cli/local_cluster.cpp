@@ -64,10 +64,13 @@ bool accepts_connections(uint16_t port) {
 
 // The others share the first one's configuration, but for its ports.
 std::string overlay_of(uint32_t number, uint16_t port, uint16_t etcd_port) {
+  constexpr const char* kOtherPorts =
+      "[api]\nlisten = ''\n[gateway]\nlisten = '127.0.0.1:0'\nurl = ''\n"
+      "[console]\nlisten = '127.0.0.1:0'\nurl = ''\n[metrics]\nlisten = ''\n";
   return concat("# Written by `ramet up --nodes`, and read after ramet.toml.\n[cluster]\nlisten = '",
                 kLoopback, ":", port, "'\netcd = ['", kLoopback, ":", etcd_port, "']\ncertificates = '",
                 number == 1 ? "cluster" : "..", "/certificates/", kLoopback, "'\n",
-                number == 1 ? "" : "[api]\nlisten = ''\n[gateway]\nlisten = '127.0.0.1:0'\nurl = ''\n");
+                number == 1 ? "" : kOtherPorts);
 }
 
 }  // namespace

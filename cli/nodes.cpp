@@ -65,6 +65,29 @@ void list_nodes(Client& client, Format format) {
       {"ID", "STATE", "ADDRESS", "RUNNING", "COMMITTED", "AVAILABLE", "STORED", "HOST"}, row_of, format);
 }
 
+void print_console_url(Client& client, std::optional<std::chrono::milliseconds> lifetime, Format format) {
+  std::string url = client.call(client.node().infoRequest()).getInfo().getConsoleUrl();
+  if (url.empty()) {
+    fail(ErrorCode::WRONG_STATE, "this node serves no console; set console.listen");
+  }
+  url += "/";
+  if (lifetime) {
+    auto request = client.tenant().createTokenRequest();
+    request.getScope().setAdmin();
+    request.setLifetimeMillis(lifetime->count());
+    request.setDescription("for the console");
+    const auto made = client.call(request);
+    say(describe_new(made.getInfo()));
+    // A browser doesn't send this part.
+    url += concat("#token=", view(made.getSecret()));
+  }
+  if (format == Format::kJson) {
+    print({{"url", url}});
+  } else {
+    std::cout << url << "\n";
+  }
+}
+
 void migrate(Client& client, const std::string& vm, const std::string& node, Format format) {
   auto request = client.admin().migrateRequest();
   request.setVm(vm);

@@ -1,12 +1,18 @@
 #pragma once
 
+#include <chrono>
+#include <optional>
+
 #include "ramet/cli/client.h"
 #include "ramet/cli/output.h"
 
-// `ramet nodes`, `migrate`, `drain` and `forget`.
+// `ramet nodes`, `console`, `migrate`, `drain` and `forget`.
 namespace ramet::cli {
 
 void list_nodes(Client& client, Format format);
+
+// With a new token for an administrator, unless it has no lifetime.
+void print_console_url(Client& client, std::optional<std::chrono::milliseconds> lifetime, Format format);
 
 // Without a node, to the best.
 void migrate(Client& client, const std::string& vm, const std::string& node, Format format);

@@ -5,11 +5,12 @@ configure_file(recipes/steps_script.h.in steps_script.h @ONLY)
 add_library(ramet_cluster STATIC
   git/git.cpp git/git_server.cpp git/outside.cpp git/repositories.cpp git/repository_server.cpp git/smart_http.cpp
   recipes/builder.cpp recipes/plan.cpp recipes/rules.cpp recipes/running.cpp recipes/step_log.cpp
-  admin_server.cpp api_server.cpp frontend.cpp http_gateway.cpp listening.cpp logins.cpp preview_address.cpp
+  admin_server.cpp api_server.cpp audit.cpp frontend.cpp http_gateway.cpp listening.cpp logins.cpp preview_address.cpp
   preview_exchange.cpp previews.cpp rights.cpp subscription.cpp transfers.cpp usage.cpp vm_server.cpp waking.cpp)
 ramet_folder(ramet_cluster)
 target_include_directories(ramet_cluster PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(ramet_cluster PUBLIC ramet_actors PkgConfig::KJ_TLS PRIVATE OpenSSL::Crypto PkgConfig::KJ_GZIP)
+target_link_libraries(ramet_cluster PUBLIC ramet_actors PkgConfig::KJ_TLS
+  PRIVATE OpenSSL::Crypto PkgConfig::KJ_GZIP nlohmann_json::nlohmann_json)
 # GCC sees an uninitialized value in KJ's ready promise where there is none.
 set_source_files_properties(git/repository_server.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

@@ -13,6 +13,21 @@ using storage::Transaction;
 // A client that keeps its Node capability after shutDown() has had the answer by then.
 constexpr auto kFarewell = 2 * kj::SECONDS;
 
+Message<api::VmMemory> measure_vm(records::Vm::Reader vm) {
+  const ProcessMemory memory = measure_sharing(vm.getVmmPid());
+  return Message<api::VmMemory>::build([&](auto root) {
+    root.setId(vm.getId());
+    root.setSharedBytes(memory.shared_bytes);
+    root.setPrivateBytes(memory.private_bytes);
+  });
+}
+
+std::map<api::VmState, uint64_t> count_by_state(const storage::Catalog& catalog) {
+  std::map<api::VmState, uint64_t> counts;
+  catalog.for_each_vm([&](const storage::VmRecord& vm) { ++counts[storage::shown_state(*vm)]; });
+  return counts;
+}
+
 class NodeServer final : public api::Node::Server {
  public:
   explicit NodeServer(Backend& backend) : backend_(backend) {}
@@ -62,6 +77,49 @@ class NodeServer final : public api::Node::Server {
           *report = storage::check_store(catalog, stop);
         });
     return checked.then([context, report]() mutable { context.getResults().setReport(**report); });
+  }
+
+  kj::Promise<void> vitals(VitalsContext context) override {
+    Services& services = backend_.runtime.services();
+    services.meters.note_load(services.admission.vm_count());
+    services.meters.describe(services.census, context.getResults().initVitals());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> measureVms(MeasureVmsContext context) override {
+    allow_cancellation(context);
+    if (context.getParams().getVms().size() > api::MAX_PAGE_SIZE) {
+      fail(ErrorCode::INVALID_ARGUMENT, "one call measures up to ", api::MAX_PAGE_SIZE, " VMs");
+    }
+    const auto measures = std::make_shared<std::vector<Message<api::VmMemory>>>();
+    auto measured =
+        backend_.runtime.in_background([measures, params = Message<MeasureVmsParams>(context.getParams()),
+                                        &catalog = backend_.catalog()](const auto& /*stop*/) {
+          for (const auto id : params->getVms()) {
+            if (const auto record = catalog.find_vm(VmId(id)); record && storage::has_vmm(**record)) {
+              measures->push_back(measure_vm(**record));
+            }
+          }
+        });
+    return measured.then([context, measures]() mutable {
+      fill_structs(context.getResults().initVms(measures->size()), *measures);
+    });
+  }
+
+  kj::Promise<void> metrics(MetricsContext context) override {
+    allow_cancellation(context);
+    const auto text = std::make_shared<std::string>();
+    return backend_.runtime.ask<api::NodeInfo>(Message<msg::DescribeNode>())
+        .then([text, &runtime = backend_.runtime](const Message<api::NodeInfo>& info) {
+          // This reads every VM's record. Anyone may ask for it, so it takes no other work's place.
+          return runtime.in_turn(
+              Runtime::Queue::kMetrics, [wanted = std::weak_ptr(text), info, &services = runtime.services()] {
+                if (const auto text = wanted.lock()) {
+                  *text = services.meters.render(*info, count_by_state(services.catalog), services.census);
+                }
+              });
+        })
+        .then([context, text]() mutable { context.getResults().setText(*text); });
   }
 
   Backend& backend_;
@@ -124,6 +182,14 @@ class AdminServer final : public api::Admin::Server {
           node.setReachable(true);
           node.setInfo(*info);
         });
+  }
+
+  kj::Promise<void> getNode(GetNodeContext context) override {
+    if (const std::string_view id = view(context.getParams().getId()); id != backend_.catalog().node_id()) {
+      fail(ErrorCode::NOT_FOUND, "there is no node '", printable(id), "'");
+    }
+    context.getResults().setNode(serve_node(backend_));
+    return kj::READY_NOW;
   }
 
   kj::Promise<void> migrate(MigrateContext /*context*/) override { fail_as_single(); }

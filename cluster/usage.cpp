@@ -10,7 +10,18 @@ void add_compute(api::Usage::Builder usage, const Message<records::Meter>& meter
   usage.setMemoryByteSeconds(usage.getMemoryByteSeconds() + sign * meter->getMemoryByteSeconds());
 }
 
+void fill_usage(api::Usage::Builder usage, const Services& services, const storage::CatalogReader& catalog,
+                records::Vm::Reader vm, int64_t now) {
+  add_compute(usage, catalog.meter(vm, now));
+  usage.setStoredBytes(catalog.stored_bytes(VmId(vm.getId())) + services.top_layer_bytes(vm));
+}
+
 }  // namespace
+
+void report_usage(Services& services, const VmId& vm, api::Usage::Builder usage) {
+  const storage::Catalog::View catalog(services.catalog);
+  fill_usage(usage, services, catalog, *catalog.vm(vm), unix_nanos_now());
+}
 
 void report_usage(Services& services, const std::string& tenant, api::Tenant::UsageParams::Reader params,
                   api::Tenant::UsageResults::Builder results) {
@@ -23,9 +34,7 @@ void report_usage(Services& services, const std::string& tenant, api::Tenant::Us
   for (unsigned index = 0; index < vms.size(); ++index) {
     const auto vm = *page.records[index];
     vms[index].setId(vm.getId());
-    add_compute(vms[index].getUsage(), catalog.meter(vm, now));
-    vms[index].getUsage().setStoredBytes(catalog.stored_bytes(VmId(vm.getId())) +
-                                         services.top_layer_bytes(vm));
+    fill_usage(vms[index].getUsage(), services, catalog, vm, now);
   }
 
   auto total = results.initTotal();

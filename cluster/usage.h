@@ -8,4 +8,7 @@ namespace ramet {
 void report_usage(Services& services, const std::string& tenant, api::Tenant::UsageParams::Reader params,
                   api::Tenant::UsageResults::Builder results);
 
+// Serves Vm.usage.
+void report_usage(Services& services, const VmId& vm, api::Usage::Builder usage);
+
 }  // namespace ramet

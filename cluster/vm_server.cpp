@@ -6,6 +6,7 @@
 #include "ramet/cluster/previews.h"
 #include "ramet/cluster/recipes/running.h"
 #include "ramet/cluster/transfers.h"
+#include "ramet/cluster/usage.h"
 #include "ramet/cluster/waking.h"
 
 namespace ramet {
@@ -126,6 +127,11 @@ class VmServer final : public api::Vm::Server {
   kj::Promise<void> restartService(RestartServiceContext context) override {
     allow_cancellation(context);
     return restart_service(runtime_, id_, context.getParams().getName());
+  }
+
+  kj::Promise<void> usage(UsageContext context) override {
+    report_usage(runtime_.services(), id_, context.getResults().initUsage());
+    return kj::READY_NOW;
   }
 
   kj::Promise<void> listCommands(ListCommandsContext context) override {

@@ -3,13 +3,13 @@ find_program(CAPNP_COMPILER capnp REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated}/ramet/schema)
 
-set(schemas api agent control emulated_host git machine messages nodes peer previews recipe records tenants)
+set(schemas api agent console control emulated_host fleet git machine messages nodes peer previews recipe records tenants)
 list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/\\0.capnp" OUTPUT_VARIABLE copies)
 
 foreach(name ${schemas})
   # Cap'n Proto 1.0 cancels a call only with an annotation that 0.9 doesn't know, so it is added to a copy.
   file(READ ${name}.capnp schema)
-  if(CAPNP_VERSION VERSION_GREATER_EQUAL 1.0 AND name MATCHES "^(api|agent|peer|previews)$")
+  if(CAPNP_VERSION VERSION_GREATER_EQUAL 1.0 AND name MATCHES "^(api|agent|console|peer|previews)$")
     string(APPEND schema "$Cxx.allowCancellation;\n")
   endif()
   file(CONFIGURE OUTPUT ${name}.capnp CONTENT "@schema@" @ONLY)
@@ -28,4 +28,4 @@ endforeach()
 add_library(ramet_schema STATIC ${generated_sources}
   address.cpp byte_streams.cpp call_limit.cpp connection.cpp egress.cpp error.cpp id.cpp node_ranges.cpp size.cpp)
 ramet_folder(ramet_schema)
-target_include_directories(ramet_schema SYSTEM PUBLIC ${generated})
+target_include_directories(ramet_schema SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)

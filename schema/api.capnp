@@ -183,6 +183,9 @@ interface Admin {
   removeNode @9 (node :Text, contents :Contents);
   # Forgets a node that is down. If it is started again, it joins anew.
 
+  getNode @10 (id :Text) -> (node :Node);
+  # Any node of the cluster, or the one that is in none.
+
   enum Contents {
     none @0;     # `wrongState` if it has a VM, a snapshot or a repository.
     abandon @1;  # They are forgotten too.
@@ -229,6 +232,14 @@ interface Node {
 
   checkStore @3 () -> (report :StoreReport);
   # Reads every record and every stored page, while the VMs run on. Changes nothing.
+
+  vitals @4 () -> (vitals :Nodes.Vitals);
+
+  measureVms @5 (vms :List(Text)) -> (vms :List(Nodes.VmMemory));
+  # Those that run here, of up to 1,000. Takes milliseconds for each.
+
+  metrics @6 () -> (text :Text);
+  # In Prometheus's text format.
 }
 
 interface Vm {
@@ -332,6 +343,9 @@ interface Vm {
 
   restartService @24 (name :Text);
   # The same names. Returns when it runs again, and the dev server when it is healthy, or else fails with `stepFailed`.
+
+  usage @25 () -> (usage :Tenants.Usage);
+  # Its line of `Tenant.usage`.
 
   enum LogReach {
     past @0;
@@ -762,6 +776,7 @@ struct NodeInfo {
   cgroup @13 :Text;                 # Where its VMs are capped. Empty if they are not.
   cappedProcesses @14 :UInt32;      # VMMs and keepers in cgroups of their own.
   memoryCapBytes @15 :UInt64;       # The sum of the fork trees' caps.
+  consoleUrl @16 :Text;             # Empty if it serves no console.
 }
 
 struct MemberInfo {

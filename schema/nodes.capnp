@@ -1,5 +1,5 @@
 @0xc7a4e19d5b38f260;
-# The part of the public API that describes a cluster. api.capnp has the calls.
+# The part of the public API that describes nodes and their cluster. api.capnp has the calls.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
@@ -33,4 +33,44 @@ struct MigrationProgress {
 struct DrainProgress {
   moved @0 :UInt64;  # VMs, snapshots and repositories.
   left @1 :UInt64;
+}
+
+struct Vitals {
+  # What a node remembers of its recent work, since it started. Each list has the oldest first.
+
+  actors @0 :List(ActorCount);
+  load @1 :List(Load);       # Every 5 seconds of the last 30 minutes in which a VM ran, or this was asked for.
+  timings @2 :List(Timing);  # The last 200 of each operation.
+
+  struct ActorCount {
+    kind @0 :Text;
+    count @1 :UInt32;
+  }
+
+  struct Load {
+    unixNanos @0 :Int64;
+    runningVms @1 :UInt32;
+    cpuShare @2 :Float32;     # Of all the host's CPUs, since the sample before.
+    memoryShare @3 :Float32;  # Of the host's RAM.
+  }
+
+  struct Timing {
+    unixNanos @0 :Int64;
+    operation @1 :Operation;
+    nanos @2 :UInt64;
+  }
+
+  enum Operation {
+    create @0;
+    fork @1;
+    forkPause @2;  # The part of a fork for which the parent stood still.
+    resume @3;
+    suspend @4;
+  }
+}
+
+struct VmMemory {
+  id @0 :Text;
+  sharedBytes @1 :UInt64;   # Pages that another process maps too, as a fork does.
+  privateBytes @2 :UInt64;
 }

@@ -12,7 +12,8 @@ target_link_libraries(ramet-hostile-files PRIVATE ramet_client)
 
 add_library(ramet-host-shim MODULE doubles/host_shim.cpp)
 set_target_properties(ramet-host-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-target_compile_options(ramet-host-shim PRIVATE -U_FORTIFY_SOURCE)
+target_compile_options(ramet-host-shim PRIVATE -U_FORTIFY_SOURCE -fno-sanitize=all)
+target_link_options(ramet-host-shim PRIVATE -fno-sanitize=all)
 
 # Runs nodes for tests and benchmarks alike.
 add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/private_network.cpp
@@ -25,7 +26,8 @@ add_dependencies(ramet_rig ramet ramet-test-vmm ramet-hostile-files ramet-host-s
 add_executable(ramet-tests
   actors/admission_test.cpp actors/api_test.cpp actors/exec_test.cpp actors/files_test.cpp actors/idle_test.cpp
   actors/lifecycle_test.cpp actors/process_test.cpp actors/snapshot_test.cpp actors/steward_test.cpp actors/task_test.cpp
-  cli/command_line_test.cpp cli/config_test.cpp
+  actors/embedding_test.cpp
+  cli/command_line_test.cpp cli/config_test.cpp cli/console_test.cpp cli/operations_test.cpp
   cli/create_test.cpp cli/plain_text_test.cpp cli/repositories_test.cpp cli/services_test.cpp cli/spec_test.cpp
   cli/tenants_test.cpp
   cluster/archive_test.cpp cluster/events_test.cpp cluster/frontend_test.cpp cluster/gateway_test.cpp
@@ -33,13 +35,13 @@ add_executable(ramet-tests
   cluster/migration_test.cpp cluster/outside_test.cpp cluster/recipe_test.cpp cluster/routing_test.cpp
   cluster/tenants_test.cpp
   crash/crash_test.cpp crash/damage_test.cpp crash/handover_faults_test.cpp
-  debian/access_test.cpp debian/durability_test.cpp debian/exec_test.cpp debian/fork_test.cpp
+  debian/access_test.cpp debian/console_test.cpp debian/durability_test.cpp debian/exec_test.cpp debian/fork_test.cpp
   debian/machine_test.cpp debian/network_test.cpp debian/postgresql_test.cpp debian/shared_node.cpp
   debian/examples_test.cpp debian/migration_test.cpp debian/spec_test.cpp debian/suspend_test.cpp
   storage/catalog_test.cpp storage/disk_test.cpp storage/fixture_test.cpp storage/merge_test.cpp
   vmm/boot_test.cpp vmm/devices_test.cpp vmm/firewall_test.cpp vmm/freestanding_test.cpp vmm/jail_test.cpp
   vmm/memory_test.cpp)
-target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_machine ramet_peers)
+target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_machine ramet_peers Ramet::actors)
 if(Catch2_VERSION VERSION_LESS 3)
   target_sources(ramet-tests PRIVATE catch2_main.cpp)
   set_source_files_properties(catch2_main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O0)
@@ -50,7 +52,7 @@ endif()
 target_compile_options(ramet-tests PRIVATE -O0)
 target_precompile_headers(ramet-tests PRIVATE testing.h)
 
-catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]" PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION SKIPPED:)
+catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[browser]" PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION SKIPPED:)
 
 # The tests of each of these suites share one node.
 function(ramet_suite name spec timeout)
@@ -64,14 +66,15 @@ ramet_suite("The API through a cluster of one" "--filenames-as-tags;[#exec_test]
   ENVIRONMENT RAMET_TEST_NODES=1)
 ramet_suite("Tenants kept apart in a cluster" "--filenames-as-tags;[#isolation_test]" 900 ENVIRONMENT RAMET_TEST_NODES=2)
 ramet_suite("Faults at each phase of a hand-over" "[slow][phases]" 7200 LABELS slow)
-ramet_suite("A Debian guest migrates" "[migration]" 2400 PROCESSORS 2)
+ramet_suite("A Debian guest migrates" "[migration]" 2400 PROCESSORS 2 LABELS debian)
 ramet_suite("A Debian guest migrates back and forth 10 times" "[slow][travels]" 7200 PROCESSORS 2 LABELS slow)
 ramet_suite("Crashes and I/O errors" "[crash]~[slow]" 900)
 ramet_suite("10,000 crashes and I/O errors, first half" "[crash][first-half]" 7200 LABELS slow)
 ramet_suite("10,000 crashes and I/O errors, second half" "[crash][second-half]" 7200 LABELS slow)
-ramet_suite("A Debian guest" "[debian]~[slow]~[network]~[specs]" 2400)
-ramet_suite("Specs and repositories in a Debian guest" "[debian][specs]" 2400)
-ramet_suite("A Debian guest's network, files, terminals and SSH" "[debian][network]~[slow]" 2400)
+ramet_suite("A Debian guest" "[debian]~[slow]~[network]~[specs]" 2400 LABELS debian)
+ramet_suite("Specs and repositories in a Debian guest" "[debian][specs]" 2400 LABELS debian)
+ramet_suite("A Debian guest's network, files, terminals and SSH" "[debian][network]~[slow]" 2400
+  LABELS debian FIXTURES_REQUIRED browser)
 ramet_suite("Debian guests that want more RAM than their host has" "[slow][pressure]" 3600 LABELS slow)
 ramet_suite("A Debian guest forked 20 times, with 1 vCPU" "[slow][one-cpu]" 3600 LABELS slow)
 ramet_suite("A Debian guest forked 20 times, with 2 vCPUs" "[slow][two-cpus]" 3600 LABELS slow)
@@ -83,9 +86,15 @@ foreach(language python typescript)
   set(sdk ${PROJECT_SOURCE_DIR}/scripts/sdk ${language})
   add_test(NAME "The ${language} SDK installs" COMMAND ${sdk} install)
   add_test(NAME "The ${language} SDK" COMMAND ${sdk} test ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-  set_tests_properties("The ${language} SDK installs" PROPERTIES TIMEOUT 900 FIXTURES_SETUP ${language})
-  set_tests_properties("The ${language} SDK" PROPERTIES TIMEOUT 900 FIXTURES_REQUIRED ${language})
+  set_tests_properties("The ${language} SDK installs" PROPERTIES TIMEOUT 900 FIXTURES_SETUP ${language} LABELS clients)
+  set_tests_properties("The ${language} SDK" PROPERTIES TIMEOUT 900 FIXTURES_REQUIRED ${language} LABELS clients)
 endforeach()
+
+add_test(NAME "Playwright installs" COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/console/check install)
+set_tests_properties("Playwright installs" PROPERTIES TIMEOUT 900 FIXTURES_SETUP browser LABELS clients)
+ramet_suite("The console is for administrators alone" "The console is for administrators alone" 900
+  FIXTURES_REQUIRED browser LABELS clients)
+ramet_suite("The console runs a cluster" "The console runs a cluster" 900 FIXTURES_REQUIRED browser LABELS clients)
 
 add_test(NAME "Every feature check" COMMAND python3 ${PROJECT_SOURCE_DIR}/bench/features/run.py --timeout 3600)
 set_tests_properties("Every feature check" PROPERTIES TIMEOUT 14400 COST 14400 LABELS slow)

@@ -139,6 +139,11 @@ void allow_own_process(Filter& filter) {
   filter.refuse(SYS_clone3, ENOSYS);
   // abort() tries it, and has another way.
   filter.refuse(SYS_tgkill, EPERM);
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  for (const int call : {SYS_sigaltstack, SYS_sched_getaffinity, SYS_nanosleep, SYS_clock_nanosleep}) {
+    filter.allow(call);
+  }
+#endif
 }
 
 }  // namespace

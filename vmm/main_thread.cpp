@@ -1,8 +1,10 @@
 #include "ramet/vmm/main_thread.h"
 
 #include <future>
+#include <optional>
 #include <thread>
 
+#include "ramet/schema/error.h"
 #include "ramet/vmm/process.h"
 
 namespace ramet::vmm {
@@ -43,20 +45,22 @@ void MainThread::call(const std::function<void()>& action) {
 }
 
 void MainThread::call_forking(const Task& task) {
-  auto outcome = std::make_shared<std::promise<void>>();
+  auto outcome = std::make_shared<std::promise<std::optional<Failure>>>();
   auto finished = outcome->get_future();
   enqueue([&task, outcome]() -> std::unique_ptr<Role> {
     try {
       if (auto role = task()) {
         return role;
       }
-      outcome->set_value();
+      outcome->set_value(std::nullopt);
     } catch (...) {
-      outcome->set_exception(std::current_exception());
+      outcome->set_value(current_failure());  // KJ's exceptions must end on the thread that threw them.
     }
     return nullptr;
   });
-  finished.get();
+  if (const auto failure = finished.get()) {
+    fail(failure->code, failure->message);
+  }
 }
 
 void MainThread::enqueue(Task task) {

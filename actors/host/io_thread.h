@@ -36,6 +36,15 @@ class IoThread {
   std::jthread thread_;
 };
 
+// For a program that embeds a node, whose signals stay its own. After the first, the calling thread and those
+// that it starts take none that comes from outside, and a write to a closed pipe only fails. The second makes
+// an event loop, and undoes what KJ does to signal handlers.
+void block_signals();
+kj::AsyncIoContext make_event_loop();
+
+// Resolves when any thread requests the stop.
+kj::Promise<void> when_stopped(const std::stop_token& stop);
+
 kj::Exception deadline_error(std::chrono::milliseconds limit, const std::string& what);
 
 // Fails with `deadlineExceeded` and "<what> within <limit>" unless the promise settles in time.

@@ -26,6 +26,17 @@ HostMemory read_host_memory() {
   return {bytes_in(lines, "MemTotal:"), bytes_in(lines, "MemAvailable:")};
 }
 
+ProcessMemory measure_sharing(uint32_t pid) {
+  std::ifstream pages(concat("/proc/", pid, "/smaps_rollup"));
+  // In the file's order.
+  ProcessMemory memory;
+  memory.shared_bytes += bytes_in(pages, "Shared_Clean:");
+  memory.shared_bytes += bytes_in(pages, "Shared_Dirty:");
+  memory.private_bytes += bytes_in(pages, "Private_Clean:");
+  memory.private_bytes += bytes_in(pages, "Private_Dirty:");
+  return memory;
+}
+
 uint64_t measure_process_bytes(uint32_t pid) {
   std::ifstream pages(concat("/proc/", pid, "/smaps_rollup"));
   std::ifstream status(concat("/proc/", pid, "/status"));

@@ -11,6 +11,14 @@ struct HostMemory {
 
 HostMemory read_host_memory();
 
+struct ProcessMemory {
+  uint64_t shared_bytes = 0;
+  uint64_t private_bytes = 0;
+};
+
+// Zeros if it is gone.
+ProcessMemory measure_sharing(uint32_t pid);
+
 // A process's proportional share of its pages, and its page tables. Zero if it is gone.
 uint64_t measure_process_bytes(uint32_t pid);
 

@@ -144,12 +144,14 @@ kj::Promise<void> GitServer::serve_by_token(const GitRequest& request) {
       scope.isRepository() && scope.getRepository().getAccess() < request.access) {
     fail(ErrorCode::PERMISSION_DENIED, "this token may only read ", name);
   }
+  note_push(view(rights.token().getId()), request);
   auto ended = lease->when_ended();
   return serve_anywhere(id, request).exclusiveJoin(kj::mv(ended)).attach(kj::mv(lease));
 }
 
 kj::Promise<void> GitServer::serve_by_grant(const VmId& vm, const GitRequest& request) {
   const auto grant = find_grant(vm, request);
+  note_push(vm.str(), request);
   auto revoked = fail_when_revoked(vm, request);
   if (grant->getInfo().isHosted()) {
     return serve_anywhere(RepositoryId(grant->getInfo().getHosted()), request).exclusiveJoin(kj::mv(revoked));
@@ -158,6 +160,12 @@ kj::Promise<void> GitServer::serve_by_grant(const VmId& vm, const GitRequest& re
              timer_, runtime_.services().settings.deadlines.git, "the other server did not finish",
              pass_outside(repositories_.outside(), catalog_.vm(vm)->getTenant(), remote_of(*grant), request))
       .exclusiveJoin(kj::mv(revoked));
+}
+
+void GitServer::note_push(std::string_view pusher, const GitRequest& request) const {
+  if (request.access == api::Access::WRITE && !request.advertises) {
+    runtime_.services().log->info("{} pushes to {}", pusher, printable(request.repository.substr(1)));
+  }
 }
 
 Message<records::Grant> GitServer::find_grant(const VmId& vm, const GitRequest& request) const {

@@ -33,6 +33,7 @@ class GitServer {
   kj::Promise<void> serve_by_token(const GitRequest& request);
   kj::Promise<void> serve_by_grant(const VmId& vm, const GitRequest& request);
   [[nodiscard]] Message<records::Grant> find_grant(const VmId& vm, const GitRequest& request) const;
+  void note_push(std::string_view pusher, const GitRequest& request) const;
   kj::Promise<void> fail_when_revoked(const VmId& vm, const GitRequest& request);
 
   Runtime& runtime_;

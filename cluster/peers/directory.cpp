@@ -10,7 +10,6 @@ namespace ramet {
 namespace {
 
 namespace shared_keys = storage::shared_keys;
-using Operation = Etcd::Operation;
 using Test = Etcd::Test;
 
 // A claim needs to last only until its thing is recorded and registered.
@@ -24,24 +23,24 @@ Directory::Listing listing_in(const Etcd::Entry& entry) {
 }
 
 template <typename Info>
-void erase_name(std::string_view kind, Info info, std::vector<Operation>& operations) {
+void erase_name(std::string_view kind, Info info, std::vector<Etcd::Operation>& operations) {
   const std::string key =
       etcd_keys::shared(shared_keys::name(kind, view(info.getTenant()), view(info.getName())));
-  operations.push_back(Operation::erase(key).only_if(Test::value_is(key, info.getId())));
+  operations.push_back(Etcd::Operation::erase(key).only_if(Test::value_is(key, info.getId())));
 }
 
 Etcd::Transaction erase_listings(const std::string& node, const std::vector<Etcd::Entry>& entries) {
   Etcd::Transaction transaction;
   for (const Etcd::Entry& entry : entries) {
     const std::string id = entry.key.substr(etcd_keys::held(node).size());
-    transaction.then.push_back(Operation::erase(entry.key));
+    transaction.then.push_back(Etcd::Operation::erase(entry.key));
     transaction.then.push_back(
-        Operation::erase(etcd_keys::owner(id)).only_if(Test::value_is(etcd_keys::owner(id), node)));
+        Etcd::Operation::erase(etcd_keys::owner(id)).only_if(Test::value_is(etcd_keys::owner(id), node)));
     if (const Directory::Listing listing = listing_in(entry); listing->isSnapshot()) {
       erase_name(SnapshotKind::kPrefix, listing->getSnapshot(), transaction.then);
     } else if (listing->isRepository()) {
       erase_name(RepositoryKind::kPrefix, listing->getRepository(), transaction.then);
-      transaction.then.push_back(Operation::erase(etcd_keys::shared(shared_keys::repository(id))));
+      transaction.then.push_back(Etcd::Operation::erase(etcd_keys::shared(shared_keys::repository(id))));
     }
   }
   return transaction;
@@ -85,9 +84,9 @@ Async<void> Directory::claim_name(std::string kind, std::string tenant, std::str
   Etcd::Transaction transaction;
   transaction.tests.push_back(Test::absent(key));
   transaction.tests.push_back(Test::absent(claim));
-  transaction.then.push_back(Operation::put(claim, node_, lease));
-  transaction.otherwise.push_back(Operation::get(key));
-  transaction.otherwise.push_back(Operation::get(claim));
+  transaction.then.push_back(Etcd::Operation::put(claim, node_, lease));
+  transaction.otherwise.push_back(Etcd::Operation::get(key));
+  transaction.otherwise.push_back(Etcd::Operation::get(claim));
   const Etcd::Answer answer = co_await etcd_.run(transaction);
   // Among its own requests, a node's catalog decides.
   if (answer.succeeded || answer.entries.at(0).value == node_) {
@@ -116,9 +115,9 @@ Async<int64_t> Directory::set_standing(std::string node, Standing standing) {
     const std::string drained = etcd_keys::shared(shared_keys::kDrained, node);
     Etcd::Transaction transaction;
     transaction.tests.push_back(Test::revision_is(key, before->revision));
-    transaction.then.push_back(Operation::put(key, storage::encode(member)));
-    transaction.then.push_back(standing == Standing::kDrained ? Operation::put(drained, "")
-                                                              : Operation::erase(drained));
+    transaction.then.push_back(Etcd::Operation::put(key, storage::encode(member)));
+    transaction.then.push_back(standing == Standing::kDrained ? Etcd::Operation::put(drained, "")
+                                                              : Etcd::Operation::erase(drained));
     const Etcd::Answer answer = co_await etcd_.run(transaction);
     if (answer.succeeded) {
       co_return answer.revision;
@@ -137,15 +136,15 @@ Async<int64_t> Directory::remove(std::string node) {
   }
   // The verdicts that it has yet to carry out stay, for the day that it returns.
   Etcd::Transaction transaction;
-  transaction.then.push_back(Operation::erase(etcd_keys::shared(shared_keys::kMembers, node)));
-  transaction.then.push_back(Operation::erase(etcd_keys::shared(shared_keys::kDrained, node)));
-  transaction.then.push_back(Operation::put(etcd_keys::shared(shared_keys::kTick), ""));
+  transaction.then.push_back(Etcd::Operation::erase(etcd_keys::shared(shared_keys::kMembers, node)));
+  transaction.then.push_back(Etcd::Operation::erase(etcd_keys::shared(shared_keys::kDrained, node)));
+  transaction.then.push_back(Etcd::Operation::put(etcd_keys::shared(shared_keys::kTick), ""));
   const Etcd::Answer answer = co_await etcd_.run(transaction);
   co_return answer.revision;
 }
 
 kj::Promise<void> EtcdLedger::open(const std::string& id) {
-  return done(etcd_.run({{}, {Operation::put(etcd_keys::open(id), "", mirror_.lease())}}));
+  return done(etcd_.run({{}, {Etcd::Operation::put(etcd_keys::open(id), "", mirror_.lease())}}));
 }
 
 kj::Promise<bool> EtcdLedger::is_open(const std::string& id) {
@@ -157,33 +156,36 @@ kj::Promise<bool> EtcdLedger::is_open(const std::string& id) {
 
 kj::Promise<bool> EtcdLedger::commit(const Handover& handover) {
   Etcd::Transaction transaction{{Test::present(etcd_keys::open(handover.id))},
-                                {Operation::erase(etcd_keys::open(handover.id))}};
+                                {Etcd::Operation::erase(etcd_keys::open(handover.id))}};
   for (const std::string& node : handover.nodes) {
-    transaction.then.push_back(Operation::put(etcd_keys::committed(node, handover.id), ""));
+    transaction.then.push_back(Etcd::Operation::put(etcd_keys::committed(node, handover.id), ""));
   }
   if (const std::string& thing = handover.thing; !thing.empty()) {
     const std::string& source = handover.nodes.front();
     const std::string& target = handover.nodes.back();
     transaction.tests.push_back(Test::value_is(etcd_keys::owner(thing), source));
     transaction.then.insert(transaction.then.end(),
-                            {Operation::put(etcd_keys::owner(thing), target),
-                             Operation::put(etcd_keys::held(target, thing), handover.listing),
-                             Operation::erase(etcd_keys::held(source, thing))});
+                            {Etcd::Operation::put(etcd_keys::owner(thing), target),
+                             Etcd::Operation::put(etcd_keys::held(target, thing), handover.listing),
+                             Etcd::Operation::erase(etcd_keys::held(source, thing))});
   }
   return etcd_.run(transaction).then([](const Etcd::Answer& answer) { return answer.succeeded; });
 }
 
 kj::Promise<Verdict> EtcdLedger::close(const std::string& id, const std::string& node) {
   return etcd_
-      .run({{}, {Operation::erase(etcd_keys::open(id)), Operation::get(etcd_keys::committed(node, id))}})
+      .run({{},
+            {Etcd::Operation::erase(etcd_keys::open(id)),
+             Etcd::Operation::get(etcd_keys::committed(node, id))}})
       .then([](const Etcd::Answer& answer) {
         return answer.entries.empty() ? Verdict::ABORTED : Verdict::COMMITTED;
       });
 }
 
 kj::Promise<void> EtcdLedger::forget(const std::string& id, const std::string& node) {
-  return done(etcd_.run(
-      {{}, {Operation::erase(etcd_keys::open(id)), Operation::erase(etcd_keys::committed(node, id))}}));
+  return done(etcd_.run({{},
+                         {Etcd::Operation::erase(etcd_keys::open(id)),
+                          Etcd::Operation::erase(etcd_keys::committed(node, id))}}));
 }
 
 }  // namespace ramet

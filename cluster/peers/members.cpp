@@ -66,13 +66,14 @@ Members::Members(Runtime& runtime, MutualTls& tls, Mirror& mirror, const TcpAddr
       tls_(tls),
       mirror_(mirror),
       listener_(wrap_listener(runtime.hypervisor().io(), bind_tcp(listen))),
-      member_(runtime.actor_system(), [&thread = runtime.io_thread(), alive = alive_](const auto& heartbeat) {
-        thread.post([alive, heartbeat](kj::AsyncIoContext& /*io*/) {
-          if (*alive != nullptr) {
-            (*alive)->hear(heartbeat);
-          }
-        });
-      }) {}
+      member_(runtime.actor_system(), runtime.services().census,
+              [&thread = runtime.io_thread(), alive = alive_](const auto& heartbeat) {
+                thread.post([alive, heartbeat](kj::AsyncIoContext& /*io*/) {
+                  if (*alive != nullptr) {
+                    (*alive)->hear(heartbeat);
+                  }
+                });
+              }) {}
 
 Members::~Members() {
   *alive_ = nullptr;

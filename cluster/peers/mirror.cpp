@@ -11,7 +11,6 @@ namespace {
 namespace shared_keys = storage::shared_keys;
 using storage::Transaction;
 using Change = records::Notice::Change;
-using Operation = Etcd::Operation;
 
 constexpr size_t kKeysPerRead = 2000;
 constexpr auto kRetryPause = 250 * kj::MILLISECONDS;
@@ -234,10 +233,10 @@ Async<void> Mirror::announce(int64_t lease) {
   const std::string secret = etcd_keys::shared(shared_keys::kSecret);
   Etcd::Transaction transaction;
   transaction.tests.push_back(Etcd::Test::revision_is(key, before ? before->revision : 0));
-  transaction.then.push_back(Operation::put(key, storage::encode(member)));
-  transaction.then.push_back(Operation::put(etcd_keys::shared(shared_keys::kAlive, id), "", lease));
+  transaction.then.push_back(Etcd::Operation::put(key, storage::encode(member)));
+  transaction.then.push_back(Etcd::Operation::put(etcd_keys::shared(shared_keys::kAlive, id), "", lease));
   transaction.then.push_back(
-      Operation::put(secret, preview_key(runtime_.services())).only_if(Etcd::Test::absent(secret)));
+      Etcd::Operation::put(secret, preview_key(runtime_.services())).only_if(Etcd::Test::absent(secret)));
   const Etcd::Answer answer = co_await etcd_.run(transaction);
   if (!answer.succeeded) {
     fail(ErrorCode::UNAVAILABLE, "this node's record in etcd was changed meanwhile");

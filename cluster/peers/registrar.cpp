@@ -12,8 +12,7 @@ namespace {
 namespace shared_keys = storage::shared_keys;
 using Change = records::Notice::Change;
 using Notice = Message<records::Notice>;
-using Operation = Etcd::Operation;
-using Operations = std::vector<Operation>;
+using Operations = std::vector<Etcd::Operation>;
 using Test = Etcd::Test;
 
 constexpr size_t kNoticesPerRead = 60;
@@ -22,7 +21,7 @@ constexpr auto kRetryPause = 250 * kj::MILLISECONDS;
 
 template <typename Record>
 Operations share(const std::string& key, const std::optional<Message<Record>>& record) {
-  return {record ? Operation::put(key, storage::encode(*record)) : Operation::erase(key)};
+  return {record ? Etcd::Operation::put(key, storage::encode(*record)) : Etcd::Operation::erase(key)};
 }
 
 std::string_view kind_of(std::string_view id) {
@@ -34,39 +33,39 @@ Operations enter(const Message<records::Listing>& listing, const std::string& id
   const std::string node = listing->getNode();
   const std::string_view tenant = view(listing->getTenant());
   Operations operations = {
-      Operation::put(etcd_keys::owner(id), node).only_if(Test::absent(etcd_keys::owner(id))),
-      Operation::put(etcd_keys::held(node, id), storage::encode(listing))};
+      Etcd::Operation::put(etcd_keys::owner(id), node).only_if(Test::absent(etcd_keys::owner(id))),
+      Etcd::Operation::put(etcd_keys::held(node, id), storage::encode(listing))};
   const std::string_view name = listing->isSnapshot()     ? view(listing->getSnapshot().getName())
                                 : listing->isRepository() ? view(listing->getRepository().getName())
                                                           : "";
   if (!name.empty()) {
     const std::string key = etcd_keys::shared(shared_keys::name(kind_of(id), tenant, name));
-    operations.push_back(Operation::put(key, id).only_if(Test::absent(key)));
-    operations.push_back(Operation::erase(etcd_keys::name_claim(kind_of(id), tenant, name)));
+    operations.push_back(Etcd::Operation::put(key, id).only_if(Test::absent(key)));
+    operations.push_back(Etcd::Operation::erase(etcd_keys::name_claim(kind_of(id), tenant, name)));
   }
   if (listing->isRepository()) {
     operations.push_back(
-        Operation::put(etcd_keys::shared(shared_keys::repository(id)), concat(tenant, "/", name)));
+        Etcd::Operation::put(etcd_keys::shared(shared_keys::repository(id)), concat(tenant, "/", name)));
   }
   return operations;
 }
 
 Operations strike(const std::string& node, const Notice& notice) {
   const std::string id = notice->getSubject();
-  Operations operations = {Operation::erase(etcd_keys::held(node, id))};
+  Operations operations = {Etcd::Operation::erase(etcd_keys::held(node, id))};
   if (notice->getChange() == Change::DEPARTED) {
     return operations;
   }
-  operations.push_back(Operation::erase(etcd_keys::owner(id)));
+  operations.push_back(Etcd::Operation::erase(etcd_keys::owner(id)));
   if (const std::string_view name = view(notice->getName()); !name.empty()) {
     const std::string key =
         etcd_keys::shared(shared_keys::name(kind_of(id), view(notice->getTenant()), name));
-    operations.push_back(Operation::erase(key).only_if(Test::value_is(key, id)));
+    operations.push_back(Etcd::Operation::erase(key).only_if(Test::value_is(key, id)));
     operations.push_back(
-        Operation::erase(etcd_keys::name_claim(kind_of(id), view(notice->getTenant()), name)));
+        Etcd::Operation::erase(etcd_keys::name_claim(kind_of(id), view(notice->getTenant()), name)));
   }
   if (is_id(RepositoryKind::kPrefix, id)) {
-    operations.push_back(Operation::erase(etcd_keys::shared(shared_keys::repository(id))));
+    operations.push_back(Etcd::Operation::erase(etcd_keys::shared(shared_keys::repository(id))));
   }
   return operations;
 }
@@ -96,7 +95,7 @@ class Batch {
         std::ranges::none_of(operations, [&](const auto& each) { return keys_.contains(each.key); });
     if (fits) {
       notices.push_back(notice);
-      for (const Operation& operation : operations) {
+      for (const Etcd::Operation& operation : operations) {
         transaction.then.push_back(operation);
         keys_.insert(operation.key);
         bytes_ += operation.value.size();
@@ -123,7 +122,7 @@ Batch gather(const storage::Catalog& catalog, const std::string& after) {
     }
   }
   if (batch.changes_shared) {
-    batch.transaction.then.push_back(Operation::put(etcd_keys::shared(shared_keys::kTick), ""));
+    batch.transaction.then.push_back(Etcd::Operation::put(etcd_keys::shared(shared_keys::kTick), ""));
   }
   return batch;
 }

@@ -97,6 +97,12 @@ class RoutedAdmin final : public api::Admin::Server {
     return kj::READY_NOW;
   }
 
+  kj::Promise<void> getNode(GetNodeContext context) override {
+    context.getResults().setNode(
+        cluster_.tenant_on(context.getParams().getId()).getNodeRequest().send().getNode());
+    return kj::READY_NOW;
+  }
+
   kj::Promise<void> migrate(MigrateContext context) override {
     allow_cancellation(context);
     const auto params = context.getParams();

@@ -36,6 +36,7 @@ class RoutedVm final : public api::Vm::Server {
   kj::Promise<void> listCommands(ListCommandsContext context) override {
     return pass(context, &Vm::listCommandsRequest);
   }
+  kj::Promise<void> usage(UsageContext context) override { return pass(context, &Vm::usageRequest); }
   kj::Promise<void> signalCommand(SignalCommandContext context) override {
     return pass(context, &Vm::signalCommandRequest);
   }

@@ -111,6 +111,13 @@ export class Admin {
     return this.#wrap(this.#remote.child((admin) => find(admin).getTenant()));
   }
 
+  async getNode(id: string): Promise<RametNode> {
+    check.text(id, "id");
+    const find = (admin: Admin$Client) => admin.getNode(fields({ id }));
+    await this.#remote.call((admin) => find(admin).promise());
+    return new RametNode(this.#remote.child((admin) => find(admin).getNode()));
+  }
+
   /** By id. A node that is in no cluster lists itself. */
   async listNodes(): Promise<plain.MemberInfo[]> {
     const { nodes } = await this.#remote.call((admin) => admin.listNodes().promise());
@@ -173,13 +180,13 @@ export class Admin {
   }
 }
 
-/** The node that serves this client. For administrators. */
+/** `ramet.node` is the one that serves this client, and `admin.getNode` finds any. For administrators. */
 export class RametNode {
   readonly #remote: Remote<Node$Client>;
 
   /** @internal */
-  constructor(tenant: Remote<Tenant$Client>) {
-    this.#remote = tenant.child((found) => found.getNode().getNode());
+  constructor(remote: Remote<Node$Client>) {
+    this.#remote = remote;
   }
 
   async info(): Promise<plain.NodeInfo> {
@@ -191,6 +198,31 @@ export class RametNode {
   async measureMemory(): Promise<number> {
     const { vmmBytes } = await this.#remote.call((node) => node.measureMemory().promise());
     return Number(vmmBytes);
+  }
+
+  /** Those that run on this node, of up to 1,000. */
+  async measureVms(ids: readonly string[]): Promise<plain.VmMemory[]> {
+    check.list(check.text)(ids, "ids");
+    const { vms } = await this.#remote.call((node) =>
+      node
+        .measureVms((params) => {
+          const list = params._initVms(ids.length);
+          ids.forEach((id, index) => list.set(index, id));
+        })
+        .promise(),
+    );
+    return vms.map(decode.vmMemory);
+  }
+
+  async vitals(): Promise<plain.Vitals> {
+    const { vitals } = await this.#remote.call((node) => node.vitals().promise());
+    return decode.vitals(vitals);
+  }
+
+  /** In Prometheus's text format. */
+  async metrics(): Promise<string> {
+    const { text } = await this.#remote.call((node) => node.metrics().promise());
+    return text;
   }
 
   /** Reads every record and every stored page, and changes nothing. */

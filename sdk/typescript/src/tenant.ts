@@ -98,7 +98,7 @@ export class Tenant {
 
   /** For administrators. */
   get node(): RametNode {
-    return new RametNode(this.#remote);
+    return new RametNode(this.#remote.child((found) => found.getNode().getNode()));
   }
 
   async info(): Promise<{ tenant: plain.TenantInfo; token: plain.TokenInfo }> {

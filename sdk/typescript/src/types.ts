@@ -257,6 +257,25 @@ export interface NodeInfo {
   cgroup: string | undefined;
   cappedProcesses: number;
   memoryCapBytes: number;
+  consoleUrl: string | undefined;
+}
+
+/** What a node remembers of its recent work. Each list has the oldest first. */
+export interface Vitals {
+  actors: { kind: string; count: number }[];
+  load: { time: Date; runningVms: number; cpuShare: number; memoryShare: number }[];
+  timings: {
+    time: Date;
+    operation: "create" | "fork" | "forkPause" | "resume" | "suspend";
+    millis: number;
+  }[];
+}
+
+export interface VmMemory {
+  id: string;
+  /** Pages that another process maps too, as a fork does. */
+  sharedBytes: number;
+  privateBytes: number;
 }
 
 export interface MemberInfo {

@@ -25,7 +25,7 @@ import { complete, Process, type Sinks } from "./process.js";
 import type { Remote } from "./remote.js";
 import { Snapshot } from "./snapshot.js";
 import { type ByteStream, download } from "./streams.js";
-import type { CommandInfo, TreeMember, VmInfo } from "./types.js";
+import type { CommandInfo, TreeMember, Usage, VmInfo } from "./types.js";
 import { toBytes, toMillis } from "./units.js";
 import {
   checks,
@@ -61,6 +61,11 @@ export class Vm implements AsyncDisposable {
 
   info(): Promise<VmInfo> {
     return this.#infoAfter((vm) => vm.info());
+  }
+
+  async usage(): Promise<Usage> {
+    const { usage } = await this.#remote.call((vm) => vm.usage().promise());
+    return decode.usage(usage);
   }
 
   /** The guest's files, with root's rights. */

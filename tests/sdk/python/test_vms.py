@@ -142,6 +142,21 @@ class VmTest(NodeTest):
         report = await self.client.node.check_store()
         self.assertEqual((report.vms, report.problems), (1, []))
 
+    async def test_a_node_is_found_by_its_id_and_tells_its_vitals(self) -> None:
+        vm = await self.create()
+        node = await self.client.admin.get_node((await vm.info()).node)
+        self.assertRegex((await node.info()).console_url or "", "^http://")
+        [measured] = await node.measure_vms([vm.id])
+        self.assertEqual((measured.id, measured.private_bytes > 0), (vm.id, True))
+        vitals = await node.vitals()
+        self.assertIn(ramet.ActorCount("node", 1), vitals.actors)
+        self.assertEqual(vitals.timings[-1].operation, "create")
+        self.assertGreater(vitals.timings[-1].duration.total_seconds(), 0)
+        self.assertIn('ramet_vms{state="running"} 1', await node.metrics())
+        self.assertGreater((await vm.usage()).cpu_seconds, 0)
+        with self.assertRaises(ramet.NotFound):
+            await self.client.admin.get_node("node-0000000000000000")
+
 
 class RecipeTest(NodeTest):
     async def test_steps_run_once_and_their_output_streams(self) -> None:

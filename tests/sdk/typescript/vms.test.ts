@@ -145,3 +145,20 @@ nodeTest("the node describes itself", async (ramet) => {
   const report = await ramet.node.checkStore();
   assert.deepEqual([report.vms, report.problems], [1, []]);
 });
+
+nodeTest("a node is found by its id, and tells its vitals", async (ramet) => {
+  const vm = await ramet.create();
+  const node = await ramet.admin.getNode((await vm.info()).node);
+  assert.match((await node.info()).consoleUrl ?? "", /^http:/);
+  const measured = await node.measureVms([vm.id]);
+  assert.deepEqual(
+    measured.map(({ id, privateBytes }) => [id, privateBytes > 0]),
+    [[vm.id, true]],
+  );
+  const { actors, timings } = await node.vitals();
+  assert.equal(actors.find(({ kind }) => kind === "node")?.count, 1);
+  assert.equal(timings.at(-1)?.operation, "create");
+  assert.match(await node.metrics(), /ramet_vms\{state="running"\} 1/);
+  assert.ok((await vm.usage()).cpuSeconds > 0);
+  await assert.rejects(ramet.admin.getNode("node-0000000000000000"), { code: "notFound" });
+});

@@ -9,7 +9,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 from ._link import Struct
-from .records import Event, Exit, GrantInfo, MemberInfo, Scope, VmPolicy
+from .records import Event, Exit, GrantInfo, MemberInfo, Scope, Timing, VmPolicy
 
 T = TypeVar("T")
 
@@ -41,6 +41,7 @@ _RESHAPE: dict[type, Callable[[Struct], Struct]] = {
     GrantInfo: lambda struct: struct | {"repository": struct.get("hosted") or struct.get("outside")},
     MemberInfo: lambda struct: struct if struct["reachable"] else struct | {"info": None},
     Scope: _reshape_scope,
+    Timing: lambda struct: struct | {"durationNanos": struct["nanos"]},
     VmPolicy: _reshape_policy,
 }
 

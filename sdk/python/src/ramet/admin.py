@@ -1,7 +1,7 @@
 """What only administrators may do. With any other token, each call raises `PermissionDenied`."""
 
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 
 from ._checking import checked
 from ._decoding import decode, decoder
@@ -17,6 +17,8 @@ from .records import (
     NodeInfo,
     StoreReport,
     TenantInfo,
+    Vitals,
+    VmMemory,
 )
 from .tenant import Tenant
 
@@ -60,6 +62,12 @@ class Admin:
         handle = Handle(self._handle, "actAs", {"name": name}, "tenant")
         await handle.find()
         return Tenant(handle)
+
+    @checked
+    async def get_node(self, id: str) -> "Node":
+        handle = Handle(self._handle, "getNode", {"id": id}, "node")
+        await handle.find()
+        return Node(handle)
 
     async def list_nodes(self) -> list[MemberInfo]:
         """By id. A node that is in no cluster lists itself."""
@@ -111,10 +119,10 @@ class Admin:
 
 
 class Node:
-    """The node that serves the connection."""
+    """`Client.node` is the one that serves the connection, and `Admin.get_node` finds any."""
 
-    def __init__(self, tenant: Handle) -> None:
-        self._handle = Handle(tenant, "getNode", {}, "node")
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
 
     async def info(self) -> NodeInfo:
         return decode(NodeInfo, (await self._handle.call("info"))["info"])
@@ -123,6 +131,19 @@ class Node:
         """The bytes that the running VMMs take. A shared page counts once."""
         size: int = (await self._handle.call("measureMemory"))["vmmBytes"]
         return size
+
+    @checked
+    async def measure_vms(self, ids: Sequence[str]) -> list[VmMemory]:
+        """Those that run on this node, of up to 1,000."""
+        return [decode(VmMemory, vm) for vm in (await self._handle.call("measureVms", vms=list(ids)))["vms"]]
+
+    async def vitals(self) -> Vitals:
+        return decode(Vitals, (await self._handle.call("vitals"))["vitals"])
+
+    async def metrics(self) -> str:
+        """In Prometheus's text format."""
+        text: str = (await self._handle.call("metrics"))["text"]
+        return text
 
     async def check_store(self) -> StoreReport:
         """Reads every record and every stored page, and changes nothing."""

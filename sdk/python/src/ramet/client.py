@@ -23,7 +23,7 @@ class Client(Tenant):
         super().__init__(Handle(session, "login", {"token": token}, "tenant"))
         self._session = session
         self.admin = Admin(self._handle)
-        self.node = Node(self._handle)
+        self.node = Node(Handle(self._handle, "getNode", {}, "node"))
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()

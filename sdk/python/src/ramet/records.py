@@ -331,6 +331,45 @@ class NodeInfo:
     cgroup: str | None
     capped_processes: int
     memory_cap_bytes: int
+    console_url: str | None
+
+
+@dataclass(frozen=True)
+class ActorCount:
+    kind: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Load:
+    time: datetime
+    running_vms: int
+    cpu_share: float
+    memory_share: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    time: datetime
+    operation: Literal["create", "fork", "fork_pause", "resume", "suspend"]
+    duration: timedelta
+
+
+@dataclass(frozen=True)
+class Vitals:
+    """What a node remembers of its recent work. Each list has the oldest first."""
+
+    actors: list[ActorCount]
+    load: list[Load]
+    timings: list[Timing]
+
+
+@dataclass(frozen=True)
+class VmMemory:
+    id: str
+    shared_bytes: int
+    """Pages that another process maps too, as a fork does."""
+    private_bytes: int
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from .errors import CommandFailed
 from .files import Files
 from .preview import Preview
 from .process import Command, CommandOptions, Outputs, PortStream, Process, Stderr, encode_command
-from .records import CommandInfo, ConsoleOutput, ExecResult, TreeMember, VmInfo
+from .records import CommandInfo, ConsoleOutput, ExecResult, TreeMember, Usage, VmInfo
 from .snapshot import Snapshot
 from .spec import Grant, Policy, RepositorySource
 from .streams import Content, Download, Inbox, download
@@ -31,6 +31,9 @@ class Vm(NodeObject):
 
     async def info(self) -> VmInfo:
         return _info_in(await self._handle.call("info"))
+
+    async def usage(self) -> Usage:
+        return decode(Usage, (await self._handle.call("usage"))["usage"])
 
     # Commands
 

@@ -241,7 +241,7 @@ export function tenantInfo({ name, quota, createdUnixNanos }: tenants.TenantInfo
   };
 }
 
-function usage({ cpuSeconds, memoryByteSeconds, storedBytes }: tenants.Usage): plain.Usage {
+export function usage({ cpuSeconds, memoryByteSeconds, storedBytes }: tenants.Usage): plain.Usage {
   return { cpuSeconds, memoryByteSeconds, storedBytes: Number(storedBytes) };
 }
 
@@ -272,7 +272,28 @@ export function nodeInfo(from: api.NodeInfo): plain.NodeInfo {
     cgroup: unlessEmpty(from.cgroup),
     cappedProcesses: from.cappedProcesses,
     memoryCapBytes: Number(from.memoryCapBytes),
+    consoleUrl: unlessEmpty(from.consoleUrl),
   };
+}
+
+export function vitals(from: nodes.Vitals): plain.Vitals {
+  return {
+    actors: from.actors.map(({ kind, count }) => ({ kind, count })),
+    load: from.load.map(({ unixNanos, runningVms, cpuShare, memoryShare }) => ({
+      time: time(unixNanos),
+      runningVms,
+      cpuShare,
+      memoryShare,
+    })),
+    timings: from.timings.toArray().flatMap((timing) => {
+      const operation = findName(nodes.Vitals_Operation, timing.operation);
+      return operation ? [{ time: time(timing.unixNanos), operation, millis: millis(timing.nanos) }] : [];
+    }),
+  };
+}
+
+export function vmMemory({ id, sharedBytes, privateBytes }: nodes.VmMemory): plain.VmMemory {
+  return { id, sharedBytes: Number(sharedBytes), privateBytes: Number(privateBytes) };
 }
 
 export function memberInfo(from: api.MemberInfo): plain.MemberInfo {

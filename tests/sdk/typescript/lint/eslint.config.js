@@ -11,7 +11,7 @@ export default defineConfig(
   js.configs.recommended,
   { rules: { curly: "error", eqeqeq: "error", "max-len": ["error", 110] } },
   {
-    files: ["**/*.ts"],
+    files: ["**/*.ts", "**/*.tsx"],
     extends: [typescript.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: process.cwd() } },
     rules: {

@@ -1,0 +1,406 @@
+#include "ramet/actors/fleet/hub.h"
+
+#include <caf/event_based_actor.hpp>
+#include <caf/send.hpp>
+#include <future>
+
+#include "ramet/actors/fleet/calls.h"
+#include "ramet/actors/messaging.h"
+
+namespace ramet::fleet {
+namespace {
+
+using Tenant = Link::Tenant;
+
+constexpr std::chrono::seconds kOpenDeadline{60};
+constexpr std::chrono::seconds kRetryPause{1};
+constexpr size_t kMaxRequests = 16384;  // That one actor has under way.
+
+// An actor's calls over the link. CAF would leave a request unanswered if its actor quit meanwhile, so the
+// actor quits only through this. It is for the actor alone.
+class Clerk : public std::enable_shared_from_this<Clerk> {
+ public:
+  explicit Clerk(std::shared_ptr<Link> link) : link_(std::move(link)) {}
+
+  void serve(caf::scheduled_actor* self) {
+    self_ = self;
+    self->set_exit_handler([clerk = shared_from_this()](caf::exit_msg& exit) { clerk->quit(exit.reason); });
+  }
+
+  // `call` runs on the link's thread, and `then` in the actor.
+  template <typename Value>
+  void run(std::function<kj::Promise<Value>(Tenant&)> call,
+           std::function<void(const std::variant<Value, Failure>&)> then,
+           std::chrono::milliseconds delay = {}, const std::stop_token& stop = {}) {
+    if (reason_ || open_ == kMaxRequests) {
+      then(reason_
+               ? from_caf(*reason_)
+               : Failure{ErrorCode::UNAVAILABLE, concat(kMaxRequests, " requests are under way; try again")});
+      return;
+    }
+    ++open_;
+    const auto outcome = std::make_shared<std::variant<Value, Failure>>();
+    auto deed = [clerk = shared_from_this(), outcome, then = std::move(then)] {
+      then(*outcome);
+      --clerk->open_;
+      clerk->quit_if_done();
+    };
+    link_->run(
+        [call = std::move(call), outcome](Tenant& tenant) {
+          return call(tenant).then([outcome](Value value) { *outcome = std::move(value); });
+        },
+        [actor = caf::actor_cast<caf::actor>(self_), outcome, deed](const std::optional<Failure>& failure) {
+          if (failure) {
+            *outcome = *failure;
+          }
+          caf::anon_send(actor, Completion{deed});
+        },
+        delay, stop);
+  }
+
+  void quit(const caf::error& reason) {
+    reason_ = reason_.value_or(reason);
+    ending_.request_stop();
+    quit_if_done();
+  }
+
+  [[nodiscard]] bool is_ending() const { return reason_.has_value(); }
+  [[nodiscard]] std::stop_token ending() const { return ending_.get_token(); }
+
+ private:
+  void quit_if_done() {
+    if (reason_ && open_ == 0) {
+      self_->quit(*reason_);
+    }
+  }
+
+  std::shared_ptr<Link> link_;
+  caf::scheduled_actor* self_ = nullptr;
+  size_t open_ = 0;
+  std::optional<caf::error> reason_;
+  std::stop_source ending_;
+};
+
+Failure closed() {
+  return {ErrorCode::UNAVAILABLE, "the fleet is closed"};
+}
+
+// CAF's own anon_send_exit takes only CAF's own reasons.
+void end_actor(const caf::actor& actor, caf::error reason) {
+  caf::anon_send(actor, caf::exit_msg{{}, std::move(reason)});
+}
+
+auto run_completions() {
+  return [](const Completion& completion) { completion.deliver(); };
+}
+
+}  // namespace
+
+// Holds the actors that have been given out, so that one that is only monitored lives on. Any thread may use
+// it.
+class Hub : public std::enable_shared_from_this<Hub> {
+ public:
+  Hub(caf::actor_system& system, Link::Dial dial)
+      : system_(system), link_(std::make_shared<Link>(std::move(dial))) {}
+
+  [[nodiscard]] std::shared_ptr<Clerk> hire(caf::scheduled_actor* self) const {
+    const auto clerk = std::make_shared<Clerk>(link_);
+    clerk->serve(self);
+    return clerk;
+  }
+
+  FleetActor open();
+  Vm vm(const Message<api::VmInfo>& info);
+  Subscription subscribe(const std::string& cursor, const caf::actor& subscriber);
+
+  void close() {
+    link_->close();
+    const std::lock_guard lock(mutex_);
+    is_closed_ = true;
+    for (const auto& entry : held_) {
+      end_actor(entry.second, to_caf(closed()));
+    }
+  }
+
+ private:
+  // The one with this key, which is spawned if there is none.
+  caf::actor hold(const std::string& key, const std::function<caf::actor()>& spawn) {
+    std::unique_lock lock(mutex_);
+    if (const auto found = held_.find(key); found != held_.end()) {
+      return found->second;
+    }
+    caf::actor actor = held_[key] = spawn();
+    if (is_closed_) {
+      end_actor(actor, to_caf(closed()));
+    }
+    lock.unlock();
+    actor->attach_functor([hub = shared_from_this(), key] {
+      const std::lock_guard leaving(hub->mutex_);
+      hub->held_.erase(key);
+    });
+    return actor;
+  }
+
+  void end_vm(const std::string& id) {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = held_.find(id); found != held_.end()) {
+      end_actor(found->second, to_caf({ErrorCode::NOT_FOUND, concat("VM ", id, " has been deleted")}));
+    }
+  }
+
+  // For a VM whose deletion may have gone unseen.
+  void check_vm(const std::string& id, std::chrono::milliseconds delay = {}) {
+    link_->run([id](Tenant& tenant) { return done(call({tenant, id}, Inspect::Reader())); },
+               [hub = shared_from_this(), id](const std::optional<Failure>& failure) {
+                 if (failure && failure->code == ErrorCode::NOT_FOUND) {
+                   hub->end_vm(id);
+                 } else if (failure && failure->code == ErrorCode::UNAVAILABLE && !hub->link_->is_closed()) {
+                   hub->check_vm(id, kRetryPause);
+                 }
+               },
+               delay);
+  }
+
+  // An empty cursor is for a fresh start, after events were lost.
+  void follow_deletions(const std::string& cursor, std::chrono::milliseconds delay = {}) {
+    const auto next = std::make_shared<std::string>(cursor);
+    const auto read = [this, next](Tenant& tenant) {
+      if (next->empty()) {
+        return find_cursor(tenant, {}).then([this, next](std::string now) {
+          *next = std::move(now);
+          std::ranges::for_each(held_vms(), [this](const std::string& id) { check_vm(id); });
+        });
+      }
+      return events_after(tenant, *next).then([this, next](const Message<Events>& batch) {
+        for (const auto event : batch->getEvents()) {
+          *next = event.getCursor();
+          if (event.getKind() == api::Event::Kind::VM_DELETED ||
+              event.getKind() == api::Event::Kind::VM_EVICTED) {
+            end_vm(event.getSubject());
+          }
+        }
+      });
+    };
+    link_->run(
+        read,
+        [hub = shared_from_this(), next](const std::optional<Failure>& failure) {
+          if (!hub->link_->is_closed()) {
+            hub->follow_deletions(!failure || failure->code == ErrorCode::UNAVAILABLE ? *next : "",
+                                  failure ? kRetryPause : std::chrono::seconds(0));
+          }
+        },
+        delay);
+  }
+
+  std::vector<std::string> held_vms() {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::string> ids;
+    for (const auto& entry : held_) {
+      if (is_id(VmKind::kPrefix, entry.first)) {
+        ids.push_back(entry.first);
+      }
+    }
+    return ids;
+  }
+
+  caf::actor_system& system_;
+  std::shared_ptr<Link> link_;
+  std::mutex mutex_;
+  std::map<std::string, caf::actor> held_;
+  bool is_closed_ = false;
+};
+
+namespace {
+
+// How an actor answers: with the call that has its request's name, made on what `subject_of` makes of a
+// login.
+template <typename Self, typename SubjectOf>
+struct Desk {
+  Self* self;
+  std::shared_ptr<Hub> hub;
+  SubjectOf subject_of;
+  std::shared_ptr<Clerk> clerk = hub->hire(self);
+
+  template <typename Request, typename Value, typename Present>
+  [[nodiscard]] auto answer(Present present) const {
+    return [*this, present](const Message<Request>& request) {
+      auto promise = self->template make_response_promise<std::invoke_result_t<Present, Hub&, Value>>();
+      clerk->template run<Value>(
+          [subject_of = subject_of, request](Tenant& tenant) { return call(subject_of(tenant), *request); },
+          [promise, present, hub = hub](const auto& outcome) mutable {
+            if (const auto* failure = std::get_if<Failure>(&outcome)) {
+              promise.deliver(to_caf(*failure));
+            } else {
+              promise.deliver(present(*hub, std::get<Value>(outcome)));
+            }
+          });
+      return promise;
+    };
+  }
+
+  template <typename Request, typename Reply>
+  [[nodiscard]] auto answer() const {
+    return answer<Request, Message<Reply>>([](Hub& /*hub*/, const Message<Reply>& reply) { return reply; });
+  }
+};
+
+using VmSelf = VmActor::extend<caf::reacts_to<Completion>>;
+using FleetSelf = FleetActor::extend<caf::reacts_to<Completion>>;
+
+VmSelf::behavior_type be_vm(VmSelf::pointer self, const std::shared_ptr<Hub>& hub, const std::string& id) {
+  const auto subject_of = [id](Tenant& tenant) { return Subject{tenant, id}; };
+  const Desk<VmSelf::base, decltype(subject_of)> desk{self, hub, subject_of};
+  const auto as_forks = [](Hub& owner, const Forked& forked) {
+    Forks forks{{}, forked.pause};
+    for (const auto& info : forked.vms) {
+      forks.vms.push_back(owner.vm(info));
+    }
+    return forks;
+  };
+  return {desk.answer<Inspect, api::VmInfo>(),
+          desk.answer<Run, Ran>(),
+          desk.answer<Fork, Forked>(as_forks),
+          desk.answer<TakeSnapshot, api::SnapshotInfo>(),
+          desk.answer<Suspend, api::VmInfo>(),
+          desk.answer<Resume, api::VmInfo>(),
+          desk.answer<Stop, api::VmInfo>(),
+          desk.answer<Start, api::VmInfo>(),
+          desk.answer<Rollback, api::VmInfo>(),
+          desk.answer<Update, api::VmInfo>(),
+          desk.answer<Migrate, api::VmInfo>(),
+          desk.answer<Delete, Done>(),
+          run_completions()};
+}
+
+FleetSelf::behavior_type be_fleet(FleetSelf::pointer self, const std::shared_ptr<Hub>& hub) {
+  const auto subject_of = [](Tenant& tenant) -> Tenant& { return tenant; };
+  const Desk<FleetSelf::base, decltype(subject_of)> desk{self, hub, subject_of};
+  const auto as_vm = [](Hub& owner, const Message<api::VmInfo>& info) { return owner.vm(info); };
+  const auto subscribe = [desk](const Message<Subscribe>& request, const caf::actor& subscriber) {
+    auto promise = desk.self->make_response_promise<Subscription>();
+    desk.clerk->run<std::string>(
+        [request](Tenant& tenant) { return find_cursor(tenant, *request); },
+        [promise, subscriber, hub = desk.hub](const auto& outcome) mutable {
+          if (const auto* failure = std::get_if<Failure>(&outcome)) {
+            promise.deliver(to_caf(*failure));
+          } else if (!subscriber) {
+            promise.deliver(to_caf({ErrorCode::INVALID_ARGUMENT, "the subscriber is null"}));
+          } else {
+            promise.deliver(hub->subscribe(std::get<std::string>(outcome), subscriber));
+          }
+        });
+    return promise;
+  };
+  return {desk.answer<Create, Message<api::VmInfo>>(as_vm),
+          desk.answer<GetVm, Message<api::VmInfo>>(as_vm),
+          desk.answer<ListVms, Page>(),
+          desk.answer<ListSnapshots, Page>(),
+          desk.answer<Describe, Page>(),
+          desk.answer<DeleteSnapshot, Done>(),
+          desk.answer<ListNodes, Nodes>(),
+          subscribe,
+          run_completions()};
+}
+
+struct Feed {
+  caf::event_based_actor* self;
+  std::shared_ptr<Clerk> clerk;
+  caf::actor subscriber;
+
+  void follow(const std::string& cursor, std::chrono::milliseconds delay = {}) const {
+    const auto then = [*this, cursor](const Outcome<Events>& outcome) {
+      const auto* failure = std::get_if<Failure>(&outcome);
+      if (clerk->is_ending()) {
+        return;
+      }
+      if (failure == nullptr) {
+        deliver(std::get<Message<Events>>(outcome));
+      } else if (failure->code == ErrorCode::UNAVAILABLE) {
+        follow(cursor, kRetryPause);
+      } else {
+        clerk->quit(to_caf(*failure));
+      }
+    };
+    clerk->run<Message<Events>>([cursor](Tenant& tenant) { return events_after(tenant, cursor); }, then,
+                                delay, clerk->ending());
+  }
+
+  void deliver(const Message<Events>& batch) const {
+    const std::string cursor = batch->getEvents()[batch->getEvents().size() - 1].getCursor();
+    self->request(subscriber, caf::infinite, batch)
+        .then([*this, cursor] { follow(cursor); },
+              [clerk = clerk](caf::error& error) { clerk->quit(error); });
+  }
+};
+
+caf::behavior be_subscription(caf::event_based_actor* self, const std::shared_ptr<Hub>& hub,
+                              const std::string& cursor, const caf::actor& subscriber) {
+  const Feed feed{self, hub->hire(self), subscriber};
+  self->monitor(subscriber);
+  self->set_down_handler([clerk = feed.clerk](caf::down_msg& down) { clerk->quit(down.reason); });
+  feed.follow(cursor);
+  return {run_completions()};
+}
+
+}  // namespace
+
+FleetActor Hub::open() {
+  std::string cursor;
+  const auto outcome = std::make_shared<std::promise<std::optional<Failure>>>();
+  auto answered = outcome->get_future();
+  const std::stop_source giving_up;
+  link_->run(
+      [&](Tenant& tenant) {
+        return find_cursor(tenant, {}).then([&](std::string now) { cursor = std::move(now); });
+      },
+      [outcome](const std::optional<Failure>& failure) { outcome->set_value(failure); }, {},
+      giving_up.get_token());
+  if (answered.wait_for(kOpenDeadline) == std::future_status::timeout) {
+    giving_up.request_stop();
+  }
+  if (const auto failure = answered.get()) {
+    fail(failure->code, giving_up.stop_requested() ? "the node doesn't answer" : failure->message);
+  }
+  follow_deletions(cursor);
+  return caf::actor_cast<FleetActor>(hold(
+      "fleet", [&] { return caf::actor_cast<caf::actor>(system_.spawn(be_fleet, shared_from_this())); }));
+}
+
+Vm Hub::vm(const Message<api::VmInfo>& info) {
+  const std::string id = info->getId();
+  bool is_new = false;
+  const caf::actor actor = hold(id, [&] {
+    is_new = true;
+    return caf::actor_cast<caf::actor>(system_.spawn(be_vm, shared_from_this(), id));
+  });
+  if (is_new) {
+    check_vm(id);
+  }
+  return {caf::actor_cast<VmActor>(actor), info};
+}
+
+Subscription Hub::subscribe(const std::string& cursor, const caf::actor& subscriber) {
+  return {hold(generate_id("subscription"),
+               [&] { return system_.spawn(be_subscription, shared_from_this(), cursor, subscriber); }),
+          cursor};
+}
+
+Actors::Actors(caf::actor_system& system, Link::Dial dial)
+    : hub_(std::make_shared<Hub>(system, std::move(dial))) {
+  KJ_ON_SCOPE_FAILURE(hub_->close());
+  fleet_ = hub_->open();
+}
+
+Actors::~Actors() {
+  hub_->close();
+}
+
+api::ErrorCode code_of(const caf::error& error) {
+  return from_caf(error).code;
+}
+
+std::string message_of(const caf::error& error) {
+  return from_caf(error).message;
+}
+
+}  // namespace ramet::fleet

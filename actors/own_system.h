@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+
+namespace caf {
+class actor_system;
+}  // namespace caf
+
+namespace ramet {
+
+// The actor system of a node that is embedded in no other program. Its destructor waits for all actors.
+class OwnSystem {
+ public:
+  explicit OwnSystem(bool is_clustered);
+  ~OwnSystem();
+
+  caf::actor_system& get();
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ramet

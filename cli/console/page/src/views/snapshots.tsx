@@ -1,0 +1,89 @@
+import { confirmDeletion } from "../actions/deletion";
+import { createVm } from "../actions/vms";
+import * as api from "../api";
+import * as format from "../format";
+import { useLive } from "../live";
+import { type Column, Pager, Search, Table, usePage } from "../parts/table";
+import { Card, Empty, Heading, IdLink, Labels, Loaded, When } from "../parts/widgets";
+import { route } from "../route";
+import type { SnapshotInfo } from "../schema";
+import { useStore } from "../store";
+
+function deleteSnapshot({ id, name }: SnapshotInfo): void {
+  confirmDeletion(
+    name || format.shortId(id),
+    "Nothing can return to it. VMs that came from it live on.",
+    () => api.snapshot(id).call("delete"),
+  );
+}
+
+const columns: Column<SnapshotInfo>[] = [
+  {
+    name: "Snapshot",
+    cell: ({ id, name }) => (
+      <span class="name" title={id}>
+        {name && <span>{name}</span>} <span class="id">{format.shortId(id)}</span>
+      </span>
+    ),
+  },
+  { name: "Of", cell: ({ vm }) => vm && <IdLink kind="vms" id={vm} /> },
+  { name: "Holds", cell: ({ hasMemory }) => (hasMemory ? "memory and disk" : "disk") },
+  { name: "Size", cell: ({ size }) => format.size(size) },
+  { name: "Tenant", cell: ({ tenant = "default" }) => tenant },
+  { name: "Labels", class: "wide", cell: ({ labels }) => <Labels labels={labels} /> },
+  { name: "Taken", cell: ({ createdUnixNanos }) => <When unixNanos={createdUnixNanos} /> },
+  {
+    name: "Actions",
+    class: "buttons",
+    cell: (snapshot) => (
+      <>
+        <button onClick={() => createVm(snapshot)}>New VM</button>
+        <button class="warning" onClick={() => deleteSnapshot(snapshot)}>
+          Delete
+        </button>
+      </>
+    ),
+  },
+];
+
+export function SnapshotsView() {
+  const query = { words: useStore(route).query.words, ...usePage() };
+  const live = useLive(
+    () => api.model.call<{ snapshots: SnapshotInfo[]; matches: number }>("snapshots", query),
+    [query.words, query.offset],
+  );
+  const empty = query.words ? (
+    <Empty title="No snapshot matches" />
+  ) : (
+    <Empty title="No snapshots">
+      Take one on a VM's page. New VMs can start from it, and others roll back to it.
+    </Empty>
+  );
+  return (
+    <>
+      <Heading title="Snapshots" />
+      <div class="filters">
+        <Search hint="Search names, ids, tenants and labels" />
+        <span class="faint" role="status">
+          {live.value && format.counted(live.value.matches, "snapshot")}
+        </span>
+      </div>
+      <Card>
+        <Loaded live={live}>
+          {({ snapshots, matches }) => (
+            <>
+              <Table
+                name="Snapshots"
+                rows={snapshots}
+                keyOf={({ id }) => id}
+                columns={columns}
+                empty={empty}
+              />
+              <Pager matches={matches} />
+            </>
+          )}
+        </Loaded>
+      </Card>
+    </>
+  );
+}

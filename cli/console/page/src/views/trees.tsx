@@ -1,0 +1,67 @@
+import * as api from "../api";
+import * as format from "../format";
+import { useLive } from "../live";
+import { Pager, Table, usePage } from "../parts/table";
+import { Card, Empty, Heading, Loaded, When } from "../parts/widgets";
+import { href } from "../route";
+import type { VmInfo } from "../schema";
+import { ForkTree } from "./fork_tree";
+import { VmName } from "./vms";
+
+interface Tree {
+  oldest: VmInfo;
+  members: number;
+  running: number;
+}
+
+export function TreesView() {
+  const page = usePage();
+  const live = useLive(
+    () => api.model.call<{ trees: Tree[]; matches: number }>("trees", page),
+    [page.offset],
+  );
+  return (
+    <>
+      <Heading title="Fork trees" />
+      <Card>
+        <Loaded live={live}>
+          {({ trees, matches }) => (
+            <>
+              <Table
+                name="Fork trees"
+                rows={trees}
+                keyOf={({ oldest }) => oldest.tree}
+                empty={<Empty title="No fork trees">Each new VM begins one, and its forks join it.</Empty>}
+                columns={[
+                  {
+                    name: "Oldest VM",
+                    cell: ({ oldest }) => <VmName vm={oldest} to={["trees", oldest.tree]} />,
+                  },
+                  { name: "VMs", class: "number", cell: ({ members }) => format.count(members) },
+                  { name: "Running", class: "number", cell: ({ running }) => format.count(running) },
+                  { name: "Size", cell: ({ oldest }) => format.size(oldest.size) },
+                  { name: "Tenant", cell: ({ oldest }) => oldest.tenant },
+                  { name: "Created", cell: ({ oldest }) => <When unixNanos={oldest.createdUnixNanos} /> },
+                ]}
+              />
+              <Pager matches={matches} />
+            </>
+          )}
+        </Loaded>
+      </Card>
+    </>
+  );
+}
+
+export function TreeView({ id }: { id: string }) {
+  return (
+    <>
+      <Heading title={format.shortId(id)} above={["Fork trees", "trees"]}>
+        <a href={href(["vms"], { words: id })}>List its VMs</a>
+      </Heading>
+      <Card>
+        <ForkTree id={id} />
+      </Card>
+    </>
+  );
+}

@@ -1,0 +1,126 @@
+import { migrate } from "../actions/moves";
+import { changeState, deleteVm, fork, rollBack, stop, takeSnapshot } from "../actions/vms";
+import * as api from "../api";
+import * as format from "../format";
+import { useLive, useOverview } from "../live";
+import { Card, Empty, Facts, Heading, IdLink, Labels, Loaded, Problem, State, When } from "../parts/widgets";
+import { href, route } from "../route";
+import type { VmInfo } from "../schema";
+import { useStore } from "../store";
+import { Events } from "./events";
+import { ForkTree } from "./fork_tree";
+import { Logs } from "./logs";
+import { Previews } from "./previews";
+import { Terminal } from "./terminal";
+import { VmUsage } from "./usage";
+import { NodeLink } from "./vms";
+
+const tabs = {
+  terminal: "Terminal",
+  tree: "Fork tree",
+  logs: "Logs",
+  events: "Events",
+  previews: "Previews",
+  usage: "Usage",
+};
+
+function Actions({ vm }: { vm: VmInfo }) {
+  const { nodes } = useOverview();
+  const isOff = vm.state === "stopped" || vm.state === "failed";
+  const [verb, method] = isOff
+    ? (["Start", "start"] as const)
+    : vm.state === "suspended"
+      ? (["Resume", "resume"] as const)
+      : (["Suspend", "suspend"] as const);
+  return (
+    <fieldset disabled={vm.state === "unreachable"}>
+      <button class="primary" disabled={isOff} onClick={() => fork(vm)}>
+        Fork
+      </button>
+      <button onClick={() => takeSnapshot(vm)}>Snapshot</button>
+      <button onClick={() => changeState(vm, method)}>{verb}</button>
+      <button onClick={() => rollBack(vm)}>Roll back</button>
+      {nodes.length > 1 && <button onClick={() => migrate(vm, nodes)}>Migrate</button>}
+      <button disabled={isOff} onClick={() => stop(vm)}>
+        Stop
+      </button>
+      <button class="warning" onClick={() => deleteVm(vm)}>
+        Delete
+      </button>
+    </fieldset>
+  );
+}
+
+function VmFacts({ vm }: { vm: VmInfo }) {
+  const { idleTimeoutMillis, persistence, egress } = vm.policy;
+  const labels = vm.labels?.filter(({ key }) => key !== "name") ?? [];
+  return (
+    <Facts
+      facts={{
+        Id: <code>{vm.id}</code>,
+        Size: `${format.size(vm.size)} · ${format.bytes(vm.size.diskBytes)} disk`,
+        Tenant: vm.tenant,
+        Node: <NodeLink id={vm.node} />,
+        "Forked from": vm.parent && <IdLink kind="vms" id={vm.parent} />,
+        Created: <When unixNanos={vm.createdUnixNanos} />,
+        "Idle after": idleTimeoutMillis === "0" ? "never" : format.duration(Number(idleTimeoutMillis) * 1e6),
+        Persistence: persistence,
+        Egress: egress?.allow
+          ? format.counted(egress.allow.length, "rule")
+          : egress?.open === null
+            ? "open"
+            : "none",
+        Labels: labels.length > 0 && <Labels labels={labels} />,
+      }}
+    />
+  );
+}
+
+export function VmView({ id }: { id: string }) {
+  const tab = useStore(route).path[2] ?? "terminal";
+  const live = useLive(async () => (await api.vm(id).call<{ info: VmInfo }>("info")).info, [id]);
+  if (live.error?.code === "notFound") {
+    return (
+      <>
+        <Heading title={format.shortId(id)} above={["VMs", "vms"]} />
+        <Card>
+          <Empty title="There is no such VM">It may have been deleted.</Empty>
+        </Card>
+        <Card title="Events">
+          <Events subject={id} />
+        </Card>
+      </>
+    );
+  }
+  return (
+    <Loaded live={live}>
+      {(vm) => (
+        <>
+          <Heading title={format.nameOf(vm)} above={["VMs", "vms"]} beside={<State state={vm.state} />}>
+            <Actions vm={vm} />
+          </Heading>
+          {vm.reason && <Problem>{vm.reason}</Problem>}
+          <VmFacts vm={vm} />
+          <Card>
+            <nav class="tabs" aria-label="Parts of the VM">
+              {Object.entries(tabs).map(([path, name]) => (
+                <a key={path} href={href(["vms", id, path])} aria-current={path === tab ? "page" : undefined}>
+                  {name}
+                </a>
+              ))}
+            </nav>
+            {/* Its shell lives on behind the other tabs. */}
+            <div hidden={tab !== "terminal"}>
+              <Terminal vm={vm} />
+            </div>
+            {tab === "tree" && <ForkTree id={vm.tree} current={id} />}
+            {tab === "logs" && <Logs vm={vm} />}
+            {tab === "events" && <Events subject={id} />}
+            {tab === "previews" && <Previews vm={vm} />}
+            {tab === "usage" && <VmUsage vm={vm} />}
+          </Card>
+        </>
+      )}
+    </Loaded>
+  );
+}

@@ -1,0 +1,124 @@
+import { nodeName } from "../actions/moves";
+import { createVm } from "../actions/vms";
+import * as api from "../api";
+import * as format from "../format";
+import { useLive, useOverview } from "../live";
+import { type Column, Pager, Search, Table, usePage } from "../parts/table";
+import { Card, Empty, Heading, Labels, Loaded, State, When } from "../parts/widgets";
+import { href, route, setQuery } from "../route";
+import { type VmInfo, vmStates } from "../schema";
+import { useStore } from "../store";
+
+export function VmName({ vm, to = ["vms", vm.id] }: { vm: VmInfo; to?: string[] }) {
+  const name = format.nameOf(vm);
+  const id = format.shortId(vm.id);
+  return (
+    <a class="name" href={href(to)} title={vm.id}>
+      {name !== id && <span>{name}</span>} <span class="id">{id}</span>
+    </a>
+  );
+}
+
+export function NodeLink({ id }: { id: string }) {
+  const member = useOverview().nodes.find((member) => member.id === id);
+  return <a href={href(["nodes", id])}>{member ? nodeName(member) : format.shortId(id)}</a>;
+}
+
+function Filter({ name, options }: { name: string; options: [string, string][] }) {
+  const value = useStore(route).query[name] ?? "";
+  const unknown: [string, string][] =
+    value && !options.some(([known]) => known === value) ? [[value, value]] : [];
+  return (
+    <select
+      aria-label={name}
+      value={value}
+      onChange={(event) => setQuery({ [name]: event.currentTarget.value })}
+    >
+      <option value="">Any {name}</option>
+      {[...options, ...unknown].map(([option, text]) => (
+        <option key={option} value={option}>
+          {text}
+        </option>
+      ))}
+    </select>
+  );
+}
+
+export function VmsView() {
+  const { words, state, tenant, node, order } = useStore(route).query;
+  const { nodes, tenants } = useOverview();
+  const query = { words, state, tenant, node, newestFirst: order === "newest", ...usePage() };
+  const live = useLive(
+    () => api.model.call<{ vms: VmInfo[]; matches: number; complete: boolean }>("vms", query),
+    [JSON.stringify(query)],
+  );
+
+  const columns: Column<VmInfo>[] = [
+    { name: "VM", cell: (vm) => <VmName vm={vm} /> },
+    { name: "State", cell: (vm) => <State state={vm.state} /> },
+    { name: "Size", cell: (vm) => format.size(vm.size) },
+    { name: "Tenant", cell: (vm) => vm.tenant },
+    ...(nodes.length > 1 ? [{ name: "Node", cell: (vm: VmInfo) => <NodeLink id={vm.node} /> }] : []),
+    {
+      name: "Labels",
+      class: "wide",
+      cell: (vm) => <Labels labels={vm.labels?.filter(({ key }) => key !== "name")} />,
+    },
+    {
+      name: "Created",
+      cell: (vm) => <When unixNanos={vm.createdUnixNanos} />,
+      heading: (
+        <button
+          title="Reverse the order"
+          onClick={() => setQuery({ order: query.newestFirst ? "" : "newest" })}
+        >
+          Created {query.newestFirst ? "↓" : "↑"}
+        </button>
+      ),
+    },
+  ];
+  const empty =
+    (words ?? state ?? tenant ?? node) ? (
+      <Empty title="No VM matches">
+        <a href={href(["vms"])}>Show all</a>
+      </Empty>
+    ) : (
+      <Empty title="No VMs">
+        <span>
+          Make one with “New VM”, or with <code>ramet create</code>.
+        </span>
+      </Empty>
+    );
+
+  return (
+    <>
+      <Heading title="VMs">
+        <button class="primary" onClick={() => createVm()}>
+          New VM
+        </button>
+      </Heading>
+      <div class="filters">
+        <Search hint="Search names, ids and labels" />
+        <Filter name="state" options={vmStates.map((name) => [name, name])} />
+        <Filter name="tenant" options={tenants.map(({ name }) => [name, name])} />
+        {nodes.length > 1 && (
+          <Filter name="node" options={nodes.map((member) => [member.id, nodeName(member)])} />
+        )}
+        <span class="faint" role="status">
+          {live.value && format.counted(live.value.matches, "VM")}
+          {live.value?.complete === false && " so far…"}
+        </span>
+      </div>
+      <Card>
+        <Loaded live={live}>
+          {({ vms, matches }) => (
+            <>
+              <Table name="VMs" rows={vms} keyOf={({ id }) => id} columns={columns} empty={empty} />
+              <Pager matches={matches} />
+            </>
+          )}
+        </Loaded>
+      </Card>
+    </>
+  );
+}

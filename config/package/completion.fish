@@ -1,0 +1,1 @@
+complete --command ramet --arguments '(ramet complete -- (commandline -opc)[2..] (commandline -ct) 2> /dev/null)'

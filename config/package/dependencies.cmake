@@ -1,0 +1,13 @@
+# What Ramet's libraries link, for its own build and for the programs that find its package.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(spdlog REQUIRED)
+pkg_check_modules(CAPNP REQUIRED IMPORTED_TARGET capnp-rpc)
+pkg_check_modules(CAPNP_JSON REQUIRED IMPORTED_TARGET capnp-json)
+pkg_check_modules(KJ_GZIP REQUIRED IMPORTED_TARGET kj-gzip)
+pkg_check_modules(KJ_HTTP REQUIRED IMPORTED_TARGET kj-http)
+pkg_check_modules(KJ_TLS REQUIRED IMPORTED_TARGET kj-tls)
+pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
