@@ -1,12 +1,11 @@
-// The floor under a fork: only the kernel's part. It boots the freestanding guest, has it dirty 1 GiB, and
+// The floor under a fork: only the kernel's part. It boots the freestanding guest, has it dirty all its RAM, and
 // then stops the vCPU, saves it, calls fork() and resumes. The child forks COUNT more, and each builds a KVM
 // machine and restores.
 //
-//   ramet-bare-fork GUEST COUNT [again]
+//   ramet-bare-fork GUEST BYTES COUNT
 //
-// It prints nanoseconds: the pause, and the time until all forks run. With "again", it goes on to time a
-// write pass, and the pause of a second fork. Of Ramet's code it uses only the loader, before anything is
-// timed.
+// It prints nanoseconds: the pause, and the time until all forks run. Of Ramet's code it uses only the loader,
+// before anything is timed.
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -44,8 +43,12 @@ struct State {
 struct Kernel {
   Kernel(const File& kvm, const GuestMemory& memory, const CpuidList& cpuid)
       : vm(call(kvm, KVM_CREATE_VM, 0)) {
-    const kvm_userspace_memory_region slot{0, 0, 0, kGiB, reinterpret_cast<uintptr_t>(memory.bytes().data())};
-    call(vm, KVM_SET_USER_MEMORY_REGION, &slot);
+    uint32_t number = 0;
+    for (const auto& [address, bytes] : memory.regions()) {
+      const kvm_userspace_memory_region slot{number++, 0, address, bytes.size(),
+                                             reinterpret_cast<uintptr_t>(bytes.data())};
+      call(vm, KVM_SET_USER_MEMORY_REGION, &slot);
+    }
     call(vm, KVM_CREATE_IRQCHIP, 0);
     vcpu = File(call(vm, KVM_CREATE_VCPU, 0));
     call(vcpu, KVM_SET_CPUID2, &cpuid);
@@ -79,8 +82,8 @@ struct Kernel {
 
 class BareVm {
  public:
-  explicit BareVm(const char* guest)
-      : kernel_(kvm_, memory_, supported_cpuid()),
+  BareVm(const char* guest, uint64_t memory_bytes)
+      : memory_(memory_bytes), kernel_(kvm_, memory_, supported_cpuid()),
         shared_(call(kvm_, KVM_GET_VCPU_MMAP_SIZE, 0), MAP_SHARED, kernel_.vcpu.get()) {
     State state = kernel_.save();
     state.general.rip = prepare_pvh_boot(memory_, {File::open(guest), {}, ""}, 1);
@@ -97,8 +100,7 @@ class BareVm {
     lines_.wait(0);
   }
 
-  Clock::duration write_pass() {
-    const auto start = Clock::now();
+  void write_pass() {
     const int lines = lines_;
     command_ = 'w';
     for (const uint32_t level : {1, 0}) {
@@ -106,7 +108,6 @@ class BareVm {
       call(kernel_.vm, KVM_IRQ_LINE, &line);
     }
     lines_.wait(lines);
-    return Clock::now() - start;
   }
 
   // Returns the pause, and the time until all forks run.
@@ -117,8 +118,8 @@ class BareVm {
     ::pthread_kill(thread_, SIGRTMIN);
     parked_.wait(false);
     const State state = kernel_.save();
-    const pid_t keeper = check(::fork(), "fork");
-    if (keeper == 0) {
+    keeper_ = check(::fork(), "fork");
+    if (keeper_ == 0) {
       keep(state, count, running.write_end);
     }
     const auto pause = Clock::now() - start;
@@ -126,7 +127,6 @@ class BareVm {
     parked_ = false;
     parked_.notify_all();
 
-    keepers_.push_back(keeper);
     running.write_end = {};
     for (char byte = 0; count > 0; --count) {
       check(::read(running.read_end.get(), &byte, 1) - 1, "hear from a fork");
@@ -135,9 +135,7 @@ class BareVm {
   }
 
   void end_forks() const {
-    for (const pid_t keeper : keepers_) {
-      ::kill(keeper, SIGKILL);
-    }
+    ::kill(keeper_, SIGKILL);
     while (::wait(nullptr) > 0) {
     }
   }
@@ -189,7 +187,7 @@ class BareVm {
   }
 
   File kvm_ = File::open("/dev/kvm", O_RDWR);
-  GuestMemory memory_{kGiB};
+  GuestMemory memory_;
   CpuidList cpuid_;
   Kernel kernel_;
   Mapping shared_;
@@ -197,26 +195,22 @@ class BareVm {
   std::atomic<bool> parked_ = false;
   std::atomic<uint8_t> command_ = 0;
   std::atomic<int> lines_ = 0;
-  std::vector<pid_t> keepers_;
+  pid_t keeper_ = 0;
 };
 
 }  // namespace
 }  // namespace ramet::vmm
 
 int main(int argc, char** argv) {
-  if (argc < 3) {
-    std::cerr << "usage: ramet-bare-fork GUEST COUNT [again]\n";
+  if (argc != 4) {
+    std::cerr << "usage: ramet-bare-fork GUEST BYTES COUNT\n";
     return 2;
   }
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  ramet::vmm::BareVm vm(argv[1]);
+  ramet::vmm::BareVm vm(argv[1], std::stoull(argv[2]));
   vm.write_pass();
-  const auto [pause, all_running] = vm.fork(std::stoi(argv[2]));
-  std::cout << pause.count() << " " << all_running.count();
-  if (argc > 3) {
-    std::cout << " " << vm.write_pass().count() << " " << vm.fork(1).first.count();
-  }
-  std::cout << std::endl;
+  const auto [pause, all_running] = vm.fork(std::stoi(argv[3]));
+  std::cout << pause.count() << "\n" << all_running.count() << std::endl;
   vm.end_forks();
   // The vCPU's thread still runs.
   ::_exit(0);

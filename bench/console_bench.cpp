@@ -50,7 +50,7 @@ void furnish(const TestNode& node) {
 }  // namespace
 
 void measure_console(const Report& report) {
-  const fs::path pictures = sibling_program("ramet").parent_path().parent_path() / "screenshots";
+  const fs::path pictures = output_path("screenshots");
   std::cerr << "the console over 500 and 50,000 VMs; pictures of its views go to " << pictures.string()
             << "\n";
   LargeFleet fleet;

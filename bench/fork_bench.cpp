@@ -1,138 +1,230 @@
-// Times forks through the public API, beside bare_fork.cpp.
+// Times forks through the public API, beside bare_fork.cpp and QEMU.
 
+#include <fstream>
+#include <future>
 #include <iostream>
 #include <map>
-#include <thread>
 
+#include "qemu_peer.h"
 #include "ramet/cli/host.h"
-#include "report.h"
 
 namespace ramet::testing {
 namespace {
 
 constexpr int kRounds = 7;
 constexpr int kSlowRounds = 3;
-constexpr int kIdleForks = 8;
-constexpr std::chrono::seconds kIdleTime{30};
-constexpr double kIdleTargetMiB = 16;
+constexpr int kRewrites = 20;
+constexpr std::array<uint32_t, 3> kCounts = {1, 10, 100};
+constexpr std::array<uint64_t, 4> kSizes = {820 * kMiB, 2 * kGiB, 4 * kGiB, 8 * kGiB};
 
-// The bare program's figures, in milliseconds.
-std::vector<double> run_bare(uint32_t count, bool again = false) {
-  Program bare{
-      {sibling_program("ramet-bare-fork"), sibling_program("ramet-freestanding"), std::to_string(count)}};
+struct Times {
+  Samples pause;
+  Samples total;  // From the request until all forks run.
+};
+
+struct Rivals {
+  Times ramet;
+  Times bare;
+  Times qemu;
+};
+
+using Series = std::map<uint64_t, Rivals>;
+
+void fork_bare(uint64_t memory_bytes, uint32_t count, Times& times) {
+  Program bare{{sibling_program("ramet-bare-fork"), sibling_program("ramet-freestanding"), concat(memory_bytes),
+                concat(count)}};
   bare.errors = STDERR_FILENO;
-  if (again) {
-    bare.argv.emplace_back("again");
-  }
-  std::istringstream printed(bare.run());
-  std::vector<double> figures;
-  for (int64_t nanos = 0; printed >> nanos;) {
-    figures.push_back(millis(std::chrono::nanoseconds(nanos)));
-  }
-  return figures;
+  const Words nanos = lines_of(bare.run());
+  times.pause.push_back(millis(std::chrono::nanoseconds(std::stoll(nanos.at(0)))));
+  times.total.push_back(millis(std::chrono::nanoseconds(std::stoll(nanos.at(1)))));
 }
 
-FreestandingVm dirty_vm(Client& client) {
-  auto vm = FreestandingVm::create(client, kGiB);
-  vm.ask('w');
+// Each of its forks says "last 2".
+FreestandingVm dirty_vm(Client& client, uint64_t memory_bytes = kGiB) {
+  auto vm = FreestandingVm::create(client, memory_bytes);
+  require_answer(vm.ask('w'), "wrote 1");
+  require_answer(vm.ask('l'), "last 1");
   return vm;
 }
 
-void require_good(const FreestandingVm& vm) {
-  if (!vm.ask('c').starts_with("good")) {
-    fail(ErrorCode::CORRUPT, vm.id(), " doesn't hold what its parent wrote");
+void make_dirty(QemuPeer& qemu) {
+  qemu.await_ready();
+  require_answer(qemu.ask('w'), "wrote 1");
+  require_answer(qemu.ask('l'), "last 1");
+}
+
+std::vector<FreestandingVm> fork_ramet(const FreestandingVm& parent, uint32_t count, Times& times) {
+  const auto start = Clock::now();
+  const auto forks = parent.fork(count);
+  times.total.push_back(millis(Clock::now() - start));
+  times.pause.push_back(millis(forks.pause));
+  for (const FreestandingVm& fork : forks.vms) {
+    require_answer(fork.ask('l'), "last 2");
+  }
+  return forks.vms;
+}
+
+void fork_qemu(const std::function<QemuImage()>& save, uint32_t count, Times& times) {
+  const QemuMachine machine = QemuMachine::freestanding(kGiB);
+  const auto start = Clock::now();
+  const QemuImage image = save();
+  std::vector<std::shared_future<std::unique_ptr<QemuPeer>>> forks;
+  while (forks.size() < count) {
+    forks.push_back(std::async(std::launch::async, [&] { return std::make_unique<QemuPeer>(machine, image); }));
+  }
+  std::ranges::for_each(forks, [](const auto& fork) { fork.wait(); });
+  times.total.push_back(millis(Clock::now() - start));
+  times.pause.push_back(image.pause_millis);
+  for (const auto& fork : forks) {
+    require_answer(fork.get()->ask('l'), "last 2");
   }
 }
 
-std::vector<Figure> measure_fan_out(const TestNode& node) {
-  Api api(node);
-  std::map<uint32_t, std::pair<Figure, Figure>> by_count;
-  for (const uint32_t count : {1, 10, 100}) {
-    by_count[count] = {{concat("pause_", count, "_way")}, {concat("all_running_", count, "_way")}};
-  }
+Series measure_counts(const TestNode& node, Api& api) {
+  QemuPeer qemu(QemuMachine::freestanding(kGiB), make_memory_file("ram"));
+  make_dirty(qemu);
+  Series series;
   for (int round = 0; round < kRounds; ++round) {
-    for (auto& [count, figures] : by_count) {
-      const std::vector<double> bare = run_bare(count);
-      const FreestandingVm parent = dirty_vm(api.client);
-      const auto start = Clock::now();
-      const auto forks = parent.fork(count);
-      figures.second.add(millis(Clock::now() - start), bare.at(1));
-      figures.first.add(millis(forks.pause), bare.at(0));
-      if (round == 0) {
-        require_good(forks.vms.back());
-      }
+    for (const uint32_t count : kCounts) {
+      fork_qemu([&] { return qemu.stop_and_copy(); }, count, series[count].qemu);
+      fork_bare(kGiB, count, series[count].bare);
+      require_answer(fork_ramet(dirty_vm(api.client), count, series[count].ramet).back().ask('c'), "good 1");
       remove_and_wait(node, api.client);
     }
   }
-  std::vector<Figure> figures;
-  for (const auto& entry : by_count) {
-    figures.insert(figures.end(), {entry.second.first, entry.second.second});
+  return series;
+}
+
+Series measure_sizes(const TestNode& node, Api& api) {
+  Series series;
+  for (int round = 0; round < kSlowRounds; ++round) {
+    for (const uint64_t size : kSizes) {
+      fork_bare(size, 1, series[size].bare);
+      fork_ramet(dirty_vm(api.client, size), 1, series[size].ramet);
+      remove_and_wait(node, api.client);
+    }
   }
+  return series;
+}
+
+Times fork_qemu_in_background() {
+  Times times;
+  for (int round = 0; round < kSlowRounds; ++round) {
+    QemuPeer qemu(QemuMachine::freestanding(kGiB));
+    make_dirty(qemu);
+    fork_qemu([&] { return qemu.snapshot_in_background(); }, 1, times);
+  }
+  return times;
+}
+
+Figure measure_write_pass(const TestNode& node, Api& api) {
+  Figure pass{"write_pass_after_fork", "ms", "QEMU during a background snapshot", {}, {}, {1}};
+  for (int round = 0; round < kSlowRounds; ++round) {
+    {
+      QemuPeer qemu(QemuMachine::freestanding(kGiB));
+      make_dirty(qemu);
+      qemu.snapshot_in_background(
+          [&] { pass.peer_values.push_back(millis_of([&] { require_answer(qemu.ask('w'), "wrote 2"); })); });
+    }
+    const FreestandingVm parent = dirty_vm(api.client);
+    const FreestandingVm fork = parent.fork(1).vms.front();
+    pass.values.push_back(millis_of([&] { require_answer(parent.ask('w'), "wrote 2"); }));
+    require_answer(fork.ask('c'), "good 1");
+    remove_and_wait(node, api.client);
+  }
+  return pass;
+}
+
+// Each fork lives until the next, so the parent has to copy every page. Returns the last few pauses.
+Samples pauses_between_rewrites(const TestNode& node, Api& api) {
+  const FreestandingVm parent = dirty_vm(api.client);
+  Times times;
+  for (int pass = 1; pass < kRewrites + kSlowRounds; ++pass) {
+    const FreestandingVm fork = fork_ramet(parent, 1, times).front();
+    require_answer(parent.ask('w'), concat("wrote ", pass + 1));
+    require_answer(fork.ask('c'), concat("good ", pass));
+    fork.remove();
+  }
+  remove_and_wait(node, api.client);
+  return {times.pause.end() - kSlowRounds, times.pause.end()};
+}
+
+Samples divided(Samples samples, double divisor) {
+  std::ranges::for_each(samples, [=](double& sample) { sample /= divisor; });
+  return samples;
+}
+
+Figures compare_counts(const Series& counts, const Times& background) {
+  Figures figures;
+  for (const auto& [count, times] : counts) {
+    const std::string pause = concat("pause_", count, "_way");
+    const std::string total = concat("all_running_", count, "_way");
+    const bool background_wins = count == 1 && median(background.total) < median(times.qemu.total);
+    const double share_of_qemu = count == 1 ? 0.05 : 0.1;
+    figures.insert(figures.end(),
+                   {{pause, "ms", "bare program", times.ramet.pause, times.bare.pause, {2}},
+                    {pause, "ms", "QEMU's stop and copy", times.ramet.pause, times.qemu.pause, {0.01}},
+                    {total, "ms", "bare program", times.ramet.total, times.bare.total, {count == 100 ? 3.0 : 0}},
+                    {total,
+                     "ms",
+                     "QEMU's best",
+                     times.ramet.total,
+                     background_wins ? background.total : times.qemu.total,
+                     {count == 10 ? 0 : share_of_qemu}}});
+  }
+  const Times& one = counts.at(1).ramet;
+  figures.insert(figures.end(), {{"pause_1_way", "ms", "QEMU's background snapshot", one.pause, background.pause},
+                                 {"all_running_1_way", "ms", "QEMU's background snapshot", one.total, background.total},
+                                 {"time_per_fork_of_100", "ms", "of 10", divided(counts.at(100).ramet.total, 100),
+                                  divided(counts.at(10).ramet.total, 10), kNoFasterThanTheWork}});
   return figures;
 }
 
-std::vector<Figure> measure_aftermath(const TestNode& node) {
-  Figure write_pass{"write_pass_after_fork"};
-  Figure second{"pause_second_fork"};
-  Figure restored{"pause_restored_vm", "ms", "bare program's first fork"};
-  for (int round = 0; round < kSlowRounds; ++round) {
-    const std::vector<double> bare = run_bare(1, true);
-    std::string id;
-    {
-      Api api(node);
-      const FreestandingVm parent = dirty_vm(api.client);
-      std::ignore = parent.fork(1);
-      const auto start = Clock::now();
-      parent.ask('w');
-      write_pass.add(millis(Clock::now() - start), bare.at(2));
-      second.add(millis(parent.fork(1).pause), bare.at(3));
-      remove_and_wait(node, api.client);
-      id = dirty_vm(api.client).id();
+Figures compare_sizes(const Series& sizes) {
+  const auto per_gib = [&](uint64_t size) {
+    return divided(sizes.at(size).ramet.total, static_cast<double>(size) / kGiB);
+  };
+  const Rivals& largest = sizes.at(kSizes.back());
+  return {{"pause_8_gib", "ms", "bare program", largest.ramet.pause, largest.bare.pause, {3}},
+          {"fork_time_per_gib_of_8", "ms", "of 0.8", per_gib(kSizes.back()), per_gib(kSizes.front()),
+           kNoFasterThanTheWork}};
+}
+
+void plot(const Series& counts, const Series& sizes) {
+  const TemporaryDirectory directory;
+  std::ofstream table(directory / "medians");
+  for (const Series* series : {&counts, &sizes}) {
+    for (const auto& [key, rivals] : *series) {
+      table << key;
+      for (const Times* times : {&rivals.ramet, &rivals.bare, &rivals.qemu}) {
+        table << (times->pause.empty() ? "" : concat(" ", median(times->pause), " ", median(times->total)));
+      }
+      table << "\n";
     }
-    node.ramet({"down"});
-    node.up();
-    Api api(node);
-    const FreestandingVm vm(api.client, id);
-    require_good(vm);
-    restored.add(millis(vm.fork(1).pause), bare.at(0));
-    remove_and_wait(node, api.client);
+    table << "\n" << std::endl;
   }
-  return {write_pass, second, restored};
+  Program gnuplot{{"gnuplot", "-c", RAMET_SOURCE_DIR "/bench/forks.gnuplot", directory / "medians"}};
+  gnuplot.errors = STDERR_FILENO;
+  std::ofstream(output_path("forks.svg")) << gnuplot.run();
 }
 
 }  // namespace
 
 void measure_forks(const Report& report) {
-  std::cerr << "forking a freestanding guest with 1 GiB of dirty RAM\n";
+  std::cerr << "forks of a freestanding guest with dirty RAM; their plot goes to " << output_path("forks.svg").string()
+            << "\n";
   const TestNode node(TestNode::with_freestanding_guest());
   const std::string where = host_of(node);
-  for (const auto& measure : {measure_fan_out, measure_aftermath}) {
-    for (const Figure& figure : measure(node)) {
-      report.print(figure, where);
-    }
-  }
-}
-
-void measure_idle_debian(const Report& report) {
-  std::cerr << "forking an idle Debian guest\n";
-  const TestNode node("");
-  const std::string where = host_of(node);
-  const std::string vm = node.create();
   Api api(node);
-  const auto used_mib = [&] {
-    api.wait_until_settled();
-    return static_cast<double>(api.client.call(api.client.node().measureMemoryRequest()).getVmmBytes()) /
-           kMiB;
-  };
-  node.shell(vm, "true");
-  const double before = used_mib();
-  for (const std::string& fork : node.fork(vm, kIdleForks)) {
-    node.shell(fork, "true");
-  }
-  std::this_thread::sleep_for(kIdleTime);
-  report.print(
-      {"idle_debian_fork_memory", "MiB", "target", {(used_mib() - before) / kIdleForks}, {kIdleTargetMiB}},
-      where);
+  const Series counts = measure_counts(node, api);
+  report.print_all(compare_counts(counts, fork_qemu_in_background()), where);
+  const Series sizes = measure_sizes(node, api);
+  report.print_all(compare_sizes(sizes), where);
+  plot(counts, sizes);
+  report.print(measure_write_pass(node, api), where);
+  report.print({"pause_20th_fork", "ms", "bare program's first", pauses_between_rewrites(node, api),
+                counts.at(1).bare.pause, {3}},
+               where);
 }
 
 }  // namespace ramet::testing

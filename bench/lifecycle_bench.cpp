@@ -22,37 +22,23 @@ double mib(uint64_t bytes) {
   return static_cast<double>(bytes) / kMiB;
 }
 
-void expect(const FreestandingVm& vm, char command, std::string_view beginning) {
-  if (const std::string answer = vm.ask(command); !answer.starts_with(beginning)) {
-    fail(ErrorCode::CORRUPT, vm.id(), " says '", answer, "'");
-  }
-}
-
-// Returns when neither the VMM's exit nor a merge is left to disturb the next sample.
-void suspend_and_settle(Api& api, const FreestandingVm& vm) {
-  const auto pid =
-      static_cast<pid_t>(api.client.call(api.client.vm(vm.id()).infoRequest()).getInfo().getVmmPid());
-  vm.suspend();
-  eventually("the VMM ended", [&] { return !is_alive(pid); });
-  api.wait_until_settled();
-}
-
 FreestandingVm suspended_dirty_vm(Api& api, uint64_t memory_bytes) {
   auto vm = FreestandingVm::create(api.client, memory_bytes);
-  expect(vm, 'w', "wrote");
-  suspend_and_settle(api, vm);
+  require_answer(vm.ask('w'), "wrote");
+  suspend_and_settle(api, vm.id());
   return vm;
 }
 
 double resume_millis(const FreestandingVm& vm) {
   return millis_of([&] {
     vm.resume();
-    expect(vm, 'l', "last");
+    require_answer(vm.ask('l'), "last");
   });
 }
 
 double qemu_save_millis(const fs::path& path) {
-  const QemuPeer qemu(kGiB);
+  QemuPeer qemu(QemuMachine::freestanding(kGiB));
+  qemu.await_ready();
   qemu.ask('w');
   qemu.ask('p');
   const File file = File::open(path, O_WRONLY | O_CREAT | O_TRUNC);
@@ -60,14 +46,14 @@ double qemu_save_millis(const fs::path& path) {
   return millis_of([&] { qemu.save(file); });
 }
 
-std::vector<Figure> measure_snapshot(const TestNode& node) {
+Figures measure_snapshot(const TestNode& node) {
   Api api(node);
   Figure stored{"snapshot_stored", "MiB", "dirtied"};
   Figure time{"snapshot_time", "ms", "QEMU's save"};
   for (int round = 0; round < kSnapshotRounds; ++round) {
     const double qemu = qemu_save_millis(node.home() / "qemu.saved");
     const FreestandingVm vm = suspended_dirty_vm(api, kGiB);
-    expect(vm, 'p', "patched");
+    require_answer(vm.ask('p'), "patched");
     const uint64_t before = api.node_info()->getStoredBytes();
     time.add(millis_of([&] { api.client.call(api.client.vm(vm.id()).snapshotRequest()); }), qemu);
     api.wait_until_settled();
@@ -78,39 +64,39 @@ std::vector<Figure> measure_snapshot(const TestNode& node) {
   return {stored, time};
 }
 
-std::vector<Figure> measure_resume_by_size(const TestNode& node) {
+Figures measure_resume_by_size(const TestNode& node) {
   Api api(node);
   const FreestandingVm small = suspended_dirty_vm(api, 256 * kMiB);
   const FreestandingVm large = suspended_dirty_vm(api, 4 * kGiB);
   Figure resume{"resume_4_gib", "ms", "256 MiB"};
   for (int round = 0; round < kResumeRounds; ++round) {
     const double peer = resume_millis(small);
-    suspend_and_settle(api, small);
+    suspend_and_settle(api, small.id());
     resume.add(resume_millis(large), peer);
-    suspend_and_settle(api, large);
+    suspend_and_settle(api, large.id());
   }
-  expect(large, 'c', "good");
+  require_answer(large.ask('c'), "good");
   remove_and_wait(node, api.client);
   return {resume};
 }
 
 FreestandingVm used_vm(Api& api, int suspensions) {
   auto vm = FreestandingVm::create(api.client, 256 * kMiB);
-  expect(vm, 'w', "wrote");
-  expect(vm, 'y', "filled 0");
+  require_answer(vm.ask('w'), "wrote");
+  require_answer(vm.ask('y'), "filled 0");
   for (int round = 0; round < suspensions; ++round) {
-    expect(vm, 'z', "changed 0");
-    suspend_and_settle(api, vm);
+    require_answer(vm.ask('z'), "changed 0");
+    suspend_and_settle(api, vm.id());
   }
   return vm;
 }
 
-std::vector<Figure> measure_ageing(const TestNode& node) {
+Figures measure_ageing(const TestNode& node) {
   Api api(node);
   Figure resume{"resume_after_200", "ms", "after one suspension"};
   Figure reads{"disk_reads_after_200", "ms", "after one suspension"};
   const auto read_millis = [](const FreestandingVm& vm) {
-    return millis_of([&] { expect(vm, 'x', "read 0"); });
+    return millis_of([&] { require_answer(vm.ask('x'), "read 0"); });
   };
   const FreestandingVm old = used_vm(api, kSuspensions);
   for (int round = 0; round < kResumeRounds; ++round) {
@@ -120,7 +106,7 @@ std::vector<Figure> measure_ageing(const TestNode& node) {
     resume.add(resume_millis(old), young_resume);
     reads.add(read_millis(old), young_reads);
     young.remove();
-    suspend_and_settle(api, old);
+    suspend_and_settle(api, old.id());
   }
   remove_and_wait(node, api.client);
   return {resume, reads};
@@ -159,7 +145,7 @@ void add_suspended_forks(Api& api, const FreestandingVm& parent) {
   kj::joinPromises(suspensions.releaseAsArray()).wait(api.io.waitScope);
 }
 
-std::vector<Figure> measure_fleet(const TestNode& node) {
+Figures measure_fleet(const TestNode& node) {
   Api api(node);
   const FreestandingVm parent = FreestandingVm::create(api.client, 128 * kMiB);
   parent.suspend();
@@ -184,9 +170,7 @@ void measure_lifecycle(const Report& report) {
   for (const auto& measure : {measure_snapshot, measure_resume_by_size, measure_ageing, measure_fleet}) {
     const TestNode node(TestNode::with_freestanding_guest());
     const std::string where = host_of(node);
-    for (const Figure& figure : measure(node)) {
-      report.print(figure, where);
-    }
+    report.print_all(measure(node), where);
   }
 }
 

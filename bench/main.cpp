@@ -1,53 +1,62 @@
 #include <iostream>
 
+#include "linux_host.h"
 #include "ramet/cli/host.h"
-#include "report.h"
 
 namespace ramet::testing {
 namespace {
 
-int run(const Words& arguments) {
-  const auto given = [&](const char* word) { return std::count(arguments.begin(), arguments.end(), word); };
-  const auto named = given("fork") + given("lifecycle") + given("io") + given("spec") + given("cluster") +
-                     given("migrate") + given("console");
-  if (named + given("--json") != std::ssize(arguments)) {
-    std::cerr
-        << "usage: scripts/bench [fork] [lifecycle] [spec] [io] [migrate] [cluster] [console] [--json], or "
-           "scripts/bench features\n";
+struct Benchmark {
+  const char* name;
+  void (*measure)(const Report&);
+  bool needs_kvm;
+};
+
+// Those that fetch something come before the first that leaves the real network.
+constexpr std::array kBenchmarks = {Benchmark{"fork", measure_forks, true},
+                                    Benchmark{"start", measure_starts, true},
+                                    Benchmark{"growth", measure_growth, true},
+                                    Benchmark{"lifecycle", measure_lifecycle, true},
+                                    Benchmark{"spec", measure_specs, false},
+                                    Benchmark{"next", measure_next, false},
+                                    Benchmark{"debian", measure_debian, false},
+                                    Benchmark{"io", measure_io, false},
+                                    Benchmark{"migrate", measure_migration, true},
+                                    Benchmark{"cluster", measure_cluster, false},
+                                    Benchmark{"console", measure_console, false}};
+
+int run(Words arguments) {
+  raise_open_files_limit();
+  if (arguments.size() == 2 && arguments[0] == kInsideFlag) {
+    measure_inside(arguments[1]);
+    return EXIT_SUCCESS;
+  }
+  const Report report(std::erase(arguments, "--json") > 0);
+  const bool all = arguments.empty();
+  std::vector<Benchmark> chosen;
+  std::string names;
+  for (const Benchmark& each : kBenchmarks) {
+    names += concat("[", each.name, "] ");
+    if (all || std::erase(arguments, each.name) > 0) {
+      chosen.push_back(each);
+    }
+  }
+  if (!arguments.empty()) {
+    std::cerr << "usage: scripts/bench " << names << "[--json], or scripts/bench features\n";
     return 2;
   }
-  const bool all = named == 0;
-  const Report report(given("--json") > 0);
+
   const KvmSupport kvm = probe_kvm("/dev/kvm");
-  const bool has_kvm = kvm.kind != KvmSupport::Kind::kNone;
-  if (!has_kvm) {
-    std::cerr << "the host's side can't be timed here: " << kvm.finding << "\n";
-  }
-  if (has_kvm && (all || given("lifecycle") > 0)) {
-    measure_lifecycle(report);
-  }
-  if (all || given("fork") > 0) {
-    if (has_kvm) {
-      measure_forks(report);
+  int status = EXIT_SUCCESS;
+  for (const Benchmark& each : chosen) {
+    if (each.needs_kvm && kvm.kind == KvmSupport::Kind::kNone) {
+      std::cerr << "`" << each.name << "` can't be timed here: " << kvm.finding << "\n";
+      status = EXIT_FAILURE;
+    } else {
+      each.measure(report);
     }
-    measure_idle_debian(report);
   }
-  if (all || given("spec") > 0) {
-    measure_specs(report);
-  }
-  if (all || given("io") > 0) {
-    measure_io(report);
-  }
-  if (has_kvm && (all || given("migrate") > 0)) {
-    measure_migration(report);
-  }
-  if (all || given("cluster") > 0) {
-    measure_cluster(report);
-  }
-  if (all || given("console") > 0) {
-    measure_console(report);
-  }
-  return has_kvm ? EXIT_SUCCESS : EXIT_FAILURE;
+  return status;
 }
 
 }  // namespace

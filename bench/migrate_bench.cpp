@@ -62,17 +62,18 @@ MigrationTimes migrate_on_ramet(TestCluster& nodes, char dirtying) {
 }
 
 MigrationTimes migrate_on_qemu(const fs::path& certificates, char dirtying, QemuPeer::Speed speed) {
-  const QemuPeer source(kMemoryBytes, speed);
-  const QemuPeer target(kMemoryBytes, speed, QemuPeer::Role::kIncoming);
+  QemuPeer source(QemuMachine::freestanding(kMemoryBytes));
+  QemuPeer target(QemuMachine::freestanding(kMemoryBytes), QemuPeer::Incoming());
+  source.await_ready();
   source.ask('w');
   MigrationTimes times;
   {
     const std::jthread writer = pace([&](const std::function<bool()>& tick) {
       while (tick()) {
-        source.type(dirtying);
+        source.type({&dirtying, 1});
       }
     });
-    times = source.migrate_to(target, certificates);
+    times = source.migrate_to(target, certificates, speed);
   }
   // Its times count all the same.
   if (!target.ask('v').starts_with("whole")) {

@@ -1,114 +1,109 @@
 #include "qemu_peer.h"
 
-#include <sys/socket.h>
+#include <sys/sendfile.h>
 
-#include <csignal>
-#include <thread>
-
-#include "ramet/cli/emulator.h"
 #include "ramet/cli/host.h"
-#include "ramet/storage/file_capability.h"
 
 namespace ramet::testing {
 namespace {
 
-std::string read_line(const File& socket) {
-  std::string line;
-  for (char letter = 0; letter != '\n'; line += letter) {
-    if (::read(socket.get(), &letter, 1) != 1) {
-      fail(ErrorCode::INTERNAL, "QEMU has ended");
-    }
-  }
-  return line;
+// Another process can open it by this name, and then has an offset of its own.
+std::string path_of(const File& file) {
+  return concat("/proc/", ::getpid(), "/fd/", file.get());
 }
 
-void send_text(const File& socket, std::string text, int descriptor) {
-  iovec piece{text.data(), text.size()};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptor)> control{};
-  msghdr message{nullptr, 0, &piece, 1, control.data(), descriptor < 0 ? 0 : control.size(), 0};
-  if (cmsghdr* header = CMSG_FIRSTHDR(&message)) {
-    *header = {CMSG_LEN(sizeof descriptor), SOL_SOCKET, SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
+Words arguments_of(const QemuMachine& machine, const Words& more = {}, const File& ram = {},
+                   const char* share = "off") {
+  Words arguments = machine.arguments;
+  arguments.insert(arguments.end(), {"-m", concat(machine.memory_bytes / kMiB, "M")});
+  if (ram) {
+    arguments.insert(arguments.end(), {"-machine", "memory-backend=ram", "-object",
+                                       concat("memory-backend-file,id=ram,size=", machine.memory_bytes,
+                                              ",share=", share, ",mem-path=", path_of(ram))});
   }
-  check(::sendmsg(socket.get(), &message, MSG_NOSIGNAL), "talk to QEMU");
+  arguments.insert(arguments.end(), more.begin(), more.end());
+  return arguments;
+}
+
+File copy_of(const File& original) {
+  File copy = make_memory_file("ram");
+  for (off_t offset = 0; offset < static_cast<off_t>(original.size());) {
+    check(::sendfile(copy.get(), original.get(), &offset, kGiB), "copy a guest's RAM");
+  }
+  return copy;
 }
 
 }  // namespace
 
-QemuPeer::QemuPeer(uint64_t memory_bytes, Speed speed, Role role) {
-  auto monitor = make_socket_pair();
-  auto serial = make_socket_pair();
-  Program qemu{{cli::kQemu,
-                "-nodefaults",
-                "-no-user-config",
-                "-no-reboot",
-                "-display",
-                "none",
-                "-accel",
-                "kvm",
-                "-machine",
-                "pc",
-                "-cpu",
-                "host",
-                "-m",
-                concat(memory_bytes / kMiB, "M"),
-                "-kernel",
-                sibling_program("ramet-freestanding"),
-                "-chardev",
-                concat("socket,id=qmp,fd=", monitor.second.get()),
-                "-mon",
-                "qmp,mode=control",
-                "-chardev",
-                concat("socket,id=serial,fd=", serial.second.get()),
-                "-serial",
-                "chardev:serial"}};
-  if (role == Role::kIncoming) {
-    qemu.argv.insert(qemu.argv.end(), {"-incoming", "defer"});
+// The least machine that runs it, which is the quickest to restore.
+QemuMachine QemuMachine::freestanding(uint64_t memory_bytes) {
+  return {{"-machine", "microvm,acpi=off,pit=off,rtc=off", "-kernel", sibling_program("ramet-freestanding")},
+          memory_bytes};
+}
+
+QemuPeer::QemuPeer(const QemuMachine& machine) : Qemu(arguments_of(machine)) {}
+
+QemuPeer::QemuPeer(const QemuMachine& machine, File ram)
+    : Qemu(arguments_of(machine, {}, ram, "on")), ram_(std::move(ram)) {}
+
+QemuPeer::QemuPeer(const QemuMachine& machine, const QemuImage& image)
+    : QemuPeer(machine, image, File::open(path_of(image.state))) {}
+
+QemuPeer::QemuPeer(const QemuMachine& machine, const QemuImage& image, const File& own_state)
+    : Qemu(arguments_of(machine, {"-incoming", "defer"}, image.ram), {own_state.get()}) {
+  if (image.ram) {
+    send("migrate-set-capabilities", {{"capabilities", {{{"capability", "x-ignore-shared"}, {"state", true}}}}});
   }
-  qemu.errors = STDERR_FILENO;
-  qemu.inherited = {monitor.second.get(), serial.second.get()};
-  pid_ = qemu.start();
-  monitor_ = std::move(monitor.first);
-  serial_ = std::move(serial.first);
-  monitor.second = {};
-  serial.second = {};
-  execute("qmp_capabilities");
-  if (speed == Speed::kUnlimited) {
-    execute("migrate-set-parameters", {{"max-bandwidth", 1024 * kGiB}});
-  }
-  while (role == Role::kBooting && read_line(serial_).find("ready") == std::string::npos) {
-  }
+  send("migrate-incoming", {{"uri", concat("fd:", own_state.get())}});
+  await_event("RESUME");
 }
 
-QemuPeer::~QemuPeer() {
-  ::kill(pid_, SIGKILL);
-  wait_for_process(pid_);
+QemuPeer::QemuPeer(const QemuMachine& machine, Incoming /*role*/)
+    : Qemu(arguments_of(machine, {"-incoming", "defer"})) {}
+
+std::string QemuPeer::ask(char command) {
+  type({&command, 1});
+  return read_until("\n");
 }
 
-std::string QemuPeer::ask(char command) const {
-  type(command);
-  return read_line(serial_);
+QemuImage QemuPeer::stop_and_copy() {
+  QemuImage image{{}, make_memory_file("state")};
+  prepare_migration("x-ignore-shared");
+  begin_saving(image.state);
+  const auto stopped = await_event("STOP");
+  await_migration();
+  image.ram = copy_of(ram_);
+  send("cont");
+  image.pause_millis = millis(await_event("RESUME") - stopped);
+  return image;
 }
 
-void QemuPeer::type(char command) const {
-  // A guest that has migrated reads no more.
-  ::send(serial_.get(), &command, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+QemuImage QemuPeer::snapshot_in_background(const std::function<void()>& meanwhile) {
+  QemuImage image{{}, make_memory_file("state")};
+  prepare_migration("background-snapshot");
+  begin_saving(image.state);
+  const auto stopped = await_event("STOP");
+  image.pause_millis = millis(await_event("RESUME") - stopped);
+  meanwhile();
+  await_migration();
+  return image;
 }
 
-void QemuPeer::save(const File& file) const {
-  execute("stop");
-  execute("getfd", {{"fdname", "file"}}, file.get());
-  execute("migrate", {{"uri", "fd:file"}});
+void QemuPeer::save(const File& file) {
+  prepare_migration();
+  send("stop");
+  begin_saving(file);
   await_migration();
   file.sync();
 }
 
-MigrationTimes QemuPeer::migrate_to(const QemuPeer& target, const fs::path& certificates) const {
+MigrationTimes QemuPeer::migrate_to(QemuPeer& target, const fs::path& certificates, Speed speed) {
   const TemporaryDirectory directory;
   fs::create_symlink(certificates / kAuthorityFile, directory / "ca-cert.pem");
   for (const auto& [peer, side] : {std::pair(this, "client"), {&target, "server"}}) {
     fs::create_symlink(certificates / kCertificateFile, directory / concat(side, "-cert.pem"));
     fs::create_symlink(certificates / kKeyFile, directory / concat(side, "-key.pem"));
+    peer->prepare_migration(nullptr, speed);
     peer->execute(
         "object-add",
         {{"qom-type", "tls-creds-x509"}, {"id", "tls"}, {"dir", directory.path()}, {"endpoint", side}});
@@ -116,39 +111,28 @@ MigrationTimes QemuPeer::migrate_to(const QemuPeer& target, const fs::path& cert
   }
   target.execute("migrate-incoming", {{"uri", "tcp:127.0.0.1:0"}});
   const std::string port = target.execute("query-migrate").at("socket-address").at(0).at("port");
-  MigrationTimes times;
-  times.total_millis = millis_of([&] {
-    execute("migrate", {{"uri", "tcp:127.0.0.1:" + port}});
-    times.pause_millis = await_migration().at("downtime");
+  const double total = millis_of([&] {
+    send("migrate", {{"uri", "tcp:127.0.0.1:" + port}});
+    await_migration();
     target.await_migration();
   });
-  return times;
+  return {execute("query-migrate").at("downtime"), total};
 }
 
-nlohmann::json QemuPeer::await_migration() const {
-  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
-    nlohmann::json state = execute("query-migrate");
-    if (state.value("status", "") == "completed") {
-      return state;
-    }
-    if (state.value("status", "") == "failed") {
-      fail(ErrorCode::INTERNAL, "QEMU could not migrate its guest: ", state);
-    }
+void QemuPeer::prepare_migration(const char* capability, Speed speed) {
+  Json capabilities = {{{"capability", "events"}, {"state", true}}};
+  if (capability != nullptr) {
+    capabilities.push_back({{"capability", capability}, {"state", true}});
   }
+  if (speed == Speed::kUnlimited) {
+    send("migrate-set-parameters", {{"max-bandwidth", 1024 * kGiB}});
+  }
+  execute("migrate-set-capabilities", {{"capabilities", capabilities}});
 }
 
-nlohmann::json QemuPeer::execute(const std::string& command, const nlohmann::json& arguments,
-                                 int descriptor) const {
-  send_text(monitor_, nlohmann::json{{"execute", command}, {"arguments", arguments}}.dump(), descriptor);
-  for (;;) {
-    const auto reply = nlohmann::json::parse(read_line(monitor_));
-    if (reply.contains("error")) {
-      fail(ErrorCode::INTERNAL, "QEMU refuses ", command, ": ", reply["error"]);
-    }
-    if (reply.contains("return")) {
-      return reply["return"];
-    }
-  }
+void QemuPeer::begin_saving(const File& file) {
+  send("getfd", {{"fdname", "file"}}, file.get());
+  send("migrate", {{"uri", "fd:file"}});
 }
 
 }  // namespace ramet::testing

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "report.h"
+#include "qemu.h"
 
 namespace ramet::testing {
 
@@ -9,35 +9,59 @@ struct MigrationTimes {
   double total_millis = 0;
 };
 
-// The freestanding guest on QEMU with KVM.
-class QemuPeer {
+struct QemuMachine {
+  Words arguments;
+  uint64_t memory_bytes = 0;
+
+  static QemuMachine freestanding(uint64_t memory_bytes);
+};
+
+// A saved guest, in memory. Without `ram`, the state holds that too.
+struct QemuImage {
+  File ram;
+  File state;
+  double pause_millis = 0;
+};
+
+// QEMU's recipes for Ramet's jobs.
+class QemuPeer : public Qemu {
  public:
   enum class Speed { kDefault, kUnlimited };  // Of a migration.
-  enum class Role { kBooting, kIncoming };
+  struct Incoming {};
 
-  explicit QemuPeer(uint64_t memory_bytes, Speed speed = Speed::kUnlimited, Role role = Role::kBooting);
-  QemuPeer(const QemuPeer&) = delete;
-  ~QemuPeer();
+  // These boot, on huge pages or, for stop_and_copy(), on an empty file.
+  explicit QemuPeer(const QemuMachine& machine);
+  QemuPeer(const QemuMachine& machine, File ram);
 
-  // Types a command, and waits for the guest's answer.
-  std::string ask(char command) const;
-  void type(char command) const;
+  // This returns when the guest runs. The image's RAM is mapped privately.
+  QemuPeer(const QemuMachine& machine, const QemuImage& image);
 
-  // Stops the guest, and migrates it to the file with no limit of speed. Returns when that is synced.
-  void save(const File& file) const;
+  QemuPeer(const QemuMachine& machine, Incoming role);
+
+  // For the freestanding guest.
+  void await_ready() { read_until("ready 0\n"); }
+  std::string ask(char command);
+
+  // Saves the devices, copies the RAM's file, and lets the guest run on.
+  QemuImage stop_and_copy();
+
+  // The guest runs on at once, and waits at each page that it writes before QEMU has saved it.
+  QemuImage snapshot_in_background(const std::function<void()>& meanwhile = [] {});
+
+  // Stops the guest, and returns when all of it is synced.
+  void save(const File& file);
 
   // Over TLS on the loopback. The pause is QEMU's own figure, which ends before the target runs the guest.
-  [[nodiscard]] MigrationTimes migrate_to(const QemuPeer& target, const fs::path& certificates) const;
+  MigrationTimes migrate_to(QemuPeer& target, const fs::path& certificates, Speed speed);
 
  private:
-  nlohmann::json await_migration() const;
-  nlohmann::json execute(const std::string& command,
-                         const nlohmann::json& arguments = nlohmann::json::object(),
-                         int descriptor = -1) const;
+  QemuPeer(const QemuMachine& machine, const QemuImage& image, const File& own_state);
 
-  File monitor_;
-  File serial_;
-  pid_t pid_ = 0;
+  void prepare_migration(const char* capability = nullptr, Speed speed = Speed::kUnlimited);
+  void begin_saving(const File& file);
+  void await_migration() { await_event("MIGRATION", {{"status", "completed"}}); }
+
+  File ram_;
 };
 
 }  // namespace ramet::testing

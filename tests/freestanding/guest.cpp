@@ -116,8 +116,11 @@ bool holds_pass(const StartInfo& info, uint64_t pass) {
 }
 
 uint64_t count_in_last_word(const StartInfo& info) {
-  const MemoryRange last = info.ranges[info.range_count - 1];
-  volatile uint64_t& word = word_at(last.address + last.size - sizeof(uint64_t));
+  const MemoryRange* last = &info.ranges[info.range_count - 1];
+  while (last->type != 1 || last->address + last->size <= kOwnMemoryEnd) {
+    --last;
+  }
+  volatile uint64_t& word = word_at(last->address + last->size - sizeof(uint64_t));
   word = word + 1;
   return word;
 }

@@ -1,6 +1,6 @@
 // From the PVH entry point to 64-bit ring 3. A software KVM interprets ring 0, and runs only ring 3 natively.
 
-#define MAPPED_GIB 8
+#define MAPPED_GIB 9
 #define USER_PAGE 0x07
 #define HUGE_USER_PAGE 0x87
 #define KERNEL_CODE 0x08
@@ -34,7 +34,7 @@
 .code32
 .globl _start
 _start:
-  // Identity-map the first 8 GiB.
+  // Identity-map the first 9 GiB, which hold 8 of RAM.
   movl $(directory_pointers + USER_PAGE), top_table
   xor %ecx, %ecx
 1:mov %ecx, %eax

@@ -1,0 +1,40 @@
+#include "debian_guests.h"
+
+namespace ramet::testing {
+
+QemuMachine debian_on_qemu(const LinuxHost& host, Writes writes) {
+  return {{"-machine", "microvm,pit=off,pic=off", "-kernel", host.guest.kernel, "-initrd", host.guest.initramfs,
+           "-append", host.guest.command_line + " quiet systemd.debug_shell=ttyS0 systemd.mask=ramet-agent.service",
+           "-drive",
+           concat("if=none,id=disk,format=qcow2,snapshot=", writes == Writes::kKept ? "off" : "on",
+                  ",file=", host.overlay.string()),
+           "-device", "virtio-blk-device,drive=disk", "-netdev",
+           concat("user,id=net,restrict=on,net=198.19.255.0/24,host=198.19.255.1,hostfwd=tcp:127.0.0.1:",
+                  kForwardedPort, "-198.19.255.2:", kForwardedPort),
+           "-device", "virtio-net-device,netdev=net", "-device", "virtio-rng-device"},
+          host.memory_bytes};
+}
+
+void await_debian(QemuPeer& qemu) {
+  qemu.read_until("# ");
+  qemu.type(R"(stty -echo; exec bash -c 'echo $((6*7))@; while read -r line; do eval "$line"; echo @; done')" "\n");
+  qemu.read_until("42@\r\n");
+  shell(qemu, "systemctl is-system-running --wait; /bin/echo; sync");
+}
+
+std::string shell(QemuPeer& qemu, const std::string& line) {
+  qemu.type(line + "\n");
+  std::string output = qemu.read_until("@\r\n");
+  std::erase(output, '\r');
+  return output.substr(0, output.size() - 2);
+}
+
+kj::Promise<void> TimingSink::write(WriteContext context) {
+  if (received_->text.empty()) {
+    received_->first = Clock::now();
+  }
+  received_->text += view(bytes_of(context.getParams().getData()));
+  return kj::READY_NOW;
+}
+
+}  // namespace ramet::testing

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "linux_host.h"
+#include "qemu_peer.h"
+
+// The same Debian guest on either side.
+namespace ramet::testing {
+
+// On QEMU it has no agent, and no network but this forwarded port. A shell waits on its serial port.
+constexpr uint16_t kForwardedPort = 3000;
+
+enum class Writes { kKept, kDropped };
+QemuMachine debian_on_qemu(const LinuxHost& host, Writes writes);
+
+// Returns when the guest has booted, as a template has.
+void await_debian(QemuPeer& qemu);
+
+// Runs one line of bash, and returns its output.
+std::string shell(QemuPeer& qemu, const std::string& line);
+
+// Keeps what it is sent, and when the first of it came.
+class TimingSink final : public api::ByteSink::Server {
+ public:
+  struct Received {
+    std::string text;
+    Clock::time_point first;
+  };
+
+  explicit TimingSink(std::shared_ptr<Received> received) : received_(std::move(received)) {}
+
+ private:
+  kj::Promise<void> write(WriteContext context) override;
+  kj::Promise<void> end(EndContext /*context*/) override { return kj::READY_NOW; }
+
+  std::shared_ptr<Received> received_;
+};
+
+}  // namespace ramet::testing
