@@ -1,11 +1,11 @@
-// The floor under a fork: only the kernel's part. It boots the freestanding guest, has it dirty all its RAM, and
-// then stops the vCPU, saves it, calls fork() and resumes. The child forks COUNT more, and each builds a KVM
-// machine and restores.
+// The floor under a fork: only the kernel's part. It boots the freestanding guest, has it dirty all its RAM,
+// and then stops the vCPU, saves it, calls fork() and resumes. The child forks COUNT more, and each builds a
+// KVM machine and restores.
 //
 //   ramet-bare-fork GUEST BYTES COUNT
 //
-// It prints nanoseconds: the pause, and the time until all forks run. Of Ramet's code it uses only the loader,
-// before anything is timed.
+// It prints nanoseconds: the pause, and the time until all forks run. Of Ramet's code it uses only the
+// loader, before anything is timed.
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -83,7 +83,8 @@ struct Kernel {
 class BareVm {
  public:
   BareVm(const char* guest, uint64_t memory_bytes)
-      : memory_(memory_bytes), kernel_(kvm_, memory_, supported_cpuid()),
+      : memory_(memory_bytes),
+        kernel_(kvm_, memory_, supported_cpuid()),
         shared_(call(kvm_, KVM_GET_VCPU_MMAP_SIZE, 0), MAP_SHARED, kernel_.vcpu.get()) {
     State state = kernel_.save();
     state.general.rip = prepare_pvh_boot(memory_, {File::open(guest), {}, ""}, 1);

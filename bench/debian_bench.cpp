@@ -73,9 +73,10 @@ Figures measure_first_command(const LinuxHost& host, Api& api) {
 
 Figure measure_exec(const LinuxHost& host, Api& api, const std::string& vm) {
   Figure figure{"exec_true", "ms", "a shell in the guest", {}, {}, {1.5}};
-  const std::string timed = concat("for _ in {1..", kExecsPerRound,
-                                   "}; do start=${EPOCHREALTIME/./}; /bin/true || exit;"
-                                   " times+=($((${EPOCHREALTIME/./} - start))); done; printf '%s\\n' ${times[@]}");
+  const std::string timed =
+      concat("for _ in {1..", kExecsPerRound,
+             "}; do start=${EPOCHREALTIME/./}; /bin/true || exit;"
+             " times+=($((${EPOCHREALTIME/./} - start))); done; printf '%s\\n' ${times[@]}");
   auto client = api.client.vm(vm);
   for (int round = 0; round < kExecRounds; ++round) {
     for (const std::string& micros : lines_of(host.node.shell(vm, timed))) {
@@ -87,8 +88,10 @@ Figure measure_exec(const LinuxHost& host, Api& api, const std::string& vm) {
 
 // Prints how often the work can be done in 1,000 seconds, judging by one.
 std::string rate_of(const char* work) {
-  return concat("start=${EPOCHREALTIME/./}; for ((count = 0; (time = ${EPOCHREALTIME/./} - start) < 10**6; ++count)); do ",
-                work, "; done; echo $((count * 10**9 / time))");
+  return concat(
+      "start=${EPOCHREALTIME/./}; for ((count = 0; (time = ${EPOCHREALTIME/./} - start) < 10**6; ++count)); "
+      "do ",
+      work, "; done; echo $((count * 10**9 / time))");
 }
 
 // The two guests take turns, after one turn to get warm.

@@ -3,8 +3,9 @@
 namespace ramet::testing {
 
 QemuMachine debian_on_qemu(const LinuxHost& host, Writes writes) {
-  return {{"-machine", "microvm,pit=off,pic=off", "-kernel", host.guest.kernel, "-initrd", host.guest.initramfs,
-           "-append", host.guest.command_line + " quiet systemd.debug_shell=ttyS0 systemd.mask=ramet-agent.service",
+  return {{"-machine", "microvm,pit=off,pic=off", "-kernel", host.guest.kernel, "-initrd",
+           host.guest.initramfs, "-append",
+           host.guest.command_line + " quiet systemd.debug_shell=ttyS0 systemd.mask=ramet-agent.service",
            "-drive",
            concat("if=none,id=disk,format=qcow2,snapshot=", writes == Writes::kKept ? "off" : "on",
                   ",file=", host.overlay.string()),
@@ -17,7 +18,8 @@ QemuMachine debian_on_qemu(const LinuxHost& host, Writes writes) {
 
 void await_debian(QemuPeer& qemu) {
   qemu.read_until("# ");
-  qemu.type(R"(stty -echo; exec bash -c 'echo $((6*7))@; while read -r line; do eval "$line"; echo @; done')" "\n");
+  qemu.type(R"(stty -echo; exec bash -c 'echo $((6*7))@; while read -r line; do eval "$line"; echo @; done')"
+            "\n");
   qemu.read_until("42@\r\n");
   shell(qemu, "systemctl is-system-running --wait; /bin/echo; sync");
 }

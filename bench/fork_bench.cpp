@@ -31,8 +31,8 @@ struct Rivals {
 using Series = std::map<uint64_t, Rivals>;
 
 void fork_bare(uint64_t memory_bytes, uint32_t count, Times& times) {
-  Program bare{{sibling_program("ramet-bare-fork"), sibling_program("ramet-freestanding"), concat(memory_bytes),
-                concat(count)}};
+  Program bare{{sibling_program("ramet-bare-fork"), sibling_program("ramet-freestanding"),
+                concat(memory_bytes), concat(count)}};
   bare.errors = STDERR_FILENO;
   const Words nanos = lines_of(bare.run());
   times.pause.push_back(millis(std::chrono::nanoseconds(std::stoll(nanos.at(0)))));
@@ -70,7 +70,8 @@ void fork_qemu(const std::function<QemuImage()>& save, uint32_t count, Times& ti
   const QemuImage image = save();
   std::vector<std::shared_future<std::unique_ptr<QemuPeer>>> forks;
   while (forks.size() < count) {
-    forks.push_back(std::async(std::launch::async, [&] { return std::make_unique<QemuPeer>(machine, image); }));
+    forks.push_back(
+        std::async(std::launch::async, [&] { return std::make_unique<QemuPeer>(machine, image); }));
   }
   std::ranges::for_each(forks, [](const auto& fork) { fork.wait(); });
   times.total.push_back(millis(Clock::now() - start));
@@ -161,22 +162,24 @@ Figures compare_counts(const Series& counts, const Times& background) {
     const std::string total = concat("all_running_", count, "_way");
     const bool background_wins = count == 1 && median(background.total) < median(times.qemu.total);
     const double share_of_qemu = count == 1 ? 0.05 : 0.1;
-    figures.insert(figures.end(),
-                   {{pause, "ms", "bare program", times.ramet.pause, times.bare.pause, {2}},
-                    {pause, "ms", "QEMU's stop and copy", times.ramet.pause, times.qemu.pause, {0.01}},
-                    {total, "ms", "bare program", times.ramet.total, times.bare.total, {count == 100 ? 3.0 : 0}},
-                    {total,
-                     "ms",
-                     "QEMU's best",
-                     times.ramet.total,
-                     background_wins ? background.total : times.qemu.total,
-                     {count == 10 ? 0 : share_of_qemu}}});
+    figures.insert(
+        figures.end(),
+        {{pause, "ms", "bare program", times.ramet.pause, times.bare.pause, {2}},
+         {pause, "ms", "QEMU's stop and copy", times.ramet.pause, times.qemu.pause, {0.01}},
+         {total, "ms", "bare program", times.ramet.total, times.bare.total, {count == 100 ? 3.0 : 0}},
+         {total,
+          "ms",
+          "QEMU's best",
+          times.ramet.total,
+          background_wins ? background.total : times.qemu.total,
+          {count == 10 ? 0 : share_of_qemu}}});
   }
   const Times& one = counts.at(1).ramet;
-  figures.insert(figures.end(), {{"pause_1_way", "ms", "QEMU's background snapshot", one.pause, background.pause},
-                                 {"all_running_1_way", "ms", "QEMU's background snapshot", one.total, background.total},
-                                 {"time_per_fork_of_100", "ms", "of 10", divided(counts.at(100).ramet.total, 100),
-                                  divided(counts.at(10).ramet.total, 10), kNoFasterThanTheWork}});
+  figures.insert(figures.end(),
+                 {{"pause_1_way", "ms", "QEMU's background snapshot", one.pause, background.pause},
+                  {"all_running_1_way", "ms", "QEMU's background snapshot", one.total, background.total},
+                  {"time_per_fork_of_100", "ms", "of 10", divided(counts.at(100).ramet.total, 100),
+                   divided(counts.at(10).ramet.total, 10), kNoFasterThanTheWork}});
   return figures;
 }
 
@@ -211,8 +214,8 @@ void plot(const Series& counts, const Series& sizes) {
 }  // namespace
 
 void measure_forks(const Report& report) {
-  std::cerr << "forks of a freestanding guest with dirty RAM; their plot goes to " << output_path("forks.svg").string()
-            << "\n";
+  std::cerr << "forks of a freestanding guest with dirty RAM; their plot goes to "
+            << output_path("forks.svg").string() << "\n";
   const TestNode node(TestNode::with_freestanding_guest());
   const std::string where = host_of(node);
   Api api(node);
@@ -222,8 +225,12 @@ void measure_forks(const Report& report) {
   report.print_all(compare_sizes(sizes), where);
   plot(counts, sizes);
   report.print(measure_write_pass(node, api), where);
-  report.print({"pause_20th_fork", "ms", "bare program's first", pauses_between_rewrites(node, api),
-                counts.at(1).bare.pause, {3}},
+  report.print({"pause_20th_fork",
+                "ms",
+                "bare program's first",
+                pauses_between_rewrites(node, api),
+                counts.at(1).bare.pause,
+                {3}},
                where);
 }
 

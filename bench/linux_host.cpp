@@ -55,8 +55,8 @@ Figures compare_in_emulated_host(const std::string& name, const Config& config) 
 void measure_on_linux_host(const Report& report, const std::string& name, const std::string& image,
                            uint64_t memory_bytes) {
   const PrivateNetwork network(image);
-  const TestNode node(concat("[guest]\nimage = ", std::quoted(image), "\n[defaults]\negress = 'none'\nmemory = '",
-                             memory_bytes / kMiB, "M'\n"));
+  const TestNode node(concat("[guest]\nimage = ", std::quoted(image),
+                             "\n[defaults]\negress = 'none'\nmemory = '", memory_bytes / kMiB, "M'\n"));
   Config config = load_config(node.home(), {});
   if (needs_emulation(config, probe_kvm(config.node.kvm_device))) {
     config.emulated_memory_bytes += 4 * memory_bytes;
@@ -100,7 +100,8 @@ std::string run_in_emulated_host(const Config& config, const Words& argv,
       busybox ln -s busybox /bin/env
       busybox cp /overlay /store
       PATH=/bin TMPDIR=/store busybox xargs -0 env < /arguments
-      )", 0755);
+      )",
+               0755);
   furnish(tree);
 
   const fs::path image = build_image(config);

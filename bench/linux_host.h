@@ -27,10 +27,12 @@ void measure_on_linux_host(const Report& report, const std::string& name, const 
 // What that runs in the emulated host.
 void measure_inside(const std::string& name);
 
-// Runs a program in an emulated host that has QEMU, the guest's boot files as /guest-kernel and /guest-initramfs,
-// an overlay over its root disk as /store/overlay, and what `furnish` adds to its tree. Returns its console's text.
-std::string run_in_emulated_host(const Config& config, const Words& argv,
-                                 const std::function<void(const fs::path& tree)>& furnish = [](const auto& /*tree*/) {});
+// Runs a program in an emulated host that has QEMU, the guest's boot files as /guest-kernel and
+// /guest-initramfs, an overlay over its root disk as /store/overlay, and what `furnish` adds to its tree.
+// Returns its console's text.
+std::string run_in_emulated_host(
+    const Config& config, const Words& argv,
+    const std::function<void(const fs::path& tree)>& furnish = [](const auto& /*tree*/) {});
 
 void make_overlay(const fs::path& overlay, const fs::path& base, uint64_t bytes);
 

@@ -13,17 +13,13 @@ struct Benchmark {
 };
 
 // Those that fetch something come before the first that leaves the real network.
-constexpr std::array kBenchmarks = {Benchmark{"fork", measure_forks, true},
-                                    Benchmark{"start", measure_starts, true},
-                                    Benchmark{"growth", measure_growth, true},
-                                    Benchmark{"lifecycle", measure_lifecycle, true},
-                                    Benchmark{"spec", measure_specs, false},
-                                    Benchmark{"next", measure_next, false},
-                                    Benchmark{"debian", measure_debian, false},
-                                    Benchmark{"io", measure_io, false},
-                                    Benchmark{"migrate", measure_migration, true},
-                                    Benchmark{"cluster", measure_cluster, false},
-                                    Benchmark{"console", measure_console, false}};
+constexpr std::array kBenchmarks = {
+    Benchmark{"fork", measure_forks, true},        Benchmark{"start", measure_starts, true},
+    Benchmark{"growth", measure_growth, true},     Benchmark{"lifecycle", measure_lifecycle, true},
+    Benchmark{"spec", measure_specs, false},       Benchmark{"next", measure_next, false},
+    Benchmark{"debian", measure_debian, false},    Benchmark{"io", measure_io, false},
+    Benchmark{"migrate", measure_migration, true}, Benchmark{"cluster", measure_cluster, false},
+    Benchmark{"console", measure_console, false}};
 
 int run(Words arguments) {
   raise_open_files_limit();

@@ -32,7 +32,8 @@ Clock::time_point ask_ramet(Api& api, const std::string& vm) {
 }
 
 Clock::time_point ask_qemu(Api& api) {
-  auto address = api.io.provider->getNetwork().parseAddress("127.0.0.1", kForwardedPort).wait(api.io.waitScope);
+  auto address =
+      api.io.provider->getNetwork().parseAddress("127.0.0.1", kForwardedPort).wait(api.io.waitScope);
   auto stream = address->connect().wait(api.io.waitScope);
   stream->write(kRequest, std::strlen(kRequest)).wait(api.io.waitScope);
   std::string answer(std::strlen(kGoodAnswer), 0);

@@ -12,10 +12,10 @@ namespace ramet::testing {
 Qemu::Qemu(const Words& arguments, std::vector<int> descriptors) {
   auto monitor = make_socket_pair();
   auto serial = make_socket_pair();
-  Program qemu{{cli::kQemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-accel", "kvm",
-                "-cpu", "host", "-chardev", concat("socket,id=qmp,fd=", monitor.second.get()), "-mon",
-                "qmp,mode=control", "-chardev", concat("socket,id=serial,fd=", serial.second.get()), "-serial",
-                "chardev:serial"}};
+  Program qemu{{cli::kQemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-accel",
+                "kvm", "-cpu", "host", "-chardev", concat("socket,id=qmp,fd=", monitor.second.get()), "-mon",
+                "qmp,mode=control", "-chardev", concat("socket,id=serial,fd=", serial.second.get()),
+                "-serial", "chardev:serial"}};
   std::ranges::copy(arguments, std::back_inserter(qemu.argv));
   qemu.errors = STDERR_FILENO;
   qemu.inherited = std::move(descriptors);

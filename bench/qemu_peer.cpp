@@ -52,7 +52,8 @@ QemuPeer::QemuPeer(const QemuMachine& machine, const QemuImage& image)
 QemuPeer::QemuPeer(const QemuMachine& machine, const QemuImage& image, const File& own_state)
     : Qemu(arguments_of(machine, {"-incoming", "defer"}, image.ram), {own_state.get()}) {
   if (image.ram) {
-    send("migrate-set-capabilities", {{"capabilities", {{{"capability", "x-ignore-shared"}, {"state", true}}}}});
+    send("migrate-set-capabilities",
+         {{"capabilities", {{{"capability", "x-ignore-shared"}, {"state", true}}}}});
   }
   send("migrate-incoming", {{"uri", concat("fd:", own_state.get())}});
   await_event("RESUME");

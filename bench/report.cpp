@@ -66,10 +66,10 @@ void Report::print(const Figure& figure, const std::string& where) const {
   }
   std::cout << std::left << std::setw(34) << figure.name << std::right << std::fixed << std::setprecision(2)
             << std::setw(10) << value << " " << std::left << std::setw(4) << figure.unit << std::setw(17)
-            << concat("(worst ", std::fixed, std::setprecision(2), tail(figure.values, goal), ")") << std::right
-            << std::setprecision(3) << std::setw(7) << ratio << " x " << figure.peer << std::setprecision(2) << " ("
-            << peer << ", worst " << tail(figure.peer_values, goal) << "), " << where
-            << (target > 0 ? concat("; target ", target, met ? "" : ", MISSED") : "") << std::endl;
+            << concat("(worst ", std::fixed, std::setprecision(2), tail(figure.values, goal), ")")
+            << std::right << std::setprecision(3) << std::setw(7) << ratio << " x " << figure.peer
+            << std::setprecision(2) << " (" << peer << ", worst " << tail(figure.peer_values, goal) << "), "
+            << where << (target > 0 ? concat("; target ", target, met ? "" : ", MISSED") : "") << std::endl;
 }
 
 void Report::print_all(const Figures& figures, const std::string& where) const {

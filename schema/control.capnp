@@ -70,8 +70,9 @@ interface Vmm {
   # Answered once the guest runs. The witness is a socket that the VMM has made. From it the kernel tells the node
   # which process that is, so a VMM can't have the node act on another.
 
-  keep @1 ();
-  # Until this call, the VMM ends when its connection closes, so a start that is given up leaves nothing behind.
+  keep @1 (pagemap :File);
+  # Until this call, the VMM ends when its connection closes, so a start that is given up leaves nothing behind. From
+  # its `pagemap`, it learns where the guest deserves huge pages.
 
   connect @2 (port :UInt32, socket :File);
   # Joins a stream socket to a vsock port of the guest. If the guest refuses, the socket is closed.

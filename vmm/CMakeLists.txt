@@ -13,7 +13,7 @@ add_library(ramet_machine STATIC
   devices/serial.cpp devices/virtio_mmio.cpp devices/virtqueue.cpp devices/vsock.cpp devices/vsock_connection.cpp
   kvm/cpu_model.cpp kvm/kick.cpp kvm/vcpu.cpp kvm/vm.cpp
   net/dns.cpp net/firewall.cpp net/packet.cpp net/policy.cpp net/stack.cpp
-  gate.cpp guest_memory.cpp jail.cpp machine.cpp memory_layers.cpp)
+  gate.cpp guest_memory.cpp huge_pages.cpp jail.cpp machine.cpp memory_layers.cpp page_map.cpp)
 ramet_folder(ramet_machine)
 target_include_directories(ramet_machine SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ramet_machine PUBLIC ramet_layers PRIVATE -l:libzstd.a -l:libseccomp.a PkgConfig::SLIRP resolv)
@@ -22,10 +22,10 @@ add_executable(ramet-vmm keeper.cpp main.cpp main_thread.cpp process.cpp running
 target_link_libraries(ramet-vmm PRIVATE ramet_machine ramet_static_runtime)
 
 add_library(ramet_agent STATIC
-  guest/callers.cpp guest/command.cpp guest/file_watch.cpp guest/file_worker.cpp guest/output.cpp guest/port_streams.cpp
-  guest/service.cpp guest/spawn.cpp)
+  guest/callers.cpp guest/command.cpp guest/file_watch.cpp guest/file_worker.cpp guest/host_key.cpp guest/output.cpp
+  guest/port_streams.cpp guest/service.cpp guest/spawn.cpp)
 ramet_folder(ramet_agent)
-target_link_libraries(ramet_agent PUBLIC ramet_layers)
+target_link_libraries(ramet_agent PUBLIC ramet_layers PRIVATE -l:libsodium.a)
 
 add_executable(ramet-agent guest/debian_system.cpp guest/main.cpp)
 target_link_libraries(ramet-agent PRIVATE ramet_agent ramet_static_runtime)

@@ -15,6 +15,12 @@ uint8_t* map(void* address, size_t size, int flags, int descriptor, uint64_t off
   return static_cast<uint8_t*>(start);
 }
 
+void keep_private(MutableBytes range) {
+  check(::madvise(range.data(), range.size(), MADV_DONTDUMP), "keep guest RAM out of core dumps");
+  // A page that the kernel merged with its like would pass for one that is unchanged since a fork.
+  ::madvise(range.data(), range.size(), MADV_UNMERGEABLE);
+}
+
 void mark(std::vector<bool>& pages, uint64_t first_page, uint64_t page_count) {
   pages.resize(std::max(pages.size(), first_page + page_count));
   std::fill_n(pages.begin() + static_cast<ptrdiff_t>(first_page), page_count, true);
@@ -36,15 +42,17 @@ GuestMemory::GuestMemory(uint64_t size_bytes)
   // KVM gives the guest a huge page only where both addresses are aligned to one.
   const auto start = reinterpret_cast<uintptr_t>(reservation_.bytes().data());
   bytes_ = reservation_.bytes().subspan(kHugePageBytes - start % kHugePageBytes, size_bytes);
-  // Advice that a kernel may decline: without huge pages, forks are slower and nothing else.
-  ::madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE);
+  allow_huge_pages(true);
   keep_private();
 }
 
+void GuestMemory::allow_huge_pages(bool allowed) const {
+  // Advice that a kernel may decline: without huge pages, forks are slower and nothing else.
+  ::madvise(bytes_.data(), bytes_.size(), allowed ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
 void GuestMemory::keep_private() const {
-  check(::madvise(bytes_.data(), bytes_.size(), MADV_DONTDUMP), "keep guest RAM out of core dumps");
-  // A page that the kernel merged with its like would pass for one that is unchanged since a fork.
-  ::madvise(bytes_.data(), bytes_.size(), MADV_UNMERGEABLE);
+  vmm::keep_private(bytes_);
 }
 
 std::vector<GuestMemory::Region> GuestMemory::regions() const {
@@ -73,6 +81,23 @@ void GuestMemory::map_file(uint64_t first_page, uint64_t page_count, const File&
   map(range.data(), range.size(), MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), file_offset);
 
   mark(from_file_, first_page, page_count);
+}
+
+bool GuestMemory::has_pages_from_file(Bytes range) const {
+  const auto position = [this](const uint8_t* byte) {
+    return from_file_.begin() +
+           std::min<ptrdiff_t>((byte - bytes_.data()) / kPageBytes, std::ssize(from_file_));
+  };
+  return std::any_of(position(range.data()), position(range.data() + range.size()), std::identity());
+}
+
+void GuestMemory::copy_from_files(MutableBytes range) const {
+  const std::vector<uint8_t> content(range.begin(), range.end());
+  map(range.data(), range.size(), MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  // With the same advice as its neighbours, it becomes one mapping with them.
+  ::madvise(range.data(), range.size(), MADV_HUGEPAGE);
+  vmm::keep_private(range);
+  std::ranges::copy(content, range.begin());
 }
 
 void GuestMemory::free(MutableBytes range) {

@@ -53,6 +53,12 @@ class GuestMemory {
   // Backs pages with a file that never changes. The guest's writes stay private.
   void map_file(uint64_t first_page, uint64_t page_count, const File& file, uint64_t file_offset);
 
+  // Puts anonymous memory with the same content in their place. Nothing else may touch it meanwhile.
+  void copy_from_files(MutableBytes range) const;
+
+  // For the pages that are touched from now on. At first they are allowed.
+  void allow_huge_pages(bool allowed) const;
+
   // From core dumps, and from the kernel's merging of pages. Again after files were mapped.
   void keep_private() const;
 
@@ -63,6 +69,7 @@ class GuestMemory {
   [[nodiscard]] bool was_mapped_from_file(uint64_t page) const {
     return page < from_file_.size() && from_file_[page];
   }
+  [[nodiscard]] bool has_pages_from_file(Bytes range) const;
   [[nodiscard]] bool was_freed(uint64_t page) const { return page < freed_.size() && freed_[page]; }
 
  private:

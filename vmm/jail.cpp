@@ -125,9 +125,9 @@ void allow_own_process(Filter& filter) {
                          SYS_getppid, SYS_gettid, SYS_getrandom}) {
     filter.allow(call);
   }
-  for (const int call :
-       {SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_restart_syscall, SYS_timer_create,
-        SYS_timer_settime, SYS_timer_delete, SYS_clock_gettime, SYS_gettimeofday}) {
+  for (const int call : {SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_restart_syscall,
+                         SYS_timer_create, SYS_timer_settime, SYS_timer_delete, SYS_clock_gettime,
+                         SYS_gettimeofday, SYS_clock_nanosleep, SYS_getrusage}) {
     filter.allow(call);
   }
   filter.allow(SYS_mmap, {masked(2, PROT_EXEC, 0)});
@@ -140,7 +140,7 @@ void allow_own_process(Filter& filter) {
   // abort() tries it, and has another way.
   filter.refuse(SYS_tgkill, EPERM);
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  for (const int call : {SYS_sigaltstack, SYS_sched_getaffinity, SYS_nanosleep, SYS_clock_nanosleep}) {
+  for (const int call : {SYS_sigaltstack, SYS_sched_getaffinity, SYS_nanosleep}) {
     filter.allow(call);
   }
 #endif

@@ -97,6 +97,7 @@ std::unique_ptr<Role> Keeper::run() {
   std::ranges::copy(chassis_.descriptors(), std::back_inserter(own));
   own.push_back(socket_.get());
   close_all_except(own);
+  chassis_.memory.allow_huge_pages(false);  // Until a fork shows that it needs them.
 
   MainThread::start_event_loop([this](kj::AsyncIoContext& io) {
     auto connection = Connection::with_descriptors(wrap_socket(*io.lowLevelProvider, std::move(socket_)),

@@ -65,6 +65,7 @@ std::unique_ptr<Role> first_role(const Message<control::Launch>& launch) {
   std::optional<MachineState> state;
   if (launch->hasMachine()) {
     state = parse_state(launch->getMachine(), chassis.kvm);
+    chassis.memory.allow_huge_pages(false);
     chassis.mapped_layers = load_memory(chassis.memory, open_layers(launch->getMemoryLayers()));
   }
   const auto top = launch->getTopLayer();

@@ -1,9 +1,7 @@
 #include "ramet/vmm/memory_layers.h"
 
-#include <array>
-#include <bitset>
-
 #include "ramet/schema/error.h"
+#include "ramet/vmm/page_map.h"
 
 namespace ramet::vmm {
 namespace {
@@ -19,15 +17,6 @@ constexpr uint32_t kMinMappedPages = 8;
 
 // Where later layers hide fewer pages of an extent, copying them over it is cheaper than mapping around them.
 constexpr uint32_t kMinGapPages = 64;
-
-constexpr size_t kChunkPages = kHugePageBytes / kPageBytes;
-using PageSet = std::bitset<kChunkPages>;
-
-// In an entry of /proc/PID/pagemap.
-constexpr uint64_t kPresent = 1ULL << 63;
-constexpr uint64_t kSwapped = 1ULL << 62;
-constexpr uint64_t kFromFile = 1ULL << 61;
-constexpr uint64_t kExclusive = 1ULL << 56;
 
 MutableBytes pages_of(const GuestMemory& memory, uint64_t first_page, uint64_t page_count) {
   return memory.bytes().subspan(first_page * kPageBytes, page_count * kPageBytes);
@@ -70,21 +59,6 @@ std::vector<Candidate> extents_to_map(const LayerStack& layers) {
   std::ranges::sort(
       best, {}, [](const Candidate& each) { return std::pair(each.extent.layer, each.extent.first_page); });
   return best;
-}
-
-// The pages of a chunk that have memory of their own, which the others have not had since they were loaded.
-// Of those that are in RAM, only the ones with all these flags.
-PageSet touched_pages(const File& pagemap, Bytes chunk, uint64_t flags = 0) {
-  std::array<uint64_t, kChunkPages> entries{};
-  const uint64_t first_page = reinterpret_cast<uintptr_t>(chunk.data()) / kPageBytes;
-  pagemap.read_at(first_page * sizeof(uint64_t), writable_object_bytes(entries));
-  PageSet touched;
-  for (size_t index = 0; index < kChunkPages; ++index) {
-    const uint64_t entry = entries[index];
-    const bool is_resident = (entry & kPresent) != 0 && (entry & flags) == flags;
-    touched[index] = (is_resident || (entry & kSwapped) != 0) && (entry & kFromFile) == 0;
-  }
-  return touched;
 }
 
 template <typename Visitor>
@@ -205,7 +179,7 @@ MappedLayers load_memory(GuestMemory& memory, const LayerStack& layers) {
 std::vector<bool> find_unshared_pages(const GuestMemory& memory, const File& pagemap) {
   std::vector<bool> unshared(memory.bytes().size() / kPageBytes);
   for (size_t page = 0; page < unshared.size(); page += kChunkPages) {
-    const PageSet own = touched_pages(pagemap, pages_of(memory, page, kChunkPages), kExclusive);
+    const PageSet own = unshared_pages(pagemap, pages_of(memory, page, kChunkPages));
     for (size_t index = 0; own.any() && index < kChunkPages; ++index) {
       unshared[page + index] = own[index];
     }

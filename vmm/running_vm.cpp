@@ -46,8 +46,10 @@ class RunningVm::Server final : public control::Vmm::Server {
     return kj::READY_NOW;
   }
 
-  kj::Promise<void> keep(KeepContext /*context*/) override {
-    vm_.kept_ = true;
+  kj::Promise<void> keep(KeepContext context) override {
+    if (!std::exchange(vm_.kept_, true) && context.getParams().hasPagemap()) {
+      vm_.huge_pages_.start(take_file(context.getParams().getPagemap()));
+    }
     return kj::READY_NOW;
   }
 
@@ -66,10 +68,12 @@ class RunningVm::Server final : public control::Vmm::Server {
     const bool stay_paused = params.getThen() == control::Vmm::AfterCut::STAY_PAUSED;
     Cut cut{params.getName(), params.hasPagemap() ? take_file(params.getPagemap()) : File(), {}, {}};
     vm_.main_thread_.call_forking([&] {
-      KJ_ON_SCOPE_FAILURE(vm_.pause_or_resume());
+      vm_.huge_pages_.park();
+      KJ_ON_SCOPE_FAILURE(vm_.pause_or_resume(); vm_.huge_pages_.unpark());
       auto keeper = vm_.cut(std::move(next), std::move(socket), cut);
       if (!keeper) {
         set_reason_to_pause(frozen_, stay_paused);
+        vm_.huge_pages_.unpark();
       }
       return keeper;
     });
@@ -174,6 +178,14 @@ kj::Promise<void> RunningVm::accept(kj::AsyncIoContext& io, kj::ConnectionReceiv
     });
     connections.add(closed.attach(kj::mv(connection)));
     return accept(io, listener, connections);
+  });
+}
+
+void RunningVm::change_ram(const std::function<void()>& change) {
+  main_thread_.call([&] {
+    machine_->pause();
+    change();
+    pause_or_resume();
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ramet/vmm/huge_pages.h"
 #include "ramet/vmm/machine.h"
 #include "ramet/vmm/main_thread.h"
 
@@ -39,6 +40,9 @@ class RunningVm final : public Role {
   kj::Promise<void> accept(kj::AsyncIoContext& io, kj::ConnectionReceiver& listener,
                            kj::TaskSet& connections);
 
+  // On any other.
+  void change_ram(const std::function<void()>& change);
+
   // On the main thread.
   void start_machine(const std::optional<MachineState>& state);
   void pause_or_resume();
@@ -52,6 +56,7 @@ class RunningVm final : public Role {
   Endpoints endpoints_;
 
   MainThread main_thread_;
+  HugePages huge_pages_{chassis_.memory, [this](const auto& change) { change_ram(change); }};
   std::optional<ConsoleLog> console_;
   std::optional<Machine> machine_;
   std::deque<std::chrono::steady_clock::time_point> recent_resets_;

@@ -61,7 +61,13 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
   return launched
       .then([this, vm](Message<msg::Launched> ready) {
         VmmLink& vmm = link(vm);
-        return vmm.call(vmm.vmm().keepRequest()).then([this, vm, ready] {
+        auto keep = vmm.vmm().keepRequest();
+        // If there is none, the call is about to say why.
+        if (File pagemap(::open(concat("/proc/", vmm.pid(), "/pagemap").c_str(), O_RDONLY | O_CLOEXEC));
+            pagemap) {
+          keep.setPagemap(offer_file(std::move(pagemap)));
+        }
+        return vmm.call(kj::mv(keep)).then([this, vm, ready] {
           callers_.attend(vm, link(vm).agent());
           return ready;
         });

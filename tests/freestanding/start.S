@@ -69,6 +69,9 @@ _start:
   write_port 0x21, 0x04
   write_port 0x21, 0x03
   write_port 0x21, 0xef
+  // The local APIC passes it on. Not every machine's firmware sees to that.
+  movl $0x1ff, 0xfee000f0
+  movl $0x700, 0xfee00350
 
   mov $0x620, %eax  // PAE and SSE
   mov %eax, %cr4

@@ -85,6 +85,33 @@ TEST_CASE_METHOD(Freestanding,
   }
 }
 
+TEST_CASE_METHOD(
+    Freestanding,
+    "A guest that rewrites its RAM after a fork or a wake gets huge pages back, and loses no write",
+    "[freestanding]") {
+  Api api(node);
+  const auto vm = FreestandingVm::create(api.client, 256 * kMiB);
+  REQUIRE(vm.ask('w') == "wrote 1");
+  if (GENERATE(false, true)) {
+    vm.suspend();
+  }
+  vm.resume();
+  const auto fork = vm.fork(1).vms.front();
+  REQUIRE(vm.ask('w') == "wrote 2");
+  if (view(api.node_info()->getHost()) != "emulated host") {
+    eventually("half its RAM was on huge pages", [&] {
+      const std::string sizes =
+          read_file(concat("/proc/", node.inspect(vm.id())["vmm_pid"], "/smaps_rollup"));
+      constexpr std::string_view kLabel = "AnonHugePages:";
+      return std::stoull(sizes.substr(sizes.find(kLabel) + kLabel.size())) * kKiB > 128 * kMiB;
+    });
+  }
+  CHECK(vm.ask('c') == "good 2");
+  CHECK(fork.ask('c') == "good 1");
+  vm.suspend();
+  CHECK(vm.ask('c') == "good 2");
+}
+
 TEST_CASE_METHOD(Freestanding, "The largest VM starts and forks", "[freestanding]") {
   Api api(node);
   const auto vm = FreestandingVm::create(api.client, 64 * kGiB);

@@ -1,5 +1,7 @@
 #include "ramet/tests/testing.h"
+#include "ramet/vmm/huge_pages.h"
 #include "ramet/vmm/memory_layers.h"
+#include "ramet/vmm/page_map.h"
 
 namespace ramet::testing {
 namespace {
@@ -99,6 +101,50 @@ TEST_CASE("Pages that the guest has freed are stored as zero, until it uses them
   std::string expected = random_text(4 * kMiB, 1);
   expected.replace(0, 3 * kMiB, 3 * kMiB, 0).replace(kMiB, kPageBytes, reused);
   CHECK((view(restored.at(0, 4 * kMiB)) == expected));
+}
+
+TEST_CASE("Only a guest at work gets huge pages, where it has written much, and its RAM stays the same") {
+  const bool is_from_file = GENERATE(false, true);
+  constexpr uint64_t kSize = 80 * kMiB;
+  std::string model = is_from_file ? random_text(kSize, 1) : std::string(kSize, 0);
+  Chain chain;
+  {
+    const GuestMemory first(kSize);
+    first.write(0, bytes_of(std::string_view(model)));
+    chain.add(first);
+  }
+  GuestMemory memory(kSize);
+  memory.allow_huge_pages(false);
+  vmm::load_memory(memory, chain.open());
+  vmm::HugePages huge_pages(memory, [](const auto& change) { change(); });
+  const File pagemap = File::open("/proc/self/pagemap");
+  const auto write = [&](uint64_t chunk, uint64_t pages) {
+    for (uint64_t offset = chunk * kHugePageBytes; pages-- > 0; offset += kPageBytes) {
+      memory.at(offset, 1)[0] = model[offset] ^= 1;
+    }
+  };
+  const auto own_pages = [&](uint64_t chunk) {
+    return vmm::unshared_pages(pagemap, memory.at(chunk * kHugePageBytes, kHugePageBytes)).count();
+  };
+
+  write(0, 256);
+  write(1, 255);
+  huge_pages.sweep(pagemap);
+  CHECK(own_pages(0) == 256);
+  for (uint64_t chunk = 2; chunk < 22; ++chunk) {
+    write(chunk, 400);
+  }
+  huge_pages.sweep(pagemap);
+  CHECK(own_pages(0) == 512);
+  CHECK(own_pages(1) == 255);
+  CHECK(own_pages(21) == 512);
+  CHECK(own_pages(22) == 0);
+  CHECK((view(memory.bytes()) == model));
+
+  chain.add(memory);
+  GuestMemory restored(kSize);
+  vmm::load_memory(restored, chain.open());
+  CHECK((view(restored.bytes()) == model));
 }
 
 TEST_CASE("A layer that is larger than the memory is refused") {

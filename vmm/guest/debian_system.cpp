@@ -15,6 +15,7 @@
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
 #include "ramet/vmm/guest/file_worker.h"
+#include "ramet/vmm/guest/host_key.h"
 
 namespace ramet::guest {
 namespace {
@@ -22,10 +23,9 @@ namespace {
 constexpr const char* kHostKey = "/etc/ssh/ssh_host_ed25519_key";
 
 // In place, which works on a full disk too.
-void overwrite(const fs::path& path, const std::string& line) {
-  const File file = File::open(path, O_WRONLY | O_CREAT, 0644);
-  const std::string content = line + "\n";
-  file.write_at(0, bytes_of(std::string_view(content)));
+void overwrite(const fs::path& path, std::string_view content, mode_t mode = 0644) {
+  const File file = File::open(path, O_WRONLY | O_CREAT, mode);
+  file.write_at(0, bytes_of(content));
   check(::ftruncate(file.get(), static_cast<off_t>(content.size())), "trim ", path);
 }
 
@@ -35,20 +35,18 @@ std::string first_line(const fs::path& path) {
   return line;
 }
 
-// Returns whether the program succeeded.
-bool run(const std::vector<std::string>& argv) {
+void run(const std::vector<std::string>& argv) {
   const auto command =
       Message<api::Command>::build([&](auto root) { fill_texts(root.initArgv(argv.size()), argv); });
   const Child child = spawn(*command, File());
-  int status = 0;
-  return ::waitpid(child.pid, &status, 0) >= 0 && status == 0;
+  ::waitpid(child.pid, nullptr, 0);
 }
 
 void renew_machine_id() {
   const fs::path journals = "/var/log/journal";
   const std::string old_id = first_line("/etc/machine-id");
   const std::string new_id = random_hex(16);
-  overwrite("/etc/machine-id", new_id);
+  overwrite("/etc/machine-id", new_id + "\n");
   // journald goes on writing where it began, and journalctl looks under the new id.
   if (!old_id.empty() && fs::exists(journals / old_id)) {
     fs::create_directory_symlink(fs::canonical(journals / old_id), journals / new_id);
@@ -56,11 +54,12 @@ void renew_machine_id() {
 }
 
 void renew_host_key() {
+  const std::string public_path = concat(kHostKey, ".pub");
   fs::remove(kHostKey);
-  fs::remove(concat(kHostKey, ".pub"));
-  if (!run({"ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", kHostKey})) {
-    fail(ErrorCode::GUEST_FAILED, "ssh-keygen failed");
-  }
+  fs::remove(public_path);
+  const HostKey key = HostKey::generate();
+  overwrite(kHostKey, key.private_file, 0600);
+  overwrite(public_path, key.public_file);
   pid_t daemon = 0;
   if (std::ifstream("/run/sshd.pid") >> daemon && first_line(concat("/proc/", daemon, "/comm")) == "sshd") {
     ::kill(daemon, SIGHUP);
@@ -104,7 +103,7 @@ void DebianSystem::rename(const std::string& name) {
     return;
   }
   check(::sethostname(name.data(), name.size()), "set the host name");
-  attempt("/etc/hostname", [&] { overwrite("/etc/hostname", name); });
+  attempt("/etc/hostname", [&] { overwrite("/etc/hostname", name + "\n"); });
   attempt("the machine id", renew_machine_id);
   attempt("the SSH host key", renew_host_key);
 }

@@ -39,12 +39,13 @@ class Output::Source {
     int waiting = 0;
     check(::ioctl(pipe_.get(), FIONREAD, &waiting), "look into a pipe");
     // A terminal doesn't count what is still on its way.
-    std::vector<uint8_t> bytes(std::max<size_t>(waiting, 128 * kKiB));
-    size_t size = 0;
-    for (ssize_t count = 1; count > 0 && size < bytes.size(); size += std::max<ssize_t>(count, 0)) {
-      count = ::read(pipe_.get(), bytes.data() + size, bytes.size() - size);
+    const size_t limit = std::max<size_t>(waiting, 128 * kKiB);
+    std::vector<uint8_t> bytes;
+    std::array<uint8_t, kPageBytes> buffer;
+    for (ssize_t count = 1; count > 0 && bytes.size() < limit;) {
+      count = ::read(pipe_.get(), buffer.data(), buffer.size());
+      bytes.insert(bytes.end(), buffer.begin(), buffer.begin() + std::max<ssize_t>(count, 0));
     }
-    bytes.resize(size);
     return bytes;
   }
 

@@ -44,7 +44,9 @@ User find_user(const std::string& name) {
   }
   User user{entry->pw_name, entry->pw_dir, entry->pw_shell, entry->pw_uid, entry->pw_gid, {}};
   int count = 0;
-  while (::getgrouplist(user.name.c_str(), user.gid, user.groups.data(), &count) < 0) {
+  // The agent's own user keeps the groups that it has.
+  while (user.uid != ::geteuid() &&
+         ::getgrouplist(user.name.c_str(), user.gid, user.groups.data(), &count) < 0) {
     user.groups.resize(count);
   }
   return user;

@@ -1,0 +1,84 @@
+#include "ramet/vmm/huge_pages.h"
+
+#include <linux/mman.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <thread>
+
+#include "ramet/vmm/page_map.h"
+
+namespace ramet::vmm {
+namespace {
+
+// A guest with this much of its own is at work, and no longer cheap anyway.
+constexpr uint64_t kWorkingBytes = 32 * kMiB;
+
+// The clock is the process's CPU time, so an idle guest is never looked at.
+constexpr timespec kInterval{0, 20'000'000};
+
+// Looking at a chunk costs about as much as a fault.
+constexpr uint64_t kFaultsPerChunk = 4;
+
+uint64_t count_faults() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
+}  // namespace
+
+HugePages::HugePages(GuestMemory& memory, Standstill standstill)
+    : memory_(memory), standstill_(std::move(standstill)), done_(memory.bytes().size() / kHugePageBytes) {
+  gate_.open();
+}
+
+void HugePages::start(File pagemap) {
+  std::thread([this, pagemap = std::move(pagemap), chunks = memory_.bytes().size() / kHugePageBytes] {
+    for (uint64_t seen = 0;;) {
+      ::clock_nanosleep(CLOCK_PROCESS_CPUTIME_ID, 0, &kInterval, nullptr);
+      if (const uint64_t faults = count_faults(); faults - seen >= chunks * kFaultsPerChunk) {
+        seen = faults;
+        sweep(pagemap);
+      }
+    }
+  }).detach();
+}
+
+void HugePages::sweep(const File& pagemap) {
+  uint64_t own_bytes = 0;
+  for (uint64_t offset = 0; offset < memory_.bytes().size() && gate_.enter(); offset += kHugePageBytes) {
+    const MutableBytes chunk = memory_.bytes().subspan(offset, kHugePageBytes);
+    auto done = done_[offset / kHugePageBytes];
+    const size_t own_pages = done ? 0 : unshared_pages(pagemap, chunk).count();
+    own_bytes += own_pages * kPageBytes;
+    bool needs_copy = false;
+    if (is_working_ && own_pages >= kChunkPages / 2) {
+      // The kernel refuses a file's mapping. If it only has no huge page now, the next sweep tries again.
+      const int error = ::madvise(chunk.data(), chunk.size(), MADV_COLLAPSE) == 0 ? 0 : errno;
+      done = error == 0 || error == EINVAL;
+      needs_copy = error == EINVAL && memory_.has_pages_from_file(chunk);
+    }
+    gate_.leave();
+    if (needs_copy) {
+      standstill_([&] { memory_.copy_from_files(chunk); });
+    }
+  }
+  if (!is_working_ && own_bytes >= kWorkingBytes) {
+    is_working_ = true;
+    memory_.allow_huge_pages(true);
+    sweep(pagemap);
+  }
+}
+
+void HugePages::park() {
+  gate_.close();
+  gate_.wait_until_empty();
+  std::fill(done_.begin(), done_.end(), false);
+}
+
+void HugePages::unpark() {
+  gate_.open();
+}
+
+}  // namespace ramet::vmm

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+
+#include "ramet/vmm/gate.h"
+#include "ramet/vmm/guest_memory.h"
+
+namespace ramet::vmm {
+
+// Gives a guest huge pages where it works. A restored guest begins without new ones, since each touch of free
+// RAM would cost an idle fork 2 MiB, and a write to shared RAM splits them. But they keep the guest fast, and
+// the next fork() has 512 times fewer entries to copy.
+class HugePages {
+ public:
+  // Runs a change while nothing else touches the RAM.
+  using Standstill = std::function<void(const std::function<void()>&)>;
+
+  HugePages(GuestMemory& memory, Standstill standstill);
+
+  // Sweeps, on a thread of its own, for as long as the process lives. `pagemap` is the process's.
+  void start(File pagemap);
+
+  // Makes a huge page of each chunk of which the guest has at least half to itself.
+  void sweep(const File& pagemap);
+
+  // Around a fork(), which would else wait for a chunk's copying.
+  void park();
+  void unpark();
+
+ private:
+  GuestMemory& memory_;
+  Standstill standstill_;
+  Gate gate_;
+  std::vector<bool> done_;  // By chunk. For whoever is inside the gate, or has emptied it.
+  bool is_working_ = false;
+};
+
+}  // namespace ramet::vmm

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <bitset>
+
+#include "ramet/schema/size.h"
+#include "ramet/storage/file.h"
+
+// What /proc/PID/pagemap says of a chunk of guest RAM, which is as large as a huge page. The file must be
+// this process's own.
+namespace ramet::vmm {
+
+constexpr size_t kChunkPages = kHugePageBytes / kPageBytes;
+using PageSet = std::bitset<kChunkPages>;
+
+// The pages that have memory of their own, which the others have not had since they were loaded.
+PageSet touched_pages(const File& pagemap, Bytes chunk);
+
+// Those of them that no other process shares, or that are swapped out.
+PageSet unshared_pages(const File& pagemap, Bytes chunk);
+
+}  // namespace ramet::vmm
