@@ -195,9 +195,8 @@ class Session : public kj::Refcounted {
       request.setData(data);
       return request.send();
     }
-    const auto write = capnp::Schema::from<api::ByteSink>().getMethodByName("write");
-    auto request = sink.typelessRequest(capnp::typeId<api::ByteSink>(), write.getOrdinal(), size);
-    request.initAs<api::ByteSink::WriteParams>().setData(data);
+    auto request = capnp::DynamicCapability::Client(kj::cp(sink)).newRequest("write", size);
+    request.set("data", data);
     return done(request.send());
   }
 
