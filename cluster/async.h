@@ -12,8 +12,14 @@
 
 namespace ramet {
 
+// A promise that is written as a coroutine, which KJ has only in later releases. It runs at once up to its
+// first wait, and dropping the promise destroys it where it waits. Its parameters are to be values, or to
+// outlive it.
+//
+// GCC 12 to 14 crash on coroutines that use KJ's types, whose destructors may throw, unless the result has no
+// destructor. So this refers to a promise inside the coroutine, which the caller must take.
 template <typename Value>
-class Async;
+using Async = kj::Promise<Value>&&;
 
 namespace detail {
 
@@ -62,28 +68,39 @@ struct Awaiter : Result<Value> {
   kj::Promise<Value> promise;
 };
 
-}  // namespace detail
-
-// A promise that is written as a coroutine, which KJ has only in later releases. It runs at once up to its
-// first wait, and dropping the promise destroys it where it waits. Its parameters are to be values, or to
-// outlive it.
 template <typename Value>
-class Async : public kj::Promise<Value> {
+class Coroutine : public Returns<Value> {
  public:
-  struct promise_type;
+  struct Offer {
+    operator Async<Value>() const { return kj::mv(*promise); }
 
-  // GCC 12 crashes on a coroutine whose result has a destructor that may throw, as KJ's have.
-  ~Async() noexcept {}  // NOLINT(modernize-use-equals-default)
-  Async(Async&&) noexcept = default;
+    kj::Promise<Value>* promise;
+  };
+
+  Coroutine() : awaited(nullptr), offered_(nullptr) {}  // GCC 12 crashes on default member initializers here.
+
+  Offer get_return_object() {
+    const Handle handle = Handle::from_promise(*this);
+    offered_ = kj::evalLater([handle] { return drive(handle); }).attach(kj::defer([handle] {
+      handle.promise().awaited = nullptr;
+      handle.destroy();
+    }));
+    return {&offered_};
+  }
+
+  static std::suspend_never initial_suspend() { return {}; }
+  static std::suspend_always final_suspend() noexcept { return {}; }
+  void unhandled_exception() { this->failure.emplace(to_exception(current_failure())); }
+
+  template <typename Other>
+  Awaiter<Other> await_transform(kj::Promise<Other>&& promise) {
+    return Awaiter<Other>(kj::mv(promise));
+  }
+
+  kj::Promise<void> awaited;
 
  private:
-  using Handle = std::coroutine_handle<promise_type>;
-
-  explicit Async(Handle handle)
-      : kj::Promise<Value>(kj::evalLater([handle] { return drive(handle); }).attach(kj::defer([handle] {
-          handle.promise().awaited = nullptr;
-          handle.destroy();
-        }))) {}
+  using Handle = std::coroutine_handle<Coroutine>;
 
   static kj::Promise<Value> drive(Handle handle) {
     if (handle.done()) {
@@ -94,24 +111,11 @@ class Async : public kj::Promise<Value> {
       return drive(handle);
     });
   }
+
+  kj::Promise<Value> offered_;
 };
 
-template <typename Value>
-struct Async<Value>::promise_type : detail::Returns<Value> {
-  promise_type() : awaited(nullptr) {}  // GCC 12 crashes on a default member initializer here, too.
-
-  Async get_return_object() { return Async(Handle::from_promise(*this)); }
-  static std::suspend_never initial_suspend() { return {}; }
-  static std::suspend_always final_suspend() noexcept { return {}; }
-  void unhandled_exception() { this->failure.emplace(to_exception(current_failure())); }
-
-  template <typename Other>
-  detail::Awaiter<Other> await_transform(kj::Promise<Other>&& promise) {
-    return detail::Awaiter<Other>(kj::mv(promise));
-  }
-
-  kj::Promise<void> awaited;
-};
+}  // namespace detail
 
 // Yields the failure, if any. For cleaning up, since a handler can't wait.
 inline kj::Promise<std::optional<Failure>> failure_in(kj::Promise<void>&& promise) {
@@ -120,3 +124,8 @@ inline kj::Promise<std::optional<Failure>> failure_in(kj::Promise<void>&& promis
 }
 
 }  // namespace ramet
+
+template <typename Value, typename... Parameters>
+struct std::coroutine_traits<ramet::Async<Value>, Parameters...> {
+  using promise_type = ramet::detail::Coroutine<Value>;
+};

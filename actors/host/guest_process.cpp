@@ -1,5 +1,7 @@
 #include "ramet/actors/host/guest_process.h"
 
+#include <capnp/dynamic.h>
+
 #include "ramet/schema/byte_streams.h"
 
 namespace ramet {
