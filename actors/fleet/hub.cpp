@@ -24,7 +24,12 @@ class Clerk : public std::enable_shared_from_this<Clerk> {
 
   void serve(caf::scheduled_actor* self) {
     self_ = self;
-    self->set_exit_handler([clerk = shared_from_this()](caf::exit_msg& exit) { clerk->quit(exit.reason); });
+    self->set_exit_handler([clerk = shared_from_this()](caf::exit_msg& exit) {
+      // As in CAF, a linked actor's normal end is no reason.
+      if (exit.reason) {
+        clerk->quit(exit.reason);
+      }
+    });
   }
 
   // `call` runs on the link's thread, and `then` in the actor.

@@ -17,6 +17,7 @@ using Response = kj::HttpService::Response;
 constexpr size_t kMaxConnections = 256;  // On each port.
 constexpr auto kTickInterval = 5 * kj::SECONDS;
 constexpr auto kAnswerDeadline = 10 * kj::SECONDS;
+constexpr auto kVisitDeadline = 30 * kj::SECONDS;  // For a connection that is no page's WebSocket.
 constexpr const char* kPlainText = "text/plain; charset=utf-8";
 
 // The terminal writes its own style elements.
@@ -78,14 +79,52 @@ class WebServer::Sites {
   }
 
  private:
-  class Port final : private kj::HttpService {
+  // One connection.
+  class Visit final : private kj::HttpService {
+   public:
+    Visit(Sites& sites, Kind kind)
+        : sites_(sites), kind_(kind), server_(sites.timer_, *sites.headers_.table, *this) {}
+
+    kj::Promise<void> serve(kj::Promise<kj::Own<kj::AsyncIoStream>> ready) {
+      auto overdue = sites_.timer_.afterDelay(kVisitDeadline).then([this] {
+        return is_session_ ? kj::Promise<void>(kj::NEVER_DONE) : kj::Promise<void>(kj::READY_NOW);
+      });
+      return ready
+          .then([this](kj::Own<kj::AsyncIoStream> stream) { return server_.listenHttp(kj::mv(stream)); })
+          .exclusiveJoin(kj::mv(overdue));
+    }
+
+   private:
+    kj::Promise<void> request(kj::HttpMethod method, kj::StringPtr url, const kj::HttpHeaders& headers,
+                              kj::AsyncInputStream& /*body*/, Response& response) override {
+      if (method != kj::HttpMethod::GET && method != kj::HttpMethod::HEAD) {
+        return sites_.send(response, kNotAllowed, kPlainText, "only GET\n");
+      }
+      const std::string_view path = view(url).substr(0, view(url).find('?'));
+      if (kind_ != Kind::kConsole || path != "/socket" || !headers.isWebSocket()) {
+        return sites_.route(kind_, path, response);
+      }
+      if (!sites_.is_own_origin(headers)) {
+        return sites_.send(response, kForbidden, kPlainText, "another site's page can't use the console\n");
+      }
+      auto session = sites_.open_session(response);
+      is_session_ = true;
+      return session;
+    }
+
+    Sites& sites_;
+    Kind kind_;
+    kj::HttpServer server_;
+    bool is_session_ = false;
+  };
+
+  class Port {
    public:
     Port(Sites& sites, Kind kind, File listener, const TcpSettings& tcp)
         : sites_(sites),
           kind_(kind),
           tls_(tcp.certificate.empty() ? kj::Own<kj::TlsContext>() : make_tls_context(tcp)),
           receiver_(wrap_listener(sites.io_, std::move(listener))),
-          server_(sites.timer_, *sites.headers_.table, *this),
           tasks_(ignore_failures()) {
       tasks_.add(accept_all(*receiver_, sites.timer_, *sites.log_, [this](kj::Own<kj::AsyncIoStream> stream) {
         if (connections_ < kMaxConnections) {
@@ -96,32 +135,20 @@ class WebServer::Sites {
 
    private:
     kj::Promise<void> converse(kj::Own<kj::AsyncIoStream> stream) {
-      auto ready = tls_.get() == nullptr
-                       ? kj::mv(stream)
-                       : sites_.timer_.timeoutAfter(kAnswerDeadline, tls_->wrapServer(kj::mv(stream)));
-      return ready.then(
-          [this](kj::Own<kj::AsyncIoStream> plain) { return server_.listenHttp(kj::mv(plain)); });
-    }
-
-    kj::Promise<void> request(kj::HttpMethod method, kj::StringPtr url, const kj::HttpHeaders& headers,
-                              kj::AsyncInputStream& /*body*/, Response& response) override {
-      if (method != kj::HttpMethod::GET && method != kj::HttpMethod::HEAD) {
-        return sites_.send(response, kNotAllowed, kPlainText, "only GET\n");
-      }
-      return sites_.route(kind_, view(url).substr(0, view(url).find('?')), headers, response);
+      auto visit = kj::heap<Visit>(sites_, kind_);
+      auto serving = visit->serve(tls_.get() == nullptr ? kj::mv(stream) : tls_->wrapServer(kj::mv(stream)));
+      return serving.attach(kj::mv(visit));
     }
 
     Sites& sites_;
     Kind kind_;
     kj::Own<kj::TlsContext> tls_;
     kj::Own<kj::ConnectionReceiver> receiver_;
-    kj::HttpServer server_;
     size_t connections_ = 0;
     kj::TaskSet tasks_;
   };
 
-  kj::Promise<void> route(Kind kind, std::string_view path, const kj::HttpHeaders& headers,
-                          Response& response) {
+  kj::Promise<void> route(Kind kind, std::string_view path, Response& response) {
     if (path == "/health") {
       return send_from_node(response, kPlainText, [](Client& client) {
         return client.node().infoRequest().send().then([](auto /*info*/) { return std::string("ok\n"); });
@@ -132,11 +159,6 @@ class WebServer::Sites {
         return client.node().metricsRequest().send().then(
             [](auto metrics) { return std::string(metrics.getText()); });
       });
-    }
-    if (kind == Kind::kConsole && path == "/socket" && headers.isWebSocket()) {
-      return is_own_origin(headers)
-                 ? open_session(response)
-                 : send(response, kForbidden, kPlainText, "another site's page can't use the console\n");
     }
     if (const auto asset = find_asset(path); asset && kind == Kind::kConsole) {
       return send(response, kOk, asset->type, std::string(asset->content));

@@ -104,6 +104,9 @@ TEST_CASE_METHOD(Host, "A VM's actor answers each of its messages") {
   const StandIn rig;
   const Fleet fleet = opened(Fleet::connect(system, {.home = rig.node.home()}));
   const Vm vm = ask<Vm>(fleet.actor(), Message<Create>());
+  caf::scoped_actor {
+    system
+  } -> link_to(vm.actor);  // And ends, which leaves the VM's actor be.
   CHECK(get(fleet, vm.info->getId()).actor == vm.actor);
 
   const auto ran = run(vm, "cat; echo 0123456789 >&2; exit 3", 8);

@@ -43,6 +43,17 @@ TEST_CASE("Prometheus's own check accepts the metrics, which count what has happ
   CHECK(fetch(site + "/").code != 0);
 }
 
+TEST_CASE("A client that keeps asking can't keep its connection to the console") {
+  const StandIn rig;
+  const std::string connects =
+      Background({"curl", "--silent", "--noproxy", "*", "--rate", "1/s", "--write-out",
+                  "%{stderr}%{num_connects}", rig.node.value({"console", "--no-token"}) + "health?[1-33]"})
+          .wait()
+          .err;
+  CHECK(std::ranges::count(connects, '1') >= 2);
+  CHECK(std::ranges::count(connects, '0') > 0);
+}
+
 TEST_CASE("Each line of a JSON log is an object, whatever its message holds") {
   const StandIn rig("[log]\nformat = 'json'\nlevel = 'debug'\n");
   std::ignore = rig.node.run({"inspect", "vm-\"\\\n\xff"});

@@ -94,6 +94,7 @@ std::string TestCluster::section_for(size_t index) const {
 
 void TestCluster::up() {
   std::vector<std::future<void>> starts;
+  starts.reserve(size());
   for (size_t index = 0; index < size(); ++index) {
     starts.push_back(std::async(std::launch::async, [this, index] {
       (*this)[index].up();
