@@ -94,6 +94,9 @@ Message<api::NodeInfo> bring_up(const fs::path& home, const fs::path& config_fil
   Client client(io, {home});
   Message<api::NodeInfo> info(client.call(client.node().infoRequest()).getInfo());
   say(concat(view(info->getId()), was_up ? " is already up in " : " is up in ", home.string()));
+  if (was_up && !config_file.empty()) {
+    say("it keeps its settings until `ramet down`");
+  }
   return info;
 }
 

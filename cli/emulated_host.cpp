@@ -115,6 +115,17 @@ class HostServer final : public emulated::Host::Server {
   previews::Previews::Client previews_;
 };
 
+// The node inside begins its lines with their level. The others are from its kernel and from QEMU.
+void copy_line(spdlog::logger& log, const std::string& line) {
+  const size_t colon = line.find(": ");
+  const auto level = spdlog::level::from_str(line.substr(0, colon));
+  if (colon == std::string::npos || level == spdlog::level::off) {
+    log.info("emulated host: {}", printable(line));
+  } else {
+    log.log(level, "emulated host: {}", printable(line.substr(colon + 2)));
+  }
+}
+
 }  // namespace
 
 EmulatedHost::EmulatedHost(kj::AsyncIoContext& io, const Config& config, const File& home_lock,
@@ -180,9 +191,7 @@ kj::Promise<void> EmulatedHost::copy_console_to_log() {
   return console_->tryRead(buffer_.data(), 1, buffer_.size()).then([this](size_t size) -> kj::Promise<void> {
     for (const char letter : std::string_view(buffer_.data(), size)) {
       if (letter == '\n') {
-        // The node inside has applied the level already.
-        log_->log(std::max(log_->level(), spdlog::level::info), "emulated host: {}",
-                  printable(unfinished_line_));
+        copy_line(*log_, unfinished_line_);
         unfinished_line_.clear();
       } else if (letter != '\r' && unfinished_line_.size() < buffer_.size()) {
         unfinished_line_ += letter;

@@ -126,9 +126,9 @@ std::vector<std::string> candidates(const Parser& parser, const Place& place, co
 }  // namespace
 
 void print_man_page(const CLI::App& root) {
-  std::cout
-      << ".TH RAMET 1\n.SH NAME\nramet \\- " << for_roff(root.get_description())
-      << "\n.SH SYNOPSIS\n.B ramet\n.I COMMAND\n.RI [ OPTIONS ]\n.SH OPTIONS\nEvery command takes these.\n";
+  std::cout << ".TH RAMET 1\n.SH NAME\nramet \\- " << for_roff(root.get_description())
+            << "\n.SH SYNOPSIS\n.B ramet\n.I COMMAND\n.RI [ OPTIONS ]\n.SH OPTIONS\nAll but \\-\\-version "
+               "may follow any command.\n";
   print_options(root);
   std::cout << ".SH COMMANDS\n";
   print_commands(root, "ramet");

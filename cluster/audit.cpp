@@ -19,6 +19,7 @@ using Log = std::shared_ptr<spdlog::logger>;
 using Names = std::initializer_list<std::string_view>;
 
 constexpr size_t kMaxTextBytes = 512;
+constexpr unsigned kMaxItems = 256;
 
 bool is_among(std::string_view name, Names names) {
   return std::ranges::count(names, name) > 0;
@@ -48,28 +49,63 @@ std::string shortened(capnp::Text::Reader text) {
   return std::string(view(text).substr(0, kMaxTextBytes));
 }
 
-// A new parameter is left out until it is named here.
+// A new parameter or field is left out until it is named here, with all that is in it.
+bool is_shown(std::string_view name) {
+  return is_among(name, {"count", "from", "id", "idOrName", "name", "node", "number", "path", "port",
+                         "revision", "snapshot", "to", "user", "vm"}) ||
+         is_among(name, {"spec", "image", "recipe", "repositories", "buildEgress"}) ||
+         is_among(name, {"policy", "idleTimeout", "millis", "persistence", "priority", "egress",
+                         "publicPorts", "value", "none", "open", "allow"}) ||
+         is_among(name, {"grant", "grants", "revoke", "source", "hosted", "outside", "url", "access"}) ||
+         is_among(name, {"scope", "tenant", "admin", "repository"}) ||
+         is_among(name, {"quota", "vms", "cpus", "memoryBytes", "storedBytes"});
+}
+
+Json describe(DynamicStruct::Reader params);
+
+// Null for what has no place in the log.
+Json describe_value(const capnp::DynamicValue::Reader& value) {
+  switch (value.getType()) {
+    case capnp::DynamicValue::VOID:
+      return true;
+    case capnp::DynamicValue::UINT:
+      return value.as<uint64_t>();
+    case capnp::DynamicValue::TEXT:
+      return shortened(value.as<capnp::Text>());
+    case capnp::DynamicValue::ENUM:
+      return kj::str(value).cStr();
+    case capnp::DynamicValue::STRUCT: {
+      const Json fields = describe(value.as<DynamicStruct>());
+      return fields.empty() ? Json() : fields;
+    }
+    case capnp::DynamicValue::LIST: {
+      const auto list = value.as<capnp::DynamicList>();
+      Json items = Json::array();
+      for (unsigned index = 0; index < std::min(list.size(), kMaxItems); ++index) {
+        items.push_back(describe_value(list[index]));
+      }
+      return items;
+    }
+    default:
+      return nullptr;
+  }
+}
+
 Json describe(DynamicStruct::Reader params) {
   Json details = Json::object();
   for (const auto field : params.getSchema().getFields()) {
     const std::string name(name_of(field));
-    const bool is_shown = is_among(name, {"count", "from", "id", "idOrName", "name", "node", "number", "path",
-                                          "port", "revision", "snapshot", "to", "user", "vm"});
     if (!params.has(field)) {
       continue;
     }
     const auto value = params.get(field);
-    if (is_shown && field.getType().isText()) {
-      details[name] = shortened(value.as<capnp::Text>());
-    } else if (is_shown && value.getType() == capnp::DynamicValue::UINT) {
-      details[name] = value.as<uint64_t>();
-    } else if (name == "command" && value.as<api::Command>().getArgv().size() > 0) {
+    if (name == "command" && value.as<api::Command>().getArgv().size() > 0) {
       details["program"] = shortened(value.as<api::Command>().getArgv()[0]);
       details["user"] = shortened(value.as<api::Command>().getUser());
-    } else if (name == "scope") {
-      details[name] = shortened(kj::str(value.as<api::Scope>()));
-    } else if (name == "quota") {
-      details[name] = shortened(kj::str(value.as<api::Quota>()));
+    } else if (name == "url" && view(value.as<capnp::Text>()).find_first_of("@?") != std::string_view::npos) {
+      details[name] = "(may hold a password)";
+    } else if (Json shown = is_shown(name) ? describe_value(value) : Json(); !shown.is_null()) {
+      details[name] = std::move(shown);
     }
   }
   return details;

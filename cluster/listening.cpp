@@ -5,6 +5,7 @@
 
 #include <charconv>
 
+#include "ramet/cluster/keypair.h"
 #include "ramet/schema/error.h"
 
 namespace ramet {
@@ -42,8 +43,7 @@ kj::Own<kj::TlsContext> make_tls_context(const TcpSettings& tcp) {
   const std::string key = read_file(tcp.private_key);
   const std::string certificate = read_file(tcp.certificate);
   try {
-    const kj::TlsKeypair keypair{kj::TlsPrivateKey(kj::StringPtr(key.c_str())),
-                                 kj::TlsCertificate(kj::StringPtr(certificate.c_str()))};
+    const kj::TlsKeypair keypair = parse_keypair(certificate, key);
     kj::TlsContext::Options options;
     options.useSystemTrustStore = false;
     options.defaultKeypair = keypair;

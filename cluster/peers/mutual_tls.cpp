@@ -1,5 +1,6 @@
 #include "ramet/cluster/peers/mutual_tls.h"
 
+#include "ramet/cluster/keypair.h"
 #include "ramet/schema/error.h"
 
 namespace ramet {
@@ -11,8 +12,7 @@ MutualTls::MutualTls(kj::AsyncIoContext& io, const ClusterSettings& settings)
   const std::string key = read_file(settings.certificates / kKeyFile);
   try {
     const kj::TlsCertificate trusted{kj::StringPtr(authority.c_str())};
-    const kj::TlsKeypair keypair{kj::TlsPrivateKey(kj::StringPtr(key.c_str())),
-                                 kj::TlsCertificate(kj::StringPtr(certificate.c_str()))};
+    const kj::TlsKeypair keypair = parse_keypair(certificate, key);
     kj::TlsContext::Options options;
     options.useSystemTrustStore = false;
     options.trustedCertificates = kj::arrayPtr(&trusted, 1);

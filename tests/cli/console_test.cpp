@@ -42,6 +42,21 @@ TEST_CASE("A console whose certificate is none keeps its node from starting, and
   CHECK(result.err == containing((node.home() / "empty").string()));
 }
 
+TEST_CASE("A key that is another certificate's keeps a node from starting") {
+  const std::string listener = GENERATE("[console]\n", "[api]\nlisten = '127.0.0.1:0'\n");
+  const TestNode node(TestNode::with_test_vmm() + listener +
+                      "certificate = 'one.pem'\nprivate_key = 'other.key'\n");
+  for (const std::string name : {"one", "other"}) {
+    REQUIRE(Background({"openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=localhost",
+                        "-keyout", node.home() / (name + ".key"), "-out", node.home() / (name + ".pem")})
+                .wait()
+                .code == 0);
+  }
+  const Result result = node.run({"up"});
+  CHECK(result.code == 1);
+  CHECK(result.err == containing("the key is not that of the certificate"));
+}
+
 TEST_CASE("A node without a console says so") {
   const StandIn without("[console]\nlisten = ''\n");
   CHECK(without.node.run({"console"}).err == containing("set console.listen"));

@@ -99,6 +99,24 @@ TEST_CASE_METHOD(Commands, "The audit log says who did what, and holds no secret
   CHECK(log.find("hush") == std::string::npos);
 }
 
+TEST_CASE_METHOD(Commands, "The audit log says what a VM was allowed, without the passwords") {
+  node.ramet({"repo", "create", "app"});
+  node.ramet({"set", vm, "--public-ports", "8000", "--egress", "none", "--grant", "app:write"});
+  node.ramet({"set", vm, "--revoke", "app"});
+  std::ignore = run_with({"PASSWORD=hush"}, {"set", vm, "--grant", "https://a:hush@git.invalid/x",
+                                             "--password-env", "PASSWORD"});
+  node.ramet({"create", "--secret", "KEY=hush", "--label", "note=hush", "--persistence", "sticky"});
+  node.ramet({"token", "create", "--admin"});
+
+  const std::string log = read_file(node.home() / "audit.log");
+  CHECK(log == containing(R"("policy":{"egress":{"value":{"none":true}},"publicPorts":{"value":[8000]}})"));
+  CHECK(log == containing(R"("grant":[{"source":{"hosted":"app"},"access":"write"}])"));
+  CHECK(log == containing(R"("revoke":[{"hosted":"app"}])"));
+  CHECK(log == containing(R"("persistence":{"value":"sticky"})"));
+  CHECK(log == containing(R"("scope":{"admin":true})"));
+  CHECK(log.find("hush") == std::string::npos);
+}
+
 TEST_CASE_METHOD(Commands,
                  "The man page has each command, and the shell completes commands, options and ids") {
   const std::string page = node.ramet({"man-page"});

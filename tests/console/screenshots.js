@@ -37,7 +37,7 @@ const [vm] = ramet("ls").split("\n");
 if (vm) {
   await page.goto("/#/trees");
   await page.getByRole("table").getByRole("link").first().click();
-  await page.getByRole("list", { name: "Fork tree" }).waitFor();
+  await page.getByRole("list", { name: "Fork tree" }).getByRole("listitem").first().waitFor();
   await save("tree");
   for (const tab of ["terminal", "tree", "logs", "events", "previews", "usage"]) {
     await visit(`vm-${tab}`, `vms/${vm}/${tab}`);

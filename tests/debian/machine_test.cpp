@@ -16,6 +16,12 @@ TEST_CASE_METHOD(Debian, "The guest is a healthy Debian 13, with its tools, its 
   CHECK(node.run({"create", "--disk", "100M"}).err == containing("needs a disk of at least"));
 }
 
+TEST_CASE_METHOD(Debian, "The log gives each line's level once, also from the emulated host", "[debian]") {
+  const std::string log = read_file(node.home() / "node.log");
+  CHECK(log == containing(" is up, on "));
+  CHECK(log.find("emulated host: info:") == std::string::npos);
+}
+
 TEST_CASE_METHOD(Debian, "A guest reboots with its disk and its name, and powers off", "[debian]") {
   const std::string vm = node.create();
   const std::string first_boot =
