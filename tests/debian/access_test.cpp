@@ -5,7 +5,7 @@ namespace ramet::testing {
 namespace {
 
 TEST_CASE_METHOD(Debian, "Exec, a terminal and SSH give the same environment, and Ctrl-C works",
-                 "[debian][network]") {
+                 "[debian][network][basics]") {
   const std::string vm = node.create();
   const std::string script = "echo $PATH $HOME $PWD $USER $LANG $(grep SigIgn /proc/self/status)";
   const std::string expected = node.ramet({"exec", "--user", "agent", vm, "--", "bash", "-c", script});

@@ -4,7 +4,7 @@
 namespace ramet::testing {
 namespace {
 
-TEST_CASE_METHOD(Debian, "Exec keeps its promises in a real guest", "[debian]") {
+TEST_CASE_METHOD(Debian, "Exec keeps its promises in a real guest", "[debian][basics]") {
   // Scaled down from 100 MB and 1 s, for the emulated host.
   const std::string vm = node.create();
   check_output_arrives_whole(node, vm, 4 * kMiB);

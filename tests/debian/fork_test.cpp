@@ -45,7 +45,7 @@ struct Churning : Debian {
   }
 };
 
-TEST_CASE_METHOD(Churning, "A busy VM's forks and their forks verify", "[debian]") {
+TEST_CASE_METHOD(Churning, "A busy VM's forks and their forks verify", "[debian][basics]") {
   fork_to_depth(1, 2);
 }
 
@@ -81,7 +81,7 @@ TEST_CASE_METHOD(Debian, "A command that streams during a fork loses no byte, an
 }
 
 TEST_CASE_METHOD(Debian, "Each fork has its own identity and disk, the right time, and the whole journal",
-                 "[debian]") {
+                 "[debian][basics]") {
   const std::string vm = node.create();
   node.shell(vm, R"(mkfifo /run/say; echo shared > /root/file
       systemd-run --quiet --unit=talk bash -c 'while read -r line; do echo "$line"; done <> /run/say'

@@ -4,7 +4,7 @@ namespace ramet::testing {
 namespace {
 
 TEST_CASE_METHOD(Debian, "The guest is a healthy Debian 13, with its tools, its disk and no timers",
-                 "[debian]") {
+                 "[debian][basics]") {
   const std::string vm = node.create();
   CHECK(node.shell(vm, ". /etc/os-release; echo $VERSION_ID; systemctl is-system-running") == "13\nrunning");
   CHECK(lines_of(node.shell(vm, "type -P bash ps sudo git curl python3 sshd")).size() == 7);
@@ -16,10 +16,12 @@ TEST_CASE_METHOD(Debian, "The guest is a healthy Debian 13, with its tools, its 
   CHECK(node.run({"create", "--disk", "100M"}).err == containing("needs a disk of at least"));
 }
 
-TEST_CASE_METHOD(Debian, "The log gives each line's level once, also from the emulated host", "[debian]") {
-  const std::string log = read_file(node.home() / "node.log");
-  CHECK(log == containing(" is up, on "));
-  CHECK(log.find("emulated host: info:") == std::string::npos);
+TEST_CASE_METHOD(Debian, "The log gives each line's level once, also from the emulated host",
+                 "[debian][basics]") {
+  const std::string created = node.create() + " created";
+  const auto log = [&] { return read_file(node.home() / "node.log"); };
+  eventually("it was logged", [&] { return log().find(created) != std::string::npos; });
+  CHECK(log().find("info: emulated host: info:") == std::string::npos);
 }
 
 TEST_CASE_METHOD(Debian, "A guest reboots with its disk and its name, and powers off", "[debian]") {

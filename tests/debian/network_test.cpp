@@ -39,7 +39,7 @@ TEST_CASE_METHOD(Networked, "apt and git work in a guest, a fork and a resumed V
 
 TEST_CASE_METHOD(Networked,
                  "A guest reaches what is public or allowed, and neither its host nor anything private",
-                 "[debian][network]") {
+                 "[debian][network][basics]") {
   const std::string vm = node.create();
   CHECK(reachable(vm, "11.0.0.1 2600::1 10.0.1.1 server.test six.test") ==
         "11.0.0.1 2600::1 10.0.1.1 server.test six.test ");

@@ -7,7 +7,7 @@ namespace ramet::testing {
 namespace {
 
 TEST_CASE_METHOD(Debian, "Ten rounds of write, suspend and resume keep every write, in RAM and on disk",
-                 "[debian]") {
+                 "[debian][basics]") {
   const std::string vm = node.create();
   for (int round = 1; round <= 10; ++round) {
     node.shell(vm, concat("echo ", round, " >> /dev/shm/log; echo ", round, " > /root/", round,
