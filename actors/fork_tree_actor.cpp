@@ -140,11 +140,13 @@ class ForkTree : public ActorState<ForkTreeActor> {
 }  // namespace
 
 ForkTreeActor spawn_fork_tree(caf::actor_system& system, const Context& context, const TreeId& id) {
-  return system.spawn([context = context.counted_as("fork tree"),
-                       id](ForkTreeActor::pointer self) -> ForkTreeActor::behavior_type {
-    const auto tree = std::make_shared<ForkTree>(self, context, id);
-    return {route(self, tree, &ForkTree::grow), route(self, tree, &ForkTree::settle)};
-  });
+  return system.spawn(
+      [context = context.counted_as("fork tree")](ForkTreeActor::pointer self,
+                                                  const TreeId& id) -> ForkTreeActor::behavior_type {
+        const auto tree = std::make_shared<ForkTree>(self, context, id);
+        return {route(self, tree, &ForkTree::grow), route(self, tree, &ForkTree::settle)};
+      },
+      id);
 }
 
 }  // namespace ramet

@@ -226,7 +226,7 @@ class Node : public ActorState<NodeActor> {
 
 NodeActor spawn_node(caf::actor_system& system, const Context& context) {
   return system.spawn(
-      [context = context.counted_as("node")](NodeActor::pointer self) -> NodeActor::behavior_type {
+      [](NodeActor::pointer self, const Context& context) -> NodeActor::behavior_type {
         const auto node = std::make_shared<Node>(self, context);
         return {route(self, node, &Node::recover),
                 route(self, node, &Node::create),
@@ -256,7 +256,8 @@ NodeActor spawn_node(caf::actor_system& system, const Context& context) {
                 route(self, node, &Node::tree),
                 route(self, node, &Node::describe_node),
                 route(self, node, &Node::suspend_all)};
-      });
+      },
+      context.counted_as("node"));
 }
 
 }  // namespace ramet

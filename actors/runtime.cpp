@@ -30,11 +30,13 @@ struct Runtime::Actors {
   template <typename Reply, typename Request>
   void send(const Message<Request>& request, std::function<void(const Outcome<Reply>&)> listener) {
     system.spawn(
-        [request, listener, node = node, entry = census.enter("request")](caf::event_based_actor* self) {
+        [listener, node = node, entry = census.enter("request")](caf::event_based_actor* self,
+                                                                 const Message<Request>& request) {
           ramet::ask<Reply>(self, node, request).on_outcome([listener, entry](const auto& outcome) {
             listener(outcome);
           });
-        });
+        },
+        request);
     // That left the calling thread a reference to CAF's logger, for which the system's destructor would wait.
     caf::logger::set_current_actor_system(nullptr);
   }

@@ -108,11 +108,13 @@ class Snapshot : public ActorState<SnapshotActor> {
 }  // namespace
 
 SnapshotActor spawn_snapshot(caf::actor_system& system, const Context& context, const SnapshotId& id) {
-  return system.spawn([context = context.counted_as("snapshot"),
-                       id](SnapshotActor::pointer self) -> SnapshotActor::behavior_type {
-    const auto snapshot = std::make_shared<Snapshot>(self, context, id);
-    return {route(self, snapshot, &Snapshot::sprout), route(self, snapshot, &Snapshot::persist)};
-  });
+  return system.spawn(
+      [context = context.counted_as("snapshot")](SnapshotActor::pointer self,
+                                                 const SnapshotId& id) -> SnapshotActor::behavior_type {
+        const auto snapshot = std::make_shared<Snapshot>(self, context, id);
+        return {route(self, snapshot, &Snapshot::sprout), route(self, snapshot, &Snapshot::persist)};
+      },
+      id);
 }
 
 }  // namespace ramet

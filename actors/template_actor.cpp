@@ -73,10 +73,12 @@ class Template : public ActorState<TemplateActor> {
 
 TemplateActor spawn_template(caf::actor_system& system, const Context& context, const StoredGuest& guest,
                              const Message<api::VmSize>& size) {
-  return system.spawn([context = context.counted_as("template"), &guest,
-                       size](TemplateActor::pointer self) -> TemplateActor::behavior_type {
-    return {route(self, std::make_shared<Template>(self, context, guest, size), &Template::get_snapshot)};
-  });
+  return system.spawn(
+      [context = context.counted_as("template"), &guest](
+          TemplateActor::pointer self, const Message<api::VmSize>& size) -> TemplateActor::behavior_type {
+        return {route(self, std::make_shared<Template>(self, context, guest, size), &Template::get_snapshot)};
+      },
+      size);
 }
 
 }  // namespace ramet

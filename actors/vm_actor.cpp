@@ -278,15 +278,17 @@ class Vm : public ActorState<VmActor> {
 }  // namespace
 
 VmActor spawn_vm(caf::actor_system& system, const Context& context, const VmId& id) {
-  return system.spawn([context = context.counted_as("VM"),
-                       id](VmActor::pointer self) -> VmActor::behavior_type {
-    const auto vm = std::make_shared<Vm>(self, context, id);
-    return {route(self, vm, &Vm::suspend),  route(self, vm, &Vm::resume),     route(self, vm, &Vm::stop),
+  return system.spawn(
+      [context = context.counted_as("VM")](VmActor::pointer self, const VmId& id) -> VmActor::behavior_type {
+        const auto vm = std::make_shared<Vm>(self, context, id);
+        return {
+            route(self, vm, &Vm::suspend),  route(self, vm, &Vm::resume),     route(self, vm, &Vm::stop),
             route(self, vm, &Vm::start),    route(self, vm, &Vm::roll_back),  route(self, vm, &Vm::update),
             route(self, vm, &Vm::remove),   route(self, vm, &Vm::evict),      route(self, vm, &Vm::cut),
             route(self, vm, &Vm::capture),  route(self, vm, &Vm::begin_move), route(self, vm, &Vm::depart),
             route(self, vm, &Vm::end_move), route(self, vm, &Vm::adopt),      route(self, vm, &Vm::attend)};
-  });
+      },
+      id);
 }
 
 }  // namespace ramet

@@ -296,13 +296,14 @@ class ModelServer final : public Model::Server {
     auto pair = kj::newPromiseAndCrossThreadFulfiller<Outcome<Results>>();
     const auto fulfiller = std::make_shared<decltype(pair.fulfiller)>(kj::mv(pair.fulfiller));
     // The request's actor holds on to the console's until it has the answer.
-    system_.spawn([request = Message<Params>(context.getParams()), fulfiller,
-                   actor = actor_](caf::event_based_actor* self) {
-      ramet::ask<Results>(self, actor, request)
-          .on_outcome([fulfiller, actor](const Outcome<Results>& outcome) {
-            (*fulfiller)->fulfill(Outcome<Results>(outcome));
-          });
-    });
+    system_.spawn(
+        [fulfiller, actor = actor_](caf::event_based_actor* self, const Message<Params>& request) {
+          ramet::ask<Results>(self, actor, request)
+              .on_outcome([fulfiller, actor](const Outcome<Results>& outcome) {
+                (*fulfiller)->fulfill(Outcome<Results>(outcome));
+              });
+        },
+        Message<Params>(context.getParams()));
     return pair.promise.then([context](const Outcome<Results>& outcome) mutable {
       if (const auto* failure = std::get_if<Failure>(&outcome)) {
         fail(failure->code, failure->message);
