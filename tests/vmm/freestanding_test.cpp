@@ -75,7 +75,8 @@ TEST_CASE_METHOD(Freestanding,
   CHECK(vm.ask('x') == "read 0");
   if (view(api.node_info()->getHost()) != "emulated host") {
     eventually("the VMM had let go of the old layers", [&] {
-      const fs::directory_iterator descriptors(concat("/proc/", node.inspect(vm.id())["vmm_pid"], "/fd"));
+      const fs::directory_iterator descriptors(
+          concat("/proc/", node.inspect(vm.id())["vmm_pid"].get<pid_t>(), "/fd"));
       return std::ranges::none_of(descriptors, [](const auto& entry) {
         std::error_code closed_meanwhile;
         return fs::read_symlink(entry, closed_meanwhile).filename().string().starts_with("file-") &&
@@ -101,7 +102,7 @@ TEST_CASE_METHOD(
   if (view(api.node_info()->getHost()) != "emulated host") {
     eventually("half its RAM was on huge pages", [&] {
       const std::string sizes =
-          read_file(concat("/proc/", node.inspect(vm.id())["vmm_pid"], "/smaps_rollup"));
+          read_file(concat("/proc/", node.inspect(vm.id())["vmm_pid"].get<pid_t>(), "/smaps_rollup"));
       constexpr std::string_view kLabel = "AnonHugePages:";
       return std::stoull(sizes.substr(sizes.find(kLabel) + kLabel.size())) * kKiB > 128 * kMiB;
     });
