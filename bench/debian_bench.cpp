@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "debian_guests.h"
+#include "ramet/actors/host/proc_sizes.h"
 #include "ramet/schema/id.h"
 
 namespace ramet::testing {
@@ -133,8 +134,7 @@ struct Footprint {
 };
 
 double mib_in(const std::string& path, const std::string& label) {
-  const std::string text = read_file(path);
-  return std::stod(text.substr(text.find(label) + label.size())) * kKiB / kMiB;
+  return static_cast<double>(read_proc_size(path, label)) / kMiB;
 }
 
 // Of all VMMs. A shared page counts once, and guest RAM is what is kept from core dumps.

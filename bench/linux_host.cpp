@@ -93,9 +93,8 @@ std::string run_in_emulated_host(const Config& config, const Words& argv,
   for (const std::string& argument : argv) {
     arguments << argument << '\0' << std::flush;
   }
-  // The emulated host's own init, with another last line.
-  const std::string init = read_file(shared_directory({}) / "emulated-host/init");
-  replace_file(tree / "bench-init", init.substr(0, init.rfind("PATH=")) + R"(
+  replace_file(tree / "bench-init", R"(#!/bin/busybox sh
+      . /prepare
       busybox ip link set lo up
       busybox ln -s busybox /bin/env
       busybox cp /overlay /store

@@ -59,7 +59,7 @@ std::vector<std::string> emulator_arguments(const Config& config, const fs::path
       {"-append", concat("console=ttyS0 quiet panic=-1 no_timer_check ", kEmulationArguments)},
       {"-drive", "if=virtio,format=raw,discard=unmap,file=" + option_value(directory / "store.ext4")},
       {"-device", "virtio-rng-pci"},
-      // config/emulated-host/init has the same addresses, and no guest can reach them.
+      // config/emulated-host/prepare has the same addresses, and no guest can reach them.
       {"-netdev",
        "user,id=net,net=198.19.254.0/24,ipv6-net=fd72:616d:6575::/64" + forward_cluster_port(config.cluster)},
       {"-device", "virtio-net-pci,netdev=net,romfile="},

@@ -34,7 +34,7 @@ HugePages::HugePages(GuestMemory& memory, Standstill standstill)
 }
 
 void HugePages::start(File pagemap) {
-  std::thread([this, pagemap = std::move(pagemap), chunks = memory_.bytes().size() / kHugePageBytes] {
+  std::thread([this, pagemap = std::move(pagemap), chunks = done_.size()] {
     for (uint64_t seen = 0;;) {
       ::clock_nanosleep(CLOCK_PROCESS_CPUTIME_ID, 0, &kInterval, nullptr);
       if (const uint64_t faults = count_faults(); faults - seen >= chunks * kFaultsPerChunk) {

@@ -1,5 +1,6 @@
 #include "ramet/tests/cli/commands.h"
 #include "ramet/tests/rig/browser.h"
+#include "ramet/tests/rig/certificate.h"
 #include "ramet/tests/rig/test_cluster.h"
 
 namespace ramet::testing {
@@ -47,10 +48,7 @@ TEST_CASE("A key that is another certificate's keeps a node from starting") {
   const TestNode node(TestNode::with_test_vmm() + listener +
                       "certificate = 'one.pem'\nprivate_key = 'other.key'\n");
   for (const std::string name : {"one", "other"}) {
-    REQUIRE(Background({"openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=localhost",
-                        "-keyout", node.home() / (name + ".key"), "-out", node.home() / (name + ".pem")})
-                .wait()
-                .code == 0);
+    make_certificate(node.home() / (name + ".pem"), node.home() / (name + ".key"));
   }
   const Result result = node.run({"up"});
   CHECK(result.code == 1);

@@ -2,6 +2,7 @@
 #include <sys/socket.h>
 
 #include "ramet/storage/file_capability.h"
+#include "ramet/tests/rig/certificate.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {
@@ -20,11 +21,7 @@ std::string exchange(const File& socket, std::string_view bytes) {
 
 struct NodeOnTcp {
   NodeOnTcp() {
-    const Result made = Background({"openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj",
-                                    "/CN=localhost", "-addext", "subjectAltName=DNS:localhost", "-keyout",
-                                    node.home() / "key.pem", "-out", node.home() / "cert.pem"})
-                            .wait();
-    REQUIRE(made.code == 0);
+    make_certificate(node.home() / "cert.pem", node.home() / "key.pem");
     node.up();
     const std::string log = read_file(node.home() / "node.log");
     port = std::stoi(log.substr(log.find("TCP port ") + 9));

@@ -1,3 +1,4 @@
+#include "ramet/actors/host/proc_sizes.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/testing.h"
 
@@ -101,10 +102,8 @@ TEST_CASE_METHOD(
   REQUIRE(vm.ask('w') == "wrote 2");
   if (view(api.node_info()->getHost()) != "emulated host") {
     eventually("half its RAM was on huge pages", [&] {
-      const std::string sizes =
-          read_file(concat("/proc/", node.inspect(vm.id())["vmm_pid"].get<pid_t>(), "/smaps_rollup"));
-      constexpr std::string_view kLabel = "AnonHugePages:";
-      return std::stoull(sizes.substr(sizes.find(kLabel) + kLabel.size())) * kKiB > 128 * kMiB;
+      const auto pid = node.inspect(vm.id())["vmm_pid"].get<pid_t>();
+      return read_proc_size(concat("/proc/", pid, "/smaps_rollup"), "AnonHugePages:") > 128 * kMiB;
     });
   }
   CHECK(vm.ask('c') == "good 2");
