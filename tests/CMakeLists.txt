@@ -52,10 +52,17 @@ endif()
 target_compile_options(ramet-tests PRIVATE -O0)
 target_precompile_headers(ramet-tests PRIVATE testing.h)
 
-catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[browser]" PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION SKIPPED:)
+set(slowness 1)
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  set(slowness 4)
+endif()
+
+math(EXPR timeout "300 * ${slowness}")
+catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[browser]" PROPERTIES TIMEOUT ${timeout} SKIP_REGULAR_EXPRESSION SKIPPED:)
 
 # The tests of each of these suites share one node.
-function(ramet_suite name spec timeout)
+function(ramet_suite name spec seconds)
+  math(EXPR timeout "${seconds} * ${slowness}")
   add_test(NAME ${name} COMMAND ramet-tests --durations yes ${spec})
   set_tests_properties(${name} PROPERTIES TIMEOUT ${timeout} COST ${timeout} SKIP_REGULAR_EXPRESSION SKIPPED: ${ARGN})
 endfunction()
