@@ -1,6 +1,8 @@
 #include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <fstream>
 #include <iomanip>
 #include <iostream>
@@ -80,11 +82,13 @@ Finding check_memory(const Config& config) {
 }
 
 bool can_make_namespaces() {
-  const pid_t child = check(::fork(), "start a process");
+  constexpr uint64_t kNamespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
+  const auto child =
+      static_cast<pid_t>(::syscall(SYS_clone, kNamespaces | SIGCHLD, nullptr, nullptr, nullptr, nullptr));
   if (child == 0) {
-    ::_exit(::unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS));
+    ::_exit(0);
   }
-  return wait_for_process(child) == 0;
+  return child > 0 && wait_for_process(child) == 0;
 }
 
 Finding check_jail(bool enabled, bool emulated) {

@@ -55,6 +55,9 @@ target_precompile_headers(ramet-tests PRIVATE testing.h)
 set(slowness 1)
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
   set(slowness 4)
+  target_sources(ramet-vmm PRIVATE doubles/sanitized_vmm.cpp)
+  # A VMM's cap on memory has no room for a sanitizer's shadow of its guest.
+  set(unless_sanitized "~[caps]")
 endif()
 
 math(EXPR timeout "300 * ${slowness}")
@@ -66,7 +69,7 @@ function(ramet_suite name spec seconds)
   add_test(NAME ${name} COMMAND ramet-tests --durations yes ${spec})
   set_tests_properties(${name} PROPERTIES TIMEOUT ${timeout} COST ${timeout} SKIP_REGULAR_EXPRESSION SKIPPED: ${ARGN})
 endfunction()
-ramet_suite("A freestanding guest on the VMM" "[freestanding]" 900)
+ramet_suite("A freestanding guest on the VMM" "[freestanding]${unless_sanitized}" 900)
 ramet_suite("Repositories on other servers" "[outside]" 900)
 ramet_suite("VMs on the move" "[moving]" 1200)
 ramet_suite("The API through a cluster of one" "--filenames-as-tags;[#exec_test]~[debian],[#process_test],[#git_test]" 900

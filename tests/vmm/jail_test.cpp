@@ -112,7 +112,8 @@ TEST_CASE("VMMs are jailed by fork tree, and a fork keeps nothing of its relativ
 }
 
 // The emulated host always has a cgroup v2 to spare.
-TEST_CASE("A capped parent that rewrites all its RAM after each of five forks lives on", "[freestanding]") {
+TEST_CASE("A capped parent that rewrites all its RAM after each of five forks lives on",
+          "[freestanding][caps]") {
   std::string config = TestNode::with_freestanding_guest();
   config.replace(config.find("mode = "), config.find('\n', config.find("mode = ")) - config.find("mode = "),
                  "mode = 'emulated'");

@@ -1,0 +1,28 @@
+// Part of ramet-vmm in a sanitized build.
+
+#include <pthread.h>
+#include <sanitizer/common_interface_defs.h>
+
+#include "ramet/schema/size.h"
+
+namespace {
+
+// Else glibc gives a fork's threads the stacks, and so the ids, of its parent's. The thread sanitizer takes
+// those for alive.
+void outgrow_abandoned_stacks() {
+  pthread_attr_t attributes;
+  size_t bytes = 0;
+  ::pthread_getattr_default_np(&attributes);
+  ::pthread_attr_getstacksize(&attributes, &bytes);
+  ::pthread_attr_setstacksize(&attributes, bytes + ramet::kPageBytes);
+  ::pthread_setattr_default_np(&attributes);
+  ::pthread_attr_destroy(&attributes);
+}
+
+[[gnu::constructor]] void adapt_sanitizer() {
+  // No file can be opened in the jail, so a report becomes the VMM's last words.
+  ::__sanitizer_set_report_path("stderr");
+  ::pthread_atfork(nullptr, nullptr, outgrow_abandoned_stacks);
+}
+
+}  // namespace
