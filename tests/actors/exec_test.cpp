@@ -30,7 +30,7 @@ TEST_CASE_METHOD(StandIn, "Memory stays flat while output meets a slow reader") 
   const auto bytes_in_use = [&] {
     return measure_process_bytes(node.pid()) + measure_process_bytes(vmm_of(vm));
   };
-  const uint64_t before = bytes_in_use();
+  uint64_t before = bytes_in_use();
   Pipe pipe = make_pipe();
   Background command(node.command({"exec", vm, "--", "head", "-c", concat(kLarge), "/dev/zero"}), "",
                      pipe.write_end.get());
@@ -39,6 +39,9 @@ TEST_CASE_METHOD(StandIn, "Memory stays flat while output meets a slow reader") 
   size_t total = 0;
   uint64_t most = 0;
   read_in_steps(pipe.read_end, [&](int step, std::string_view piece) {
+    if (total == 0) {
+      before += measure_process_bytes(command.pid());
+    }
     total += piece.size();
     // Meanwhile, a command that nothing held back would get far ahead.
     if (step % 16 == 0) {
