@@ -1,12 +1,12 @@
 // Times forks through the public API, beside bare_fork.cpp and QEMU.
 
 #include <fstream>
-#include <future>
 #include <iostream>
 #include <map>
 
 #include "qemu_peer.h"
 #include "ramet/cli/host.h"
+#include "ramet/tests/rig/in_thread.h"
 
 namespace ramet::testing {
 namespace {
@@ -70,8 +70,7 @@ void fork_qemu(const std::function<QemuImage()>& save, uint32_t count, Times& ti
   const QemuImage image = save();
   std::vector<std::shared_future<std::unique_ptr<QemuPeer>>> forks;
   while (forks.size() < count) {
-    forks.push_back(
-        std::async(std::launch::async, [&] { return std::make_unique<QemuPeer>(machine, image); }));
+    forks.push_back(in_thread([&] { return std::make_unique<QemuPeer>(machine, image); }));
   }
   std::ranges::for_each(forks, [](const auto& fork) { fork.wait(); });
   times.total.push_back(millis(Clock::now() - start));

@@ -1,10 +1,10 @@
 // The host's side of `create` and of a wake, one at a time and in a rush, beside QEMU's restore.
 
-#include <future>
 #include <iostream>
 #include <list>
 
 #include "qemu_peer.h"
+#include "ramet/tests/rig/in_thread.h"
 
 namespace ramet::testing {
 namespace {
@@ -84,7 +84,7 @@ double rush_qemu(const QemuMachine& machine, const QemuImage& image) {
   const auto end = Clock::now() + kRushTime;
   std::vector<std::future<std::list<QemuPeer>>> callers;
   while (callers.size() < kCallers) {
-    callers.push_back(std::async(std::launch::async, [&] {
+    callers.push_back(in_thread([&] {
       std::list<QemuPeer> vms;
       do {
         vms.emplace_back(machine, image);

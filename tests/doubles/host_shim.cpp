@@ -276,8 +276,10 @@ int open(const char* path, int flags, ...) {
 }
 
 ssize_t write(int descriptor, const void* bytes, size_t size) {
+  // Not the bare call: the thread sanitizer must see what threads hand each other through pipes.
+  static const auto real = reinterpret_cast<decltype(&write)>(::dlsym(RTLD_NEXT, "write"));
   ramet::testing::note_request(descriptor);
-  return step_fails("write", descriptor) ? -1 : ::syscall(SYS_write, descriptor, bytes, size);
+  return step_fails("write", descriptor) ? -1 : real(descriptor, bytes, size);
 }
 
 ssize_t pwrite(int descriptor, const void* bytes, size_t size, off_t offset) {

@@ -3,12 +3,12 @@
 #include <sched.h>
 
 #include <fstream>
-#include <future>
 
 #include "ramet/actors/host/memory.h"
 #include "ramet/cli/certificates.h"
 #include "ramet/cli/host.h"
 #include "ramet/cli/local_cluster.h"
+#include "ramet/tests/rig/in_thread.h"
 #include "ramet/tests/rig/private_network.h"
 
 namespace ramet::testing {
@@ -31,11 +31,10 @@ std::string wire_of(size_t index) {
 }
 
 File make_network() {
-  return std::async(std::launch::async,
-                    [] {
-                      check(::unshare(CLONE_NEWNET), "make a network namespace");
-                      return File::open("/proc/thread-self/ns/net");
-                    })
+  return in_thread([] {
+           check(::unshare(CLONE_NEWNET), "make a network namespace");
+           return File::open("/proc/thread-self/ns/net");
+         })
       .get();
 }
 
@@ -96,7 +95,7 @@ void TestCluster::up() {
   std::vector<std::future<void>> starts;
   starts.reserve(size());
   for (size_t index = 0; index < size(); ++index) {
-    starts.push_back(std::async(std::launch::async, [this, index] {
+    starts.push_back(in_thread([this, index] {
       (*this)[index].up();
       id(index);
     }));
