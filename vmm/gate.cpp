@@ -1,6 +1,20 @@
 #include "ramet/vmm/gate.h"
 
+#include <kj/debug.h>
+
 namespace ramet::vmm {
+
+std::jthread Gate::start_worker(std::function<void()> work) {
+  {
+    const std::lock_guard lock(mutex_);
+    ++inside_;
+  }
+  KJ_ON_SCOPE_FAILURE(leave());
+  return std::jthread([this, work = std::move(work)] {
+    leave();
+    work();
+  });
+}
 
 bool Gate::enter() {
   std::unique_lock lock(mutex_);

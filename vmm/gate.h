@@ -1,13 +1,19 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <mutex>
+#include <thread>
 
 namespace ramet::vmm {
 
-// Parks worker threads between two pieces of work, where they hold no lock. It starts closed.
+// Parks worker threads between two pieces of work, where they hold no lock, not even the allocator's. It
+// starts closed.
 class Gate {
  public:
+  // A thread counts as inside until `work` begins, since its start takes locks too.
+  [[nodiscard]] std::jthread start_worker(std::function<void()> work);
+
   // For workers. Waits while the gate is closed, and returns false when they are to end.
   [[nodiscard]] bool enter();
   void leave();

@@ -4,8 +4,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include <thread>
-
 #include "ramet/vmm/page_map.h"
 
 namespace ramet::vmm {
@@ -34,15 +32,17 @@ HugePages::HugePages(GuestMemory& memory, Standstill standstill)
 }
 
 void HugePages::start(File pagemap) {
-  std::thread([this, pagemap = std::move(pagemap), chunks = done_.size()] {
+  pagemap_ = std::move(pagemap);
+  std::jthread worker = gate_.start_worker([this, chunks = done_.size()] {
     for (uint64_t seen = 0;;) {
       ::clock_nanosleep(CLOCK_PROCESS_CPUTIME_ID, 0, &kInterval, nullptr);
       if (const uint64_t faults = count_faults(); faults - seen >= chunks * kFaultsPerChunk) {
         seen = faults;
-        sweep(pagemap);
+        sweep(pagemap_);
       }
     }
-  }).detach();
+  });
+  worker.detach();
 }
 
 void HugePages::sweep(const File& pagemap) {

@@ -30,6 +30,7 @@ class HugePages {
  private:
   GuestMemory& memory_;
   Standstill standstill_;
+  File pagemap_;
   Gate gate_;
   std::vector<bool> done_;  // By chunk. For whoever is inside the gate, or has emptied it.
   bool is_working_ = false;

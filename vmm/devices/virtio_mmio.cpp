@@ -33,11 +33,12 @@ VirtioMmio::~VirtioMmio() {
 
 void VirtioMmio::start(Gate& gate) {
   // The first turn is unconditional: a doorbell's count is not part of the saved state.
-  thread_ = std::jthread([this, &gate] {
-    while (gate.enter()) {
-      VirtioDevice::Interest interest = work();
+  thread_ = gate.start_worker([this, &gate] {
+    for (VirtioDevice::Interest interest; gate.enter();) {
+      interest = work();
+      interest.descriptors.push_back({doorbell_.get(), POLLIN, 0});
       gate.leave();
-      wait_for_work(std::move(interest));
+      wait_for_work(interest);
     }
   });
 }
@@ -46,9 +47,8 @@ void VirtioMmio::ring() const {
   ::eventfd_write(doorbell_.get(), 1);
 }
 
-void VirtioMmio::wait_for_work(VirtioDevice::Interest interest) const {
+void VirtioMmio::wait_for_work(VirtioDevice::Interest& interest) const {
   std::vector<pollfd>& sources = interest.descriptors;
-  sources.push_back({doorbell_.get(), POLLIN, 0});
   ::poll(sources.data(), sources.size(), interest.timeout_millis);
   if (sources.back().revents != 0) {
     eventfd_t count = 0;

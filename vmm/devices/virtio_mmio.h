@@ -39,7 +39,7 @@ class VirtioMmio {
 
  private:
   void ring() const;
-  void wait_for_work(VirtioDevice::Interest interest) const;
+  void wait_for_work(VirtioDevice::Interest& interest) const;
   VirtioDevice::Interest work();
   void interrupt(uint32_t cause);
 

@@ -53,7 +53,7 @@ void Vcpu::match_tsc_rate(const File& kvm) {
 }
 
 void Vcpu::start(Gate& gate, Bus& bus) {
-  thread_ = std::jthread([this, &gate, &bus] {
+  thread_ = gate.start_worker([this, &gate, &bus] {
     for (bool going = true; going && gate.enter(); gate.leave()) {
       try {
         kick_.aim_at_this_thread();
