@@ -1,6 +1,6 @@
-#include "ramet/actors/host/memory.h"
 #include "ramet/tests/actors/stand_in.h"
 #include "ramet/tests/exec_cases.h"
+#include "ramet/tests/rig/anonymous_memory.h"
 
 namespace ramet::testing {
 namespace {
@@ -27,9 +27,7 @@ TEST_CASE_METHOD(StandIn, "100 MB of stdin reach a slow reader") {
 }
 
 TEST_CASE_METHOD(StandIn, "Memory stays flat while output meets a slow reader") {
-  const auto bytes_in_use = [&] {
-    return measure_process_bytes(node.pid()) + measure_process_bytes(vmm_of(vm));
-  };
+  const auto bytes_in_use = [&] { return anonymous_bytes(node.pid()) + anonymous_bytes(vmm_of(vm)); };
   uint64_t before = bytes_in_use();
   Pipe pipe = make_pipe();
   Background command(node.command({"exec", vm, "--", "head", "-c", concat(kLarge), "/dev/zero"}), "",
@@ -40,12 +38,12 @@ TEST_CASE_METHOD(StandIn, "Memory stays flat while output meets a slow reader") 
   uint64_t most = 0;
   read_in_steps(pipe.read_end, [&](int step, std::string_view piece) {
     if (total == 0) {
-      before += measure_process_bytes(command.pid());
+      before += anonymous_bytes(command.pid());
     }
     total += piece.size();
     // Meanwhile, a command that nothing held back would get far ahead.
     if (step % 16 == 0) {
-      most = std::max(most, bytes_in_use() + measure_process_bytes(command.pid()));
+      most = std::max(most, bytes_in_use() + anonymous_bytes(command.pid()));
     }
   });
   CHECK(total == kLarge);

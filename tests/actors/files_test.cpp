@@ -1,6 +1,6 @@
-#include "ramet/actors/host/memory.h"
 #include "ramet/tests/access_cases.h"
 #include "ramet/tests/actors/stand_in.h"
+#include "ramet/tests/rig/anonymous_memory.h"
 
 namespace ramet::testing {
 namespace {
@@ -48,13 +48,13 @@ TEST_CASE_METHOD(Files, "A gigabyte goes both ways, and the node's memory stays 
   const TemporaryDirectory here;
   std::ofstream(here / "large") << random_text(kMiB, 1);
   fs::resize_file(here / "large", 1'000'000'000);
-  const uint64_t before = measure_process_bytes(node.pid());
+  const uint64_t before = anonymous_bytes(node.pid());
   uint64_t most = 0;
   for (const Words& command :
        {Words{"cp", here / "large", place("large")}, Words{"cp", place("large"), here / "back"}}) {
     Background copying(node.command(command));
     eventually("it was copied", [&] {
-      most = std::max(most, measure_process_bytes(node.pid()));
+      most = std::max(most, anonymous_bytes(node.pid()));
       return !is_alive(copying.pid());
     });
     CHECK(copying.wait().err.empty());

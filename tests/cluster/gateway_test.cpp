@@ -1,7 +1,7 @@
-#include "ramet/actors/host/memory.h"
 #include "ramet/cluster/preview_address.h"
 #include "ramet/tests/access_cases.h"
 #include "ramet/tests/actors/stand_in.h"
+#include "ramet/tests/rig/anonymous_memory.h"
 
 namespace ramet::testing {
 namespace {
@@ -109,10 +109,10 @@ TEST_CASE_METHOD(Previewed, "A preview wakes its VM, unless it is refused, and o
 
 TEST_CASE_METHOD(Previewed, "Large uploads, downloads and events stream through the gateway") {
   const Preview preview(node, vm, port);
-  const uint64_t before = measure_process_bytes(node.pid());
+  const uint64_t before = anonymous_bytes(node.pid());
   check_upload_arrives_whole(preview, 100'000'000);
   CHECK(preview.get("/zeros/100000000").out.size() == 100'000'000);
-  CHECK(measure_process_bytes(node.pid()) < before + 32 * kMiB);
+  CHECK(anonymous_bytes(node.pid()) < before + 32 * kMiB);
   check_events_arrive_one_by_one(preview);
   CHECK(preview.get("/refuse", {"--data-binary", "@-"}, std::string(10 * kMiB, 'x')).out == "too large");
 }
