@@ -1,5 +1,7 @@
 #include "ramet/cli/manual.h"
 
+#include "ramet/cli/option_values.h"
+
 namespace ramet::cli {
 namespace {
 
@@ -78,6 +80,16 @@ std::vector<std::string> ids_from_node(const Parser& parser, const std::string& 
   return {};  // A shell can't show why.
 }
 
+std::vector<std::string> values_of(const Parser& parser, const std::string& kind) {
+  if (kind == "KIND") {
+    return choice_names<api::Persistence>();
+  }
+  if (kind == "ACCESS") {
+    return choice_names<api::Access>();
+  }
+  return kind == "STATE,..." ? choice_names<api::VmState>() : ids_from_node(parser, kind);
+}
+
 // Where a line has got to.
 struct Place {
   const CLI::App* command;
@@ -102,7 +114,7 @@ struct Place {
 
 std::vector<std::string> candidates(const Parser& parser, const Place& place, const std::string& word) {
   if (place.awaits_value != nullptr) {
-    return ids_from_node(parser, place.awaits_value->get_type_name());
+    return values_of(parser, place.awaits_value->get_type_name());
   }
   std::vector<std::string> names;
   std::vector<const CLI::Option*> arguments;

@@ -8,18 +8,27 @@
 // The command line's values, other than quantities. Each throws `invalidArgument`, with what it would take.
 namespace ramet::cli {
 
+// In the order of their values.
+template <typename Enum>
+std::vector<std::string> choice_names() {
+  std::vector<std::string> names;
+  for (const auto known : capnp::Schema::from<Enum>().getEnumerants()) {
+    names.emplace_back(known.getProto().getName());
+  }
+  return names;
+}
+
 // An enumerant by its name in the schema, in any letter case.
 template <typename Enum>
 Enum parse_choice(const std::string& text) {
-  std::string names;
-  for (const auto known : capnp::Schema::from<Enum>().getEnumerants()) {
-    const capnp::Text::Reader name = known.getProto().getName();
-    if (::strcasecmp(text.c_str(), name.cStr()) == 0) {
-      return static_cast<Enum>(known.getOrdinal());
+  std::string listed;
+  for (uint16_t value = 0; const std::string& name : choice_names<Enum>()) {
+    if (::strcasecmp(text.c_str(), name.c_str()) == 0) {
+      return static_cast<Enum>(value);
     }
-    names += concat(names.empty() ? "" : ", ", view(name));
+    listed += concat(value++ == 0 ? "" : ", ", name);
   }
-  fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not one of ", names);
+  fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not one of ", listed);
 }
 
 // A script's empty variable must not pass for "no such option".

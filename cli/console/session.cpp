@@ -73,7 +73,8 @@ class Session {
   };
 
   Async<void> serve() {
-    const Message<Request> first = co_await timer_.timeoutAfter(kLoginDeadline, receive(kMaxLoginBytes));
+    auto silence = timer_.afterDelay(kLoginDeadline).then([] { return Message<Request>(); });
+    const Message<Request> first = co_await receive(kMaxLoginBytes).exclusiveJoin(kj::mv(silence));
     // On the node's socket, no token would be the administrator's.
     if (!first->isLogin() || first->getLogin().size() == 0) {
       fail(ErrorCode::UNAUTHENTICATED, "log in first, with an administrator's token");

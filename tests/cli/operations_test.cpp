@@ -131,6 +131,8 @@ TEST_CASE_METHOD(Commands,
   CHECK(completions({"repo", "cr"}) == Words{"create"});
   CHECK(completions({"fork", "--co"}) == Words{"--count"});
   CHECK(completions({"fork", "--count", "2", ""}) == Words{vm});
+  CHECK(completions({"create", "--persistence", "s"}) == Words{"sticky"});
+  CHECK(completions({"ls", "--state", "r"}) == Words{"running"});
   CHECK(completions({"rollback", vm, ""}).empty());
   CHECK(completions({"exec", vm, "--", ""}).empty());
   node.ramet({"down"});

@@ -25,7 +25,7 @@ function converse(page, requests) {
         socket.onclose = () => resolve(frames);
         socket.onmessage = ({ data }) => {
           frames.push(JSON.parse(new TextDecoder().decode(data)));
-          if (frames.at(-1).id === requests.at(-1).id) {
+          if (frames.at(-1).id === (requests.at(-1) ?? { id: 0 }).id) {
             resolve(frames);
           }
         };
@@ -40,6 +40,7 @@ test("Without an administrator's token, nothing is readable", async () => {
   await page.button("Log in").waitFor();
   assert.doesNotMatch(await page.content(), /classified|vm-\w{18}/);
 
+  const silent = converse(page, []);
   const tenantToken = ramet("token", "create");
   for (const [first, code] of [
     [{ ...listVms, id: 1 }, "unauthenticated"],
@@ -55,6 +56,7 @@ test("Without an administrator's token, nothing is readable", async () => {
       [[0, code]],
     );
   }
+  assert.equal((await silent)[0].error.code, "unauthenticated");
   const login = { id: 1, login: ramet("token", "create", "--admin") };
   assert.match(JSON.stringify(await converse(page, [login, listVms])), /classified/);
 
