@@ -52,23 +52,31 @@ void HugePages::sweep(const File& pagemap) {
     auto done = done_[offset / kHugePageBytes];
     const size_t own_pages = done ? 0 : unshared_pages(pagemap, chunk).count();
     own_bytes += own_pages * kPageBytes;
-    bool needs_copy = false;
     if (is_working_ && own_pages >= kChunkPages / 2) {
       // The kernel refuses a file's mapping. If it only has no huge page now, the next sweep tries again.
       const int error = ::madvise(chunk.data(), chunk.size(), MADV_COLLAPSE) == 0 ? 0 : errno;
       done = error == 0 || error == EINVAL;
-      needs_copy = error == EINVAL && memory_.has_pages_from_file(chunk);
+      if (error == EINVAL && memory_.has_pages_from_file(chunk)) {
+        begin_copy(chunk);
+      }
     }
     gate_.leave();
-    if (needs_copy) {
-      standstill_([&] { memory_.copy_from_files(chunk); });
-    }
+    is_copying_.wait(true);
   }
   if (!is_working_ && own_bytes >= kWorkingBytes) {
     is_working_ = true;
     memory_.allow_huge_pages(true);
     sweep(pagemap);
   }
+}
+
+void HugePages::begin_copy(MutableBytes chunk) {
+  is_copying_ = true;
+  standstill_([this, chunk] {
+    memory_.copy_from_files(chunk);
+    is_copying_ = false;
+    is_copying_.notify_one();
+  });
 }
 
 void HugePages::park() {

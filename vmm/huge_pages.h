@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "ramet/vmm/gate.h"
@@ -12,8 +13,8 @@ namespace ramet::vmm {
 // the next fork() has 512 times fewer entries to copy.
 class HugePages {
  public:
-  // Runs a change while nothing else touches the RAM.
-  using Standstill = std::function<void(const std::function<void()>&)>;
+  // Has a change run while nothing else touches the RAM. It does not wait for that.
+  using Standstill = std::function<void(std::function<void()>)>;
 
   HugePages(GuestMemory& memory, Standstill standstill);
 
@@ -28,12 +29,15 @@ class HugePages {
   void unpark();
 
  private:
+  void begin_copy(MutableBytes chunk);
+
   GuestMemory& memory_;
   Standstill standstill_;
   File pagemap_;
   Gate gate_;
   std::vector<bool> done_;  // By chunk. For whoever is inside the gate, or has emptied it.
   bool is_working_ = false;
+  std::atomic<bool> is_copying_ = false;
 };
 
 }  // namespace ramet::vmm

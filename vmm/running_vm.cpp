@@ -181,8 +181,8 @@ kj::Promise<void> RunningVm::accept(kj::AsyncIoContext& io, kj::ConnectionReceiv
   });
 }
 
-void RunningVm::change_ram(const std::function<void()>& change) {
-  main_thread_.call([&] {
+void RunningVm::change_ram(std::function<void()> change) {
+  main_thread_.post([this, change = std::move(change)] {
     machine_->pause();
     change();
     pause_or_resume();

@@ -41,7 +41,7 @@ class RunningVm final : public Role {
                            kj::TaskSet& connections);
 
   // On any other.
-  void change_ram(const std::function<void()>& change);
+  void change_ram(std::function<void()> change);
 
   // On the main thread.
   void start_machine(const std::optional<MachineState>& state);
