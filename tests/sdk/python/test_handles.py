@@ -26,19 +26,18 @@ class HandleTest(NodeTest):
     async def test_a_handle_holds_one_capability_and_no_call_until_it_is_dropped(self) -> None:
         tap, client = await self.through_tap()
 
-        def is_every_call_finished() -> bool:
-            messages = messages_in(tap)
-            return messages["finish"] == messages["bootstrap"] + messages["call"]
-
         async def sent() -> Counter[str]:
-            await client.node.info()  # It is finished only after all that was set off before it.
-            await eventually("every call was finished", is_every_call_finished)
+            for _ in range(2):  # The second one's answer comes after all that the first set off.
+                await client.node.info()
             return messages_in(tap)
 
         before = await sent()
         handles: list[object] = [await client.get_vm(self.vm.id) for _ in range(100)]
         handles += [await client.subscribe() for _ in range(100)]
-        self.assertEqual((await sent() - before)["release"], 0)
+        held = await sent() - before
+        self.assertEqual(held["release"], 0)
+        # Since Cap'n Proto 1.0, only the calls that return a capability need finishing.
+        self.assertGreaterEqual(held["finish"], len(handles))
         handles.clear()
         self.assertEqual((await sent() - before)["release"], 200)
 
