@@ -1,5 +1,6 @@
 // The host's side of `create` and of a wake, one at a time and in a rush, beside QEMU's restore.
 
+#include <csignal>
 #include <iostream>
 #include <list>
 
@@ -22,30 +23,45 @@ QemuImage boot_and_save(const QemuMachine& machine) {
   return qemu.stop_and_copy();
 }
 
-Figures measure_latency(Api& api, const QemuMachine& machine, const QemuImage& image) {
+void kill_spare(const TestNode& node) {
+  const pid_t spare = node.spare();
+  check(spare == 0 ? -1 : ::kill(spare, SIGKILL), "kill the spare VMM");
+  eventually("the spare had ended", [&] { return !is_alive(spare); });
+}
+
+Figures measure_latency(const TestNode& node, Api& api, const QemuMachine& machine, const QemuImage& image) {
   Figure create{"create", "ms", kPeer, {}, {}, {0.2}};
   Figure wake{"wake", "ms", kPeer, {}, {}, {0.2}};
+  Figure unprepared{"create_without_a_spare", "ms", kPeer, {}, {}, {}};
   const auto sleeper = FreestandingVm::create(api.client, kMemoryBytes);
   require_answer(sleeper.ask('w'), "wrote 1");
   suspend_and_settle(api, sleeper.id());
   for (int round = 1; round <= kRounds; ++round) {
+    node.await_spare();
     std::optional<QemuPeer> qemu;
     const double restore = millis_of([&] { qemu.emplace(machine, image); });
     require_answer(qemu.value().ask('l'), "last 1");
     qemu.reset();
 
-    std::optional<FreestandingVm> vm;
-    create.add(millis_of([&] { vm = FreestandingVm::create(api.client, kMemoryBytes); }), restore);
-    require_answer(vm.value().ask('l'), "last 1");
-    suspend_and_settle(api, vm.value().id());
-    vm.value().remove();
+    const auto time_create = [&] {
+      std::optional<FreestandingVm> vm;
+      const double time = millis_of([&] { vm = FreestandingVm::create(api.client, kMemoryBytes); });
+      require_answer(vm.value().ask('l'), "last 1");
+      suspend_and_settle(api, vm.value().id());
+      vm.value().remove();
+      node.await_spare();
+      return time;
+    };
+    create.add(time_create(), restore);
+    kill_spare(node);
+    unprepared.add(time_create(), restore);
 
     wake.add(millis_of([&] { sleeper.resume(); }), restore);
     require_answer(sleeper.ask('l'), concat("last ", round));
     suspend_and_settle(api, sleeper.id());
   }
   sleeper.remove();
-  return {create, wake};
+  return {create, unprepared, wake};
 }
 
 kj::Promise<void> create_until(Client& client, Clock::time_point end, Words& vms) {
@@ -124,7 +140,7 @@ void measure_starts(const Report& report) {
   const TestNode node(TestNode::with_freestanding_guest());
   const std::string where = host_of(node);
   Api api(node);
-  report.print_all(measure_latency(api, machine, image), where);
+  report.print_all(measure_latency(node, api, machine, image), where);
   report.print_all(measure_rush(node, api, machine, image), where);
 }
 

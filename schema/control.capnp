@@ -15,34 +15,48 @@ const poweredOff :Text = "powered off";
 # A VMM's standard error is a file that takes its last words: this text, or why it failed. It catches every fatal
 # signal that can be caught, so silence means SIGKILL.
 
-struct Launch {
+struct Preparation {
   # What a new `ramet-vmm` reads from its standard input. The numbers are descriptors that it inherits.
 
   version @0 :UInt32;
-  size @1 :Api.VmSize;
-  kvm @2 :Int32;
-  listener @3 :Int32;        # A listening socket, on which it serves `Vmm`.
-  console @4 :Int32;
-  kernel @5 :Int32;
-  initramfs @6 :Int32 = -1;
-  commandLine @7 :Text;
-  diskLayers @8 :List(Layer);    # Sealed, oldest first.
-  topLayer @9 :Layer;            # Empty; takes the guest's writes.
-  memoryLayers @10 :List(Layer); # Oldest first.
-  machine @11 :Data;             # A saved `Machine` to restore. Without one, the kernel boots.
-  network @12 :Network;
-  jail @13 :Jail;                # Without one, the VMM keeps the node's rights.
-  onlyChecks @14 :Bool;          # It ends at once, and has last words if this host lacks the CPU of `machine`.
+  kvm @1 :Int32;
+  jail @2 :Jail;  # Without one, the VMM keeps the node's rights.
 
-  struct Layer {
-    id @0 :Text;
-    descriptor @1 :Int32;
-    reader @2 :Int32 = -1;
+  union {
+    launcher @3 :Int32;
+    # A socket. The VMM does all that it can without knowing its VM, and then shuts its own direction down. It takes
+    # descriptors until the node closes the socket. The first holds a `Launch`; if none has come, the VMM ends.
+
+    check @4 :Data;
+    # A saved `Machine`. The VMM ends at once, and has last words if this host lacks that CPU.
   }
 
   struct Jail {
     uid @0 :UInt32;  # As the host knows them. Only root can give others than its own.
     gid @1 :UInt32;
+  }
+}
+
+struct Launch {
+  # The numbers are positions among the descriptors that came with it.
+
+  size @0 :Api.VmSize;
+  listener @1 :Int32;        # A listening socket, on which it serves `Vmm`.
+  console @2 :Int32;
+  lastWords @3 :Int32;       # Replaces the standard error.
+  kernel @4 :Int32;
+  initramfs @5 :Int32 = -1;
+  commandLine @6 :Text;
+  diskLayers @7 :List(Layer);    # Sealed, oldest first.
+  topLayer @8 :Layer;            # Empty; takes the guest's writes.
+  memoryLayers @9 :List(Layer);  # Oldest first.
+  machine @10 :Data;             # A saved `Machine` to restore. Without one, the kernel boots.
+  network @11 :Network;
+
+  struct Layer {
+    id @0 :Text;
+    descriptor @1 :Int32;
+    reader @2 :Int32 = -1;
   }
 }
 

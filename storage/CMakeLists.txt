@@ -1,6 +1,6 @@
 # Descriptors and layer files: all that the VMM and the agent may use.
 add_library(ramet_layers STATIC
-  disk.cpp extent_map.cpp file.cpp file_capability.cpp journal.cpp layer.cpp layer_stack.cpp)
+  disk.cpp extent_map.cpp file.cpp file_capability.cpp journal.cpp launch.cpp layer.cpp layer_stack.cpp)
 ramet_folder(ramet_layers)
 target_link_libraries(ramet_layers PUBLIC ramet_schema PRIVATE -l:libxxhash.a)
 

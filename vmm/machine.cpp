@@ -23,7 +23,7 @@ Machine::Machine(Chassis& chassis, storage::Disk& disk, ConsoleLog& console, con
     : chassis_(chassis),
       on_halt_(std::move(on_halt)),
       cpu_model_(state ? CpuModel((*state)->getCpuModel()) : host_cpu_model(chassis.kvm)),
-      vm_(chassis.kvm, chassis.memory),
+      vm_(chassis.blank_vm ? std::move(chassis.blank_vm) : make_blank_vm(chassis.kvm), chassis.memory),
       serial_(console, vm_.interrupt_line(layout::kSerialIrq)),
       block_(disk),
       balloon_(chassis.memory),

@@ -21,6 +21,7 @@ using MachineState = Message<saved::Machine>;
 // What outlasts a reboot, and passes from a VM to its forks.
 struct Chassis {
   File kvm;
+  File blank_vm;  // Optional: made ahead, for the first machine.
   uint32_t cpus;
   GuestMemory memory;
   uint64_t disk_bytes;
@@ -28,7 +29,7 @@ struct Chassis {
   MappedLayers mapped_layers{};
 
   [[nodiscard]] std::vector<int> descriptors() const {
-    std::vector<int> all = {kvm.get(), boot.kernel.get(), boot.initramfs.get()};
+    std::vector<int> all = {kvm.get(), blank_vm.get(), boot.kernel.get(), boot.initramfs.get()};
     for (const auto& layer : mapped_layers) {
       all.push_back(layer.second.get());
     }

@@ -1,10 +1,11 @@
-// ramet-vmm: runs one VM. A node starts it, with a control::Launch on its standard input.
+// ramet-vmm: runs one VM. A node starts it, with a control::Preparation on its standard input.
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <iostream>
 
-#include "ramet/schema/control.capnp.h"
+#include "ramet/storage/launch.h"
 #include "ramet/vmm/memory_layers.h"
 #include "ramet/vmm/process.h"
 #include "ramet/vmm/running_vm.h"
@@ -12,68 +13,87 @@
 namespace ramet::vmm {
 namespace {
 
-storage::LayerStack open_layers(capnp::List<control::Launch::Layer>::Reader layers) {
+storage::LayerStack open_layers(IncomingLaunch& launch, capnp::List<control::Launch::Layer>::Reader layers) {
   storage::LayerStack stack;
   for (const auto layer : layers) {
-    stack.push(storage::Layer::open(layer.getId(), File(layer.getDescriptor())));
+    stack.push(storage::Layer::open(layer.getId(), launch.take(layer.getDescriptor())));
   }
   return stack;
 }
 
-MachineState parse_state(capnp::Data::Reader data, const File& kvm) {
+MachineState parse_state(capnp::Data::Reader data, const CpuModel& host) {
   auto state = MachineState::parse(bytes_of(data));
   if (state->getVersion() != saved::FORMAT_VERSION) {
     fail(ErrorCode::INCOMPATIBLE, "the saved machine has format version ", state->getVersion(),
          ", and this release reads version ", saved::FORMAT_VERSION);
   }
-  require_cpu_features(state->getCpuModel(), *host_cpu_features(kvm));
+  require_cpu_features(state->getCpuModel(), *host);
   return state;
 }
 
-Message<control::Launch> read_launch() {
+Message<control::Preparation> read_preparation() {
   const std::string input = File::duplicate(STDIN_FILENO).read_all();
-  auto launch = Message<control::Launch>::parse(bytes_of(std::string_view(input)));
-  if (launch->getVersion() != control::PROTOCOL_VERSION) {
-    fail(ErrorCode::INCOMPATIBLE, "the node speaks version ", launch->getVersion(),
+  auto preparation = Message<control::Preparation>::parse(bytes_of(std::string_view(input)));
+  if (preparation->getVersion() != control::PROTOCOL_VERSION) {
+    fail(ErrorCode::INCOMPATIBLE, "the node speaks version ", preparation->getVersion(),
          " of the control protocol, and ramet-vmm version ", control::PROTOCOL_VERSION, "; restart the node");
   }
   // All forks would share it.
   check(::dup2(File::open("/dev/null").get(), STDIN_FILENO), "close the standard input");
-  return launch;
+  return preparation;
 }
 
-[[noreturn]] void check_cpu(control::Launch::Reader launch) {
-  const File kvm(launch.getKvm());
-  require_tsc_rate(kvm, parse_state(launch.getMachine(), kvm)->getCpuModel().getTscKhz(),
-                   host_cpu_model(kvm)->getTscKhz());
+[[noreturn]] void check_cpu(const File& kvm, capnp::Data::Reader machine) {
+  const CpuModel host = host_cpu_model(kvm);
+  require_tsc_rate(kvm, parse_state(machine, host)->getCpuModel().getTscKhz(), host->getTscKhz());
   ::_exit(0);
 }
 
-std::unique_ptr<Role> first_role(const Message<control::Launch>& launch) {
-  if (launch->getOnlyChecks()) {
-    check_cpu(*launch);
+IncomingLaunch wait_as_spare(File launcher) {
+  ::prctl(PR_SET_NAME, "ramet-spare");
+  auto launch = IncomingLaunch::await(std::move(launcher));
+  if (!launch) {
+    end_process("");
   }
-  continue_under_tree_init(*launch);
-  const auto size = launch->getSize();
+  ::prctl(PR_SET_NAME, "ramet-vmm");
+  check(::dup2(launch->take((**launch).getLastWords()).get(), STDERR_FILENO), "redirect the standard error");
+  return std::move(*launch);
+}
+
+std::unique_ptr<Role> first_role(const Message<control::Preparation>& preparation) {
+  File kvm(preparation->getKvm());
+  if (preparation->isCheck()) {
+    check_cpu(kvm, preparation->getCheck());
+  }
+  continue_under_tree_init(*preparation);
+  const CpuModel host = host_cpu_features(kvm);
+  File blank_vm = make_blank_vm(kvm);
+
+  IncomingLaunch incoming = wait_as_spare(File(preparation->getLauncher()));
+  const control::Launch::Reader launch = *incoming;
+  const auto size = launch.getSize();
   require_valid_size(size);
-  Chassis chassis{File(launch->getKvm()),
-                  size.getCpus(),
-                  GuestMemory(size.getMemoryBytes()),
-                  size.getDiskBytes(),
-                  {File(launch->getKernel()), File(launch->getInitramfs()), launch->getCommandLine()}};
+  Chassis chassis{
+      std::move(kvm),
+      std::move(blank_vm),
+      size.getCpus(),
+      GuestMemory(size.getMemoryBytes()),
+      size.getDiskBytes(),
+      {incoming.take(launch.getKernel()), incoming.take(launch.getInitramfs()), launch.getCommandLine()}};
 
   std::optional<MachineState> state;
-  if (launch->hasMachine()) {
-    state = parse_state(launch->getMachine(), chassis.kvm);
+  if (launch.hasMachine()) {
+    state = parse_state(launch.getMachine(), host);
     chassis.memory.allow_huge_pages(false);
-    chassis.mapped_layers = load_memory(chassis.memory, open_layers(launch->getMemoryLayers()));
+    chassis.mapped_layers = load_memory(chassis.memory, open_layers(incoming, launch.getMemoryLayers()));
   }
-  const auto top = launch->getTopLayer();
-  storage::Disk disk(size.getDiskBytes(), open_layers(launch->getDiskLayers()),
-                     storage::Layer::create(top.getId(), File(top.getDescriptor()), File(top.getReader())));
+  const auto top = launch.getTopLayer();
+  storage::Disk disk(size.getDiskBytes(), open_layers(incoming, launch.getDiskLayers()),
+                     storage::Layer::create(top.getId(), incoming.take(top.getDescriptor()),
+                                            incoming.take(top.getReader())));
   return std::make_unique<RunningVm>(
-      std::move(chassis), std::move(disk), std::move(state), net::Policy(launch->getNetwork()),
-      RunningVm::Endpoints{File(launch->getListener()), File(launch->getConsole()), {}});
+      std::move(chassis), std::move(disk), std::move(state), net::Policy(launch.getNetwork()),
+      RunningVm::Endpoints{incoming.take(launch.getListener()), incoming.take(launch.getConsole()), {}});
 }
 
 }  // namespace
@@ -86,7 +106,7 @@ int main(int argc, char** /*argv*/) {
     return 2;
   }
   catch_fatal_errors();
-  for (Role* role = first_role(read_launch()).release();;) {
+  for (Role* role = first_role(read_preparation()).release();;) {
     role = role->run().release();
   }
 }

@@ -60,7 +60,7 @@ void catch_fatal_errors() {
   ::signal(SIGXFSZ, SIG_IGN);
 }
 
-void continue_under_tree_init(control::Launch::Reader launch) {
+void continue_under_tree_init(control::Preparation::Reader preparation) {
   // A fork abandons its parent's threads, and would never use their arenas again.
   ::mallopt(M_ARENA_MAX, 1);
   // A disk has a descriptor for each of its layers.
@@ -70,8 +70,8 @@ void continue_under_tree_init(control::Launch::Reader launch) {
   check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");
   // The kernel then reaps children by itself, in every descendant too, and wait() returns when none is left.
   ::signal(SIGCHLD, SIG_IGN);
-  if (launch.hasJail()) {
-    if (fork_into_jail(launch.getJail().getUid(), launch.getJail().getGid()) != 0) {
+  if (preparation.hasJail()) {
+    if (fork_into_jail(preparation.getJail().getUid(), preparation.getJail().getGid()) != 0) {
       wait_for_descendants("ramet-jail");
     }
     restrict_system_calls();

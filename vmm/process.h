@@ -17,7 +17,7 @@ void catch_fatal_errors();
 // Leaves this process behind as the parent of all the fork tree's orphans, until none is left, and returns in
 // a child. So the tree depends neither on the node nor on any one of its VMs. With a jail, that parent is
 // process 1 in it.
-void continue_under_tree_init(control::Launch::Reader launch);
+void continue_under_tree_init(control::Preparation::Reader preparation);
 
 // Spares the three standard descriptors, too.
 void close_all_except(std::vector<int> descriptors);

@@ -49,10 +49,10 @@ Confinement::Confinement(const NodeSettings& settings, std::shared_ptr<spdlog::l
   thread_ = std::jthread([this](const std::stop_token& stop) { work(stop); });
 }
 
-void Confinement::write_jail(control::Launch::Builder launch) const {
+void Confinement::write_jail(control::Preparation::Builder preparation) const {
   if (settings_.jail.enabled) {
-    launch.getJail().setUid(uid_);
-    launch.getJail().setGid(gid_);
+    preparation.getJail().setUid(uid_);
+    preparation.getJail().setGid(gid_);
   }
 }
 

@@ -19,7 +19,7 @@ class Confinement {
   // Throws if the settings name a user or a cgroup that can't be used.
   Confinement(const NodeSettings& settings, std::shared_ptr<spdlog::logger> log);
 
-  void write_jail(control::Launch::Builder launch) const;
+  void write_jail(control::Preparation::Builder preparation) const;
   void describe(api::NodeInfo::Builder info) const;
 
   // These two take effect in the background, so that no start waits for a cgroup.

@@ -29,6 +29,7 @@ Hypervisor::Hypervisor(kj::AsyncIoContext& io, Services& services)
       deadlines_(services.settings.deadlines),
       run_(services.settings.home / "run"),
       network_(services.settings.network),
+      launcher_(io, services),
       tasks_(ignore_failures()) {}
 
 Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request) {
@@ -55,7 +56,7 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
     plan.network = network;
     add_link(vm, std::move(endpoints.connection), has_agent(*plan.guest));
     auto ready = plan.machine ? await_restore(vm, new_name, plan.size) : await_boot(vm, new_name, plan);
-    tasks_.add(launch_vmm(io_, services_, plan, endpoints, top_layer));
+    tasks_.add(launcher_.launch(plan, std::move(endpoints), top_layer));
     return ready;
   });
   return launched
@@ -69,6 +70,7 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
         }
         return vmm.call(kj::mv(keep)).then([this, vm, ready] {
           callers_.attend(vm, link(vm).agent());
+          launcher_.note_success();
           return ready;
         });
       })

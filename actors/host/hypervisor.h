@@ -133,6 +133,7 @@ class Hypervisor {
   const Deadlines& deadlines_;
   RunDirectory run_;
   HostNetwork network_;
+  VmmLauncher launcher_;
   std::map<VmId, kj::Own<VmmLink>> vmms_;
   std::map<VmId, kj::Own<AgentLink>> awaited_;  // Of suspended VMs whose commands had clients.
   std::map<SnapshotId, KeeperLink> keepers_;

@@ -1,7 +1,6 @@
 // The part of the hypervisor that a node needs only in a cluster.
 
 #include "ramet/actors/host/hypervisor.h"
-#include "ramet/actors/host/program.h"
 
 namespace ramet {
 namespace {
@@ -47,18 +46,8 @@ kj::Promise<void> Hypervisor::check_cpu(Bytes machine) {
   if (machine.empty() || runnable_machines_.contains(std::string(view(machine)))) {
     return kj::READY_NOW;
   }
-  const File kvm = File::open(services_.settings.kvm_device, O_RDWR);
-  const auto launch = Message<control::Launch>::build([&](auto root) {
-    root.setVersion(control::PROTOCOL_VERSION);
-    root.setKvm(kvm.get());
-    root.setMachine(data_of(machine));
-    root.setOnlyChecks(true);
-  });
-  const File input = make_memory_file("launch");
-  input.write_at(0, launch.bytes());
   const auto last_words = std::make_shared<File>(make_memory_file("last-words"));
-  const Program program{{services_.settings.vmm_program}, input.get(), -1, last_words->get(), {kvm.get()}};
-  auto ended = reap(io_, program.start()).fork();
+  auto ended = launcher_.check_cpu(machine, *last_words).fork();
   tasks_.add(done(ended.addBranch()));
   return within(timer_, deadlines_.answer, "the VMM did not check the CPU", ended.addBranch())
       .then([this, last_words, checked = std::string(view(machine))](int status) {

@@ -158,7 +158,7 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
     AgentLink& agent = add_link(vm, std::move(endpoints.connection), has_agent(*plan.guest)).agent();
     // The name makes the agent go once through all that it does for each new VM, which warms the page cache.
     auto ready = await_boot(vm, "template", plan);
-    tasks_.add(launch_vmm(io_, services_, plan, endpoints, top_layer));
+    tasks_.add(launcher_.launch(plan, std::move(endpoints), top_layer));
     return ready.then([this, &agent](auto&& /*launched*/) -> kj::Promise<void> {
       if (!agent.has_agent()) {
         return kj::READY_NOW;

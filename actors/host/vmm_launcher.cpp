@@ -1,11 +1,28 @@
 #include "ramet/actors/host/vmm_launcher.h"
 
+#include <kj/debug.h>
+
+#include <csignal>
+
 #include "ramet/actors/host/program.h"
 #include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
 #include "ramet/storage/chain.h"
+#include "ramet/storage/file_capability.h"
+#include "ramet/storage/launch.h"
 
 namespace ramet {
+namespace {
+
+constexpr std::chrono::seconds kLongestRefillDelay{5};
+
+// What it has started ends by itself, when it finds the socket closed.
+void abandon(pid_t first_process) {
+  ::kill(first_process, SIGKILL);
+  wait_for_process(first_process);
+}
+
+}  // namespace
 
 LaunchPlan LaunchPlan::of_snapshot(const storage::CatalogReader& catalog,
                                    records::Snapshot::Reader manifest) {
@@ -23,55 +40,107 @@ LaunchPlan LaunchPlan::of_stopped_vm(const storage::CatalogReader& catalog, cons
           record->getDisk()};
 }
 
-kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, Services& services, const LaunchPlan& plan,
-                             const RunDirectory::Endpoints& endpoints, const FileId& top_layer) {
-  const storage::Catalog::View now(services.catalog);
-  const storage::FileStore& store = now.files();
-  auto disk = storage::open_chain(now, plan.disk);
-  auto memory = storage::open_chain(now, plan.memory);
-  Program program{{services.settings.vmm_program}};
-  program.errors = endpoints.last_words.get();
-  program.inherited = {endpoints.listener.get(), endpoints.console.get()};
+VmmLauncher::VmmLauncher(kj::AsyncIoContext& io, Services& services) : io_(io), services_(services) {}
 
-  std::vector<File> opened;
-  const auto hand_over = [&](File file) {
-    program.inherited.push_back(file.get());
-    return opened.emplace_back(std::move(file)).get();
-  };
-  const auto hand_over_layers = [&](auto list, std::vector<storage::OpenFile>& layers) {
+VmmLauncher::~VmmLauncher() noexcept(false) {
+  dismiss_spare();
+}
+
+kj::Promise<void> VmmLauncher::launch(const LaunchPlan& plan, RunDirectory::Endpoints endpoints,
+                                      const FileId& top_layer) {
+  refill_ = kj::READY_NOW;
+  launched_at_ = std::chrono::steady_clock::now();
+  const storage::Catalog::View now(services_.catalog);
+  const storage::FileStore& store = now.files();
+
+  OutgoingLaunch outgoing;
+  const auto add_layers = [&](auto list, std::vector<storage::OpenFile>& layers) {
     for (unsigned index = 0; index < list.size(); ++index) {
       list[index].setId(layers[index].id.str());
-      list[index].setDescriptor(hand_over(std::move(layers[index].file)));
+      list[index].setDescriptor(outgoing.add(std::move(layers[index].file)));
     }
   };
-
+  auto disk = storage::open_chain(now, plan.disk);
+  auto memory = storage::open_chain(now, plan.memory);
   const auto launch = Message<control::Launch>::build([&](control::Launch::Builder root) {
-    root.setVersion(control::PROTOCOL_VERSION);
     root.setSize(*plan.size);
-    root.setKvm(hand_over(File::open(services.settings.kvm_device, O_RDWR)));
-    root.setListener(endpoints.listener.get());
-    root.setConsole(endpoints.console.get());
-    root.setKernel(hand_over(store.open(FileId(plan.guest->getKernel()))));
+    root.setListener(outgoing.add(std::move(endpoints.listener)));
+    root.setConsole(outgoing.add(std::move(endpoints.console)));
+    root.setLastWords(outgoing.add(File::duplicate(endpoints.last_words.get())));
+    root.setKernel(outgoing.add(store.open(FileId(plan.guest->getKernel()))));
     if (plan.guest->hasInitramfs()) {
-      root.setInitramfs(hand_over(store.open(FileId(plan.guest->getInitramfs()))));
+      root.setInitramfs(outgoing.add(store.open(FileId(plan.guest->getInitramfs()))));
     }
     root.setCommandLine(plan.guest->getCommandLine());
-    hand_over_layers(root.initDiskLayers(disk.size()), disk);
-    hand_over_layers(root.initMemoryLayers(memory.size()), memory);
+    add_layers(root.initDiskLayers(disk.size()), disk);
+    add_layers(root.initMemoryLayers(memory.size()), memory);
     root.getTopLayer().setId(top_layer.str());
-    root.getTopLayer().setDescriptor(hand_over(store.create(top_layer)));
-    root.getTopLayer().setReader(hand_over(store.open(top_layer)));
+    root.getTopLayer().setDescriptor(outgoing.add(store.create(top_layer)));
+    root.getTopLayer().setReader(outgoing.add(store.open(top_layer)));
     root.setNetwork(*plan.network);
-    services.confinement.write_jail(root);
     if (plan.machine) {
       root.setMachine(data_of(plan.machine->bytes()));
     }
   });
 
-  const File input = make_memory_file("launch");
-  input.write_at(0, launch.bytes());
-  program.input = input.get();
-  return done(reap(io, program.start()));
+  // A spare that is not ready may yet fail, and has nowhere to say why.
+  const bool has_spare = spare_ && is_prepared(spare_->socket);
+  Process vmm = has_spare ? *std::exchange(spare_, std::nullopt) : prepare(endpoints.last_words);
+  KJ_ON_SCOPE_FAILURE(abandon(vmm.pid));
+  std::move(outgoing).send(std::move(vmm.socket), launch);
+  return done(reap(io_, vmm.pid));
+}
+
+void VmmLauncher::note_success() {
+  if (!launched_at_) {
+    return;
+  }
+  // The caller's answer and first command come before the spare, on a host of any speed.
+  const auto took = std::chrono::steady_clock::now() - *std::exchange(launched_at_, std::nullopt);
+  const auto delay = std::min<std::chrono::nanoseconds>(2 * took, kLongestRefillDelay);
+  refill_ = io_.provider->getTimer()
+                .afterDelay(delay.count() * kj::NANOSECONDS)
+                .then([this] {
+                  if (!spare_ || !is_prepared(spare_->socket)) {
+                    dismiss_spare();
+                    spare_ = prepare(File());
+                  }
+                })
+                .eagerlyEvaluate([](kj::Exception&& /*the_next_launch_says_why*/) {});
+}
+
+kj::Promise<int> VmmLauncher::check_cpu(Bytes machine, const File& last_words) {
+  const auto task = Message<control::Preparation>::build([&](auto root) { root.setCheck(data_of(machine)); });
+  return reap(io_, start(task, last_words));
+}
+
+void VmmLauncher::dismiss_spare() {
+  if (spare_) {
+    abandon(std::exchange(spare_, std::nullopt)->pid);
+  }
+}
+
+pid_t VmmLauncher::start(const Message<control::Preparation>& task, const File& errors) const {
+  const File kvm = File::open(services_.settings.kvm_device, O_RDWR);
+  const auto preparation = task.with([&](auto root) {
+    root.setVersion(control::PROTOCOL_VERSION);
+    root.setKvm(kvm.get());
+    services_.confinement.write_jail(root);
+  });
+  const File input = make_memory_file("preparation");
+  input.write_at(0, preparation.bytes());
+  Program program{{services_.settings.vmm_program}, input.get(), -1, errors.get(), {kvm.get()}};
+  if (task->isLauncher()) {
+    program.inherited.push_back(task->getLauncher());
+  }
+  return program.start();
+}
+
+VmmLauncher::Process VmmLauncher::prepare(const File& errors) const {
+  auto ends = make_socket_pair();
+  const auto task =
+      Message<control::Preparation>::build([&](auto root) { root.setLauncher(ends.second.get()); });
+  return {start(task, errors), std::move(ends.first)};
 }
 
 }  // namespace ramet

@@ -21,8 +21,37 @@ struct LaunchPlan {
   static LaunchPlan of_stopped_vm(const storage::CatalogReader& catalog, const VmId& vm);
 };
 
-// Starts the first process of a fork tree. The promise reaps it when the tree's last process has ended.
-kj::Promise<void> launch_vmm(kj::AsyncIoContext& io, Services& services, const LaunchPlan& plan,
-                             const RunDirectory::Endpoints& endpoints, const FileId& top_layer);
+// Starts the first processes of fork trees. Once it has been used, it keeps one prepared ahead.
+class VmmLauncher {
+ public:
+  VmmLauncher(kj::AsyncIoContext& io, Services& services);
+  ~VmmLauncher() noexcept(false);
+
+  // The promise reaps the process when the tree's last has ended.
+  kj::Promise<void> launch(const LaunchPlan& plan, RunDirectory::Endpoints endpoints,
+                           const FileId& top_layer);
+
+  // Says that the last launch has its VM running.
+  void note_success();
+
+  // Yields the status of a VMM that only checks a `saved::Machine`.
+  kj::Promise<int> check_cpu(Bytes machine, const File& last_words);
+
+ private:
+  struct Process {
+    pid_t pid;
+    File socket;
+  };
+
+  [[nodiscard]] pid_t start(const Message<control::Preparation>& task, const File& errors) const;
+  [[nodiscard]] Process prepare(const File& errors) const;
+  void dismiss_spare();
+
+  kj::AsyncIoContext& io_;
+  Services& services_;
+  std::optional<Process> spare_;
+  std::optional<std::chrono::steady_clock::time_point> launched_at_;
+  kj::Promise<void> refill_ = kj::READY_NOW;
+};
 
 }  // namespace ramet

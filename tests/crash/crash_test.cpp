@@ -386,7 +386,7 @@ class Trial {
     node_.remove_all_vms();
     node_.remove_all_snapshots();
     api_.reset();
-    eventually("only the node was left", [&] { return host_.processes() == std::vector{node_.pid()}; });
+    eventually("only the node was left", [&] { return host_.has_only_node_and_spare(); });
     // A file whose removal met a fault waits for the next start.
     node_.ramet({"down"});
     node_.up();

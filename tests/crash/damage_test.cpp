@@ -169,7 +169,7 @@ TEST_CASE_METHOD(Damage, "While a VM is suspended, no process, mapping or descri
   }
   const FreestandingVm vm = start();
   vm.suspend();
-  eventually("only the node was left", [&] { return host.processes() == std::vector{node.pid()}; });
+  eventually("only the node was left", [&] { return host.has_only_node_and_spare(); });
   const auto held_by_node = [&] {
     std::string held = read_file(concat("/proc/", node.pid(), "/maps")) + read_file("/proc/net/unix");
     std::error_code closed_meanwhile;

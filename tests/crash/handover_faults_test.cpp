@@ -108,11 +108,8 @@ class Sweep {
   size_t count_vmms() {
     size_t count = 0;
     for (const FaultyHost& host : hosts_) {
-      count += std::ranges::count_if(host.processes(), [](pid_t pid) {
-        std::string name;
-        std::ifstream(concat("/proc/", pid, "/comm")) >> name;
-        return name == "ramet-vmm";
-      });
+      count +=
+          std::ranges::count_if(host.processes(), [](pid_t pid) { return process_name(pid) == "ramet-vmm"; });
     }
     return count;
   }

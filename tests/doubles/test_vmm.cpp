@@ -14,6 +14,7 @@
 // keep the CPU, the disk or the network busy until "rest", "hang up" breaks the agent's connections, "port"
 // writes to caller-port where its callers connect, and "off" powers off.
 
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,6 +26,7 @@
 #include "ramet/schema/error.h"
 #include "ramet/schema/machine.capnp.h"
 #include "ramet/storage/file_capability.h"
+#include "ramet/storage/launch.h"
 #include "ramet/storage/layer.h"
 #include "ramet/vmm/guest/file_worker.h"
 #include "ramet/vmm/guest/port_streams.h"
@@ -245,16 +247,19 @@ void serve_vm(kj::AsyncIoContext& io, File socket, storage::Layer top) {
 void run(const std::vector<std::string>& arguments) {
   if (arguments.size() == 1) {
     const std::string input = File::duplicate(STDIN_FILENO).read_all();
-    const auto launch = Message<control::Launch>::parse(bytes_of(std::string_view(input)));
-    if (launch->getOnlyChecks()) {
+    const auto preparation = Message<control::Preparation>::parse(bytes_of(std::string_view(input)));
+    if (preparation->isCheck()) {
       const std::string words = fs::exists(fault("lacks-cpu")) ? read_file(fault("lacks-cpu")) : "";
       File(STDERR_FILENO).write_at(0, bytes_of(std::string_view(words)));
       ::_exit(words.empty() ? 0 : 1);
     }
-    const File listener = File::duplicate(launch->getListener());
     ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    start_role("vm", listener, File::duplicate(STDERR_FILENO), launch->getTopLayer().getId().cStr(),
-               File(launch->getTopLayer().getDescriptor()));
+    ::prctl(PR_SET_NAME, "ramet-spare");
+    if (auto incoming = IncomingLaunch::await(File(preparation->getLauncher()))) {
+      const control::Launch::Reader launch = **incoming;
+      start_role("vm", incoming->take(launch.getListener()), incoming->take(launch.getLastWords()),
+                 launch.getTopLayer().getId().cStr(), incoming->take(launch.getTopLayer().getDescriptor()));
+    }
     return;
   }
   ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);

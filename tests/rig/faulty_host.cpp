@@ -76,17 +76,14 @@ std::optional<FaultyHost::Strike> FaultyHost::disarm() {
 }
 
 std::vector<pid_t> FaultyHost::processes() const {
-  const std::string mark = concat("RAMET_SHIM=", node_.shim().string(), '\0');
-  std::vector<pid_t> found;
-  for (const auto& entry : fs::directory_iterator("/proc")) {
-    const pid_t pid = std::atoi(entry.path().filename().c_str());
-    std::ostringstream variables;
-    if (pid > 0 && variables << std::ifstream(entry.path() / "environ").rdbuf() &&
-        variables.str().find(mark) != std::string::npos) {
-      found.push_back(pid);
-    }
-  }
-  return found;
+  return processes_with("RAMET_SHIM=" + node_.shim().string());
+}
+
+bool FaultyHost::has_only_node_and_spare() const {
+  const pid_t spare = node_.spare();
+  return std::ranges::all_of(processes(), [&](pid_t pid) {
+    return pid == node_.pid() || (spare != 0 && ::getsid(pid) == ::getsid(spare));
+  });
 }
 
 void FaultyHost::reboot(uint64_t seed) {

@@ -33,6 +33,7 @@ class FaultyHost {
 
   // The node and all that it has started.
   [[nodiscard]] std::vector<pid_t> processes() const;
+  [[nodiscard]] bool has_only_node_and_spare() const;
 
  private:
   void clear_records() const;

@@ -84,6 +84,25 @@ bool is_alive(pid_t pid) {
   return !status.empty() && status.find(") Z ") == std::string::npos;
 }
 
+std::vector<pid_t> processes_with(const std::string& variable) {
+  std::vector<pid_t> found;
+  for (const auto& entry : fs::directory_iterator("/proc")) {
+    const pid_t pid = std::atoi(entry.path().filename().c_str());
+    std::ostringstream variables;
+    if (pid > 0 && variables << std::ifstream(entry.path() / "environ").rdbuf() &&
+        variables.str().find(variable + '\0') != std::string::npos) {
+      found.push_back(pid);
+    }
+  }
+  return found;
+}
+
+std::string process_name(pid_t pid) {
+  std::string name;
+  std::getline(std::ifstream(concat("/proc/", pid, "/comm")), name);
+  return name;
+}
+
 std::string TestNode::with_test_vmm() {
   return concat("[host]\nmode = 'kvm'\nkvm_device = '/dev/null'\nvmm = ", sibling_program("ramet-test-vmm"),
                 "\n[guest]\nimage = ''\nkernel = '/dev/null'\n[defaults]\nmemory = '128M'\n");
@@ -238,6 +257,24 @@ pid_t TestNode::pid() const {
   check(::getsockopt(connect_to(home() / "ramet.sock").get(), SOL_SOCKET, SO_PEERCRED, &peer, &size),
         "find the node");
   return peer.pid;
+}
+
+pid_t TestNode::spare() const {
+  for (const pid_t pid : processes_with("RAMET_HOME=" + home().string())) {
+    if (process_name(pid) == "ramet-spare") {
+      return pid;
+    }
+  }
+  return 0;
+}
+
+void TestNode::await_spare() const {
+  // It has reported to the node when it sleeps.
+  eventually("a spare VMM was ready", [&] {
+    std::string status;
+    std::getline(std::ifstream(concat("/proc/", spare(), "/stat")), status);
+    return status.find(") S ") != std::string::npos;
+  });
 }
 
 void TestNode::kill(int signal) const {

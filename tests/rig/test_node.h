@@ -55,6 +55,10 @@ void eventually(const std::string& what, const std::function<bool()>& condition)
 Words lines_of(const std::string& text);
 bool is_alive(pid_t pid);
 
+// The processes whose environment has this NAME=VALUE.
+std::vector<pid_t> processes_with(const std::string& variable);
+std::string process_name(pid_t pid);
+
 // A node in a home of its own, driven through the command line. In the end its VMs are deleted and it is
 // ended.
 class TestNode {
@@ -107,6 +111,10 @@ class TestNode {
   void remove_own_vms(const std::string& node_id) const;
   void remove_all_snapshots() const;
   [[nodiscard]] pid_t pid() const;
+
+  // The VMM that waits for the next VM, or 0.
+  [[nodiscard]] pid_t spare() const;
+  void await_spare() const;
   void kill(int signal) const;
   [[nodiscard]] size_t count_files(const char* directory) const;
 

@@ -10,8 +10,11 @@ constexpr uint32_t kIrqchipCount = 3;
 
 }  // namespace
 
-KvmVm::KvmVm(const File& kvm, const GuestMemory& memory)
-    : file_(kvm_call(kvm, KVM_CREATE_VM, 0, "create a KVM virtual machine")) {
+File make_blank_vm(const File& kvm) {
+  return File(kvm_call(kvm, KVM_CREATE_VM, 0, "create a KVM virtual machine"));
+}
+
+KvmVm::KvmVm(File blank, const GuestMemory& memory) : file_(std::move(blank)) {
   // Memory comes first: once the irqchip exists, each new slot waits several milliseconds for a grace period.
   uint32_t slot = 0;
   for (const auto& region : memory.regions()) {

@@ -10,10 +10,13 @@ namespace ramet::vmm {
 // Sets the level of a device's interrupt line.
 using InterruptLine = std::function<void(bool raised)>;
 
+// It has no memory, devices or vCPUs yet, and only this process can use it.
+File make_blank_vm(const File& kvm);
+
 // A KVM virtual machine: its memory slots, interrupt controllers and clock.
 class KvmVm {
  public:
-  KvmVm(const File& kvm, const GuestMemory& memory);
+  KvmVm(File blank, const GuestMemory& memory);
 
   [[nodiscard]] const File& file() const { return file_; }
 
