@@ -29,7 +29,9 @@ FileStore::FileStore(fs::path directory) : directory_(std::move(directory)) {
 }
 
 File FileStore::create(const FileId& id) const {
-  return File::open(path_of(id), O_RDWR | O_CREAT | O_EXCL);
+  File file = File::open(path_of(id), O_RDWR | O_CREAT | O_EXCL);
+  ++names_made_;
+  return file;
 }
 
 File FileStore::open(const FileId& id, int flags) const {
@@ -80,7 +82,13 @@ std::vector<FileId> FileStore::list() const {
 }
 
 void FileStore::sync() const {
-  File::open(directory_).sync();
+  const uint64_t needed = names_made_;
+  const std::lock_guard lock(syncing_);
+  if (names_synced_ < needed) {
+    const uint64_t covered = names_made_;
+    File::open(directory_).sync();
+    names_synced_ = covered;
+  }
 }
 
 FileId FileStore::import_content(std::string_view content) const {
@@ -114,6 +122,7 @@ void FileStore::write_unless_there(const FileId& id, const std::function<void(Fi
   KJ_ON_SCOPE_FAILURE(::unlink(partial.c_str()));
   write_and_sync(File::open(partial, O_RDWR | O_CREAT | O_EXCL));
   fs::rename(partial, path_of(id));
+  ++names_made_;
   sync();
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
+#include <mutex>
 #include <vector>
 
 #include "ramet/schema/id.h"
@@ -38,7 +40,7 @@ class FileStore {
   void remove_partial_files() const;
   [[nodiscard]] std::vector<FileId> list() const;
 
-  // Makes the files' names durable.
+  // Makes the files' names durable. Callers on several threads share one sync.
   void sync() const;
 
   // These two name the copy after the source's content, and do nothing if it is there already.
@@ -50,6 +52,9 @@ class FileStore {
   void write_unless_there(const FileId& id, const std::function<void(File)>& write_and_sync) const;
 
   fs::path directory_;
+  mutable std::atomic<uint64_t> names_made_ = 1;  // An earlier node may have left one unsynced.
+  mutable std::mutex syncing_;
+  mutable uint64_t names_synced_ = 0;
 };
 
 }  // namespace ramet::storage
