@@ -7,7 +7,7 @@ $Cxx.namespace("ramet::control");
 
 using Api = import "api.capnp";
 
-const protocolVersion :UInt32 = 1;
+const protocolVersion :UInt32 = 2;  # 1 was launched in another way.
 const maxFilesPerMessage :UInt32 = 200;
 const consoleBytes :UInt64 = 0x100000;  # 1 MiB: the end of the console's file that is sure to be there.
 
@@ -25,7 +25,7 @@ struct Preparation {
   union {
     launcher @3 :Int32;
     # A socket. The VMM does all that it can without knowing its VM, and then shuts its own direction down. It takes
-    # descriptors until the node closes the socket. The first holds a `Launch`; if none has come, the VMM ends.
+    # descriptors until the node has done so too. The first holds a `Launch`; if none has come, the VMM ends.
 
     check @4 :Data;
     # A saved `Machine`. The VMM ends at once, and has last words if this host lacks that CPU.

@@ -74,8 +74,8 @@ std::string printable(std::string_view text) {
 }
 
 void fail_with_errno(int error, const std::string& action) {
-  const bool exhausted =
-      error == ENOSPC || error == EDQUOT || error == ENOMEM || error == EMFILE || error == ENFILE;
+  const bool exhausted = error == ENOSPC || error == EDQUOT || error == ENOMEM || error == EMFILE ||
+                         error == ENFILE || error == ETOOMANYREFS;
   fail(exhausted ? ErrorCode::NO_CAPACITY : ErrorCode::INTERNAL, "cannot ", action, ": ",
        std::generic_category().message(error));
 }

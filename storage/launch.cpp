@@ -72,6 +72,12 @@ void OutgoingLaunch::send(File socket, const Message<control::Launch>& message) 
     const auto batch = rest.first(std::min(rest.size(), kBatchSize));
     rest = send_batch(socket, batch) ? rest.subspan(batch.size()) : std::span<File>();
   }
+  end_launch(socket);
+}
+
+void end_launch(const File& socket) {
+  // Closing is not enough, if a program that embeds the node has forked.
+  ::shutdown(socket.get(), SHUT_WR);
 }
 
 bool is_prepared(const File& socket) {

@@ -20,6 +20,9 @@ class OutgoingLaunch {
   std::vector<File> files_ = std::vector<File>(1);  // The first is for the message.
 };
 
+// Tells the VMM that no more will come.
+void end_launch(const File& socket);
+
 // Whether the VMM at the other end waits for its launch.
 bool is_prepared(const File& socket);
 

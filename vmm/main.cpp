@@ -65,6 +65,7 @@ std::unique_ptr<Role> first_role(const Message<control::Preparation>& preparatio
   if (preparation->isCheck()) {
     check_cpu(kvm, preparation->getCheck());
   }
+  close_all_except({kvm.get(), preparation->getLauncher()});
   continue_under_tree_init(*preparation);
   const CpuModel host = host_cpu_features(kvm);
   File blank_vm = make_blank_vm(kvm);

@@ -116,6 +116,7 @@ kj::Promise<int> VmmLauncher::check_cpu(Bytes machine, const File& last_words) {
 
 void VmmLauncher::dismiss_spare() {
   if (spare_) {
+    end_launch(spare_->socket);
     abandon(std::exchange(spare_, std::nullopt)->pid);
   }
 }

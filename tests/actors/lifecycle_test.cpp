@@ -158,6 +158,7 @@ TEST_CASE_METHOD(StandIn, "Creating, forking and deleting 500 VMs leaves nothing
                       count_entries(concat("/proc/", node.pid(), "/task")), node.count_files("files"),
                       node.count_files("run"));
   };
+  node.await_spare();
   const auto before = usage();
   set_fault("hold-store");
   for (int round = 0; round < 10; ++round) {

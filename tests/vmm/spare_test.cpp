@@ -22,7 +22,8 @@ TEST_CASE("A launch brings more descriptors than one message of a socket holds, 
       layer.setDescriptor(outgoing.add(std::move(file)));
     }
   });
-  std::move(outgoing).send(std::move(near), launch);
+  // `near` stays open, as in a child of the node.
+  std::move(outgoing).send(File::duplicate(near.get()), launch);
 
   IncomingLaunch incoming = IncomingLaunch::await(std::move(far)).value();
   REQUIRE((*incoming).getDiskLayers().size() == kLayers);
