@@ -26,6 +26,7 @@ endforeach()
 
 # Programs choose between Cap'n Proto's shared and static libraries, so this links neither.
 add_library(ramet_schema STATIC ${generated_sources}
-  address.cpp byte_streams.cpp call_limit.cpp connection.cpp egress.cpp error.cpp id.cpp node_ranges.cpp size.cpp)
+  address.cpp byte_streams.cpp call_limit.cpp connection.cpp egress.cpp error.cpp gathering_stream.cpp id.cpp
+  node_ranges.cpp size.cpp)
 ramet_folder(ramet_schema)
 target_include_directories(ramet_schema SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)

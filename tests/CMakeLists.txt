@@ -40,7 +40,7 @@ add_executable(ramet-tests
   debian/examples_test.cpp debian/migration_test.cpp debian/spec_test.cpp debian/suspend_test.cpp
   storage/catalog_test.cpp storage/disk_test.cpp storage/fixture_test.cpp storage/merge_test.cpp
   vmm/boot_test.cpp vmm/devices_test.cpp vmm/firewall_test.cpp vmm/freestanding_test.cpp vmm/jail_test.cpp
-  vmm/host_key_test.cpp vmm/memory_test.cpp vmm/spare_test.cpp)
+  vmm/gathering_test.cpp vmm/host_key_test.cpp vmm/memory_test.cpp vmm/spare_test.cpp)
 target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_agent ramet_machine ramet_peers Ramet::actors)
 if(Catch2_VERSION VERSION_LESS 3)
   target_sources(ramet-tests PRIVATE catch2_main.cpp)

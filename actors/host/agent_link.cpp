@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "ramet/schema/gathering_stream.h"
 #include "ramet/storage/file_capability.h"
 
 namespace ramet {
@@ -198,7 +199,7 @@ std::pair<kj::Own<kj::AsyncIoStream>, kj::Promise<void>> AgentLink::join_socket(
 
 kj::Promise<void> AgentLink::dial(kj::Duration pause) {
   auto [socket, joined] = join_socket(agent::VSOCK_PORT);
-  connection_ = Connection::guarded(kj::mv(socket), timer(), nullptr, kGuestLimits);
+  connection_ = Connection::guarded(gather_writes(kj::mv(socket)), timer(), nullptr, kGuestLimits);
   agent_ = connection_->peer<agent::Agent>();
   auto greeted = greet();
   return joined.then([greeted = kj::mv(greeted)]() mutable { return kj::mv(greeted); })

@@ -12,6 +12,7 @@ using Stream = agent::Agent::Stream;
 using Exit = Message<api::Exit>;
 
 using Role = agent::Agent::Role;
+using Chunk = capnp::Response<agent::Agent::ReadResults>;
 
 kj::Promise<Message<api::CommandInfo>> find_command(AgentLink& agent, const CommandId& id) {
   return list_guest_commands(agent).then([id](const Message<msg::Commands>& listed) {
@@ -64,7 +65,11 @@ class Session : public kj::Refcounted {
       auto request = about_command(agent.startRequest());
       request.setCommand(*command);
       request.setRole(role_);
-      return done(request.send());
+      auto started = done(request.send());
+      if (role_ != Role::DETACHED) {
+        ahead_ = {send_read(agent, Stream::OUT, 0), send_read(agent, Stream::ERR, 0), send_wait(agent)};
+      }
+      return started;
     }));
   }
 
@@ -137,6 +142,7 @@ class Session : public kj::Refcounted {
       return;
     }
     use_ = nullptr;
+    ahead_ = {};
     agent_->unfollow(id_, [id = id_, own = owns_command_](Agent& agent) {
       const auto send = [&id](auto request) {
         request.setId(id.str());
@@ -165,13 +171,33 @@ class Session : public kj::Refcounted {
     return done(request.send());
   }
 
-  kj::Promise<void> pump(Stream stream, OptionalSink sink, uint64_t offset) {
-    auto read = agent_->call([this, stream, offset](Agent& agent) {
-      auto request = about_command(agent.readRequest());
-      request.setStream(stream);
-      request.setOffset(offset);
-      return request.send().dropPipeline();
+  kj::Promise<Chunk> send_read(Agent& agent, Stream stream, uint64_t offset) const {
+    auto request = about_command(agent.readRequest());
+    request.setStream(stream);
+    request.setOffset(offset);
+    return request.send().dropPipeline();
+  }
+
+  kj::Promise<Exit> send_wait(Agent& agent) const {
+    return about_command(agent.waitRequest()).send().then([](auto response) {
+      return Exit(response.getExit());
     });
+  }
+
+  // Takes the answer to the same call, if that was sent `ahead` and gets one.
+  template <typename Value, typename Send>
+  kj::Promise<Value> call_unless_sent(std::optional<kj::Promise<Value>>& ahead, Send send) {
+    auto sent = std::exchange(ahead, std::nullopt);
+    if (!sent) {
+      return agent_->call(send);
+    }
+    return sent->then([](Value&& answer) { return kj::Promise<Value>(kj::mv(answer)); },
+                      [this, send](kj::Exception&& /*failure*/) { return agent_->call(send); });
+  }
+
+  kj::Promise<void> pump(Stream stream, OptionalSink sink, uint64_t offset) {
+    auto read = call_unless_sent(stream == Stream::OUT ? ahead_.output : ahead_.errors,
+                                 [=, this](Agent& agent) { return send_read(agent, stream, offset); });
     return read.then([this, stream, sink = kj::mv(sink), offset](auto chunk) mutable -> kj::Promise<void> {
       // Each read of a field counts against the message's limit.
       const auto data = chunk.getData();
@@ -203,11 +229,7 @@ class Session : public kj::Refcounted {
   }
 
   kj::Promise<Exit> wait() {
-    auto waited = agent_->call([this](Agent& agent) {
-      return about_command(agent.waitRequest()).send().then([](auto response) {
-        return Exit(response.getExit());
-      });
-    });
+    auto waited = call_unless_sent(ahead_.exit, [this](Agent& agent) { return send_wait(agent); });
     if (timeout_millis_ == 0 || timeout_millis_ > agent::MAX_TIMEOUT_MILLIS) {
       return waited;
     }
@@ -225,9 +247,17 @@ class Session : public kj::Refcounted {
     });
   }
 
+  // What follow() will ask first goes along with the start, so that a short command takes one round trip.
+  struct Ahead {
+    std::optional<kj::Promise<Chunk>> output;
+    std::optional<kj::Promise<Chunk>> errors;
+    std::optional<kj::Promise<Exit>> exit;
+  };
+
   kj::Own<AgentLink> agent_;
   CommandId id_;
   Role role_;
+  Ahead ahead_;
   kj::Own<AgentLink::Use> use_;
   Message<api::CommandInfo> info_;
   uint64_t lost_bytes_ = 0;

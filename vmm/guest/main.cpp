@@ -10,6 +10,7 @@
 
 #include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
+#include "ramet/schema/gathering_stream.h"
 #include "ramet/vmm/guest/debian_system.h"
 #include "ramet/vmm/guest/file_worker.h"
 #include "ramet/vmm/guest/port_streams.h"
@@ -67,7 +68,7 @@ void serve(const fs::path& cgroup_root) {
   VsockListener for_service(io, agent::VSOCK_PORT);
   auto calls = for_service.serve([&](File socket) {
     auto stream = io.lowLevelProvider->wrapSocketFd(kj::AutoCloseFd(socket.release()));
-    auto connection = Connection::plain(kj::mv(stream), capnp::Capability::Client(service));
+    auto connection = Connection::plain(gather_writes(kj::mv(stream)), capnp::Capability::Client(service));
     return connection->when_closed().attach(kj::mv(connection));
   });
   auto ports = for_streams.serve([&](File socket) { return streams.serve(std::move(socket)); });
