@@ -35,7 +35,8 @@ struct Gathering {
 
 }  // namespace
 
-TEST_CASE_METHOD(Gathering, "Small writes go out as one when the loop is idle, and in order with large ones") {
+TEST_CASE_METHOD(Gathering,
+                 "Small writes go out as one when the loop is idle, and in order with large ones") {
   write("a");
   write("b");
   CHECK(arrived() == Words{"ab"});
