@@ -1,6 +1,7 @@
 #include <csignal>
 #include <future>
 
+#include "ramet/schema/id.h"
 #include "ramet/storage/file_capability.h"
 #include "ramet/storage/launch.h"
 #include "ramet/tests/rig/freestanding_vm.h"
