@@ -24,7 +24,7 @@ class Sweep {
   explicit Sweep(Operation operation)
       : operation_(operation),
         nodes_(TestNode::with_freestanding_guest("") + room_for(2) +
-                   "[defaults]\nmemory = '128M'\n[deadlines]\npeer = '1s'\n",
+                   concat("[defaults]\nmemory = '128M'\n[deadlines]\npeer = '", RAMET_SLOWNESS, "s'\n"),
                3) {
     for (size_t index = 0; index < nodes_.size(); ++index) {
       hosts_.emplace_back(nodes_[index]);
