@@ -67,7 +67,9 @@ class Session : public kj::Refcounted {
       request.setRole(role_);
       auto started = done(request.send());
       if (role_ != Role::DETACHED) {
-        ahead_ = {send_read(agent, Stream::OUT, 0), send_read(agent, Stream::ERR, 0), send_wait(agent)};
+        // A wait with a deadline comes later: a relay would time this one from now, and then its repeat.
+        ahead_ = {send_read(agent, Stream::OUT, 0), send_read(agent, Stream::ERR, 0),
+                  timeout_millis_ == 0 ? std::optional(send_wait(agent)) : std::nullopt};
       }
       return started;
     }));

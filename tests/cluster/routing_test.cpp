@@ -35,6 +35,16 @@ TEST_CASE_METHOD(Trio, "Commands, files, ports and previews work through a node 
   CHECK(nodes[0].run({"inspect", vm}).err == containing("there is no VM"));
 }
 
+TEST_CASE("A timeout holds through another node, even if the guest hangs") {
+  TestCluster nodes(TestNode::with_test_vmm() + "\n[deadlines]\nanswer = '2s'\n", 2);
+  nodes.up();
+  const Result result = nodes[1].run(
+      {"exec", "--timeout", "1s", nodes.create_on(0), "--", "sh", "-c", "read -r go; kill -STOP $PPID"},
+      "go\n");
+  CHECK(result.code == 125);
+  CHECK(result.err == containing("the guest hangs"));
+}
+
 TEST_CASE_METHOD(Trio, "New VMs spread over the nodes, and lists and events cover them all") {
   Api api(nodes[0]);
   std::string cursor = api.client.call(api.client.tenant().subscribeRequest()).getCursor();
