@@ -21,7 +21,9 @@ void await_debian(QemuPeer& qemu) {
   qemu.type(R"(stty -echo; exec bash -c 'echo $((6*7))@; while read -r line; do eval "$line"; echo @; done')"
             "\n");
   qemu.read_until("42@\r\n");
-  shell(qemu, "systemctl is-system-running --wait; /bin/echo; sync");
+  shell(qemu,
+        "systemctl is-system-running --wait; udevadm settle; udevadm control --reload; pidwait udev-worker;"
+        " /bin/echo; sync");
 }
 
 std::string shell(QemuPeer& qemu, const std::string& line) {

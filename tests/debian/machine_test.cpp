@@ -11,7 +11,9 @@ TEST_CASE_METHOD(Debian, "The guest is a healthy Debian 13, with its tools, its 
   CHECK(std::stoi(node.shell(vm, "df --output=size -BM / | tail -1")) > 950);
   CHECK(node.shell(vm, "cat /sys/class/misc/hw_random/rng_current; head -c 64 /dev/hwrng | wc -c") ==
         "virtio_rng.0\n64");
-  CHECK(node.shell(vm, "systemctl list-timers --no-legend | grep -vc tmpfiles || true") == "0");
+  CHECK(node.shell(vm, "systemctl list-timers --no-legend | wc -l") == "0");
+  // The template has done all of udev's work.
+  CHECK(node.shell(vm, "udevadm settle --timeout 0 && pgrep --count udev-worker; true") == "0");
   CHECK(node.ramet({"logs", vm}) == containing("Linux version"));
   CHECK(node.run({"create", "--disk", "100M"}).err == containing("needs a disk of at least"));
 }

@@ -111,6 +111,10 @@ void DebianSystem::rename(const std::string& name) {
 void DebianSystem::settle() {
   // A system on which some unit has failed is still usable.
   run({"systemctl", "is-system-running", "--wait", "--quiet"});
+  // udev outlasts the boot, and every VM would do the rest of its work again. A reload ends its workers.
+  run({"udevadm", "settle"});
+  run({"udevadm", "control", "--reload"});
+  run({"pidwait", "udev-worker"});
   // What most commands need is then in the page cache, which all VMs share.
   run({"bash", "-c", "true"});
   ::sync();
