@@ -83,10 +83,11 @@ std::string run_in_emulated_host(const Config& config, const Words& argv,
   fs::create_symlink(find_program(cli::kQemu), tree / "bin" / cli::kQemu);
   fs::create_symlink(guest.kernel, tree / "guest-kernel");
   fs::create_symlink(guest.initramfs, tree / "guest-initramfs");
-  fs::create_directories(tree / "usr/share/qemu");
+  // QEMU looks for these from its own directory.
+  fs::create_directories(tree / "share/qemu");
   for (const fs::path rom : {"/usr/share/seabios/bios-256k.bin", "/usr/share/seabios/bios-microvm.bin",
                              "/usr/share/qemu/linuxboot_dma.bin", "/usr/share/qemu/kvmvapic.bin"}) {
-    fs::create_symlink(rom, tree / "usr/share/qemu" / rom.filename());
+    fs::create_symlink(rom, tree / "share/qemu" / rom.filename());
   }
   make_overlay(tree / "overlay", "/dev/vdb", fs::file_size(guest.root_disk));
   std::ofstream arguments(tree / "arguments");

@@ -1,4 +1,4 @@
-// The first response of a Next.js server in a new VM.
+// The first response of a Next.js dev server in a new VM.
 
 #include <iostream>
 
@@ -48,7 +48,7 @@ Figures compare_next(const LinuxHost& host) {
   Api api(host.node);
   const std::string warm = concat("for _ in {1..", kWarmingRequests, "}; do ", kServe, "; done; sync");
   const std::string original = host.node.create();
-  const std::string mode = host.node.shell(original, kServe);
+  require_answer(host.node.shell(original, kServe), "served");
   host.node.shell(original, warm);
   const std::string snapshot = host.node.snapshot(original);
   remove_and_wait(host.node, api.client);
@@ -59,13 +59,13 @@ Figures compare_next(const LinuxHost& host) {
     const auto start = Clock::now();
     QemuPeer qemu(debian_on_qemu(host, Writes::kKept), make_memory_file("ram"));
     await_debian(qemu);
-    require_answer(shell(qemu, kServe), mode);
+    require_answer(shell(qemu, kServe), "served");
     cold = millis(Clock::now() - start);
     shell(qemu, warm);
     image = qemu.stop_and_copy();
   }
 
-  Figure first{concat("first_response_of_next_", mode), "ms", "QEMU's restore", {}, {}, {1}};
+  Figure first{"first_response_of_next_dev", "ms", "QEMU's restore", {}, {}, {1}};
   for (int round = 0; round < kRounds; ++round) {
     auto start = Clock::now();
     {
@@ -82,7 +82,7 @@ Figures compare_next(const LinuxHost& host) {
 }
 
 void measure_next(const Report& report) {
-  std::cerr << "a Next.js server in a new VM\n";
+  std::cerr << "a Next.js dev server in a new VM\n";
   Program recipe{{RAMET_SOURCE_DIR "/bench/next/make-recipe"}};
   recipe.errors = STDERR_FILENO;
   measure_on_linux_host(report, "next", lines_of(recipe.run()).at(0), 2 * kGiB);
