@@ -59,7 +59,8 @@ if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
   # A VMM's cap on memory has no room for a sanitizer's shadow of its guest.
   set(unless_sanitized "~[caps]")
 endif()
-set_source_files_properties(crash/handover_faults_test.cpp PROPERTIES COMPILE_DEFINITIONS RAMET_SLOWNESS=${slowness})
+set_source_files_properties(crash/handover_faults_test.cpp rig/test_node.cpp
+  PROPERTIES COMPILE_DEFINITIONS RAMET_SLOWNESS=${slowness})
 
 math(EXPR timeout "300 * ${slowness}")
 catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[browser]" PROPERTIES TIMEOUT ${timeout} SKIP_REGULAR_EXPRESSION SKIPPED:)

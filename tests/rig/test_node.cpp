@@ -60,7 +60,7 @@ Result Background::wait() {
 
 void eventually(const std::string& what, const std::function<bool()>& condition) {
   using namespace std::chrono_literals;
-  const auto deadline = std::chrono::steady_clock::now() + 280s;
+  const auto deadline = std::chrono::steady_clock::now() + 280s * RAMET_SLOWNESS;
   for (auto pause = 1ms; !condition(); pause = std::min(2 * pause, 500ms)) {
     if (std::chrono::steady_clock::now() > deadline) {
       fail(ErrorCode::DEADLINE_EXCEEDED, "it never happened that ", what);
