@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "ramet/schema/error.h"
+#include "ramet/schema/size.h"
 #include "ramet/storage/file.h"
 #include "ramet/vmm/jail.h"
 
@@ -63,6 +64,8 @@ void catch_fatal_errors() {
 void continue_under_tree_init(control::Preparation::Reader preparation) {
   // A fork abandons its parent's threads, and would never use their arenas again.
   ::mallopt(M_ARENA_MAX, 1);
+  // A fork cannot extend the heap's mapping, and adds one. fork() takes time for each, times the ancestors.
+  ::mallopt(M_TOP_PAD, kMiB);
   // A disk has a descriptor for each of its layers.
   raise_open_files_limit();
 
