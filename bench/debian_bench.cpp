@@ -34,7 +34,8 @@ Clock::time_point exec(Api& api, api::Vm::Client vm, const Words& argv, const st
 
 QemuImage boot_and_save(const LinuxHost& host) {
   QemuPeer qemu(debian_on_qemu(host, Writes::kKept), make_memory_file("ram"));
-  await_debian(qemu);
+  await_shell(qemu);
+  await_quiet(qemu);
   return qemu.stop_and_copy();
 }
 
@@ -118,7 +119,8 @@ Figures measure_running(const LinuxHost& host, Api& api) {
   const std::string vm = host.node.create();
   Figures figures = {measure_exec(host, api, vm)};
   QemuPeer qemu(debian_on_qemu(host, Writes::kDropped));
-  await_debian(qemu);
+  await_shell(qemu);
+  await_quiet(qemu);
   std::ranges::copy(measure_work(host, vm, qemu, "before_a_fork"), std::back_inserter(figures));
   const std::string fork = host.node.fork(vm).front();
   api.wait_until_settled();

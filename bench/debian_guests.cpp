@@ -16,11 +16,14 @@ QemuMachine debian_on_qemu(const LinuxHost& host, Writes writes) {
           host.memory_bytes};
 }
 
-void await_debian(QemuPeer& qemu) {
+void await_shell(QemuPeer& qemu) {
   qemu.read_until("# ");
   qemu.type(R"(stty -echo; exec bash -c 'echo $((6*7))@; while read -r line; do eval "$line"; echo @; done')"
             "\n");
   qemu.read_until("42@\r\n");
+}
+
+void await_quiet(QemuPeer& qemu) {
   shell(qemu,
         "systemctl is-system-running --wait; udevadm settle; udevadm control --reload; pidwait udev-worker;"
         " /bin/echo; sync");

@@ -12,8 +12,11 @@ constexpr uint16_t kForwardedPort = 3000;
 enum class Writes { kKept, kDropped };
 QemuMachine debian_on_qemu(const LinuxHost& host, Writes writes);
 
-// Returns when the guest has booted, as a template has.
-void await_debian(QemuPeer& qemu);
+// Returns as soon as the guest takes commands.
+void await_shell(QemuPeer& qemu);
+
+// Returns when its boot has no work left, as in a template.
+void await_quiet(QemuPeer& qemu);
 
 // Runs one line of bash, and returns its output.
 std::string shell(QemuPeer& qemu, const std::string& line);

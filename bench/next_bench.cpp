@@ -58,9 +58,10 @@ Figures compare_next(const LinuxHost& host) {
   {
     const auto start = Clock::now();
     QemuPeer qemu(debian_on_qemu(host, Writes::kKept), make_memory_file("ram"));
-    await_debian(qemu);
+    await_shell(qemu);
     require_answer(shell(qemu, kServe), "served");
     cold = millis(Clock::now() - start);
+    await_quiet(qemu);
     shell(qemu, warm);
     image = qemu.stop_and_copy();
   }
