@@ -7,16 +7,25 @@ add_custom_command(
   DEPENDS boot/dsdt.asl
   VERBATIM)
 
+add_executable(ramet-system-calls system_calls.cpp)
+set_target_properties(ramet-system-calls PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(ramet-system-calls PRIVATE ramet_layers ramet_static_runtime seccomp)
+add_custom_command(
+  OUTPUT system_calls.inc
+  COMMAND ramet-system-calls > system_calls.inc
+  DEPENDS ramet-system-calls
+  VERBATIM)
+
 add_library(ramet_machine STATIC
   boot/acpi.cpp boot/kernel.cpp boot/pvh.cpp dsdt.hex
   devices/balloon.cpp devices/block.cpp devices/console_log.cpp devices/entropy.cpp devices/net.cpp
   devices/serial.cpp devices/virtio_mmio.cpp devices/virtqueue.cpp devices/vsock.cpp devices/vsock_connection.cpp
   kvm/cpu_model.cpp kvm/kick.cpp kvm/vcpu.cpp kvm/vm.cpp
   net/dns.cpp net/firewall.cpp net/packet.cpp net/policy.cpp net/stack.cpp
-  gate.cpp guest_memory.cpp huge_pages.cpp jail.cpp machine.cpp memory_layers.cpp page_map.cpp)
+  gate.cpp guest_memory.cpp huge_pages.cpp jail.cpp machine.cpp memory_layers.cpp page_map.cpp system_calls.inc)
 ramet_folder(ramet_machine)
 target_include_directories(ramet_machine SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(ramet_machine PUBLIC ramet_layers PRIVATE -l:libzstd.a -l:libseccomp.a PkgConfig::SLIRP resolv)
+target_link_libraries(ramet_machine PUBLIC ramet_layers PRIVATE -l:libzstd.a PkgConfig::SLIRP resolv)
 
 add_executable(ramet-vmm keeper.cpp main.cpp main_thread.cpp process.cpp running_vm.cpp)
 target_link_libraries(ramet-vmm PRIVATE ramet_machine ramet_static_runtime)

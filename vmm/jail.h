@@ -10,7 +10,7 @@ namespace ramet::vmm {
 // the host without any capability, and has an empty root directory. It keeps the host's network.
 pid_t fork_into_jail(uid_t uid, gid_t gid);
 
-// From here on, a system call that a VMM has no use for raises SIGSYS.
+// From here on, a system call that system_calls.cpp does not list raises SIGSYS.
 void restrict_system_calls();
 
 }  // namespace ramet::vmm
