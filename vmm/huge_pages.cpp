@@ -18,6 +18,11 @@ constexpr timespec kInterval{0, 20'000'000};
 // Looking at a chunk costs about as much as a fault.
 constexpr uint64_t kFaultsPerChunk = 4;
 
+// A guest that has written a long run of chunks is likely to go on. One copy then spares it 512 faults, and a
+// wrong guess costs at most a quarter of the run.
+constexpr size_t kRunPerChunkAhead = 4;
+constexpr size_t kMaxChunksAhead = 16;
+
 uint64_t count_faults() {
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
@@ -47,19 +52,22 @@ void HugePages::start(File pagemap) {
 
 void HugePages::sweep(const File& pagemap) {
   uint64_t own_bytes = 0;
-  for (uint64_t offset = 0; offset < memory_.bytes().size() && gate_.enter(); offset += kHugePageBytes) {
-    const MutableBytes chunk = memory_.bytes().subspan(offset, kHugePageBytes);
-    auto done = done_[offset / kHugePageBytes];
+  size_t run = 0;
+  size_t foreseen_end = 0;
+  for (size_t index = 0; index < done_.size() && gate_.enter(); ++index) {
+    const MutableBytes chunk = memory_.bytes().subspan(index * kHugePageBytes, kHugePageBytes);
+    auto done = done_[index];
     const size_t own_pages = done ? 0 : unshared_pages(pagemap, chunk).count();
     own_bytes += own_pages * kPageBytes;
     if (is_working_ && own_pages >= kChunkPages / 2) {
-      // The kernel refuses a file's mapping. If it only has no huge page now, the next sweep tries again.
-      const int error = ::madvise(chunk.data(), chunk.size(), MADV_COLLAPSE) == 0 ? 0 : errno;
-      done = error == 0 || error == EINVAL;
-      if (error == EINVAL && memory_.has_pages_from_file(chunk)) {
-        begin_copy(chunk);
-      }
+      done = join(chunk);
+      foreseen_end = index + 1 + std::min((run + 1) / kRunPerChunkAhead, kMaxChunksAhead);
+    } else if (!done && index < foreseen_end && touched_pages(pagemap, chunk).all()) {
+      // The kernel would leave a shared huge page as it is. This splits it, and changes no byte.
+      ::madvise(chunk.data(), kPageBytes, MADV_POPULATE_WRITE);
+      done = join(chunk);
     }
+    run = done ? run + 1 : 0;
     gate_.leave();
     is_copying_.wait(true);
   }
@@ -68,6 +76,15 @@ void HugePages::sweep(const File& pagemap) {
     memory_.allow_huge_pages(true);
     sweep(pagemap);
   }
+}
+
+bool HugePages::join(MutableBytes chunk) {
+  const int error = ::madvise(chunk.data(), chunk.size(), MADV_COLLAPSE) == 0 ? 0 : errno;
+  // The kernel refuses a file's mapping.
+  if (error == EINVAL && memory_.has_pages_from_file(chunk)) {
+    begin_copy(chunk);
+  }
+  return error == 0 || error == EINVAL;
 }
 
 void HugePages::begin_copy(MutableBytes chunk) {

@@ -21,7 +21,8 @@ class HugePages {
   // Sweeps, on a thread of its own, for as long as the process lives. `pagemap` is the process's.
   void start(File pagemap);
 
-  // Makes a huge page of each chunk of which the guest has at least half to itself.
+  // Makes a huge page of each chunk of which the guest has at least half to itself, and of a few shared
+  // ones after a long run of those.
   void sweep(const File& pagemap);
 
   // Around a fork(), which would else wait for a chunk's copying.
@@ -29,6 +30,8 @@ class HugePages {
   void unpark();
 
  private:
+  // False if the next sweep should try again, as when the kernel has no huge page now.
+  bool join(MutableBytes chunk);
   void begin_copy(MutableBytes chunk);
 
   GuestMemory& memory_;

@@ -1,3 +1,6 @@
+#include <csignal>
+
+#include "ramet/actors/host/program.h"
 #include "ramet/tests/testing.h"
 #include "ramet/vmm/huge_pages.h"
 #include "ramet/vmm/memory_layers.h"
@@ -145,6 +148,36 @@ TEST_CASE("Only a guest at work gets huge pages, where it has written much, and 
   GuestMemory restored(kSize);
   vmm::load_memory(restored, chain.open());
   CHECK((view(restored.bytes()) == model));
+}
+
+TEST_CASE("A guest that rewrites a long run of shared RAM gets a quarter as much in advance, and no more") {
+  constexpr uint64_t kSize = 80 * kMiB;
+  constexpr uint64_t kRun = 20;
+  GuestMemory memory(kSize);
+  std::string model = random_text(kSize, 1);
+  memory.write(0, bytes_of(std::string_view(model)));
+  const pid_t relative = check(::fork(), "fork");
+  while (relative == 0) {
+    ::pause();
+  }
+  KJ_DEFER(::kill(relative, SIGKILL); wait_for_process(relative));
+  for (uint64_t offset = 0; offset < kRun * kHugePageBytes; offset += kPageBytes) {
+    memory.at(offset, 1)[0] = model[offset] ^= 1;
+  }
+  memory.free(memory.at((kRun + 1) * kHugePageBytes, kPageBytes));
+  model.replace((kRun + 1) * kHugePageBytes, kPageBytes, kPageBytes, 0);
+
+  vmm::HugePages huge_pages(memory, [](const auto& change) { change(); });
+  const File pagemap = File::open("/proc/self/pagemap");
+  huge_pages.sweep(pagemap);
+  huge_pages.sweep(pagemap);
+  std::vector<size_t> own_pages;
+  for (uint64_t chunk = kRun; chunk < kRun + 7; ++chunk) {
+    own_pages.push_back(
+        vmm::unshared_pages(pagemap, memory.at(chunk * kHugePageBytes, kHugePageBytes)).count());
+  }
+  CHECK(own_pages == std::vector<size_t>{512, 0, 512, 512, 512, 0, 0});
+  CHECK((view(memory.bytes()) == model));
 }
 
 TEST_CASE("A layer that is larger than the memory is refused") {
