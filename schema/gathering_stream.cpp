@@ -1,5 +1,8 @@
 #include "ramet/schema/gathering_stream.h"
 
+#include <capnp/rpc.capnp.h>
+#include <capnp/serialize.h>
+
 #include <utility>
 
 #include "ramet/schema/size.h"
@@ -10,6 +13,19 @@ namespace {
 constexpr size_t kMaxKeptBytes = 8 * kKiB;
 
 using Piece = kj::ArrayPtr<const kj::byte>;
+
+// Of whole messages.
+bool are_all_finishes(Piece messages) {
+  const auto* next = reinterpret_cast<const capnp::word*>(messages.begin());
+  for (const auto* end = next + messages.size() / sizeof(capnp::word); next != end;) {
+    capnp::FlatArrayMessageReader message({next, end});
+    if (!message.getRoot<capnp::rpc::Message>().isFinish()) {
+      return false;
+    }
+    next = message.getEnd();
+  }
+  return true;
+}
 
 class GatheringStream final : public kj::AsyncIoStream {
  public:
@@ -32,13 +48,16 @@ class GatheringStream final : public kj::AsyncIoStream {
       size += piece.size();
     }
     if (size > kMaxKeptBytes || phase_ == Phase::kWriting) {
-      return flushed_.addBranch().then([this, pieces] { return inner_->write(pieces); });
+      return flush_all().then([this, pieces] { return inner_->write(pieces); });
     }
     for (const Piece piece : pieces) {
       kept_.addAll(piece);
     }
-    if (std::exchange(phase_, Phase::kGathering) == Phase::kEmpty) {
-      flushed_ = kj::evalLast([this] { return flush(); }).fork();
+    if (std::exchange(phase_, Phase::kGathering) == Phase::kIdle) {
+      flushed_ = kj::evalLast([this] {
+                   phase_ = Phase::kIdle;
+                   return are_all_finishes(kept_) ? kj::READY_NOW : flush();
+                 }).fork();
     }
     return kj::READY_NOW;
   }
@@ -46,23 +65,27 @@ class GatheringStream final : public kj::AsyncIoStream {
   kj::Promise<void> whenWriteDisconnected() override { return inner_->whenWriteDisconnected(); }
 
   void shutdownWrite() override {
-    flushed_ = flushed_.addBranch().then([this] { inner_->shutdownWrite(); }).fork();
+    flushed_ = flush_all().then([this] { inner_->shutdownWrite(); }).fork();
   }
 
  private:
-  enum class Phase { kEmpty, kGathering, kWriting };
+  enum class Phase { kIdle, kGathering, kWriting };
+
+  kj::Promise<void> flush_all() {
+    return flushed_.addBranch().then([this] { return kept_.empty() ? kj::READY_NOW : flush(); });
+  }
 
   kj::Promise<void> flush() {
     phase_ = Phase::kWriting;
     return inner_->write(kept_.begin(), kept_.size()).then([this] {
       kept_.clear();
-      phase_ = Phase::kEmpty;
+      phase_ = Phase::kIdle;
     });
   }
 
   kj::Own<kj::AsyncIoStream> inner_;
   kj::Vector<kj::byte> kept_;
-  Phase phase_ = Phase::kEmpty;
+  Phase phase_ = Phase::kIdle;
   kj::ForkedPromise<void> flushed_;
 };
 

@@ -222,6 +222,20 @@ TEST_CASE("vsock refuses the guest's own connections, and a restore resets the o
   CHECK(+driver.receive(restored).src_port != port);
 }
 
+TEST_CASE("vsock interrupts for each packet that it gives, and for every eighth that it takes") {
+  vmm::Vsock vsock;
+  VsockDriver driver;
+  vmm::Virtqueue& sent = driver.queues[1];
+  sent.setup().size = vmm::Virtqueue::kMaxSize;
+  for (int packet = 1; packet <= 16; ++packet) {
+    driver.send(vsock, 22, VIRTIO_VSOCK_OP_REQUEST);
+    CHECK(sent.take_interrupt(false) == (packet % 8 == 0));
+    CHECK(sent.owes_interrupt() == (packet % 8 != 0));
+    driver.receive(vsock);
+    CHECK(driver.queues[0].take_interrupt(false));
+  }
+}
+
 TEST_CASE("The serial port bounds its input, and its log takes bounded space") {
   const TemporaryDirectory directory;
   vmm::ConsoleLog log(File::open(directory / "log", O_RDWR | O_CREAT), {});

@@ -4,6 +4,8 @@
 #include <linux/virtio_mmio.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
+
 #include "ramet/schema/error.h"
 
 namespace ramet::vmm {
@@ -234,7 +236,8 @@ void VirtioMmio::save(saved::Virtio::Builder state) const {
   state.setDeviceFeatureSelect(device_feature_select_);
   state.setDriverFeatureSelect(driver_feature_select_);
   state.setQueueSelect(queue_select_);
-  state.setInterruptStatus(interrupt_status_);
+  const bool owes_interrupt = std::ranges::any_of(queues_, &Virtqueue::owes_interrupt);
+  state.setInterruptStatus(interrupt_status_ | (owes_interrupt ? VIRTIO_MMIO_INT_VRING : 0));
   auto queues = state.initQueues(queues_.size());
   for (unsigned index = 0; index < queues.size(); ++index) {
     queues_[index].save(queues[index]);

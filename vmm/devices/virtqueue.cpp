@@ -11,6 +11,9 @@ namespace {
 constexpr uint64_t kIndexOffset = 2;
 constexpr uint64_t kEntriesOffset = 4;
 
+// A batch must not fill the queue, even if each of its packets takes Linux's most of 19 descriptors.
+constexpr uint16_t kBatchesPerQueue = 32;
+
 struct Descriptor {
   static constexpr uint16_t kHasNext = 1;
   static constexpr uint16_t kWritable = 2;
@@ -156,10 +159,11 @@ void Virtqueue::publish() {
 
 bool Virtqueue::take_interrupt(bool uses_event_index) {
   constexpr uint16_t kNoInterrupt = 1;
-  const uint16_t completed = next_used_ - std::exchange(last_signalled_, next_used_);
-  if (completed == 0) {
+  const uint16_t completed = next_used_ - last_signalled_;
+  if (completed == 0 || (batches_interrupts_ && completed < setup_.size / kBatchesPerQueue)) {
     return false;
   }
+  last_signalled_ = next_used_;
   if (!uses_event_index) {
     return (word(setup_.available_ring).load() & kNoInterrupt) == 0;
   }

@@ -68,8 +68,12 @@ class Virtqueue {
   void stage(const Chain& chain, uint64_t written_bytes);
   void publish();
 
-  // Whether the driver wants an interrupt for what was completed since the last call.
+  // Whether the driver wants an interrupt for what was completed since it was last asked.
   bool take_interrupt(bool uses_event_index);
+
+  // For a queue whose completions the driver does not wait for. It is asked only about several at once.
+  void batch_interrupts() { batches_interrupts_ = true; }
+  [[nodiscard]] bool owes_interrupt() const { return next_used_ != last_signalled_; }
 
   void save(saved::Virtio::Queue::Builder state) const;
   void restore(saved::Virtio::Queue::Reader state);
@@ -84,6 +88,7 @@ class Virtqueue {
   uint16_t next_available_ = 0;
   uint16_t next_used_ = 0;
   uint16_t last_signalled_ = 0;
+  bool batches_interrupts_ = false;
 };
 
 }  // namespace ramet::vmm

@@ -45,6 +45,8 @@ void Vsock::connect(uint32_t guest_port, File socket) {
 }
 
 bool Vsock::work(std::span<Virtqueue> queues) {
+  // The driver only frees what it has sent, and does that at any interrupt.
+  queues[kTransmitQueue].batch_interrupts();
   poll_sockets();
   bool progress = true;
   for (unsigned round = 0; progress && round < kRoundsPerTurn; ++round) {
