@@ -6,7 +6,7 @@ add_library(ramet_host STATIC
   host/agent_link.cpp host/cgroups.cpp host/confinement.cpp host/guest_callers.cpp host/guest_files.cpp
   host/guest_ports.cpp host/guest_process.cpp host/host_network.cpp host/hypervisor.cpp host/hypervisor_activity.cpp
   host/hypervisor_cluster.cpp host/hypervisor_snapshots.cpp host/idleness.cpp host/io_thread.cpp host/memory.cpp
-  host/merger.cpp host/program.cpp host/run_directory.cpp host/vmm_launcher.cpp host/vmm_link.cpp
+  host/merger.cpp host/pagemap.cpp host/program.cpp host/run_directory.cpp host/vmm_launcher.cpp host/vmm_link.cpp
   admission.cpp census.cpp grants.cpp meters.cpp queries.cpp quota.cpp receipts.cpp remote.cpp services.cpp traits.cpp
   vm_records.cpp)
 ramet_folder(ramet_host)

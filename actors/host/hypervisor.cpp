@@ -1,5 +1,6 @@
 #include "ramet/actors/host/hypervisor.h"
 
+#include "ramet/actors/host/pagemap.h"
 #include "ramet/storage/file_capability.h"
 
 namespace ramet {
@@ -63,10 +64,10 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
       .then([this, vm](Message<msg::Launched> ready) {
         VmmLink& vmm = link(vm);
         auto keep = vmm.vmm().keepRequest();
-        // If there is none, the call is about to say why.
-        if (File pagemap(::open(concat("/proc/", vmm.pid(), "/pagemap").c_str(), O_RDONLY | O_CLOEXEC));
-            pagemap) {
-          keep.setPagemap(offer_file(std::move(pagemap)));
+        try {
+          keep.setPagemap(offer_file(open_pagemap(vmm.pid())));
+        } catch (const kj::Exception&) {
+          // The VMM has ended, and the call is about to say why.
         }
         return vmm.call(kj::mv(keep)).then([this, vm, ready] {
           callers_.attend(vm, link(vm).agent());

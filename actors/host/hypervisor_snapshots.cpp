@@ -1,6 +1,7 @@
 // The part of the hypervisor that cuts machines, and has keepers store them.
 
 #include "ramet/actors/host/hypervisor.h"
+#include "ramet/actors/host/pagemap.h"
 #include "ramet/storage/file_capability.h"
 
 namespace ramet {
@@ -10,10 +11,6 @@ using AfterCut = control::Vmm::AfterCut;
 
 // Merging keeps chains far shorter. The descriptors of a longer one would not fit in one message.
 constexpr size_t kMaxBaseLayers = 128;
-
-File open_pagemap(pid_t pid) {
-  return File::open(concat("/proc/", pid, "/pagemap"));
-}
 
 void offer_layers(capnp::List<control::Layer>::Builder list, std::vector<storage::OpenFile>& layers) {
   for (unsigned index = 0; index < list.size(); ++index) {

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "ramet/actors/host/pagemap.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/testing.h"
 #include "ramet/vmm/net/stack.h"
@@ -75,6 +76,18 @@ TEST_CASE("A VMM that asks for a raw socket is refused, and lives on") {
 TEST_CASE("libslirp starts under the VMM's filter") {
   CHECK(
       !is_stopped([] { return static_cast<long>(vmm::net::Stack([](Bytes /*frame*/) {}).socket_count()); }));
+}
+
+TEST_CASE("The page map for a VMM shows no physical address, and the node keeps its capabilities") {
+  const std::string capabilities = status_of(::gettid(), "CapEff");
+  uint64_t entry = 0;
+  open_pagemap(::getpid())
+      .read_at(reinterpret_cast<uintptr_t>(&entry) / kPageBytes * sizeof entry, writable_object_bytes(entry));
+  const bool is_present = entry >> 63 == 1;
+  const uint64_t frame = entry % (1ULL << 55);
+  CHECK(is_present);
+  CHECK(frame == 0);
+  CHECK(status_of(::gettid(), "CapEff") == capabilities);
 }
 
 TEST_CASE("VMMs are jailed by fork tree, and a fork keeps nothing of its relatives'", "[freestanding]") {
