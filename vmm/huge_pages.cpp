@@ -18,10 +18,15 @@ constexpr timespec kInterval{0, 20'000'000};
 // Looking at a chunk costs about as much as a fault.
 constexpr uint64_t kFaultsPerChunk = 4;
 
-// A guest that has written a long run of chunks is likely to go on. One copy then spares it 512 faults, and a
-// wrong guess costs at most a quarter of the run.
+// A guest that is writing its way through a long run of chunks is likely to go on, and one copy in advance
+// spares it 512 faults.
 constexpr size_t kRunPerChunkAhead = 4;
 constexpr size_t kMaxChunksAhead = 16;
+
+// Neither a copy in advance nor the end of a relative leaves a chunk like this.
+bool is_written_part_way(const PageSet& own) {
+  return own.any() && !own.all() && (own >> own.count()).none();
+}
 
 uint64_t count_faults() {
   rusage usage{};
@@ -57,11 +62,13 @@ void HugePages::sweep(const File& pagemap) {
   for (size_t index = 0; index < done_.size() && gate_.enter(); ++index) {
     const MutableBytes chunk = memory_.bytes().subspan(index * kHugePageBytes, kHugePageBytes);
     auto done = done_[index];
-    const size_t own_pages = done ? 0 : unshared_pages(pagemap, chunk).count();
-    own_bytes += own_pages * kPageBytes;
-    if (is_working_ && own_pages >= kChunkPages / 2) {
+    const PageSet own = done ? PageSet() : unshared_pages(pagemap, chunk);
+    own_bytes += own.count() * kPageBytes;
+    if (is_written_part_way(own)) {
+      foreseen_end = index + std::min(run / kRunPerChunkAhead, kMaxChunksAhead);
+    }
+    if (is_working_ && own.count() >= kChunkPages / 2) {
       done = join(chunk);
-      foreseen_end = index + 1 + std::min((run + 1) / kRunPerChunkAhead, kMaxChunksAhead);
     } else if (!done && index < foreseen_end && touched_pages(pagemap, chunk).all()) {
       // The kernel would leave a shared huge page as it is. This splits it, and changes no byte.
       ::madvise(chunk.data(), kPageBytes, MADV_POPULATE_WRITE);

@@ -22,7 +22,7 @@ class HugePages {
   void start(File pagemap);
 
   // Makes a huge page of each chunk of which the guest has at least half to itself, and of a few shared
-  // ones after a long run of those.
+  // ones ahead of where it writes in order.
   void sweep(const File& pagemap);
 
   // Around a fork(), which would else wait for a chunk's copying.

@@ -161,7 +161,7 @@ TEST_CASE("A guest that rewrites a long run of shared RAM gets a quarter as much
     ::pause();
   }
   KJ_DEFER(::kill(relative, SIGKILL); wait_for_process(relative));
-  for (uint64_t offset = 0; offset < kRun * kHugePageBytes; offset += kPageBytes) {
+  for (uint64_t offset = 0; offset <= kRun * kHugePageBytes; offset += kPageBytes) {
     memory.at(offset, 1)[0] = model[offset] ^= 1;
   }
   memory.free(memory.at((kRun + 1) * kHugePageBytes, kPageBytes));
@@ -170,6 +170,8 @@ TEST_CASE("A guest that rewrites a long run of shared RAM gets a quarter as much
   vmm::HugePages huge_pages(memory, [](const auto& change) { change(); });
   const File pagemap = File::open("/proc/self/pagemap");
   huge_pages.sweep(pagemap);
+  huge_pages.park();
+  huge_pages.unpark();
   huge_pages.sweep(pagemap);
   std::vector<size_t> own_pages;
   for (uint64_t chunk = kRun; chunk < kRun + 7; ++chunk) {
