@@ -93,7 +93,7 @@ std::string rate_of(const char* work) {
   return concat(
       "start=${EPOCHREALTIME/./}; for ((count = 0; (time = ${EPOCHREALTIME/./} - start) < 10**6; ++count)); "
       "do ",
-      work, "; done; echo $((count * 10**9 / time))");
+      work, " || exit; done; echo $((count * 10**9 / time))");
 }
 
 // The two guests take turns, after one turn to get warm.

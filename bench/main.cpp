@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <iostream>
 
 #include "linux_host.h"
@@ -12,7 +14,6 @@ struct Benchmark {
   bool needs_kvm;
 };
 
-// Those that fetch something come before the first that leaves the real network.
 constexpr std::array kBenchmarks = {
     Benchmark{"fork", measure_forks, true},        Benchmark{"start", measure_starts, true},
     Benchmark{"growth", measure_growth, true},     Benchmark{"lifecycle", measure_lifecycle, true},
@@ -48,8 +49,17 @@ int run(Words arguments) {
     if (each.needs_kvm && kvm.kind == KvmSupport::Kind::kNone) {
       std::cerr << "`" << each.name << "` can't be timed here: " << kvm.finding << "\n";
       status = EXIT_FAILURE;
-    } else {
+      continue;
+    }
+    // In a process of its own, since some leave the host's network for good.
+    const pid_t child = check(::fork(), "fork");
+    if (child == 0) {
       each.measure(report);
+      return EXIT_SUCCESS;
+    }
+    if (wait_for_process(child) != 0) {
+      std::cerr << "`" << each.name << "` has failed\n";
+      status = EXIT_FAILURE;
     }
   }
   return status;

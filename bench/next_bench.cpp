@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kRounds = 5;
 constexpr int kWarmingRequests = 3;
+constexpr std::chrono::minutes kPatience{5};
 constexpr const char* kRequest = "GET / HTTP/1.0\r\nHost: localhost\r\n\r\n";
 constexpr const char* kGoodAnswer = "HTTP/1.1 200";
 
@@ -24,7 +25,8 @@ Clock::time_point ask_ramet(Api& api, const std::string& vm) {
   auto write = connected.getInput().writeRequest();
   write.setData(data_of(bytes_of(std::string_view(kRequest))));
   api.client.call(write);
-  while (received->text.size() < std::strlen(kGoodAnswer)) {
+  const auto deadline = Clock::now() + kPatience;
+  while (received->text.size() < std::strlen(kGoodAnswer) && Clock::now() < deadline) {
     api.io.provider->getTimer().afterDelay(50 * kj::MILLISECONDS).wait(api.io.waitScope);
   }
   require_answer(received->text, kGoodAnswer);
@@ -42,6 +44,15 @@ Clock::time_point ask_qemu(Api& api) {
   return Clock::now();
 }
 
+// On anonymous RAM, which gets huge pages.
+double time_cold_start(const LinuxHost& host) {
+  const auto start = Clock::now();
+  QemuPeer qemu(debian_on_qemu(host, Writes::kDropped));
+  await_shell(qemu);
+  require_answer(shell(qemu, kServe), "served");
+  return millis(Clock::now() - start);
+}
+
 }  // namespace
 
 Figures compare_next(const LinuxHost& host) {
@@ -53,14 +64,12 @@ Figures compare_next(const LinuxHost& host) {
   const std::string snapshot = host.node.snapshot(original);
   remove_and_wait(host.node, api.client);
 
+  const double cold = time_cold_start(host);
   QemuImage image;
-  double cold = 0;
   {
-    const auto start = Clock::now();
     QemuPeer qemu(debian_on_qemu(host, Writes::kKept), make_memory_file("ram"));
     await_shell(qemu);
     require_answer(shell(qemu, kServe), "served");
-    cold = millis(Clock::now() - start);
     await_quiet(qemu);
     shell(qemu, warm);
     image = qemu.stop_and_copy();
