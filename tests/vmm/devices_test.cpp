@@ -1,12 +1,15 @@
 #include <linux/virtio_blk.h>
+#include <linux/virtio_config.h>
 #include <sys/socket.h>
 
 #include "ramet/storage/file_capability.h"
+#include "ramet/tests/rig/test_node.h"
 #include "ramet/tests/testing.h"
 #include "ramet/vmm/devices/balloon.h"
 #include "ramet/vmm/devices/block.h"
 #include "ramet/vmm/devices/entropy.h"
 #include "ramet/vmm/devices/serial.h"
+#include "ramet/vmm/devices/virtio_mmio.h"
 #include "ramet/vmm/devices/vsock.h"
 
 namespace ramet::testing {
@@ -234,6 +237,31 @@ TEST_CASE("vsock interrupts for each packet that it gives, and for every eighth 
     driver.receive(vsock);
     CHECK(driver.queues[0].take_interrupt(false));
   }
+}
+
+TEST_CASE("An interrupt that was held back at a save comes at the restore") {
+  vmm::Vsock vsock;
+  Driver driver;
+  driver.queues[1].setup().size = vmm::Virtqueue::kMaxSize;
+  driver.offer(1, {{kData, sizeof(VsockHeader)}});
+  std::atomic<int> interrupts = 0;
+  const auto count = [&](bool raised) { interrupts += raised ? 1 : 0; };
+  vmm::Gate gate;
+  vmm::VirtioMmio transport(vsock, driver.memory, count);
+  const auto save = [&] { return Message<saved::Virtio>::build([&](auto root) { transport.save(root); }); };
+  transport.restore(*save().with([&](auto root) {
+    root.setStatus(VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK);
+    driver.queues[1].save(root.getQueues()[1]);
+  }));
+  KJ_DEFER(gate.dismiss());
+  transport.start(gate);
+  gate.open();
+  eventually("the packet was taken", [&] { return save()->getQueues()[1].getNextUsed() == 1; });
+  CHECK(interrupts == 0);
+
+  vmm::Vsock copy;
+  vmm::VirtioMmio(copy, driver.memory, count).restore(*save());
+  CHECK(interrupts == 1);
 }
 
 TEST_CASE("The serial port bounds its input, and its log takes bounded space") {
