@@ -11,10 +11,10 @@
 namespace ramet::testing {
 namespace {
 
-constexpr int kStarts = 9;
+constexpr int kStarts = 15;
 constexpr int kExecRounds = 5;
 constexpr int kExecsPerRound = 21;
-constexpr int kWorkRounds = 5;
+constexpr int kWorkRounds = 15;
 constexpr int kIdleForks = 8;
 constexpr std::chrono::seconds kIdleTime{30};
 

@@ -36,7 +36,8 @@ void measure_throughput(const Report& report) {
   node.ramet({"down"});
   const std::string theirs = run_on_qemu(load_config(node.home(), {}), workload);
   for (const char* name : {"disk_write", "disk_read", "download", "upload"}) {
-    report.print({name, "MiB/s", "QEMU", rates_in(ours, name), rates_in(theirs, name)}, where);
+    report.print({name, "MiB/s", "QEMU", rates_in(ours, name), rates_in(theirs, name), {.at_least = 0.8}},
+                 where);
   }
 }
 

@@ -16,13 +16,14 @@ using Piece = kj::ArrayPtr<const kj::byte>;
 
 // Of whole messages.
 bool are_all_finishes(Piece messages) {
-  const auto* next = reinterpret_cast<const capnp::word*>(messages.begin());
-  for (const auto* end = next + messages.size() / sizeof(capnp::word); next != end;) {
-    capnp::FlatArrayMessageReader message({next, end});
+  auto rest = kj::arrayPtr(reinterpret_cast<const capnp::word*>(messages.begin()),
+                           reinterpret_cast<const capnp::word*>(messages.end()));
+  while (rest.size() > 0) {
+    capnp::FlatArrayMessageReader message(rest);
     if (!message.getRoot<capnp::rpc::Message>().isFinish()) {
       return false;
     }
-    next = message.getEnd();
+    rest = {message.getEnd(), rest.end()};
   }
   return true;
 }
