@@ -1,5 +1,8 @@
 // Times forks through the public API, beside bare_fork.cpp and QEMU.
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -105,6 +108,14 @@ Series measure_sizes(const TestNode& node, Api& api) {
     }
   }
   return series;
+}
+
+void require_userfaultfd() {
+  if (!File(static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC)))) {
+    fail(ErrorCode::PERMISSION_DENIED,
+         "QEMU's background snapshot needs userfaultfd: run this as root, or set the sysctl "
+         "vm.unprivileged_userfaultfd to 1");
+  }
 }
 
 Times fork_qemu_in_background() {
@@ -213,6 +224,7 @@ void plot(const Series& counts, const Series& sizes) {
 }  // namespace
 
 void measure_forks(const Report& report) {
+  require_userfaultfd();
   std::cerr << "forks of a freestanding guest with dirty RAM; their plot goes to "
             << output_path("forks.svg").string() << "\n";
   const TestNode node(TestNode::with_freestanding_guest());
