@@ -19,23 +19,31 @@ Figure compare_steps(const char* name, const std::function<double()>& step) {
   return {name, "ms", "at 20", up_to(kMany), up_to(kFew), kNoFasterThanTheWork};
 }
 
-// Before each step, the guest changes another 64 KiB of its RAM and of its disk.
+// Between two steps, the guest changes another 64 KiB of its RAM and of its disk.
 Figure measure_depth(Api& api) {
   auto vm = FreestandingVm::create(api.client, 128 * kMiB);
   return compare_steps("fork_at_depth_200", [&] {
-    require_answer(vm.ask('z'), "changed 0");
     api.wait_until_settled();
-    return millis_of([&] { vm = vm.fork(1).vms.front(); });
+    const double time = millis_of([&] { vm = vm.fork(1).vms.front(); });
+    require_answer(vm.ask('z'), "changed 0");
+    return time;
   });
 }
 
 Figure measure_snapshots(Api& api) {
   const auto vm = FreestandingVm::create(api.client, 128 * kMiB);
-  return compare_steps("snapshot_number_200", [&] {
+  std::string snapshot;
+  Figure figure = compare_steps("snapshot_number_200", [&] {
     require_answer(vm.ask('z'), "changed 0");
     api.wait_until_settled();
-    return millis_of([&] { api.client.call(api.client.vm(vm.id()).snapshotRequest()); });
+    return millis_of(
+        [&] { snapshot = api.client.call(api.client.vm(vm.id()).snapshotRequest()).getInfo().getId(); });
   });
+  auto from_last = api.client.tenant().createRequest();
+  from_last.getSpec().setSnapshot(snapshot);
+  require_answer(FreestandingVm(api.client, api.client.call(from_last).getInfo().getId()).ask('z'),
+                 "changed 0");
+  return figure;
 }
 
 }  // namespace
