@@ -26,7 +26,7 @@ add_dependencies(ramet_rig ramet ramet-test-vmm ramet-hostile-files ramet-host-s
 add_executable(ramet-tests
   actors/admission_test.cpp actors/api_test.cpp actors/exec_test.cpp actors/files_test.cpp actors/idle_test.cpp
   actors/lifecycle_test.cpp actors/process_test.cpp actors/snapshot_test.cpp actors/steward_test.cpp actors/task_test.cpp
-  actors/embedding_test.cpp
+  actors/embedding_test.cpp actors/own_system_test.cpp
   cli/command_line_test.cpp cli/config_test.cpp cli/console_test.cpp cli/operations_test.cpp
   cli/create_test.cpp cli/plain_text_test.cpp cli/repositories_test.cpp cli/services_test.cpp cli/spec_test.cpp
   cli/tenants_test.cpp

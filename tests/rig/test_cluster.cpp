@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <fstream>
+#include <iostream>
 
 #include "ramet/actors/host/memory.h"
 #include "ramet/cli/certificates.h"
@@ -108,12 +109,20 @@ void TestCluster::wait_until_whole() {
   const size_t count =
       std::ranges::count_if(members_, [](const Member& member) { return member.node.has_value(); });
   for (Member& member : members_) {
-    eventually("all nodes reached each other and etcd", [&] {
-      return !member.node ||
-             count == static_cast<size_t>(std::ranges::count_if(
-                          nlohmann::json::parse(member.node->ramet({"nodes", "--json"})),
-                          [](const auto& node) { return node["reachable"] && node["reaches_etcd"]; }));
-    });
+    if (!member.node) {
+      continue;
+    }
+    const TestNode& node = *member.node;
+    try {
+      eventually("all nodes reached each other and etcd", [&] {
+        return count == static_cast<size_t>(std::ranges::count_if(
+                            nlohmann::json::parse(node.ramet({"nodes", "--json"})),
+                            [](const auto& each) { return each["reachable"] && each["reaches_etcd"]; }));
+      });
+    } catch (...) {
+      std::cerr << node.run({"nodes"}).out << read_file(node.home() / "node.log");
+      throw;
+    }
   }
 }
 
