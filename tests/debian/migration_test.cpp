@@ -1,3 +1,7 @@
+#include <kj/debug.h>
+
+#include <iostream>
+
 #include "ramet/cli/host.h"
 #include "ramet/cli/relay.h"
 #include "ramet/tests/debian/churn.h"
@@ -56,6 +60,8 @@ void migrate_back_and_forth(int times) {
   nodes.up();
   const TestNode& entry = nodes[0];
   const std::string vm = entry.create();
+  // The scrollback moves with the VM, and is all that a hung guest has left to say.
+  KJ_ON_SCOPE_FAILURE(std::cerr << entry.run({"logs", vm}).out);
   const size_t home = nodes.owner_of(vm);
   start_churn(entry, vm);
   entry.shell(vm, "echo served > /run/page; cd /run; systemd-run --same-dir python3 -m http.server 8000");
