@@ -10,6 +10,13 @@ add_library(ramet_setup STATIC
   spec_file.cpp spec_options.cpp toml_value.cpp units.cpp)
 target_link_libraries(ramet_setup PUBLIC ramet_client ramet_cluster PRIVATE PkgConfig::TOML)
 
+# QEMU loads it, and has no sanitizer's runtime.
+add_library(ramet-qemu-plugin MODULE qemu_plugin.cpp)
+set_target_properties(ramet-qemu-plugin PROPERTIES
+  PREFIX "" OUTPUT_NAME qemu-plugin LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ramet)
+target_compile_options(ramet-qemu-plugin PRIVATE -fno-sanitize=all)
+target_link_options(ramet-qemu-plugin PRIVATE -fno-sanitize=all)
+
 set(page ${CMAKE_CURRENT_BINARY_DIR}/page)
 file(GLOB_RECURSE page_sources CONFIGURE_DEPENDS console/page/*)
 add_custom_command(
@@ -35,4 +42,4 @@ add_executable(ramet
   repositories.cpp tenants.cpp terminal.cpp upload.cpp vm_commands.cpp)
 target_link_libraries(ramet PRIVATE ramet_node CLI11::CLI11 PkgConfig::SYSTEMD nlohmann_json::nlohmann_json)
 set_source_files_properties(parser.cpp PROPERTIES COMPILE_DEFINITIONS RAMET_VERSION="${PROJECT_VERSION}")
-add_dependencies(ramet ramet-vmm ramet-agent)
+add_dependencies(ramet ramet-vmm ramet-agent ramet-qemu-plugin)

@@ -134,6 +134,11 @@ EmulatedHost::EmulatedHost(kj::AsyncIoContext& io, const Config& config, const F
   if (find_program(kQemu).empty()) {
     fail(ErrorCode::INVALID_ARGUMENT, "the emulated host needs ", kQemu, ": install qemu-system-x86");
   }
+  if (!takes_plugin(config)) {
+    log_->warn(
+        "{} cannot load Ramet's plugin, so on a busy machine a guest may hang: install Debian 12's or 13's",
+        kQemu);
+  }
   const NodeSettings settings = complete_settings(config);
   const fs::path image = build_image(config);
   const fs::path directory = settings.home / "emulated-host";

@@ -34,7 +34,21 @@ std::string forward_cluster_port(const ClusterSettings& cluster) {
       ":", cluster.listen->port(), "-:", kInnerClusterPort);
 }
 
+std::string plugin_option(const Config& config) {
+  return "file=" +
+         option_value(shared_directory(config).parent_path().parent_path() / "lib/ramet/qemu-plugin.so");
+}
+
 }  // namespace
+
+bool takes_plugin(const Config& config) {
+  const File commands = make_memory_file("monitor");
+  commands.write_at(0, bytes_of(std::string_view("quit\n")));
+  const Program trial{{kQemu, "-nodefaults", "-no-user-config", "-machine", "none", "-accel", "tcg",
+                       "-display", "none", "-monitor", "stdio", "-plugin", plugin_option(config)},
+                      commands.get()};
+  return wait_for_process(trial.start()) == 0;
+}
 
 void pack_emulated_host(const Config& config, const fs::path& image, const fs::path& directory) {
   Program packer{{shared_directory(config) / "emulated-host/build", directory, image / "kit",
@@ -69,6 +83,9 @@ std::vector<std::string> emulator_arguments(const Config& config, const fs::path
   std::vector<std::string> arguments = {kQemu, "-nodefaults", "-no-user-config", "-no-reboot"};
   for (const auto& [name, value] : options) {
     arguments.insert(arguments.end(), {name, value});
+  }
+  if (takes_plugin(config)) {
+    arguments.insert(arguments.end(), {"-plugin", plugin_option(config)});
   }
   for (const fs::path& root_disk : root_disks) {
     arguments.insert(arguments.end(),

@@ -21,13 +21,13 @@ add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/pri
 ramet_folder(ramet_rig)
 target_link_libraries(ramet_rig PUBLIC ramet_setup nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-add_dependencies(ramet_rig ramet ramet-test-vmm ramet-hostile-files ramet-host-shim ramet-freestanding)
+add_dependencies(ramet_rig ramet ramet-test-vmm ramet-hostile-files ramet-host-shim ramet-freestanding ramet-injection)
 
 add_executable(ramet-tests
   actors/admission_test.cpp actors/api_test.cpp actors/exec_test.cpp actors/files_test.cpp actors/idle_test.cpp
   actors/lifecycle_test.cpp actors/process_test.cpp actors/snapshot_test.cpp actors/steward_test.cpp actors/task_test.cpp
   actors/embedding_test.cpp actors/own_system_test.cpp
-  cli/command_line_test.cpp cli/config_test.cpp cli/console_test.cpp cli/operations_test.cpp
+  cli/command_line_test.cpp cli/config_test.cpp cli/console_test.cpp cli/emulator_test.cpp cli/operations_test.cpp
   cli/create_test.cpp cli/plain_text_test.cpp cli/repositories_test.cpp cli/services_test.cpp cli/spec_test.cpp
   cli/tenants_test.cpp
   cluster/archive_test.cpp cluster/events_test.cpp cluster/frontend_test.cpp cluster/gateway_test.cpp

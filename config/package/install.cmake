@@ -45,6 +45,7 @@ install(DIRECTORY examples/embedding DESTINATION share/doc/libramet-dev/examples
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
 install(TARGETS ramet ramet-agent ramet-vmm DESTINATION bin)
+install(TARGETS ramet-qemu-plugin DESTINATION lib/ramet)
 install(DIRECTORY config/emulated-host config/images DESTINATION share/ramet USE_SOURCE_PERMISSIONS)
 install(FILES config/ramet.toml DESTINATION share/ramet)
 install(PROGRAMS ${here}/release-cgroup ${here}/suspend-vms DESTINATION share/ramet)
