@@ -7,6 +7,7 @@
 
 #include "ramet/actors/host/memory.h"
 #include "ramet/cli/certificates.h"
+#include "ramet/cli/home.h"
 #include "ramet/cli/host.h"
 #include "ramet/cli/local_cluster.h"
 #include "ramet/tests/rig/in_thread.h"
@@ -120,7 +121,7 @@ void TestCluster::wait_until_whole() {
                             [](const auto& each) { return each["reachable"] && each["reaches_etcd"]; }));
       });
     } catch (...) {
-      std::cerr << node.run({"nodes"}).out << read_file(node.home() / "node.log");
+      std::cerr << node.run({"nodes"}).out << read_file(cli::log_path(node.home()));
       throw;
     }
   }
