@@ -110,6 +110,7 @@ std::string run_in_emulated_host(const Config& config, const Words& argv,
   Program emulator{
       cli::emulator_arguments(config, image, directory.path(), {guest.root_disk}, unused.first.get())};
   *std::next(std::ranges::find(emulator.argv, "-append")) += " rdinit=/bench-init";
+  std::ranges::copy(cli::plugin_arguments(config), std::back_inserter(emulator.argv));
   emulator.inherited = {unused.first.get()};
   return emulator.run();
 }

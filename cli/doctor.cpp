@@ -37,10 +37,17 @@ Finding check_kvm(const Config& config, const KvmSupport& kvm) {
   return {"kvm", demanded ? kProblem : kNote, kvm.finding, "for full speed, " + kvm.advice};
 }
 
-Finding check_emulation() {
+Finding check_emulation(const Config& config) {
   if (find_program(kQemu).empty()) {
     return {"emulation", kProblem, concat("the node needs the emulated host, and there is no ", kQemu),
             "install qemu-system-x86"};
+  }
+  try {
+    std::ignore = plugin_arguments(config);
+  } catch (...) {
+    return {"emulation", kNote,
+            "`ramet up` runs the node in the emulated host, but " + current_failure().message,
+            "install all of Ramet, and the qemu-system-x86 of Debian 12 or 13"};
   }
   return {"emulation", kNote,
           "`ramet up` runs the node in the emulated host: every command works, many times slower"};
@@ -143,7 +150,7 @@ std::vector<Finding> examine(const Target& target, const fs::path& config_file) 
   const KvmSupport kvm = probe_kvm(config.node.kvm_device);
   findings.push_back(check_kvm(config, kvm));
   const bool emulated = config.mode != HostMode::kKvm && needs_emulation(config, kvm);
-  findings.push_back(emulated ? check_emulation() : check_huge_pages());
+  findings.push_back(emulated ? check_emulation(config) : check_huge_pages());
   if (emulated || !config.image.empty()) {
     findings.push_back(check_image_tools());
   }

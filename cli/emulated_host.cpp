@@ -134,11 +134,6 @@ EmulatedHost::EmulatedHost(kj::AsyncIoContext& io, const Config& config, const F
   if (find_program(kQemu).empty()) {
     fail(ErrorCode::INVALID_ARGUMENT, "the emulated host needs ", kQemu, ": install qemu-system-x86");
   }
-  if (!takes_plugin(config)) {
-    log_->warn(
-        "{} cannot load Ramet's plugin, so on a busy machine a guest may hang: install Debian 12's or 13's",
-        kQemu);
-  }
   const NodeSettings settings = complete_settings(config);
   const fs::path image = build_image(config);
   const fs::path directory = settings.home / "emulated-host";
@@ -147,6 +142,11 @@ EmulatedHost::EmulatedHost(kj::AsyncIoContext& io, const Config& config, const F
   auto [ours, theirs] = make_socket_pair();
   Pipe console = make_pipe();
   Program qemu{emulator_arguments(config, image, directory, disks, theirs.get())};
+  try {
+    std::ranges::copy(plugin_arguments(config), std::back_inserter(qemu.argv));
+  } catch (...) {
+    log_->warn("{}", current_failure().message);
+  }
   qemu.output = qemu.errors = console.write_end.get();
   qemu.inherited = {theirs.get(), home_lock.get()};
   qemu.own_session = true;  // Ctrl-C is for us, who let it end in order.

@@ -34,20 +34,24 @@ std::string forward_cluster_port(const ClusterSettings& cluster) {
       ":", cluster.listen->port(), "-:", kInnerClusterPort);
 }
 
-std::string plugin_option(const Config& config) {
-  return "file=" +
-         option_value(shared_directory(config).parent_path().parent_path() / "lib/ramet/qemu-plugin.so");
-}
-
 }  // namespace
 
-bool takes_plugin(const Config& config) {
+std::vector<std::string> plugin_arguments(const Config& config) {
+  const fs::path plugin = shared_directory(config).parent_path().parent_path() / "lib/ramet/qemu-plugin.so";
+  const std::string option = "file=" + option_value(plugin);
   const File commands = make_memory_file("monitor");
   commands.write_at(0, bytes_of(std::string_view("quit\n")));
-  const Program trial{{kQemu, "-nodefaults", "-no-user-config", "-machine", "none", "-accel", "tcg",
-                       "-display", "none", "-monitor", "stdio", "-plugin", plugin_option(config)},
-                      commands.get()};
-  return wait_for_process(trial.start()) == 0;
+  const File errors = make_memory_file("errors");
+  Program trial{{kQemu, "-nodefaults", "-no-user-config", "-machine", "none", "-accel", "tcg", "-display",
+                 "none", "-monitor", "stdio", "-plugin", option}};
+  trial.input = commands.get();
+  trial.errors = errors.get();
+  if (wait_for_process(trial.start()) != 0) {
+    const std::string said = errors.read_all();
+    fail(ErrorCode::INVALID_ARGUMENT, "on a busy machine a guest may hang, since QEMU can't load ",
+         plugin.string(), " (", said.substr(0, said.find('\n')), ")");
+  }
+  return {"-plugin", option};
 }
 
 void pack_emulated_host(const Config& config, const fs::path& image, const fs::path& directory) {
@@ -83,9 +87,6 @@ std::vector<std::string> emulator_arguments(const Config& config, const fs::path
   std::vector<std::string> arguments = {kQemu, "-nodefaults", "-no-user-config", "-no-reboot"};
   for (const auto& [name, value] : options) {
     arguments.insert(arguments.end(), {name, value});
-  }
-  if (takes_plugin(config)) {
-    arguments.insert(arguments.end(), {"-plugin", plugin_option(config)});
   }
   for (const fs::path& root_disk : root_disks) {
     arguments.insert(arguments.end(),

@@ -14,8 +14,8 @@ constexpr const char* kQemu = "qemu-system-x86_64";
 // They save the emulated CPU much work, and would weaken a real host or guest.
 constexpr const char* kEmulationArguments = "mitigations=off init_on_alloc=0 norandmaps";
 
-// Whether the installed QEMU can load qemu_plugin.cpp. Those of Debian 12 and 13 can.
-bool takes_plugin(const Config& config);
+// Those that load qemu_plugin.cpp. It tries them on the installed QEMU first, and fails if that refuses.
+std::vector<std::string> plugin_arguments(const Config& config);
 
 // Makes an initramfs of DIRECTORY/tree, and a store beside it if there is none.
 void pack_emulated_host(const Config& config, const fs::path& image, const fs::path& directory);

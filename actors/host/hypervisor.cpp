@@ -67,8 +67,9 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
         try {
           keep.setPagemap(offer_file(open_pagemap(vmm.pid())));
         } catch (const kj::Exception& failure) {
-          // If the VMM has ended, the call is about to say why.
-          services_.log->warn("{} will get no new huge pages: {}", vm.str(), to_failure(failure).message);
+          // If it has ended, the call is about to say why.
+          services_.log->warn("{} has ended, or will get no new huge pages: {}", vm.str(),
+                              to_failure(failure).message);
         }
         return vmm.call(kj::mv(keep)).then([this, vm, ready] {
           callers_.attend(vm, link(vm).agent());

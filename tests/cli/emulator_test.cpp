@@ -13,9 +13,26 @@ TEST_CASE("The emulated CPU delivers an injected interrupt once, though it is ki
   replace_file(machine / "initramfs", "unused");
   replace_file(machine / "store.ext4", "unused");
   const auto unused = make_socket_pair();
-  Program emulator{cli::emulator_arguments({}, machine.path(), machine.path(), {}, unused.first.get())};
+  Config config;
+  config.emulated_memory_bytes = 64 * kMiB;
+  Program emulator{cli::emulator_arguments(config, machine.path(), machine.path(), {}, unused.first.get())};
+  std::ranges::copy(cli::plugin_arguments(config), std::back_inserter(emulator.argv));
   emulator.inherited = {unused.first.get()};
   CHECK(emulator.run() == "i");
+}
+
+TEST_CASE("Doctor says why QEMU can't load the plugin") {
+  const TemporaryDirectory prefix;
+  fs::create_directory(prefix / "bin");
+  fs::copy_file(sibling_program("ramet"), prefix / "bin/ramet");
+  const TestNode node("[host]\nmode = 'emulated'\n");
+  Words doctor = node.command({"doctor"});
+  CHECK(Background(doctor).wait().out == containing("every command works"));
+
+  std::ranges::replace(doctor, sibling_program("ramet").string(), (prefix / "bin/ramet").string());
+  const std::string findings = Background(doctor).wait().out;
+  CHECK(findings == containing("QEMU can't load " + (prefix / "lib/ramet/qemu-plugin.so").string()));
+  CHECK(findings == containing("No such file or directory"));
 }
 
 }  // namespace

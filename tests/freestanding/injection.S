@@ -1,5 +1,5 @@
-// A hypervisor for the emulated CPU, which injects one interrupt into its guest. The handler prints a letter and asks for
-// a reset. That kicks the CPU, and if the interrupt then comes again, so does the letter.
+// A hypervisor for the emulated CPU, which injects one interrupt into its guest. The handler prints a letter
+// and asks for a reset. That kicks the CPU, and if the interrupt then comes again, so does the letter.
 
 #define CODE 0x08
 #define DATA 0x10
