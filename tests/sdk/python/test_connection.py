@@ -110,8 +110,10 @@ class RestartTest(NodeTest):
         await vm.files.write(path, "kept")
         self.assertEqual((await anext(events)).kind, "vm_created")
 
+        link = await self.client._session.link()
         await self.client.node.shut_down()
-        await eventually("the node ended", lambda: not (self.node.home / "ramet.sock").exists())
+        # A command that is sent before then may have begun, so the client would not send it again.
+        await eventually("the client lost its connection", lambda: not link.alive)
         waiting = asyncio.create_task(vm.exec("echo waited"))
         await self.node.ramet("up")
 
