@@ -11,11 +11,7 @@
 #define EFER_SVME 0x1000
 #define VM_HSAVE_PA 0xc0010117
 
-.section .note.pvh, "a", @note
-.balign 4
-.long 4, 4, 18
-.asciz "Xen"
-.long _start
+#include "pvh_note.inc"
 
 .macro write_port port, value
   mov $\port, %dx

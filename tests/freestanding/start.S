@@ -11,11 +11,7 @@
 #define PROTECTION_FAULT 13
 #define SERIAL_VECTOR 0x24
 
-.section .note.pvh, "a", @note
-.balign 4
-.long 4, 4, 18
-.asciz "Xen"
-.long _start
+#include "pvh_note.inc"
 
 .macro write_port port, value
   mov $\value, %al
