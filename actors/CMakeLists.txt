@@ -3,12 +3,13 @@ find_library(CAF_IO_LIBRARY caf_io REQUIRED)
 
 # The effects (processes, sockets and guests) and the rules. None of it knows CAF.
 add_library(ramet_host STATIC
-  host/agent_link.cpp host/cgroups.cpp host/confinement.cpp host/guest_callers.cpp host/guest_files.cpp
-  host/guest_ports.cpp host/guest_process.cpp host/host_network.cpp host/hypervisor.cpp host/hypervisor_activity.cpp
-  host/hypervisor_cluster.cpp host/hypervisor_snapshots.cpp host/idleness.cpp host/io_thread.cpp host/memory.cpp
-  host/merger.cpp host/pagemap.cpp host/program.cpp host/run_directory.cpp host/vmm_launcher.cpp host/vmm_link.cpp
-  admission.cpp census.cpp grants.cpp meters.cpp queries.cpp quota.cpp receipts.cpp remote.cpp services.cpp traits.cpp
-  vm_records.cpp)
+  host/agent_link.cpp host/boot_console.cpp host/cgroups.cpp host/confinement.cpp host/disk_warden.cpp
+  host/guest_callers.cpp host/guest_files.cpp host/guest_ports.cpp host/guest_process.cpp host/host_network.cpp
+  host/hypervisor.cpp host/hypervisor_activity.cpp host/hypervisor_cluster.cpp host/hypervisor_snapshots.cpp
+  host/idleness.cpp host/io_thread.cpp host/memory.cpp host/merger.cpp host/pagemap.cpp host/program.cpp
+  host/run_directory.cpp host/vmm_launcher.cpp host/vmm_link.cpp
+  admission.cpp census.cpp disk_space.cpp grants.cpp meters.cpp queries.cpp quota.cpp receipts.cpp remote.cpp
+  services.cpp traits.cpp vm_records.cpp)
 ramet_folder(ramet_host)
 target_link_libraries(ramet_host PUBLIC ramet_storage spdlog::spdlog PkgConfig::KJ_HTTP PRIVATE PkgConfig::PROMETHEUS)
 

@@ -27,6 +27,7 @@ void Admission::admit(const std::vector<VmId>& vms, const Share& each, api::Quot
   for (const VmId& vm : vms) {
     put(vm, {each, true});
   }
+  tell_listener();
 }
 
 void Admission::require_quota(size_t count, const Share& each, api::Quota::Reader quota) const {
@@ -61,11 +62,25 @@ void Admission::mark_started(const VmId& vm) {
 void Admission::seat(const VmId& vm, const Share& share) {
   const std::lock_guard lock(mutex_);
   put(vm, {share, false});
+  tell_listener();
 }
 
 void Admission::release(const VmId& vm) {
   const std::lock_guard lock(mutex_);
   remove(vm);
+  tell_listener();
+}
+
+void Admission::tell_listener() const {
+  if (listener_) {
+    listener_(seats_.size(), committed_bytes_);
+  }
+}
+
+Share Admission::share_of(const VmId& vm) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = seats_.find(vm);
+  return found == seats_.end() ? Share() : found->second.share;
 }
 
 void Admission::set_closed(bool closed) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -28,7 +29,10 @@ class Admission {
   // What a VM takes before it does any work.
   static constexpr uint64_t kStartBytes = 16 * kMiB;
 
-  explicit Admission(AdmissionSettings settings) : settings_(settings) {}
+  // The listener is told of every change in the seats, and must not call back.
+  using Listener = std::function<void(size_t vms, uint64_t memory_bytes)>;
+  explicit Admission(AdmissionSettings settings, Listener listener = nullptr)
+      : settings_(settings), listener_(std::move(listener)) {}
 
   // Gives all these VMs a seat, or throws. They count as starting, and so as yet to show in `host`, until
   // they are marked.
@@ -51,6 +55,7 @@ class Admission {
   [[nodiscard]] std::vector<VmId> vms(std::string_view tenant = "") const;
   [[nodiscard]] std::vector<std::string> tenants() const;
   [[nodiscard]] Share held_by(const std::string& tenant) const;
+  [[nodiscard]] Share share_of(const VmId& vm) const;  // Empty without a seat.
   [[nodiscard]] size_t vm_count() const;
   [[nodiscard]] uint64_t committed_bytes() const;
   [[nodiscard]] uint64_t limit_bytes(const HostMemory& host) const;
@@ -67,8 +72,10 @@ class Admission {
   void require_quota(size_t count, const Share& each, api::Quota::Reader quota) const;
   void put(const VmId& vm, const Seat& seat);
   void remove(const VmId& vm);
+  void tell_listener() const;
 
   AdmissionSettings settings_;
+  Listener listener_;
   mutable std::mutex mutex_;
   std::map<VmId, Seat> seats_;
   std::map<std::string, Share> held_;  // By tenant.

@@ -68,11 +68,13 @@ class ForkTree : public ActorState<ForkTreeActor> {
     std::sort(members.begin(), members.end(),
               [](const auto& left, const auto& right) { return left->getId() < right->getId(); });
 
+    std::vector<Message<api::VmInfo>> infos;
+    infos.reserve(members.size());
+    for (const auto& member : members) {
+      infos.push_back(describe_new_vm(*member, catalog().node_id(), members.size()));
+    }
     auto receipt = Message<records::Receipt>(request.getReceipt()).with([&](auto root) {
-      auto vms = root.initVms(members.size());
-      for (unsigned index = 0; index < vms.size(); ++index) {
-        vms.setWithCaveats(index, *describe_vm(*members[index], catalog().node_id()));
-      }
+      fill_structs(root.initVms(infos.size()), infos);
     });
     catalog().files().sync();
     commit(Durability::kSynced, [&](Transaction& transaction) {
@@ -100,6 +102,9 @@ class ForkTree : public ActorState<ForkTreeActor> {
       vm.setGuest(manifest.getGuest());
       if (const uint16_t port = request.getTraits().getGuest().getDevPort(); port != 0) {
         vm.getGuest().setDevPort(port);
+      }
+      if (request.getTraits().getGuest().getSecrets() == records::Secrets::SOME) {
+        vm.getGuest().setSecrets(records::Secrets::SOME);
       }
       vm.setCreatedUnixNanos(unix_nanos_now());
       vm.setSnapshot(manifest.getId());

@@ -25,7 +25,7 @@ std::string guest_origin() {
 Message<records::Grant> resolve_grant(const storage::CatalogReader& catalog, std::string_view tenant,
                                       api::Grant::Reader grant) {
   const auto source = grant.getSource();
-  if (grant.getAccess() > api::Access::WRITE || !(source.isHosted() || source.isOutside())) {
+  if (grant.getAccess() > api::Access::REWRITE || !(source.isHosted() || source.isOutside())) {
     fail(ErrorCode::INVALID_ARGUMENT, "this node doesn't know that kind of grant");
   }
   return Message<records::Grant>::build([&](auto root) {
@@ -45,11 +45,11 @@ Message<records::Grant> resolve_grant(const storage::CatalogReader& catalog, std
   });
 }
 
-Remote remote_of(records::Grant::Reader grant) {
+Remote remote_of(records::Grant::Reader grant, const storage::Vault& vault) {
   return Remote::parse(*Message<api::Remote>::build([&](auto root) {
     root.setUrl(grant.getInfo().getOutside());
     root.setUsername(grant.getUsername());
-    root.setPassword(grant.getPassword());
+    root.setPassword(vault.password_of(grant));
   }));
 }
 

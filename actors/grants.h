@@ -4,6 +4,7 @@
 
 #include "ramet/actors/remote.h"
 #include "ramet/storage/catalog_reader.h"
+#include "ramet/storage/vault.h"
 
 namespace ramet {
 
@@ -12,7 +13,7 @@ Message<records::Grant> resolve_grant(const storage::CatalogReader& catalog, std
                                       api::Grant::Reader grant);
 
 // Of a grant for an outside repository.
-Remote remote_of(records::Grant::Reader grant);
+Remote remote_of(records::Grant::Reader grant, const storage::Vault& vault);
 
 // Where git in a guest reaches its node.
 std::string guest_origin();

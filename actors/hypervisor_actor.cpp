@@ -39,6 +39,7 @@ Bridge::behavior_type bridge(Bridge::pointer self, IoThread* thread, Hypervisor*
           hand_over<msg::Doze, msg::Done>(self, thread, hypervisor),
           hand_over<msg::Survey, msg::Surveyed>(self, thread, hypervisor),
           hand_over<msg::Hold, msg::Done>(self, thread, hypervisor),
+          hand_over<msg::Tend, msg::HeldVms>(self, thread, hypervisor),
           hand_over<msg::CountHoldings, msg::Holdings>(self, thread, hypervisor),
           hand_over<msg::ClaimName, msg::Done>(self, thread, hypervisor),
           hand_over<msg::Sleep, msg::Done>(self, thread, hypervisor),

@@ -25,6 +25,7 @@ using HypervisorActor = caf::typed_actor<Answers<msg::Launch, msg::Launched>,   
                                          Answers<msg::Doze, msg::Done>,               //
                                          Answers<msg::Survey, msg::Surveyed>,         //
                                          Answers<msg::Hold, msg::Done>,               //
+                                         Answers<msg::Tend, msg::HeldVms>,            //
                                          Answers<msg::CountHoldings, msg::Holdings>,  //
                                          Answers<msg::ClaimName, msg::Done>,          //
                                          Answers<msg::Sleep, msg::Done>>;

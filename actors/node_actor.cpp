@@ -4,7 +4,6 @@
 
 #include "ramet/actors/customs.h"
 #include "ramet/actors/nursery.h"
-#include "ramet/actors/queries.h"
 
 namespace ramet {
 namespace {
@@ -125,16 +124,6 @@ class Node : public ActorState<NodeActor> {
 
   Task<msg::Done> await_key(Message<msg::AwaitKey> request) { return nursery_.await_key(request); }
 
-  Task<api::VmInfo> inspect(Message<msg::Inspect> request) {
-    co_return describe_vm(*catalog().vm(VmId(request->getVm())), catalog().node_id());
-  }
-
-  Task<msg::VmPage> vms(Message<msg::ListVms> request) { co_return list_vms(catalog(), *request); }
-  Task<msg::TreePage> tree(Message<msg::ListTree> request) { co_return list_tree(catalog(), *request); }
-  Task<msg::SnapshotPage> snapshots(Message<msg::ListSnapshots> request) {
-    co_return list_snapshots(catalog(), *request);
-  }
-
   Task<api::NodeInfo> describe_node(Message<msg::DescribeNode> /*request*/) {
     const HostMemory host = read_host_memory();
     const Admission& admission = services().admission;
@@ -151,6 +140,8 @@ class Node : public ActorState<NodeActor> {
       info.setStoredBytes(services().stored_bytes());
       info.setQuotaBytes(services().settings.quota_bytes);
       info.setTidying(services().merging);
+      info.setFreeDiskBytes(services().disk.free_bytes());
+      info.setDiskFloorBytes(services().disk.floor_bytes());
       info.setCacheBytes(catalog().cache_bytes());
       services().confinement.describe(info);
     });
@@ -250,10 +241,6 @@ NodeActor spawn_node(caf::actor_system& system, const Context& context) {
                 route(self, node, &Node::holdings),
                 route(self, node, &Node::await_key),
                 route(self, node, &Node::pass_on<msg::Done, msg::Delete>),
-                route(self, node, &Node::inspect),
-                route(self, node, &Node::vms),
-                route(self, node, &Node::snapshots),
-                route(self, node, &Node::tree),
                 route(self, node, &Node::describe_node),
                 route(self, node, &Node::suspend_all)};
       },

@@ -98,12 +98,19 @@ Task<records::Receipt> Nursery::import_archive(Message<msg::Import> request) {
     const auto header = request->getHeader();
     const SnapshotId snapshot(request->getSnapshot());
     if (header.isSnapshot()) {
-      return publish(snapshot, name_and_labels(header.getSnapshot().getName(), header.getLabels()), receipt);
+      const auto wishes =
+          name_and_labels(header.getSnapshot().getName(), header.getLabels()).with([&](auto root) {
+            if (header.getSnapshot().hasEgress()) {
+              root.setEgress(header.getSnapshot().getEgress());
+            }
+          });
+      return publish(snapshot, wishes, receipt);
     }
     const auto traits = storage::VmRecord::build([&](auto root) {
       root.setTenant(request->getTenant());
       root.setSize(header.getSize());
       root.setPolicy(header.getVm());
+      root.getPolicy().initPublicPorts(0);
       Labels(header.getLabels()).write_to(root);
     });
     return raise({new_ids(1), traits, receipt}, [this, snapshot](Brood brood) {
@@ -275,10 +282,13 @@ Task<records::Receipt> Nursery::from_cached(Brood brood, std::optional<storage::
 
 Task<records::Receipt> Nursery::from_template(Brood brood, const StoredGuest& guest) {
   const Message<api::VmSize> size(brood.traits->getSize());
-  const auto source = templates_.lease(concat(describe(*size), "/", guest.image), [&] {
-    return spawn_template(self()->system(), context(), guest, size);
+  const std::string tenant = brood.traits->getTenant();
+  const auto source = templates_.lease(concat(tenant, "/", describe(*size), "/", guest.image), [&] {
+    return spawn_template(self()->system(), context(), tenant, guest, size);
   });
   const auto first = co_await ask<records::Template>(*source, Message<msg::GetSnapshot>());
+  // A new template is written to the room that was kept for this VM's suspension.
+  services().disk.require_room("another VM");
   const auto growing = grow(brood, TreeId::generate(), SnapshotId(first->getSnapshot()));
   const auto failure = co_await growing.failure();
   if (!failure || !cannot_be_restored(*failure)) {
@@ -331,8 +341,10 @@ Task<msg::Done> Nursery::hold_until_settled(Roster<TreeId, ForkTreeActor>::Lease
 }
 
 Task<records::Receipt> Nursery::capture(Message<msg::TakeSnapshot> request, Receipt receipt) {
-  const auto wishes = name_and_labels(request->getName(), request->getLabels());
-  std::ignore = catalog().vm(view(request->getTenant()), VmId(request->getVm()));
+  const auto wishes = name_and_labels(request->getName(), request->getLabels()).with([&](auto root) {
+    root.setEgress(catalog().vm(view(request->getTenant()), VmId(request->getVm()))->getPolicy().getEgress());
+  });
+  services().disk.require_room("the snapshot");
   catalog().require_free_name(view(request->getTenant()), view(wishes->getName()));
   const auto taken = co_await vms_.tell<msg::Taken>(naming<msg::Capture>(VmId(request->getVm())));
   const SnapshotId snapshot(taken->getSnapshot().getId());

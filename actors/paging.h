@@ -2,12 +2,16 @@
 
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
+#include "ramet/schema/page_budget.h"
 
 // Lists, a page at a time. A cursor is the id of the last record that was looked at.
 namespace ramet {
 
 // A filter that few records pass must not occupy the node for long.
 constexpr size_t kMaxRecordsPerPage = 10'000;
+
+// A few large records fill a page, so not many more are read.
+constexpr size_t kRecordsPerFetch = 64;
 
 inline void require_valid_page_size(uint32_t limit) {
   if (limit < 1 || limit > api::MAX_PAGE_SIZE) {
@@ -35,15 +39,18 @@ auto fetch_page(Request request, const Fetch& fetch, const Filter& passes) {
     fail_for_cursor(cursor);
   }
   Page<typename decltype(fetch(cursor, limit))::value_type> page;
+  PageBudget budget(limit);
   size_t seen = 0;
-  for (auto batch = fetch(cursor, limit + 1); !batch.empty(); batch = fetch(cursor, api::MAX_PAGE_SIZE)) {
+  for (auto batch = fetch(cursor, std::min<size_t>(limit + 1, kRecordsPerFetch)); !batch.empty();
+       batch = fetch(cursor, kRecordsPerFetch)) {
     for (const auto& record : batch) {
-      if (page.records.size() == limit || seen++ == kMaxRecordsPerPage) {
+      if (budget.is_spent() || seen++ == kMaxRecordsPerPage) {
         page.next_cursor = cursor;
         return page;
       }
       if (passes(*record)) {
         page.records.push_back(record);
+        budget.add(*record);
       }
       cursor = view(record->getId());
     }

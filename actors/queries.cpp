@@ -70,10 +70,22 @@ Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& 
     info.setLabels(record.getLabels());
     info.setTenant(record.getTenant());
     info.setDevPort(record.getGuest().getDevPort());
+    info.setPreviewEpoch(record.getPreviewEpoch());
     auto grants = info.initGrants(record.getGrants().size());
     for (unsigned index = 0; index < grants.size(); ++index) {
       grants.setWithCaveats(index, record.getGrants()[index].getInfo());
     }
+  });
+}
+
+Message<api::VmInfo> describe_new_vm(records::Vm::Reader record, const std::string& node_id, size_t count) {
+  const auto whole = describe_vm(record, node_id);
+  return count * whole.bytes().size() <= api::MAX_PAGE_BYTES ? whole : whole.with([](auto root) {
+    root.setAbridged(true);
+    root.initLabels(0);
+    root.initGrants(0);
+    root.getPolicy().initEgress();
+    root.getPolicy().initPublicPorts(0);
   });
 }
 
@@ -142,10 +154,19 @@ storage::VmRecord resolve_traits(const Services& services, const std::string& te
     root.setSize(*resolve_size(services, tenant, spec));
     root.getPolicy().setIdleTimeoutMillis(services.settings.default_idle_timeout.count());
     root.getPolicy().setEgress(*parse_egress(services.settings.default_egress));
+    if (spec.getSnapshot().size() > 0) {
+      if (const auto snapshot = services.catalog.published(tenant, view(spec.getSnapshot()));
+          snapshot->hasEgress()) {
+        root.getPolicy().setEgress(snapshot->getEgress());
+      }
+    }
     apply_policy_change(root.getPolicy(), spec.getPolicy());
     Labels(spec.getLabels()).write_to(root);
     if (spec.getRecipe().hasDevServer()) {
-      root.initGuest().setDevPort(spec.getRecipe().getDevServer().getPort());
+      root.getGuest().setDevPort(spec.getRecipe().getDevServer().getPort());
+    }
+    if (spec.getSecrets().size() > 0) {
+      root.getGuest().setSecrets(records::Secrets::SOME);
     }
     Grants grants(services.catalog, root);
     for (const auto checkout : spec.getRecipe().getRepositories()) {

@@ -9,6 +9,9 @@ namespace ramet {
 
 Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& node_id);
 
+// For the answer to a request that has made so many VMs like this one. It is abridged if need be.
+Message<api::VmInfo> describe_new_vm(records::Vm::Reader record, const std::string& node_id, size_t count);
+
 Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Reader request);
 Message<msg::SnapshotPage> list_snapshots(const storage::Catalog& catalog,
                                           msg::ListSnapshots::Reader request);

@@ -21,6 +21,25 @@ Receipt ticket(capnp::Text::Reader tenant, capnp::Text::Reader key, const std::s
   });
 }
 
+std::vector<std::string> things_of(records::Receipt::Reader receipt) {
+  std::vector<std::string> ids;
+  for (const auto vm : receipt.getVms()) {
+    ids.emplace_back(vm.getId());
+  }
+  for (const auto id : {receipt.getSnapshot().getId(), receipt.getRepository().getId()}) {
+    if (id.size() > 0) {
+      ids.emplace_back(id);
+    }
+  }
+  return ids;
+}
+
+void fail_as_deleted(records::Receipt::Reader receipt, std::string_view id) {
+  fail(ErrorCode::NOT_FOUND, "the request with the idempotency key '", printable(view(receipt.getKey())),
+       "' made ", id, receipt.getVms().size() > 1 ? " among others" : "",
+       ", and that is gone; use a new key to make another");
+}
+
 void require_same_request(const Receipt& receipt, const Receipt& ticket) {
   if (receipt->getRequest() != ticket->getRequest()) {
     fail(ErrorCode::INVALID_ARGUMENT, "the idempotency key '", printable(view(ticket->getKey())),
@@ -32,6 +51,11 @@ std::optional<Receipt> find_answer(const storage::CatalogReader& catalog, const 
   auto receipt = catalog.find_receipt(view(ticket->getTenant()), view(ticket->getKey()));
   if (receipt) {
     require_same_request(*receipt, ticket);
+    for (const std::string& id : things_of(**receipt)) {
+      if (!catalog.is_in_cluster() && catalog.tenant_of(id).empty()) {
+        fail_as_deleted(**receipt, id);
+      }
+    }
   }
   return receipt;
 }

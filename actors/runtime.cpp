@@ -8,7 +8,7 @@
 namespace ramet {
 namespace {
 
-constexpr size_t kMaxBackgroundJobs = 16;
+constexpr size_t kMaxBackgroundJobs = 32;
 
 template <typename Value>
 auto make_shared_fulfiller() {
@@ -48,18 +48,24 @@ struct Runtime::Actors {
 };
 
 Runtime::Runtime(caf::actor_system& system, NodeSettings settings, std::shared_ptr<spdlog::logger> log)
-    : services_(std::move(settings), std::move(log)) {
+    : services_(std::move(settings), std::move(log)), background_slots_(kMaxBackgroundJobs) {
   io_thread_.call([this](kj::AsyncIoContext& io) {
     hypervisor_.emplace(io, services_);
     new_events_.emplace();
     new_notices_.emplace();
+    vm_updated_.emplace();
   });
   actors_ = std::make_unique<Actors>(system, services_, io_thread_, *hypervisor_);
   KJ_ON_SCOPE_FAILURE(stop());
   call<msg::Done>(Message<msg::Recover>());
 
-  merger_.emplace(services_, [this](const storage::Merge& merge) {
-    io_thread_.post([this, merge](kj::AsyncIoContext& /*io*/) { hypervisor_->replace_layers(merge); });
+  merger_.emplace(services_, [this](const std::vector<VmId>& vms) {
+    io_thread_.post([this, vms](kj::AsyncIoContext& /*io*/) { hypervisor_->drop_merged_layers(vms); });
+  });
+  services_.catalog.delegate_removals([this] {
+    clerks_.at(static_cast<size_t>(Queue::kShort)).post([this](kj::AsyncIoContext& /*io*/) {
+      services_.catalog.remove_doomed_files();
+    });
   });
   services_.catalog.listen(
       {[this] { io_thread_.post([this](kj::AsyncIoContext& /*io*/) { new_events_->notify(); }); },
@@ -85,6 +91,7 @@ caf::actor_system& Runtime::actor_system() {
 
 void Runtime::stop() {
   services_.catalog.listen({});
+  services_.catalog.delegate_removals(nullptr);
   services_.stopping.request_stop();
   merger_.reset();
   // Once the effects fail, all work unwinds, and each actor ends with its last handle.
@@ -103,6 +110,7 @@ void Runtime::stop() {
     hypervisor_.reset();
     new_events_.reset();
     new_notices_.reset();
+    vm_updated_.reset();
   });
 }
 
@@ -133,39 +141,52 @@ Message<Reply> Runtime::call(const Message<Request>& request) {
   return std::get<Message<Reply>>(outcome);
 }
 
-kj::Promise<void> Runtime::in_background(std::function<void(const std::stop_token&)> work) {
-  background_.remove_if(
-      [](const auto& each) { return each.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
-  if (background_.size() >= kMaxBackgroundJobs) {
-    fail(ErrorCode::UNAVAILABLE, "the node runs ", kMaxBackgroundJobs,
-         " exports, imports and checks already; try again");
-  }
-  auto [promise, fulfiller] = make_shared_fulfiller<void>();
-  background_.push_back(std::async(std::launch::async, [fulfiller = fulfiller, work = std::move(work),
-                                                        stop = services_.stopping.get_token()]() mutable {
-    try {
-      // What the work holds, such as a socket, is let go with its end.
-      std::exchange(work, nullptr)(stop);
-      (*fulfiller)->fulfill();
-    } catch (...) {
-      (*fulfiller)->reject(to_exception(current_failure()));
-    }
-  }));
-  return kj::mv(promise);
+Runtime::Answer<api::VmInfo> Runtime::update_vm(const Message<msg::Update>& request) {
+  auto updated = ask<api::VmInfo>(request).fork();
+  // The change may stand although its caller is gone, or although a later part of it has failed.
+  done(updated.addBranch())
+      .catch_([](kj::Exception&& /*the_caller_is_told*/) {})
+      .then([this] {
+        if (vm_updated_) {
+          vm_updated_->notify();
+        }
+      })
+      .detach([](kj::Exception&& /*none*/) {});
+  return updated.addBranch();
 }
 
-kj::Promise<void> Runtime::in_turn(Queue queue, std::function<void()> work) {
+kj::Promise<void> Runtime::in_background(const std::string& tenant,
+                                         std::function<void(const std::stop_token&)> work) {
+  background_.remove_if(
+      [](const auto& each) { return each.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+  FairLimit::Slot slot = background_slots_.try_take(tenant);
+  if (!slot) {
+    fail(ErrorCode::UNAVAILABLE, tenant.empty() ? "the node itself" : "tenant " + tenant,
+         " has its share of the ", kMaxBackgroundJobs,
+         " exports, imports and checks that run at once; try again");
+  }
   auto [promise, fulfiller] = make_shared_fulfiller<void>();
-  clerks_.at(static_cast<size_t>(queue))
-      .post([fulfiller = fulfiller, work = std::move(work)](kj::AsyncIoContext& /*io*/) {
+  background_.push_back(
+      std::async(std::launch::async, [fulfiller = fulfiller, work = std::move(work), slot = std::move(slot),
+                                      stop = services_.stopping.get_token()]() mutable {
         try {
-          work();
+          // What the work holds, such as a socket, is let go with its end.
+          std::pair(std::exchange(work, nullptr), std::move(slot)).first(stop);
           (*fulfiller)->fulfill();
         } catch (...) {
           (*fulfiller)->reject(to_exception(current_failure()));
         }
-      });
+      }));
   return kj::mv(promise);
+}
+
+kj::Promise<void> Runtime::in_turn(Queue queue, std::function<void()> work) {
+  return clerks_.at(static_cast<size_t>(queue)).run_in_turn(std::move(work));
+}
+
+void Runtime::let_go(std::shared_ptr<void> thing) {
+  clerks_.at(static_cast<size_t>(Queue::kLong)).post([thing = std::move(thing)](kj::AsyncIoContext& /*io*/) {
+  });
 }
 
 kj::Promise<void> Runtime::commit(std::function<void(storage::Transaction&)> changes,
@@ -189,10 +210,6 @@ template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Start>&);
 template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Rollback>&);
 template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Update>&);
 template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::Delete>&);
-template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Inspect>&);
-template Runtime::Answer<msg::VmPage> Runtime::ask(const Message<msg::ListVms>&);
-template Runtime::Answer<msg::SnapshotPage> Runtime::ask(const Message<msg::ListSnapshots>&);
-template Runtime::Answer<msg::TreePage> Runtime::ask(const Message<msg::ListTree>&);
 template Runtime::Answer<api::NodeInfo> Runtime::ask(const Message<msg::DescribeNode>&);
 template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::SuspendAll>&);
 template Runtime::Answer<msg::Taken> Runtime::ask(const Message<msg::Capture>&);

@@ -5,6 +5,7 @@
 
 #include "ramet/actors/host/hypervisor.h"
 #include "ramet/actors/host/merger.h"
+#include "ramet/schema/fair_limit.h"
 
 namespace caf {
 class actor_system;
@@ -40,10 +41,15 @@ class Runtime {
   Message<Reply> call(const Message<Request>& request);
 
   // These are for the I/O thread. The work gets a thread of its own, and goes on if the promise is
-  // dropped.
-  kj::Promise<void> in_background(std::function<void(const std::stop_token&)> work);
+  // dropped. It counts toward a tenant's share of such threads, or with an empty name toward the node's own.
+  kj::Promise<void> in_background(const std::string& tenant,
+                                  std::function<void(const std::stop_token&)> work);
   kj::Promise<void> when_new_events() { return new_events_->wait(); }
   kj::Promise<void> when_new_notices() { return new_notices_->wait(); }
+
+  // Changes a VM's record as `ask` would, and then resolves every when_vm_updated().
+  Answer<api::VmInfo> update_vm(const Message<msg::Update>& request);
+  kj::Promise<void> when_vm_updated() { return vm_updated_->wait(); }
 
   // For work that waits for the disk. It runs on another thread, in turn, even if the promise is dropped.
   // Commits are in the first queue.
@@ -51,6 +57,10 @@ class Runtime {
   kj::Promise<void> in_turn(Queue queue, std::function<void()> work);
   kj::Promise<void> commit(std::function<void(storage::Transaction&)> changes,
                            storage::Durability durability = storage::Durability::kSynced);
+
+  // From any thread. Has the last copy of something whose end may wait for the disk dropped in the long
+  // queue.
+  void let_go(std::shared_ptr<void> thing);
 
   // On the I/O thread, where the listener is called too.
   void on_deleted_token(std::function<void(const TokenId&)> listener) {
@@ -67,9 +77,11 @@ class Runtime {
   std::optional<Hypervisor> hypervisor_;
   std::optional<Condition> new_events_;
   std::optional<Condition> new_notices_;
+  std::optional<Condition> vm_updated_;
   std::unique_ptr<Actors> actors_;
   std::optional<Merger> merger_;
   std::list<std::future<void>> background_;
+  FairLimit background_slots_;
   std::function<void(const TokenId&)> on_deleted_token_;
   std::array<IoThread, 3> clerks_;  // One for each queue.
 };

@@ -14,6 +14,7 @@ StoredGuest store_guest(const GuestSettings& settings, const storage::FileStore&
       boot.setInitramfs(files.import_content(read_file(settings.initramfs)).str());
     }
     boot.setCommandLine(settings.command_line);
+    boot.setSecrets(records::Secrets::NONE);
     if (!settings.ready_text.empty()) {
       boot.setReadyText(settings.ready_text);
     }
@@ -64,11 +65,13 @@ Services::Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> l
       log(std::move(logger)),
       catalog(settings.home),
       guests(store_guests(settings, catalog.files())),
-      admission(settings.admission),
+      disk(settings.home, settings.disk_floor_bytes, read_host_memory().total_bytes),
+      admission(settings.admission,
+                [this](size_t vms, uint64_t memory_bytes) { disk.note_running(vms, memory_bytes); }),
       confinement(settings, log) {}
 
 uint64_t Services::stored_bytes(std::string_view tenant) const {
-  uint64_t bytes = catalog.stored_bytes(tenant);
+  uint64_t bytes = catalog.stored_bytes(tenant) + disk.unrecorded_bytes(tenant);
   for (const VmId& vm : admission.vms(tenant)) {
     const auto record = catalog.find_vm(vm);
     bytes += record ? top_layer_bytes(**record) : 0;
@@ -77,7 +80,10 @@ uint64_t Services::stored_bytes(std::string_view tenant) const {
 }
 
 uint64_t Services::top_layer_bytes(records::Vm::Reader vm) const {
-  return vm.getTopLayer().size() > 0 ? catalog.files().allocated_bytes(FileId(vm.getTopLayer())) : 0;
+  // After a crash, the catalog counts it.
+  return vm.getTopLayer().size() > 0 && vm.getUnsalvagedBytes() == 0
+             ? catalog.files().allocated_bytes(FileId(vm.getTopLayer()))
+             : 0;
 }
 
 Holdings Services::holdings(const std::string& tenant) const {
@@ -107,6 +113,17 @@ uint64_t Services::storage_limit(std::string_view tenant) const {
                   or_none(catalog.tenant(tenant)->getQuota().getStoredBytes()));
 }
 
+uint64_t Services::room_until_held(const std::string& tenant) const {
+  constexpr uint64_t kLeastLeewayBytes = 64 * kMiB;
+  const auto info = catalog.find_tenant(tenant);
+  const uint64_t quota = info ? (*info)->getQuota().getStoredBytes() : 0;
+  if (quota == 0 || quota > UINT64_MAX / 2) {
+    return UINT64_MAX;
+  }
+  const uint64_t ceiling = quota + std::max(quota / 4, kLeastLeewayBytes);
+  return ceiling - std::min(ceiling, stored_bytes(tenant) + disk.bytes_elsewhere(tenant));
+}
+
 const StoredGuest& Services::guest(std::string_view image) const {
   const std::string_view wanted = image == settings.image_name ? "" : image;
   std::string names = settings.image_name.empty() ? "its default" : settings.image_name;
@@ -120,7 +137,32 @@ const StoredGuest& Services::guest(std::string_view image) const {
 }
 
 void Services::admit(const std::vector<VmId>& vms, const Share& each) {
+  // One at a time, so that no two requests count on the same free space.
+  const std::lock_guard lock(admitting);
+  disk.require_room_to_run(vms.size(), vms.size() * each.memory_bytes);
   admission.admit(vms, each, catalog.tenant(each.tenant)->getQuota(), read_host_memory());
+}
+
+void Intake::take(uint64_t bytes) {
+  constexpr uint64_t kBytesPerLook = 256 * kKiB;
+  constexpr uint64_t kBytesPerQuotaLook = 16 * kBytesPerLook;  // That one adds up all of the tenant's VMs.
+  const uint64_t before = std::exchange(taken_bytes_, taken_bytes_ + bytes);
+  if (const uint64_t quota = services_.settings.quota_bytes; quota > 0 && taken_bytes_ > quota) {
+    fail(ErrorCode::NO_CAPACITY, what_, " holds more than the ", format_bytes(quota),
+         " that storage.quota allows");
+  }
+  if (taken_bytes_ < counted_bytes_ + kBytesPerLook) {
+    return;
+  }
+  services_.disk.require_room(what_);
+  services_.disk.add_unrecorded(tenant_, static_cast<int64_t>(taken_bytes_ - counted_bytes_));
+  counted_bytes_ = taken_bytes_;
+  if (const uint64_t limit = services_.storage_limit(tenant_);
+      taken_bytes_ > limit || (before / kBytesPerQuotaLook != taken_bytes_ / kBytesPerQuotaLook &&
+                               services_.room_until_held(tenant_) == 0)) {
+    fail(ErrorCode::QUOTA_EXCEEDED, what_, " doesn't fit into the storage quota of tenant ", tenant_,
+         ", which is ", format_bytes(limit));
+  }
 }
 
 }  // namespace ramet

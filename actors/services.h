@@ -7,6 +7,7 @@
 
 #include "ramet/actors/admission.h"
 #include "ramet/actors/census.h"
+#include "ramet/actors/disk_space.h"
 #include "ramet/actors/host/confinement.h"
 #include "ramet/actors/meters.h"
 #include "ramet/actors/quota.h"
@@ -45,6 +46,9 @@ struct Services {
   // The most that one import or push of this tenant may store: the lesser of the two quotas.
   [[nodiscard]] uint64_t storage_limit(std::string_view tenant) const;
 
+  // How much more this tenant may store before its VMs are held. UINT64_MAX if it has no quota.
+  [[nodiscard]] uint64_t room_until_held(const std::string& tenant) const;
+
   // The default one for an empty name. Throws `notFound`.
   [[nodiscard]] const StoredGuest& guest(std::string_view image = "") const;
 
@@ -54,12 +58,35 @@ struct Services {
   const std::shared_ptr<spdlog::logger> log;
   storage::Catalog catalog;
   const std::vector<StoredGuest> guests;  // The default one comes first.
+  DiskSpace disk;
   Admission admission;
+  std::mutex admitting;
   Confinement confinement;
   Census census;
   Meters meters;
   std::atomic<bool> merging = false;
   std::stop_source stopping;
+};
+
+// Counts the bytes of an import or a push toward their tenant, until it ends and a record has them. So
+// several at once can't each take the whole quota.
+class Intake {
+ public:
+  // `what` is a noun, such as "the push".
+  Intake(Services& services, std::string tenant, std::string what)
+      : services_(services), tenant_(std::move(tenant)), what_(std::move(what)) {}
+  Intake(const Intake&) = delete;
+  ~Intake() { services_.disk.add_unrecorded(tenant_, -static_cast<int64_t>(counted_bytes_)); }
+
+  // Throws `noCapacity` or `quotaExceeded` unless so many more bytes may be written.
+  void take(uint64_t bytes);
+
+ private:
+  Services& services_;
+  std::string tenant_;
+  std::string what_;
+  uint64_t taken_bytes_ = 0;
+  uint64_t counted_bytes_ = 0;
 };
 
 inline bool has_agent(records::Guest::Reader guest) {

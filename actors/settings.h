@@ -21,11 +21,13 @@ struct GuestSettings {
 struct Deadlines {
   std::chrono::milliseconds boot = std::chrono::minutes(1);
   std::chrono::milliseconds answer = std::chrono::seconds(30);  // Of a VMM or an agent.
-  std::chrono::milliseconds store = std::chrono::minutes(10);   // To write a snapshot.
-  std::chrono::milliseconds step = std::chrono::minutes(30);    // Of a recipe.
-  std::chrono::milliseconds health = std::chrono::minutes(2);   // For a dev server to answer.
-  std::chrono::milliseconds git = std::chrono::minutes(10);     // For one clone, push or question.
-  std::chrono::milliseconds peer = std::chrono::seconds(5);     // For etcd's answer, or a node's heartbeat.
+  std::chrono::milliseconds stop =
+      std::chrono::minutes(3);  // For a guest to shut down. systemd gives a service 90 s.
+  std::chrono::milliseconds store = std::chrono::minutes(10);  // To write a snapshot.
+  std::chrono::milliseconds step = std::chrono::minutes(30);   // Of a recipe.
+  std::chrono::milliseconds health = std::chrono::minutes(2);  // For a dev server to answer.
+  std::chrono::milliseconds git = std::chrono::minutes(10);    // For one clone, push or question.
+  std::chrono::milliseconds peer = std::chrono::seconds(5);    // For etcd's answer, or a node's heartbeat.
 };
 
 struct AdmissionSettings {
@@ -49,6 +51,7 @@ struct NetworkSettings {
 struct JailSettings {
   bool enabled = true;
   std::string user = "nobody";  // For a node that runs as root.
+  std::string group;            // Empty: that user's, or the node's own.
   std::string cgroup = "auto";  // Or a directory, or empty for none.
   double cpus_per_vcpu = 1.5;
 };
@@ -72,7 +75,8 @@ struct NodeSettings {
   bool is_clustered = false;
   NetworkSettings network;
   JailSettings jail;
-  uint64_t quota_bytes = 0;  // 0: none.
+  uint64_t quota_bytes = 0;       // 0: none.
+  uint64_t disk_floor_bytes = 0;  // 0: by the size of the filesystem.
   AdmissionSettings admission;
   IdleSettings idle;
   Deadlines deadlines;

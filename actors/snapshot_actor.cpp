@@ -39,6 +39,10 @@ class Snapshot : public ActorState<SnapshotActor> {
   Task<msg::Done> persist(Message<msg::Persist> request) {
     bool keeps_keeper = false;
     KJ_DEFER(if (!keeps_keeper) { release_keepers({id_}); });
+    DiskSpace& disk = services().disk;
+    const uint64_t most_bytes = disk.bytes_to_store(catalog().snapshot(id_)->getSize().getMemoryBytes());
+    const DiskSpace::Claim room =
+        request->getIsSuspension() ? nullptr : disk.claim("the snapshot", most_bytes);
     std::string base_snapshot;
     // From here on the manifest itself keeps its base, which may else be merged away.
     commit(Durability::kDeferred, [&](Transaction& transaction) {

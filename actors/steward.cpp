@@ -94,10 +94,40 @@ Task<msg::Done> Steward::do_chores() {
     const auto evicting = make_space_on_node();
     co_await evicting.failure();
   }
+  const auto recording = record_holds();
+  co_await recording.failure();
   if (has_displaced_ && !is_under_way(relief_)) {
     co_await wake_displaced();
   }
   note_alive();
+  co_return {};
+}
+
+Task<msg::Done> Steward::record_holds() {
+  const auto now = co_await order<msg::HeldVms>(Message<msg::Tend>());
+  std::map<VmId, std::optional<msg::HeldVms::Held::Reader>> wanted;
+  for (const VmId& vm : held_) {
+    wanted[vm];
+  }
+  for (const auto held : now->getVms()) {
+    wanted[VmId(held.getVm())] = held;
+    held_.emplace(held.getVm());
+  }
+  for (const auto& entry : wanted) {
+    const auto& held = entry.second;
+    if (const auto record = catalog().find_vm(entry.first); record && with_hold(*record, held)) {
+      commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
+        if (const auto changed = with_hold(transaction.vm(entry.first), held)) {
+          transaction.update_vm(*changed);
+        }
+      });
+      log().warn("{} {}{}", entry.first.str(), held ? "is held: " : "writes again",
+                 held ? view(held->getReason()) : "");
+    }
+    if (!held) {
+      held_.erase(entry.first);
+    }
+  }
   co_return {};
 }
 
@@ -183,6 +213,7 @@ Task<msg::Done> Steward::make_space(std::string tenant) {
     const Holdings elsewhere = co_await holdings_elsewhere(tenant);
     elsewhere_bytes = elsewhere->getStoredBytes();
   }
+  services().disk.note_elsewhere(tenant, elsewhere_bytes);
   const auto own = evict_down_to(quota_bytes, tenant, elsewhere_bytes);
   co_await own.failure();
   co_await make_space_on_node();
@@ -199,6 +230,11 @@ Task<msg::Done> Steward::make_space_on_node() {
 Task<msg::Done> Steward::evict_down_to(uint64_t quota_bytes, std::string tenant, uint64_t elsewhere_bytes) {
   while (quota_bytes > 0 && elsewhere_bytes + services().stored_bytes(tenant) > quota_bytes) {
     const auto victim = catalog().next_to_evict(tenant);
+    if (!victim && !tenant.empty() && catalog().has_templates(tenant)) {
+      commit(storage::Durability::kSynced,
+             [&](storage::Transaction& transaction) { transaction.delete_templates_of(tenant); });
+      continue;
+    }
     if (!victim) {
       fail_as_full(tenant, elsewhere_bytes + services().stored_bytes(tenant), quota_bytes);
     }

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <set>
+
 #include "ramet/actors/vm_roster.h"
 
 namespace ramet {
 
-// The part of a node's actor that keeps it above its floor of memory and within its storage quota.
+// The part of a node's actor that keeps it above its floor of memory and within its storage quota, and
+// records which VMs are held for lack of disk space.
 class Steward : public ActorState<NodeActor> {
  public:
   Steward(NodeActor::pointer self, Context context, VmRoster& vms)
@@ -21,7 +24,8 @@ class Steward : public ActorState<NodeActor> {
   // Suspends the least recently used VMs until another could start. Fails with `noCapacity` if none is left.
   Task<msg::Done> make_room();
 
-  // Evicts cached steps, and then sticky VMs, until the tenant and the store are within their quotas. Fails
+  // Evicts cached steps, then sticky VMs, and then the tenant's templates, until the tenant and the store are
+  // within their quotas. Fails
   // with `quotaExceeded` or `noCapacity` if none is left.
   Task<msg::Done> make_space(std::string tenant);
 
@@ -37,9 +41,11 @@ class Steward : public ActorState<NodeActor> {
   Task<msg::Done> evict_down_to(uint64_t quota_bytes, std::string tenant,
                                 uint64_t elsewhere_bytes);  // Of the node, without a tenant.
   void note_alive();
+  Task<msg::Done> record_holds();
   Task<msg::Done> sleep(std::chrono::milliseconds time) const;
 
   VmRoster& vms_;
+  std::set<VmId> held_;  // Their records may say so.
   std::optional<Task<msg::Done>> rounds_;
   std::optional<Task<msg::Done>> relief_;
   std::optional<Task<msg::Done>> eviction_;

@@ -1,15 +1,21 @@
 #include "ramet/actors/template_actor.h"
 
+#include "ramet/actors/host/boot_console.h"
+
 namespace ramet {
 namespace {
 
 class Template : public ActorState<TemplateActor> {
  public:
-  Template(TemplateActor::pointer self, Context context, const StoredGuest& guest, Message<api::VmSize> size)
-      : ActorState(self, std::move(context)), guest_(guest), size_(std::move(size)) {}
+  Template(TemplateActor::pointer self, Context context, std::string tenant, const StoredGuest& guest,
+           Message<api::VmSize> size)
+      : ActorState(self, std::move(context)),
+        tenant_(std::move(tenant)),
+        guest_(guest),
+        size_(std::move(size)) {}
 
   Task<records::Template> get_snapshot(Message<msg::GetSnapshot> request) {
-    const auto stored = catalog().find_template(*size_, guest_.image);
+    const auto stored = catalog().find_template(tenant_, *size_, guest_.image);
     if (stored && view((*stored)->getEdition()) == guest_.edition() &&
         (*stored)->getSnapshot() != request->getUnusable()) {
       co_return *stored;
@@ -28,8 +34,13 @@ class Template : public ActorState<TemplateActor> {
     const auto request = Message<msg::Bake>::build([&](auto root) {
       root.setSize(*size_);
       root.setImage(guest_.image);
+      root.setTenant(tenant_);
     });
-    co_return record(co_await order<msg::Baked>(request));
+    const auto baking = order<msg::Baked>(request);
+    if (const auto failure = co_await baking.failure()) {
+      log_lines(log(), "the guest for tenant " + tenant_ + " did not boot: " + failure->message);
+    }
+    co_return record(co_await baking);
   }
 
   Message<records::Template> record(const Message<msg::Baked>& baked) {
@@ -41,6 +52,7 @@ class Template : public ActorState<TemplateActor> {
     const SnapshotId snapshot = SnapshotId::generate();
     auto record = Message<records::Template>::build([&](auto root) {
       root.setSnapshot(snapshot.str());
+      root.setTenant(tenant_);
       root.setEdition(guest_.edition());
       root.setImage(guest_.image);
       root.setCreatedUnixNanos(unix_nanos_now());
@@ -53,9 +65,9 @@ class Template : public ActorState<TemplateActor> {
         root.setSize(*size_);
         root.setGuest(*guest_.boot);
         root.setCreatedUnixNanos(record->getCreatedUnixNanos());
-        root.setDisk(disk ? add_sealed_layer(transaction, files, *disk, guest_.root_layer())
+        root.setDisk(disk ? add_sealed_layer(transaction, files, *disk, guest_.root_layer(), {tenant_, ""})
                           : guest_.root_layer());
-        root.setMemory(add_sealed_layer(transaction, files, memory, ""));
+        root.setMemory(add_sealed_layer(transaction, files, memory, "", {tenant_, ""}));
         root.setDurable(true);
       }));
       transaction.put_machine(snapshot, Message<saved::Machine>::parse(bytes_of(baked->getMachine())));
@@ -64,6 +76,7 @@ class Template : public ActorState<TemplateActor> {
     return record;
   }
 
+  std::string tenant_;
   const StoredGuest& guest_;
   Message<api::VmSize> size_;
   std::optional<Task<records::Template>> baking_;
@@ -71,12 +84,13 @@ class Template : public ActorState<TemplateActor> {
 
 }  // namespace
 
-TemplateActor spawn_template(caf::actor_system& system, const Context& context, const StoredGuest& guest,
-                             const Message<api::VmSize>& size) {
+TemplateActor spawn_template(caf::actor_system& system, const Context& context, const std::string& tenant,
+                             const StoredGuest& guest, const Message<api::VmSize>& size) {
   return system.spawn(
-      [context = context.counted_as("template"), &guest](
+      [context = context.counted_as("template"), tenant, &guest](
           TemplateActor::pointer self, const Message<api::VmSize>& size) -> TemplateActor::behavior_type {
-        return {route(self, std::make_shared<Template>(self, context, guest, size), &Template::get_snapshot)};
+        return {route(self, std::make_shared<Template>(self, context, tenant, guest, size),
+                      &Template::get_snapshot)};
       },
       size);
 }

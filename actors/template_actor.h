@@ -4,11 +4,11 @@
 
 namespace ramet {
 
-// The booted guest of one image and size. The first request boots it, and those that come meanwhile share
-// that boot.
+// One tenant's booted guest of one image and size. The first request boots it, and those that come meanwhile
+// share that boot.
 using TemplateActor = caf::typed_actor<Answers<msg::GetSnapshot, records::Template>>;
 
-TemplateActor spawn_template(caf::actor_system& system, const Context& context, const StoredGuest& guest,
-                             const Message<api::VmSize>& size);
+TemplateActor spawn_template(caf::actor_system& system, const Context& context, const std::string& tenant,
+                             const StoredGuest& guest, const Message<api::VmSize>& size);
 
 }  // namespace ramet

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ramet/schema/agent.capnp.h"
 #include "ramet/schema/egress.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
@@ -110,6 +111,16 @@ void require_valid_key(capnp::Text::Reader idempotency_key) {
   }
 }
 
+void require_valid_port(uint16_t port) {
+  if (port == 0) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a port must be from 1 to 65535");
+  }
+  if (port == agent::CALLER_PORT) {
+    fail(ErrorCode::PERMISSION_DENIED, "port ", port,
+         " is where a guest uses its git grants, and can't be reached from outside it");
+  }
+}
+
 void require_valid_policy(api::VmPolicy::Reader policy) {
   if (const uint64_t millis = policy.getIdleTimeoutMillis();
       millis != 0 && (millis < api::MIN_IDLE_MILLIS || millis > api::MAX_WAIT_MILLIS)) {
@@ -149,6 +160,9 @@ void apply_policy_change(api::VmPolicy::Builder policy, api::PolicyChange::Reade
     policy.setPublicPorts(change.getPublicPorts().getValue());
   }
   require_valid_policy(policy);
+  if (change.getPublicPorts().isValue()) {
+    std::ranges::for_each(items_of(change.getPublicPorts().getValue()), require_valid_port);
+  }
 }
 
 }  // namespace ramet

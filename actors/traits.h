@@ -45,6 +45,9 @@ void require_valid_line(const std::string& what, capnp::Text::Reader text);
 
 void require_valid_key(capnp::Text::Reader idempotency_key);
 
+// One that may be reached from outside the guest.
+void require_valid_port(uint16_t port);
+
 void require_valid_policy(api::VmPolicy::Reader policy);
 void apply_policy_change(api::VmPolicy::Builder policy, api::PolicyChange::Reader change);
 

@@ -9,8 +9,6 @@ namespace {
 using api::Cause;
 using api::VmState;
 
-constexpr std::chrono::seconds kGraceAtShutDown{60};
-
 // Gives each request its turn at the VM's steps, and begins those that nobody asks for: after the VMM's end,
 // and when the VM idles.
 class Vm : public ActorState<VmActor> {
@@ -24,7 +22,7 @@ class Vm : public ActorState<VmActor> {
       fail(ErrorCode::UNAVAILABLE, "VM ", id_, " is busy");
     }
     if (request->getCause() == Cause::NODE_SHUT_DOWN) {
-      hurry_stop(kGraceAtShutDown);
+      hurry_stop(services().settings.deadlines.stop);
     }
     const auto suspending = in_turn([this, request] { return steps_.suspend(request->getCause()); });
     co_return co_await suspending;
@@ -212,7 +210,8 @@ class Vm : public ActorState<VmActor> {
     }
     timer_.reset();
     const storage::VmRecord record = catalog().vm(id_);
-    if (storage::shown_state(*record) == VmState::MIGRATING) {
+    // A guest that waits for its disk only looks idle.
+    if (storage::shown_state(*record) == VmState::MIGRATING || record->getHeld()) {
       co_return {};
     }
     if (was_displaced(*record)) {

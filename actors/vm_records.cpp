@@ -18,6 +18,8 @@ using storage::VmRecord;
 void clear_vmm(records::Vm::Builder record) {
   record.setTopLayer("");
   record.setNextLayer("");
+  record.setUnsalvagedBytes(0);
+  record.setHeld(false);
   record.setVmmPid(0);
 }
 
@@ -70,6 +72,20 @@ VmRecord in_state(const VmRecord& record, VmState state, Cause cause, const std:
     root.setState(state);
     root.setCause(cause);
     root.setReason(reason);
+    root.setHeld(false);
+  });
+}
+
+std::optional<VmRecord> with_hold(const VmRecord& record,
+                                  const std::optional<msg::HeldVms::Held::Reader>& held) {
+  const bool is_so = held ? record->getHeld() && record->getCause() == held->getCause() : !record->getHeld();
+  if (is_so || record->getState() != VmState::RUNNING) {
+    return std::nullopt;
+  }
+  return record.with([&](auto root) {
+    root.setHeld(held.has_value());
+    root.setCause(held ? held->getCause() : Cause::REQUEST);
+    root.setReason(held ? held->getReason() : "");
   });
 }
 
@@ -91,8 +107,13 @@ VmRecord suspended(const VmRecord& record, std::chrono::nanoseconds idle_time) {
   });
 }
 
-VmRecord record_exit(Transaction& transaction, const VmId& vm, msg::Exited::Reader exit, bool requested) {
-  VmRecord record = switched_off(transaction.vm(vm), exit, requested).with([](auto root) {
+VmRecord record_exit(Transaction& transaction, const storage::FileStore& files, const VmId& vm,
+                     msg::Exited::Reader exit, bool requested) {
+  VmRecord record = switched_off(transaction.vm(vm), exit, requested).with([&](auto root) {
+    for (const auto file : {root.asReader().getTopLayer(), root.asReader().getNextLayer()}) {
+      root.setUnsalvagedBytes(root.getUnsalvagedBytes() +
+                              (file.size() > 0 ? files.allocated_bytes(FileId(file)) : 0));
+    }
     root.setSnapshot("");
     root.setVmmPid(0);
     root.setLastUsedUnixNanos(unix_nanos_now());
@@ -175,6 +196,7 @@ void record_update(Transaction& transaction, msg::Update::Reader request) {
   }
   const VmRecord updated = record.with([&](auto root) {
     apply_policy_change(root.getPolicy(), request.getPolicy());
+    root.setPreviewEpoch(root.getPreviewEpoch() + (request.getRevokesPreviews() ? 1 : 0));
     labels.write_to(root);
     grants.write_to(root);
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ramet/schema/messages.capnp.h"
+#include "ramet/storage/file_store.h"
 #include "ramet/storage/transaction.h"
 
 // What each step of a VM's life does to the catalog.
@@ -18,13 +19,17 @@ storage::VmRecord in_state(const storage::VmRecord& record, api::VmState state, 
 storage::VmRecord launched(const storage::VmRecord& record, msg::Launched::Reader vmm);
 storage::VmRecord suspended(const storage::VmRecord& record, std::chrono::nanoseconds idle_time);
 
+// The record of a running VM that is held for this reason, or else no longer. Nothing if it says so already.
+std::optional<storage::VmRecord> with_hold(const storage::VmRecord& record,
+                                           const std::optional<msg::HeldVms::Held::Reader>& held);
+
 // Sets what a record says of its VMM.
 void set_vmm(records::Vm::Builder record, msg::Launched::Reader vmm);
 
 // The VM is off, for a request or else by itself. An ephemeral one that has stopped is deleted. Returns its
 // record.
-storage::VmRecord record_exit(storage::Transaction& transaction, const VmId& vm, msg::Exited::Reader exit,
-                              bool requested);
+storage::VmRecord record_exit(storage::Transaction& transaction, const storage::FileStore& files,
+                              const VmId& vm, msg::Exited::Reader exit, bool requested);
 
 // The VMM names its top layer. If that is the record's next one, the VM's disk has a new layer.
 void record_top_layer(storage::Transaction& transaction, const VmId& vm, capnp::Text::Reader top_layer);

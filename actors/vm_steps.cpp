@@ -1,5 +1,6 @@
 #include "ramet/actors/vm_steps.h"
 
+#include "ramet/actors/host/boot_console.h"
 #include "ramet/actors/queries.h"
 #include "ramet/actors/snapshot_actor.h"
 #include "ramet/actors/vm_records.h"
@@ -57,6 +58,10 @@ Task<msg::Done> VmSteps::adopt_vmm(VmRecord left) {
     const auto exit = co_await order<msg::Exited>(naming<msg::Watch>(id_));
     co_await conclude_unseen(exit);
     co_return {};
+  }
+  // The steward finds out anew whether it is held.
+  if (left->getHeld()) {
+    change([](const VmRecord& before) { return with_hold(before, std::nullopt).value_or(before); });
   }
   // The VMM resumed when the last node's connection closed.
   if (left->getState() == VmState::SUSPENDING) {
@@ -145,8 +150,8 @@ Task<msg::Taken> VmSteps::cut() {
   });
 }
 
-Task<msg::Done> VmSteps::persist(const SnapshotId& snapshot) {
-  return ask<msg::Done>(spawn_snapshot(self()->system(), context(), snapshot), Message<msg::Persist>());
+Task<msg::Done> VmSteps::persist(const SnapshotId& snapshot, const Message<msg::Persist>& request) {
+  return ask<msg::Done>(spawn_snapshot(self()->system(), context(), snapshot), request);
 }
 
 Task<api::VmInfo> VmSteps::suspend(Cause cause) {
@@ -183,7 +188,9 @@ Task<msg::Done> VmSteps::store_whole(Cause cause) {
   }
   const SnapshotId snapshot = SnapshotId::generate();
   const auto frozen = co_await freeze(snapshot, AfterCut::STAY_PAUSED);
-  co_await persist(snapshot);
+  const auto persisting =
+      persist(snapshot, Message<msg::Persist>::build([](auto root) { root.setIsSuspension(true); }));
+  co_await persisting;
   change([&](const VmRecord& before) {
     return suspended(before, std::chrono::nanoseconds(frozen->getIdleNanos()));
   });
@@ -231,7 +238,9 @@ Task<msg::Done> VmSteps::launch_seated() {
       terminate(id_, Fate::FAIL, *failure);
     }
     if (record()->getState() == VmState::STARTING) {
-      become(VmState::FAILED, Cause::FAULT, failure->message);
+      log_lines(log(), concat(id_, " did not boot: ", failure->message));
+      become(VmState::FAILED, Cause::FAULT,
+             failure->message.substr(0, failure->message.find(kConsoleHeading)));
     }
     fail(failure->code, "cannot start ", id_, ": ", failure->message);
   }
@@ -294,8 +303,9 @@ Task<api::VmInfo> VmSteps::stop(Message<msg::Stop> request) {
 
 Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
   VmRecord last;
-  commit(Durability::kSynced,
-         [&](Transaction& transaction) { last = record_exit(transaction, id_, *exit, requested); });
+  commit(Durability::kSynced, [&](Transaction& transaction) {
+    last = record_exit(transaction, catalog().files(), id_, *exit, requested);
+  });
   end_vmm(Fate::FAIL, "stopped");
   log().log(last->getCause() == Cause::FAULT ? spdlog::level::err : spdlog::level::info, "{} {}{}{}",
             id_.str(), enum_name(last->getState()), last->getReason().size() > 0 ? ": " : "",
@@ -339,6 +349,7 @@ Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
 }
 
 Task<api::VmInfo> VmSteps::update(Message<msg::Update> request) {
+  services().disk.require_room_for_record();
   commit(Durability::kSynced, [&](Transaction& transaction) { record_update(transaction, *request); });
   if (request->getPolicy().getEgress().isValue() && has_vmm(*record())) {
     co_await enforce_egress();

@@ -25,7 +25,7 @@ class VmSteps : public ActorState<VmActor> {
 
   // The snapshot is pinned for the caller. If the VM runs, it is yet to be written.
   Task<msg::Taken> cut();
-  Task<msg::Done> persist(const SnapshotId& snapshot);
+  Task<msg::Done> persist(const SnapshotId& snapshot, const Message<msg::Persist>& request = {});
 
   // vm_steps_moving.cpp
   Task<msg::Done> begin_move(Message<msg::BeginMove> request);

@@ -1,6 +1,5 @@
 // The steps by which a VM leaves its node, arrives on one, or stays after all.
 
-#include "ramet/actors/snapshot_actor.h"
 #include "ramet/actors/vm_steps.h"
 
 namespace ramet {
@@ -23,7 +22,7 @@ Task<msg::Done> VmSteps::begin_move(Message<msg::BeginMove> request) {
 Task<msg::Done> VmSteps::persist_round(SnapshotId snapshot) {
   end_round();
   const auto request = Message<msg::Persist>::build([](auto root) { root.setKeepsKeeper(true); });
-  const auto persisting = ask<msg::Done>(spawn_snapshot(self()->system(), context(), snapshot), request);
+  const auto persisting = persist(snapshot, request);
   co_await persisting;
   round_ = snapshot;
   // The migration may have ended meanwhile.

@@ -7,7 +7,7 @@ target_link_libraries(ramet_client PUBLIC ramet_layers PkgConfig::CAPNP PkgConfi
 
 add_library(ramet_setup STATIC
   certificates.cpp config.cpp emulator.cpp grants.cpp host.cpp local_cluster.cpp option_values.cpp plain_text.cpp
-  spec_file.cpp spec_options.cpp toml_value.cpp units.cpp)
+  spec_file.cpp spec_options.cpp toml_depth.cpp toml_value.cpp units.cpp)
 target_link_libraries(ramet_setup PUBLIC ramet_client ramet_cluster PRIVATE PkgConfig::TOML)
 
 # QEMU loads it, and has no sanitizer's runtime.
@@ -30,7 +30,7 @@ set_source_files_properties(console/assets.S PROPERTIES
 # A whole node with its listeners, for `ramet node` and for the programs that embed one.
 add_library(ramet_node STATIC
   console/assets.S console/assets.cpp console/json_codec.cpp console/session.cpp console/web_server.cpp
-  embedding.cpp emulated_host.cpp node_host.cpp node_log.cpp)
+  background_sink.cpp embedding.cpp emulated_host.cpp node_host.cpp node_log.cpp)
 target_link_libraries(ramet_node
   PUBLIC ramet_setup PRIVATE ramet_fleet ramet_peers PkgConfig::CAPNP_JSON nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_node PRIVATE RAMET_PROGRAMS="")

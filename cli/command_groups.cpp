@@ -171,10 +171,21 @@ void CommandGroups::add_repository_readers(CLI::App* group) {
   CLI::App* comparing = with_repository(
       parser_.add_call(group, "diff", "Print what a revision changed, as a patch",
                        [this](Client& client) { show_diff(client, place_, base_, format()); }));
-  comparing->add_option("REVISION", place_.revision, kRevisionHelp);
+  comparing->add_option(
+      "REVISION", place_.revision,
+      "A branch, a tag or a commit, or main...fix for what fix has changed since it left main");
   comparing->add_option("--base", base_, "What to compare it with (default: its first parent)")
       ->type_name("REVISION");
   comparing->get_option("--json")->description("List the changed files in JSON instead");
+
+  with_repository(
+      parser_.add_call(group, "overwritten", "List what pushes have deleted or rewound in the last 30 days",
+                       [this](Client& client) { list_overwritten(client, place_.repository, format()); }));
+  with_repository(
+      parser_.add_call(group, "restore", "Put back what a push has deleted or rewound",
+                       [this](Client& client) { restore_ref(client, place_.repository, name_, format()); }))
+      ->add_option("ID", name_, "From `ramet repo overwritten`")
+      ->required();
 }
 
 void CommandGroups::add_tenants(CLI::App* group) {
@@ -213,6 +224,8 @@ void CommandGroups::add_tokens(CLI::App* group) {
       ->excludes(admin, vm);
   add_parsed(creating, "--expires-in", token_.lifetime, parse_duration, kLifetimeHelp)->type_name("DURATION");
   creating->add_option("--description", token_.description, "A note for `ramet token ls`");
+  creating->add_flag("--standalone", token_.standalone,
+                     "As an administrator, let it outlive the token that you use now");
 
   parser_.add_call(group, "ls", "List the tokens: a table on a terminal, or else their ids",
                    [this](Client& client) { list_tokens(client, format()); });

@@ -96,9 +96,10 @@ class CommandLine {
                "Those whose previews need no token, or none")
         ->type_name("PORT,...");
     add_labels(command, traits_.labels, "Give it a label; may be repeated");
-    add_repeated(command, "--grant", traits_.grants, parse_grant,
-                 "Let its git read a repository, or also push to it; may be repeated")
-        ->type_name("REPO|URL[:write]");
+    add_repeated(
+        command, "--grant", traits_.grants, parse_grant,
+        "Let its git read a repository, push to it, or also rewind its default branch; may be repeated")
+        ->type_name("REPO|URL[:write|:rewrite]");
     add_parsed(command, "--password-env", traits_.password, required_environment,
                "The environment variable with the password or token for each URL of --grant")
         ->type_name("NAME");
@@ -125,10 +126,17 @@ class CommandLine {
     });
     with_config(add("doctor", "Say what this host offers, and what to do about it",
                     [this] { return doctor(target(), config_file_, format()); }));
+    with_config(parser_.add(parser_.add_group("image", "Manage the guest images on this host"), "renew",
+                            "Build them again, with today's packages and security updates", [this] {
+                              renew_images(target(), config_file_);
+                              return EXIT_SUCCESS;
+                            }));
     CLI::App* node = with_config(add("node", "Run a node in the foreground", [this] {
       node_options_.config_file = config_file_;
       return run_node(node_options_.home.empty() ? target().home : node_options_.home, node_options_);
     }));
+    node->add_option("--jail-group", node_options_.jail_group, "In place of an empty jail.group")
+        ->type_name("GROUP");
     node->add_option("--home", node_options_.home)->group("");
     node->add_option("--ready-descriptor", node_options_.ready_descriptor)->group("");
     node->add_flag("--inside-emulated-host", node_options_.inside_emulated_host)->group("");
@@ -154,6 +162,8 @@ class CommandLine {
     add_parsed(creating, "--disk", create_options_.disk_bytes, parse_size, "The root filesystem, up to 1T")
         ->type_name("SIZE");
     add_traits(creating);
+    creating->add_flag("--show-boot", create_options_.shows_boot,
+                       "If the guest has to boot first, print its console");
     add_repeated(creating, "--secret", create_options_.secrets, parse_word,
                  "Set a variable that is never cached, by default from your own; may be repeated")
         ->type_name("NAME[=VALUE]");
@@ -178,7 +188,7 @@ class CommandLine {
     CLI::App* stopping = with_vm(add_call("stop", "Shut a VM down, and keep its disk",
                                           [this](Client& client) { stop(client, id_, grace_, format()); }));
     add_parsed(stopping, "--timeout", grace_, parse_duration,
-               "Cut its power after so long (default: 60s; 0: at once)")
+               "Cut its power after so long (default: the node's deadlines.stop; 0: at once)")
         ->type_name("DURATION");
     add_vm_call("start", "Boot a stopped or failed VM", start);
     with_vm(add_call("rollback", "Return a VM to a snapshot, and discard what it has done since",
@@ -198,7 +208,7 @@ class CommandLine {
 
     add_call("rm", "Delete VMs, snapshots or repositories; what came from them lives on",
              [this](Client& client) { return remove(client, words_, format()); })
-        ->add_option("ID", words_, "Their ids, or snapshots' names")
+        ->add_option("ID", words_, "Their ids or names")
         ->required();
   }
 
@@ -214,7 +224,7 @@ class CommandLine {
 
     add_call("inspect", "Describe a VM, a snapshot or a repository in JSON",
              [this](Client& client) { inspect(client, id_); })
-        ->add_option("ID", id_, "Its id, or a snapshot's name")
+        ->add_option("ID", id_, "Its id or name")
         ->required();
     add_vm_call("tree", "Show a VM's fork tree", tree);
 
@@ -311,7 +321,7 @@ class CommandLine {
 
     CLI::App* showing =
         with_vm(add_call("url", "Print the URL of a web server in a VM", [this](Client& client) {
-          url(client, id_, port_.value_or(0), lifetime_, format());
+          revokes_ ? revoke_previews(client, id_) : url(client, id_, port_.value_or(0), lifetime_, format());
         }));
     add_parsed(showing, "PORT", port_, parse_port,
                "The port on which it listens (default: the dev server's)");
@@ -319,6 +329,8 @@ class CommandLine {
                "Its token's lifetime, such as 1h (default: the VM's)")
         ->type_name("DURATION");
 
+    showing->add_flag("--revoke", revokes_, "End all the URLs that were made for this VM so far")
+        ->excludes("PORT", "--expires-in");
     CLI::App* connecting = with_vm(add_call("connect", "Join the standard input and output to a port of a VM",
                                             [this](Client& client) { connect(client, id_, port_); }));
     const auto parse_port_or_ssh = [](const std::string& text) {
@@ -363,6 +375,7 @@ class CommandLine {
   std::optional<std::chrono::milliseconds> grace_;
   std::chrono::milliseconds lifetime_{};
   std::optional<uint16_t> port_;
+  bool revokes_ = false;
   uint8_t signal_ = SIGTERM;
   Traits traits_;
   Removals removals_;

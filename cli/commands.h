@@ -15,10 +15,12 @@ struct NodeOptions {
   fs::path config_file;
   fs::path home;              // From `up`: in place of RAMET_HOME.
   int ready_descriptor = -1;  // From `up`: log to a file, and report here.
+  std::string jail_group;     // Unless the configuration has one.
   bool inside_emulated_host = false;
 };
 
 int doctor(const Target& target, const fs::path& config_file, Format format);
+void renew_images(const Target& target, const fs::path& config_file);
 void up(const Target& target, const fs::path& config_file, std::optional<uint32_t> nodes, Format format);
 void down(const Target& target);
 int run_node(const fs::path& home, const NodeOptions& options);
@@ -56,7 +58,7 @@ struct LogOptions {
 
 void logs(Client& client, const std::string& vm, const LogOptions& options, Format format);
 
-// An id is a VM's, a snapshot's or a repository's, or a snapshot's name.
+// An id is a VM's, a snapshot's or a repository's, or a name that only one of the last two has.
 void inspect(Client& client, const std::string& id);
 int remove(Client& client, const std::vector<std::string>& ids, Format format);
 
@@ -109,6 +111,8 @@ int copy(Client& client, const std::string& source, const std::string& target, c
 // Port 0 is the dev server's.
 void url(Client& client, const std::string& vm, uint16_t port, std::chrono::milliseconds lifetime,
          Format format);
+
+void revoke_previews(Client& client, const std::string& vm);
 
 // Joins the standard input and output to a port, or without one to the SSH server.
 void connect(Client& client, const std::string& vm, std::optional<uint16_t> port);

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "ramet/cli/toml_value.h"
-#include "ramet/cluster/preview_address.h"
 #include "ramet/schema/egress.h"
 
 namespace ramet {
@@ -71,6 +70,7 @@ void read_guest(Value section, Config& config) {
       {"name", [&](Value value) { config.node.image_name = value.text(); }},
       {"other_images", [&](Value value) { config.other_images = other_images_of(value); }},
       {"mirror", [&](Value value) { config.mirror = value.text(); }},
+      {"security_mirror", [&](Value value) { config.security_mirror = value.text(); }},
       {"kernel", [&](Value value) { guest.kernel = value.existing_path(); }},
       {"initramfs", [&](Value value) { guest.initramfs = value.existing_path(); }},
       {"root_disk", [&](Value value) { guest.root_disk = value.existing_path(); }},
@@ -117,6 +117,13 @@ void read_gateway(Value section, Config& config) {
       {"url", [&](Value value) { config.node.preview_url = url_of(value); }},
       {"certificate", [&](Value value) { config.gateway.certificate = value.existing_path(); }},
       {"private_key", [&](Value value) { config.gateway.private_key = value.existing_path(); }},
+      {"keep_host", [&](Value value) { config.proxying.keeps_host = value.flag(); }},
+      {"trusted_proxies",
+       [&](Value value) {
+         config.proxying.trusted_proxies.clear();
+         std::ranges::transform(value.texts(), std::back_inserter(config.proxying.trusted_proxies),
+                                IpRange::parse);
+       }},
   });
   if (config.gateway.certificate.empty() != config.gateway.private_key.empty()) {
     section.reject("gateway.certificate and gateway.private_key go together");
@@ -162,13 +169,17 @@ void read_jail(Value section, JailSettings& jail) {
   section.read_table({
       {"enabled", [&](Value value) { jail.enabled = value.flag(); }},
       {"user", [&](Value value) { jail.user = value.text(); }},
+      {"group", [&](Value value) { jail.group = value.text(); }},
       {"cgroup", [&](Value value) { jail.cgroup = cgroup_of(value); }},
       {"cpus_per_vcpu", [&](Value value) { jail.cpus_per_vcpu = value.number(0.01, 8.0); }},
   });
 }
 
 void read_storage(Value section, NodeSettings& node) {
-  section.read_table({{"quota", [&](Value value) { node.quota_bytes = value.size(); }}});
+  section.read_table({
+      {"quota", [&](Value value) { node.quota_bytes = value.size(); }},
+      {"floor", [&](Value value) { node.disk_floor_bytes = value.size(); }},
+  });
 }
 
 void read_admission(Value section, AdmissionSettings& admission) {
@@ -182,6 +193,7 @@ void read_deadlines(Value section, Deadlines& deadlines) {
   section.read_table({
       {"boot", [&](Value value) { deadlines.boot = value.deadline(); }},
       {"answer", [&](Value value) { deadlines.answer = value.deadline(); }},
+      {"stop", [&](Value value) { deadlines.stop = value.deadline(); }},
       {"store", [&](Value value) { deadlines.store = value.deadline(); }},
       {"step", [&](Value value) { deadlines.step = value.deadline(); }},
       {"health", [&](Value value) { deadlines.health = value.deadline(); }},
@@ -349,11 +361,13 @@ std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster
       {"gateway", toml::table{{"url", settings.preview_url}}},
       {"console", toml::table{{"url", settings.console_url}}},
       {"git", toml::table{{"ca_file", settings.git_ca_file.string()}}},
-      {"storage", toml::table{{"quota", concat(settings.quota_bytes)}}},
+      {"storage",
+       toml::table{{"quota", concat(settings.quota_bytes)}, {"floor", concat(settings.disk_floor_bytes)}}},
       {"admission", toml::table{{"overcommit", settings.admission.overcommit},
                                 {"memory_floor", concat(settings.admission.memory_floor_bytes)}}},
       {"deadlines", toml::table{{"boot", millis(settings.deadlines.boot)},
                                 {"answer", millis(settings.deadlines.answer)},
+                                {"stop", millis(settings.deadlines.stop)},
                                 {"store", millis(settings.deadlines.store)},
                                 {"step", millis(settings.deadlines.step)},
                                 {"health", millis(settings.deadlines.health)},

@@ -3,6 +3,7 @@
 #include "ramet/actors/settings.h"
 #include "ramet/cluster/frontend.h"
 #include "ramet/cluster/peers/cluster_settings.h"
+#include "ramet/cluster/preview_address.h"
 
 namespace ramet {
 
@@ -18,11 +19,13 @@ struct Config {
   std::string image = "debian-13";
   std::vector<std::string> other_images;  // Recipes' names, or absolute paths without a final slash.
   std::string mirror;
+  std::string security_mirror;
   uint64_t emulated_memory_bytes = 4 * kGiB;
   uint64_t emulated_store_bytes = 64 * kGiB;
   ClusterSettings cluster;
   TcpSettings tcp;
   TcpSettings gateway{TcpAddress::parse("127.0.0.1:0"), {}, {}};
+  ProxySettings proxying;
   TcpSettings console{TcpAddress::parse("127.0.0.1:0"), {}, {}};
   std::optional<TcpAddress> metrics;
   spdlog::level::level_enum log_level = spdlog::level::info;

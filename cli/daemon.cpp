@@ -29,12 +29,18 @@ bool answers(const fs::path& home) {
 
 // Returns whether a node serves this home. One that is starting or ending is waited for.
 bool await_other_node(const fs::path& home) {
+  constexpr std::chrono::minutes kPatience{30};
+  const auto start = std::chrono::steady_clock::now();
   for (bool told = false;; told = true) {
     if (lock_home(home, LOCK_NB)) {
       return false;
     }
     if (answers(home)) {
       return true;
+    }
+    if (std::chrono::steady_clock::now() > start + kPatience) {
+      fail(ErrorCode::UNAVAILABLE, "a node has held ", home / "node.lock", " for ", kPatience.count(),
+           " minutes without answering, and nothing was changed; see ", log_path(home));
     }
     if (!told) {
       say("waiting for the node that is starting or ending in " + home.string());
@@ -57,6 +63,7 @@ void start_node(const fs::path& home, const fs::path& config_file) {
   const Config config = load_config(home, config_file);
   const KvmSupport kvm = probe_kvm(config.node.kvm_device);
   const bool emulated = needs_emulation(config, kvm);
+  require_own_store(config, kvm);
   if (emulated) {
     say(concat(config.mode == HostMode::kAuto ? "no usable KVM, so using" : "using",
                " the emulated host, which is slow; `ramet doctor` says more"));

@@ -67,6 +67,31 @@ Finding check_image_tools() {
   return {"image", kOk, "the tools that build the guest image are there"};
 }
 
+std::vector<Finding> check_image_ages(const Config& config) {
+  constexpr std::chrono::days kStale{14};
+  std::vector<Finding> findings;
+  for (const Config& each : configs_of_recipes(config)) {
+    if (const auto age = age_of_image(each); age && *age >= kStale) {
+      findings.push_back(
+          {"updates", kNote,
+           concat("the image ", each.image, " is stale: it lacks the security updates of the last ",
+                  age->count(), " days"),
+           "run `ramet image renew`, and restart the node"});
+    }
+  }
+  return findings;
+}
+
+Finding check_disk(api::NodeInfo::Reader node) {
+  const std::string finding = concat(format_bytes(node.getFreeDiskBytes()), " free, of which ",
+                                     format_bytes(node.getDiskFloorBytes()), " stays free");
+  if (node.getFreeDiskBytes() < node.getDiskFloorBytes() + kMiB) {
+    return {"disk", kProblem, finding + ", so guests' writes wait",
+            "delete VMs, snapshots or repositories, or lower storage.floor"};
+  }
+  return {"disk", kOk, finding};
+}
+
 Finding check_huge_pages() {
   std::string modes;
   std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
@@ -102,6 +127,9 @@ Finding check_jail(bool enabled, bool emulated) {
   if (!enabled) {
     return {"jail", kNote, "VMMs are not jailed, and have the node's rights", "set jail.enabled = true"};
   }
+  if (find_program("bwrap").empty()) {
+    return {"jail", kProblem, "git runs in bubblewrap, and there is no bwrap", "install bubblewrap"};
+  }
   if (!emulated && !can_make_namespaces()) {
     return {"jail", kProblem, "this host doesn't let this user make the namespaces in which VMMs run",
             "allow user namespaces (the sysctl user.max_user_namespaces, or the container's profile)"};
@@ -131,6 +159,7 @@ std::vector<Finding> check_node(const Target& target, const Config& config, bool
     const auto info = response.getInfo();
     return {check_jail(info.getJailed(), emulated),
             check_caps(info),
+            check_disk(info),
             {"node", kOk,
              concat(view(info.getId()), " is up (", view(info.getHost()), "); VMs running: ",
                     info.getRunningVms(), "; stored: ", format_bytes(info.getStoredBytes()))}};
@@ -149,6 +178,12 @@ std::vector<Finding> examine(const Target& target, const fs::path& config_file) 
   }
   const KvmSupport kvm = probe_kvm(config.node.kvm_device);
   findings.push_back(check_kvm(config, kvm));
+  try {
+    require_own_store(config, kvm);
+    std::ranges::copy(check_image_ages(config), std::back_inserter(findings));
+  } catch (...) {
+    findings.push_back({"start", kProblem, current_failure().message});
+  }
   const bool emulated = config.mode != HostMode::kKvm && needs_emulation(config, kvm);
   findings.push_back(emulated ? check_emulation(config) : check_huge_pages());
   if (emulated || !config.image.empty()) {
@@ -160,6 +195,11 @@ std::vector<Finding> examine(const Target& target, const fs::path& config_file) 
 }
 
 }  // namespace
+
+void renew_images(const Target& target, const fs::path& config_file) {
+  std::ranges::for_each(configs_of_recipes(load_config(target.home, config_file)), renew_image);
+  say("new VMs get it from the node's next start; existing ones keep theirs");
+}
 
 int doctor(const Target& target, const fs::path& config_file, Format format) {
   bool healthy = true;

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <deque>
+
 #include "ramet/cli/copy.h"
 #include "ramet/cli/relay.h"
 #include "ramet/schema/error.h"
@@ -56,7 +58,25 @@ void read_into(Copying& copying, const fs::path& source, const File& file) {
   copying.client.call(request);
 }
 
-void download_file(Copying& copying, const fs::path& source, api::FileInfo::Reader info, const Entry& entry) {
+using Listing = kj::Promise<capnp::Response<api::Files::ListResults>>;
+
+// What is known of an entry before its turn comes, which spares it a round trip.
+struct Ahead {
+  std::optional<capnp::Data::Reader> content;
+  std::optional<Listing> first_page;
+};
+
+Listing ask_for_page(Copying& copying, const fs::path& source, const std::string& cursor) {
+  auto request = copying.files.listRequest();
+  request.setPath(source.native());
+  request.setCursor(cursor);
+  request.setLimit(api::MAX_PAGE_SIZE);
+  request.setWithContents(true);
+  return request.send().dropPipeline();
+}
+
+void download_file(Copying& copying, const fs::path& source, api::FileInfo::Reader info, const Entry& entry,
+                   const Ahead& ahead) {
   const Partial partial(entry);
   // Without a name until it is whole, so that Ctrl-C leaves nothing behind. Some filesystems can't do that.
   File file(::openat(entry.folder.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
@@ -65,40 +85,74 @@ void download_file(Copying& copying, const fs::path& source, api::FileInfo::Read
     file = File(::openat(entry.folder.get(), partial.name(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600));
   }
   entry.require(file.get());
-  read_into(copying, source, file);
+  if (ahead.content) {
+    file.write_at(0, bytes_of(*ahead.content));
+  } else {
+    read_into(copying, source, file);
+  }
   entry.require(::fchmod(file.get(), safe_mode(info)));
   if (!has_name) {
     const std::string own_name = concat("/proc/self/fd/", file.get());
-    entry.require(
-        ::linkat(AT_FDCWD, own_name.c_str(), entry.folder.get(), partial.name(), AT_SYMLINK_FOLLOW));
+    const auto link_as = [&](const char* name) {
+      return ::linkat(AT_FDCWD, own_name.c_str(), entry.folder.get(), name, AT_SYMLINK_FOLLOW);
+    };
+    // Most names are new, and need no replacing.
+    if (link_as(entry.name.c_str()) == 0) {
+      return;
+    }
+    entry.require(link_as(partial.name()));
   }
   partial.commit();
 }
 
 void download_entry(Copying& copying, const fs::path& source, api::FileInfo::Reader info, const Entry& entry,
-                    unsigned depth);
+                    Ahead& ahead, unsigned depth);
+
+void download_page(Copying& copying, const fs::path& source, api::Files::ListResults::Reader page,
+                   const Entry& entry, const File& folder, unsigned depth) {
+  // Each may bring a whole page, so the deepest folders have fewer.
+  const size_t most_listings_ahead = depth < 16 ? 8 : 1;
+  const auto children = page.getEntries();
+  std::deque<Ahead> ahead(children.size());
+  for (const auto content : page.getContents()) {
+    ahead.at(content.getEntry()).content = content.getData();
+  }
+  unsigned asked = 0;
+  size_t listings_ahead = 0;
+  for (unsigned index = 0; index < children.size(); ++index) {
+    for (; asked < children.size() && listings_ahead < most_listings_ahead; ++asked) {
+      if (children[asked].getKind() == Kind::DIRECTORY) {
+        ahead[asked].first_page = ask_for_page(copying, source / children[asked].getName().cStr(), "");
+        ++listings_ahead;
+      }
+    }
+    // The node has refused names that are not bare.
+    const std::string name = children[index].getName();
+    listings_ahead -= ahead[index].first_page ? 1 : 0;
+    download_entry(copying, source / name, children[index], {folder, name, entry.path / name}, ahead[index],
+                   depth + 1);
+  }
+}
 
 void download_folder(Copying& copying, const fs::path& source, api::FileInfo::Reader info, const Entry& entry,
-                     unsigned depth) {
+                     Ahead& ahead, unsigned depth) {
   if (::mkdirat(entry.folder.get(), entry.name.c_str(), S_IRWXU) < 0 && errno != EEXIST) {
     entry.require(-1);
   }
   const File folder(
       entry.require(::openat(entry.folder.get(), entry.name.c_str(), O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)));
-  std::string cursor;
-  do {
-    auto request = copying.files.listRequest();
-    request.setPath(source.native());
-    request.setCursor(cursor);
-    request.setLimit(api::MAX_PAGE_SIZE);
-    const auto page = copying.client.call(request);
-    for (const auto child : page.getEntries()) {
-      // The node has refused names that are not bare.
-      const std::string name = child.getName();
-      download_entry(copying, source / name, child, {folder, name, entry.path / name}, depth + 1);
+  std::optional<Listing> next =
+      ahead.first_page ? kj::mv(*ahead.first_page) : ask_for_page(copying, source, "");
+  while (next) {
+    const auto page = next->wait(copying.client.io().waitScope);
+    next.reset();
+    if (page.getNextCursor().size() > 0) {
+      next = ask_for_page(copying, source, page.getNextCursor());
     }
-    cursor = page.getNextCursor();
-  } while (!cursor.empty());
+    // A request is sent only when the event loop turns.
+    copying.client.io().waitScope.poll();
+    download_page(copying, source, page, entry, folder, depth);
+  }
   // A folder that only takes the content keeps its own mode.
   if (entry.name != ".") {
     entry.require(::fchmod(folder.get(), safe_mode(info)));
@@ -106,12 +160,12 @@ void download_folder(Copying& copying, const fs::path& source, api::FileInfo::Re
 }
 
 void download_entry(Copying& copying, const fs::path& source, api::FileInfo::Reader info, const Entry& entry,
-                    unsigned depth) {
+                    Ahead& ahead, unsigned depth) {
   Copying::require_depth(depth, source);
   if (info.getKind() == Kind::FILE) {
-    download_file(copying, source, info, entry);
+    download_file(copying, source, info, entry, ahead);
   } else if (info.getKind() == Kind::DIRECTORY) {
-    download_folder(copying, source, info, entry, depth);
+    download_folder(copying, source, info, entry, ahead, depth);
   } else if (info.getKind() == Kind::LINK) {
     const Partial partial(entry);
     entry.require(::symlinkat(info.getLinkTarget().cStr(), entry.folder.get(), partial.name()));
@@ -140,7 +194,8 @@ void download(Copying& copying, const fs::path& source, const fs::path& target) 
   const fs::path path =
       destination(source, target, fs::is_directory(target), (*info)->getKind() == Kind::DIRECTORY);
   const File folder = File::open(path.has_parent_path() ? path.parent_path() : ".", O_DIRECTORY | O_PATH);
-  download_entry(copying, source, **info, {folder, path.filename(), path}, 0);
+  Ahead nothing;
+  download_entry(copying, source, **info, {folder, path.filename(), path}, nothing, 0);
 }
 
 }  // namespace ramet::cli

@@ -43,11 +43,13 @@ std::vector<fs::path> pack(const Config& config, NodeSettings settings, const fs
   fs::create_directories(tree / "bin");
   fs::create_symlink(ramet_program(config, "ramet"), tree / "bin/ramet");
   fs::create_symlink(settings.vmm_program, tree / "bin/ramet-vmm");
-  if (find_program("git").empty()) {
-    fail(ErrorCode::INVALID_ARGUMENT, "the emulated host needs git: install it");
+  for (const auto& [program, package] : {std::pair("git", "git"), {"bwrap", "bubblewrap"}}) {
+    if (find_program(program).empty()) {
+      fail(ErrorCode::INVALID_ARGUMENT, "the emulated host needs ", program, ": install ", package);
+    }
+    fs::create_symlink(find_program(program), tree / "bin" / program);
   }
   const std::string helpers = Program{{"git", "--exec-path"}}.run();
-  fs::create_symlink(find_program("git"), tree / "bin/git");
   fs::create_symlink(fs::path(helpers.substr(0, helpers.find('\n'))) / "git-remote-http",
                      tree / "bin/git-remote-http");
 
@@ -79,12 +81,13 @@ std::vector<fs::path> pack(const Config& config, NodeSettings settings, const fs
   guest.command_line = concat(kEmulationArguments, " ", guest.command_line);
   settings.deadlines.boot *= kDeadlineFactor;
   settings.deadlines.answer *= kDeadlineFactor;
+  settings.deadlines.stop *= kDeadlineFactor;
   settings.deadlines.store *= kDeadlineFactor;
   settings.deadlines.step *= kDeadlineFactor;
   settings.deadlines.health *= kDeadlineFactor;
   settings.deadlines.git *= kDeadlineFactor;
   settings.deadlines.peer *= kDeadlineFactor;
-  std::ranges::copy(own_addresses(), std::back_inserter(settings.network.denied));
+  std::ranges::copy(own_ranges(settings.network), std::back_inserter(settings.network.denied));
   settings.jail.user = JailSettings().user;
   settings.jail.cgroup = settings.jail.cgroup.empty() ? "" : "/sys/fs/cgroup";
   replace_file(tree / "ramet.toml", to_toml(settings, pack_cluster(config.cluster, tree), config.log_level));

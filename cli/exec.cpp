@@ -159,7 +159,7 @@ int exec(const Target& target, const std::string& vm, const ExecOptions& options
     return run(client, vm, options, format);
   } catch (...) {
     const Failure failure = current_failure();
-    say(failure.message);
+    say(explain_current_failure());
     if (failure.code == ErrorCode::PROGRAM_NOT_FOUND) {
       return kNoProgram;
     }

@@ -67,6 +67,22 @@ bool needs_emulation(const Config& config, const KvmSupport& kvm) {
          (config.mode == HostMode::kAuto && kvm.kind != KvmSupport::Kind::kHardware);
 }
 
+void require_own_store(const Config& config, const KvmSupport& kvm) {
+  const fs::path on_kvm = config.node.home / "catalog";
+  const fs::path emulated = config.node.home / "emulated-host/store.ext4";
+  if (config.mode != HostMode::kAuto) {
+    return;
+  }
+  if (needs_emulation(config, kvm) && fs::exists(on_kvm)) {
+    fail(ErrorCode::WRONG_STATE, "this node's VMs are in ", config.node.home, " and need KVM, but ",
+         kvm.finding, "; ", kvm.advice, ", or set host.mode = \"emulated\" to use another store");
+  }
+  if (!needs_emulation(config, kvm) && fs::exists(emulated) && !fs::exists(on_kvm)) {
+    fail(ErrorCode::WRONG_STATE, "this node's VMs are in the emulated host's store, ", emulated,
+         "; set host.mode = \"emulated\" to reach them, or \"kvm\" to begin an empty store");
+  }
+}
+
 fs::path own_program() {
   return fs::read_symlink("/proc/self/exe");
 }
@@ -93,7 +109,10 @@ fs::path find_program(const std::string& name) {
   return {};
 }
 
-fs::path build_image(const Config& config) {
+namespace {
+
+// Returns the line that config/images/build prints in this mode.
+std::string run_image_builder(const Config& config, const char* mode) {
   // The emulated host needs an image's kernel even if the guest doesn't.
   const fs::path recipe =
       shared_directory(config) / "images" / (config.image.empty() ? Config().image : config.image);
@@ -102,15 +121,48 @@ fs::path build_image(const Config& config) {
          (recipe / "packages").string());
   }
   Program builder{{shared_directory(config) / "images/build", recipe, cache_directory(config) / "images",
-                   ramet_program(config, "ramet-agent"), config.mirror}};
+                   ramet_program(config, "ramet-agent"), config.mirror, config.security_mirror, mode}};
   builder.errors = STDERR_FILENO;
   try {
     const std::string line = builder.run();
-    return line.substr(0, line.size() - 1);
+    return line.substr(0, line.find_last_of('\n'));
   } catch (...) {
     fail(ErrorCode::INTERNAL,
          "cannot build the guest image; the lines above say why, and `ramet doctor` may help");
   }
+}
+
+bool is_built_already(const fs::path& image) {
+  return image.is_absolute() && fs::exists(image / "vmlinuz");
+}
+
+}  // namespace
+
+fs::path build_image(const Config& config) {
+  return run_image_builder(config, "keep");
+}
+
+std::vector<Config> configs_of_recipes(const Config& config) {
+  std::vector<Config> configs(config.image.empty() ? 0 : 1, config);
+  for (const std::string& other : config.other_images) {
+    if (!is_built_already(other)) {
+      configs.emplace_back(config).image = other;
+    }
+  }
+  return configs;
+}
+
+void renew_image(const Config& config) {
+  run_image_builder(config, "renew");
+}
+
+std::optional<std::chrono::days> age_of_image(const Config& config) {
+  const fs::path directory = run_image_builder(config, "find");
+  if (directory.empty()) {
+    return std::nullopt;
+  }
+  return std::chrono::floor<std::chrono::days>(fs::file_time_type::clock::now() -
+                                               fs::last_write_time(directory / "root.ext4"));
 }
 
 NodeSettings complete_settings(const Config& config) {
@@ -121,8 +173,8 @@ NodeSettings complete_settings(const Config& config) {
   for (const std::string& other : config.other_images) {
     Config wanted = config;
     wanted.image = other;
-    const bool is_built = fs::path(other).is_absolute() && fs::exists(fs::path(other) / "vmlinuz");
-    if (!settings.other_images.emplace(name_of_image(other), is_built ? fs::path(other) : build_image(wanted))
+    if (!settings.other_images
+             .emplace(name_of_image(other), is_built_already(other) ? fs::path(other) : build_image(wanted))
              .second) {
       fail(ErrorCode::INVALID_ARGUMENT, "two of guest.other_images have the name ", name_of_image(other));
     }

@@ -9,6 +9,11 @@ Json number_or_null(uint64_t number) {
   return number == 0 ? Json() : Json(number);
 }
 
+Json egress_json(api::Egress::Reader egress) {
+  const std::vector<std::string> words = to_words(egress);
+  return egress.isAllow() ? Json(words) : Json(words.front());
+}
+
 Json signature_json(api::Commit::Signature::Reader signature) {
   return {{"name", view(signature.getName())},
           {"email", view(signature.getEmail())},
@@ -31,7 +36,6 @@ Json to_json(capnp::List<api::Label>::Reader labels) {
 
 Json to_json(api::VmInfo::Reader vm) {
   const auto policy = vm.getPolicy();
-  const auto egress = to_words(policy.getEgress());
   return {{"id", view(vm.getId())},
           {"state", enum_name(vm.getState())},
           {"cause", enum_name(vm.getCause())},
@@ -46,7 +50,7 @@ Json to_json(api::VmInfo::Reader vm) {
           {"idle_timeout_millis", number_or_null(policy.getIdleTimeoutMillis())},
           {"persistence", enum_name(policy.getPersistence())},
           {"priority", policy.getPriority()},
-          {"egress", policy.getEgress().isAllow() ? Json(egress) : Json(egress.front())},
+          {"egress", egress_json(policy.getEgress())},
           {"public_ports", items_of(policy.getPublicPorts())},
           {"dev_port", number_or_null(vm.getDevPort())},
           {"grants", to_json_array(vm.getGrants())},
@@ -64,6 +68,7 @@ Json to_json(api::SnapshotInfo::Reader snapshot) {
           {"cpus", snapshot.getSize().getCpus()},
           {"memory_bytes", snapshot.getSize().getMemoryBytes()},
           {"disk_bytes", snapshot.getSize().getDiskBytes()},
+          {"egress", snapshot.hasEgress() ? egress_json(snapshot.getEgress()) : Json()},
           {"labels", to_json(snapshot.getLabels())},
           {"created", format_time(snapshot.getCreatedUnixNanos())}};
 }
@@ -115,6 +120,13 @@ Json to_json(api::ChangedFile::Reader file) {
           {"old_path", text_or_null(file.getOldPath())}};
 }
 
+Json to_json(api::OverwrittenRef::Reader ref) {
+  return {{"id", view(ref.getId())},
+          {"name", view(ref.getName())},
+          {"object", view(ref.getObject())},
+          {"time", format_time(ref.getUnixNanos())}};
+}
+
 Json to_json(api::RefChange::Reader change) {
   return {{"name", view(change.getName())},
           {"before", text_or_null(change.getBefore())},
@@ -149,7 +161,8 @@ Json to_json(api::TokenInfo::Reader token) {
           {"access", scope.isRepository() ? Json(enum_name(scope.getRepository().getAccess())) : Json()},
           {"description", text_or_null(token.getDescription())},
           {"created", format_time(token.getCreatedUnixNanos())},
-          {"expires", expiry == 0 ? Json() : Json(format_time(expiry))}};
+          {"expires", expiry == 0 ? Json() : Json(format_time(expiry))},
+          {"maker", text_or_null(token.getMaker())}};
 }
 
 Json to_json(api::MemberInfo::Reader node) {

@@ -17,6 +17,7 @@ Json to_json(api::Branch::Reader branch);
 Json to_json(api::Commit::Reader commit);
 Json to_json(api::TreeEntry::Reader entry);
 Json to_json(api::ChangedFile::Reader file);
+Json to_json(api::OverwrittenRef::Reader ref);
 Json to_json(api::RefChange::Reader change);
 Json to_json(api::GrantInfo::Reader grant);
 Json to_json(api::TenantInfo::Reader tenant);

@@ -34,7 +34,7 @@ int main(int argc, char** argv) {
   try {
     return ramet::cli::run(argc, argv);
   } catch (...) {
-    ramet::cli::say(ramet::current_failure().message);
+    ramet::cli::say(ramet::explain_current_failure());
     return EXIT_FAILURE;
   }
 }

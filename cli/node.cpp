@@ -64,7 +64,9 @@ int run_node(const fs::path& home, const NodeOptions& options) {
   Report report(options.ready_descriptor);
   try {
     prepare_process();
-    const Config config = load_config(home, options.config_file);
+    Config config = load_config(home, options.config_file);
+    std::string& jail_group = config.node.jail.group;
+    jail_group = jail_group.empty() ? options.jail_group : jail_group;
     const File lock = take_home(home);
     const Log log = make_log(config, log_place(options));
     OwnSystem system(config.node.is_clustered);

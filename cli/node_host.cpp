@@ -54,8 +54,8 @@ class Listeners {
     if (ports.gateway) {
       host.log->info("previews are on TCP port {}", port_of(ports.gateway));
       previews_ = kj::heap<HttpGateway>(io, std::move(ports.gateway), config.gateway,
-                                        PreviewSite::parse(config.node.preview_url), kj::mv(offered.previews),
-                                        host.log);
+                                        PreviewSite::parse(config.node.preview_url), config.proxying,
+                                        kj::mv(offered.previews), host.log);
     }
     if (ports.console) {
       host.log->info("the console is on TCP port {}", port_of(ports.console));
@@ -108,6 +108,7 @@ File take_home(const fs::path& home) {
 void host_node(Config config, const File& home_lock, const NodeHost& host) {
   const KvmSupport kvm = probe_kvm(config.node.kvm_device);
   const bool is_emulated = needs_emulation(config, kvm);
+  require_own_store(config, kvm);
   Ports ports = bind_ports(config);
   if (is_emulated) {
     host.log->info("starting the emulated host: {}", kvm.finding);

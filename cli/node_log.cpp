@@ -6,6 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "ramet/actors/disk_space.h"
+#include "ramet/cli/background_sink.h"
 #include "ramet/cli/home.h"
 
 namespace ramet::cli {
@@ -15,6 +17,14 @@ constexpr size_t kLogFileBytes = 16 * kMiB;
 constexpr size_t kOldLogFiles = 3;
 constexpr size_t kAuditFileBytes = 64 * kMiB;
 constexpr size_t kOldAuditFiles = 15;
+
+// On a small filesystem, the files are smaller, so that a log takes no more than a quarter of the disk's
+// floor.
+spdlog::sink_ptr rotating_files(const fs::path& path, size_t file_bytes, size_t old_files) {
+  const size_t share = DiskSpace::default_floor(path.parent_path()) / 4 / (old_files + 1);
+  return std::make_shared<BackgroundSink>(
+      std::make_shared<spdlog::sinks::rotating_file_sink_mt>(path, std::min(file_bytes, share), old_files));
+}
 
 class MessageAsJson final : public spdlog::custom_flag_formatter {
  public:
@@ -35,8 +45,7 @@ class MessageAsJson final : public spdlog::custom_flag_formatter {
 Log make_log(const Config& config, LogPlace place) {
   spdlog::sink_ptr sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
   if (place == LogPlace::kFile) {
-    sink = std::make_shared<spdlog::sinks::rotating_file_sink_mt>(log_path(config.node.home), kLogFileBytes,
-                                                                  kOldLogFiles);
+    sink = rotating_files(log_path(config.node.home), kLogFileBytes, kOldLogFiles);
   }
   auto formatter = std::make_unique<spdlog::pattern_formatter>(spdlog::pattern_time_type::utc);
   formatter->add_flag<MessageAsJson>('*');
@@ -55,8 +64,8 @@ Log make_log(const Config& config, LogPlace place) {
 }
 
 Log make_audit_log(const fs::path& home) {
-  return std::make_shared<spdlog::logger>("audit", std::make_shared<spdlog::sinks::rotating_file_sink_mt>(
-                                                       home / "audit.log", kAuditFileBytes, kOldAuditFiles));
+  return std::make_shared<spdlog::logger>(
+      "audit", rotating_files(home / "audit.log", kAuditFileBytes, kOldAuditFiles));
 }
 
 }  // namespace ramet::cli

@@ -73,6 +73,11 @@ void url(Client& client, const std::string& vm, uint16_t port, std::chrono::mill
   }
 }
 
+void revoke_previews(Client& client, const std::string& vm) {
+  client.call(client.vm(vm).revokePreviewsRequest());
+  say(concat("the URLs that were made for ", vm, " work no more, unless their port is public"));
+}
+
 void connect(Client& client, const std::string& vm, std::optional<uint16_t> port) {
   if (port) {
     auto request = client.vm(vm).connectRequest();

@@ -37,6 +37,10 @@ Row row_of(api::TreeEntry::Reader entry) {
           has_size ? format_bytes(entry.getSizeBytes()) : ""};
 }
 
+Row row_of(api::OverwrittenRef::Reader ref) {
+  return {ref.getId(), format_time(ref.getUnixNanos()), ref.getName(), ref.getObject()};
+}
+
 // A file or a program gets the very bytes, and a terminal only their text.
 api::ByteSink::Client content_sink() {
   if (::isatty(STDOUT_FILENO) != 1) {
@@ -164,15 +168,41 @@ void show_file(Client& client, const GitPlace& place) {
 }
 
 void show_diff(Client& client, const GitPlace& place, const std::string& base, Format format) {
-  auto request = client.repository(place.repository).diffRequest();
-  request.setBase(base);
-  request.setRevision(place.revision);
-  if (format == Format::kText) {
-    request.setPatch(content_sink());
-  }
-  const auto compared = client.call(request);
+  auto handle = client.repository(place.repository);
+  const auto make_request = [&] {
+    auto request = handle.diffRequest();
+    request.setBase(base);
+    request.setRevision(place.revision);
+    return request;
+  };
   if (format == Format::kJson) {
-    print(to_json_array(compared.getFiles()));
+    print(to_json_array(
+        fetch_all<api::ChangedFile>(client, make_request, [](const auto& page) { return page.getFiles(); })));
+    return;
+  }
+  auto request = make_request();
+  request.setPatch(content_sink());
+  request.setLimit(1);
+  client.call(request);
+}
+
+void list_overwritten(Client& client, const std::string& repository, Format format) {
+  auto handle = client.repository(repository);
+  const auto refs = fetch_all<api::OverwrittenRef>(
+      client, [&] { return handle.listOverwrittenRequest(); },
+      [](const auto& page) { return page.getRefs(); });
+  print_list(refs, {"ID", "TIME", "REF", "OBJECT"}, row_of, format);
+}
+
+void restore_ref(Client& client, const std::string& repository, const std::string& id, Format format) {
+  auto request = client.repository(repository).restoreRequest();
+  request.setId(id);
+  const auto restored = client.call(request);
+  if (format == Format::kJson) {
+    print(to_json(restored.getRef()));
+  } else {
+    say(concat(printable(view(restored.getRef().getName())), " is ", view(restored.getRef().getObject()),
+               " again"));
   }
 }
 

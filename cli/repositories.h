@@ -42,5 +42,7 @@ void list_commits(Client& client, const GitPlace& place, uint32_t most, Format f
 void list_tree(Client& client, const GitPlace& place, Format format);
 void show_file(Client& client, const GitPlace& place);
 void show_diff(Client& client, const GitPlace& place, const std::string& base, Format format);
+void list_overwritten(Client& client, const std::string& repository, Format format);
+void restore_ref(Client& client, const std::string& repository, const std::string& id, Format format);
 
 }  // namespace ramet::cli

@@ -156,6 +156,7 @@ Message<api::VmSpec> compose_spec(const CreateOptions& options, const Traits& tr
     override_labels(spec, parse_labels(traits.labels));
     override_grants(spec, grants_of(traits));
     fill_secrets(spec, secrets);
+    spec.setShowsBoot(options.shows_boot);
   });
   // The node would answer a larger message only by hanging up.
   if (composed.bytes().size() > kMaxSpecBytes) {

@@ -30,6 +30,7 @@ struct CreateOptions {
   std::optional<uint64_t> memory_bytes;
   std::optional<uint64_t> disk_bytes;
   std::vector<std::string> secrets;  // NAME=VALUE, or the NAME of an environment variable.
+  bool shows_boot = false;
 };
 
 void fill_policy(api::PolicyChange::Builder change, const Traits& traits);

@@ -128,6 +128,7 @@ void create_token(Client& client, const TokenOptions& options, Format format) {
     request.setLifetimeMillis(options.lifetime->count());
   }
   request.setDescription(options.description);
+  request.setStandalone(options.standalone);
   const auto token = client.call(request);
   if (format == Format::kJson) {
     Json info = to_json(token.getInfo());

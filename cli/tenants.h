@@ -24,6 +24,7 @@ int remove_tenants(Client& client, const std::vector<std::string>& names, Format
 // Without any of the first three, the token is for the whole tenant.
 struct TokenOptions {
   bool admin = false;
+  bool standalone = false;
   std::string vm;
   std::optional<Message<api::Grant>> repository;  // A hosted one.
   std::optional<std::chrono::milliseconds> lifetime;

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "ramet/actors/traits.h"
+#include "ramet/cli/toml_depth.h"
 #include "ramet/cli/units.h"
 #include "ramet/schema/size.h"
 
@@ -43,6 +44,10 @@ std::string read_text(const fs::path& file) {
 }
 
 toml::table parse(const std::string& text) {
+  if (const auto line = find_too_deep_key(text)) {
+    throw Mistake({{static_cast<toml::source_index>(*line), 1}, {}, {}},
+                  concat("a key may have up to ", kMaxKeyParts, " dotted parts"));
+  }
   try {
     return toml::parse(text);
   } catch (const toml::parse_error& error) {

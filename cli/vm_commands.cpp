@@ -31,6 +31,48 @@ void report_state(api::VmInfo::Reader vm, Format format) {
   }
 }
 
+template <typename Request>
+bool is_found(Client& client, Request request) {
+  try {
+    client.call(request);
+    return true;
+  } catch (const kj::Exception& exception) {
+    // A token for one repository may ask for no snapshot.
+    if (const ErrorCode code = to_failure(exception).code;
+        code != ErrorCode::NOT_FOUND && code != ErrorCode::PERMISSION_DENIED) {
+      throw;
+    }
+    return false;
+  }
+}
+
+enum class Thing { kVm, kSnapshot, kRepository };
+
+// An id says what it is. A name is looked up, and one that nothing has is taken for what it looks like.
+Thing thing_named(Client& client, const std::string& word) {
+  if (is_whole_id(VmKind::kPrefix, word)) {
+    return Thing::kVm;
+  }
+  if (is_whole_id(SnapshotKind::kPrefix, word)) {
+    return Thing::kSnapshot;
+  }
+  if (is_whole_id(RepositoryKind::kPrefix, word)) {
+    return Thing::kRepository;
+  }
+  auto snapshot = client.tenant().getSnapshotRequest();
+  snapshot.setIdOrName(word);
+  auto repository = client.tenant().getRepositoryRequest();
+  repository.setIdOrName(word);
+  if (!is_found(client, kj::mv(repository))) {
+    return names_vm(word) ? Thing::kVm : Thing::kSnapshot;
+  }
+  if (is_found(client, kj::mv(snapshot))) {
+    fail(ErrorCode::INVALID_ARGUMENT, "both a snapshot and a repository are named '", printable(word),
+         "'; give the id, from `ramet ls --snapshots` or `ramet repo ls`");
+  }
+  return Thing::kRepository;
+}
+
 }  // namespace
 
 bool names_vm(const std::string& id) {
@@ -61,7 +103,9 @@ void fork(Client& client, const std::string& vm, uint32_t count, Format format) 
   Json forks = Json::array();
   for (const auto made : forked.getForks()) {
     if (format == Format::kJson) {
-      forks.push_back(to_json(made.getInfo()));
+      forks.push_back(made.getInfo().getAbridged()
+                          ? to_json(client.call(made.getVm().infoRequest()).getInfo())
+                          : to_json(made.getInfo()));
     } else {
       std::cout << view(made.getInfo().getId()) << "\n";
     }
@@ -104,6 +148,7 @@ void stop(Client& client, const std::string& vm, std::optional<std::chrono::mill
   auto request = client.vm(vm).stopRequest();
   if (grace) {
     request.setGraceMillis(grace->count());
+    request.setExactGrace(true);
   }
   const auto stopped = call_patiently(client, request, "waiting for the guest to shut down");
   report_state(stopped.getInfo(), format);
@@ -156,9 +201,9 @@ void restart(Client& client, const std::string& vm, const std::string& service, 
 }
 
 void inspect(Client& client, const std::string& id) {
-  if (names_vm(id)) {
+  if (const Thing thing = thing_named(client, id); thing == Thing::kVm) {
     print(to_json(client.call(client.vm(id).infoRequest()).getInfo()));
-  } else if (is_id(RepositoryKind::kPrefix, id)) {
+  } else if (thing == Thing::kRepository) {
     print(to_json(client.call(client.repository(id).infoRequest()).getInfo()));
   } else {
     print(to_json(client.call(client.snapshot(id).infoRequest()).getInfo()));
@@ -167,9 +212,9 @@ void inspect(Client& client, const std::string& id) {
 
 int remove(Client& client, const std::vector<std::string>& ids, Format format) {
   return remove_each(ids, format, [&](const std::string& id) {
-    if (names_vm(id)) {
+    if (const Thing thing = thing_named(client, id); thing == Thing::kVm) {
       client.call(client.vm(id).deleteRequest());
-    } else if (is_id(RepositoryKind::kPrefix, id)) {
+    } else if (thing == Thing::kRepository) {
       client.call(client.repository(id).deleteRequest());
     } else {
       client.call(client.snapshot(id).deleteRequest());
@@ -185,7 +230,7 @@ int remove_each(const std::vector<std::string>& ids, Format format,
       remove_one(id);
       deleted.push_back(id);
     } catch (...) {
-      say(current_failure().message);
+      say(explain_current_failure());
     }
   }
   if (format == Format::kJson) {

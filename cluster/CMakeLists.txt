@@ -3,7 +3,8 @@ file(READ recipes/steps.sh script)
 configure_file(recipes/steps_script.h.in steps_script.h @ONLY)
 
 add_library(ramet_cluster STATIC
-  git/git.cpp git/git_server.cpp git/outside.cpp git/repositories.cpp git/repository_server.cpp git/smart_http.cpp
+  git/git.cpp git/git_jail.cpp git/git_server.cpp git/outside.cpp git/overwritten.cpp git/push_commands.cpp
+  git/repositories.cpp git/repository_server.cpp git/smart_http.cpp
   recipes/builder.cpp recipes/plan.cpp recipes/rules.cpp recipes/running.cpp recipes/step_log.cpp
   admin_server.cpp api_server.cpp audit.cpp frontend.cpp http_gateway.cpp keypair.cpp listening.cpp logins.cpp
   preview_address.cpp preview_exchange.cpp previews.cpp rights.cpp subscription.cpp transfers.cpp usage.cpp

@@ -60,7 +60,7 @@ class NodeServer final : public api::Node::Server {
     // The kernel walks every VMM's page tables for this.
     const auto bytes = std::make_shared<uint64_t>();
     auto measured = backend_.runtime.in_background(
-        [bytes, &services = backend_.runtime.services()](const auto& /*stop*/) {
+        "", [bytes, &services = backend_.runtime.services()](const auto& /*stop*/) {
           for (const VmId& vm : services.admission.vms()) {
             const auto record = services.catalog.find_vm(vm);
             *bytes += record ? measure_process_bytes((*record)->getVmmPid()) : 0;
@@ -73,7 +73,7 @@ class NodeServer final : public api::Node::Server {
     allow_cancellation(context);
     const auto report = std::make_shared<Message<api::StoreReport>>();
     auto checked = backend_.runtime.in_background(
-        [report, &catalog = backend_.runtime.services().catalog](const auto& stop) {
+        "", [report, &catalog = backend_.runtime.services().catalog](const auto& stop) {
           *report = storage::check_store(catalog, stop);
         });
     return checked.then([context, report]() mutable { context.getResults().setReport(**report); });
@@ -93,8 +93,8 @@ class NodeServer final : public api::Node::Server {
     }
     const auto measures = std::make_shared<std::vector<Message<api::VmMemory>>>();
     auto measured =
-        backend_.runtime.in_background([measures, params = Message<MeasureVmsParams>(context.getParams()),
-                                        &catalog = backend_.catalog()](const auto& /*stop*/) {
+        backend_.runtime.in_background("", [measures, params = Message<MeasureVmsParams>(context.getParams()),
+                                            &catalog = backend_.catalog()](const auto& /*stop*/) {
           for (const auto id : params->getVms()) {
             if (const auto record = catalog.find_vm(VmId(id)); record && storage::has_vmm(**record)) {
               measures->push_back(measure_vm(**record));

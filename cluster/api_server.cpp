@@ -1,6 +1,7 @@
 #include "ramet/cluster/api_server.h"
 
 #include "ramet/actors/paging.h"
+#include "ramet/actors/queries.h"
 #include "ramet/cluster/git/repository_server.h"
 #include "ramet/cluster/subscription.h"
 #include "ramet/cluster/transfers.h"
@@ -30,18 +31,18 @@ class TenantServer final : public api::Tenant::Server {
         context.getParams().hasOutput() ? OptionalSink(context.getParams().getOutput()) : std::nullopt;
     return backend_.builder.create(request, kj::mv(output))
         .then([this, context](const Receipt& receipt) mutable {
-          context.getResults().setVm(serve_vm(runtime_, receipt->getVms()[0]));
+          context.getResults().setVm(serve_vm(runtime_, rights_, receipt->getVms()[0]));
           context.getResults().setInfo(receipt->getVms()[0]);
         });
   }
 
   kj::Promise<void> getVm(GetVmContext context) override {
-    context.getResults().setVm(serve_vm(runtime_, *rights_.vm(catalog_, view(context.getParams().getId()))));
+    context.getResults().setVm(
+        serve_vm(runtime_, rights_, *rights_.vm(catalog_, view(context.getParams().getId()))));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> listVms(ListVmsContext context) override {
-    allow_cancellation(context);
     const auto request = Message<msg::ListVms>::build([&](auto root) {
       root.setCursor(context.getParams().getCursor());
       root.setLimit(context.getParams().getLimit());
@@ -49,10 +50,10 @@ class TenantServer final : public api::Tenant::Server {
       root.setLabels(context.getParams().getLabels());
       root.setTenant(rights_.visible_tenant());
     });
-    return runtime_.ask<msg::VmPage>(request).then([context](const Message<msg::VmPage>& page) mutable {
-      context.getResults().setVms(page->getVms());
-      context.getResults().setNextCursor(page->getNextCursor());
-    });
+    const auto page = list_vms(catalog_, *request);
+    context.getResults().setVms(page->getVms());
+    context.getResults().setNextCursor(page->getNextCursor());
+    return kj::READY_NOW;
   }
 
   kj::Promise<void> getNode(GetNodeContext context) override {
@@ -68,18 +69,16 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> listSnapshots(ListSnapshotsContext context) override {
-    allow_cancellation(context);
     const auto request = Message<msg::ListSnapshots>::build([&](auto root) {
       root.setCursor(context.getParams().getCursor());
       root.setLimit(context.getParams().getLimit());
       root.setLabels(context.getParams().getLabels());
       root.setTenant(rights_.visible_tenant());
     });
-    return runtime_.ask<msg::SnapshotPage>(request).then(
-        [context](const Message<msg::SnapshotPage>& page) mutable {
-          context.getResults().setSnapshots(page->getSnapshots());
-          context.getResults().setNextCursor(page->getNextCursor());
-        });
+    const auto page = list_snapshots(catalog_, *request);
+    context.getResults().setSnapshots(page->getSnapshots());
+    context.getResults().setNextCursor(page->getNextCursor());
+    return kj::READY_NOW;
   }
 
   kj::Promise<void> subscribe(SubscribeContext context) override {
@@ -89,7 +88,7 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> beginImport(BeginImportContext context) override {
-    begin_import(runtime_, rights_.tenant(), context.getParams(), context.getResults());
+    begin_import(runtime_, rights_, context.getParams(), context.getResults());
     return kj::READY_NOW;
   }
 

@@ -57,7 +57,7 @@ bool is_shown(std::string_view name) {
          is_among(name, {"policy", "idleTimeout", "millis", "persistence", "priority", "egress",
                          "publicPorts", "value", "none", "open", "allow"}) ||
          is_among(name, {"grant", "grants", "revoke", "source", "hosted", "outside", "url", "access"}) ||
-         is_among(name, {"scope", "tenant", "admin", "repository"}) ||
+         is_among(name, {"scope", "tenant", "admin", "repository", "standalone"}) ||
          is_among(name, {"quota", "vms", "cpus", "memoryBytes", "storedBytes"});
 }
 

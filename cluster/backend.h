@@ -26,6 +26,10 @@ struct Backend {
   Repositories repositories;
   GitServer git_server;
   Builder builder;
+
+  // The previews' streams that are open, by tenant.
+  static constexpr size_t kMaxPreviewStreams = 8192;
+  FairLimit preview_streams{kMaxPreviewStreams};
 };
 
 }  // namespace ramet

@@ -70,16 +70,33 @@ Async<void> Cluster::share(int64_t revision) {
   if (revision <= shared_revision_) {
     co_return;
   }
-  kj::Vector<kj::Promise<std::optional<Failure>>> answers;
-  for (const std::string& node : members.reachable()) {
-    auto request = members.peer(node).catchUpRequest();
-    request.setRevision(revision);
-    // One that fails catches up when it reaches etcd again.
-    answers.add(failure_in(done(request.send())));
-  }
-  auto answering = kj::joinPromises(answers.releaseAsArray());
-  co_await kj::mv(answering);
+  co_await have_all_catch_up(revision);
   shared_revision_ = std::max(shared_revision_, revision);
+}
+
+Async<std::vector<std::string>> Cluster::publish_and_count(std::string node) {
+  auto request = members.peer(node).publishRequest();
+  const auto response = co_await request.send();
+  co_return co_await have_all_catch_up(response.getRevision());
+}
+
+Async<std::vector<std::string>> Cluster::have_all_catch_up(int64_t revision) {
+  std::map<std::string, kj::Promise<std::optional<Failure>>> answers;
+  for (const auto& entry : members.all()) {
+    answers.emplace(entry.first, failure_in(kj::evalNow([&] {
+                      auto request = members.peer(entry.first).catchUpRequest();
+                      request.setRevision(revision);
+                      return done(request.send());
+                    })));
+  }
+  std::vector<std::string> missed;
+  for (auto& entry : answers) {
+    const std::optional<Failure> failure = co_await kj::mv(entry.second);
+    if (failure) {
+      missed.push_back(entry.first);
+    }
+  }
+  co_return missed;
 }
 
 api::Tenant::Client Cluster::tenant_on(const std::string& node, const Rights& rights) {

@@ -44,8 +44,10 @@ class Cluster final : public Neighbours {
   }
 
   // Resolves when etcd has what this node has changed so far, and the other nodes have their copies.
+  // Those that can't be told now catch up when they reach etcd again. The last one yields them.
   Async<void> publish(std::string node);
   Async<void> share(int64_t revision);
+  Async<std::vector<std::string>> publish_and_count(std::string node);
 
   // A node's own part of the API.
   api::Tenant::Client tenant_on(const std::string& node, const Rights& rights = Rights());
@@ -76,6 +78,9 @@ class Cluster final : public Neighbours {
   Migrations migrations;
 
  private:
+  // Yields the nodes that have not caught up.
+  Async<std::vector<std::string>> have_all_catch_up(int64_t revision);
+
   size_t endpoints_;
   int64_t shared_revision_ = 0;
   std::map<std::pair<std::string, std::string>, Holdings> last_holdings_;  // By tenant and node.

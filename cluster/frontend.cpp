@@ -1,6 +1,7 @@
 #include "ramet/cluster/frontend.h"
 
 #include <openssl/crypto.h>
+#include <sys/inotify.h>
 
 #include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
@@ -34,7 +35,10 @@ class Frontend::Door final : public api::Gateway::Server {
  public:
   // A connection with `on_login` is remote.
   Door(Frontend& frontend, kj::Own<kj::PromiseFulfiller<void>> on_login)
-      : gateway_(frontend.gateway_), admin_token_(frontend.admin_token_), on_login_(kj::mv(on_login)) {}
+      : connections_(frontend.tenant_connections_),
+        gateway_(frontend.gateway_),
+        admin_token_(frontend.admin_token_),
+        on_login_(kj::mv(on_login)) {}
 
  private:
   kj::Promise<void> login(LoginContext context) override {
@@ -50,13 +54,27 @@ class Frontend::Door final : public api::Gateway::Server {
                           CRYPTO_memcmp(token.begin(), admin_token_.data(), token.size()) == 0;
     auto request = gateway_.loginRequest();
     request.setToken(is_admin ? "" : token);
-    return request.send().then([this, remote, context](auto response) mutable {
+    return request.send().then([this, remote, context](auto response) mutable -> kj::Promise<void> {
       context.getResults().setTenant(response.getTenant());
-      if (remote) {
-        on_login_->fulfill();
-      }
+      return remote && !slot_ ? count_connection(response.getTenant()) : kj::READY_NOW;
     });
   }
+
+  kj::Promise<void> count_connection(api::Tenant::Client tenant) {
+    return tenant.infoRequest().send().then([this](auto info) {
+      // No tenant has an empty name, so administrators have a share of their own.
+      const std::string owner = info.getToken().getScope().isAdmin() ? "" : info.getTenant().getName();
+      slot_ = slot_ ? slot_ : connections_.try_take(owner);
+      if (!slot_) {
+        fail(ErrorCode::UNAVAILABLE, "this tenant has its share of the node's ", kMaxConnections,
+             " connections; close some");
+      }
+      on_login_->fulfill();
+    });
+  }
+
+  FairLimit connections_;
+  FairLimit::Slot slot_;
 
   api::Gateway::Client gateway_;
   std::string admin_token_;
@@ -70,15 +88,21 @@ Frontend::Frontend(kj::AsyncIoContext& io, const fs::path& home, const TcpSettin
       socket_path_(socket_path(home)),
       admin_token_(load_admin_token(home / "admin.token")),
       gateway_(kj::mv(gateway)),
+      home_changes_(check(::inotify_init1(IN_CLOEXEC | IN_NONBLOCK), "watch ", home)),
+      home_observer_(io.unixEventPort, home_changes_.get(), kj::UnixEventPort::FdObserver::OBSERVE_READ),
       tasks_(ignore_failures()) {
   if (tcp.address) {
     tls_ = make_tls_context(tcp);
-    remote_.receiver = wrap_listener(io, bind_tcp(*tcp.address));
-    log_->info("listening on TCP port {}", remote_.receiver->getPort());
-    tasks_.add(accept(remote_));
+    remote_ = wrap_listener(io, bind_tcp(*tcp.address));
+    log_->info("listening on TCP port {}", remote_->getPort());
+    tasks_.add(accept_all(*remote_, timer_, *log_, [this](kj::Own<kj::AsyncIoStream> stream) {
+      tasks_.add(kj::evalNow([&] { return serve_remote(kj::mv(stream)); }));
+    }));
   }
-  local_.receiver = wrap_listener(io, listen_on(socket_path_));
-  tasks_.add(accept(local_));
+  check(::inotify_add_watch(home_changes_.get(), home.c_str(), IN_DELETE | IN_MOVED_FROM), "watch ", home);
+  tasks_.add(keep_listening(io).catch_([this](kj::Exception&& failure) {
+    log_->error("the unix socket is gone: {}", to_failure(failure).message);
+  }));
 }
 
 Frontend::~Frontend() {
@@ -86,23 +110,38 @@ Frontend::~Frontend() {
   fs::remove(socket_path_, already_gone);
 }
 
-kj::Promise<void> Frontend::accept(Listener& listener) {
-  return accept_all(*listener.receiver, timer_, *log_, [this, &listener](kj::Own<kj::AsyncIoStream> stream) {
-    const bool remote = &listener == &remote_;
-    if (listener.connections < kMaxConnections &&
-        (!remote || anonymous_connections_ < kMaxAnonymousConnections)) {
-      auto served =
-          remote ? serve_remote(kj::mv(stream))
-                 : converse(kj::mv(stream), kj::heap<Door>(*this, kj::Own<kj::PromiseFulfiller<void>>()));
-      tasks_.add(served.attach(counting(listener.connections)));
+kj::Promise<void> Frontend::keep_listening(kj::AsyncIoContext& io) {
+  auto receiver = wrap_listener(io, listen_on(socket_path_));
+  auto accepting = accept_all(*receiver, timer_, *log_, [this](kj::Own<kj::AsyncIoStream> stream) {
+    if (local_connections_ < kMaxLocalConnections) {
+      auto door = kj::heap<Door>(*this, kj::Own<kj::PromiseFulfiller<void>>());
+      tasks_.add(converse(kj::mv(stream), kj::mv(door)).attach(counting(local_connections_)));
     }
+  });
+  return accepting.attach(kj::mv(receiver)).exclusiveJoin(when_socket_is_gone()).then([this, &io] {
+    log_->warn("{} was removed, and is made again", socket_path_.string());
+    return keep_listening(io);
   });
 }
 
+kj::Promise<void> Frontend::when_socket_is_gone() {
+  std::array<char, 4096> events{};
+  while (::read(home_changes_.get(), events.data(), events.size()) > 0) {
+  }
+  if (!fs::exists(socket_path_)) {
+    return kj::READY_NOW;
+  }
+  return home_observer_.whenBecomesReadable().then([this] { return when_socket_is_gone(); });
+}
+
 kj::Promise<void> Frontend::serve_remote(kj::Own<kj::AsyncIoStream> stream) {
+  FairLimit::Slot slot = anonymous_connections_.try_take(network_of(peer_of(*stream)));
+  if (!slot) {
+    return kj::READY_NOW;
+  }
   auto login = kj::newPromiseAndFulfiller<void>();
   auto expelled = timer_.timeoutAfter(kLoginDeadline, kj::mv(login.promise))
-                      .attach(counting(anonymous_connections_))
+                      .attach(std::move(slot))
                       .then([]() -> kj::Promise<void> { return kj::NEVER_DONE; },
                             [this](kj::Exception&& /*no_login*/) -> kj::Promise<void> {
                               // If the connection is ending by itself, its last message says why.

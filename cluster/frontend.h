@@ -1,15 +1,20 @@
 #pragma once
 
+#include <kj/async-unix.h>
+
 #include "ramet/cluster/listening.h"
 #include "ramet/schema/api.capnp.h"
+#include "ramet/schema/fair_limit.h"
 
 namespace ramet {
 
 // Accepts the API's connections, on a unix socket and on TCP with TLS, and checks the administrator's token.
 class Frontend {
  public:
-  static constexpr size_t kMaxConnections = 4096;  // For each of the two.
-  static constexpr size_t kMaxAnonymousConnections = 128;
+  // Over TCP, these are shared fairly among tenants, and those that are yet to log in among addresses.
+  static constexpr size_t kMaxLocalConnections = 4096;
+  static constexpr size_t kMaxConnections = 8192;
+  static constexpr size_t kMaxAnonymousConnections = 256;
   static constexpr auto kLoginDeadline = 10 * kj::SECONDS;
 
   static fs::path socket_path(const fs::path& home) { return home / "ramet.sock"; }
@@ -22,12 +27,9 @@ class Frontend {
  private:
   class Door;
 
-  struct Listener {
-    kj::Own<kj::ConnectionReceiver> receiver;
-    size_t connections = 0;
-  };
-
-  kj::Promise<void> accept(Listener& listener);
+  // Makes the unix socket again whenever somebody removes it, or no command could reach the node any more.
+  kj::Promise<void> keep_listening(kj::AsyncIoContext& io);
+  kj::Promise<void> when_socket_is_gone();
   kj::Promise<void> serve_remote(kj::Own<kj::AsyncIoStream> stream);
   kj::Promise<void> converse(kj::Own<kj::AsyncIoStream> stream, kj::Own<Door> door);
 
@@ -37,9 +39,12 @@ class Frontend {
   std::string admin_token_;
   api::Gateway::Client gateway_;
   kj::Own<kj::TlsContext> tls_;
-  Listener local_;
-  Listener remote_;
-  size_t anonymous_connections_ = 0;
+  kj::Own<kj::ConnectionReceiver> remote_;
+  File home_changes_;
+  kj::UnixEventPort::FdObserver home_observer_;
+  size_t local_connections_ = 0;
+  FairLimit tenant_connections_{kMaxConnections};
+  FairLimit anonymous_connections_{kMaxAnonymousConnections};
   kj::TaskSet tasks_;
 };
 

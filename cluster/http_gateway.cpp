@@ -1,51 +1,46 @@
 #include "ramet/cluster/http_gateway.h"
 
-#include <netdb.h>
-
+#include <algorithm>
 #include <fstream>
 
 #include "ramet/cluster/preview_exchange.h"
 #include "ramet/schema/connection.h"
 
 namespace ramet {
-namespace {
-
-std::string address_of_peer(kj::AsyncIoStream& stream) {
-  sockaddr_storage peer{};
-  uint size = sizeof peer;
-  stream.getpeername(reinterpret_cast<sockaddr*>(&peer), &size);
-  std::array<char, NI_MAXHOST> text{};
-  ::getnameinfo(reinterpret_cast<sockaddr*>(&peer), size, text.data(), text.size(), nullptr, 0,
-                NI_NUMERICHOST);
-  return text.data();
-}
-
-}  // namespace
 
 HttpGateway::HttpGateway(kj::AsyncIoContext& io, File listener, const TcpSettings& tcp, PreviewSite site,
-                         previews::Previews::Client previews, std::shared_ptr<spdlog::logger> log)
+                         ProxySettings proxying, previews::Previews::Client previews,
+                         std::shared_ptr<spdlog::logger> log)
     : timer_(io.provider->getTimer()),
       site_(std::move(site)),
+      proxying_(std::move(proxying)),
       previews_(kj::mv(previews)),
       log_(std::move(log)),
       tls_(tcp.certificate.empty() ? kj::Own<kj::TlsContext>() : make_tls_context(tcp)),
       receiver_(wrap_listener(io, std::move(listener))),
       tasks_(ignore_failures()) {
   tasks_.add(accept_all(*receiver_, timer_, *log_, [this](kj::Own<kj::AsyncIoStream> stream) {
-    if (connections_ < kMaxConnections) {
-      tasks_.add(kj::evalNow([&] { return serve(kj::mv(stream)); }).attach(counting(connections_)));
-    }
+    tasks_.add(kj::evalNow([&] { return serve(kj::mv(stream)); }));
   }));
 }
 
 kj::Promise<void> HttpGateway::serve(kj::Own<kj::AsyncIoStream> stream) {
-  const std::string visitor = address_of_peer(*stream);
+  const IpAddress visitor = peer_of(*stream);
+  const bool is_proxy = std::ranges::any_of(proxying_.trusted_proxies,
+                                            [&](const IpRange& range) { return range.contains(visitor); });
+  FairLimit::Slot slot = is_proxy ? nullptr : connections_.try_take(network_of(visitor));
+  if (is_proxy ? proxied_connections_ >= kMaxConnections : !slot) {
+    return kj::READY_NOW;
+  }
   auto ready = tls_.get() == nullptr
                    ? kj::mv(stream)
                    : timer_.timeoutAfter(kRequestHeadDeadline, tls_->wrapServer(kj::mv(stream)));
-  return ready.then([this, visitor](kj::Own<kj::AsyncIoStream> plain) {
-    return serve_preview_requests({timer_, site_, previews_, visitor}, kj::mv(plain));
+  auto served = ready.then([=, this](kj::Own<kj::AsyncIoStream> plain) {
+    return serve_preview_requests(
+        {timer_, site_, previews_, visitor, is_proxy, proxying_.keeps_host || site_.is_local()},
+        kj::mv(plain));
   });
+  return is_proxy ? served.attach(counting(proxied_connections_)) : served.attach(std::move(slot));
 }
 
 File bind_lasting_port(const TcpAddress& address, const fs::path& memory) {

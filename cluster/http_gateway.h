@@ -2,6 +2,7 @@
 
 #include "ramet/cluster/listening.h"
 #include "ramet/cluster/preview_address.h"
+#include "ramet/schema/fair_limit.h"
 #include "ramet/schema/previews.capnp.h"
 
 namespace ramet {
@@ -9,21 +10,25 @@ namespace ramet {
 // Accepts HTTP or HTTPS connections, and has each request passed to the port that its host name stands for.
 class HttpGateway {
  public:
-  static constexpr size_t kMaxConnections = 4096;
+  // They are shared fairly among addresses. A trusted proxy has as many of its own, since it speaks for many.
+  static constexpr size_t kMaxConnections = 16384;
 
   HttpGateway(kj::AsyncIoContext& io, File listener, const TcpSettings& tcp, PreviewSite site,
-              previews::Previews::Client previews, std::shared_ptr<spdlog::logger> log);
+              ProxySettings proxying, previews::Previews::Client previews,
+              std::shared_ptr<spdlog::logger> log);
 
  private:
   kj::Promise<void> serve(kj::Own<kj::AsyncIoStream> stream);
 
   kj::Timer& timer_;
   PreviewSite site_;
+  ProxySettings proxying_;
   previews::Previews::Client previews_;
   std::shared_ptr<spdlog::logger> log_;
   kj::Own<kj::TlsContext> tls_;
   kj::Own<kj::ConnectionReceiver> receiver_;
-  size_t connections_ = 0;
+  FairLimit connections_{kMaxConnections};
+  size_t proxied_connections_ = 0;
   kj::TaskSet tasks_;
 };
 

@@ -86,6 +86,22 @@ kj::Own<kj::ConnectionReceiver> wrap_listener(kj::AsyncIoContext& io, File socke
   return io.lowLevelProvider->wrapListenSocketFd(kj::AutoCloseFd(socket.release()));
 }
 
+IpAddress peer_of(kj::AsyncIoStream& stream) {
+  sockaddr_storage peer{};
+  uint size = sizeof peer;
+  stream.getpeername(reinterpret_cast<sockaddr*>(&peer), &size);
+  if (peer.ss_family == AF_INET) {
+    return IpAddress(object_bytes(reinterpret_cast<const sockaddr_in&>(peer).sin_addr));
+  }
+  const in6_addr& address = reinterpret_cast<const sockaddr_in6&>(peer).sin6_addr;
+  return IpAddress(
+      object_bytes(address).last(IN6_IS_ADDR_V4MAPPED(&address) ? sizeof(in_addr) : sizeof address));
+}
+
+std::string network_of(const IpAddress& address) {
+  return std::string(view(address.is_v6() ? address.bytes().first(sizeof(in6_addr) / 2) : address.bytes()));
+}
+
 kj::Promise<void> accept_all(kj::ConnectionReceiver& receiver, kj::Timer& timer, spdlog::logger& log,
                              const std::function<void(kj::Own<kj::AsyncIoStream>)>& admit) {
   return kj::evalNow([&] { return receiver.accept(); })

@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 
+#include "ramet/schema/address.h"
 #include "ramet/storage/file.h"
 
 // What the API's listener and the HTTP gateway have in common.
@@ -37,6 +38,12 @@ File bind_tcp(const TcpAddress& address);
 uint16_t port_of(const File& socket);
 
 kj::Own<kj::ConnectionReceiver> wrap_listener(kj::AsyncIoContext& io, File socket);
+
+// An IPv4 address that a socket of IPv6 has mapped is given as IPv4.
+IpAddress peer_of(kj::AsyncIoStream& stream);
+
+// What counts as one visitor: an IPv4 address, or the /64 that a host has all of in IPv6.
+std::string network_of(const IpAddress& address);
 
 // Never ends. After a failure, such as too many open files, it waits a moment.
 kj::Promise<void> accept_all(kj::ConnectionReceiver& receiver, kj::Timer& timer, spdlog::logger& log,

@@ -2,6 +2,8 @@
 
 #include <openssl/crypto.h>
 
+#include <algorithm>
+
 #include "ramet/actors/traits.h"
 #include "ramet/cluster/digest.h"
 
@@ -23,6 +25,28 @@ std::optional<Message<records::Token>> find_token(const storage::Catalog& catalo
   const bool matches = token && (*token)->getHash().size() == hash.size() &&
                        CRYPTO_memcmp((*token)->getHash().cStr(), hash.data(), hash.size()) == 0;
   return matches ? token : std::nullopt;
+}
+
+// The token, and then its makers. Empty if one of them is gone: in a cluster, a token may have been made on
+// one node while its maker was revoked on another.
+std::vector<Message<records::Token>> lineage_of(const storage::Catalog& catalog, const TokenId& id) {
+  std::vector<Message<records::Token>> lineage;
+  for (std::string next = id.str(); !next.empty(); next = lineage.back()->getInfo().getMaker()) {
+    const auto token = catalog.find_token(TokenId(next));
+    if (!token || lineage.size() == api::MAX_TOKEN_DEPTH) {
+      return {};
+    }
+    lineage.push_back(*token);
+  }
+  return lineage;
+}
+
+void bind_to_maker(api::TokenInfo::Builder token, api::TokenInfo::Reader maker) {
+  token.setMaker(maker.getId());
+  if (const int64_t end = maker.getExpiresUnixNanos();
+      end > 0 && (token.getExpiresUnixNanos() == 0 || token.getExpiresUnixNanos() > end)) {
+    token.setExpiresUnixNanos(end);
+  }
 }
 
 }  // namespace
@@ -81,11 +105,24 @@ kj::Own<Lease> Logins::lease(std::string_view secret) {
   if (!token) {
     fail(ErrorCode::UNAUTHENTICATED, "this node doesn't know that token");
   }
-  const auto info = (*token)->getInfo();
+  return lease(TokenId((*token)->getInfo().getId()));
+}
+
+bool Logins::is_alive(const TokenId& id) const {
+  const auto lineage = lineage_of(runtime_.services().catalog, id);
+  return !lineage.empty() && !has_expired(lineage.front()->getInfo());
+}
+
+kj::Own<Lease> Logins::lease(const TokenId& id) {
+  const auto lineage = lineage_of(runtime_.services().catalog, id);
+  if (lineage.empty()) {
+    fail(ErrorCode::UNAUTHENTICATED, "the token has been revoked");
+  }
+  const auto info = lineage.front()->getInfo();
   if (has_expired(info)) {
     kj::throwFatalException(expiry());
   }
-  const auto held = leases_->find(TokenId(info.getId()));
+  const auto held = leases_->find(id);
   return held != leases_->end() ? kj::addRef(*held->second) : kj::refcounted<Lease>(info, timer_, leases_);
 }
 
@@ -96,6 +133,17 @@ kj::Promise<Logins::Issued> Logins::issue(const Rights& issuer,
     fail(ErrorCode::INVALID_ARGUMENT, "a token may last for up to 365 days, or with 0 for ever");
   }
   require_valid_line("a token's description", wishes.getDescription());
+  if (wishes.getStandalone() && !issuer.token().getScope().isAdmin()) {
+    fail(ErrorCode::PERMISSION_DENIED, "only an administrator makes tokens that outlive their maker");
+  }
+  // The node's own token has no id, and no end.
+  const bool has_maker = issuer.token().getId().size() > 0 && !wishes.getStandalone();
+  if (has_maker && lineage_of(runtime_.services().catalog, TokenId(issuer.token().getId())).size() ==
+                       api::MAX_TOKEN_DEPTH) {
+    fail(ErrorCode::INVALID_ARGUMENT, "tokens may make each other ", api::MAX_TOKEN_DEPTH,
+         " deep; make a standalone one");
+  }
+  runtime_.services().disk.require_room_for_record();
   const TokenId id = TokenId::generate();
   const int64_t now = unix_nanos_now();
   const Issued issued{concat(kSecretPrefix, id, "_", random_hex(kRandomBytes)),
@@ -105,6 +153,9 @@ kj::Promise<Logins::Issued> Logins::issue(const Rights& issuer,
                         root.setCreatedUnixNanos(now);
                         root.setExpiresUnixNanos(
                             lifetime.count() == 0 ? 0 : now + std::chrono::nanoseconds(lifetime).count());
+                        if (has_maker) {
+                          bind_to_maker(root, issuer.token());
+                        }
                       })};
   const auto record = Message<records::Token>::build([&](auto root) {
     root.setInfo(*issued.info);
@@ -120,8 +171,13 @@ kj::Promise<void> Logins::revoke(const Rights& revoker, const TokenId& id) {
     fail(ErrorCode::NOT_FOUND, "there is no token '", id, "'");
   }
   // The catalog's own word of it may come after this answer.
-  return runtime_.commit([id](storage::Transaction& transaction) { transaction.delete_token(id); })
-      .then([this, id] { end_lease(id); });
+  const auto ended = std::make_shared<std::vector<TokenId>>();
+  auto deleted = runtime_.commit([id, ended](storage::Transaction& transaction) {
+    transaction.delete_token(id);
+    *ended = transaction.deleted_tokens();
+  });
+  return deleted.then(
+      [this, ended] { std::ranges::for_each(*ended, [this](const TokenId& each) { end_lease(each); }); });
 }
 
 void Logins::end_lease(const TokenId& id) {

@@ -52,6 +52,12 @@ class Logins {
   // Throws `unauthenticated`.
   kj::Own<Lease> lease(std::string_view secret);
 
+  // For something that was made with this token, and ends with it. Throws the same.
+  kj::Own<Lease> lease(const TokenId& id);
+
+  // Whether the token and all its makers exist, and have not expired.
+  [[nodiscard]] bool is_alive(const TokenId& id) const;
+
   kj::Promise<Issued> issue(const Rights& issuer, api::Tenant::CreateTokenParams::Reader wishes);
   kj::Promise<void> revoke(const Rights& revoker, const TokenId& id);
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "ramet/schema/address.h"
 #include "ramet/schema/id.h"
 
 namespace ramet {
@@ -13,6 +14,12 @@ struct PreviewTarget {
   uint16_t port;
 };
 
+// What the gateway tells a guest's server about a request.
+struct ProxySettings {
+  bool keeps_host = false;
+  std::vector<IpRange> trusted_proxies;
+};
+
 // The gateway as its users see it. A preview's host name is PORT-VM.DOMAIN, and the git server's git.DOMAIN.
 class PreviewSite {
  public:
@@ -21,6 +28,10 @@ class PreviewSite {
 
   [[nodiscard]] std::string url() const { return scheme() + "://" + domain_ + port_; }
   [[nodiscard]] bool is_secure() const { return secure_; }
+
+  // Browsers trust the names below localhost as they do HTTPS, and so do dev servers.
+  [[nodiscard]] bool is_local() const { return domain_ == "localhost" || domain_.ends_with(".localhost"); }
+
   [[nodiscard]] std::string scheme() const { return secure_ ? "https" : "http"; }
   [[nodiscard]] std::string origin_of(const PreviewTarget& target) const;
   [[nodiscard]] std::string git_origin() const { return scheme() + "://git." + domain_ + port_; }

@@ -42,6 +42,8 @@ http::status status_for(ErrorCode code) {
       return http::status::bad_request;
     case ErrorCode::UNAUTHENTICATED:
       return http::status::unauthorized;
+    case ErrorCode::PERMISSION_DENIED:
+      return http::status::forbidden;
     case ErrorCode::NOT_FOUND:
       return http::status::not_found;
     case ErrorCode::PORT_CLOSED:
@@ -55,7 +57,7 @@ http::status status_for(ErrorCode code) {
 }
 
 // Anyone may be asking, so only the causes that a visitor can act on are spelt out.
-std::string refusal_for(const Failure& failure) {
+std::string refusal_for(const Failure& failure, const std::string& asking_origin) {
   const http::status status = status_for(failure.code);
   const bool may_tell = status != http::status::service_unavailable || failure.code == ErrorCode::WRONG_STATE;
   const std::string body = concat(
@@ -68,6 +70,9 @@ std::string refusal_for(const Failure& failure) {
   fields.set(http::field::connection, "close");
   fields.set("X-Content-Type-Options", "nosniff");
   fields.set("X-Ramet-Error", std::string(name_of(failure.code)));
+  if (!asking_origin.empty()) {
+    allow_origin(fields, asking_origin);
+  }
   return to_text(concat("HTTP/1.1 ", static_cast<int>(status), " ", http::obsolete_reason(status)), fields) +
          body;
 }
@@ -86,7 +91,17 @@ class Exchange {
 
   [[nodiscard]] bool has_answered() const { return has_answered_; }
 
+  // Of a page that has sent a token itself, or else empty.
+  [[nodiscard]] const std::string& asking_origin() const { return asking_origin_; }
+
   kj::Promise<Then> run() {
+    credentials_ = take_credentials(head_, visit_.site);
+    if (is_preflight_for_token(head_, credentials_)) {
+      return answer_preflight();
+    }
+    if (!credentials_.from_header.empty() || !credentials_.from_query.empty()) {
+      asking_origin_ = std::string(head_[http::field::origin]);
+    }
     return open().then([this] { return write_text(guest_, head_for_guest()); }).then([this] {
       auto abandoned = pass_request().then([] { return Then::kClose; });
       return pass_answer().exclusiveJoin(kj::mv(abandoned));
@@ -94,6 +109,14 @@ class Exchange {
   }
 
  private:
+  kj::Promise<Then> answer_preflight() {
+    const Then then = keeps_alive_ && request_.parser().is_done() ? Then::kGoOn : Then::kClose;
+    http::fields answer = answer_to_preflight(head_);
+    answer.set(http::field::connection, then == Then::kGoOn ? "keep-alive" : "close");
+    has_answered_ = true;
+    return write_text(client_, to_text("HTTP/1.1 204 No Content", answer)).then([then] { return then; });
+  }
+
   kj::Promise<void> open() {
     if (head_.count(http::field::host) != 1 ||
         (head_.count(http::field::transfer_encoding) > 0 && !request_.parser().chunked()) ||
@@ -102,6 +125,7 @@ class Exchange {
            "a request needs one Host header and a known length, and can't be CONNECT");
     }
     if (visit_.site.is_git(std::string(head_[http::field::host]))) {
+      asking_origin_.clear();
       auto request = visit_.previews.openGitRequest();
       request.setOutput(guest_.take_sink());
       return request.send().then([this](auto opened) { join(opened); });
@@ -110,15 +134,22 @@ class Exchange {
     if (!target) {
       fail(ErrorCode::NOT_FOUND, "no preview has this host name; `ramet url VM PORT` prints one");
     }
-    const Credentials credentials = take_credentials(head_, visit_.site);
+    if (!visit_.keeps_host) {
+      own_origin_ = concat(visit_.site.scheme(), "://", head_[http::field::host]);
+      local_port_ = target->port;
+    }
     auto request = visit_.previews.openRequest();
     request.setVm(target->vm.str());
     request.setPort(target->port);
-    fill_texts(request.initTokens(credentials.tokens.size()), credentials.tokens);
+    fill_texts(request.initTokens(credentials_.tokens.size()), credentials_.tokens);
     request.setOutput(guest_.take_sink());
-    return request.send().then([this, from_query = credentials.from_query](auto opened) {
+    return request.send().then([this](auto opened) {
       join(opened);
-      new_cookie_ = view(opened.getToken()) == from_query ? from_query : "";
+      const std::string good = opened.getToken();
+      new_cookie_ = good == credentials_.from_query ? good : "";
+      if (good.empty() || (good != credentials_.from_query && good != credentials_.from_header)) {
+        asking_origin_.clear();
+      }
     });
   }
 
@@ -134,10 +165,10 @@ class Exchange {
       head_.set(http::field::transfer_encoding, "chunked");
     }
     head_.set(http::field::connection, is_upgrade_ ? "Upgrade" : "close");
-    head_.erase(http::field::forwarded);
-    head_.set("X-Forwarded-For", visit_.visitor);
-    head_.set("X-Forwarded-Proto", visit_.site.scheme());
-    head_.set("X-Forwarded-Host", std::string(head_[http::field::host]));
+    note_forwarding(head_, visit_.visitor.text(), visit_.is_from_proxy, visit_.site);
+    if (local_port_) {
+      address_to_localhost(head_, own_origin_, *local_port_);
+    }
     return to_text(concat(head_.method_string(), " ", head_.target(), " HTTP/1.1"), head_);
   }
 
@@ -192,7 +223,13 @@ class Exchange {
       head.set(http::field::connection, switches ? "Upgrade" : "close");
     }
     if (!is_interim && !new_cookie_.empty()) {
-      head.insert(http::field::set_cookie, cookie_for(new_cookie_, visit_.site));
+      add_token_cookies(head, new_cookie_, visit_.site);
+    }
+    if (!is_interim && !asking_origin_.empty()) {
+      allow_origin(head, asking_origin_);
+    }
+    if (local_port_) {
+      redirect_from_localhost(head, own_origin_, *local_port_);
     }
     has_answered_ = !is_interim;
     auto written =
@@ -224,6 +261,10 @@ class Exchange {
   bool keeps_alive_;
   SinkStream guest_;
   HttpReader<false> answer_;
+  Credentials credentials_;
+  std::string asking_origin_;
+  std::string own_origin_;
+  std::optional<uint16_t> local_port_;  // If the guest is told that it is localhost.
   std::string new_cookie_;
   kj::Canceler watching_;
   bool has_answered_ = false;
@@ -246,7 +287,9 @@ class Conversation {
           if (exchange_ && exchange_->has_answered()) {
             return kj::mv(failure);
           }
-          return write_text(*client_, refusal_for(to_failure(failure))).then([] { return Then::kClose; });
+          return write_text(*client_,
+                            refusal_for(to_failure(failure), exchange_ ? exchange_->asking_origin() : ""))
+              .then([] { return Then::kClose; });
         })
         .then([this](Then then) {
           exchange_.reset();

@@ -14,7 +14,9 @@ struct Visit {
   kj::Timer& timer;
   const PreviewSite& site;
   previews::Previews::Client& previews;
-  std::string visitor;  // An IP address.
+  IpAddress visitor;
+  bool is_from_proxy;  // One that the operator trusts.
+  bool keeps_host;
 };
 
 // Passes a connection's requests on, each over a stream of its own, so an idle connection keeps no VM awake.

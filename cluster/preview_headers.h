@@ -1,6 +1,7 @@
 #pragma once
 
 #include <boost/algorithm/string/join.hpp>
+#include <boost/algorithm/string/predicate.hpp>
 #include <boost/algorithm/string/trim.hpp>
 #include <boost/beast/http/message.hpp>
 
@@ -19,6 +20,7 @@ struct Credentials {
 
   std::vector<std::string> tokens;
   std::string from_query;
+  std::string from_header;
 };
 
 // Takes the items "ramet_token=VALUE" out of a list, and returns their values.
@@ -72,7 +74,7 @@ inline Credentials take_credentials(RequestHead& head, const PreviewSite& site) 
     head.set(http::field::referer, referer);
   }
   if (head.count("X-Ramet-Token") > 0) {
-    credentials.tokens.emplace_back(head["X-Ramet-Token"]);
+    credentials.from_header = credentials.tokens.emplace_back(head["X-Ramet-Token"]);
     head.erase("X-Ramet-Token");
   }
   const bool trusts_cookies =
@@ -97,10 +99,89 @@ inline Credentials take_credentials(RequestHead& head, const PreviewSite& site) 
   return credentials;
 }
 
-// So that the page's own requests need no token. Over HTTPS it works in a frame on another site, too.
-inline std::string cookie_for(const std::string& token, const PreviewSite& site) {
-  return concat(kTokenParameter, "=", token, "; Path=/; HttpOnly; ",
-                site.is_secure() ? "Secure; SameSite=None; Partitioned" : "SameSite=Lax");
+// So that the page's own requests need no token. In a frame on another site, a browser keeps only a
+// partitioned cookie, which must be Secure. Chromium and Firefox take that from localhost too, and other
+// clients get the plain one.
+inline void add_token_cookies(ResponseHead& head, const std::string& token, const PreviewSite& site) {
+  const std::string cookie = concat(kTokenParameter, "=", token, "; Path=/; HttpOnly; ");
+  if (!site.is_secure()) {
+    head.insert(http::field::set_cookie, cookie + "SameSite=Lax");
+  }
+  if (site.is_secure() || site.is_local()) {
+    head.insert(http::field::set_cookie, cookie + "Secure; SameSite=None; Partitioned");
+  }
+}
+
+// A browser's question whether a page may send a request with a token. The request itself is checked when it
+// comes, so the answer needs no VM.
+inline bool is_preflight_for_token(const RequestHead& head, const Credentials& credentials) {
+  return head.method() == http::verb::options && head.count(http::field::origin) > 0 &&
+         head.count(http::field::access_control_request_method) > 0 &&
+         (!credentials.from_query.empty() ||
+          boost::icontains(head[http::field::access_control_request_headers], "x-ramet-token"));
+}
+
+// A page that has the token may read the answer, whatever the guest's server would allow.
+inline void allow_origin(http::fields& answer, const std::string& origin) {
+  answer.set(http::field::access_control_allow_origin, origin);
+  answer.set(http::field::access_control_allow_credentials, "true");
+  answer.insert(http::field::access_control_expose_headers, "*");
+  answer.insert(http::field::vary, "Origin");
+}
+
+inline http::fields answer_to_preflight(const RequestHead& head) {
+  http::fields answer;
+  allow_origin(answer, std::string(head[http::field::origin]));
+  answer.set(http::field::access_control_allow_methods, head[http::field::access_control_request_method]);
+  answer.set(http::field::access_control_allow_headers, head[http::field::access_control_request_headers]);
+  answer.set(http::field::access_control_max_age, "7200");
+  return answer;
+}
+
+// Only a trusted proxy may say where a request came from. What it doesn't say is added.
+inline void note_forwarding(RequestHead& head, const std::string& visitor, bool is_from_proxy,
+                            const PreviewSite& site) {
+  std::string earlier;
+  for (auto field = head.begin(); field != head.end();) {
+    const auto name = field->name_string();
+    const bool is_list = boost::beast::iequals(name, "X-Forwarded-For");
+    const bool tells_of_forwarding = boost::istarts_with(name, "X-Forwarded-") ||
+                                     field->name() == http::field::forwarded ||
+                                     boost::beast::iequals(name, "X-Real-IP");
+    earlier += is_list && is_from_proxy ? concat(field->value(), ", ") : "";
+    field = is_list || (tells_of_forwarding && !is_from_proxy) ? head.erase(field) : std::next(field);
+  }
+  head.set("X-Forwarded-For", earlier + visitor);
+  if (head.count("X-Forwarded-Proto") == 0) {
+    head.set("X-Forwarded-Proto", site.scheme());
+  }
+  if (head.count("X-Forwarded-Host") == 0) {
+    head.set("X-Forwarded-Host", std::string(head[http::field::host]));
+  }
+}
+
+// Dev servers such as Vite and Next answer only to localhost, as a guard against DNS rebinding, which the
+// gateway has made already. Frameworks compare a request's Origin with its host or its forwarded host, so
+// these change together. Another page's Origin stays as it is.
+inline void address_to_localhost(RequestHead& head, const std::string& own_origin, uint16_t port) {
+  const std::string host = concat("localhost:", port);
+  head.set(http::field::host, host);
+  if (boost::beast::iequals(head[http::field::origin], own_origin)) {
+    head.set(http::field::origin, "http://" + host);
+    head.set("X-Forwarded-Host", host);
+    head.set("X-Forwarded-Proto", "http");
+  }
+}
+
+// The way back, for a redirect that names the host which the guest was told.
+inline void redirect_from_localhost(ResponseHead& head, const std::string& own_origin, uint16_t port) {
+  const std::string location(head[http::field::location]);
+  for (const char* scheme : {"http", "https"}) {
+    if (const std::string local = concat(scheme, "://localhost:", port);
+        location.starts_with(local) && (location + "/").find_first_of("/?#", local.size()) == local.size()) {
+      head.set(http::field::location, own_origin + location.substr(local.size()));
+    }
+  }
 }
 
 // Those that concern one connection.

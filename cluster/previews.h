@@ -4,13 +4,13 @@
 #include "ramet/schema/byte_streams.h"
 #include "ramet/schema/previews.capnp.h"
 
-// Who may see a preview. A token is its expiry and an HMAC of that, the VM and the port, under the key in
-// HOME/preview.key. So nothing is stored for it, and removing that file revokes them all. A cluster has the
-// key of its first node.
+// Who may see a preview. Its token is "EXPIRY-SIGNATURE", and then a dot and the id of the API token that
+// made it, if that has one. The signature is an HMAC of those, the VM, the port and the VM's preview epoch,
+// under the key in HOME/preview.key. So nothing is stored for it. A cluster has the key of its first node.
 namespace ramet {
 
-void describe_preview(const Services& services, api::VmInfo::Reader vm, api::Vm::PreviewParams::Reader params,
-                      api::Preview::Builder preview);
+void describe_preview(const Services& services, api::VmInfo::Reader vm, api::TokenInfo::Reader maker,
+                      api::Vm::PreviewParams::Reader params, api::Preview::Builder preview);
 
 api::PortStream::Client serve_stream_end(kj::Promise<void> served);
 

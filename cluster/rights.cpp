@@ -106,7 +106,7 @@ Message<api::TokenInfo> Rights::delegate(const storage::CatalogReader& catalog,
     if (scope.isVm()) {
       root.setTenant(vm(catalog, view(scope.getVm()))->getTenant());
       root.initScope().setVm(scope.getVm());
-    } else if (scope.isRepository() && scope.getRepository().getAccess() <= api::Access::WRITE) {
+    } else if (scope.isRepository() && scope.getRepository().getAccess() <= api::Access::REWRITE) {
       const auto record = repository(catalog, view(scope.getRepository().getId()));
       root.setTenant(record->getInfo().getTenant());
       root.initScope().initRepository().setId(record->getInfo().getId());

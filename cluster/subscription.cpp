@@ -24,13 +24,9 @@ uint64_t parse_cursor(const Catalog& catalog, std::string_view cursor) {
   return position;
 }
 
-uint64_t oldest_position(const storage::CatalogReader& catalog) {
-  return std::max(catalog.last_event(), storage::kKeptEvents) - storage::kKeptEvents;
-}
-
 [[noreturn]] void fail_as_expired() {
-  fail(ErrorCode::CURSOR_EXPIRED, "more than ", storage::kKeptEvents,
-       " events have come since this cursor; subscribe from now, and list the VMs again");
+  fail(ErrorCode::CURSOR_EXPIRED,
+       "the events after this cursor are no longer kept; subscribe from now, and list the VMs again");
 }
 
 class SubscriptionServer final : public api::Subscription::Server {
@@ -55,18 +51,20 @@ class SubscriptionServer final : public api::Subscription::Server {
     const Catalog::View now(catalog_);
     // On a busy node, the oldest event is soon another.
     if (std::exchange(from_oldest_, false)) {
-      position_ = oldest_position(now);
+      position_ = now.last_lost_event(tenant_);
     }
-    const uint64_t last = std::min(now.last_event(), position_ + kMaxRecordsPerPage);
+    if (position_ < now.last_lost_event(tenant_)) {
+      fail_as_expired();
+    }
     std::vector<Message<api::Event>> events;
-    for (; position_ < last && events.size() < context.getParams().getLimit(); ++position_) {
-      const auto event = now.find_event(position_ + 1);
-      if (!event) {
-        fail_as_expired();
-      }
-      if (tenant_.empty() ||
-          (view((*event)->getTenant()) == tenant_ && (*event)->getUnixNanos() >= since_unix_nanos_)) {
-        events.push_back(event->with([&](auto root) { root.setCursor(cursor_at(catalog_, position_ + 1)); }));
+    PageBudget budget(context.getParams().getLimit());
+    for (size_t seen = 0; position_ < now.last_event() && !budget.is_spent() && seen < kMaxRecordsPerPage;
+         ++seen) {
+      const auto event = advance(now);
+      if (event && (tenant_.empty() || (view((*event)->getTenant()) == tenant_ &&
+                                        (*event)->getUnixNanos() >= since_unix_nanos_))) {
+        events.push_back(event->with([&](auto root) { root.setCursor(cursor_at(catalog_, position_)); }));
+        budget.add(*events.back());
       }
     }
     if (events.empty()) {
@@ -77,6 +75,17 @@ class SubscriptionServer final : public api::Subscription::Server {
     }
     fill_structs(context.getResults().initEvents(events.size()), events);
     return kj::READY_NOW;
+  }
+
+  // Moves on to the next event that may be this tenant's, and returns that, if there is one.
+  std::optional<Message<api::Event>> advance(const storage::CatalogReader& now) {
+    const uint64_t log_begins_after = now.last_lost_event("");
+    if (position_ >= log_begins_after) {
+      return now.find_event(++position_);
+    }
+    const auto next = now.tail(tenant_, position_, 1);
+    position_ = next.empty() ? log_begins_after : next.begin()->first;
+    return next.empty() ? std::nullopt : std::optional(next.begin()->second);
   }
 
   Runtime& runtime_;
@@ -92,10 +101,10 @@ class SubscriptionServer final : public api::Subscription::Server {
 void begin_subscription(Runtime& runtime, const std::string& tenant, api::EventPosition::Reader from,
                         api::Tenant::SubscribeResults::Builder results) {
   const Catalog& catalog = runtime.services().catalog;
-  uint64_t position = from.isOldest() ? oldest_position(catalog) : catalog.last_event();
+  uint64_t position = from.isOldest() ? catalog.last_lost_event(tenant) : catalog.last_event();
   if (from.isAfter()) {
     position = parse_cursor(catalog, view(from.getAfter()));
-    if (position < oldest_position(catalog)) {
+    if (position < catalog.last_lost_event(tenant)) {
       fail_as_expired();
     }
   }

@@ -8,6 +8,7 @@
 #include "ramet/actors/traits.h"
 #include "ramet/cluster/vm_server.h"
 #include "ramet/schema/byte_streams.h"
+#include "ramet/schema/egress.h"
 #include "ramet/storage/archive.h"
 #include "ramet/storage/file_capability.h"
 
@@ -25,7 +26,8 @@ struct Transfer {
   kj::Promise<void> outcome;
 };
 
-Transfer begin_transfer(Runtime& runtime, std::function<void(const File& socket)> work) {
+Transfer begin_transfer(Runtime& runtime, const std::string& tenant,
+                        std::function<void(const File& socket)> work) {
   auto sockets = make_socket_pair();
   auto theirs = std::make_shared<File>(std::move(sockets.second));
   const int64_t millis = runtime.services().settings.deadlines.store.count();
@@ -35,7 +37,7 @@ Transfer begin_transfer(Runtime& runtime, std::function<void(const File& socket)
           "give a socket a deadline");
   }
   return {wrap_socket(*runtime.hypervisor().io().lowLevelProvider, std::move(sockets.first)),
-          runtime.in_background([work = std::move(work), theirs](const std::stop_token& stop) {
+          runtime.in_background(tenant, [work = std::move(work), theirs](const std::stop_token& stop) {
             const std::stop_callback interrupt(stop, [&] { ::shutdown(theirs->get(), SHUT_RDWR); });
             work(*theirs);
           })};
@@ -55,9 +57,9 @@ void send_all(const File& socket, Bytes bytes) {
   }
 }
 
-kj::Promise<void> send_archive(Runtime& runtime, api::ByteSink::Client sink,
+kj::Promise<void> send_archive(Runtime& runtime, const std::string& tenant, api::ByteSink::Client sink,
                                std::function<ArchiveWriter()> open) {
-  Transfer transfer = begin_transfer(runtime, [open = std::move(open)](const File& socket) {
+  Transfer transfer = begin_transfer(runtime, tenant, [open = std::move(open)](const File& socket) {
     open().write([&](Bytes bytes) { send_all(socket, bytes); });
   });
   auto pumped = pump(*transfer.stream, sink);
@@ -84,6 +86,7 @@ void accept_header(Runtime& runtime, const std::string& tenant, records::Archive
     require_valid_policy(header.getVm());
   } else if (header.isSnapshot()) {
     require_valid_snapshot_name(header.getSnapshot().getName());
+    std::ignore = EgressRules(header.getSnapshot().getEgress());
   } else {
     fail(ErrorCode::INCOMPATIBLE, "the archive holds something that this release doesn't know");
   }
@@ -103,9 +106,13 @@ Receipt receive_archive(Runtime& runtime, const std::string& tenant, const File&
   const auto receive = [&](MutableBytes buffer) {
     return moved(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())));
   };
-  const auto imported = storage::read_archive(
-      services.catalog, receive, tenant, services.guest().root_layer(), services.storage_limit(tenant),
-      [&](auto header) { accept_header(runtime, tenant, *renamed(header, wishes), wishes); });
+  std::optional<Intake> intake(std::in_place, services, tenant, "the archive");
+  const storage::ImportChecks checks{
+      [&](auto header) { accept_header(runtime, tenant, *renamed(header, wishes), wishes); },
+      [&](uint64_t bytes) { intake->take(bytes); }};
+  const auto imported =
+      storage::read_archive(services.catalog, receive, tenant, services.guest().root_layer(), checks);
+  intake.reset();
   KJ_DEFER(services.catalog.release_pin(imported.snapshot.str()));
   return runtime.call<records::Receipt>(Message<msg::Import>::build([&](auto root) {
     root.setSnapshot(imported.snapshot.str());
@@ -139,8 +146,12 @@ class ArchiveSink final : public api::ByteSink::Server {
 
 class ImportServer final : public api::Import::Server {
  public:
-  ImportServer(Runtime& runtime, kj::ForkedPromise<void> outcome, std::shared_ptr<Receipt> receipt)
-      : runtime_(runtime), outcome_(kj::mv(outcome)), receipt_(std::move(receipt)) {}
+  ImportServer(Runtime& runtime, Rights rights, kj::ForkedPromise<void> outcome,
+               std::shared_ptr<Receipt> receipt)
+      : runtime_(runtime),
+        rights_(std::move(rights)),
+        outcome_(kj::mv(outcome)),
+        receipt_(std::move(receipt)) {}
 
  private:
   kj::Promise<void> wait(WaitContext context) override {
@@ -151,13 +162,14 @@ class ImportServer final : public api::Import::Server {
             serve_snapshot(runtime_, SnapshotId(receipt->getSnapshot().getId())));
         context.getResults().initImported().setSnapshot(receipt->getSnapshot());
       } else {
-        context.getResults().setVm(serve_vm(runtime_, receipt->getVms()[0]));
+        context.getResults().setVm(serve_vm(runtime_, rights_, receipt->getVms()[0]));
         context.getResults().initImported().setVm(receipt->getVms()[0]);
       }
     });
   }
 
   Runtime& runtime_;
+  Rights rights_;
   kj::ForkedPromise<void> outcome_;
   std::shared_ptr<Receipt> receipt_;
 };
@@ -172,7 +184,7 @@ kj::Promise<void> export_vm(Runtime& runtime, const VmId& vm, api::ByteSink::Cli
     root.setLabels(record->getLabels());
     root.setVm(record->getPolicy());
   });
-  return send_archive(runtime, kj::mv(sink), [&runtime, &catalog, vm, header] {
+  return send_archive(runtime, record->getTenant(), kj::mv(sink), [&runtime, &catalog, vm, header] {
     const SnapshotId snapshot(runtime.call<msg::Taken>(naming<msg::Capture>(vm))->getSnapshot().getId());
     KJ_DEFER(catalog.release_pin(snapshot.str()));
     return ArchiveWriter(Catalog::View(catalog), snapshot, header);
@@ -187,24 +199,28 @@ kj::Promise<void> export_snapshot(Runtime& runtime, const SnapshotId& snapshot, 
     root.setLabels(info->getLabels());
     root.initSnapshot().setName(info->getName());
     root.getSnapshot().setVm(info->getVm());
+    if (info->hasEgress()) {
+      root.getSnapshot().setEgress(info->getEgress());
+    }
   });
-  return send_archive(runtime, kj::mv(sink), [&catalog, snapshot, header] {
+  return send_archive(runtime, info->getTenant(), kj::mv(sink), [&catalog, snapshot, header] {
     return ArchiveWriter(Catalog::View(catalog), snapshot, header);
   });
 }
 
-void begin_import(Runtime& runtime, const std::string& tenant, api::Tenant::BeginImportParams::Reader params,
+void begin_import(Runtime& runtime, const Rights& rights, api::Tenant::BeginImportParams::Reader params,
                   api::Tenant::BeginImportResults::Builder results) {
   require_valid_key(params.getIdempotencyKey());
   require_valid_snapshot_name(params.getName());
   const auto receipt = std::make_shared<Receipt>();
-  Transfer transfer =
-      begin_transfer(runtime, [&runtime, tenant, receipt, wishes = Wishes(params)](const File& socket) {
+  Transfer transfer = begin_transfer(
+      runtime, rights.tenant(),
+      [&runtime, tenant = rights.tenant(), receipt, wishes = Wishes(params)](const File& socket) {
         *receipt = receive_archive(runtime, tenant, socket, wishes);
       });
   auto outcome = transfer.outcome.fork();
   results.setArchive(kj::heap<ArchiveSink>(kj::mv(transfer.stream), outcome.addBranch()));
-  results.setImport(kj::heap<ImportServer>(runtime, kj::mv(outcome), receipt));
+  results.setImport(kj::heap<ImportServer>(runtime, rights, kj::mv(outcome), receipt));
 }
 
 }  // namespace ramet

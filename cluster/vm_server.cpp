@@ -3,6 +3,7 @@
 #include "ramet/actors/host/guest_files.h"
 #include "ramet/actors/queries.h"
 #include "ramet/actors/task.h"
+#include "ramet/actors/traits.h"
 #include "ramet/cluster/previews.h"
 #include "ramet/cluster/recipes/running.h"
 #include "ramet/cluster/transfers.h"
@@ -24,12 +25,13 @@ OptionalSink errors_of(Params params) {
 
 class VmServer final : public api::Vm::Server {
  public:
-  VmServer(Runtime& runtime, VmId id, std::string tenant)
-      : runtime_(runtime), id_(std::move(id)), tenant_(std::move(tenant)) {}
+  VmServer(Runtime& runtime, Rights rights, VmId id, std::string tenant)
+      : runtime_(runtime), rights_(std::move(rights)), id_(std::move(id)), tenant_(std::move(tenant)) {}
 
  private:
   kj::Promise<void> info(InfoContext context) override {
-    return answer_with_info(context, naming<msg::Inspect>(id_));
+    context.getResults().setInfo(*describe());
+    return kj::READY_NOW;
   }
 
   kj::Promise<void> suspend(SuspendContext context) override {
@@ -45,8 +47,11 @@ class VmServer final : public api::Vm::Server {
   }
 
   kj::Promise<void> stop(StopContext context) override {
+    const auto params = context.getParams();
+    const bool is_default = params.getGraceMillis() == api::DEFAULT_GRACE_MILLIS && !params.getExactGrace();
     return answer_with_info(context, naming<msg::Stop>(id_).with([&](auto root) {
-      root.setGraceMillis(context.getParams().getGraceMillis());
+      root.setGraceMillis(is_default ? runtime_.services().settings.deadlines.stop.count()
+                                     : params.getGraceMillis());
     }));
   }
 
@@ -57,13 +62,22 @@ class VmServer final : public api::Vm::Server {
   }
 
   kj::Promise<void> update(UpdateContext context) override {
-    return answer_with_info(context, naming<msg::Update>(id_).with([&](auto root) {
+    allow_cancellation(context);
+    auto updated = runtime_.update_vm(naming<msg::Update>(id_).with([&](auto root) {
       root.setPolicy(context.getParams().getPolicy());
       root.setSetLabels(context.getParams().getSetLabels());
       root.setRemoveLabels(context.getParams().getRemoveLabels());
       root.setGrant(context.getParams().getGrant());
       root.setRevoke(context.getParams().getRevoke());
     }));
+    return updated.then(
+        [context](const Message<api::VmInfo>& info) mutable { context.getResults().setInfo(*info); });
+  }
+
+  kj::Promise<void> revokePreviews(RevokePreviewsContext context) override {
+    allow_cancellation(context);
+    return done(
+        runtime_.update_vm(naming<msg::Update>(id_).with([](auto root) { root.setRevokesPreviews(true); })));
   }
 
   kj::Promise<void> exec(ExecContext context) override {
@@ -113,9 +127,8 @@ class VmServer final : public api::Vm::Server {
   }
 
   kj::Promise<void> preview(PreviewContext context) override {
-    const storage::Catalog& catalog = runtime_.services().catalog;
-    describe_preview(runtime_.services(), *describe_vm(*catalog.vm(id_), catalog.node_id()),
-                     context.getParams(), context.getResults().initPreview());
+    describe_preview(runtime_.services(), *describe(), rights_.token(), context.getParams(),
+                     context.getResults().initPreview());
     return kj::READY_NOW;
   }
 
@@ -157,7 +170,7 @@ class VmServer final : public api::Vm::Server {
       auto forks = context.getResults().initForks(receipt->getVms().size());
       for (unsigned index = 0; index < forks.size(); ++index) {
         const auto info = receipt->getVms()[index];
-        forks[index].setVm(serve_vm(runtime_, info));
+        forks[index].setVm(serve_vm(runtime_, rights_, info));
         forks[index].setInfo(info);
       }
     });
@@ -184,15 +197,14 @@ class VmServer final : public api::Vm::Server {
   }
 
   kj::Promise<void> tree(TreeContext context) override {
-    allow_cancellation(context);
     const auto request = naming<msg::ListTree>(id_).with([&](auto root) {
       root.setCursor(context.getParams().getCursor());
       root.setLimit(context.getParams().getLimit());
     });
-    return runtime_.ask<msg::TreePage>(request).then([context](const Message<msg::TreePage>& page) mutable {
-      context.getResults().setMembers(page->getMembers());
-      context.getResults().setNextCursor(page->getNextCursor());
-    });
+    const auto page = list_tree(runtime_.services().catalog, *request);
+    context.getResults().setMembers(page->getMembers());
+    context.getResults().setNextCursor(page->getNextCursor());
+    return kj::READY_NOW;
   }
 
   // At once, so that the connection's throttle sees the large answer before it reads many more calls.
@@ -230,7 +242,14 @@ class VmServer final : public api::Vm::Server {
 
   AgentLink& agent() { return runtime_.hypervisor().agent(id_); }
 
+  // Questions go around the actors, which may be waiting for the disk.
+  [[nodiscard]] Message<api::VmInfo> describe() const {
+    const storage::Catalog& catalog = runtime_.services().catalog;
+    return describe_vm(*catalog.vm(id_), catalog.node_id());
+  }
+
   Runtime& runtime_;
+  Rights rights_;
   VmId id_;
   std::string tenant_;
 };
@@ -262,8 +281,8 @@ class SnapshotServer final : public api::Snapshot::Server {
 
 }  // namespace
 
-api::Vm::Client serve_vm(Runtime& runtime, VmId id, std::string tenant) {
-  return kj::heap<VmServer>(runtime, std::move(id), std::move(tenant));
+api::Vm::Client serve_vm(Runtime& runtime, const Rights& rights, VmId id, std::string tenant) {
+  return kj::heap<VmServer>(runtime, rights, std::move(id), std::move(tenant));
 }
 
 kj::Promise<void> answer_exec(AgentLink& agent,

@@ -1,16 +1,17 @@
 #pragma once
 
 #include "ramet/actors/runtime.h"
+#include "ramet/cluster/rights.h"
 
 // The API's capabilities for a VM and for a snapshot. They are for the I/O thread.
 namespace ramet {
 
-api::Vm::Client serve_vm(Runtime& runtime, VmId id, std::string tenant);
+api::Vm::Client serve_vm(Runtime& runtime, const Rights& rights, VmId id, std::string tenant);
 
 // For a VM's record, or its VmInfo.
 template <typename Vm>
-api::Vm::Client serve_vm(Runtime& runtime, Vm vm) {
-  return serve_vm(runtime, VmId(vm.getId()), vm.getTenant());
+api::Vm::Client serve_vm(Runtime& runtime, const Rights& rights, Vm vm) {
+  return serve_vm(runtime, rights, VmId(vm.getId()), vm.getTenant());
 }
 
 // The calls that follow a command, through this link.

@@ -14,10 +14,4 @@ kj::Promise<void> when_awake(Runtime& runtime, const VmId& vm,
   });
 }
 
-void require_valid_port(uint16_t port) {
-  if (port == 0) {
-    fail(ErrorCode::INVALID_ARGUMENT, "a port must be from 1 to 65535");
-  }
-}
-
 }  // namespace ramet

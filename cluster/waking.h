@@ -10,8 +10,6 @@ namespace ramet {
 // check, so the VM can't doze off between the two.
 kj::Promise<void> when_awake(Runtime& runtime, const VmId& vm, const std::function<kj::Promise<void>()>& use);
 
-void require_valid_port(uint16_t port);
-
 // Answers a call that has an `output`, with an `input` and a `stream`.
 template <typename Context>
 kj::Promise<void> answer_with_port(Runtime& runtime, const VmId& vm, uint16_t port, Context context) {

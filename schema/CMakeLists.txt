@@ -9,7 +9,7 @@ list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/\\0.capnp" OUTP
 foreach(name ${schemas})
   # Cap'n Proto 1.0 cancels a call only with an annotation that 0.9 doesn't know, so it is added to a copy.
   file(READ ${name}.capnp schema)
-  if(CAPNP_VERSION VERSION_GREATER_EQUAL 1.0 AND name MATCHES "^(api|agent|console|peer|previews)$")
+  if(CAPNP_VERSION VERSION_GREATER_EQUAL 1.0 AND name MATCHES "^(api|agent|console|control|peer|previews)$")
     string(APPEND schema "$Cxx.allowCancellation;\n")
   endif()
   file(CONFIGURE OUTPUT ${name}.capnp CONTENT "@schema@" @ONLY)
@@ -26,7 +26,7 @@ endforeach()
 
 # Programs choose between Cap'n Proto's shared and static libraries, so this links neither.
 add_library(ramet_schema STATIC ${generated_sources}
-  address.cpp byte_streams.cpp call_limit.cpp connection.cpp egress.cpp error.cpp gathering_stream.cpp id.cpp
-  node_ranges.cpp size.cpp)
+  address.cpp byte_streams.cpp call_limit.cpp connection.cpp egress.cpp error.cpp fair_limit.cpp gathering_stream.cpp
+  id.cpp node_ranges.cpp size.cpp)
 ramet_folder(ramet_schema)
 target_include_directories(ramet_schema SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)

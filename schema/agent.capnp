@@ -33,10 +33,12 @@ interface Agent {
 
   setClock @1 (unixNanos :Int64);
 
-  takeOver @2 (entropy :Data, newName :Text, followed :List(Text));
+  takeOver @2 (entropy :Data, newName :Text, followed :List(Text), ownName :Text);
   # Begins a node's charge of this guest. Reseeds the kernel's random generator, and detaches all commands but the
   # `followed` ones, since their readers are gone: they go on, and keep only their latest output. With a `newName`
   # that isn't the host name yet, this is a new VM, and gets that name, a machine id and an SSH host key.
+  #
+  # After a boot, `ownName` is the VM's. If its power was cut before that identity was on its disk, it gets a new one.
 
   start @3 (id :Text, command :Api.Command, role :Role);
   # Does nothing if a command has this id. In the methods below, an unknown id is `notFound`.
@@ -91,6 +93,7 @@ interface Agent {
 
 interface FileWorker extends (Api.Files) {
   # A process that has the rights of one user. Its streams survive what breaks a connection, so no call is repeated.
+  # Once the guest's users or groups have changed, it answers `unavailable` and does nothing: a new one must take over.
 
   open @0 (path :Text, offset :UInt64) -> (reader :Reader, info :Api.FileInfo);
   # In place of `read`, which would need a capability from the node.

@@ -48,6 +48,8 @@ const maxMemoryBytes :UInt64 = 0x1000000000;  # 64 GiB
 const maxDiskBytes :UInt64 = 0x10000000000;   # 1 TiB
 const maxForkCount :UInt32 = 1000;
 const maxPageSize :UInt32 = 1000;
+const maxPageBytes :UInt32 = 0x100000;        # 1 MiB: a page ends with the entry that reaches this.
+const maxInlineBytes :UInt32 = 0x10000;       # 64 KiB: a file whose content comes with `Files.list`.
 const maxKeyBytes :UInt32 = 256;              # An idempotency key.
 const maxCommandBytes :UInt32 = 0x100000;     # 1 MiB: a `Command`, with its arguments and environment.
 const maxMessageBytes :UInt32 = 0x400000;     # 4 MiB: a larger message to the node ends the connection.
@@ -84,14 +86,15 @@ interface Tenant {
   # and output go to `output`, if that is given. Equal requests share one build, which ends if all are cancelled.
   #
   # Safe to retry only with a key: for 24 hours, the same key and request give the same answer and create
-  # nothing more. The same key with another request is `invalidArgument`.
+  # nothing more. The same key with another request is `invalidArgument`. If what the first request made has been
+  # deleted since, the answer is `notFound`.
 
   getVm @1 (id :Text) -> (vm :Vm);
 
   listVms @2 (cursor :Text, limit :UInt32 = 100, states :List(VmState), labels :List(Label))
       -> (vms :List(VmInfo), nextCursor :Text);
   # The VMs that have one of the `states`, if any is given, and all of the `labels`. Oldest first. Start with an
-  # empty cursor; `nextCursor` is empty after the last page. With a filter, any page may be short, or empty.
+  # empty cursor; `nextCursor` is empty after the last page. Any page may be short, and with a filter empty.
 
   getNode @3 () -> (node :Node);
   # The node that serves this connection. For administrators. All other calls concern the whole cluster.
@@ -107,7 +110,7 @@ interface Tenant {
 
   beginImport @7 (name :Text, idempotencyKey :Text) -> (archive :ByteSink, import :Import);
   # Takes what `exportTo` wrote. A snapshot gets this `name`, if one is given, in place of its own.
-  # Keys work as in `create`, but a retry must send the archive again.
+  # A VM gets no public port. Keys work as in `create`, but a retry must send the archive again.
 
   info @8 () -> (tenant :Tenants.TenantInfo, token :Tenants.TokenInfo);
   # For any scope. The node's own token has no id.
@@ -115,17 +118,20 @@ interface Tenant {
   getAdmin @9 () -> (admin :Admin);
   # For administrators.
 
-  createToken @10 (scope :Tenants.Scope, lifetimeMillis :UInt64 = 2592000000, description :Text)
+  createToken @10 (scope :Tenants.Scope, lifetimeMillis :UInt64 = 2592000000, description :Text, standalone :Bool)
       -> (secret :Text, info :Tenants.TokenInfo);
   # The secret is for `login` and for git, and the node keeps only its hash. The lifetime is 30 days by default, up to
-  # 365, or 0 for ever. Only an administrator makes tokens for a whole tenant, or for administrators. A token doesn't
-  # end with the one that made it. Not safe to retry.
+  # 365, or 0 for ever. Only an administrator makes tokens for a whole tenant, or for administrators. A token expires
+  # no later than the one that made it, and is revoked with that one, unless an administrator asks for a `standalone`
+  # one. Not safe to retry.
 
   listTokens @11 (cursor :Text, limit :UInt32 = 100) -> (tokens :List(Tenants.TokenInfo), nextCursor :Text);
   # Those that have not expired, paged like `listVms`. Only an administrator sees those of administrators.
 
   revokeToken @12 (id :Text);
-  # When it returns, the token works nowhere, open connections included. A retry gives `notFound`.
+  # When it returns, the token works nowhere, open connections included, and neither do the tokens and previews that
+  # were made with it. If some nodes of a cluster could not be told, the answer is `unavailable` and names them: they
+  # honour the token until they reach etcd again. A retry gives `notFound`.
 
   usage @13 (cursor :Text, limit :UInt32 = 100)
       -> (total :Tenants.TenantUsage, vms :List(Tenants.VmUsage), nextCursor :Text);
@@ -217,8 +223,18 @@ interface Repository {
   readFile @5 (revision :Text, path :Text, content :ByteSink);
   # Returns when the content has been delivered.
 
-  diff @6 (base :Text, revision :Text, patch :ByteSink) -> (files :List(Git.ChangedFile));
-  # From `base`, or if that is empty from the revision's first parent. `patch` is optional.
+  diff @6 (base :Text, revision :Text, patch :ByteSink, cursor :Text, limit :UInt32)
+      -> (files :List(Git.ChangedFile), nextCursor :Text);
+  # From `base`, or if that is empty from the revision's first parent. The revision "main...fix", with no `base`, is
+  # what `fix` has changed since it left `main`. `patch` is optional, and takes the whole patch.
+  #
+  # With a `limit`, the files are paged. Without one, they come at once, or `noCapacity` says that they are too many.
+
+  listOverwritten @7 (cursor :Text, limit :UInt32 = 100) -> (refs :List(Git.OverwrittenRef), nextCursor :Text);
+  # What pushes have deleted or rewound in the last 30 days, the oldest first.
+
+  restore @8 (id :Text) -> (ref :Git.OverwrittenRef);
+  # Puts one of those back. What it replaces is kept in turn.
 }
 
 interface Node {
@@ -285,10 +301,12 @@ interface Vm {
   resume @9 () -> (info :VmInfo);
   # Wakes a suspended VM, as `exec` would.
 
-  stop @10 (graceMillis :UInt64 = 60000) -> (info :VmInfo);
+  stop @10 (graceMillis :UInt64 = .defaultGraceMillis, exactGrace :Bool) -> (info :VmInfo);
   # Has the guest shut down, and cuts its power if it is still on after the grace. The disk stays. A suspended VM is
   # woken for this, unless the grace is 0. A second call may shorten the grace. An ephemeral VM is then deleted, and
   # `info` is its last.
+  #
+  # The default stands for the node's `deadlines.stop`, unless `exactGrace` says that 60 seconds are meant.
 
   start @11 () -> (info :VmInfo);
   # Boots a stopped or failed VM from its disk, or wakes a suspended one. Returns when it takes commands.
@@ -335,8 +353,11 @@ interface Vm {
   # The same, to an SSH server that lets in any user without a password or a key. Only this call reaches it.
 
   preview @22 (port :UInt16, lifetimeMillis :UInt64) -> (preview :Preview);
-  # The address of this port on the node's HTTP gateway. A lifetime of 0 is that of the VM. Doesn't wake it. Port 0
-  # stands for the dev server's.
+  # The address of this port on the node's HTTP gateway. A lifetime of 0 is that of the VM. In any case the address
+  # ends with the token that asked for it. Doesn't wake the VM. Port 0 stands for the dev server's.
+
+  revokePreviews @26 ();
+  # Ends all the preview tokens that were made for this VM so far, and the connections that they have open.
 
   readServiceLog @23 (name :Text, output :ByteSink, lines :UInt32 = 1000, reach :LogReach);
   # The last lines that a systemd service has printed. An empty name stands for the dev server. Wakes a suspended VM.
@@ -415,6 +436,7 @@ interface PortStream {
 interface Files {
   # A relative path starts where a command would. Names are the guest's bytes, which need not be UTF-8. Each call wakes
   # a suspended VM, and goes on across a suspension.
+  # A call has the rights that the user has at that time. A change is on the guest's disk when its call returns.
 
   read @0 (path :Text, content :ByteSink, offset :UInt64, limit :UInt64 = 0xffffffffffffffff) -> (info :FileInfo);
   # Streams up to `limit` bytes of a regular file, and returns when they have been delivered.
@@ -425,8 +447,12 @@ interface Files {
 
   stat @2 (path :Text, links :Links) -> (info :FileInfo);
 
-  list @3 (path :Text, cursor :Text, limit :UInt32 = 100) -> (entries :List(FileInfo), nextCursor :Text);
-  # A directory's entries, by name, and paged like `Tenant.listVms`. Their links are not followed.
+  list @3 (path :Text, cursor :Text, limit :UInt32 = 100, withContents :Bool)
+      -> (entries :List(FileInfo), nextCursor :Text, contents :List(Content));
+  # A directory's entries, by name, and paged like `Tenant.listVms`. Their links are not followed. An entry that is
+  # made after the first page may be left out.
+  #
+  # `withContents` spares a call to `read` for files of up to `maxInlineBytes`. Any of them may still be missing.
 
   makeDirectory @4 (path :Text, mode :UInt16 = .defaultMode);
   # With its missing parents. One that exists is left as it is.
@@ -445,6 +471,11 @@ interface Files {
   watch @9 (path :Text, depth :Depth) -> (watch :FileWatch);
   # Follows the changes in a directory from now on, until the watch is dropped.
 
+  struct Content {
+    entry @0 :UInt32;  # Its position in the page.
+    data @1 :Data;
+  }
+
   enum Links {
     follow @0;
     keep @1;
@@ -456,6 +487,7 @@ interface Files {
   }
 }
 
+const defaultGraceMillis :UInt64 = 60000;
 const defaultMode :UInt16 = 0xffff;  # That of the file that is replaced, or else 0644. For a directory, 0755.
 
 interface FileWatch {
@@ -488,7 +520,8 @@ struct VmSpec {
 
   snapshot @6 :Text;
   # An id or a name. The VM carries on from there, or boots if the snapshot has no memory. It has the snapshot's
-  # size, and a size that is given here must be the same.
+  # size, and a size that is given here must be the same. It has the snapshot's egress unless `policy` gives another,
+  # and none of the snapshot's secrets.
 
   policy @7 :PolicyChange;
   labels @8 :List(Label);
@@ -504,9 +537,10 @@ struct VmSpec {
 
   secrets @13 :List(Recipe.Variable);
   # Like the recipe's environment, but given to this VM alone, after the steps, and so never cached. They are on its
-  # disk, where all its users can read them, and in its forks and snapshots.
+  # disk, where all its users can read them, and in its forks, snapshots and exports.
 
   grants @14 :List(Git.Grant);  # Besides those of the recipe's repositories.
+  showsBoot @15 :Bool;          # If the guest has to boot first, its console goes to the `output` of `create`.
 }
 
 struct Label {
@@ -579,6 +613,7 @@ enum VmState {
   stopped @5;    # Powered off. Only its disk is kept.
   failed @6;     # Like `stopped`, but its VMM died. See `VmInfo.reason`.
   unreachable @7; # Its node is. It returns with that, and until then its calls fail with `unavailable`.
+  held @8;       # It runs, but its writes to disk wait until there is room. See `VmInfo.cause` and `reason`.
 }
 
 enum Cause {
@@ -589,12 +624,13 @@ enum Cause {
   guest @4;         # It powered off by itself.
   fault @5;         # A VMM, an operation, the node or its host failed.
   nodeShutDown @6;
+  diskSpace @7;     # The node's disk is at its floor of free space.
 }
 
 struct VmInfo {
   id @0 :Text;
   state @1 :VmState;
-  reason @2 :Text;             # Why the VM failed, or was not shut down cleanly.
+  reason @2 :Text;             # Why the VM failed, is held, or was not shut down cleanly.
   node @3 :Text;
   parent @4 :Text;             # The VM that it was forked from, which may be gone. Empty after `create`.
   tree @5 :Text;
@@ -607,6 +643,10 @@ struct VmInfo {
   tenant @12 :Text;
   grants @13 :List(Git.GrantInfo);
   devPort @14 :UInt16;         # That of its dev server, or 0.
+  previewEpoch @15 :UInt32;    # How often its previews have been revoked.
+  abridged @16 :Bool;
+  # Only in the answer to a fork that would exceed `maxPageBytes`: the labels, the grants, the egress and the public
+  # ports are left out. They are the parent's, and `Vm.info` gives them.
 }
 
 struct SnapshotInfo {
@@ -618,13 +658,15 @@ struct SnapshotInfo {
   createdUnixNanos @5 :Int64;
   hasMemory @6 :Bool;
   tenant @7 :Text = "default";
+  egress @8 :Egress;  # That of its VM. Null in a snapshot that did not record it, whose VMs get the node's default.
 }
 
 struct EventPosition {
   union {
     now @0 :Void;
     oldest @1 :Void;
-    after @2 :Text;  # A cursor. It stays good across connections and restarts, for 100,000 of the node's events.
+    after @2 :Text;  # A cursor. It stays good across connections and restarts, while it is among the
+                     # node's last 100,000 events, or among its tenant's 10,000 before those.
   }
 }
 
@@ -777,6 +819,8 @@ struct NodeInfo {
   cappedProcesses @14 :UInt32;      # VMMs and keepers in cgroups of their own.
   memoryCapBytes @15 :UInt64;       # The sum of the fork trees' caps.
   consoleUrl @16 :Text;             # Empty if it serves no console.
+  freeDiskBytes @17 :UInt64;
+  diskFloorBytes @18 :UInt64;       # What stays free: `storage.floor`, and the room to suspend the VMs that run.
 }
 
 struct MemberInfo {
@@ -795,7 +839,7 @@ struct StoreReport {
   checkedBytes @3 :UInt64;
   strayFiles @4 :UInt64;    # Nothing refers to them. Work in progress has some, and a node's start removes the rest.
   problemCount @5 :UInt64;
-  problems @6 :List(Problem);  # The first 1,000.
+  problems @6 :List(Problem);  # The first 1,000, or as many as fit into a page.
 
   struct Problem {
     description @0 :Text;

@@ -7,7 +7,7 @@ $Cxx.namespace("ramet::control");
 
 using Api = import "api.capnp";
 
-const protocolVersion :UInt32 = 2;  # 1 was launched in another way.
+const protocolVersion :UInt32 = 3;  # 1 was launched in another way, and 2 has no limit on its disk.
 const maxFilesPerMessage :UInt32 = 200;
 const consoleBytes :UInt64 = 0x100000;  # 1 MiB: the end of the console's file that is sure to be there.
 
@@ -79,6 +79,24 @@ struct Layer {
   # For a new disk layer: the same file, opened read-only. It replaces `file` at the sealing, so that forks can't write.
 }
 
+struct Stall {
+  # Why a guest's write waits.
+  kind @0 :Kind;
+  failure @1 :Text;
+
+  enum Kind {
+    none @0;
+    floor @1;
+    allowance @2;
+    failure @3;  # The host has refused it for lack of space.
+  }
+}
+
+struct OpenFile {
+  id @0 :Text;
+  storedBytes @1 :UInt64;
+}
+
 interface Vmm {
   hello @0 () -> (version :UInt32, witness :File, topLayer :Text);
   # Answered once the guest runs. The witness is a socket that the VMM has made. From it the kernel tells the node
@@ -115,9 +133,20 @@ interface Vmm {
   powerOff @9 ();
   # Cuts the guest's power. The VMM seals its disk and ends, perhaps without an answer.
 
-  replaceLayers @10 (last :Text, same :List(Layer));
-  # Swaps a sealed disk layer and those below it for layers that hold the same, so that a merge frees their space.
-  # Does nothing if the disk has no such layer.
+  replaceLayers @10 (unused :Text, same :List(Layer), below :Text);
+  # Swaps the disk's layers below this one for layers that hold the same, so that a merge frees their space. Does
+  # nothing if the disk has no such layer.
+
+  limitDisk @12 (floor :File, allowanceBytes :UInt64, slackBytes :UInt64);
+  # From now on the top layer may grow by the allowance, as long as its filesystem keeps as many bytes free as the
+  # 8 bytes of `floor` say at that time. The slack is added to the one and taken from the other. Other writes wait, and
+  # so do all before the first call.
+
+  awaitStall @13 (known :Stall.Kind) -> (stall :Stall);
+  # Answered when the disk's stall is of another kind.
+
+  listFiles @14 () -> (disk :List(OpenFile), memory :List(OpenFile));
+  # The layers that it has open.
 
   setNetwork @11 (network :Network);
 

@@ -4,6 +4,7 @@
 #include <kj/encoding.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <system_error>
 
 #include "ramet/schema/message.h"
@@ -35,8 +36,16 @@ Failure to_failure(const kj::Exception& exception) {
   Failure failure = parse_failure(exception.getDescription().cStr());
   if (exception.getType() == kj::Exception::Type::DISCONNECTED) {
     failure.code = ErrorCode::UNAVAILABLE;
+    if (!is_ours(exception)) {
+      failure.message =
+          "the connection broke before the answer came, so the request may or may not have taken effect";
+    }
   }
   return failure;
+}
+
+bool is_ours(const kj::Exception& exception) {
+  return std::string_view(exception.getDescription().cStr()).find(kMarker) != std::string_view::npos;
 }
 
 Failure parse_failure(std::string_view text) {
@@ -63,6 +72,22 @@ Failure current_failure() {
   } catch (const std::exception& exception) {
     return {ErrorCode::INTERNAL, exception.what()};
   }
+}
+
+std::string explain_current_failure() {
+  try {
+    throw;
+  } catch (const kj::Exception& exception) {
+    if (is_ours(exception) || exception.getType() == kj::Exception::Type::DISCONNECTED) {
+      return to_failure(exception).message;
+    }
+  } catch (const std::filesystem::filesystem_error& error) {
+    return concat("cannot use ", error.path1(), ": ", error.code().message());
+  } catch (const std::exception&) {
+    // It is no more ours than the rest.
+  }
+  return concat("the request failed unexpectedly, and may or may not have taken effect (",
+                printable(current_failure().message), ")");
 }
 
 std::string printable(std::string_view text) {

@@ -41,6 +41,12 @@ Failure to_failure(const kj::Exception& exception);
 // The exception that is being handled. Call it in a catch block.
 Failure current_failure();
 
+// The same as a whole message for a user, to whom a library's words say little.
+std::string explain_current_failure();
+
+// Whether it has one of Ramet's codes.
+bool is_ours(const kj::Exception& exception);
+
 // Someone else's text, made safe for a message or a log: one short line, without control characters.
 std::string printable(std::string_view text);
 

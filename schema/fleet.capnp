@@ -100,7 +100,8 @@ struct Start {}
 struct Delete {}
 
 struct Stop {
-  graceMillis @0 :UInt64 = 60000;
+  graceMillis @0 :UInt64 = Api.defaultGraceMillis;
+  exactGrace @1 :Bool;
 }
 
 struct Rollback {

@@ -8,15 +8,18 @@ const maxGrants :UInt32 = 64;
 const maxUrlBytes :UInt32 = 2048;           # Also a user name, or a password.
 const maxPackBytes :UInt64 = 0x80000000;    # 2 GiB: one push, or one import.
 const maxRepositories :UInt32 = 1000000;    # Of one tenant.
+const maxCommitMessageBytes :UInt32 = 0x80000;  # 512 KiB: a list of commits has only this much of a message.
 
 enum Access {
   read @0;
-  write @1;  # To read, and to push anything.
+  write @1;    # To read and to push. With this, a VM can't delete or rewind a hosted repository's default branch.
+  rewrite @2;  # That too.
 }
 
 struct Remote {
   # A repository on another server, over HTTP or HTTPS. The node connects to it, and only where its own `network`
-  # settings let a guest connect. It follows no redirect.
+  # settings let a guest connect. It follows up to 5 redirects under the same rule, and sends the credentials to no
+  # other host.
 
   url @0 :Text;       # A user name and a password in it count as those below.
   username @1 :Text;
@@ -115,6 +118,13 @@ struct ChangedFile {
     removed @2;
     renamed @3;
   }
+}
+
+struct OverwrittenRef {
+  id @0 :Text;
+  name @1 :Text;    # Such as "refs/heads/main".
+  object @2 :Text;  # What it named before the push. A commit can be read, fetched and compared by this.
+  unixNanos @3 :Int64;
 }
 
 struct RefChange {

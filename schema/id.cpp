@@ -53,6 +53,11 @@ bool is_id(std::string_view prefix, std::string_view text) {
          text[prefix.size()] == '-' && text.find_first_not_of(kAlphabet, start) == std::string_view::npos;
 }
 
+bool is_whole_id(std::string_view prefix, std::string_view text) {
+  constexpr size_t kGeneratedLetters = 18;
+  return is_id(prefix, text) && text.size() == prefix.size() + 1 + kGeneratedLetters;
+}
+
 void require_id(std::string_view prefix, std::string_view noun, std::string_view text) {
   if (!is_id(prefix, text)) {
     fail(ErrorCode::NOT_FOUND, "there is no ", noun, " '", printable(text), "'");

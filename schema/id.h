@@ -20,6 +20,9 @@ std::string generate_id(std::string_view prefix);
 
 bool is_id(std::string_view prefix, std::string_view text);
 
+// Whether it also has the length that generate_id() gives. "repo-v2" is more likely somebody's name.
+bool is_whole_id(std::string_view prefix, std::string_view text);
+
 // Throws `notFound` unless the text could be an id with this prefix. Ids become file names and keys.
 void require_id(std::string_view prefix, std::string_view noun, std::string_view text);
 

@@ -63,9 +63,6 @@ struct MakeSpace {
   tenant @0 :Text = "default";
 }
 
-struct Inspect {
-  vm @0 :Text;
-}
 
 struct ListVms {
   cursor @0 :Text;
@@ -167,6 +164,7 @@ struct Update {
   removeLabels @3 :List(Text);
   grant @4 :List(Git.Grant);
   revoke @5 :List(Git.RepositorySource);
+  revokesPreviews @6 :Bool;
 }
 
 struct Delete {
@@ -248,6 +246,7 @@ struct Sprouted {
 struct Persist {
   # Writes the snapshot, and lets its keeper go. It is durable with the next synced commit.
   keepsKeeper @0 :Bool;
+  isSuspension @1 :Bool;  # It takes the space that the node has kept free for this.
 }
 
 # To a template.
@@ -365,6 +364,7 @@ struct Bake {
   # Boots one of the node's images, and stores it.
   size @0 :Api.VmSize;
   image @1 :Text;
+  tenant @2 :Text;
 }
 
 struct Baked {
@@ -382,6 +382,19 @@ struct Survey {}
 struct Surveyed {
   running @0 :List(Text);  # The least recently used first.
   awaited @1 :List(Text);  # Suspended, while a client follows one of their commands. In the same order.
+}
+
+struct Tend {}
+# Brings the VMMs up to date with their tenants' room on disk and with the host's addresses.
+
+struct HeldVms {
+  vms @0 :List(Held);
+
+  struct Held {
+    vm @0 :Text;
+    cause @1 :Api.Cause;
+    reason @2 :Text;
+  }
 }
 
 struct Hold {

@@ -45,9 +45,10 @@ interface Peer {
   # The VM's agent, for one command. Its calls fail with `unavailable` when the connection to the guest breaks, or the
   # VM moves. A command whose agent is dropped waits a while for its follower, and is then detached.
 
-  resolve @8 (repository :Text, revision :Text) -> (commit :Text, branch :Text);
+  resolve @8 (repository :Text, revision :Text) -> (commit :Text, branch :Text, mayHaveSubmodules :Bool = true);
 
-  openGit @9 (repository :Text, output :Api.ByteSink) -> (input :Api.ByteSink, stream :Api.PortStream);
+  openGit @9 (repository :Text, output :Api.ByteSink, guardsDefaultBranch :Bool)
+      -> (input :Api.ByteSink, stream :Api.PortStream);
   # HTTP, whose requests are all allowed, and all go to this repository.
 
   holdKey @10 (tenant :Text, key :Text) -> (hold :Hold, answered :Bool);

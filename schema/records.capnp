@@ -11,6 +11,12 @@ using Tenants = import "tenants.capnp";
 const formatVersion :UInt32 = 1;
 # Stands in front of each value in the catalog, and in the header of each layer file.
 
+enum Secrets {
+  unknown @0;
+  none @1;
+  some @2;
+}
+
 struct Guest {
   # What a VM boots, at first and at every reboot.
 
@@ -19,6 +25,7 @@ struct Guest {
   commandLine @2 :Text;
   readyText @3 :Text;  # Set for a guest without an agent: it has booted when its console shows this.
   devPort @4 :UInt16;  # Of the dev server that it starts, or 0.
+  secrets @5 :Secrets; # Whether a spec's are on its disk.
 }
 
 struct Layer {
@@ -31,8 +38,8 @@ struct Layer {
   sealed @3 :Bool;       # The file is known to be final and synced. Only a disk layer is recorded before that.
   storedBytes @4 :UInt64;
   verified @5 :Text;     # The host's boot and the file's change time, when all its pages were last known good.
-  writer @6 :Text;       # The VM whose top disk layer this was.
-  tenant @7 :Text;       # These two are charged for it. An image and a template have neither, and an import no VM.
+  unused @6 :Text;
+  tenant @7 :Text;       # These two are charged for it. An image has neither, and an import or a template no VM.
   vm @8 :Text;
 }
 
@@ -68,6 +75,9 @@ struct Vm {
   grants @20 :List(Grant);
   builds @21 :Bool;     # It runs a recipe's steps or awaits its secrets, and is of no use to the next node.
 
+  held @24 :Bool;       # It runs, and is shown as `held`.
+  previewEpoch @25 :UInt32;
+  unsalvagedBytes @26 :UInt64;  # What its top and next layers take, from a crash until they are salvaged.
   move :group {
     to @22 :Text;       # The node that it is migrating to, or has just reached. It is shown as `migrating` meanwhile.
     wakes @23 :Bool;    # It was suspended for this, and is to run again wherever it ends up.
@@ -77,7 +87,8 @@ struct Vm {
 struct Grant {
   info @0 :Git.GrantInfo;
   username @1 :Text;
-  password @2 :Text;
+  password @2 :Text;        # Only on its way to the catalog, or to another node.
+  sealedPassword @3 :Data;  # See storage/vault.h.
 }
 
 struct Meter {
@@ -132,13 +143,15 @@ struct TreeMember {
 }
 
 struct Template {
-  # The snapshot of a freshly booted guest of one size.
+  # The snapshot of a freshly booted guest of one size. No two tenants share one, since all its VMs have the same
+  # kernel layout, and the secrets that the kernel chose at its boot.
 
   snapshot @0 :Text;
   edition @1 :Text;  # Names the guest's files and the host's CPU.
   createdUnixNanos @2 :Int64;
   size @3 :Api.VmSize;
   image @4 :Text;    # Empty for the node's default.
+  tenant @5 :Text;
 }
 
 struct Receipt {
@@ -156,6 +169,8 @@ struct Receipt {
 struct Node {
   id @0 :Text;
   hasTenants @1 :Bool;  # Until then, the VMs and snapshots are in no tenant's indexes.
+  firstTailEvent @2 :UInt64;
+  # The events before this one are in no tenant's tail. While it is 0, records may have passwords in the clear.
 }
 
 struct Pledge {
@@ -251,8 +266,10 @@ struct ArchiveHeader {
     snapshot :group {
       name @8 :Text;
       vm @9 :Text;
+      egress @11 :Api.Egress;
     }
   }
 
   devPort @10 :UInt16;
+  secrets @12 :Secrets;
 }

@@ -8,6 +8,7 @@ using Git = import "git.capnp";
 
 const defaultTenant :Text = "default";  # It always exists, and is the administrators' own.
 const maxTokens :UInt32 = 1000000;      # Of one tenant.
+const maxTokenDepth :UInt32 = 16;       # A token, its maker, that one's maker, and so on.
 
 struct TenantInfo {
   name @0 :Text;  # Up to 63 small letters, digits and dashes.
@@ -24,7 +25,7 @@ struct Quota {
 
   storedBytes @3 :UInt64;
   # Above this, the tenant's cached builds and sticky VMs are evicted. If none is left, it gets no new VM, snapshot or
-  # repository, and can't push.
+  # repository, and can't push. A quarter above it, or 64 MiB if that is more, its VMs that write are held.
 }
 
 struct Scope {
@@ -50,6 +51,7 @@ struct TokenInfo {
   description @3 :Text;
   createdUnixNanos @4 :Int64;
   expiresUnixNanos @5 :Int64;  # 0: never.
+  maker @6 :Text;              # The token with which it ends, or empty.
 }
 
 struct Usage {
@@ -68,7 +70,7 @@ struct VmUsage {
 }
 
 struct TenantUsage {
-  usage @0 :Usage;         # With deleted VMs' compute, and with snapshots, cached builds and repositories.
+  usage @0 :Usage;         # With deleted VMs' compute, and with snapshots, templates, cached builds and repositories.
   vms @1 :UInt64;          # These three are what the quota counts now.
   cpus @2 :UInt64;
   memoryBytes @3 :UInt64;

@@ -8,7 +8,7 @@ find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
 add_library(ramet_storage STATIC
   archive.cpp catalog.cpp catalog_reader.cpp catalog_reader_cluster.cpp chain.cpp check.cpp database.cpp
   file_store.cpp merge.cpp references.cpp refs.cpp repository_files.cpp transaction.cpp transaction_cluster.cpp
-  transaction_repositories.cpp transaction_tenants.cpp zstd_stream.cpp)
+  transaction_events.cpp transaction_repositories.cpp transaction_tenants.cpp vault.cpp zstd_stream.cpp)
 target_link_libraries(ramet_storage
   PUBLIC ramet_layers PkgConfig::CAPNP
-  PRIVATE ${ROCKSDB_LIBRARY} OpenSSL::Crypto -l:libzstd.a)
+  PRIVATE ${ROCKSDB_LIBRARY} OpenSSL::Crypto sodium -l:libzstd.a)

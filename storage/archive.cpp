@@ -13,8 +13,7 @@ namespace {
 constexpr std::array<char, 8> kMagic = {'R', 'A', 'M', 'E', 'T', 'A', 'R', 'C'};
 constexpr uint64_t kMaxHeaderBytes = 4 * kMiB;
 constexpr uint64_t kMaxBootFileBytes = 256 * kMiB;
-constexpr size_t kMaxExtents = size_t{1} << 22;   // In one layer. Each takes the node's RAM.
-constexpr uint64_t kSpareDiskBytes = 256 * kMiB;  // Left to the guests that run.
+constexpr size_t kMaxExtents = size_t{1} << 22;  // In one layer. Each takes the node's RAM.
 
 struct Run {
   uint32_t first_page = 0;
@@ -24,8 +23,7 @@ struct Run {
 
 class Reader {
  public:
-  Reader(const ByteReader& input, const FileStore& files, uint64_t max_bytes)
-      : stream_(input), files_(files), max_bytes_(max_bytes) {}
+  Reader(const ByteReader& input, const ImportChecks& checks) : stream_(input), checks_(checks) {}
 
   ArchiveHeader header() {
     if (plain<decltype(kMagic)>() != kMagic) {
@@ -93,22 +91,12 @@ class Reader {
   }
 
   void read_counted(MutableBytes target) {
-    const uint64_t before = std::exchange(read_bytes_, read_bytes_ + target.size());
-    if (read_bytes_ > max_bytes_) {
-      fail(ErrorCode::NO_CAPACITY, "the archive holds more than the ", format_bytes(max_bytes_),
-           " that storage.quota allows");
-    }
-    if (before / kMiB != read_bytes_ / kMiB && files_.available_bytes() < kSpareDiskBytes) {
-      fail(ErrorCode::NO_CAPACITY, "the archive would leave less than ", format_bytes(kSpareDiskBytes),
-           " of the disk");
-    }
+    checks_.take_space(target.size());
     stream_.read(target);
   }
 
   Decompressor stream_;
-  const FileStore& files_;
-  uint64_t max_bytes_;
-  uint64_t read_bytes_ = 0;
+  const ImportChecks& checks_;
 };
 
 // Whether the two read the same, with nothing below them.
@@ -139,6 +127,7 @@ class BootFiles {
       }
       guest.setCommandLine(header.getCommandLine());
       guest.setDevPort(header.getDevPort());
+      guest.setSecrets(header.getSecrets());
       if (header.getReadyText().size() > 0) {
         guest.setReadyText(header.getReadyText());
       }
@@ -179,6 +168,7 @@ ArchiveWriter::ArchiveWriter(const Catalog::View& view, const SnapshotId& snapsh
     root.setCommandLine(guest.getCommandLine());
     root.setReadyText(guest.getReadyText());
     root.setDevPort(guest.getDevPort());
+    root.setSecrets(guest.getSecrets());
     if (manifest->getMemory().size() > 0) {
       root.setMachine(data_of(view.machine(snapshot).bytes()));
     }
@@ -212,13 +202,12 @@ void ArchiveWriter::write(const ByteWriter& output) const {
 }
 
 ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, const std::string& tenant,
-                             std::string_view own_image, uint64_t max_bytes,
-                             const std::function<void(records::ArchiveHeader::Reader)>& accept) {
-  Reader reader(input, catalog.files(), max_bytes);
+                             std::string_view own_image, const ImportChecks& checks) {
+  Reader reader(input, checks);
   const ArchiveHeader header = reader.header();
   const auto size = header->getSize();
   require_valid_size(size);
-  accept(*header);
+  checks.accept(*header);
   const bool has_memory = header->getMachine().size() > 0;
   const BootFiles boot(catalog, reader, *header);
 

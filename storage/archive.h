@@ -37,10 +37,14 @@ struct ImportedArchive {
   SnapshotId snapshot;  // Durable, and pinned for the caller.
 };
 
-// Stores an archive from anywhere, or nothing. `accept` may refuse its header before any page is read. A
-// bottom layer that holds the same as `own_image` is not stored again.
+struct ImportChecks {
+  std::function<void(records::ArchiveHeader::Reader)> accept;  // May refuse it before any page is read.
+  std::function<void(uint64_t bytes)> take_space;              // May refuse so many more.
+};
+
+// Stores an archive from anywhere, or nothing. A bottom layer that holds the same as `own_image` is not
+// stored again.
 ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, const std::string& tenant,
-                             std::string_view own_image, uint64_t max_bytes,
-                             const std::function<void(records::ArchiveHeader::Reader)>& accept);
+                             std::string_view own_image, const ImportChecks& checks);
 
 }  // namespace ramet::storage

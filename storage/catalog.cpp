@@ -9,7 +9,11 @@ namespace ramet::storage {
 Catalog::Catalog(const fs::path& home) : Catalog(home, std::make_unique<Database>(home / "catalog")) {}
 
 Catalog::Catalog(const fs::path& home, std::unique_ptr<Database> database)
-    : CatalogReader(*database), database_(std::move(database)), home_(home), files_(home / "files") {
+    : CatalogReader(*database),
+      database_(std::move(database)),
+      home_(home),
+      files_(home / "files"),
+      vault_(home) {
   // Reading this record also refuses a catalog that a later release has migrated.
   const auto node = find_record<records::Node>(*database_, keys::kNode);
   if (!node && (!files_.list().empty() || !RepositoryFiles(home).list().empty())) {
@@ -17,17 +21,39 @@ Catalog::Catalog(const fs::path& home, std::unique_ptr<Database> database)
          " is missing or empty; put it back, or remove them too");
   }
   node_id_ = node ? std::string((*node)->getId()) : generate_id("node");
-  if (node && (*node)->getHasTenants()) {
-    return;
+  if (!node || (*node)->getFirstTailEvent() == 0) {
+    migrate(node.value_or(Message<records::Node>()));
   }
-  File::open(home).sync();
-  Database::Batch batch(*database_);
-  Transaction(batch).introduce_tenants();
-  batch.put(keys::kNode, encode(Message<records::Node>::build([&](auto root) {
-              root.setId(node_id_);
-              root.setHasTenants(true);
-            })));
-  batch.commit(Durability::kSynced);
+}
+
+// Each step may be repeated, and the node's record, which says that they are done, is written last.
+void Catalog::migrate(const Message<records::Node>& node) {
+  File::open(home_).sync();
+  const auto settled = node.with([&](auto root) {
+    root.setId(node_id_);
+    root.setHasTenants(true);
+  });
+  Database::Batch changes(*database_);
+  Transaction transaction(changes, vault_);
+  if (!node->getHasTenants()) {
+    transaction.introduce_tenants();
+  }
+  transaction.seal_passwords();
+  changes.put(keys::kNode, encode(settled));
+  changes.commit(Durability::kSynced);
+  if (node->hasId()) {
+    database_->compact();
+  }
+
+  Database::Batch last(*database_);
+  last.put(keys::kNode,
+           encode(settled.with([&](auto root) { root.setFirstTailEvent(last_lost_event("") + 1); })));
+  last.commit(Durability::kSynced);
+}
+
+void Catalog::delegate_removals(std::function<void()> delegate) {
+  const std::lock_guard lock(removal_);
+  removal_delegate_ = std::move(delegate);
 }
 
 void Catalog::listen(Listeners listeners) {
@@ -38,7 +64,7 @@ void Catalog::listen(Listeners listeners) {
 Garbage Catalog::commit(Durability durability, const std::function<void(Transaction&)>& changes) {
   std::unique_lock lock(writer_);
   Database::Batch batch(*database_);
-  Transaction transaction(batch);
+  Transaction transaction(batch, vault_);
   changes(transaction);
   Garbage garbage = transaction.collect();
   const bool synced = in_doubt_ || !garbage.files.empty() || transaction.has_events();
@@ -90,11 +116,13 @@ void Catalog::remove_doomed_files() {
   // Freeing a large file takes long. That happens when its last descriptor is closed, after the locks are
   // gone.
   std::vector<File> removed;
-  const std::scoped_lock lock(writer_, removal_);
-  if (in_doubt_ || views_ > 0) {
-    return;
+  const std::lock_guard lock(writer_);
+  std::vector<FileId> doomed;
+  // A view that begins from here on names no file without a reference, and none gets one under this lock.
+  if (const std::lock_guard removal(removal_); !in_doubt_ && views_ == 0) {
+    doomed = std::exchange(doomed_, {});
   }
-  for (const FileId& file : std::exchange(doomed_, {})) {
+  for (const FileId& file : doomed) {
     try {
       if (reference_count(file.str()) == 0) {
         removed.push_back(files_.remove(file));
@@ -124,7 +152,13 @@ std::unique_ptr<KeyValues> Catalog::View::begin(Catalog& catalog) {
 Catalog::View::~View() {
   {
     const std::lock_guard lock(catalog_.removal_);
-    --catalog_.views_;
+    if (--catalog_.views_ > 0 || catalog_.doomed_.empty()) {
+      return;
+    }
+    if (catalog_.removal_delegate_) {
+      catalog_.removal_delegate_();
+      return;
+    }
   }
   catalog_.remove_doomed_files();
 }

@@ -26,10 +26,16 @@ class Catalog : public CatalogReader {
   [[nodiscard]] const std::string& node_id() const { return node_id_; }
   [[nodiscard]] const fs::path& home() const { return home_; }
   [[nodiscard]] const FileStore& files() const { return files_; }
+  [[nodiscard]] const Vault& vault() const { return vault_; }
   [[nodiscard]] uint64_t cache_bytes() const { return database_->cache_bytes(); }
   [[nodiscard]] bool is_broken() const { return database_->is_broken(); }
 
   void listen(Listeners listeners);
+
+  // The end of a view may let files be removed, which waits for the disk. From now on, `delegate` is called
+  // instead, and has remove_doomed_files() called on a thread that may wait. Null undoes this.
+  void delegate_removals(std::function<void()> delegate);
+  void remove_doomed_files();
 
   // Applies all the changes, or none if they throw. A commit that frees files or has events is always synced.
   // Deferred ones survive the node's crash, and reach the disk with the next synced one.
@@ -47,18 +53,21 @@ class Catalog : public CatalogReader {
  private:
   Catalog(const fs::path& home, std::unique_ptr<Database> database);
 
-  void remove_doomed_files();
+  // Brings a new catalog, or an earlier release's, to what this release expects.
+  void migrate(const Message<records::Node>& node);
 
   std::unique_ptr<Database> database_;
   fs::path home_;
   FileStore files_;
+  Vault vault_;
   std::string node_id_;
 
   std::mutex writer_;
   Listeners listeners_;
   bool in_doubt_ = false;  // A write has failed, and may yet be found by the next node, with its files.
 
-  std::mutex removal_;  // Taken after writer_.
+  std::mutex removal_;  // Taken after writer_, and never held while the disk is waited for.
+  std::function<void()> removal_delegate_;
   std::vector<FileId> doomed_;
   size_t views_ = 0;
 };

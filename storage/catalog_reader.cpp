@@ -202,9 +202,14 @@ std::vector<Message<records::TreeMember>> CatalogReader::members(const TreeId& t
   return list_records<records::TreeMember>(source_, keys::members(tree), after, limit);
 }
 
-std::optional<Message<records::Template>> CatalogReader::find_template(api::VmSize::Reader size,
+std::optional<Message<records::Template>> CatalogReader::find_template(std::string_view tenant,
+                                                                       api::VmSize::Reader size,
                                                                        std::string_view image) const {
-  return find_record<records::Template>(source_, keys::template_for(size, image));
+  return find_record<records::Template>(source_, keys::template_for(tenant, size, image));
+}
+
+bool CatalogReader::has_templates(std::string_view tenant) const {
+  return !list_records<records::Template>(source_, keys::templates_of(tenant), "", 1).empty();
 }
 
 std::optional<Message<records::Receipt>> CatalogReader::find_receipt(std::string_view tenant,
@@ -345,6 +350,26 @@ uint64_t CatalogReader::last_event() const {
 
 std::optional<Message<api::Event>> CatalogReader::find_event(uint64_t number) const {
   return find_record<api::Event>(source_, keys::event(number));
+}
+
+uint64_t CatalogReader::last_lost_event(std::string_view tenant) const {
+  if (tenant.empty()) {
+    return std::max(last_event(), kKeptEvents) - kKeptEvents;
+  }
+  const auto node = find_record<records::Node>(source_, keys::kNode);
+  const uint64_t first = node ? std::max<uint64_t>((*node)->getFirstTailEvent(), 1) : 1;
+  return std::max(first - 1, count_at(keys::last_lost_event(tenant)));
+}
+
+std::map<uint64_t, Message<api::Event>> CatalogReader::tail(std::string_view tenant, uint64_t after,
+                                                            size_t limit) const {
+  std::map<uint64_t, Message<api::Event>> events;
+  const std::string prefix = keys::tail(tenant);
+  source_.scan(prefix, keys::sortable(after), [&](std::string_view key, std::string_view value) {
+    events.emplace(std::stoull(std::string(key.substr(prefix.size()))), decode<api::Event>(key, value));
+    return events.size() < limit;
+  });
+  return events;
 }
 
 uint64_t CatalogReader::reference_count(std::string_view target) const {

@@ -12,6 +12,10 @@
 
 namespace ramet::storage {
 
+// Of a node's events, and of each tenant's before those. So no tenant can push another's out.
+constexpr uint64_t kKeptEvents = 100'000;
+constexpr uint64_t kKeptTailEvents = 10'000;
+
 using VmRecord = Message<records::Vm>;
 using Manifest = Message<records::Snapshot>;
 using LayerRecord = Message<records::Layer>;
@@ -30,7 +34,10 @@ inline bool has_vmm(records::Vm::Reader record) {
 
 // As the API shows it.
 inline api::VmState shown_state(records::Vm::Reader record) {
-  return record.getMove().getTo().size() > 0 ? api::VmState::MIGRATING : record.getState();
+  if (record.getMove().getTo().size() > 0) {
+    return api::VmState::MIGRATING;
+  }
+  return record.getHeld() ? api::VmState::HELD : record.getState();
 }
 
 inline bool has_unfinished_move(records::Vm::Reader record) {
@@ -103,8 +110,10 @@ class CatalogReader {
   [[nodiscard]] std::vector<Message<records::TreeMember>> members(const TreeId& tree, std::string_view after,
                                                                   size_t limit) const;
 
-  [[nodiscard]] std::optional<Message<records::Template>> find_template(api::VmSize::Reader size,
+  [[nodiscard]] std::optional<Message<records::Template>> find_template(std::string_view tenant,
+                                                                        api::VmSize::Reader size,
                                                                         std::string_view image) const;
+  [[nodiscard]] bool has_templates(std::string_view tenant) const;
   [[nodiscard]] std::optional<Message<records::Receipt>> find_receipt(std::string_view tenant,
                                                                       std::string_view key) const;
   [[nodiscard]] std::optional<CachedStep> find_cached_step(std::string_view tenant,
@@ -148,6 +157,13 @@ class CatalogReader {
 
   [[nodiscard]] uint64_t last_event() const;
   [[nodiscard]] std::optional<Message<api::Event>> find_event(uint64_t number) const;
+
+  // The number after which all of this tenant's events are still kept, or else all of the node's.
+  [[nodiscard]] uint64_t last_lost_event(std::string_view tenant) const;
+
+  // A tenant's events that have left the node's log, by their numbers.
+  [[nodiscard]] std::map<uint64_t, Message<api::Event>> tail(std::string_view tenant, uint64_t after,
+                                                             size_t limit) const;
 
   [[nodiscard]] uint64_t reference_count(std::string_view target) const;
 

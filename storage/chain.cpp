@@ -117,7 +117,6 @@ VmRecord shift_layers(Transaction& transaction, const VmRecord& record) {
     root.setId(LayerId::generate().str());
     root.setParent(record->getDisk());
     root.setFile(record->getTopLayer());
-    root.setWriter(record->getId());
     root.setTenant(record->getTenant());
     root.setVm(record->getId());
   });
@@ -183,6 +182,7 @@ void salvage_disk(Catalog& catalog, const VmId& vm) {
       root.setDisk(base);
       root.setTopLayer("");
       root.setNextLayer("");
+      root.setUnsalvagedBytes(0);
     }));
   });
 }

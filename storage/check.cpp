@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ramet/schema/page_budget.h"
 #include "ramet/storage/keys.h"
 #include "ramet/storage/layer.h"
 #include "ramet/storage/record_codec.h"
@@ -43,12 +44,8 @@ class Checker {
         return !expected_counts_.contains(file.str());
       }));
       report.setProblemCount(problems_.size());
-      auto list = report.initProblems(std::min(problems_.size(), kMaxProblems));
-      for (unsigned index = 0; index < list.size(); ++index) {
-        list[index].setDescription(problems_[index].description);
-        const std::set<std::string> affected = users_of(problems_[index].subject);
-        fill_texts(list[index].initAffected(affected.size()), affected);
-      }
+      const auto listed = first_problems();
+      fill_structs(report.initProblems(listed.size()), listed);
     });
   }
 
@@ -57,6 +54,20 @@ class Checker {
     std::string subject;
     std::string description;
   };
+
+  [[nodiscard]] std::vector<Message<api::StoreReport::Problem>> first_problems() const {
+    std::vector<Message<api::StoreReport::Problem>> listed;
+    for (PageBudget budget(std::min(problems_.size(), kMaxProblems)); !budget.is_spent();) {
+      const Problem& problem = problems_[listed.size()];
+      const std::set<std::string> affected = users_of(problem.subject);
+      listed.push_back(Message<api::StoreReport::Problem>::build([&](auto root) {
+        root.setDescription(problem.description);
+        fill_texts(root.initAffected(affected.size()), affected);
+      }));
+      budget.add(*listed.back());
+    }
+    return listed;
+  }
 
   void attempt(std::string_view subject, const std::function<void()>& check) {
     if (stop_.stop_requested()) {
@@ -90,6 +101,7 @@ class Checker {
   }
 
   void check_vm(records::Vm::Reader record) {
+    counted_bytes_ += record.getUnsalvagedBytes();
     check_guest(record.getGuest());
     if (record.getState() == api::VmState::SUSPENDED &&
         !now_.snapshot(SnapshotId(record.getSnapshot()))->getDurable()) {

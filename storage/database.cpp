@@ -164,6 +164,11 @@ void Database::flush_if_full() {
   }
 }
 
+void Database::compact() {
+  require_ok(db_->CompactRange({}, nullptr, nullptr), "compact");
+  prime_buffer();
+}
+
 std::unique_ptr<KeyValues> Database::instant() const {
   return std::make_unique<Instant>(*db_);
 }

@@ -44,6 +44,9 @@ class Database final : public KeyValues {
   // The keys and values as they are now, whatever changes later.
   [[nodiscard]] std::unique_ptr<KeyValues> instant() const;
 
+  // Rewrites its files, which then hold no value that was replaced.
+  void compact();
+
   // After an error other than a full disk, it takes no more writes, and the last may show when it is opened
   // again.
   [[nodiscard]] bool is_broken() const { return broken_; }

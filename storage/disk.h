@@ -1,8 +1,13 @@
 #pragma once
 
+#include "ramet/schema/size.h"
 #include "ramet/storage/layer_stack.h"
 
 namespace ramet::storage {
+
+// What each running VM may still write once the host's disk is at its floor, which keeps this much for it. So
+// a VM that writes little goes on while those that filled the disk are held.
+constexpr uint64_t kGraceBytes = 8 * kMiB;
 
 // A copy-on-write disk: layers that it shares and never changes, under one of its own.
 class Disk {
@@ -11,6 +16,7 @@ class Disk {
 
   [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }
   [[nodiscard]] const std::string& top_name() const { return stack_.layers().back().name(); }
+  [[nodiscard]] const std::vector<Layer>& layers() const { return stack_.layers(); }  // Oldest first.
   [[nodiscard]] std::vector<int> descriptors() const { return stack_.descriptors(); }
 
   // At any offset and length within the disk. Nothing else may write to `source` meanwhile.
@@ -30,7 +36,7 @@ class Disk {
   // Makes every layer durable and final. The disk takes no more writes.
   void seal() { stack_.seal_and_sync(); }
 
-  void replace(std::string_view name, LayerStack same) { stack_.replace(name, std::move(same)); }
+  void replace_below(std::string_view name, LayerStack same) { stack_.replace_below(name, std::move(same)); }
 
   // Yields all that was written so far, for other disks to share.
   LayerStack into_shared() &&;

@@ -57,8 +57,8 @@ inline std::string token(const TokenId& id) {
 }
 
 // These two are followed by a token's id, and hold a records::Reference to it.
-inline std::string tokens_for(std::string_view vm_or_repository) {
-  return concat("bearer/", vm_or_repository, "/");
+inline std::string tokens_for(std::string_view vm_repository_or_maker) {
+  return concat("bearer/", vm_repository_or_maker, "/");
 }
 constexpr std::string_view kTokenExpiries = "token-expiry/";
 inline std::string token_expiry(int64_t unix_nanos) {
@@ -150,8 +150,11 @@ inline std::string member(const TreeId& tree, const VmId& id) {
 }
 
 constexpr std::string_view kTemplates = "template/";  // records::Template
-inline std::string template_for(api::VmSize::Reader size, std::string_view image) {
-  return concat(kTemplates, size.getCpus(), "/", size.getMemoryBytes(), "/", size.getDiskBytes(),
+inline std::string templates_of(std::string_view tenant) {
+  return concat(kTemplates, "of/", tenant, "/");
+}
+inline std::string template_for(std::string_view tenant, api::VmSize::Reader size, std::string_view image) {
+  return concat(templates_of(tenant), size.getCpus(), "/", size.getMemoryBytes(), "/", size.getDiskBytes(),
                 image.empty() ? "" : "/", image);
 }
 
@@ -168,6 +171,17 @@ constexpr std::string_view kLastEvent = "last-event";  // records::Count
 constexpr std::string_view kEvents = "event/";         // api::Event, numbered from 1, without its cursor
 inline std::string event(uint64_t number) {
   return concat(kEvents, sortable(number));
+}
+
+// A tenant's tail has its latest events among those that have left the node's log.
+inline std::string tail(std::string_view tenant) {  // And a sortable number: api::Event
+  return concat(of(tenant), "tail/");
+}
+inline std::string tail_size(std::string_view tenant) {  // records::Count
+  return concat(of(tenant), "tail-size");
+}
+inline std::string last_lost_event(std::string_view tenant) {  // records::Count
+  return concat(of(tenant), "last-lost-event");
 }
 
 // The rest of a node's part in a cluster.

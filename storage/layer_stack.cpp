@@ -16,11 +16,9 @@ void LayerStack::pop_empty() {
   layers_.pop_back();
 }
 
-void LayerStack::replace(std::string_view name, LayerStack same) {
-  const auto last = std::find_if(layers_.begin(), layers_.end() - 1,
-                                 [&](const Layer& layer) { return layer.name() == name; });
-  if (last != layers_.end() - 1) {
-    std::for_each(last + 1, layers_.end(), [&](Layer& layer) { same.push(std::move(layer)); });
+void LayerStack::replace_below(std::string_view name, LayerStack same) {
+  if (const auto first_kept = std::ranges::find(layers_, name, &Layer::name); first_kept != layers_.end()) {
+    std::for_each(first_kept, layers_.end(), [&](Layer& layer) { same.push(std::move(layer)); });
     *this = std::move(same);
   }
 }

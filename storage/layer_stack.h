@@ -14,9 +14,9 @@ class LayerStack {
   // Takes off the top layer, which must hold nothing.
   void pop_empty();
 
-  // Swaps the layer of this name, and those below it, for layers that hold the same. Does nothing unless
-  // there is such a layer below the top.
-  void replace(std::string_view name, LayerStack same);
+  // Swaps the layers below the one of this name for layers that hold the same. Does nothing unless there is
+  // such a layer.
+  void replace_below(std::string_view name, LayerStack same);
 
   // These change whole pages in the top layer. Zeros take no space.
   void write(uint32_t first_page, Bytes pages);

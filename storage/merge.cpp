@@ -57,19 +57,15 @@ size_t worth_merging(const std::vector<Layer>& layers) {
   return count;
 }
 
-// A merge can wait, and the guests' writes can't.
-void require_room(const FileStore& files, const LayerStack& layers) {
-  uint64_t bytes = 0;
-  for (const Layer& layer : layers.layers()) {
-    bytes += layer.file().allocated_bytes();
-  }
-  if (files.available_bytes() < 2 * bytes) {
-    fail(ErrorCode::NO_CAPACITY, "the disk has less than ", format_bytes(2 * bytes), " free");
-  }
+// At most: some of the pages may be holes.
+uint64_t merged_bytes(const LayerStack& layers) {
+  uint64_t pages = 0;
+  layers.extents().for_each([&](const Extent& extent) { pages += extent.is_zero() ? 0 : extent.page_count; });
+  return pages * (kPageBytes + sizeof(uint64_t));
 }
 
-std::optional<Merge> merge_run(Catalog& catalog, const Run& run, std::vector<Layer> layers,
-                               const std::stop_token& stop) {
+std::optional<LayerRecord> merge_run(Catalog& catalog, const Run& run, std::vector<Layer> layers,
+                                     const SpaceClaimer& claim_space, const std::stop_token& stop) {
   LayerStack stack;
 
   for (Layer& layer : layers) {
@@ -80,17 +76,17 @@ std::optional<Merge> merge_run(Catalog& catalog, const Run& run, std::vector<Lay
 
   const NewFile output(catalog);
   if (!top_hides_all) {
-    require_room(catalog.files(), stack);
+    const auto room = claim_space(merged_bytes(stack));
     write_merged(stack, Layer::create(output.id().str(), output.create()), stop);
     catalog.files().sync();
   }
-  std::optional<Merge> merge;
+  std::optional<LayerRecord> merge;
   catalog.commit(Durability::kSynced, [&](Transaction& transaction) {
     if (auto top = transaction.find_layer(LayerId(run.back()->getId()))) {
       top = top->with([&](auto root) { root.setParent(run.front()->getParent()); });
       transaction.put_layer(top_hides_all ? *top : with_sealed_file(*top, catalog.files(), output.id()));
       transaction.hint_merge(LayerId((*top)->getId()));
-      merge = {LayerId((*top)->getId()), FileId(run.back()->getFile()), (*top)->getWriter()};
+      merge = top;
     }
   });
   return merge;
@@ -117,7 +113,8 @@ void write_merged(const LayerStack& layers, Layer output, const std::stop_token&
   output.seal_and_sync();
 }
 
-std::optional<Merge> merge_near(Catalog& catalog, const LayerId& id, const std::stop_token& stop) {
+std::optional<LayerRecord> merge_near(Catalog& catalog, const LayerId& id, const SpaceClaimer& claim_space,
+                                      const std::stop_token& stop) {
   for (const auto find_run : {unshared_run, overlong_run}) {
     Run run;
     std::vector<Layer> layers;
@@ -135,7 +132,7 @@ std::optional<Merge> merge_near(Catalog& catalog, const LayerId& id, const std::
       if (const size_t count = worth_merging(layers); count > 1) {
         layers.erase(layers.begin(), layers.end() - static_cast<ptrdiff_t>(count));
         run.erase(run.begin(), run.end() - static_cast<ptrdiff_t>(count));
-        return merge_run(catalog, run, std::move(layers), stop);
+        return merge_run(catalog, run, std::move(layers), claim_space, stop);
       }
     }
   }

@@ -16,13 +16,11 @@ void append_copied(Layer& output, uint32_t first_page, uint32_t page_count, Byte
 // Writes what the layers hold together to a new layer, and seals it.
 void write_merged(const LayerStack& layers, Layer output, const std::stop_token& stop = {});
 
-struct Merge {
-  LayerId layer;
-  FileId old_file;     // That layer's.
-  std::string writer;  // The VM that may have it open.
-};
+// Throws unless there is room for a new file of so many bytes. The room is kept until the result is dropped.
+using SpaceClaimer = std::function<std::shared_ptr<void>(uint64_t bytes)>;
 
-// Makes one merge near this layer, if any is worth its cost.
-std::optional<Merge> merge_near(Catalog& catalog, const LayerId& id, const std::stop_token& stop = {});
+// Makes one merge near this layer, if any is worth its cost. Returns the layer that has replaced others.
+std::optional<LayerRecord> merge_near(Catalog& catalog, const LayerId& id, const SpaceClaimer& claim_space,
+                                      const std::stop_token& stop = {});
 
 }  // namespace ramet::storage

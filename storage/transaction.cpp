@@ -18,17 +18,6 @@ std::string evictable_key(records::Vm::Reader record) {
                          VmId(record.getId()));
 }
 
-template <typename Subject>
-Message<api::Event> event_about(Kind kind, Subject subject) {
-  return Message<api::Event>::build([&](auto root) {
-    root.setUnixNanos(unix_nanos_now());
-    root.setKind(kind);
-    root.setSubject(subject.getId());
-    root.setLabels(subject.getLabels());
-    root.setTenant(subject.getTenant());
-  });
-}
-
 }  // namespace
 
 void Transaction::add_vm(const VmRecord& record, std::chrono::nanoseconds parent_pause) {
@@ -103,10 +92,40 @@ void Transaction::put_vm(const VmId& id, const std::optional<VmRecord>& before,
   if (const bool runs = after && has_vmm(**after); runs != (before && has_vmm(**before))) {
     settle_meter(runs ? **after : **before, unix_nanos_now(), runs);
   }
-  if (after) {
-    batch_.put(keys::vm(id), encode(*after));
-  } else {
+  const auto unsalvaged_in = [](const auto& record) { return record ? (*record)->getUnsalvagedBytes() : 0; };
+  if (const auto& either = after ? after : before) {
+    charge_bytes(view((*either)->getTenant()), id.str(),
+                 static_cast<int64_t>(unsalvaged_in(after) - unsalvaged_in(before)));
+  }
+  if (!after) {
     batch_.erase(keys::vm(id));
+  } else if (Vault::has_plain_password(**after)) {
+    batch_.put(keys::vm(id), encode(after->with([this](auto root) { vault_.seal(root); })));
+  } else {
+    batch_.put(keys::vm(id), encode(*after));
+  }
+}
+
+Pledge Transaction::sealed(const Pledge& pledge) const {
+  return pledge.with([this](auto root) {
+    for (auto arrival : root.getVms()) {
+      vault_.seal(arrival.getRecord());
+    }
+  });
+}
+
+void Transaction::seal_passwords() {
+  std::vector<VmRecord> plain;
+  for_each_vm([&](const VmRecord& record) {
+    if (Vault::has_plain_password(*record)) {
+      plain.push_back(record);
+    }
+  });
+  for (const VmRecord& record : plain) {
+    put_vm(VmId(record->getId()), record, record);
+  }
+  for (const Pledge& pledge : pledges()) {
+    batch_.put(keys::pledge(view(pledge->getId())), encode(sealed(pledge)));
   }
 }
 
@@ -147,7 +166,7 @@ std::optional<Message<records::TreeMember>> Transaction::add_to_children(const T
 void Transaction::publish(const SnapshotInfo& info) {
   require_free_name(view(info->getTenant()), view(info->getName()));
   insert_published(info);
-  add_event(event_about(Kind::SNAPSHOT_CREATED, *info));
+  add_snapshot_event(Kind::SNAPSHOT_CREATED, *info);
 }
 
 void Transaction::insert_published(const SnapshotInfo& info) {
@@ -167,7 +186,7 @@ void Transaction::unpublish(const SnapshotId& id) {
   const SnapshotInfo info = published(id);
   require_unpledged(id.str());
   remove_published(info);
-  add_event(event_about(Kind::SNAPSHOT_DELETED, *info));
+  add_snapshot_event(Kind::SNAPSHOT_DELETED, *info);
   notify(id.str(), Change::DELETED, view(info->getTenant()), view(info->getName()));
 }
 
@@ -254,30 +273,42 @@ void Transaction::unpin_all() {
 }
 
 void Transaction::put_template(const Message<records::Template>& record) {
-  replace_references({}, targets_of(*record));
-  if (const auto replaced = find_template(record->getSize(), view(record->getImage()))) {
-    delete_template(*replaced);
+  const std::string_view owner = view(record->getTenant());
+  const std::string key = keys::template_for(owner, record->getSize(), view(record->getImage()));
+  std::ignore = tenant(owner);
+  replace_references(targets_of(find_record<records::Template>(batch_, key)), targets_of(*record));
+  batch_.put(key, encode(record));
+
+  const auto all = list_records<records::Template>(batch_, keys::templates_of(owner));
+  if (all.size() > kMaxTemplates) {
+    const auto oldest =
+        std::ranges::min(all, {}, [](const auto& each) { return each->getCreatedUnixNanos(); });
+    delete_templates(keys::templates_of(owner),
+                     [&](auto each) { return each.getSnapshot() == oldest->getSnapshot(); });
   }
-  const auto others = list_records<records::Template>(batch_, keys::kTemplates);
-  if (others.size() >= kMaxTemplates) {
-    delete_template(*std::min_element(others.begin(), others.end(), [](const auto& left, const auto& right) {
-      return left->getCreatedUnixNanos() < right->getCreatedUnixNanos();
-    }));
-  }
-  batch_.put(keys::template_for(record->getSize(), view(record->getImage())), encode(record));
 }
 
 void Transaction::delete_templates_except(const std::set<std::string>& editions) {
-  for (const auto& record : list_records<records::Template>(batch_, keys::kTemplates)) {
-    if (!editions.contains(record->getEdition())) {
-      delete_template(record);
-    }
-  }
+  delete_templates(keys::kTemplates, [&](auto each) { return !editions.contains(each.getEdition()); });
 }
 
-void Transaction::delete_template(const Message<records::Template>& record) {
-  batch_.erase(keys::template_for(record->getSize(), view(record->getImage())));
-  replace_references(targets_of(*record), {});
+void Transaction::delete_templates_of(std::string_view tenant) {
+  delete_templates(keys::templates_of(tenant), [](auto /*each*/) { return true; });
+}
+
+void Transaction::delete_templates(std::string_view prefix,
+                                   const std::function<bool(records::Template::Reader)>& is_doomed) {
+  std::map<std::string, Message<records::Template>> doomed;
+  batch_.scan(prefix, "", [&](std::string_view key, std::string_view value) {
+    if (const auto record = decode<records::Template>(key, value); is_doomed(*record)) {
+      doomed.emplace(key, record);
+    }
+    return true;
+  });
+  for (const auto& [key, record] : doomed) {
+    batch_.erase(key);
+    replace_references(targets_of(*record), {});
+  }
 }
 
 void Transaction::put_cached_step(const CachedStep& step) {
@@ -344,30 +375,6 @@ void Transaction::erase_all(std::string_view prefix) {
   for (const std::string& key : found) {
     batch_.erase(key);
   }
-}
-
-void Transaction::add_vm_event(Kind kind, records::Vm::Reader record, api::Cause cause) {
-  add_event(event_about(kind, record).with([&](auto root) {
-    root.setCause(cause);
-    root.getDetails().initVm().setState(shown_state(record));
-    root.getDetails().getVm().setReason(record.getReason());
-    if (kind == Kind::VM_DELETED || kind == Kind::VM_EVICTED) {
-      const auto used = settled_meter(VmId(record.getId()));
-      auto usage = root.getDetails().getVm().initUsage();
-      usage.setCpuSeconds(used->getCpuSeconds());
-      usage.setMemoryByteSeconds(used->getMemoryByteSeconds());
-    }
-  }));
-}
-
-void Transaction::add_event(const Message<api::Event>& event) {
-  add_to_count(keys::kLastEvent, +1);
-  const uint64_t number = last_event();
-  batch_.put(keys::event(number), encode(event));
-  if (number > kKeptEvents) {
-    batch_.erase(keys::event(number - kKeptEvents));
-  }
-  has_events_ = true;
 }
 
 void Transaction::replace_references(const Targets& before, const Targets& after) {

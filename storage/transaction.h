@@ -4,10 +4,9 @@
 #include <set>
 
 #include "ramet/storage/references.h"
+#include "ramet/storage/vault.h"
 
 namespace ramet::storage {
-
-constexpr uint64_t kKeptEvents = 100'000;
 
 // What a commit left without a reference.
 struct Garbage {
@@ -19,10 +18,11 @@ struct Garbage {
 // references. One whose count is zero at the end is collected, and gives up its own references in turn.
 class Transaction : public CatalogReader {
  public:
-  static constexpr size_t kMaxTemplates = 32;
+  static constexpr size_t kMaxTemplates = 32;  // Of one tenant.
   static constexpr std::chrono::hours kReceiptLifetime{24};
 
-  explicit Transaction(Database::Batch& batch) : CatalogReader(batch), batch_(batch) {}
+  Transaction(Database::Batch& batch, const Vault& vault)
+      : CatalogReader(batch), batch_(batch), vault_(vault) {}
 
   // These record events too. The first also adds the VM to its fork tree.
   void add_vm(const VmRecord& record, std::chrono::nanoseconds parent_pause);
@@ -46,6 +46,10 @@ class Transaction : public CatalogReader {
   // Beyond kMaxTemplates, the oldest goes.
   void put_template(const Message<records::Template>& record);
   void delete_templates_except(const std::set<std::string>& editions);
+  void delete_templates_of(std::string_view tenant);
+
+  // For a store whose records have them in the clear.
+  void seal_passwords();
 
   // Replaces any with the same hash. Beyond the tenant's limit, its least recently used goes.
   void put_cached_step(const CachedStep& step);
@@ -104,7 +108,9 @@ class Transaction : public CatalogReader {
   void prune_member(const TreeId& tree, const VmId& id);
   std::optional<Message<records::TreeMember>> add_to_children(const TreeId& tree, std::string_view member,
                                                               int change);
-  void delete_template(const Message<records::Template>& record);
+  void delete_templates(std::string_view prefix,
+                        const std::function<bool(records::Template::Reader)>& is_doomed);
+  [[nodiscard]] Pledge sealed(const Pledge& pledge) const;
 
   void erase_all(std::string_view prefix);
   void index_evictable(std::string_view key, std::string_view tenant, std::optional<std::string_view> target);
@@ -131,10 +137,14 @@ class Transaction : public CatalogReader {
   void take_in(records::Pledge::Reader pledge);
   void graft(const TreeId& tree, capnp::List<records::TreeMember>::Reader lineage);
 
+  // transaction_events.cpp
   void add_vm_event(api::Event::Kind kind, records::Vm::Reader record, api::Cause cause);
+  void add_snapshot_event(api::Event::Kind kind, api::SnapshotInfo::Reader info);
   void add_event(const Message<api::Event>& event);
+  void move_to_tail(uint64_t number);
 
   Database::Batch& batch_;
+  const Vault& vault_;
   std::set<std::string> suspects_;  // They are new, or have lost a reference.
   std::vector<TokenId> deleted_tokens_;
   bool is_mirroring_ = false;

@@ -102,7 +102,7 @@ void Transaction::put_pledge(const Pledge& pledge) {
     batch_.put(keys::pledged(subject), encode_reference(view(pledge->getId())));
   }
   replace_references({}, targets_of(*pledge));
-  batch_.put(keys::pledge(view(pledge->getId())), encode(pledge));
+  batch_.put(keys::pledge(view(pledge->getId())), encode(sealed(pledge)));
 }
 
 // A verdict must never fail for what could be known before.

@@ -3,6 +3,7 @@
 
 #include "ramet/storage/keys.h"
 #include "ramet/storage/record_codec.h"
+#include "ramet/storage/refs.h"
 #include "ramet/storage/transaction.h"
 
 namespace ramet::storage {
@@ -109,6 +110,9 @@ std::vector<Message<api::RefChange>> Transaction::replace_refs(const RepositoryI
       batch_.erase(keys::refs(id) + entry.first);
     } else {
       batch_.put(keys::refs(id) + entry.first, encode_reference(is));
+    }
+    if (entry.first.starts_with(kOwnRefs)) {
+      continue;
     }
     changes.push_back(Message<api::RefChange>::build([&](auto root) {
       root.setName(entry.first);

@@ -17,6 +17,9 @@ std::vector<std::string> index_keys_of(api::TokenInfo::Reader token) {
   if (const auto scope = token.getScope(); scope.isVm() || scope.isRepository()) {
     found.push_back(keys::tokens_for(view(scope.isVm() ? scope.getVm() : scope.getRepository().getId())));
   }
+  if (token.getMaker().size() > 0) {
+    found.push_back(keys::tokens_for(view(token.getMaker())));
+  }
   if (token.getExpiresUnixNanos() > 0) {
     found.push_back(keys::token_expiry(token.getExpiresUnixNanos()));
   }
@@ -51,6 +54,7 @@ void Transaction::delete_tenant(std::string_view name) {
          ") or repositories (", repositories, "); delete those first");
   }
   delete_cached_steps(name);
+  delete_templates_of(name);
   delete_tokens(keys::owned(name, TokenKind::kPrefix));
   erase_all(keys::of(name));
   batch_.erase(keys::tenant(name));
@@ -102,6 +106,9 @@ void Transaction::add_token(const Message<records::Token>& token) {
     fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant, " has ", api::MAX_TOKENS,
          " tokens, which is the limit");
   }
+  if (info.getMaker().size() > 0 && !find_token(TokenId(info.getMaker()))) {
+    fail(ErrorCode::UNAUTHENTICATED, "the token has been revoked");
+  }
   // Its subject may have gone since the request was checked.
   if (const auto scope = info.getScope(); scope.isVm()) {
     std::ignore = vm(VmId(scope.getVm()));
@@ -133,11 +140,16 @@ void Transaction::delete_token(const TokenId& id) {
   }
   deleted_tokens_.push_back(id);
   notify(id.str(), Change::DELETED);
+  // This goes no deeper than api::MAX_TOKEN_DEPTH.
+  delete_tokens(keys::tokens_for(id.str()));
 }
 
 void Transaction::delete_tokens(std::string_view index) {
   for (const auto& reference : list_records<records::Reference>(batch_, index)) {
-    delete_token(TokenId(reference->getTarget()));
+    // It may have gone with its maker by now.
+    if (const TokenId id(reference->getTarget()); find_token(id)) {
+      delete_token(id);
+    }
   }
 }
 

@@ -17,7 +17,7 @@ target_link_options(ramet-host-shim PRIVATE -fno-sanitize=all)
 
 # Runs nodes for tests and benchmarks alike.
 add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/private_network.cpp
-  rig/test_cluster.cpp rig/test_node.cpp rig/working_copy.cpp)
+  rig/small_disk.cpp rig/test_cluster.cpp rig/test_node.cpp rig/working_copy.cpp)
 ramet_folder(ramet_rig)
 target_link_libraries(ramet_rig PUBLIC ramet_setup nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -28,27 +28,26 @@ add_executable(ramet-tests
   actors/lifecycle_test.cpp actors/process_test.cpp actors/snapshot_test.cpp actors/steward_test.cpp actors/task_test.cpp
   actors/embedding_test.cpp actors/own_system_test.cpp
   cli/command_line_test.cpp cli/config_test.cpp cli/console_test.cpp cli/emulator_test.cpp cli/operations_test.cpp
-  cli/create_test.cpp cli/plain_text_test.cpp cli/repositories_test.cpp cli/services_test.cpp cli/spec_test.cpp
-  cli/tenants_test.cpp
+  cli/create_test.cpp cli/plain_answers_test.cpp cli/plain_text_test.cpp cli/repositories_test.cpp
+  cli/services_test.cpp cli/spec_test.cpp cli/tenants_test.cpp
   cluster/archive_test.cpp cluster/events_test.cpp cluster/frontend_test.cpp cluster/gateway_test.cpp
   cluster/git_test.cpp cluster/handover_test.cpp cluster/isolation_test.cpp cluster/membership_test.cpp
   cluster/migration_test.cpp cluster/outside_test.cpp cluster/recipe_test.cpp cluster/routing_test.cpp
-  cluster/tenants_test.cpp
-  crash/crash_test.cpp crash/damage_test.cpp crash/handover_faults_test.cpp
+  cluster/tenants_test.cpp cluster/delegation_test.cpp cluster/embedded_preview_test.cpp cluster/git_history_test.cpp
+  cluster/large_answers_test.cpp
+  crash/crash_test.cpp crash/damage_test.cpp crash/disk_space_test.cpp  crash/handover_faults_test.cpp
   debian/access_test.cpp debian/console_test.cpp debian/durability_test.cpp debian/exec_test.cpp debian/fork_test.cpp
   debian/machine_test.cpp debian/network_test.cpp debian/postgresql_test.cpp debian/shared_node.cpp
-  debian/examples_test.cpp debian/migration_test.cpp debian/spec_test.cpp debian/suspend_test.cpp
-  storage/catalog_test.cpp storage/disk_test.cpp storage/fixture_test.cpp storage/merge_test.cpp
+  debian/examples_test.cpp debian/migration_test.cpp debian/ordinary_machine_test.cpp debian/spec_test.cpp
+  debian/suspend_test.cpp
+  storage/catalog_test.cpp storage/cluster_fixture_test.cpp storage/disk_test.cpp storage/fixture_test.cpp
+  storage/merge_test.cpp
   vmm/boot_test.cpp vmm/devices_test.cpp vmm/firewall_test.cpp vmm/freestanding_test.cpp vmm/jail_test.cpp
-  vmm/gathering_test.cpp vmm/host_key_test.cpp vmm/memory_test.cpp vmm/spare_test.cpp)
-target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_agent ramet_machine ramet_peers Ramet::actors)
-if(Catch2_VERSION VERSION_LESS 3)
-  target_sources(ramet-tests PRIVATE catch2_main.cpp)
-  set_source_files_properties(catch2_main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O0)
-  target_link_libraries(ramet-tests PRIVATE Catch2::Catch2)
-else()
-  target_link_libraries(ramet-tests PRIVATE Catch2::Catch2WithMain)
-endif()
+  vmm/gathering_test.cpp vmm/host_key_test.cpp vmm/memory_test.cpp vmm/spare_test.cpp main.cpp)
+target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_agent ramet_machine ramet_peers Ramet::actors Catch2::Catch2)
+set(skipped 77)
+set_source_files_properties(main.cpp
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS RAMET_SKIPPED_STATUS=${skipped})
 target_compile_options(ramet-tests PRIVATE -O0)
 target_precompile_headers(ramet-tests PRIVATE testing.h)
 
@@ -63,13 +62,13 @@ set_source_files_properties(crash/handover_faults_test.cpp rig/test_node.cpp
   PROPERTIES COMPILE_DEFINITIONS RAMET_SLOWNESS=${slowness})
 
 math(EXPR timeout "300 * ${slowness}")
-catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[browser]" PROPERTIES TIMEOUT ${timeout} SKIP_REGULAR_EXPRESSION SKIPPED:)
+catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[browser]" PROPERTIES TIMEOUT ${timeout} SKIP_RETURN_CODE ${skipped})
 
 # The tests of each of these suites share one node.
 function(ramet_suite name spec seconds)
   math(EXPR timeout "${seconds} * ${slowness}")
   add_test(NAME ${name} COMMAND ramet-tests --durations yes ${spec})
-  set_tests_properties(${name} PROPERTIES TIMEOUT ${timeout} COST ${timeout} SKIP_REGULAR_EXPRESSION SKIPPED: ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${timeout} COST ${timeout} SKIP_RETURN_CODE ${skipped} ${ARGN})
 endfunction()
 ramet_suite("A freestanding guest on the VMM" "[freestanding]${unless_sanitized}" 900)
 ramet_suite("Repositories on other servers" "[outside]" 900)
@@ -84,7 +83,11 @@ ramet_suite("Crashes and I/O errors" "[crash]~[slow]" 900)
 ramet_suite("10,000 crashes and I/O errors, first half" "[crash][first-half]" 7200 LABELS slow)
 ramet_suite("10,000 crashes and I/O errors, second half" "[crash][second-half]" 7200 LABELS slow)
 ramet_suite("A Debian guest" "[debian][basics]" 2400 LABELS debian FIXTURES_REQUIRED browser)
-ramet_suite("A Debian guest's whole life" "[debian]~[basics]~[slow]~[network]~[specs]" 3600 LABELS slow)
+ramet_suite("A Debian guest's whole life" "[debian]~[basics]~[slow]~[network]~[specs]~[ordinary]" 3600 LABELS slow)
+ramet_suite("A Debian guest is an ordinary machine" "[debian][ordinary]" 3600 LABELS slow)
+ramet_suite("An image with today's updates" "[slow][image]" 3600 LABELS slow)
+ramet_suite("A chain of 1,000 forks" "[slow][chain]" 3600 LABELS slow)
+ramet_suite("Tenants that hoard disk space" "[slow][hoarders]" 3600 LABELS slow)
 ramet_suite("Specs and repositories in a Debian guest" "[debian][specs]" 3600 LABELS slow)
 ramet_suite("A Debian guest's network, files, terminals and SSH" "[debian][network]~[basics]~[slow]" 3600 LABELS slow)
 ramet_suite("Debian guests that want more RAM than their host has" "[slow][pressure]" 3600 LABELS slow)
@@ -107,6 +110,12 @@ set_tests_properties("Playwright installs" PROPERTIES TIMEOUT 900 FIXTURES_SETUP
 ramet_suite("The console is for administrators alone" "The console is for administrators alone" 900
   FIXTURES_REQUIRED browser LABELS clients)
 ramet_suite("The console runs a cluster" "The console runs a cluster" 900 FIXTURES_REQUIRED browser LABELS clients)
+
+ramet_suite("Previews in another site's page" "[browser][previews]" 900 FIXTURES_REQUIRED browser LABELS clients)
+add_test(NAME "Vite and Next install" COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/console/check install-servers)
+set_tests_properties("Vite and Next install" PROPERTIES TIMEOUT 900 FIXTURES_SETUP dev-servers LABELS slow)
+ramet_suite("Vite and Next behind the gateway" "[slow][dev-servers]" 900 LABELS slow)
+set_property(TEST "Vite and Next behind the gateway" PROPERTY FIXTURES_REQUIRED browser dev-servers)
 
 add_test(NAME "Every feature check" COMMAND python3 ${PROJECT_SOURCE_DIR}/bench/features/run.py --timeout 3600)
 set_tests_properties("Every feature check" PROPERTIES TIMEOUT 14400 COST 14400 LABELS slow)

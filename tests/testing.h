@@ -16,6 +16,7 @@
 #include <set>
 
 #include "ramet/tests/rig/test_node.h"
+#include "ramet/tests/skips.h"
 
 namespace ramet::testing {
 
@@ -46,14 +47,18 @@ inline Containing containing(std::string part) {
   return {std::move(part)};
 }
 
-// For a test that reaches into the node's host, which it can't in the emulated one. CTest lists it as
-// skipped.
-inline bool has_kvm_or_skips() {
-  const bool has_kvm = ::access("/dev/kvm", R_OK | W_OK) == 0;
-  if (!has_kvm) {
-    WARN("SKIPPED: this test needs /dev/kvm");
+// Returns the condition. If it is false, CTest lists the test as skipped, unless something has failed.
+inline bool holds_or_skips(bool condition, const std::string& reason) {
+  if (!condition) {
+    WARN("SKIPPED: " << reason);
+    has_skipped() = true;
   }
-  return has_kvm;
+  return condition;
+}
+
+// For a test that reaches into the node's host, which it can't in the emulated one.
+inline bool has_kvm_or_skips() {
+  return holds_or_skips(::access("/dev/kvm", R_OK | W_OK) == 0, "this needs /dev/kvm");
 }
 
 inline std::string random_text(size_t size, uint64_t seed) {

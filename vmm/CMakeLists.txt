@@ -22,17 +22,20 @@ add_library(ramet_machine STATIC
   devices/serial.cpp devices/virtio_mmio.cpp devices/virtqueue.cpp devices/vsock.cpp devices/vsock_connection.cpp
   kvm/cpu_model.cpp kvm/kick.cpp kvm/vcpu.cpp kvm/vm.cpp
   net/dns.cpp net/firewall.cpp net/packet.cpp net/policy.cpp net/stack.cpp
-  gate.cpp guest_memory.cpp huge_pages.cpp jail.cpp machine.cpp memory_layers.cpp page_map.cpp system_calls.inc)
+  disk_budget.cpp gate.cpp guest_memory.cpp huge_pages.cpp jail.cpp machine.cpp memory_layers.cpp page_map.cpp
+  system_calls.inc)
 ramet_folder(ramet_machine)
 target_include_directories(ramet_machine SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ramet_machine PUBLIC ramet_layers PRIVATE -l:libzstd.a PkgConfig::SLIRP resolv)
 
 add_executable(ramet-vmm keeper.cpp main.cpp main_thread.cpp process.cpp running_vm.cpp)
 target_link_libraries(ramet-vmm PRIVATE ramet_machine ramet_static_runtime)
+# GCC sees an uninitialized value in KJ's cross-thread promise where there is none.
+set_source_files_properties(running_vm.cpp PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 add_library(ramet_agent STATIC
-  guest/callers.cpp guest/command.cpp guest/file_watch.cpp guest/file_worker.cpp guest/host_key.cpp guest/output.cpp
-  guest/port_streams.cpp guest/service.cpp guest/spawn.cpp)
+  guest/callers.cpp guest/command.cpp guest/directory_pages.cpp guest/file_watch.cpp guest/file_worker.cpp
+  guest/group_sync.cpp guest/host_key.cpp guest/output.cpp guest/port_streams.cpp guest/service.cpp guest/spawn.cpp)
 ramet_folder(ramet_agent)
 target_link_libraries(ramet_agent PUBLIC ramet_layers PRIVATE -l:libsodium.a)
 

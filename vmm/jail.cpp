@@ -5,11 +5,14 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <spawn.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
@@ -24,6 +27,19 @@ constexpr uint64_t kNamespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CL
 void write_map(pid_t pid, const char* name, const std::string& text) {
   const File map = File::open(concat("/proc/", pid, "/", name), O_WRONLY);
   check(::write(map.get(), text.data(), text.size()), "write the jail's ", name);
+}
+
+// Without privileges, only this set-user-id helper can map another group, if /etc/subgid allows it.
+void map_other_group(pid_t pid, gid_t gid) {
+  std::array<std::string, 5> words = {"newgidmap", concat(pid), concat(gid), concat(gid), "1"};
+  std::array<char*, words.size() + 1> arguments{};
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  pid_t helper = 0;
+  int status = 0;
+  if (::posix_spawnp(&helper, arguments[0], nullptr, nullptr, arguments.data(), environ) != 0 ||
+      ::waitpid(helper, &status, 0) < 0 || status != 0) {
+    fail(ErrorCode::INTERNAL, "newgidmap did not give the jail the group ", gid, "; is it in /etc/subgid?");
+  }
 }
 
 void leave_files_behind() {
@@ -55,7 +71,11 @@ pid_t fork_into_jail(uid_t uid, gid_t gid) {
     // From outside, since only root of the host may map another user than itself.
     write_map(child, "setgroups", "deny");
     write_map(child, "uid_map", concat(uid, " ", uid, " 1"));
-    write_map(child, "gid_map", concat(gid, " ", gid, " 1"));
+    if (gid == ::getegid() || ::geteuid() == 0) {
+      write_map(child, "gid_map", concat(gid, " ", gid, " 1"));
+    } else {
+      map_other_group(child, gid);
+    }
     check(::write(mapped.write_end.get(), &signal, 1), "start the jail");
     return child;
   }

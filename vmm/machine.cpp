@@ -18,14 +18,14 @@ bool is_serial(uint16_t port) {
 
 }  // namespace
 
-Machine::Machine(Chassis& chassis, storage::Disk& disk, ConsoleLog& console, const net::Policy& network,
-                 const std::optional<MachineState>& state, HaltHandler on_halt)
+Machine::Machine(Chassis& chassis, storage::Disk& disk, DiskBudget& budget, ConsoleLog& console,
+                 const net::Policy& network, const std::optional<MachineState>& state, HaltHandler on_halt)
     : chassis_(chassis),
       on_halt_(std::move(on_halt)),
       cpu_model_(state ? CpuModel((*state)->getCpuModel()) : host_cpu_model(chassis.kvm)),
       vm_(chassis.blank_vm ? std::move(chassis.blank_vm) : make_blank_vm(chassis.kvm), chassis.memory),
       serial_(console, vm_.interrupt_line(layout::kSerialIrq)),
-      block_(disk),
+      block_(disk, budget),
       balloon_(chassis.memory),
       net_(network) {
   KJ_ON_SCOPE_FAILURE(dismiss_threads());

@@ -44,8 +44,8 @@ class Machine final : private Bus {
   using HaltHandler = std::function<void(Halt)>;
 
   // Restores `state`, or else boots.
-  Machine(Chassis& chassis, storage::Disk& disk, ConsoleLog& console, const net::Policy& network,
-          const std::optional<MachineState>& state, HaltHandler on_halt);
+  Machine(Chassis& chassis, storage::Disk& disk, DiskBudget& budget, ConsoleLog& console,
+          const net::Policy& network, const std::optional<MachineState>& state, HaltHandler on_halt);
   ~Machine() override;
 
   // Parks every thread, and returns the instant from which the guest stood still.

@@ -17,6 +17,11 @@ namespace {
 constexpr size_t kMaxRecentResets = 5;
 constexpr std::chrono::seconds kResetWindow{10};
 
+void describe_file(control::OpenFile::Builder description, const std::string& name, const File& file) {
+  description.setId(name);
+  description.setStoredBytes(file.allocated_bytes());
+}
+
 }  // namespace
 
 // One for each connection.
@@ -127,7 +132,42 @@ class RunningVm::Server final : public control::Vmm::Server {
     const auto params = context.getParams();
     storage::LayerStack same = open_layers(params.getSame());
     vm_.main_thread_.call([&] {
-      vm_.machine_->without_devices([&] { vm_.disk_.replace(view(params.getLast()), std::move(same)); });
+      vm_.machine_->without_devices(
+          [&] { vm_.disk_.replace_below(view(params.getBelow()), std::move(same)); });
+    });
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> limitDisk(LimitDiskContext context) override {
+    const auto params = context.getParams();
+    vm_.budget_.set(take_file(params.getFloor()), params.getAllowanceBytes(), params.getSlackBytes());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> awaitStall(AwaitStallContext context) override {
+    allow_cancellation(context);
+    auto changed = kj::newPromiseAndCrossThreadFulfiller<DiskBudget::Stall>();
+    vm_.budget_.when_stall_is_not(
+        context.getParams().getKnown(),
+        [fulfiller = std::make_shared<decltype(changed.fulfiller)>(kj::mv(changed.fulfiller))](
+            DiskBudget::Stall stall) { (*fulfiller)->fulfill(std::move(stall)); });
+    return changed.promise.then(
+        [context](const DiskBudget::Stall& stall) mutable { context.getResults().setStall(*stall); });
+  }
+
+  kj::Promise<void> listFiles(ListFilesContext context) override {
+    auto results = context.getResults();
+    vm_.main_thread_.call([&] {
+      auto layer = vm_.disk_.layers().begin();
+      for (auto description : results.initDisk(vm_.disk_.layers().size())) {
+        describe_file(description, layer->name(), layer->file());
+        ++layer;
+      }
+      auto mapped = vm_.chassis_.mapped_layers.begin();
+      for (auto description : results.initMemory(vm_.chassis_.mapped_layers.size())) {
+        describe_file(description, mapped->first, mapped->second);
+        ++mapped;
+      }
     });
     return kj::READY_NOW;
   }
@@ -190,7 +230,7 @@ void RunningVm::change_ram(std::function<void()> change) {
 }
 
 void RunningVm::start_machine(const std::optional<MachineState>& state) {
-  machine_.emplace(chassis_, disk_, *console_, network_, state,
+  machine_.emplace(chassis_, disk_, budget_, *console_, network_, state,
                    [this](const Halt& halt) { main_thread_.post([this, halt] { on_halt(halt); }); });
   pause_or_resume();
 }

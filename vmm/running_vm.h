@@ -51,6 +51,7 @@ class RunningVm final : public Role {
 
   Chassis chassis_;
   storage::Disk disk_;
+  DiskBudget budget_;
   std::optional<MachineState> first_state_;
   net::Policy network_;
   Endpoints endpoints_;

@@ -154,7 +154,7 @@ void FleetIndex::fill(Model::TreesParams::Reader query, Model::TreesResults::Bui
     const auto [place, is_new] = places.emplace(view(vm.getTree()), trees.size());
     Tally& tree = is_new ? trees.emplace_back(Tally{&vm}) : trees[place->second];
     ++tree.members;
-    tree.running += vm.getState() == api::VmState::RUNNING ? 1 : 0;
+    tree.running += vm.getState() == api::VmState::RUNNING || vm.getState() == api::VmState::HELD ? 1 : 0;
   }
   std::ranges::stable_sort(trees, std::greater(), &Tally::members);
   const auto page = page_of(trees, query);

@@ -213,6 +213,7 @@ Answer<api::VmInfo> call(const Subject& subject, Resume::Reader /*request*/) {
 Answer<api::VmInfo> call(const Subject& subject, Stop::Reader request) {
   auto stopping = subject.vm().stopRequest();
   stopping.setGraceMillis(request.getGraceMillis());
+  stopping.setExactGrace(request.getExactGrace());
   return info_from(stopping);
 }
 

@@ -52,7 +52,9 @@ void AgentLink::bind(control::Vmm::Client vmm) {
   touch();
 }
 
-kj::Promise<void> AgentLink::take_over(std::string new_name, std::chrono::milliseconds patience) {
+kj::Promise<void> AgentLink::take_over(std::string new_name, std::chrono::milliseconds patience,
+                                       std::string own_name) {
+  own_name_ = std::move(own_name);
   const bool was_parked = is_parked();
   unpark();
   holds_calls_ = was_parked;
@@ -265,6 +267,7 @@ kj::Promise<void> AgentLink::greet() {
     auto request = agent_.takeOverRequest();
     request.setEntropy(data_of(entropy));
     request.setNewName(*pending_take_over_);
+    request.setOwnName(own_name_);
     fill_texts(request.initFollowed(followed_.size()), followed_);
     taken_over = request.send().then([this](auto&& /*response*/) { pending_take_over_.reset(); });
   }

@@ -31,7 +31,9 @@ class AgentLink : public kj::Refcounted {
 
   // Resolves when the guest has its clock, fresh entropy and, with a `new_name`, an identity of its own. The
   // calls of a link that was parked go on waiting until unpark(), since this VMM may yet be given up.
-  kj::Promise<void> take_over(std::string new_name, std::chrono::milliseconds patience);
+  // After a boot, `own_name` is the VM's.
+  kj::Promise<void> take_over(std::string new_name, std::chrono::milliseconds patience,
+                              std::string own_name = "");
 
   // While it is parked, the link has no connection, and calls wait.
   void park();
@@ -110,6 +112,7 @@ class AgentLink : public kj::Refcounted {
   control::Vmm::Client vmm_ = nullptr;
   std::function<kj::Promise<Agent>()> relay_;
   std::optional<std::string> pending_take_over_ = "";
+  std::string own_name_;
   std::set<CommandId> followed_;
   size_t uses_ = 0;
   size_t streams_ = 0;

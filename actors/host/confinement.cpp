@@ -1,5 +1,6 @@
 #include "ramet/actors/host/confinement.h"
 
+#include <grp.h>
 #include <pwd.h>
 #include <unistd.h>
 
@@ -30,6 +31,14 @@ Confinement::Confinement(const NodeSettings& settings, std::shared_ptr<spdlog::l
     }
     uid_ = user->pw_uid;
     gid_ = user->pw_gid;
+  }
+  if (jail.enabled && !jail.group.empty()) {
+    const group* entry = ::getgrnam(jail.group.c_str());
+    if (entry == nullptr || entry->gr_gid == 0) {
+      fail(ErrorCode::INVALID_ARGUMENT, "jail.group must name a group other than root, not '",
+           printable(jail.group), "'");
+    }
+    gid_ = entry->gr_gid;
   }
   const bool automatic = jail.cgroup == "auto";
   const fs::path root = automatic ? Cgroups::find_delegated() : fs::path(jail.cgroup);

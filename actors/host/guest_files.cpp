@@ -14,6 +14,10 @@ using Worker = agent::FileWorker::Client;
 // A full page of long paths fits. A worker makes no calls.
 constexpr Connection::Limits kWorkerLimits{8 * kMiB, 0};
 
+// Adding a user changes the guest's accounts several times in a row.
+constexpr unsigned kMaxWorkersPerCall = 8;
+constexpr const char* kOutdated = "the guest's users or groups keep changing; try again";
+
 // One worker, and the connection over its standard input and output.
 class Session : public kj::Refcounted {
  public:
@@ -28,7 +32,12 @@ class Session : public kj::Refcounted {
     worker_ = starting_.wrap(kj::mv(connected));
   }
 
-  [[nodiscard]] bool serves(const AgentLink& agent) const { return !failure_ && agent_.get() == &agent; }
+  [[nodiscard]] bool serves(const AgentLink& agent) const {
+    return !failure_ && !is_outdated_ && agent_.get() == &agent;
+  }
+
+  // Its user's rights may have changed, so it has refused a call. What it has begun goes on.
+  [[nodiscard]] bool is_outdated() const { return is_outdated_; }
   AgentLink& agent() { return *agent_; }
   Worker& worker() { return worker_; }
 
@@ -37,6 +46,10 @@ class Session : public kj::Refcounted {
   kj::Promise<Value> guard(kj::Promise<Value>&& call) {
     return call
         .catch_([this](kj::Exception&& failure) -> kj::Promise<Value> {
+          if (!failure_ && is_ours(failure) && to_failure(failure).code == ErrorCode::UNAVAILABLE) {
+            is_outdated_ = true;
+            return to_exception({ErrorCode::UNAVAILABLE, kOutdated});
+          }
           return failure_ ? kj::cp(*failure_) : distrust(failure);
         })
         .attach(kj::addRef(*this));
@@ -58,6 +71,7 @@ class Session : public kj::Refcounted {
 
   kj::Own<AgentLink> agent_;
   std::optional<kj::Exception> failure_;
+  bool is_outdated_ = false;
   kj::Own<Connection> connection_;
   kj::Canceler starting_;  // A call that was given up can keep the start going for longer than this session.
   Worker worker_ = nullptr;
@@ -99,6 +113,18 @@ void copy_info(api::FileInfo::Reader told, api::FileInfo::Builder info) {
 void require_one_page(size_t count) {
   if (count > api::MAX_PAGE_SIZE) {
     fail(ErrorCode::GUEST_FAILED, "it sent more than a page");
+  }
+}
+
+void copy_contents(capnp::List<api::Files::Content>::Reader told, api::Files::ListResults::Builder results) {
+  require_one_page(told.size());
+  auto contents = results.initContents(told.size());
+  for (unsigned index = 0; index < told.size(); ++index) {
+    if (told[index].getEntry() >= results.getEntries().size()) {
+      fail(ErrorCode::GUEST_FAILED, "it sent the content of no entry");
+    }
+    contents[index].setEntry(told[index].getEntry());
+    contents[index].setData(told[index].getData());
   }
 }
 
@@ -221,6 +247,7 @@ class FilesServer final : public api::Files::Server {
         require_plain_name(view(entries[index].getName()));
       }
       context.getResults().setNextCursor(response.getNextCursor());
+      copy_contents(response.getContents(), context.getResults());
     });
   }
 
@@ -288,11 +315,22 @@ class FilesServer final : public api::Files::Server {
                                std::function<kj::Promise<void>(Session&)> work) {
     allow_cancellation(context);
     require_valid_path(path);
-    return when_awake_([this, work = std::move(work)](AgentLink& agent) {
+    return with_current_rights(std::move(work), kMaxWorkersPerCall);
+  }
+
+  kj::Promise<void> with_current_rights(std::function<kj::Promise<void>(Session&)> work,
+                                        unsigned workers_left) {
+    return when_awake_([=, this](AgentLink& agent) {
       if (session_.get() == nullptr || !session_->serves(agent)) {
         session_ = kj::refcounted<Session>(agent, user_);
       }
-      return work(*session_).attach(kj::addRef(*session_), agent.use());
+      return work(*session_)
+          .catch_([=, this, &session = *session_](kj::Exception&& failure) -> kj::Promise<void> {
+            const bool did_nothing = session.is_outdated() && to_failure(failure).message == kOutdated;
+            return did_nothing && workers_left > 1 ? with_current_rights(work, workers_left - 1)
+                                                   : kj::mv(failure);
+          })
+          .attach(kj::addRef(*session_), agent.use());
     });
   }
 

@@ -5,8 +5,9 @@
 
 namespace ramet {
 
-// The addresses of this host's interfaces.
-std::vector<std::string> own_addresses();
+// The ranges that are closed to guests because of where this host is: its own addresses, and its neighbours
+// on public networks that the settings don't allow. Private networks are closed anyway.
+std::vector<std::string> own_ranges(const NetworkSettings& settings);
 
 // Puts together what a VMM is told about the network, which it can't find out in its jail.
 class HostNetwork {
@@ -15,8 +16,14 @@ class HostNetwork {
 
   Message<control::Network> for_guest(api::Egress::Reader egress);
 
+  // Changes whenever the host's addresses, networks or resolvers have.
+  [[nodiscard]] uint64_t edition();
+
  private:
+  void refresh();
+
   NetworkSettings settings_;
+  uint64_t edition_ = 0;
   Message<control::Network> host_;
   std::chrono::steady_clock::time_point stale_at_;
 };

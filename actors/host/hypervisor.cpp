@@ -1,5 +1,6 @@
 #include "ramet/actors/host/hypervisor.h"
 
+#include "ramet/actors/host/boot_console.h"
 #include "ramet/actors/host/pagemap.h"
 #include "ramet/storage/file_capability.h"
 
@@ -7,7 +8,6 @@ namespace ramet {
 namespace {
 
 constexpr auto kConsolePollInterval = 5 * kj::MILLISECONDS;
-constexpr size_t kConsoleTailBytes = 400;
 
 }  // namespace
 
@@ -31,6 +31,7 @@ Hypervisor::Hypervisor(kj::AsyncIoContext& io, Services& services)
       run_(services.settings.home / "run"),
       network_(services.settings.network),
       launcher_(io, services),
+      warden_(services, timer_),
       tasks_(ignore_failures()) {}
 
 Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request) {
@@ -39,49 +40,75 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request
     fail(ErrorCode::INTERNAL, "the catalog takes no more writes; check the disk, and restart the node");
   }
   const FileId top_layer = FileId::generate();
-  const std::string new_name = request.getRename() ? vm.str() : "";
+  return prepare(vm, {top_layer})
+      .then([this, top_layer, wishes = Message<msg::Launch>(request)](RunDirectory::Endpoints endpoints) {
+        return launch(*wishes, std::move(endpoints), top_layer);
+      })
+      .then([this](const Message<msg::Launched>& ready) { return keep(ready); })
+      .catch_([=, this](kj::Exception&& failure) {
+        tasks_.add(terminate(vm, Fate::WAIT));
+        return discard({top_layer}).then([failure]() -> Answer<msg::Launched> { return kj::cp(failure); });
+      });
+}
 
-  auto launched = kj::evalNow([&]() -> Answer<msg::Launched> {
-    const bool restores = request.getSnapshot().size() > 0;
-    const auto manifest =
-        restores ? catalog_.snapshot(SnapshotId(request.getSnapshot())) : storage::Manifest();
-    const auto network = network_.for_guest(request.getEgress());
-    RunDirectory::Endpoints endpoints = run_.prepare(vm);
-    if (restores && !manifest->getDurable()) {
-      add_link(vm, std::move(endpoints.connection), has_agent(manifest->getGuest()));
-      return spawn(SnapshotId(request.getSnapshot()), std::move(endpoints), top_layer, *network)
-          .then([=, this] { return await_restore(vm, new_name, Message<api::VmSize>(manifest->getSize())); });
+kj::Promise<RunDirectory::Endpoints> Hypervisor::prepare(const VmId& vm, std::vector<FileId> files) {
+  const auto endpoints = std::make_shared<RunDirectory::Endpoints>();
+  auto prepared = clerk_.run_in_turn([this, vm, endpoints, files = std::move(files)] {
+    *endpoints = run_.prepare(vm);
+    for (const FileId& file : files) {
+      std::ignore = catalog_.files().create(file);
     }
-    LaunchPlan plan =
-        restores ? LaunchPlan::of_snapshot(catalog_, *manifest) : LaunchPlan::of_stopped_vm(catalog_, vm);
-    plan.network = network;
-    add_link(vm, std::move(endpoints.connection), has_agent(*plan.guest));
-    auto ready = plan.machine ? await_restore(vm, new_name, plan.size) : await_boot(vm, new_name, plan);
-    tasks_.add(launcher_.launch(plan, std::move(endpoints), top_layer));
+  });
+  return prepared.then([endpoints] { return std::move(*endpoints); })
+      .attach(kj::defer([this, entry = at_clerk_.insert(vm)] { at_clerk_.erase(entry); }));
+}
+
+kj::Promise<void> Hypervisor::discard(std::vector<FileId> files) {
+  return clerk_.run_in_turn([this, files = std::move(files)] {
+    for (const FileId& file : files) {
+      catalog_.discard(file);
+    }
+  });
+}
+
+Hypervisor::Answer<msg::Launched> Hypervisor::launch(msg::Launch::Reader request,
+                                                     RunDirectory::Endpoints endpoints,
+                                                     const FileId& top_layer) {
+  const VmId vm(request.getVm());
+  const std::string new_name = request.getRename() ? vm.str() : "";
+  const bool restores = request.getSnapshot().size() > 0;
+  const auto manifest = restores ? catalog_.snapshot(SnapshotId(request.getSnapshot())) : storage::Manifest();
+  const auto network = network_for(vm, request.getEgress());
+  if (restores && !manifest->getDurable()) {
+    add_link(vm, std::move(endpoints.connection), has_agent(manifest->getGuest()));
+    return spawn(SnapshotId(request.getSnapshot()), std::move(endpoints), top_layer, *network)
+        .then([=, this] { return await_restore(vm, new_name, Message<api::VmSize>(manifest->getSize())); });
+  }
+  LaunchPlan plan =
+      restores ? LaunchPlan::of_snapshot(catalog_, *manifest) : LaunchPlan::of_stopped_vm(catalog_, vm);
+  plan.network = network;
+  add_link(vm, std::move(endpoints.connection), has_agent(*plan.guest));
+  auto ready = plan.machine ? await_restore(vm, new_name, plan.size) : await_boot(vm, new_name, plan);
+  tasks_.add(launcher_.launch(plan, std::move(endpoints), top_layer));
+  return ready;
+}
+
+Hypervisor::Answer<msg::Launched> Hypervisor::keep(const Message<msg::Launched>& ready) {
+  const VmId vm(ready->getVm());
+  VmmLink& vmm = link(vm);
+  auto request = vmm.vmm().keepRequest();
+  try {
+    request.setPagemap(offer_file(open_pagemap(vmm.pid())));
+  } catch (const kj::Exception& failure) {
+    // If it has ended, the call is about to say why.
+    services_.log->warn("{} has ended, or will get no new huge pages: {}", vm.str(),
+                        to_failure(failure).message);
+  }
+  return vmm.call(kj::mv(request)).then([this, vm, ready] {
+    callers_.attend(vm, link(vm).agent());
+    launcher_.note_success();
     return ready;
   });
-  return launched
-      .then([this, vm](Message<msg::Launched> ready) {
-        VmmLink& vmm = link(vm);
-        auto keep = vmm.vmm().keepRequest();
-        try {
-          keep.setPagemap(offer_file(open_pagemap(vmm.pid())));
-        } catch (const kj::Exception& failure) {
-          // If it has ended, the call is about to say why.
-          services_.log->warn("{} has ended, or will get no new huge pages: {}", vm.str(),
-                              to_failure(failure).message);
-        }
-        return vmm.call(kj::mv(keep)).then([this, vm, ready] {
-          callers_.attend(vm, link(vm).agent());
-          launcher_.note_success();
-          return ready;
-        });
-      })
-      .catch_([=, this](kj::Exception&& failure) -> Answer<msg::Launched> {
-        terminate(vm, Fate::WAIT);
-        catalog_.discard(top_layer);
-        return kj::mv(failure);
-      });
 }
 
 kj::Promise<void> Hypervisor::spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
@@ -91,7 +118,8 @@ kj::Promise<void> Hypervisor::spawn(const SnapshotId& snapshot, RunDirectory::En
   request.setListener(offer_file(std::move(endpoints.listener)));
   request.setConsole(offer_file(std::move(endpoints.console)));
   request.setLastWords(offer_file(std::move(endpoints.last_words)));
-  offer_top_layer(request.initTopLayer(), catalog_.files(), top_layer, catalog_.files().create(top_layer));
+  offer_top_layer(request.initTopLayer(), catalog_.files(), top_layer,
+                  catalog_.files().open(top_layer, O_RDWR));
   // The keeper first syncs what the guest has written to its disk.
   return within(timer_, deadlines_.store, "the snapshot's keeper did not start a VM", done(request.send()))
       .catch_([](kj::Exception&& failure) { fail_for_keeper("the VM did not start", failure); });
@@ -121,16 +149,22 @@ Hypervisor::Answer<msg::Launched> Hypervisor::await_boot(const VmId& vm, const s
   VmmLink& vmm = link(vm);
   const std::string ready_text = plan.guest->getReadyText();
   const uint64_t old_output = run_.read_console(vm, UINT64_MAX).next_offset;
-  auto booted = greet_and_cap(vmm, plan.size).then([=, this, &vmm](Message<msg::Launched> launched) {
-    return vmm.agent()
-        .take_over(new_name, deadlines_.boot)
-        .then([=, this] { return wait_for_console(vm, ready_text, old_output); })
-        .then([launched] { return launched; });
+  const auto launched = std::make_shared<Message<msg::Launched>>();
+  auto booted = greet_and_cap(vmm, plan.size).then([=, this, &vmm](const Message<msg::Launched>& standing) {
+    *launched = standing;
+    return vmm.agent().take_over(new_name, deadlines_.boot, vm.str()).then([=, this] {
+      return wait_for_console(vm, ready_text, old_output);
+    });
   });
-  return vmm.guard(kj::mv(booted), deadlines_.boot, "the guest did not boot")
-      .catch_([this, vm](kj::Exception&& exception) -> Answer<msg::Launched> {
+  return watch_boot(vm, old_output, vmm.guard(kj::mv(booted), deadlines_.boot, "the guest did not boot"))
+      .then([launched] { return *launched; });
+}
+
+kj::Promise<void> Hypervisor::watch_boot(const VmId& vm, uint64_t offset, kj::Promise<void> booting) {
+  return booting.exclusiveJoin(fail_if_boot_is_lost(timer_, run_, vm, offset))
+      .catch_([this, vm, offset](kj::Exception&& exception) {
         const Failure failure = to_failure(exception);
-        return to_exception({failure.code, failure.message + console_tail(vm)});
+        fail(failure.code, failure.message, console_tail(run_, vm, offset));
       });
 }
 
@@ -143,14 +177,6 @@ kj::Promise<void> Hypervisor::wait_for_console(const VmId& vm, const std::string
   });
 }
 
-std::string Hypervisor::console_tail(const VmId& vm) const {
-  const auto console = run_.read_console(vm, 0);
-  std::string tail(view(Bytes(console.data).last(std::min(console.data.size(), kConsoleTailBytes))));
-  std::erase(tail, '\r');
-  std::replace(tail.begin(), tail.end(), '\n', '|');
-  return tail.empty() ? "" : "; its console ends with: " + printable(tail);
-}
-
 Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Attach::Reader request) {
   const VmId vm(request.getVm());
   if (!find_vmm(vm)) {
@@ -161,10 +187,19 @@ Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Attach::Reader request
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::SetEgress::Reader request) {
-  VmmLink& vmm = link(VmId(request.getVm()));
+  return when_done(set_network(VmId(request.getVm()), request.getEgress()));
+}
+
+Message<control::Network> Hypervisor::network_for(const VmId& vm, api::Egress::Reader egress) {
+  const Told& told = networks_[vm] = {Message<api::Egress>(egress), network_.edition()};
+  return network_.for_guest(*told.egress);
+}
+
+kj::Promise<void> Hypervisor::set_network(const VmId& vm, api::Egress::Reader egress) {
+  VmmLink& vmm = link(vm);
   auto setting = vmm.vmm().setNetworkRequest();
-  setting.setNetwork(*network_.for_guest(request.getEgress()));
-  return when_done(vmm.call(kj::mv(setting)));
+  setting.setNetwork(*network_for(vm, egress));
+  return vmm.call(kj::mv(setting));
 }
 
 Hypervisor::Answer<msg::Exited> Hypervisor::handle(msg::Watch::Reader request) {
@@ -172,19 +207,23 @@ Hypervisor::Answer<msg::Exited> Hypervisor::handle(msg::Watch::Reader request) {
   if (!find_vmm(vm)) {
     return run_.read_exit(vm);
   }
+  // It has its record by now, and may have missed a merge before that.
+  warden_.drop_merged_layers(vm);
   return link(vm).when_exited().attach(kj::addRef(link(vm)));
 }
 
 Hypervisor::Answer<msg::Exited> Hypervisor::handle(msg::Stop::Reader request) {
+  warden_.allow_shutdown(VmId(request.getVm()));
   return link(VmId(request.getVm())).shut_down(std::chrono::milliseconds(request.getGraceMillis()));
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Terminate::Reader request) {
-  terminate(VmId(request.getVm()), request.getCommands(), view(request.getFailure()));
-  return Message<msg::Done>();
+  return when_done(terminate(VmId(request.getVm()), request.getCommands(), view(request.getFailure())));
 }
 
-void Hypervisor::terminate(const VmId& vm, Fate commands, std::string_view failure) {
+kj::Promise<void> Hypervisor::terminate(const VmId& vm, Fate commands, std::string_view failure) {
+  warden_.dismiss(vm);
+  networks_.erase(vm);
   callers_.dismiss(vm);
   if (auto entry = vmms_.extract(vm)) {
     VmmLink& vmm = *entry.mapped();
@@ -203,10 +242,17 @@ void Hypervisor::terminate(const VmId& vm, Fate commands, std::string_view failu
     }
   }
   idle_waits_.erase(vm);
-  run_.remove_endpoints(vm);
-  if (!catalog_.find_vm(vm)) {
-    run_.remove_console(vm);
-  }
+  auto removed = clerk_
+                     .run_in_turn([this, vm, is_gone = !catalog_.find_vm(vm)] {
+                       run_.remove_endpoints(vm);
+                       if (is_gone) {
+                         run_.remove_console(vm);
+                       }
+                     })
+                     .attach(kj::defer([this, entry = at_clerk_.insert(vm)] { at_clerk_.erase(entry); }))
+                     .fork();
+  tasks_.add(removed.addBranch());
+  return removed.addBranch();
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Sweep::Reader /*request*/) {
@@ -223,7 +269,7 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Sweep::Reader /*request*/)
     if (find_vmm(vm)) {
       known = done(link(vm).hello()).catch_([](kj::Exception&& /*it_has_ended*/) {});
     }
-    ended.add(known.then([this, vm] { terminate(vm, Fate::FAIL); }));
+    ended.add(known.then([this, vm] { return terminate(vm, Fate::FAIL); }));
   }
   return when_done(kj::joinPromises(ended.releaseAsArray()));
 }
@@ -254,7 +300,7 @@ bool Hypervisor::find_vmm(const VmId& vm) {
   if (vmms_.contains(vm)) {
     return true;
   }
-  if (File socket = run_.connect(vm)) {
+  if (File socket = at_clerk_.contains(vm) ? File() : run_.connect(vm)) {
     const auto record = catalog_.find_vm(vm);
     add_link(vm, std::move(socket), record && has_agent((*record)->getGuest()));
   }
@@ -272,7 +318,9 @@ VmmLink& Hypervisor::link(const VmId& vm) {
 VmmLink& Hypervisor::add_link(const VmId& vm, File socket, bool has_agent) {
   auto waiting = awaited_.extract(vm);
   auto agent = waiting ? kj::mv(waiting.mapped()) : kj::refcounted<AgentLink>(io_, deadlines_, has_agent);
-  return *(vmms_[vm] = kj::refcounted<VmmLink>(io_, run_, vm, std::move(socket), kj::mv(agent)));
+  VmmLink& vmm = *(vmms_[vm] = kj::refcounted<VmmLink>(io_, run_, vm, std::move(socket), kj::mv(agent)));
+  warden_.attend(vm, vmm);
+  return vmm;
 }
 
 }  // namespace ramet

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "ramet/actors/host/disk_warden.h"
 #include "ramet/actors/host/guest_callers.h"
 #include "ramet/actors/host/guest_process.h"
 #include "ramet/actors/host/host_network.h"
@@ -14,7 +15,8 @@
 namespace ramet {
 
 // Does to VMMs and keepers what the actors decide: messages.capnp says what each request means. It reads the
-// catalog's records and never changes them. It lives on the I/O thread.
+// catalog's records and never changes them. It lives on the I/O thread, which must never wait for the disk,
+// so it has a clerk make and remove its files.
 class Hypervisor {
  public:
   template <typename Struct>
@@ -37,13 +39,18 @@ class Hypervisor {
   Answer<msg::Stored> handle(msg::Store::Reader request);
   Answer<msg::Done> handle(msg::Release::Reader request);
   Answer<msg::Baked> handle(msg::Bake::Reader request);
-  void replace_layers(const storage::Merge& merge);
+  void drop_merged_layers(const std::vector<VmId>& vms);
+
+  // Never resolves. Sends the consoles of the guests that boot to become this tenant's templates.
+  kj::Promise<void> follow_boots(const std::string& tenant, api::ByteSink::Client output,
+                                 std::map<VmId, uint64_t> offsets = {});
 
   // hypervisor_activity.cpp
   Answer<msg::Done> handle(msg::AwaitIdle::Reader request);
   Answer<msg::Done> handle(msg::Doze::Reader request);
   Answer<msg::Surveyed> handle(msg::Survey::Reader request);
   Answer<msg::Done> handle(msg::Hold::Reader request);
+  Answer<msg::HeldVms> handle(msg::Tend::Reader request);
   Answer<msg::Done> handle(msg::Sleep::Reader request);
 
   // hypervisor_cluster.cpp. Without neighbours, the first two have nothing to do.
@@ -96,7 +103,20 @@ class Hypervisor {
   bool find_vmm(const VmId& vm);
   VmmLink& link(const VmId& vm);
   VmmLink& add_link(const VmId& vm, File socket, bool has_agent);
-  void terminate(const VmId& vm, Fate commands, std::string_view failure = "");
+  // Takes effect at once. The promise, which may be dropped, resolves when its files are removed.
+  kj::Promise<void> terminate(const VmId& vm, Fate commands, std::string_view failure = "");
+
+  // These two have the clerk make a VM's endpoints and empty files, and discard files.
+  kj::Promise<RunDirectory::Endpoints> prepare(const VmId& vm, std::vector<FileId> files);
+  kj::Promise<void> discard(std::vector<FileId> files);
+
+  Answer<msg::Launched> launch(msg::Launch::Reader request, RunDirectory::Endpoints endpoints,
+                               const FileId& top_layer);
+  Answer<msg::Launched> keep(const Message<msg::Launched>& ready);
+  Message<control::Network> network_for(const VmId& vm, api::Egress::Reader egress);
+  kj::Promise<void> set_network(const VmId& vm, api::Egress::Reader egress);
+  kj::Promise<void> boot_template(const VmId& vm, const LaunchPlan& plan, RunDirectory::Endpoints endpoints,
+                                  const FileId& top_layer);
 
   kj::Promise<void> spawn(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
                           const FileId& top_layer, control::Network::Reader network);
@@ -105,7 +125,9 @@ class Hypervisor {
                                       const Message<api::VmSize>& size);
   Answer<msg::Launched> await_boot(const VmId& vm, const std::string& new_name, const LaunchPlan& plan);
   kj::Promise<void> wait_for_console(const VmId& vm, const std::string& text, uint64_t offset);
-  [[nodiscard]] std::string console_tail(const VmId& vm) const;
+
+  // Ends a part of a boot as soon as it is lost, and adds the console's last lines to its failure.
+  kj::Promise<void> watch_boot(const VmId& vm, uint64_t offset, kj::Promise<void> booting);
 
   struct KeeperLink {
     kj::Own<Connection> connection;
@@ -124,7 +146,7 @@ class Hypervisor {
     std::string snapshot;  // Whose memory that is, if that is known.
   };
   Answer<msg::Stored> store(const SnapshotId& snapshot, Base base);
-  Answer<msg::Stored> store(const SnapshotId& snapshot, Base base, File pagemap);
+  Answer<msg::Stored> store(const SnapshotId& snapshot, Base base, File pagemap, const FileId& output);
 
   kj::AsyncIoContext& io_;
   kj::Timer& timer_;
@@ -138,6 +160,20 @@ class Hypervisor {
   std::map<VmId, kj::Own<AgentLink>> awaited_;  // Of suspended VMs whose commands had clients.
   std::map<SnapshotId, KeeperLink> keepers_;
   std::map<VmId, kj::Canceler> idle_waits_;
+  std::map<VmId, std::string> templates_;  // Those that boot, with their tenants.
+
+  // What a VMM was last told about the network.
+  struct Told {
+    Message<api::Egress> egress;
+    uint64_t edition = 0;
+  };
+  std::map<VmId, Told> networks_;
+
+  DiskWarden warden_;
+
+  // While the clerk makes or removes a VM's socket, that says nothing about its VMM.
+  std::multiset<VmId> at_clerk_;
+  IoThread clerk_;
   CallerDesk callers_;
   Neighbours* neighbours_ = nullptr;
   std::set<std::string> runnable_machines_;

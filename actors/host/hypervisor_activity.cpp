@@ -73,6 +73,16 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Hold::Reader request) {
   return Message<msg::Done>();
 }
 
+Hypervisor::Answer<msg::HeldVms> Hypervisor::handle(msg::Tend::Reader /*request*/) {
+  const uint64_t edition = network_.edition();
+  for (const auto& [vm, told] : networks_) {
+    if (told.edition != edition && vmms_.contains(vm)) {
+      tasks_.add(set_network(vm, *told.egress));
+    }
+  }
+  return warden_.tend();
+}
+
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Sleep::Reader request) {
   return when_done(timer_.afterDelay(request.getMillis() * kj::MILLISECONDS));
 }

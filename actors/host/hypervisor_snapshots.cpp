@@ -99,15 +99,21 @@ Hypervisor::Answer<msg::Stored> Hypervisor::handle(msg::Store::Reader request) {
 }
 
 Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, Base base) {
-  auto stored = keeper(snapshot).pid.addBranch().then(
-      [=, this](pid_t pid) { return store(snapshot, base, open_pagemap(pid)); });
+  const FileId output = FileId::generate();
+  auto pid = keeper(snapshot).pid.addBranch();
+  auto stored =
+      clerk_.run_in_turn([this, output] { std::ignore = catalog_.files().create(output); })
+          .then([pid = kj::mv(pid)]() mutable { return kj::mv(pid); })
+          .then([=, this](pid_t keeper) { return store(snapshot, base, open_pagemap(keeper), output); });
   return within(timer_, deadlines_.store, "its keeper did not finish", kj::mv(stored))
-      .catch_([](kj::Exception&& failure) -> Answer<msg::Stored> {
-        fail_for_keeper("the snapshot was not written", failure);
+      .catch_([this, output](kj::Exception&& failure) {
+        return discard({output}).then(
+            [failure]() -> Answer<msg::Stored> { fail_for_keeper("the snapshot was not written", failure); });
       });
 }
 
-Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, Base base, File pagemap) {
+Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, Base base, File pagemap,
+                                                  const FileId& output) {
   auto layers = storage::open_chain(storage::Catalog::View(catalog_), base.layer);
   if (layers.size() >= kMaxBaseLayers) {
     layers.clear();
@@ -117,22 +123,13 @@ Hypervisor::Answer<msg::Stored> Hypervisor::store(const SnapshotId& snapshot, Ba
   request.setPagemap(offer_file(std::move(pagemap)));
   request.setBaseName(base.snapshot);
   offer_layers(request.initBase(layers.size()), layers);
-  const FileId output = FileId::generate();
-  offer_layer(request.initOutput(), output, catalog_.files().create(output));
-  auto is_written = std::make_shared<bool>(false);
-  return request.send()
-      .then([=](auto&& /*response*/) {
-        *is_written = true;
-        return Message<msg::Stored>::build([&](auto stored) {
-          stored.setFile(output.str());
-          stored.setBase(base.layer);
-        });
-      })
-      .attach(kj::defer([=, this] {
-        if (!*is_written) {
-          catalog_.discard(output);
-        }
-      }));
+  offer_layer(request.initOutput(), output, catalog_.files().open(output, O_RDWR));
+  return request.send().then([=](auto&& /*response*/) {
+    return Message<msg::Stored>::build([&](auto stored) {
+      stored.setFile(output.str());
+      stored.setBase(base.layer);
+    });
+  });
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Release::Reader request) {
@@ -145,24 +142,13 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
   const VmId vm = VmId::generate();
   const SnapshotId snapshot = SnapshotId::generate();
   const FileId top_layer = FileId::generate();
-  const auto next_layer = std::make_shared<storage::NewFile>(catalog_);
+  const FileId next_layer = FileId::generate();
   const StoredGuest& guest = services_.guest(view(request.getImage()));
   const LaunchPlan plan{Message<api::VmSize>(request.getSize()), guest.boot, guest.root_layer()};
 
-  auto booted = kj::evalNow([&] {
-    std::ignore = next_layer->create();
-    RunDirectory::Endpoints endpoints = run_.prepare(vm);
-    AgentLink& agent = add_link(vm, std::move(endpoints.connection), has_agent(*plan.guest)).agent();
-    // The name makes the agent go once through all that it does for each new VM, which warms the page cache.
-    auto ready = await_boot(vm, "template", plan);
-    tasks_.add(launcher_.launch(plan, std::move(endpoints), top_layer));
-    return ready.then([this, &agent](auto&& /*launched*/) -> kj::Promise<void> {
-      if (!agent.has_agent()) {
-        return kj::READY_NOW;
-      }
-      return agent.within(deadlines_.boot, "the guest did not finish its boot",
-                          agent.call([](auto& client) { return done(client.settleRequest().send()); }));
-    });
+  templates_.emplace(vm, request.getTenant());
+  auto booted = prepare(vm, {top_layer, next_layer}).then([=, this](RunDirectory::Endpoints endpoints) {
+    return boot_template(vm, plan, std::move(endpoints), top_layer);
   });
   const auto describe = [=](const Message<msg::Frozen>& frozen, const Message<msg::Stored>& stored) {
     return Message<msg::Baked>::build([&](auto baked) {
@@ -174,13 +160,11 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
   };
   const auto clear_up = [=, this](bool wrote_disk) {
     keepers_.erase(snapshot);
-    terminate(vm, Fate::FAIL);
-    if (!wrote_disk) {
-      catalog_.discard(top_layer);
-    }
+    templates_.erase(vm);
+    tasks_.add(terminate(vm, Fate::FAIL));
+    return discard(wrote_disk ? std::vector{next_layer} : std::vector{next_layer, top_layer});
   };
-  return booted
-      .then([=, this] { return freeze(vm, snapshot, next_layer->id(), AfterCut::STAY_PAUSED, plan.size); })
+  return booted.then([=, this] { return freeze(vm, snapshot, next_layer, AfterCut::STAY_PAUSED, plan.size); })
       .then([=, this](const Message<msg::Frozen>& frozen) {
         return store(snapshot, {}).then([=](const Message<msg::Stored>& stored) {
           return describe(frozen, stored);
@@ -188,29 +172,55 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
       })
       .then(
           [clear_up](Message<msg::Baked> baked) -> Answer<msg::Baked> {
-            clear_up(baked->getDiskFile().size() > 0);
-            return baked;
+            return clear_up(baked->getDiskFile().size() > 0).then([baked] { return baked; });
           },
-          [clear_up](kj::Exception&& failure) -> Answer<msg::Baked> {
-            clear_up(false);
-            return kj::mv(failure);
-          })
-      .attach(kj::cp(next_layer));
+          [clear_up](kj::Exception&& failure) {
+            return clear_up(false).then([failure]() -> Answer<msg::Baked> { return kj::cp(failure); });
+          });
 }
 
-void Hypervisor::replace_layers(const storage::Merge& merge) {
-  const auto found = merge.writer.empty() ? vmms_.end() : vmms_.find(VmId(merge.writer));
-  if (found == vmms_.end()) {
-    return;
+kj::Promise<void> Hypervisor::boot_template(const VmId& vm, const LaunchPlan& plan,
+                                            RunDirectory::Endpoints endpoints, const FileId& top_layer) {
+  AgentLink& agent = add_link(vm, std::move(endpoints.connection), has_agent(*plan.guest)).agent();
+  // The name makes the agent go once through all that it does for each new VM, which warms the page cache.
+  auto ready = await_boot(vm, "template", plan);
+  tasks_.add(launcher_.launch(plan, std::move(endpoints), top_layer));
+  return ready.then([this, vm, &agent](auto&& /*launched*/) -> kj::Promise<void> {
+    if (!agent.has_agent()) {
+      return kj::READY_NOW;
+    }
+    auto settled = agent.call([](auto& client) { return done(client.settleRequest().send()); });
+    return watch_boot(vm, 0,
+                      agent.within(deadlines_.boot, "the guest did not finish its boot", kj::mv(settled)));
+  });
+}
+
+kj::Promise<void> Hypervisor::follow_boots(const std::string& tenant, api::ByteSink::Client output,
+                                           std::map<VmId, uint64_t> offsets) {
+  constexpr auto kPause = 100 * kj::MILLISECONDS;
+  std::vector<uint8_t> news;
+  for (const auto& [vm, owner] : templates_) {
+    if (owner == tenant && news.empty()) {
+      auto part = run_.read_console(vm, offsets[vm]);
+      offsets[vm] = part.next_offset;
+      news = std::move(part.data);
+    }
   }
-  // If this fails, the VMM goes on with the files that it has, and their space is freed when it ends.
-  tasks_.add(kj::evalNow([&, &vmm = *found->second] {
-    auto request = vmm.vmm().replaceLayersRequest();
-    auto layers = storage::open_chain(storage::Catalog::View(catalog_), merge.layer.str());
-    request.setLast(merge.old_file.str());
-    offer_layers(request.initSame(layers.size()), layers);
-    return vmm.call(kj::mv(request));
-  }));
+  kj::Promise<void> sent = kj::READY_NOW;
+  if (!news.empty()) {
+    auto request = output.writeRequest();
+    request.setData(data_of(news));
+    sent = request.send();
+  }
+  return sent.then([this, kPause] { return timer_.afterDelay(kPause); }).then([=, this]() mutable {
+    return follow_boots(tenant, output, offsets);
+  });
+}
+
+void Hypervisor::drop_merged_layers(const std::vector<VmId>& vms) {
+  for (const VmId& vm : vms) {
+    warden_.drop_merged_layers(vm);
+  }
 }
 
 Hypervisor::KeeperLink& Hypervisor::keeper(const SnapshotId& snapshot) {

@@ -2,6 +2,8 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
+
 #include "ramet/schema/error.h"
 
 namespace ramet {
@@ -9,7 +11,7 @@ namespace ramet {
 using storage::Durability;
 using storage::Transaction;
 
-Merger::Merger(Services& services, std::function<void(const storage::Merge&)> on_merge)
+Merger::Merger(Services& services, Listener on_merge)
     : services_(services),
       on_merge_(std::move(on_merge)),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
@@ -38,6 +40,28 @@ void Merger::run(const std::stop_token& stop) {
   }
 }
 
+std::vector<VmId> Merger::users_of(records::Layer::Reader layer) const {
+  const storage::Catalog::View now(services_.catalog);
+  std::map<std::string, bool> known;  // Forks have the same chains.
+  const auto is_in_chain = [&](const std::string& top) {
+    if (!known.contains(top)) {
+      known[top] = std::ranges::any_of(now.chain(top),
+                                       [&](const auto& each) { return each->getId() == layer.getId(); });
+    }
+    return known[top];
+  };
+  std::vector<VmId> users;
+  for (const VmId& vm : services_.admission.vms(view(layer.getTenant()))) {
+    const auto record = now.find_vm(vm);
+    if (record && (is_in_chain((*record)->getDisk()) ||
+                   ((*record)->getSnapshot().size() > 0 &&
+                    is_in_chain(now.base_memory(SnapshotId((*record)->getSnapshot())))))) {
+      users.push_back(vm);
+    }
+  }
+  return users;
+}
+
 void Merger::work_off_hints(const std::stop_token& stop) {
   storage::Catalog& catalog = services_.catalog;
   for (auto hint = catalog.next_merge_hint(); hint && !stop.stop_requested();
@@ -46,8 +70,11 @@ void Merger::work_off_hints(const std::stop_token& stop) {
     catalog.commit(Durability::kDeferred,
                    [&](Transaction& transaction) { transaction.drop_merge_hint(*hint); });
     try {
-      if (const auto merge = storage::merge_near(catalog, *hint, stop)) {
-        on_merge_(*merge);
+      const auto claim_space = [this](uint64_t bytes) {
+        return services_.disk.claim("the merged layer", bytes);
+      };
+      if (const auto merged = storage::merge_near(catalog, *hint, claim_space, stop)) {
+        on_merge_(users_of(**merged));
       }
     } catch (...) {
       if (stop.stop_requested()) {

@@ -11,8 +11,10 @@ namespace ramet {
 // Works off the catalog's merge hints, on a thread of its own at a low priority.
 class Merger {
  public:
-  // `on_merge` is called on that thread.
-  Merger(Services& services, std::function<void(const storage::Merge&)> on_merge);
+  // Is called on that thread, with the running VMs that may still have the replaced files open.
+  using Listener = std::function<void(const std::vector<VmId>&)>;
+
+  Merger(Services& services, Listener on_merge);
 
   // From any thread, when there are new hints.
   void wake();
@@ -20,9 +22,10 @@ class Merger {
  private:
   void run(const std::stop_token& stop);
   void work_off_hints(const std::stop_token& stop);
+  [[nodiscard]] std::vector<VmId> users_of(records::Layer::Reader layer) const;
 
   Services& services_;
-  std::function<void(const storage::Merge&)> on_merge_;
+  Listener on_merge_;
   std::mutex mutex_;
   std::condition_variable_any woken_;
   bool has_news_ = false;

@@ -75,7 +75,7 @@ kj::Promise<void> VmmLauncher::launch(const LaunchPlan& plan, RunDirectory::Endp
     add_layers(root.initDiskLayers(disk.size()), disk);
     add_layers(root.initMemoryLayers(memory.size()), memory);
     root.getTopLayer().setId(top_layer.str());
-    root.getTopLayer().setDescriptor(outgoing.add(store.create(top_layer)));
+    root.getTopLayer().setDescriptor(outgoing.add(store.open(top_layer, O_RDWR)));
     root.getTopLayer().setReader(outgoing.add(store.open(top_layer)));
     root.setNetwork(*plan.network);
     if (plan.machine) {

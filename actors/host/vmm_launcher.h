@@ -27,7 +27,7 @@ class VmmLauncher {
   VmmLauncher(kj::AsyncIoContext& io, Services& services);
   ~VmmLauncher() noexcept(false);
 
-  // The promise reaps the process when the tree's last has ended.
+  // The top layer is an empty file. The promise reaps the process when the tree's last has ended.
   kj::Promise<void> launch(const LaunchPlan& plan, RunDirectory::Endpoints endpoints,
                            const FileId& top_layer);
 

@@ -8,13 +8,14 @@
 #include "ramet/cli/client.h"
 #include "ramet/cli/console/assets.h"
 #include "ramet/cli/console/session.h"
+#include "ramet/schema/fair_limit.h"
 
 namespace ramet::cli {
 namespace {
 
 using Response = kj::HttpService::Response;
 
-constexpr size_t kMaxConnections = 256;  // On each port.
+constexpr size_t kMaxConnections = 512;  // On each port. One client's network gets half of them.
 constexpr auto kTickInterval = 5 * kj::SECONDS;
 constexpr auto kAnswerDeadline = 10 * kj::SECONDS;
 constexpr auto kVisitDeadline = 30 * kj::SECONDS;  // For a connection that is no page's WebSocket.
@@ -127,8 +128,8 @@ class WebServer::Sites {
           receiver_(wrap_listener(sites.io_, std::move(listener))),
           tasks_(ignore_failures()) {
       tasks_.add(accept_all(*receiver_, sites.timer_, *sites.log_, [this](kj::Own<kj::AsyncIoStream> stream) {
-        if (connections_ < kMaxConnections) {
-          tasks_.add(converse(kj::mv(stream)).attach(counting(connections_)));
+        if (FairLimit::Slot slot = connections_.try_take(network_of(peer_of(*stream)))) {
+          tasks_.add(converse(kj::mv(stream)).attach(std::move(slot)));
         }
       }));
     }
@@ -144,7 +145,7 @@ class WebServer::Sites {
     Kind kind_;
     kj::Own<kj::TlsContext> tls_;
     kj::Own<kj::ConnectionReceiver> receiver_;
-    size_t connections_ = 0;
+    FairLimit connections_{kMaxConnections};
     kj::TaskSet tasks_;
   };
 

@@ -8,14 +8,20 @@
 
 #include "ramet/actors/host/io_thread.h"
 #include "ramet/actors/host/program.h"
+#include "ramet/cluster/git/git_jail.h"
 
 namespace ramet {
 namespace {
 
 constexpr rlim_t kMaxHeapBytes = 4 * kGiB;
 constexpr size_t kKeptErrorBytes = 400;
+constexpr size_t kMaxRememberedAnswers = 1024;
+constexpr auto kInvariantInterval = 20 * kj::MILLISECONDS;
 
-constexpr std::array<std::pair<const char*, const char*>, 14> kSettings = {{
+// bubblewrap exits with 128 plus the signal that has ended its program. git itself uses 128 and 129.
+constexpr int kFirstSignalStatus = 130;
+
+constexpr std::array<std::pair<const char*, const char*>, 15> kSettings = {{
     {"core.fsync", "all"},
     {"core.hooksPath", "/dev/null"},
     {"core.quotePath", "false"},
@@ -27,6 +33,7 @@ constexpr std::array<std::pair<const char*, const char*>, 14> kSettings = {{
     {"receive.denyDeleteCurrent", "ignore"},
     {"safe.directory", "*"},
     {"transfer.fsckObjects", "true"},
+    {"transfer.hideRefs", "refs/ramet"},
     {"transfer.unpackLimit", "1"},  // One file to sync for each push.
     {"uploadpack.allowAnySHA1InWant", "true"},
     {"uploadpack.allowFilter", "true"},
@@ -80,6 +87,26 @@ void limit(pid_t pid, __rlimit_resource resource, rlim_t most) {
   ::prlimit(pid, resource, &both, nullptr);  // It can't be raised, and git may have ended.
 }
 
+// bubblewrap waits for its options, so that the limits are in force before it starts git.
+pid_t start_git(Program program, const Git::Call& call, const NodeSettings& settings) {
+  Pipe options = make_pipe();
+  if (settings.jail.enabled) {
+    program.argv.insert(program.argv.begin(), {"bwrap", "--args", concat(options.read_end.get()), "--"});
+    program.inherited = {options.read_end.get()};
+  }
+  const pid_t pid = program.start();
+  limit(pid, RLIMIT_DATA, kMaxHeapBytes);
+  limit(pid, RLIMIT_FSIZE, call.max_file_bytes);
+  limit(pid, RLIMIT_CORE, 0);
+  std::string words;
+  for (const std::string& option : jail_options(call, settings.home)) {
+    words += option + '\0';
+  }
+  // They are far fewer than a pipe holds.
+  std::ignore = ::write(options.write_end.get(), words.data(), words.size());
+  return pid;
+}
+
 Async<std::string> read_last_words(kj::Own<kj::AsyncInputStream> errors) {
   std::string words;
   std::array<char, 4 * kKiB> buffer{};
@@ -114,7 +141,7 @@ bool is_object_id(std::string_view text) {
 }
 
 kj::Promise<void> Git::run(Call call, Feeder feed, Reader read) {
-  return within(io_.provider->getTimer(), deadline_, "git did not finish",
+  return within(io_.provider->getTimer(), settings_.deadlines.git, "git did not finish",
                 run_in_turn(std::move(call), std::move(feed), std::move(read)));
 }
 
@@ -125,14 +152,48 @@ kj::Promise<std::string> Git::ask(Call call, Feeder feed) {
       .then([answer] { return std::move(*answer); });
 }
 
+kj::Promise<Git::Answer> Git::ask_once(Call call) {
+  std::string question = call.repository;
+  for (const std::string& argument : call.arguments) {
+    question += '\0' + argument;
+  }
+  if (const auto known = std::ranges::find(remembered_, question, &std::pair<std::string, Answer>::first);
+      known != remembered_.end()) {
+    remembered_.splice(remembered_.begin(), remembered_, known);
+    return Answer(known->second);
+  }
+  return ask(std::move(call)).then([this, question](std::string text) {
+    Answer answer = std::make_shared<const std::string>(std::move(text));
+    remember(question, answer);
+    return answer;
+  });
+}
+
+void Git::remember(const std::string& question, const Answer& answer) {
+  remembered_.emplace_front(question, answer);
+  size_t count = 0;
+  size_t bytes = 0;
+  remembered_.remove_if([&](const auto& entry) {
+    bytes += entry.second->size();
+    return ++count > kMaxRememberedAnswers || bytes > kMaxRememberedBytes;
+  });
+}
+
+kj::Promise<void> Git::fail_when_broken(const std::function<void()>& invariant) {
+  if (!invariant) {
+    return kj::NEVER_DONE;
+  }
+  return io_.provider->getTimer().afterDelay(kInvariantInterval).then([this, invariant] {
+    invariant();
+    return fail_when_broken(invariant);
+  });
+}
+
 std::shared_ptr<void> Git::count(const std::string& tenant, size_t Load::* what) {
-  const size_t processes = what == &Load::processes ? 1 : 0;
   ++(account_->loads[tenant].*what);
-  account_->processes += processes;
   return {nullptr, [=, account = account_](void* /*nothing*/) {
             Load& load = account->loads[tenant];
             --(load.*what);
-            account->processes -= processes;
             if (load.calls + load.processes == 0) {
               account->loads.erase(tenant);
             }
@@ -147,17 +208,24 @@ Async<void> Git::run_in_turn(Call call, Feeder feed, Reader read) {
     fail(ErrorCode::UNAVAILABLE, kMaxWaitingPerTenant,
          " of this tenant's requests wait for git already; try again");
   }
-  while (load.processes >= kMaxProcessesPerTenant || account_->processes >= kMaxProcesses) {
+  const auto take_slot = [&] {
+    return load.processes < kMaxProcessesPerTenant ? account_->processes.try_take(call.tenant) : nullptr;
+  };
+  FairLimit::Slot slot = take_slot();
+  while (!slot) {
     co_await account_->freed.wait();
+    slot = take_slot();
   }
   if (call.precondition) {
     call.precondition();
   }
-  auto running = run_now(std::move(call), std::move(feed), std::move(read));
+  auto broken = fail_when_broken(call.invariant);
+  auto running = run_now(std::move(call), std::move(slot), std::move(feed), std::move(read))
+                     .exclusiveJoin(kj::mv(broken));
   co_await kj::mv(running);
 }
 
-Async<void> Git::run_now(Call call, Feeder feed, Reader read) {
+Async<void> Git::run_now(Call call, FairLimit::Slot slot, Feeder feed, Reader read) {
   Pipe input = make_pipe();
   Pipe output = make_pipe();
   Pipe errors = make_pipe();
@@ -165,28 +233,26 @@ Async<void> Git::run_now(Call call, Feeder feed, Reader read) {
   std::ranges::copy(call.arguments, std::back_inserter(program.argv));
   program.environment = environment_for(call);
   program.own_session = true;
-  const pid_t pid = program.start();
+  const pid_t pid = start_git(std::move(program), call, settings_);
   input.read_end = {};
   output.write_end = {};
   errors.write_end = {};
-  limit(pid, RLIMIT_DATA, kMaxHeapBytes);
-  limit(pid, RLIMIT_FSIZE, call.max_file_bytes);
-  limit(pid, RLIMIT_CORE, 0);
+  kj::LowLevelAsyncIoProvider& provider = *io_.lowLevelProvider;
+  auto words = read_last_words(provider.wrapInputFd(kj::AutoCloseFd(errors.read_end.release()))).fork();
 
   // Until it is reaped, no other group can get its number.
   const auto is_reaped = std::make_shared<bool>(false);
   KJ_DEFER(if (!*is_reaped) { ::kill(-pid, SIGTERM); });
   auto ended = reap(io_, pid)
-                   .then([is_reaped](int status) {
+                   .then([is_reaped, last_words = words.addBranch()](int status) mutable {
                      *is_reaped = true;
-                     return status;
+                     // What it has started may still be clearing up, until the last has closed this pipe.
+                     return last_words.then([status](auto&& /*words*/) { return status; });
                    })
-                   .attach(count(call.tenant, &Load::processes), std::move(call.keepsake))
+                   .attach(std::move(slot), count(call.tenant, &Load::processes), std::move(call.keepsake))
                    .fork();
   reaping_.add(done(ended.addBranch()));
 
-  kj::LowLevelAsyncIoProvider& provider = *io_.lowLevelProvider;
-  auto words = read_last_words(provider.wrapInputFd(kj::AutoCloseFd(errors.read_end.release())));
   auto to_git = provider.wrapOutputFd(kj::AutoCloseFd(input.write_end.release()));
   auto from_git = provider.wrapInputFd(kj::AutoCloseFd(output.read_end.release()));
   auto feeding = feed ? feed(*to_git) : kj::READY_NOW;
@@ -197,8 +263,12 @@ Async<void> Git::run_now(Call call, Feeder feed, Reader read) {
     co_await kj::mv(fed);
     co_return;
   }
-  const std::string said = co_await kj::mv(words);
-  if (WIFSIGNALED(status) || said.find("died of signal") != std::string::npos) {
+  const std::string said = co_await words.addBranch();
+  if (said.starts_with("bwrap: ")) {
+    fail(ErrorCode::INTERNAL, "cannot start git in its jail (see `ramet doctor`): ", said);
+  }
+  if (WIFSIGNALED(status) || WEXITSTATUS(status) >= kFirstSignalStatus ||
+      said.find("died of signal") != std::string::npos) {
     fail(ErrorCode::NO_CAPACITY, "git was stopped for its memory or the size of a file: ", said);
   }
   fail(call.failure.code, call.failure.message, call.failure.message.ends_with(' ') ? said : "");

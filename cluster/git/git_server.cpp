@@ -102,8 +102,7 @@ GitServer::GitServer(Runtime& runtime, Logins& logins, Repositories& repositorie
       logins_(logins),
       repositories_(repositories) {
   runtime_.hypervisor().serve_callers_with([this](const VmId& vm, kj::Own<kj::AsyncIoStream> stream) {
-    return converse(kj::mv(stream),
-                    [this, vm](const GitRequest& request) { return serve_by_grant(vm, request); });
+    return converse(kj::mv(stream), [this, vm](GitRequest& request) { return serve_by_grant(vm, request); });
   });
 }
 
@@ -111,8 +110,12 @@ kj::Promise<void> GitServer::serve(kj::Own<kj::AsyncIoStream> stream) {
   return converse(kj::mv(stream), [this](const GitRequest& request) { return serve_by_token(request); });
 }
 
-kj::Promise<void> GitServer::serve_for(const RepositoryId& id, kj::Own<kj::AsyncIoStream> stream) {
-  return converse(kj::mv(stream), [this, id](const GitRequest& request) { return serve_here(id, request); });
+kj::Promise<void> GitServer::serve_for(const RepositoryId& id, bool guards_default_branch,
+                                       kj::Own<kj::AsyncIoStream> stream) {
+  return converse(kj::mv(stream), [=, this](GitRequest& request) {
+    request.guards_default_branch = guards_default_branch;
+    return serve_here(id, request);
+  });
 }
 
 kj::Promise<void> GitServer::serve_here(const RepositoryId& id, const GitRequest& request) {
@@ -149,16 +152,17 @@ kj::Promise<void> GitServer::serve_by_token(const GitRequest& request) {
   return serve_anywhere(id, request).exclusiveJoin(kj::mv(ended)).attach(kj::mv(lease));
 }
 
-kj::Promise<void> GitServer::serve_by_grant(const VmId& vm, const GitRequest& request) {
+kj::Promise<void> GitServer::serve_by_grant(const VmId& vm, GitRequest& request) {
   const auto grant = find_grant(vm, request);
+  request.guards_default_branch = grant->getInfo().getAccess() != api::Access::REWRITE;
   note_push(vm.str(), request);
   auto revoked = fail_when_revoked(vm, request);
   if (grant->getInfo().isHosted()) {
     return serve_anywhere(RepositoryId(grant->getInfo().getHosted()), request).exclusiveJoin(kj::mv(revoked));
   }
-  return within(
-             timer_, runtime_.services().settings.deadlines.git, "the other server did not finish",
-             pass_outside(repositories_.outside(), catalog_.vm(vm)->getTenant(), remote_of(*grant), request))
+  return within(timer_, runtime_.services().settings.deadlines.git, "the other server did not finish",
+                pass_outside(repositories_.outside(), catalog_.vm(vm)->getTenant(),
+                             remote_of(*grant, catalog_.vault()), request))
       .exclusiveJoin(kj::mv(revoked));
 }
 

@@ -17,7 +17,8 @@ class GitServer {
   kj::Promise<void> serve(kj::Own<kj::AsyncIoStream> stream);
 
   // For one from another node, which has checked the rights.
-  kj::Promise<void> serve_for(const RepositoryId& id, kj::Own<kj::AsyncIoStream> stream);
+  kj::Promise<void> serve_for(const RepositoryId& id, bool guards_default_branch,
+                              kj::Own<kj::AsyncIoStream> stream);
 
   // In a cluster, the router serves each request that is allowed, here or elsewhere.
   using Router = std::function<kj::Promise<void>(const RepositoryId&, const GitRequest&)>;
@@ -26,12 +27,12 @@ class GitServer {
 
  private:
   class Conversation;
-  using Handler = std::function<kj::Promise<void>(const GitRequest&)>;
+  using Handler = std::function<kj::Promise<void>(GitRequest&)>;
 
   kj::Promise<void> converse(kj::Own<kj::AsyncIoStream> stream, Handler handler);
   kj::Promise<void> serve_anywhere(const RepositoryId& id, const GitRequest& request);
   kj::Promise<void> serve_by_token(const GitRequest& request);
-  kj::Promise<void> serve_by_grant(const VmId& vm, const GitRequest& request);
+  kj::Promise<void> serve_by_grant(const VmId& vm, GitRequest& request);
   [[nodiscard]] Message<records::Grant> find_grant(const VmId& vm, const GitRequest& request) const;
   void note_push(std::string_view pusher, const GitRequest& request) const;
   kj::Promise<void> fail_when_revoked(const VmId& vm, const GitRequest& request);

@@ -1,6 +1,47 @@
 #include "ramet/cluster/git/outside.h"
 
+#include <kj/compat/url.h>
+
 namespace ramet {
+namespace {
+
+constexpr unsigned kMaxRedirects = 5;
+constexpr size_t kMaxWhereabouts = 4096;
+constexpr auto kWhereaboutsLifetime = 10 * kj::MINUTES;
+constexpr std::string_view kRefsPath = "/info/refs";
+constexpr std::string_view kRefsQuery = "?service=git-upload-pack";
+
+// The remote's repository at another URL.
+Remote moved_to(const Remote& remote, const std::string& url) {
+  Remote moved = Remote::parse(*Message<api::Remote>::build([&](auto root) { root.setUrl(url); }));
+  const bool is_upgrade =
+      !remote.is_secure() && moved.is_secure() && remote.port() == 80 && moved.port() == 443;
+  const bool is_same_server =
+      moved.host() == remote.host() &&
+      (is_upgrade || (moved.scheme == remote.scheme && moved.port() == remote.port()));
+  moved.username = is_same_server ? remote.username : "";
+  moved.password = is_same_server ? remote.password : "";
+  return moved;
+}
+
+// The repository's URL, from where a request for its refs was sent on to.
+std::string url_in_redirect(const Remote& from, const std::string& location) {
+  kj::Url target = kj::Url::parse(concat(from.url(), kRefsPath).c_str())
+                       .tryParseRelative(location.c_str())
+                       .orDefault(kj::Url());
+  target.query.clear();
+  target.fragment = nullptr;
+  target.userInfo = nullptr;
+  const std::string url = target.host.size() == 0 ? "" : target.toString().cStr();
+  if (!url.ends_with(kRefsPath) ||
+      (target.scheme != "https" && (from.is_secure() || target.scheme != "http"))) {
+    fail(ErrorCode::REMOTE_FAILED, from.url(), " redirects to '", printable(url),
+         "', which is no repository, or is less secure; check the URL and its credentials");
+  }
+  return url.substr(0, url.size() - kRefsPath.size());
+}
+
+}  // namespace
 
 fs::path trusted_certificates(const NodeSettings& settings) {
   return settings.git_ca_file.empty() ? "/etc/ssl/certs/ca-certificates.crt" : settings.git_ca_file;
@@ -48,6 +89,58 @@ Async<std::vector<std::string>> Outside::allowed_addresses(std::string tenant, R
   co_return allowed;
 }
 
+Async<Remote> Outside::follow_redirects(std::string tenant, Remote remote) {
+  kj::Timer& timer = io_.provider->getTimer();
+  const std::pair key(tenant, remote.url());
+  if (const auto known = whereabouts_.find(key);
+      known != whereabouts_.end() && timer.now() < known->second.second) {
+    co_return moved_to(remote, known->second.first);
+  }
+  Remote current = remote;
+  for (unsigned redirects = 0; redirects <= kMaxRedirects; ++redirects) {
+    auto asking = ask_for_redirect(tenant, current);
+    const std::string location = co_await kj::mv(asking);
+    if (location.empty()) {
+      if (whereabouts_.size() >= kMaxWhereabouts) {
+        whereabouts_.clear();
+      }
+      whereabouts_.insert_or_assign(key, std::pair(current.url(), timer.now() + kWhereaboutsLifetime));
+      co_return current;
+    }
+    current = moved_to(remote, url_in_redirect(current, location));
+  }
+  fail(ErrorCode::REMOTE_FAILED, remote.url(), " redirects more than ", kMaxRedirects, " times");
+}
+
+Async<std::string> Outside::ask_for_redirect(std::string tenant, Remote remote) {
+  auto connecting = connect(tenant, remote);
+  auto stream = co_await kj::mv(connecting);
+  const kj::HttpHeaderTable table;
+  const std::string authorization = remote.authorization();
+  kj::HttpHeaders headers(table);
+  headers.set(kj::HttpHeaderId::HOST, remote.authority.c_str());
+  headers.add("User-Agent", "git/ramet");
+  headers.add("Git-Protocol", "version=2");  // Its answer lists no refs.
+  if (!authorization.empty()) {
+    headers.add("Authorization", authorization.c_str());
+  }
+  auto client = kj::newHttpClient(table, *stream);
+  const std::string url = concat(remote.path, kRefsPath, kRefsQuery);
+  auto request = client->request(kj::HttpMethod::GET, url.c_str(), headers, uint64_t{0});
+  auto answering = request.response.then(
+      [](kj::HttpClient::Response answer) {
+        const bool redirects = answer.statusCode / 100 == 3;
+        return std::string(redirects ? answer.headers->get(kj::HttpHeaderId::LOCATION).orDefault("").cStr()
+                                     : "");
+      },
+      [&remote](kj::Exception&& /*closed*/) -> std::string {
+        fail(ErrorCode::REMOTE_FAILED, remote.authority, " hung up without an answer");
+      });
+  auto waiting = within(io_.provider->getTimer(), runtime_.services().settings.deadlines.git,
+                        "the other server did not answer", kj::mv(answering));
+  co_return co_await kj::mv(waiting);
+}
+
 Async<Git::Call> Outside::aim(Git::Call call, Remote remote) {
   auto finding = allowed_addresses(call.tenant, remote);
   const std::vector<std::string> addresses = co_await kj::mv(finding);
@@ -58,6 +151,8 @@ Async<Git::Call> Outside::aim(Git::Call call, Remote remote) {
   call.settings.emplace_back(concat("protocol.", remote.scheme, ".allow"), "always");
   call.settings.emplace_back("http.followRedirects", "false");
   call.settings.emplace_back("http.sslCAInfo", trusted_certificates(runtime_.services().settings));
+  call.readable.push_back(trusted_certificates(runtime_.services().settings));
+  call.uses_network = true;
   if (remote.host().find(':') == std::string::npos) {
     call.settings.emplace_back("http.curloptResolve", pinned);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <kj/compat/http.h>
 #include <kj/compat/tls.h>
 
 #include "ramet/actors/remote.h"
@@ -16,6 +17,13 @@ class Outside {
 
   explicit Outside(Runtime& runtime) : runtime_(runtime), io_(runtime.hypervisor().io()) {}
 
+  // Where the repository is, after its server's redirects. Only the remote's own host gets its credentials.
+  // The answer is remembered for a while, since git makes several requests for one fetch.
+  Async<Remote> follow_redirects(std::string tenant, Remote remote);
+  void forget_redirects(const std::string& tenant, const Remote& remote) {
+    whereabouts_.erase({tenant, remote.url()});
+  }
+
   // Both fail with `permissionDenied` unless the node's `network` settings allow one of its addresses.
   Async<kj::Own<kj::AsyncIoStream>> connect(std::string tenant, Remote remote);
 
@@ -27,11 +35,17 @@ class Outside {
   Async<std::vector<std::string>> allowed_addresses(std::string tenant, Remote remote);
   kj::Promise<std::string> look_up(const std::string& tenant, const Remote& remote);
   Async<kj::Own<kj::AsyncIoStream>> dial(std::string address, Remote remote);
+
+  // The Location that the server answers a request for refs with, or empty.
+  Async<std::string> ask_for_redirect(std::string tenant, Remote remote);
+
   kj::TlsContext& tls();
 
   Runtime& runtime_;
   kj::AsyncIoContext& io_;
   kj::Own<kj::TlsContext> tls_;
+  std::map<std::pair<std::string, std::string>, std::pair<std::string, kj::TimePoint>>
+      whereabouts_;                     // By tenant and URL.
   std::multiset<std::string> lookups_;  // Their tenants.
   Condition looked_up_;
   kj::TaskSet tasks_{ignore_failures()};

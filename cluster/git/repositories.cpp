@@ -1,5 +1,7 @@
 #include "ramet/cluster/git/repositories.h"
 
+#include <algorithm>
+
 #include "ramet/actors/traits.h"
 #include "ramet/cluster/preview_address.h"
 #include "ramet/storage/refs.h"
@@ -45,6 +47,32 @@ std::string branch_in(std::string_view head) {
                                   : "";
 }
 
+// git can refuse to rewind only all the branches of a push, so it is told to when the default one is among
+// them.
+void guard_default_branch(Git::Call& receiving, const std::vector<RefCommand>& commands,
+                          std::string_view branch) {
+  receiving.settings.emplace_back("receive.denyDeleteCurrent", "refuse");
+  if (std::ranges::count(commands, concat(kBranches, branch), &RefCommand::name) > 0) {
+    receiving.settings.emplace_back("receive.denyNonFastForwards", "true");
+  }
+}
+
+// If the pack doesn't fit, git gets no more of it, and `refusal` says why.
+Async<void> feed_push(const std::string& head, kj::AsyncInputStream& pack, kj::AsyncOutputStream& git,
+                      Intake& intake, std::optional<Failure>& refusal) {
+  co_await git.write(head.data(), head.size());
+  std::vector<char> buffer(64 * kKiB);
+  while (const size_t size = co_await pack.tryRead(buffer.data(), 1, buffer.size())) {
+    try {
+      intake.take(size);
+    } catch (...) {
+      refusal = current_failure();
+      co_return;
+    }
+    co_await git.write(buffer.data(), size);
+  }
+}
+
 Failure unknown_revision(std::string_view repository, std::string_view revision) {
   return {ErrorCode::NOT_FOUND,
           concat("the repository ", repository, " has no revision '", printable(revision), "'")};
@@ -65,7 +93,7 @@ Repositories::Repositories(Runtime& runtime)
       catalog_(runtime.services().catalog),
       files_(catalog_.home()),
       outside_(runtime),
-      git_(runtime.hypervisor().io(), runtime.services().settings.deadlines.git) {
+      git_(runtime.hypervisor().io(), runtime.services().settings) {
   for (const RepositoryId& id : files_.list()) {
     if (const auto record = catalog_.find_repository(id); !record && !catalog_.is_pledged(id.str())) {
       files_.remove(id);
@@ -80,6 +108,12 @@ Git::Call Repositories::call(const RepositoryInfo& repository, std::vector<std::
   return {repository->getTenant(), files_.path_of(RepositoryId(repository->getId())), std::move(arguments)};
 }
 
+Git::Call Repositories::writer(const RepositoryInfo& repository, std::vector<std::string> arguments) const {
+  Git::Call writing = call(repository, std::move(arguments));
+  writing.writable = writing.repository;
+  return writing;
+}
+
 RepositoryInfo Repositories::with_url(api::RepositoryInfo::Reader info) const {
   const std::string& gateway = runtime_.services().settings.preview_url;
   return RepositoryInfo(info).with([&](auto root) {
@@ -91,8 +125,8 @@ RepositoryInfo Repositories::with_url(api::RepositoryInfo::Reader info) const {
 }
 
 kj::Promise<void> Repositories::make_space(const std::string& tenant) {
-  return done(
-      runtime_.ask<msg::Done>(Message<msg::MakeSpace>::build([&](auto root) { root.setTenant(tenant); })));
+  return runtime_.ask<msg::Done>(Message<msg::MakeSpace>::build([&](auto root) { root.setTenant(tenant); }))
+      .then([this](auto&& /*done*/) { runtime_.services().disk.require_room("more in repositories"); });
 }
 
 Async<RepositoryInfo> Repositories::create(std::string tenant,
@@ -164,8 +198,10 @@ Async<void> Repositories::fill(RepositoryInfo repository, Message<api::Repositor
     std::ignore = catalog_.repository(source);  // It may have gone to another node.
     making = clone_of(files_.path_of(source));
     making.settings.emplace_back("protocol.file.allow", "always");
+    making.readable.push_back(files_.path_of(source));
   } else if (origin->isRemote()) {
-    const Remote remote = Remote::parse(origin->getRemote());
+    auto following = outside_.follow_redirects(tenant, Remote::parse(origin->getRemote()));
+    const Remote remote = co_await kj::mv(following);
     auto aiming = outside_.aim(clone_of(remote.url()), remote);
     making = co_await kj::mv(aiming);
   } else if (!origin->isEmpty()) {
@@ -174,7 +210,12 @@ Async<void> Repositories::fill(RepositoryInfo repository, Message<api::Repositor
   making.settings.emplace_back("init.defaultBranch", "main");
   limit(making);
   making.keepsake = std::move(keepsake);
-  files_.prepare();
+  making.writable = path;
+  auto preparing = runtime_.in_turn(Runtime::Queue::kShort, [files = files_, path] {
+    files.prepare();
+    fs::create_directory(path);
+  });
+  co_await kj::mv(preparing);
   auto running = git_.ask(std::move(making));
   co_await kj::mv(running);
 }
@@ -189,12 +230,15 @@ void Repositories::limit(Git::Call& writer) const {
     writer.max_file_bytes = max_bytes;
   }
   writer.precondition = [&services, tenant = writer.tenant] { require_room(services, tenant, 0); };
+  writer.invariant = [&services] { services.disk.require_room("more in repositories"); };
 }
 
 Async<Repositories::Stock> Repositories::take_stock(RepositoryInfo repository) {
   const RepositoryId id(repository->getId());
   const auto ask = [&](std::vector<std::string> arguments) {
-    return git_.ask({kNode, files_.path_of(id), std::move(arguments)});
+    Git::Call own = writer(repository, std::move(arguments));
+    own.tenant = kNode;
+    return git_.ask(std::move(own));
   };
   auto listing = ask({"for-each-ref", "--format=%(objectname)%09%(refname)"});
   const std::string listed = co_await kj::mv(listing);
@@ -256,8 +300,23 @@ Async<Revision> Repositories::resolve(RepositoryInfo repository, std::string rev
   co_return found;
 }
 
+Async<Revision> Repositories::resolve_checkout(RepositoryInfo repository, std::string revision) {
+  Revision found = co_await resolve(repository, revision);
+  // Another node has looked already.
+  if (!catalog_.find_repository(RepositoryId(repository->getId())) || found.commit.empty()) {
+    co_return found;
+  }
+  Git::Call looking = call(repository, {"ls-tree", "--name-only", found.commit, ".gitmodules"});
+  auto asking = git_.ask_once(std::move(looking));
+  const Git::Answer listed = co_await kj::mv(asking);
+  found.may_have_submodules = !listed->empty();
+  co_return found;
+}
+
 Async<Revision> Repositories::resolve(std::string tenant, Remote remote, std::string revision) {
   require_valid_revision(revision);
+  auto following = outside_.follow_redirects(tenant, remote);
+  remote = co_await kj::mv(following);
   const std::string branch = concat(kBranches, revision);
   const std::string tag = "refs/tags/" + revision;
   const std::string peeled = tag + "^{}";
@@ -290,12 +349,67 @@ Async<Revision> Repositories::resolve(std::string tenant, Remote remote, std::st
   co_return found;
 }
 
-Async<std::string> Repositories::receive(RepositoryInfo repository, std::string protocol, Git::Feeder feed) {
-  const RepositoryId id(repository->getId());
+Async<std::string> Repositories::receive(RepositoryInfo repository, Push push) {
+  Services& services = runtime_.services();
   const std::string tenant = repository->getTenant();
   co_await make_space(tenant);
+  auto reading =
+      within<PushCommands>(runtime_.hypervisor().io().provider->getTimer(), services.settings.deadlines.git,
+                           "the push's commands did not come", read_push_commands(push.body));
+  const PushCommands head = co_await kj::mv(reading);
+
+  Git::Call receiving = writer(
+      repository, {"receive-pack", "--stateless-rpc", files_.path_of(RepositoryId(repository->getId()))});
+  receiving.protocol = push.protocol;
+  receiving.failure = {ErrorCode::INVALID_ARGUMENT, "the push failed: "};
+  limit(receiving);
+  // Repacking needs room for a second copy, and can wait for a later push.
+  if (services.disk.room_bytes() < 2 * repository->getStoredBytes()) {
+    receiving.settings.emplace_back("receive.autogc", "false");
+  }
+  if (push.guards_default_branch) {
+    guard_default_branch(receiving, head.commands, view(repository->getDefaultBranch()));
+  }
+  Intake intake(services, tenant, "the push");
+  std::optional<Failure> refusal;
+  auto running = change_refs(repository, head.commands, std::move(receiving),
+                             [&](kj::AsyncOutputStream& git) -> kj::Promise<void> {
+                               return feed_push(head.bytes, push.body, git, intake, refusal);
+                             });
+  std::string report;
+  try {
+    report = co_await kj::mv(running);
+  } catch (...) {
+    refusal = refusal.value_or(current_failure());
+  }
+  if (refusal) {
+    fail(refusal->code, refusal->message);
+  }
+  co_return report;
+}
+
+Async<void> Repositories::restore(RepositoryInfo repository, OverwrittenRef ref) {
+  runtime_.services().disk.require_room_for_record();
+  const std::string name = ref->getName();
+  const std::string present = storage::find_ref(catalog_, RepositoryId(repository->getId()), name);
+  const std::vector<RefCommand> commands(1, RefCommand{name, present, ref->getObject()});
+  Git::Call updating = writer(repository, {"update-ref", name, ref->getObject(), present});
+  updating.failure = {ErrorCode::WRONG_STATE, concat("cannot restore ", printable(name), ": ")};
+  auto running = change_refs(repository, commands, std::move(updating), nullptr);
+  co_await kj::mv(running);
+}
+
+Async<std::string> Repositories::change_refs(RepositoryInfo repository, std::vector<RefCommand> commands,
+                                             Git::Call changing, Git::Feeder feed) {
+  const RepositoryId id(repository->getId());
   catalog_.require_unpledged(id.str());
-  auto settling = afterwards([this, id] { return settle(id, 1); });
+  const auto safekeeping =
+      std::make_shared<Safekeeping>(git_, catalog_, id, writer(repository, {}), commands);
+  auto settling = afterwards([this, id, safekeeping] {
+    return failure_in(safekeeping->release_unneeded())
+        .attach(kj::cp(safekeeping))
+        .then([this, id](auto&& /*they_stay_kept*/) { return settle(id, 1); });
+  });
   auto opening = runtime_.commit([id](Transaction& transaction) {
     const auto opened =
         transaction.repository(id).with([](auto root) { root.setOpenPushes(root.getOpenPushes() + 1); });
@@ -303,12 +417,9 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, std::string 
   });
   co_await kj::mv(opening);
 
-  Git::Call receiving = call(repository, {"receive-pack", "--stateless-rpc", files_.path_of(id)});
-  receiving.protocol = std::move(protocol);
-  limit(receiving);
-  receiving.failure = {ErrorCode::INVALID_ARGUMENT, "the push failed: "};
-  receiving.keepsake = std::move(settling.first);
-  auto running = git_.ask(std::move(receiving), std::move(feed));
+  co_await safekeeping->keep();
+  changing.keepsake = std::move(settling.first);
+  auto running = git_.ask(std::move(changing), std::move(feed));
   std::string report = co_await kj::mv(running);
   co_await kj::mv(settling.second);
   co_return report;

@@ -2,6 +2,7 @@
 
 #include "ramet/actors/receipts.h"
 #include "ramet/cluster/git/outside.h"
+#include "ramet/cluster/git/overwritten.h"
 #include "ramet/storage/repository_files.h"
 
 namespace ramet {
@@ -12,6 +13,14 @@ using RepositoryInfo = Message<api::RepositoryInfo>;
 struct Revision {
   std::string commit;  // Empty in a repository without any.
   std::string branch;  // If it names one.
+  bool may_have_submodules = true;
+};
+
+// A request to `git receive-pack`.
+struct Push {
+  std::string protocol;
+  bool guards_default_branch = false;
+  kj::AsyncInputStream& body;
 };
 
 // A node's hosted repositories. git keeps their files, and after each change the catalog gets their size and
@@ -34,6 +43,9 @@ class Repositories {
   Async<Revision> resolve(RepositoryInfo repository, std::string revision);
   Async<Revision> resolve(std::string tenant, Remote remote, std::string revision);
 
+  // The same as the first, and finds out whether the commit has submodules.
+  Async<Revision> resolve_checkout(RepositoryInfo repository, std::string revision);
+
   // In a cluster, for the repositories of other nodes.
   using Resolver = std::function<kj::Promise<Revision>(const RepositoryId&, const std::string& revision)>;
   void resolve_elsewhere_with(Resolver resolver) { resolver_ = std::move(resolver); }
@@ -41,11 +53,13 @@ class Repositories {
   kj::Promise<uint64_t> sync_and_measure(const RepositoryId& id);
   kj::Promise<void> remove_unless_recorded(const RepositoryId& id);  // Or pledged.
 
-  // Fails if the tenant or the node is over its quota.
+  // Fails if the tenant or the node is over its quota, or the disk is at its floor.
   kj::Promise<void> make_space(const std::string& tenant);
 
   // Runs `git receive-pack`, and yields its report when the push is durable and has its event.
-  Async<std::string> receive(RepositoryInfo repository, std::string protocol, Git::Feeder feed);
+  Async<std::string> receive(RepositoryInfo repository, Push push);
+
+  Async<void> restore(RepositoryInfo repository, OverwrittenRef ref);
 
  private:
   struct Stock {
@@ -55,6 +69,12 @@ class Repositories {
 
   Async<void> fill(RepositoryInfo repository, Message<api::RepositoryOrigin> origin,
                    std::shared_ptr<void> keepsake);
+  [[nodiscard]] Git::Call writer(const RepositoryInfo& repository, std::vector<std::string> arguments) const;
+
+  // Runs a call that carries out these commands, as a push.
+  Async<std::string> change_refs(RepositoryInfo repository, std::vector<RefCommand> commands,
+                                 Git::Call changing, Git::Feeder feed);
+
   Async<Stock> take_stock(RepositoryInfo repository);
 
   // Applies the quotas to a call that writes.

@@ -83,8 +83,8 @@ Async<void> serve_hosted(Repositories& repositories, RepositoryInfo repository, 
   kj::GzipAsyncInputStream unpacked(request.body);
   kj::AsyncInputStream& body = request.is_compressed ? unpacked : request.body;
   if (request.access == api::Access::WRITE && !request.advertises) {
-    auto receiving = repositories.receive(
-        repository, request.protocol, [&body](kj::AsyncOutputStream& git) { return copy_stream(body, git); });
+    auto receiving =
+        repositories.receive(repository, {request.protocol, request.guards_default_branch, body});
     const std::string report = co_await kj::mv(receiving);
     auto answer = request.answer();
     co_await answer->write(report.data(), report.size());
@@ -158,12 +158,18 @@ Async<void> pass_on(kj::AsyncIoStream& stream, Remote remote, const GitRequest& 
 }  // namespace
 
 Async<void> pass_outside(Outside& outside, std::string tenant, Remote remote, const GitRequest& request) {
-  auto stream = co_await outside.connect(tenant, remote);
-  const Refusal refuse = [&remote](kj::HttpClient::Response& answered) -> kj::Promise<void> {
+  auto following = outside.follow_redirects(tenant, remote);
+  const Remote moved = co_await kj::mv(following);
+  auto stream = co_await outside.connect(tenant, moved);
+  const Refusal refuse = [&](kj::HttpClient::Response& answered) -> kj::Promise<void> {
+    outside.forget_redirects(tenant, remote);
+    if (answered.statusCode / 100 == 3) {
+      fail(ErrorCode::UNAVAILABLE, remote.url(), " has moved since it was last used; try again");
+    }
     fail(ErrorCode::REMOTE_FAILED, remote.url(), " answered with status ", answered.statusCode,
          ", and not as a git server does; check the grant's URL and credentials");
   };
-  co_await pass_on(*stream, remote, request, refuse);
+  co_await pass_on(*stream, moved, request, refuse);
 }
 
 Async<void> pass_to_node(kj::AsyncIoStream& stream, const GitRequest& request) {

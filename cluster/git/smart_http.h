@@ -36,6 +36,7 @@ struct GitRequest {
   std::string protocol;
   std::string authorization;
   bool is_compressed;
+  bool guards_default_branch = false;  // For whoever allows the request to say.
   const GitHeaders& ids;
   kj::AsyncInputStream& body;
   kj::HttpService::Response& response;

@@ -10,27 +10,31 @@ namespace {
 using storage::Durability;
 using storage::Transaction;
 
-constexpr uint64_t kSpareDiskBytes = 256 * kMiB;  // Left to the guests that run.
 constexpr uint64_t kMaxBootFileBytes = 256 * kMiB;
 
 // A file on its way in. Work on other threads shares it, and it is discarded unless a record has it by the
 // end.
 struct Incoming {
-  explicit Incoming(storage::Catalog& catalog) : name(catalog), file(name.create()) {}
+  explicit Incoming(storage::Catalog& catalog) : name(catalog) {}
 
-  void write(const storage::FileStore& files, uint64_t offset, Bytes data) const {
-    if (files.available_bytes() < kSpareDiskBytes + data.size()) {
-      fail(ErrorCode::NO_CAPACITY, "the target would have less than ", format_bytes(kSpareDiskBytes),
-           " of its disk left");
+  // It is made by the first thread that works on it, since the I/O thread must not wait for the disk.
+  const File& opened() {
+    if (!file) {
+      file = name.create();
     }
-    file.write_at(offset, data);
+    return file;
+  }
+
+  void write(const DiskSpace& disk, uint64_t offset, Bytes data) {
+    disk.require_room("what another node sends", data.size());
+    opened().write_at(offset, data);
     // So that the sync at the end has little left to do.
     ::sync_file_range(file.get(), static_cast<off_t>(offset), static_cast<off_t>(data.size()),
                       SYNC_FILE_RANGE_WRITE);
   }
 
-  void end(uint64_t size) const {
-    check(::ftruncate(file.get(), static_cast<off_t>(size)), "size a received file");
+  void end(uint64_t size) {
+    check(::ftruncate(opened().get(), static_cast<off_t>(size)), "size a received file");
   }
 
   storage::NewFile name;
@@ -94,8 +98,8 @@ class DockServer final : public peer::Dock::Server {
     const auto data =
         std::make_shared<std::vector<uint8_t>>(params.getData().begin(), params.getData().end());
     return runtime_.in_turn(Runtime::Queue::kLong,
-                            [&files = catalog_.files(), file = incoming(), data,
-                             offset = params.getOffset()] { file->write(files, offset, *data); });
+                            [&disk = runtime_.services().disk, file = incoming(), data,
+                             offset = params.getOffset()] { file->write(disk, offset, *data); });
   }
 
   kj::Promise<void> endLayer(EndLayerContext context) override {
@@ -104,7 +108,7 @@ class DockServer final : public peer::Dock::Server {
     const auto file = take_incoming();
     const storage::FileStore& files = catalog_.files();
     auto checked = runtime_.in_background(
-        [file, &files, size = context.getParams().getSizeBytes()](const auto& /*stop*/) {
+        "", [file, &files, size = context.getParams().getSizeBytes()](const auto& /*stop*/) {
           file->end(size);
           storage::Layer::open(file->name.id().str(), File::duplicate(file->file.get())).verify();
           file->file.sync();
@@ -166,10 +170,13 @@ class DockServer final : public peer::Dock::Server {
     if (catalog_.find_vm(vm)) {
       storage::fail_as_moving(vm.str());
     }
-    const auto file = take_incoming();
-    file->end(context.getParams().getSizeBytes());
-    catalog_.files().move_out(file->name.id(), runtime_.hypervisor().run_directory().console_path(vm));
-    return kj::READY_NOW;
+    return runtime_.in_turn(
+        Runtime::Queue::kLong,
+        [&files = catalog_.files(), file = take_incoming(), size = context.getParams().getSizeBytes(),
+         path = runtime_.hypervisor().run_directory().console_path(vm)] {
+          file->end(size);
+          files.move_out(file->name.id(), path);
+        });
   }
 
   kj::Promise<void> putSnapshot(PutSnapshotContext context) override {
@@ -244,7 +251,11 @@ class DockServer final : public peer::Dock::Server {
   }
 
   const std::shared_ptr<Incoming>& incoming() {
-    return incoming_ ? incoming_ : incoming_ = std::make_shared<Incoming>(catalog_);
+    // Discarding it may wait for the disk too.
+    const auto discard = [&runtime = runtime_](Incoming* file) {
+      runtime.let_go(std::shared_ptr<Incoming>(file));
+    };
+    return incoming_ ? incoming_ : incoming_ = std::shared_ptr<Incoming>(new Incoming(catalog_), discard);
   }
 
   std::shared_ptr<Incoming> take_incoming() {

@@ -31,6 +31,7 @@ storage::Pledge arrival_of(Cluster& cluster, const std::string& id, const storag
     root.setId(id);
     auto arrival = root.initVms(1)[0];
     arrival.setRecord(*record);
+    cluster.catalog.vault().unseal(arrival.getRecord());
     arrival.setMeter(*cluster.catalog.settled_meter(vm));
     fill_structs(arrival.initLineage(lineage.size()), lineage);
     fill_texts(arrival.initFollowed(followed.size()), followed);

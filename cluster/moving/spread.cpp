@@ -90,11 +90,16 @@ class Brood {
   }
 
   [[nodiscard]] Receipt complete(const Receipt& ticket) const {
+    size_t count = 0;
+    for (const auto& share : shares_) {
+      count += share.second.size();
+    }
     std::vector<Message<api::VmInfo>> infos;
     for (const auto& [node, vms] : shares_) {
       for (const VmId& vm : vms) {
-        infos.push_back(
-            describe_vm(*record_of(vm), node).with([](auto root) { root.setState(api::VmState::RUNNING); }));
+        infos.push_back(describe_new_vm(*record_of(vm), node, count).with([](auto root) {
+          root.setState(api::VmState::RUNNING);
+        }));
       }
     }
     std::ranges::sort(infos, {}, [](const auto& info) { return view(info->getId()); });
@@ -111,6 +116,7 @@ class Brood {
       auto arrivals = root.initVms(vms.size());
       for (unsigned index = 0; index < arrivals.size(); ++index) {
         arrivals[index].setRecord(*record_of(vms[index]));
+        cluster_.catalog.vault().unseal(arrivals[index].getRecord());
         arrivals[index].setIsNew(true);
         // The first brings all the ancestors.
         auto lineage =

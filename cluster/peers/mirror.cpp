@@ -174,7 +174,7 @@ Async<void> Mirror::connect_and_follow() {
           }
         });
       });
-  auto following = watching.exclusiveJoin(renew(lease));
+  auto following = watching.exclusiveJoin(renew(lease)).exclusiveJoin(check_watch());
   co_await kj::mv(following);
 }
 
@@ -260,6 +260,24 @@ kj::Promise<void> Mirror::apply(std::vector<Etcd::Entry> changes, int64_t revisi
     revision_ = revision;
     changed_.notify();
   });
+}
+
+Async<void> Mirror::check_watch() {
+  const std::chrono::milliseconds patience = runtime_.services().settings.deadlines.peer;
+  for (;;) {
+    co_await timer_.afterDelay(to_kj(patience / 5));
+    auto reading = etcd_.get(etcd_keys::shared(shared_keys::kTick));
+    const std::optional<Etcd::Entry> tick = co_await kj::mv(reading);
+    auto waiting =
+        within<void>(timer_, patience, "its watch brought no news", when_copy_has(tick ? tick->revision : 0));
+    co_await kj::mv(waiting);
+  }
+}
+
+Async<void> Mirror::when_copy_has(int64_t revision) {
+  while (revision_ < revision) {
+    co_await changed_.wait();
+  }
 }
 
 Async<void> Mirror::renew(int64_t lease) {

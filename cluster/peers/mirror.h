@@ -37,6 +37,10 @@ class Mirror {
   kj::Promise<void> apply(std::vector<Etcd::Entry> changes, int64_t revision);
   Async<void> renew(int64_t lease);
 
+  // Fails when the watch lags behind etcd for too long, as it does on a member that is cut off.
+  Async<void> check_watch();
+  Async<void> when_copy_has(int64_t revision);
+
   Runtime& runtime_;
   const storage::Catalog& catalog_;
   Etcd& etcd_;

@@ -1,5 +1,6 @@
 // What a node does for the others, and for itself: peer.capnp has the meaning of each call.
 
+#include "ramet/actors/queries.h"
 #include "ramet/cluster/api_server.h"
 #include "ramet/cluster/cluster.h"
 #include "ramet/cluster/moving/moves.h"
@@ -34,9 +35,8 @@ class PeerServer final : public peer::Peer::Server {
   }
 
   kj::Promise<void> tree(TreeContext context) override {
-    return answer(context,
-                  runtime_.ask<msg::TreePage>(Message<msg::ListTree>(context.getParams().getRequest())),
-                  [](auto results, const auto& page) { results.setPage(*page); });
+    context.getResults().setPage(*list_tree(cluster_.catalog, context.getParams().getRequest()));
+    return kj::READY_NOW;
   }
 
   kj::Promise<void> holdings(HoldingsContext context) override {
@@ -66,17 +66,20 @@ class PeerServer final : public peer::Peer::Server {
     const auto params = context.getParams();
     const RepositoryInfo repository(
         cluster_.catalog.repository(RepositoryId(params.getRepository()))->getInfo());
-    return answer(context, cluster_.backend.repositories.resolve(repository, params.getRevision()),
+    return answer(context, cluster_.backend.repositories.resolve_checkout(repository, params.getRevision()),
                   [](auto results, const Revision& found) {
                     results.setCommit(found.commit);
                     results.setBranch(found.branch);
+                    results.setMayHaveSubmodules(found.may_have_submodules);
                   });
   }
 
   kj::Promise<void> openGit(OpenGitContext context) override {
     const RepositoryId id(context.getParams().getRepository());
-    answer_with_git(context,
-                    [&](auto stream) { return cluster_.backend.git_server.serve_for(id, kj::mv(stream)); });
+    answer_with_git(context, [&](auto stream) {
+      return cluster_.backend.git_server.serve_for(id, context.getParams().getGuardsDefaultBranch(),
+                                                   kj::mv(stream));
+    });
     return kj::READY_NOW;
   }
 

@@ -56,7 +56,7 @@ class Scratch {
   bool is_dealt_with_ = false;
 };
 
-// The spec of the VM that runs the steps. It may only read the recipe's repositories, and has no secrets.
+// The spec of the VM that runs the steps. It may only read repositories, and has no secrets.
 Message<api::VmSpec> for_steps(api::VmSpec::Reader spec) {
   return Message<api::VmSpec>(spec).with([&](api::VmSpec::Builder root) {
     auto policy = root.initPolicy();
@@ -70,24 +70,43 @@ Message<api::VmSpec> for_steps(api::VmSpec::Reader spec) {
     label.setKey("ramet/role");
     label.setValue("build");
     root.initSecrets(0);
-    root.initGrants(0);
+    for (auto grant : root.getGrants()) {
+      grant.setAccess(api::Access::READ);
+    }
     for (auto checkout : root.getRecipe().getRepositories()) {
       checkout.getGrant().setAccess(api::Access::READ);
     }
   });
 }
 
-std::string describe_base(const Services& services, const Request& request) {
+bool may_have_secrets(const Services& services, const Request& request) {
+  const std::string_view name = view(request->getSpec().getSnapshot());
+  if (name.empty()) {
+    return false;
+  }
+  const SnapshotId id(services.catalog.published(view(request->getTenant()), name)->getId());
+  const storage::Manifest manifest = services.catalog.snapshot(id);
+  return has_agent(manifest->getGuest()) && manifest->getGuest().getSecrets() != records::Secrets::NONE;
+}
+
+Base describe_base(const Services& services, const Request& request) {
   const auto spec = request->getSpec();
   const std::string tenant = request->getTenant();
   const auto traits = resolve_traits(services, tenant, *for_steps(spec));
   const kj::Array<capnp::word> egress = capnp::canonicalize(traits->getPolicy().getEgress());
   const auto size = traits->getSize();
-  return concat(spec.getSnapshot().size() > 0
-                    ? std::string(services.catalog.published(tenant, view(spec.getSnapshot()))->getId())
-                    : services.guest(view(spec.getImage())).edition(),
-                " ", size.getCpus(), " ", size.getMemoryBytes(), " ", size.getDiskBytes(), " ",
-                view(bytes_of(egress.asBytes())));
+  Base base;
+  base.may_have_secrets = may_have_secrets(services, request);
+  for (const auto grant : traits->getGrants()) {
+    base.grants += concat(
+        " ", view(grant.getInfo().isHosted() ? grant.getInfo().getHosted() : grant.getInfo().getOutside()));
+  }
+  base.name = concat(spec.getSnapshot().size() > 0
+                         ? std::string(services.catalog.published(tenant, view(spec.getSnapshot()))->getId())
+                         : services.guest(view(spec.getImage())).edition(),
+                     " ", size.getCpus(), " ", size.getMemoryBytes(), " ", size.getDiskBytes(), " ",
+                     view(bytes_of(egress.asBytes())));
+  return base;
 }
 
 Async<void> run_and_cache(Runtime& runtime, Scratch& scratch, std::span<const Step> steps, size_t first,
@@ -125,12 +144,20 @@ Async<Receipt> Builder::create(Request request, OptionalSink output) {
     co_return *receipt;
   }
   const Plan plan = co_await make_plan(request);
+  const Request for_build =
+      plan.reads_grants ? request : request.with([](auto root) { root.getSpec().initGrants(0); });
+  kj::Promise<void> showing_boot = kj::READY_NOW;
+  if (output && request->getSpec().getShowsBoot()) {
+    showing_boot = runtime_.hypervisor()
+                       .follow_boots(request->getTenant(), *output)
+                       .eagerlyEvaluate([](kj::Exception&& /*the_caller_reads_no_more*/) {});
+  }
   for (unsigned attempt = 1;; ++attempt) {
     const size_t cached = count_cached(request->getTenant(), plan.cached);
     size_t reached = cached;
     try {
       if (cached < plan.cached.size()) {
-        const auto shared = join_build(request, plan.cached);
+        const auto shared = join_build(for_build, plan.cached);
         auto watching = watch(shared->outcome.addBranch(), shared->log, output);
         co_await kj::mv(watching);
         reached = plan.cached.size();
@@ -150,7 +177,7 @@ Async<Plan> Builder::make_plan(Request request) {
   const auto spec = request->getSpec();
   const std::string tenant = request->getTenant();
   require_valid_recipe(spec);
-  if (!spec.hasRecipe() && !spec.hasSecrets()) {
+  if (!spec.hasRecipe() && !spec.hasSecrets() && !may_have_secrets(services_, request)) {
     co_return Plan();
   }
   // What is wrong with the rest of the spec shows before any step has run.
@@ -162,9 +189,11 @@ Async<Plan> Builder::make_plan(Request request) {
     sources.push_back({grant, {}});
     if (grant->getInfo().isHosted()) {
       const auto record = services_.catalog.repository(tenant, view(grant->getInfo().getHosted()));
-      lookups.push_back(repositories_.resolve(RepositoryInfo(record->getInfo()), checkout.getRevision()));
+      lookups.push_back(
+          repositories_.resolve_checkout(RepositoryInfo(record->getInfo()), checkout.getRevision()));
     } else {
-      lookups.push_back(repositories_.resolve(tenant, remote_of(*grant), checkout.getRevision()));
+      lookups.push_back(repositories_.resolve(tenant, remote_of(*grant, services_.catalog.vault()),
+                                              checkout.getRevision()));
     }
   }
   for (size_t index = 0; index < sources.size(); ++index) {
@@ -230,13 +259,18 @@ Async<Receipt> Builder::start(Request request, Plan plan, Receipt wanted, Option
 
   const auto answer =
       std::make_shared<Receipt>(wanted.with([&](auto root) { root.setVms(created->getVms()); }));
-  auto recording = runtime_.commit([vm, wanted, answer](storage::Transaction& transaction) {
+  const auto secrets =
+      request->getSpec().getSecrets().size() > 0 ? records::Secrets::SOME : records::Secrets::NONE;
+  auto recording = runtime_.commit([vm, wanted, answer, secrets](storage::Transaction& transaction) {
     // A request with the same key may have been quicker.
     if (const auto earlier = find_answer(transaction, wanted)) {
       *answer = *earlier;
       return;
     }
-    transaction.update_vm(transaction.vm(vm).with([](auto root) { root.setBuilds(false); }));
+    transaction.update_vm(transaction.vm(vm).with([&](auto root) {
+      root.setBuilds(false);
+      root.getGuest().setSecrets(secrets);
+    }));
     transaction.put_receipt(*answer, unix_nanos_now());
   });
   // From here on the VM may have its receipt, even if this call is cancelled.

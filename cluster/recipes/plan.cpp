@@ -50,12 +50,16 @@ void add_users(Steps& steps, Recipe::Reader recipe) {
   add_unless_empty(steps, "users", actions);
 }
 
-void add_variables(Steps& steps, const char* kind, capnp::List<Recipe::Variable>::Reader variables) {
+std::string items_for(capnp::List<Recipe::Variable>::Reader variables) {
   std::string items;
   for (const auto variable : variables) {
     items += concat(view(variable.getName()), "=", view(variable.getValue()), '\0');
   }
-  if (!items.empty()) {
+  return items;
+}
+
+void add_variables(Steps& steps, const char* kind, capnp::List<Recipe::Variable>::Reader variables) {
+  if (const std::string items = items_for(variables); !items.empty()) {
     steps.push_back({kind, {Action::of_script({"add_variables", kind}, items)}});
   }
 }
@@ -90,7 +94,8 @@ void add_software(Steps& steps, Recipe::Reader recipe) {
   }
 }
 
-void add_checkouts(Steps& steps, Recipe::Reader recipe, const std::vector<Source>& sources) {
+void add_checkouts(Plan& plan, Recipe::Reader recipe, const std::vector<Source>& sources, const Base& base) {
+  Steps& steps = plan.cached;
   std::vector<std::string> paths;
   for (const auto checkout : recipe.getRepositories()) {
     const Source& source = sources.at(paths.size());
@@ -107,6 +112,11 @@ void add_checkouts(Steps& steps, Recipe::Reader recipe, const std::vector<Source
         Action::of_script({"check_out", grant.getGuestUrl(), path, user_or_root(checkout.getUser()),
                            source.revision.commit, source.revision.branch});
     steps.push_back({"repository " + name, {action}, grant.isHosted() ? grant.getHosted() : ""});
+    // The grants decide which submodules are checked out.
+    if (source.revision.may_have_submodules) {
+      steps.back().salt += base.grants;
+      plan.reads_grants = true;
+    }
   }
   const std::string owner = recipe.getUsers().size() > 0 ? recipe.getUsers()[0].getName() : "root";
   if (recipe.getDirectory().size() > 0) {
@@ -142,6 +152,11 @@ void add_dev_server(Plan& plan, Recipe::DevServer::Reader server, const Deadline
               {concat(server.getPort()), server.getHealthPath(), concat(patience.count())});
 }
 
+// What a step has written is on the guest's disk before it counts as done, or a power cut would lose it.
+void add_sync(Step& step) {
+  step.actions.push_back({Message<api::Command>::build([](auto root) { root.setArgv({"/bin/sync"}); })});
+}
+
 void chain_hashes(Steps& steps, std::string_view base) {
   std::string hash = sha256_hex(base);
   for (Step& step : steps) {
@@ -162,7 +177,7 @@ Action Action::of_script(std::vector<std::string> words, std::string input) {
           std::move(input)};
 }
 
-Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, std::string_view base,
+Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, const Base& base,
                 const Deadlines& deadlines) {
   const auto recipe = spec.getRecipe();
   Plan plan;
@@ -171,7 +186,7 @@ Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, st
   add_variables(plan.cached, "environment", recipe.getEnvironment());
   add_files(plan.cached, recipe, true);
   add_software(plan.cached, recipe);
-  add_checkouts(plan.cached, recipe, sources);
+  add_checkouts(plan, recipe, sources, base);
   add_files(plan.cached, recipe, false);
   unsigned number = 0;
   for (const auto script : recipe.getSetup()) {
@@ -184,10 +199,16 @@ Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, st
   if (recipe.hasDevServer()) {
     add_dev_server(plan, recipe.getDevServer(), deadlines);
   }
-  if (spec.getSnapshot().size() > 0 && !plan.cached.empty()) {
-    plan.cached[0].actions.insert(plan.cached[0].actions.begin(), Action::of_script({"forget_secrets"}));
+  if (base.may_have_secrets && !plan.cached.empty()) {
+    plan.cached[0].actions.insert(plan.cached[0].actions.begin(), Action::of_script({"replace_secrets"}));
+  } else if (base.may_have_secrets) {
+    plan.own = {{"secrets", {Action::of_script({"replace_secrets"}, items_for(spec.getSecrets()))}}};
   }
-  chain_hashes(plan.cached, base);
+  std::ranges::for_each(plan.cached, add_sync);
+  if (!plan.own.empty()) {
+    add_sync(plan.own.back());
+  }
+  chain_hashes(plan.cached, base.name);
   return plan;
 }
 

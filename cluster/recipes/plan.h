@@ -22,7 +22,8 @@ struct Step {
 
 struct Plan {
   std::vector<Step> cached;
-  std::vector<Step> own;  // They run in each new VM.
+  std::vector<Step> own;      // They run in each new VM.
+  bool reads_grants = false;  // The cached ones need the spec's grants, for submodules.
 };
 
 // One of a recipe's repositories, as it stands now.
@@ -31,8 +32,15 @@ struct Source {
   Revision revision;
 };
 
-// `base` names all that the first step starts from. The spec is valid.
-Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, std::string_view base,
+// What the first step starts from.
+struct Base {
+  std::string name;  // Changes whenever that does.
+  bool may_have_secrets = false;
+  std::string grants{};  // Names all the repositories that the new VM may read.
+};
+
+// The spec is valid.
+Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, const Base& base,
                 const Deadlines& deadlines);
 
 }  // namespace ramet

@@ -43,8 +43,22 @@ add_variables() {
   cat >> "/etc/ramet/$1"
 }
 
-forget_secrets() {
-  rm --force /etc/ramet/secrets
+# replace_secrets, with the new ones as input, if any. The services that have read the old ones start again.
+replace_secrets() {
+  local file=/etc/ramet/secrets service started
+  local -a items informed=()
+  mapfile -d '' items
+  if [[ -e $file ]]; then
+    for service in /etc/ramet/services/*; do
+      [[ -e $service && $service != *.health ]] || continue
+      started=$(systemctl show --value --timestamp=unix --property=ExecMainStartTimestamp "${service##*/}.service")
+      [[ $started != @* ]] || ((${started#@} < $(stat --format=%Y $file))) || informed+=("${service##*/}.service")
+    done
+    # Overwritten, or its blocks could be read from the disk.
+    shred --iterations=0 --zero --remove=unlink $file
+  fi
+  ((${#items[@]} == 0)) || printf '%s\0' "${items[@]}" | add_variables secrets
+  ((${#informed[@]} == 0)) || systemctl try-restart -- "${informed[@]}"
 }
 
 # set_directory PATH OWNER
@@ -75,6 +89,53 @@ install_bun() {
   rm -r "$PWD"
 }
 
+# guest_url_of URL: prints where this guest finds a repository, if it has a grant for it.
+guest_url_of() {
+  local url=$1 node=http://127.0.0.1:702
+  if [[ $url == "$node"/* ]]; then
+    echo "$url"
+  elif [[ $url =~ ^(https?)://([^/@]*@)?(.*)$ ]]; then
+    echo "$node/${BASH_REMATCH[1]}/${BASH_REMATCH[3]}"
+  elif [[ $url =~ ^(ssh|git)://([^/@]*@)?([^/:]+)(:[0-9]+)?/(.*)$ ]]; then
+    echo "$node/https/${BASH_REMATCH[3]}/${BASH_REMATCH[5]}"
+  elif [[ $url =~ ^([^/@]*@)?([^/:]+):/?(.*)$ ]]; then
+    echo "$node/https/${BASH_REMATCH[2]}/${BASH_REMATCH[3]}"
+  fi
+}
+
+# A cached step prints nothing, so the guest keeps the list too.
+leave_out() {
+  echo "left out: $*" | tee --append /etc/ramet/left-out
+}
+
+# Completes the checkout in the working directory with the submodules that are granted, and names the rest.
+complete_checkout() {
+  local depth=$1 entry name path url granted
+  local -a entries=() pointers
+  mapfile -d '' pointers < <(git ls-files -z -- ':(attr:filter=lfs)')
+  ((${#pointers[@]} == 0)) ||
+    leave_out "the content of Git LFS files in $PWD, which are only pointers: ${#pointers[@]}, such as ${pointers[0]}"
+  [[ ! -f .gitmodules ]] || mapfile -d '' entries < <(git config --null --file .gitmodules --get-regexp '^submodule\..*\.path$')
+  for entry in "${entries[@]}"; do
+    name=${entry%%$'\n'*}
+    name=${name%.path}
+    path=${entry#*$'\n'}
+    [[ $(git --literal-pathspecs ls-files --stage -- "$path" 2> /dev/null) == 160000\ * ]] || continue
+    git --literal-pathspecs submodule --quiet init -- "$path"
+    url=$(git config "$name.url")
+    granted=$(guest_url_of "$url")
+    if ((depth >= 8)); then
+      leave_out "the submodule $PWD/$path, which is nested more than 8 deep"
+    elif [[ -z $granted ]] || ! git ls-remote -- "$granted" HEAD &> /dev/null; then
+      leave_out "the submodule $PWD/$path, since no grant lets this VM read $url"
+    else
+      git config "$name.url" "$granted"
+      git --literal-pathspecs submodule --quiet update --checkout -- "$path"
+      (cd -- "./$path" && complete_checkout $((depth + 1)))
+    fi
+  done
+}
+
 # check_out URL PATH OWNER COMMIT BRANCH. Either of the last two may be empty.
 check_out() {
   local url=$1 path=$2 owner=$3 commit=$4 branch=$5
@@ -96,6 +157,7 @@ check_out() {
     git config "branch.$branch.remote" origin
     git config "branch.$branch.merge" "refs/heads/$branch"
   fi
+  complete_checkout 0
   [[ $owner == root ]] || chown --recursive -- "$owner:" .
 }
 

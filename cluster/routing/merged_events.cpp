@@ -77,17 +77,17 @@ class MergedSubscription final : public api::Subscription::Server {
   }
 
   Async<std::vector<Event>> take(size_t limit) {
-    // Each event has a whole cursor.
-    limit = std::clamp<size_t>(api::MAX_MESSAGE_BYTES / 2 / (cursor().size() + 1), 1, limit);
+    PageBudget budget(limit);
     std::vector<Event> taken;
     for (;;) {
       follow_members();
-      for (auto oldest = oldest_feed(); oldest != feeds_.end() && taken.size() < limit;
+      for (auto oldest = oldest_feed(); oldest != feeds_.end() && !budget.is_spent();
            oldest = oldest_feed()) {
         const Event event = oldest->second.events.front();
         oldest->second.events.pop_front();
         positions_[oldest->first] = event->getCursor();
         taken.push_back(event.with([this](auto root) { root.setCursor(cursor()); }));
+        budget.add(*taken.back());
       }
       if (!taken.empty()) {
         emptied_.notify();

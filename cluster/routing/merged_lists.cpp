@@ -43,15 +43,17 @@ Part<Item> merge(const kj::Array<Part<Item>>& parts, size_t limit) {
       known = known == nullptr || weight_of(item) > weight_of(*known) ? &item : known;
     }
   }
+  PageBudget budget(limit);
   for (const auto& [id, item] : items) {
     if (!page.next_cursor.empty() && id > page.next_cursor) {
       break;
     }
-    if (page.records.size() == limit) {
+    if (budget.is_spent()) {
       page.next_cursor = view(page.records.back()->getId());
       break;
     }
     page.records.push_back(*item);
+    budget.add(**item);
   }
   return page;
 }

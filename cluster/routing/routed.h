@@ -11,12 +11,12 @@ using Trail = std::shared_ptr<Locator::Trail>;
 
 api::Tenant::Client route_tenant(Cluster& cluster, Rights rights);
 api::Admin::Client route_admin(Cluster& cluster, Rights rights);
-api::Vm::Client route_vm(Cluster& cluster, const std::string& id, const std::string& tenant,
-                         const std::string& node);
+api::Vm::Client route_vm(Cluster& cluster, const Rights& rights, const std::string& id,
+                         const std::string& tenant, const std::string& node);
 
 template <typename Info>
-api::Vm::Client route_vm(Cluster& cluster, Info info) {
-  return route_vm(cluster, info.getId(), info.getTenant(), info.getNode());
+api::Vm::Client route_vm(Cluster& cluster, const Rights& rights, Info info) {
+  return route_vm(cluster, rights, info.getId(), info.getTenant(), info.getNode());
 }
 
 // routed_things.cpp
@@ -46,6 +46,9 @@ Message<api::VmInfo> as_unreachable(records::Listing::Reader listing);
 // told whether the key has its answer already.
 Async<void> make_on(Cluster& cluster, std::string node, std::string tenant, std::string key,
                     std::function<kj::Promise<void>(bool)> work);
+
+// Fails with `notFound` if this node has a receipt for the key, and something on that is gone.
+Async<void> require_things_of_key(Cluster& cluster, std::string node, std::string tenant, std::string key);
 
 // After a change that stands whether or not etcd hears of it now.
 kj::Promise<void> try_to_publish(Cluster& cluster, const std::string& node);

@@ -1,3 +1,5 @@
+#include <boost/algorithm/string/join.hpp>
+
 #include "ramet/cluster/routing/merged.h"
 #include "ramet/cluster/routing/routed.h"
 
@@ -9,8 +11,13 @@ using Location = Locator::Location;
 
 class RoutedImport final : public api::Import::Server {
  public:
-  RoutedImport(Cluster& cluster, std::string node, api::Import::Client import, peer::Hold::Client hold)
-      : cluster_(cluster), node_(std::move(node)), import_(kj::mv(import)), hold_(kj::mv(hold)) {}
+  RoutedImport(Cluster& cluster, Rights rights, std::string node, api::Import::Client import,
+               peer::Hold::Client hold)
+      : cluster_(cluster),
+        rights_(std::move(rights)),
+        node_(std::move(node)),
+        import_(kj::mv(import)),
+        hold_(kj::mv(hold)) {}
 
  private:
   kj::Promise<void> wait(WaitContext context) override {
@@ -18,16 +25,22 @@ class RoutedImport final : public api::Import::Server {
     auto imported = forward(context, import_, &api::Import::Client::waitRequest).attach(kj::mv(hold_));
     return imported.then([this, context]() mutable {
       auto results = context.getResults();
-      if (const auto what = results.asReader().getImported(); what.isVm()) {
-        results.setVm(route_vm(cluster_, what.getVm()));
+      const auto what = results.asReader().getImported();
+      if (what.isVm()) {
+        results.setVm(route_vm(cluster_, rights_, what.getVm()));
       } else {
         results.setSnapshot(route_snapshot(cluster_, what.getSnapshot().getId(), node_));
       }
-      return try_to_publish(cluster_, node_);
+      // After a repeated key, it may be gone.
+      const std::string id = what.isVm() ? what.getVm().getId() : what.getSnapshot().getId();
+      return try_to_publish(cluster_, node_).then([this, id] {
+        return done<Location>(cluster_.locator.locate(id, rights_.tenant()));
+      });
     });
   }
 
   Cluster& cluster_;
+  Rights rights_;
   std::string node_;
   api::Import::Client import_;
   peer::Hold::Client hold_;
@@ -46,7 +59,7 @@ class RoutedTenant final : public api::Tenant::Server {
                            std::string(view(params.getIdempotencyKey())),
                            params.hasOutput() ? OptionalSink(params.getOutput()) : std::nullopt);
     return placed.then([this, context](const Message<api::VmInfo>& info) mutable {
-      context.getResults().setVm(route_vm(cluster_, *info));
+      context.getResults().setVm(route_vm(cluster_, rights_, *info));
       context.getResults().setInfo(*info);
     });
   }
@@ -56,7 +69,7 @@ class RoutedTenant final : public api::Tenant::Server {
     const std::string id = rights_.vm_in_scope(view(context.getParams().getId())).str();
     return cluster_.locator.locate(id, rights_.visible_tenant())
         .then([this, context, id](const Location& location) mutable {
-          context.getResults().setVm(route_vm(cluster_, id, location.tenant, location.node));
+          context.getResults().setVm(route_vm(cluster_, rights_, id, location.tenant, location.node));
         });
   }
 
@@ -121,7 +134,7 @@ class RoutedTenant final : public api::Tenant::Server {
       return forward(context, cluster_.tenant_on(node, rights_), &Tenant::beginImportRequest)
           .then([this, context = context, node, hold]() mutable {
             auto results = context.getResults();
-            results.setImport(kj::heap<RoutedImport>(cluster_, node, results.getImport(), hold));
+            results.setImport(kj::heap<RoutedImport>(cluster_, rights_, node, results.getImport(), hold));
           });
     });
   }
@@ -151,9 +164,18 @@ class RoutedTenant final : public api::Tenant::Server {
 
   kj::Promise<void> revokeToken(RevokeTokenContext context) override {
     cluster_.mirror.require_etcd();
-    return here(context, &Tenant::revokeTokenRequest).then([this]() -> kj::Promise<void> {
-      return cluster_.publish(cluster_.self());
-    });
+    return here(context, &Tenant::revokeTokenRequest)
+        .then([this]() -> kj::Promise<std::vector<std::string>> {
+          return cluster_.publish_and_count(cluster_.self());
+        })
+        .then([](const std::vector<std::string>& missed) {
+          if (!missed.empty()) {
+            fail(ErrorCode::UNAVAILABLE,
+                 "the token is revoked, but these nodes were not told, and honour it until they reach etcd "
+                 "again: ",
+                 boost::join(missed, ", "));
+          }
+        });
   }
 
   // A fork is made where its origin is.

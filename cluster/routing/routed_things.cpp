@@ -126,6 +126,12 @@ class RoutedRepository final : public Routed<api::Repository> {
     return pass(context, &Client::readFileRequest);
   }
   kj::Promise<void> diff(DiffContext context) override { return pass(context, &Client::diffRequest); }
+  kj::Promise<void> listOverwritten(ListOverwrittenContext context) override {
+    return pass(context, &Client::listOverwrittenRequest);
+  }
+  kj::Promise<void> restore(RestoreContext context) override {
+    return pass(context, &Client::restoreRequest);
+  }
 
   Client open_on(const std::string& node) override {
     auto request = cluster_.tenant_on(node).getRepositoryRequest();
@@ -176,6 +182,7 @@ Async<void> serve_git(Cluster& cluster, RepositoryId id, const GitRequest& reque
   SinkStream stream;
   auto opening = cluster.members.peer(location.node).openGitRequest();
   opening.setRepository(id.str());
+  opening.setGuardsDefaultBranch(request.guards_default_branch);
   opening.setOutput(stream.take_sink());
   auto opened = co_await opening.send();
   stream.join(opened.getInput(), done(opened.getStream().waitRequest().send()));
@@ -213,8 +220,9 @@ void route_repositories(Cluster& cluster) {
               auto request = cluster.members.peer(node).resolveRequest();
               request.setRepository(id.str());
               request.setRevision(revision);
-              return request.send().then(
-                  [found](auto response) { *found = {response.getCommit(), response.getBranch()}; });
+              return request.send().then([found](auto response) {
+                *found = {response.getCommit(), response.getBranch(), response.getMayHaveSubmodules()};
+              });
             });
         return resolved.then([found] { return *found; });
       });

@@ -12,8 +12,8 @@ using Info = Message<api::VmInfo>;
 
 class RoutedVm final : public api::Vm::Server {
  public:
-  RoutedVm(Cluster& cluster, Trail trail, std::string tenant)
-      : cluster_(cluster), trail_(std::move(trail)), tenant_(std::move(tenant)) {}
+  RoutedVm(Cluster& cluster, Rights rights, Trail trail, std::string tenant)
+      : cluster_(cluster), rights_(std::move(rights)), trail_(std::move(trail)), tenant_(std::move(tenant)) {}
 
  private:
   kj::Promise<void> info(InfoContext context) override {
@@ -32,6 +32,9 @@ class RoutedVm final : public api::Vm::Server {
   kj::Promise<void> stop(StopContext context) override { return pass(context, &Vm::stopRequest); }
   kj::Promise<void> start(StartContext context) override { return pass(context, &Vm::startRequest); }
   kj::Promise<void> update(UpdateContext context) override { return pass(context, &Vm::updateRequest); }
+  kj::Promise<void> revokePreviews(RevokePreviewsContext context) override {
+    return pass(context, &Vm::revokePreviewsRequest);
+  }
   kj::Promise<void> exportTo(ExportToContext context) override { return pass(context, &Vm::exportToRequest); }
   kj::Promise<void> listCommands(ListCommandsContext context) override {
     return pass(context, &Vm::listCommandsRequest);
@@ -84,7 +87,7 @@ class RoutedVm final : public api::Vm::Server {
   kj::Promise<void> preview(PreviewContext context) override {
     allow_cancellation(context);
     return inspect().then([this, context](const Info& info) mutable {
-      describe_preview(cluster_.runtime.services(), *info, context.getParams(),
+      describe_preview(cluster_.runtime.services(), *info, rights_.token(), context.getParams(),
                        context.getResults().initPreview());
     });
   }
@@ -132,7 +135,7 @@ class RoutedVm final : public api::Vm::Server {
     context.getResults().setPauseNanos(pause_nanos);
     auto forks = context.getResults().initForks(infos.size());
     for (unsigned index = 0; index < forks.size(); ++index) {
-      forks[index].setVm(route_vm(cluster_, infos[index]));
+      forks[index].setVm(route_vm(cluster_, rights_, infos[index]));
       forks[index].setInfo(infos[index]);
     }
   }
@@ -203,15 +206,16 @@ class RoutedVm final : public api::Vm::Server {
   using Fork = api::Vm::Fork;
 
   Cluster& cluster_;
+  Rights rights_;
   Trail trail_;
   std::string tenant_;
 };
 
 }  // namespace
 
-api::Vm::Client route_vm(Cluster& cluster, const std::string& id, const std::string& tenant,
-                         const std::string& node) {
-  return kj::heap<RoutedVm>(cluster, trail_of(id, node), tenant);
+api::Vm::Client route_vm(Cluster& cluster, const Rights& rights, const std::string& id,
+                         const std::string& tenant, const std::string& node) {
+  return kj::heap<RoutedVm>(cluster, rights, trail_of(id, node), tenant);
 }
 
 }  // namespace ramet

@@ -171,6 +171,25 @@ Async<void> make_on(Cluster& cluster, std::string node, std::string tenant, std:
   }
   co_await work(is_answered);
   co_await try_to_publish(cluster, node);
+  if (is_answered) {
+    hold = nullptr;
+    co_await require_things_of_key(cluster, node, tenant, key);
+  }
+}
+
+Async<void> require_things_of_key(Cluster& cluster, std::string node, std::string tenant, std::string key) {
+  auto request = cluster.members.peer(node).receiptRequest();
+  request.setTenant(tenant);
+  request.setKey(key);
+  const auto response = co_await request.send();
+  const std::vector<std::string> things = things_of(response.getReceipt());
+  for (const std::string& id : things) {
+    auto locating = failure_in(done<Locator::Location>(cluster.locator.locate(id, tenant)));
+    const std::optional<Failure> failure = co_await kj::mv(locating);
+    if (failure && failure->code == ErrorCode::NOT_FOUND) {
+      fail_as_deleted(response.getReceipt(), id);
+    }
+  }
 }
 
 kj::Promise<void> try_to_publish(Cluster& cluster, const std::string& node) {

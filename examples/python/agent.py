@@ -51,7 +51,7 @@ async def main() -> None:
             await asyncio.gather(*(work(fork, task) for fork, task in zip(forks, TASKS, strict=True)))
 
         for task in TASKS:
-            changed = [file.path for file in await repository.diff(task, base="main")]
+            changed = [file.path for file in await repository.diff(f"main...{task}")]
             print(f"branch {task} changes {', '.join(changed)}")
             if changed != [f"{task}.py"]:
                 sys.exit(f"expected only {task}.py")

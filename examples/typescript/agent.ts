@@ -40,7 +40,7 @@ assert.deepEqual(
 
 // The results are read with no VM.
 for (const plan of plans) {
-  const changes = await repository.diff({ base: "main", revision: plan });
+  const changes = await repository.diff({ revision: `main...${plan}` });
   assert.deepEqual(
     changes.map(({ path }) => path),
     [`${plan}.md`],

@@ -96,7 +96,7 @@ TEST_CASE_METHOD(StandIn,
   while (stalled.size() < 16) {
     stalled.push_back(api.client.call(api.client.tenant().beginImportRequest()));
   }
-  CHECK(node.run({"export", vm, "-"}).err == containing("16 exports, imports and checks"));
+  CHECK(node.run({"export", vm, "-"}).err == containing("its share of the 32 exports, imports and checks"));
   CHECK(node.shell(vm, "echo alive") == "alive");
   CHECK(node.run({"down"}).code == 0);
 }

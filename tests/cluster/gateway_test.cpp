@@ -1,32 +1,9 @@
 #include "ramet/cluster/preview_address.h"
-#include "ramet/tests/access_cases.h"
-#include "ramet/tests/actors/stand_in.h"
+#include "ramet/tests/cluster/previewed.h"
 #include "ramet/tests/rig/anonymous_memory.h"
 
 namespace ramet::testing {
 namespace {
-
-constexpr const char* kWebServer = RAMET_SOURCE_DIR "/tests/rig/web_server.py";
-
-// The stand-in's loopback is the host's.
-struct Previewed : StandIn {
-  explicit Previewed(const std::string& config = "", const char* address = "127.0.0.1")
-      : StandIn(config), server({"python3", "-B", kWebServer, "0", address}) {
-    eventually("the server listened", [&] { return server.output_so_far().ends_with('\n'); });
-    port = lines_of(server.output_so_far()).at(0);
-  }
-
-  // Sends these bytes to the gateway, and returns all that comes back until it closes.
-  [[nodiscard]] std::string converse(const std::string& bytes) const {
-    const std::string gateway = lines_of(read_file(node.home() / "gateway.port")).at(0);
-    return Background({"bash", "-c", "exec 3<> /dev/tcp/127.0.0.1/$0; cat >&3; cat <&3", gateway}, bytes)
-        .wait()
-        .out;
-  }
-
-  Background server;
-  std::string port;
-};
 
 TEST_CASE("A preview's host name stands for one VM and one port") {
   const PreviewSite site = PreviewSite::parse("HTTPS://Preview.Example.com:443/");
@@ -199,9 +176,8 @@ TEST_CASE("The gateway takes a certificate, and finds a server that listens on I
                                 keys / "certificate", "\nprivate_key = ", keys / "key", "\n"),
                          "::1");
   const Preview preview(secure.node, secure.vm, secure.port);
-  const std::string gateway = lines_of(read_file(secure.node.home() / "gateway.port")).at(0);
   const Words options = {"--include", "--cacert", keys / "certificate", "--connect-to",
-                         "::127.0.0.1:" + gateway};
+                         "::127.0.0.1:" + secure.gateway_port()};
   const std::string answer = preview.get("/head", options).out;
   CHECK(answer == containing("X-Forwarded-Proto: https"));
   CHECK(answer == containing("; Secure"));

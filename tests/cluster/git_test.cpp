@@ -25,14 +25,17 @@ class StalledPush {
     const TcpAddress address = TcpAddress::parse(origin.substr(origin.rfind('/') + 1));
     check(::connect(socket_.get(), reinterpret_cast<const sockaddr*>(&address.binary), address.size),
           "connect");
-    const std::string head = concat("POST ", path, "/git-receive-pack HTTP/1.1\r\nHost: git.localhost\r\n",
-                                    more_fields, "Content-Length: 1000\r\n\r\n");
+    const std::string command =
+        concat(std::string(40, '0'), " ", std::string(40, '1'), " refs/heads/stalled");
+    const std::string head =
+        concat("POST ", path, "/git-receive-pack HTTP/1.1\r\nHost: git.localhost\r\n", more_fields,
+               "Content-Length: 1000\r\n\r\n00", std::hex, command.size() + 4, command, "0000");
     check(::write(socket_.get(), head.data(), head.size()), "send a request");
     eventually("git ran", [&] { return runs_git(node); });
   }
 
   static bool runs_git(const TestNode& node) {
-    return Background({"pgrep", "--parent", concat(node.pid()), "--exact", "git"}).wait().code == 0;
+    return Background({"pgrep", "--parent", concat(node.pid()), "--exact", "bwrap"}).wait().code == 0;
   }
 
   [[nodiscard]] std::string status_line() const {

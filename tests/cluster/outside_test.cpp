@@ -54,14 +54,31 @@ TEST_CASE_METHOD(WithOutside,
   const auto refusal = [&](const std::string& origin, const char* name = "public") {
     return node.run({"repo", "create", "--from", concat(origin, "/git/", name, ".git")}).err;
   };
-  for (const char* host : {"127.0.0.1", "localhost", "2130706433", "[::1]", "[::ffff:127.0.0.1]", "10.0.0.1",
-                           "169.254.169.254", "11.0.1.1", "rebound.server.test"}) {
+  for (const char* host :
+       {"127.0.0.1", "localhost", "2130706433", "[::1]", "[::ffff:127.0.0.1]", "10.0.0.1", "169.254.169.254",
+        "11.0.1.1", "rebound.server.test", "11.0.0.129", "[2600::8001]"}) {
     CHECK(refusal(concat("http://", host)) == containing("egress policy"));
   }
   CHECK(refusal("http://missing.test") == containing("cannot find the address of missing.test"));
-  CHECK(refusal("https://other.test") == containing("cannot read https://other.test"));
+  CHECK(refusal("https://other.test") == containing("cannot connect to other.test"));
   CHECK(refusal("http://server.test", "private") == containing("cannot read"));
   CHECK(node.count_files("repositories") == 3);
+}
+
+TEST_CASE_METHOD(WithOutside,
+                 "A redirect is followed under the same rules, and credentials stay with their host",
+                 "[outside]") {
+  const auto import = [&](const std::string& url) { return node.run({"repo", "create", "--from", url}); };
+  const std::string moved = "http://me:secret@server.test/moved/";
+  CHECK(import(moved + "other.test/git/public.git").code == 0);
+  CHECK(import(moved + "server.test/git/private.git").code == 0);
+  CHECK(import(moved + "other.test/git/private.git").err == containing("cannot read"));
+  CHECK(import(moved + "10.0.0.1/git/public.git").err == containing("egress policy"));
+  CHECK(import("http://server.test/loop").err == containing("redirects more than 5 times"));
+  CHECK(import("https://server.test/moved/server.test/git/public.git").err == containing("less secure"));
+
+  const std::string granted = node.create({"--grant", moved + "server.test/git/private.git:write"});
+  CHECK(access_from(granted, "/http/server.test/moved/server.test/git/private.git") == "write");
 }
 
 TEST_CASE_METHOD(WithOutside,

@@ -144,7 +144,7 @@ TEST_CASE("Secrets, grants and credentials have no part in the cached steps, and
       root.getRecipe().getDevServer().setNeedsSecrets(true);
     });
     const auto grant = Message<records::Grant>::build([&](auto root) { root.setPassword(secret); });
-    return plan_steps(*spec, {{grant, {commit, "main"}}}, "base", {});
+    return plan_steps(*spec, {{grant, {commit, "main"}}}, {"base"}, {});
   };
   const Plan plan = plan_for("one", "a");
   REQUIRE(plan.own.size() == 2);

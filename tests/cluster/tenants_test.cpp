@@ -123,7 +123,7 @@ TEST_CASE_METHOD(Tenanted, "Usage grows only while a VM runs, and survives a res
   node.ramet({"rm", own});
   Api(node).wait_until_settled();
   CHECK(usage()->getUsage().getCpuSeconds() == seconds);
-  CHECK(usage()->getUsage().getStoredBytes() == 0);
+  CHECK(usage()->getUsage().getStoredBytes() == 3 * kPageBytes);  // Its template.
   CHECK(node.run({"fsck"}).code == 0);
 
   node.ramet({"tenant", "rm", "acme"});

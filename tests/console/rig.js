@@ -15,8 +15,8 @@ export function ramet(...words) {
 
 export const json = (...words) => JSON.parse(ramet(...words, "--json"));
 
-export function launch() {
-  return chromium.launch({ executablePath: "/usr/bin/chromium" });
+export function launch(args = []) {
+  return chromium.launch({ executablePath: "/usr/bin/chromium", args });
 }
 
 /** `page.finish()` fails if the page has thrown, broken its policy, asked another site or run markup. */

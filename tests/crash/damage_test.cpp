@@ -47,11 +47,14 @@ TEST_CASE_METHOD(Damage, "A full disk fails the operation, and the VM runs on") 
     CHECK(node.run(command).err == containing("No space left on device"));
     CHECK(node.state(vm.id()) == "running");
   }
-  CHECK(vm.ask({'d', 1, 1}) == "disk 1");
+  // The guest's own write waits instead.
+  vm.type({'d', 1, 1});
+  eventually("it was held", [&] { return node.state(vm.id()) == "held"; });
   doomed.remove();
   host.disarm();
+  eventually("it went on", [&] { return node.state(vm.id()) == "running"; });
   vm.suspend();
-  CHECK(vm.ask('s') == kCells);
+  CHECK(vm.ask('s') == concat("cells ", 7 + (uint64_t{0x109} << 32)));
 }
 
 TEST_CASE_METHOD(Damage, "The catalog goes on after each of its writes has found the disk full") {

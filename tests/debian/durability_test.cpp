@@ -67,7 +67,7 @@ TEST_CASE_METHOD(Debian, "Stop keeps what was not yet on the disk, and a host's 
                  "[debian]") {
   const std::string stopped = node.create();
   node.shell(stopped, "echo cached > /root/file");
-  node.ramet({"stop", stopped, "--timeout", "5m"});
+  node.ramet({"stop", stopped});
   CHECK(node.inspect(stopped)["reason"].is_null());
 
   const std::string crashed = node.create();

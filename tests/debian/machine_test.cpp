@@ -1,4 +1,5 @@
 #include "ramet/tests/debian/shared_node.h"
+#include "ramet/tests/rig/working_copy.h"
 
 namespace ramet::testing {
 namespace {
@@ -24,6 +25,11 @@ TEST_CASE_METHOD(Debian, "The log gives each line's level once, also from the em
   const auto log = [&] { return read_file(node.home() / "node.log"); };
   eventually("it was logged", [&] { return log().find(created) != std::string::npos; });
   CHECK(log().find("info: emulated host: info:") == std::string::npos);
+}
+
+TEST_CASE_METHOD(Debian, "git runs in its jail, also in the emulated host", "[debian][basics]") {
+  host_repository(node, "jailed", "hello");
+  CHECK(node.ramet({"repo", "show", "jailed", "file"}) == "hello");
 }
 
 TEST_CASE_METHOD(Debian, "A guest reboots with its disk and its name, and powers off", "[debian]") {

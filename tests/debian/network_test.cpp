@@ -37,16 +37,18 @@ TEST_CASE_METHOD(Networked, "apt and git work in a guest, a fork and a resumed V
   check_kernel_log(forks[1]);
 }
 
-TEST_CASE_METHOD(Networked,
-                 "A guest reaches what is public or allowed, and neither its host nor anything private",
-                 "[debian][network][basics]") {
+TEST_CASE_METHOD(
+    Networked,
+    "A guest reaches what is public or allowed, and neither its host, its neighbours nor anything private",
+    "[debian][network][basics]") {
   const std::string vm = node.create();
   CHECK(reachable(vm, "11.0.0.1 2600::1 10.0.1.1 server.test six.test") ==
         "11.0.0.1 2600::1 10.0.1.1 server.test six.test ");
-  CHECK(reachable(vm,
-                  "10.0.0.1 169.254.169.254 fd00::1 11.0.1.1 2600:1::1 198.19.255.1 198.19.254.2 "
-                  "fd72:616d:6574::1 fd72:616d:6575::2 rebound.server.test missing.test")
-            .empty());
+  CHECK(
+      reachable(vm,
+                "10.0.0.1 169.254.169.254 fd00::1 11.0.1.1 2600:1::1 198.19.255.1 198.19.254.2 "
+                "fd72:616d:6574::1 fd72:616d:6575::2 rebound.server.test missing.test 11.0.0.129 2600::8001")
+          .empty());
   CHECK(node.shell(vm, R"(for host in 11.0.0.1 10.0.0.1; do
     exec 3<> /dev/udp/$host/7; echo $host >&3; head -n 1 <&3 2>&1 | grep -o '^1.*\|No route'; done; true)") ==
         "11.0.0.1\nNo route");

@@ -75,6 +75,7 @@ class IdleSystem final : public guest::System {
   void set_clock(int64_t /*unix_nanos*/) override {}
   void reseed(Bytes /*entropy*/) override {}
   void rename(const std::string& /*name*/) override {}
+  void complete_identity(const std::string& /*name*/) override {}
   void settle() override {}
   void power_off() override {
     if (!fs::exists(fault("stay-on"))) {

@@ -93,7 +93,9 @@ void fuzz_entropy(Input& input) {
 void fuzz_block(Input& input) {
   Driver driver;
   storage::Disk disk = make_disk();
-  vmm::Block block(disk);
+  vmm::DiskBudget budget;
+  budget.set({}, UINT64_MAX, 0);
+  vmm::Block block(disk, budget);
   drive(input, driver, block, [&] {
     const uint64_t sector = input.take() % 8 == 0 ? input.take<uint64_t>() : input.take();
     const virtio_blk_outhdr header{input.take() % 16U, 0, sector};

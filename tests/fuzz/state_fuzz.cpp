@@ -50,7 +50,9 @@ void try_state(saved::Machine::Reader state, const vmm::GuestMemory& memory) {
 
   static const vmm::net::Policy policy = make_policy({"open"});
   storage::Disk disk = make_disk();
-  vmm::Block block(disk);
+  vmm::DiskBudget budget;
+  budget.set({}, UINT64_MAX, 0);
+  vmm::Block block(disk, budget);
   vmm::Vsock vsock;
   vmm::Net net(policy);
   for (const auto device : state.getVirtio()) {

@@ -17,6 +17,12 @@ class FreestandingVm {
     return FreestandingVm(api.client, id).ask(command);
   }
 
+  // The same, for a command whose answer is not awaited.
+  static void type(const TestNode& node, const std::string& id, char command) {
+    Api api(node);
+    FreestandingVm(api.client, id).type(command);
+  }
+
   FreestandingVm(Client& client, std::string id) : client_(&client), id_(std::move(id)) {}
 
   [[nodiscard]] const std::string& id() const { return id_; }

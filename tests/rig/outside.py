@@ -20,6 +20,8 @@ import web_server
 
 RANGES = ["11.0.0.0/24", "10.0.0.0/16", "169.254.0.0/16", "2600::/64", "fd00::/64"]
 HOST_ADDRESSES = ["11.0.1.1", "2600:1::1"]
+# Parts of RANGES that the host reaches without a router.
+NEIGHBOURS = ["11.0.0.128/25", "2600::8000/113"]
 UDP_ECHOES = ["11.0.0.1", "10.0.0.1"]
 NAMES = {
     "server.test": ["11.0.0.1"],
@@ -101,6 +103,8 @@ def main(ip, web_root):
         subprocess.check_call([ip, "address", "add", address, "dev", "lo"])
     for network in RANGES:
         subprocess.check_call([ip, "route", "add", "local", network, "dev", "lo"])
+    for network in NEIGHBOURS:
+        subprocess.check_call([ip, "route", "add", network, "dev", "lo"])
     servers = [
         socketserver.UDPServer(("127.0.0.53", 53), UdpResolver),
         web_server.Server(("127.0.0.53", 53), TcpResolver),

@@ -45,6 +45,11 @@ void enter_network_namespace(Privilege privilege) {
   check(::unshare(CLONE_NEWNET), "make a network namespace");
 }
 
+void enter_loopback_namespace() {
+  enter_network_namespace(Privilege::kNetwork);
+  std::ignore = Program{{find_program("ip"), "link", "set", "lo", "up"}}.run();
+}
+
 PrivateNetwork::PrivateNetwork(const std::string& image) {
   Config config;
   config.image = image;

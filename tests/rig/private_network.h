@@ -10,6 +10,9 @@ enum class Privilege { kNetwork, kNamespaces };
 // Moves this process into a new network namespace, which has nothing up.
 void enter_network_namespace(Privilege privilege);
 
+// The same, with its loopback device up.
+void enter_loopback_namespace();
+
 // Moves this process, for good, into a network namespace that has nothing but a loopback device. There,
 // tests/rig/outside.py plays the internet, a private network, a cloud's metadata service and the host's
 // resolver, so no guest can reach a real one.

@@ -161,7 +161,7 @@ void TestCluster::limit_rate(size_t index, const std::string& rate) {
 }
 
 void TestCluster::start_etcd() {
-  etcd_.emplace(cli::etcd_arguments(directory_ / "etcd", certificates_, kEtcdHost, kEtcdPort, kEtcdPort + 1));
+  etcd_.emplace(cli::etcd_arguments(etcd_data(), certificates_, kEtcdHost, kEtcdPort, kEtcdPort + 1));
   eventually("etcd was healthy", [&] {
     return Background({"curl", "--silent", "--fail", "--noproxy", "*", "--cacert",
                        certificates_ / kAuthorityFile, "--cert", certificates_ / kCertificateFile, "--key",
@@ -173,7 +173,7 @@ void TestCluster::start_etcd() {
 
 void TestCluster::wipe_etcd() {
   kill_etcd();
-  fs::remove_all(directory_ / "etcd");
+  fs::remove_all(etcd_data());
 }
 
 std::string room_for(unsigned vms) {

@@ -54,6 +54,7 @@ class TestCluster {
   void start_etcd();
   void kill_etcd() { etcd_.reset(); }
   void wipe_etcd();
+  [[nodiscard]] fs::path etcd_data() const { return directory_ / "etcd"; }
   [[nodiscard]] pid_t etcd_pid() const { return etcd_.value().pid(); }
 
  private:

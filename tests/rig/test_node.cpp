@@ -29,8 +29,8 @@ std::string chomp(std::string text) {
 
 }  // namespace
 
-TemporaryDirectory::TemporaryDirectory() {
-  std::string name = fs::temp_directory_path() / "ramet-test.XXXXXX";
+TemporaryDirectory::TemporaryDirectory(const fs::path& parent) {
+  std::string name = parent / "ramet-test.XXXXXX";
   check(::mkdtemp(name.data()) == nullptr ? -1 : 0, "make a temporary directory");
   path_ = name;
 }
@@ -115,7 +115,7 @@ std::string TestNode::with_freestanding_guest(std::string_view admission) {
                 sibling_program("ramet-freestanding"), "\n", admission);
 }
 
-TestNode::TestNode(const std::string& config) {
+TestNode::TestNode(const std::string& config, const fs::path& parent_of_home) : home_(parent_of_home) {
   std::ofstream(home() / "ramet.toml") << config;
 }
 
@@ -170,6 +170,12 @@ void TestNode::up() const {
 
 Result TestNode::run(const Words& arguments, std::string_view input) const {
   return Background(command(arguments), input).wait();
+}
+
+Result TestNode::run_with_token(const std::string& secret, const Words& arguments) const {
+  Words argv = command(arguments);
+  argv.insert(std::ranges::find(argv, sibling_program("ramet").string()), "RAMET_TOKEN=" + secret);
+  return Background(argv).wait();
 }
 
 std::string TestNode::ramet(const Words& arguments) const {

@@ -14,7 +14,7 @@ using Words = std::vector<std::string>;
 
 class TemporaryDirectory {
  public:
-  TemporaryDirectory();
+  explicit TemporaryDirectory(const fs::path& parent = fs::temp_directory_path());
   TemporaryDirectory(const TemporaryDirectory&) = delete;
   ~TemporaryDirectory();
 
@@ -71,7 +71,7 @@ class TestNode {
       std::string_view admission = "\n[admission]\novercommit = 1000\n");
 
   // Doesn't start it yet.
-  explicit TestNode(const std::string& config);
+  explicit TestNode(const std::string& config, const fs::path& parent_of_home = fs::temp_directory_path());
   ~TestNode();
 
   [[nodiscard]] const fs::path& home() const { return home_.path(); }
@@ -87,6 +87,7 @@ class TestNode {
 
   [[nodiscard]] Words command(const Words& arguments) const;
   [[nodiscard]] Result run(const Words& arguments, std::string_view input = "") const;
+  [[nodiscard]] Result run_with_token(const std::string& secret, const Words& arguments) const;
 
   // These throw if the command fails.
   std::string ramet(const Words& arguments) const;

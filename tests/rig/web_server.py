@@ -12,6 +12,8 @@ usage: web_server.py PORT [ADDRESS]
   /cut          half of the body that it promises
   /garbage      no HTTP at all
   /git/PATH     git's smart HTTP for git/PATH, with the password "secret" if PATH has "private" in it
+  /moved/URL    redirects to http://URL
+  /loop         redirects to itself
   anything else a file from the working directory
 
 It imports little, since that takes seconds in an emulated guest.
@@ -99,6 +101,12 @@ class Handler(socketserver.StreamRequestHandler):
         fields = dict(line.split(": ", 1) for line in head.decode().splitlines())
         kind = fields.get("Content-Type", "text/plain")
         self.send(body, fields.get("Status", "200 OK"), f"Content-Type: {kind}")
+
+    def serve_moved(self, path):
+        self.send(b"", "301 Moved Permanently", f"Location: http://{path[len('/moved/') :]}?{self.query}")
+
+    def serve_loop(self, path):
+        self.send(b"", "302 Found", f"Location: {path}?{self.query}")
 
     def serve_head(self, path):
         self.send(self.head.encode())

@@ -5,7 +5,7 @@
 #include "ramet/storage/chain.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/rig/working_copy.h"
-#include "ramet/tests/testing.h"
+#include "ramet/tests/storage/fixtures.h"
 
 namespace ramet::testing {
 namespace {
@@ -14,12 +14,6 @@ constexpr uint64_t kRamCell = 3 * kMiB;  // Where the guest keeps its first.
 
 std::string cells(uint64_t ram, uint64_t disk) {
   return concat("cells ", ram + (disk << 32));
-}
-
-void run_tar(const Words& arguments) {
-  Words argv = {"tar", "--zstd"};
-  argv.insert(argv.end(), arguments.begin(), arguments.end());
-  REQUIRE(Background(argv).wait().code == 0);
 }
 
 TEST_CASE("Write this release's fixture", "[.][write-fixture]") {
@@ -51,18 +45,15 @@ TEST_CASE("Write this release's fixture", "[.][write-fixture]") {
   const pid_t vmm = node.inspect(crashed.id())["vmm_pid"];
   node.kill(SIGKILL);
   ::kill(vmm, SIGKILL);
-  run_tar({"--create", "--file=store.tar.zst", "--owner=0", "--group=0", "--exclude=RESERVE", "--directory",
-           node.home(), "catalog", "files", "repositories", "first.ramet", "acme.token"});
+  pack_fixture("store", node.home(), {"catalog", "files", "repositories", "first.ramet", "acme.token"});
 }
 
-TEST_CASE("The store of each released format opens whole", "[freestanding]") {
+TEST_CASE("The store of each released format opens whole") {
   if (!has_kvm_or_skips()) {
     return;
   }
   const TestNode node(TestNode::with_freestanding_guest());
-  run_tar({"--extract", "--file",
-           concat(RAMET_SOURCE_DIR "/tests/fixtures/", GENERATE("store-1"), ".tar.zst"), "--no-same-owner",
-           "--directory", node.home()});
+  unpack_fixture(GENERATE("store-1"), node.home());
   CHECK(node.run({"fsck"}).code == 0);
   {
     storage::Catalog catalog(node.home());
@@ -98,11 +89,11 @@ TEST_CASE("The store of each released format opens whole", "[freestanding]") {
   node.ramet({"rm", "first"});
   node.ramet({"import", node.home() / "first.ramet"});
   // A saved machine runs only where the CPU has all the features of the one that saved it.
-  if (const Result resumed = node.run({"resume", suspended}); resumed.code == 0) {
+  const Result resumed = node.run({"resume", suspended});
+  if (holds_or_skips(resumed.code == 0, "the fixture's saved machine was not run: " + resumed.err)) {
     CHECK(cells_of(suspended) == cells(2, 2));
     CHECK(cells_of(node.create({"--snapshot", "first"})) == cells(1, 1));
   } else {
-    WARN("the fixture's saved machine was not run: " << resumed.err);
     CHECK(resumed.err == containing("this host"));
     node.ramet({"stop", suspended, "--timeout", "0"});
     node.ramet({"start", suspended});

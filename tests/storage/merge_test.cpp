@@ -1,5 +1,4 @@
 #include "ramet/storage/merge.h"
-
 #include "ramet/storage/check.h"
 #include "ramet/tests/testing.h"
 
@@ -47,7 +46,7 @@ struct Growing {
     while (const auto hint = catalog.next_merge_hint()) {
       catalog.commit(Durability::kDeferred,
                      [&](Transaction& transaction) { transaction.drop_merge_hint(*hint); });
-      storage::merge_near(catalog, *hint);
+      storage::merge_near(catalog, *hint, [](uint64_t /*bytes*/) { return nullptr; });
     }
   }
 

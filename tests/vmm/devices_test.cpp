@@ -87,7 +87,9 @@ TEST_CASE("Devices fail cleanly on random requests") {
   std::mt19937_64 random(seed);
   const TemporaryDirectory directory;
   storage::Disk disk = make_disk(directory);
-  vmm::Block block(disk);
+  vmm::DiskBudget budget;
+  budget.set({}, UINT64_MAX, 0);
+  vmm::Block block(disk, budget);
   vmm::Entropy entropy;
   vmm::Vsock vsock;
   int served = 0;
@@ -116,7 +118,9 @@ TEST_CASE("Devices fail cleanly on random requests") {
 TEST_CASE("The block device moves sectors, and fails a request beyond the disk") {
   const TemporaryDirectory directory;
   storage::Disk disk = make_disk(directory);
-  vmm::Block block(disk);
+  vmm::DiskBudget budget;
+  budget.set({}, UINT64_MAX, 0);
+  vmm::Block block(disk, budget);
   Driver driver;
   const auto request = [&](uint32_t type, uint64_t sector, uint64_t buffer) {
     driver.memory.write(kData, object_bytes(virtio_blk_outhdr{type, 0, sector}));
@@ -142,7 +146,9 @@ TEST_CASE("The block device trims whole pages, and only within the disk") {
   const TemporaryDirectory directory;
   storage::Disk disk = make_disk(directory);
   disk.write(0, std::vector<uint8_t>(3 * kPageBytes, 1));
-  vmm::Block block(disk);
+  vmm::DiskBudget budget;
+  budget.set({}, UINT64_MAX, 0);
+  vmm::Block block(disk, budget);
   Driver driver;
   const auto trim = [&](uint64_t sector, uint32_t count) {
     driver.memory.write(kData, object_bytes(virtio_blk_outhdr{VIRTIO_BLK_T_DISCARD, 0, 0}));

@@ -74,7 +74,7 @@ TEST_CASE_METHOD(Freestanding,
   CHECK(api.node_info()->getStoredBytes() < before + 70 * kMiB);
   CHECK(vm.ask('s') == cells);
   CHECK(vm.ask('x') == "read 0");
-  if (view(api.node_info()->getHost()) != "emulated host") {
+  if (has_kvm_or_skips()) {
     eventually("the VMM had let go of the old layers", [&] {
       const fs::directory_iterator descriptors(
           concat("/proc/", node.inspect(vm.id())["vmm_pid"].get<pid_t>(), "/fd"));
@@ -100,7 +100,7 @@ TEST_CASE_METHOD(
   vm.resume();
   const auto fork = vm.fork(1).vms.front();
   REQUIRE(vm.ask('w') == "wrote 2");
-  if (view(api.node_info()->getHost()) != "emulated host") {
+  if (has_kvm_or_skips()) {
     eventually("half its RAM was on huge pages", [&] {
       const auto pid = node.inspect(vm.id())["vmm_pid"].get<pid_t>();
       return read_proc_size(concat("/proc/", pid, "/smaps_rollup"), "AnonHugePages:") > 128 * kMiB;

@@ -13,6 +13,7 @@ constexpr uint64_t kSectorBytes = 512;
 constexpr uint64_t kMaxRequestBytes = 64 * kMiB;
 constexpr uint64_t kMaxTrimBytes = 128 * kMiB;
 constexpr uint64_t kMaxBytesPerTurn = 4 * kMiB;
+constexpr int kLongestRetryMillis = 250;
 
 // Data passes through a buffer that the guest can't change between its checksum and its write. It is on the
 // stack, which forks reuse.
@@ -42,13 +43,26 @@ bool Block::work(std::span<Virtqueue> queues) {
     const uint64_t room = chain->writable.remaining();
     moved += std::max(kPageBytes, room + chain->readable.remaining());
     uint8_t& status = chain->writable.take_last_byte();
-    status = serve(*chain);
+    const std::optional<uint8_t> outcome = serve(*chain);
+    if (!outcome) {
+      queues[0].unpop();
+      retry_millis_ = std::clamp(2 * retry_millis_, 1, kLongestRetryMillis);
+      return false;
+    }
+    end_stall();
+    status = *outcome;
     queues[0].complete(*chain, room - chain->writable.remaining());
   }
   return true;
 }
 
-uint8_t Block::serve(Chain& chain) {
+void Block::end_stall() {
+  if (std::exchange(retry_millis_, kNoRetry) != kNoRetry) {
+    budget_.note_progress();
+  }
+}
+
+std::optional<uint8_t> Block::serve(Chain& chain) {
   virtio_blk_outhdr header{};
   chain.readable.read(writable_object_bytes(header));
   const uint64_t size = chain.readable.remaining() + chain.writable.remaining();
@@ -57,27 +71,38 @@ uint8_t Block::serve(Chain& chain) {
                     size > disk_.size_bytes() - header.sector * kSectorBytes)) {
     return VIRTIO_BLK_S_IOERR;
   }
-  transferred_bytes_ += size;
   try {
-    switch (header.type) {
-      case VIRTIO_BLK_T_IN:
-        read(header.sector * kSectorBytes, chain.writable);
-        return VIRTIO_BLK_S_OK;
-      case VIRTIO_BLK_T_OUT:
-        write(header.sector * kSectorBytes, chain.readable);
-        return VIRTIO_BLK_S_OK;
-      case VIRTIO_BLK_T_FLUSH:
-        disk_.flush();
-        return VIRTIO_BLK_S_OK;
-      case VIRTIO_BLK_T_DISCARD:
-        trim(chain.readable);
-        return VIRTIO_BLK_S_OK;
-      default:
-        return VIRTIO_BLK_S_UNSUPP;
+    if (header.type == VIRTIO_BLK_T_OUT && !budget_.allows(disk_, size)) {
+      return std::nullopt;
     }
-  } catch (const kj::Exception&) {
-    // A damaged block or a full host disk fails this request, as on a real disk.
+    transferred_bytes_ += size;
+    return carry_out(header.type, header.sector * kSectorBytes, chain);
+  } catch (const kj::Exception& exception) {
+    if (const Failure failure = to_failure(exception); failure.code == ErrorCode::NO_CAPACITY) {
+      budget_.note_failure(failure.message);
+      return std::nullopt;
+    }
+    // A damaged block fails this request, as on a real disk.
     return VIRTIO_BLK_S_IOERR;
+  }
+}
+
+uint8_t Block::carry_out(uint32_t type, uint64_t offset, Chain& chain) {
+  switch (type) {
+    case VIRTIO_BLK_T_IN:
+      read(offset, chain.writable);
+      return VIRTIO_BLK_S_OK;
+    case VIRTIO_BLK_T_OUT:
+      write(offset, chain.readable);
+      return VIRTIO_BLK_S_OK;
+    case VIRTIO_BLK_T_FLUSH:
+      disk_.flush();
+      return VIRTIO_BLK_S_OK;
+    case VIRTIO_BLK_T_DISCARD:
+      trim(chain.readable);
+      return VIRTIO_BLK_S_OK;
+    default:
+      return VIRTIO_BLK_S_UNSUPP;
   }
 }
 

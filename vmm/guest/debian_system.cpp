@@ -22,6 +22,9 @@ namespace {
 
 constexpr const char* kHostKey = "/etc/ssh/ssh_host_ed25519_key";
 
+// Has the VM's name once its whole identity is on the disk.
+constexpr const char* kIdentityMark = "/var/lib/ramet-identity";
+
 // In place, which works on a full disk too.
 void overwrite(const fs::path& path, std::string_view content, mode_t mode = 0644) {
   const File file = File::open(path, O_WRONLY | O_CREAT, mode);
@@ -51,6 +54,28 @@ void renew_machine_id() {
   if (!old_id.empty() && fs::exists(journals / old_id)) {
     fs::create_directory_symlink(fs::canonical(journals / old_id), journals / new_id);
   }
+}
+
+// Programs that don't use glibc's name service, such as static ones, look only here and in DNS.
+void renew_hosts(const std::string& name) {
+  constexpr std::string_view kOwnAddress = "127.0.1.1";
+  std::string hosts;
+  std::ifstream old("/etc/hosts");
+  for (std::string line; std::getline(old, line);) {
+    hosts += line.starts_with(concat(kOwnAddress, "\t")) ? "" : line + "\n";
+  }
+  overwrite("/etc/hosts", concat(hosts, kOwnAddress, "\t", name, "\n"));
+}
+
+void sync_identity(const std::string& name) {
+  const std::string public_key = concat(kHostKey, ".pub");
+  for (const char* path :
+       {"/etc/hostname", "/etc/hosts", "/etc/machine-id", kHostKey, public_key.c_str(), "/etc/ssh"}) {
+    const File file(::open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    ::fsync(file.get());
+  }
+  overwrite(kIdentityMark, name + "\n");
+  ::fsync(File::open(kIdentityMark).get());
 }
 
 void renew_host_key() {
@@ -97,15 +122,29 @@ void DebianSystem::reseed(Bytes entropy) {
 }
 
 void DebianSystem::rename(const std::string& name) {
-  std::array<char, HOST_NAME_MAX + 1> current{};
-  check(::gethostname(current.data(), current.size()), "read the host name");
-  if (name == current.data()) {
-    return;
+  if (name != name_) {
+    renew_identity(name);
   }
+}
+
+void DebianSystem::complete_identity(const std::string& name) {
+  if (name != name_ && name != first_line(kIdentityMark)) {
+    renew_identity(name);
+  }
+}
+
+void DebianSystem::renew_identity(const std::string& name) {
+  name_ = name;
   check(::sethostname(name.data(), name.size()), "set the host name");
   attempt("/etc/hostname", [&] { overwrite("/etc/hostname", name + "\n"); });
+  attempt("/etc/hosts", [&] { renew_hosts(name); });
   attempt("the machine id", renew_machine_id);
   attempt("the SSH host key", renew_host_key);
+  // No start waits for the disk. If the power is cut first, the next boot finds no mark.
+  syncing_ = std::jthread([name, earlier = std::move(syncing_)]() mutable {
+    earlier = {};
+    attempt(kIdentityMark, [&] { sync_identity(name); });
+  });
 }
 
 void DebianSystem::settle() {
@@ -117,6 +156,7 @@ void DebianSystem::settle() {
   run({"pidwait", "udev-worker"});
   // What most commands need is then in the page cache, which all VMs share.
   run({"bash", "-c", "true"});
+  syncing_ = {};
   ::sync();
 }
 

@@ -10,6 +10,7 @@
 
 #include "ramet/schema/condition.h"
 #include "ramet/schema/connection.h"
+#include "ramet/schema/page_budget.h"
 #include "ramet/vmm/guest/file_worker.h"
 
 namespace ramet::guest {
@@ -50,8 +51,11 @@ class Watch final : public api::FileWatch::Server {
   kj::Promise<void> next(NextContext context) override {
     allow_cancellation(context);
     return wait_for_changes().then([this, context]() mutable {
-      auto list = context.getResults().initChanges(std::min<size_t>(changes_.size(), api::MAX_PAGE_SIZE));
-      for (auto change : list) {
+      size_t count = 0;
+      for (PageBudget budget(std::min<size_t>(changes_.size(), api::MAX_PAGE_SIZE)); !budget.is_spent();) {
+        budget.add_bytes(changes_[count++].path.native().size());
+      }
+      for (auto change : context.getResults().initChanges(count)) {
         change.setKind(changes_.front().kind);
         change.setPath(changes_.front().path.string());
         changes_.pop_front();

@@ -4,12 +4,13 @@
 #include <unistd.h>
 
 #include <optional>
-#include <set>
 
 #include "ramet/schema/agent.capnp.h"
 #include "ramet/schema/connection.h"
 #include "ramet/schema/id.h"
+#include "ramet/vmm/guest/directory_pages.h"
 #include "ramet/vmm/guest/file_watch.h"
+#include "ramet/vmm/guest/group_sync.h"
 
 namespace ramet::guest {
 namespace {
@@ -29,21 +30,9 @@ void require_regular(const Status& status, std::string_view path) {
   }
 }
 
-void describe(api::FileInfo::Builder info, const fs::path& path, const Status& status) {
-  using Kind = api::FileInfo::Kind;
-  info.setName((path.has_filename() ? path : path.parent_path()).filename().string());
-  info.setKind(S_ISREG(status.st_mode)   ? Kind::FILE
-               : S_ISDIR(status.st_mode) ? Kind::DIRECTORY
-               : S_ISLNK(status.st_mode) ? Kind::LINK
-                                         : Kind::OTHER);
-  info.setMode(status.st_mode & ALLPERMS);
-  info.setSizeBytes(status.st_size);
-  info.setUid(status.st_uid);
-  info.setGid(status.st_gid);
-  info.setModifiedUnixNanos(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec);
-  if (std::error_code gone_meanwhile; S_ISLNK(status.st_mode)) {
-    info.setLinkTarget(fs::read_symlink(path, gone_meanwhile).string());
-  }
+// The directory that has this entry, whether or not the path ends in a slash.
+fs::path parent_of(const fs::path& path) {
+  return (path.has_filename() ? path : path.parent_path()).parent_path();
 }
 
 // A name beside `path`, from which something takes its place at once. Otherwise that is removed.
@@ -79,7 +68,8 @@ fs::path through_links(fs::path path) {
 
 class Writer final : public api::ByteSink::Server {
  public:
-  Writer(const fs::path& path, uint16_t mode) : replacement_(through_links(path)), mode_(mode) {
+  Writer(const fs::path& path, uint16_t mode, GroupSync& sync)
+      : replacement_(through_links(path)), mode_(mode), sync_(sync) {
     const fs::path& target = replacement_.path();
     if (::stat(target.c_str(), &old_.emplace()) < 0) {
       old_.reset();
@@ -115,14 +105,16 @@ class Writer final : public api::ByteSink::Server {
       require(::linkat(AT_FDCWD, own_name.c_str(), AT_FDCWD, replacement_.partial(), AT_SYMLINK_FOLLOW));
     }
     require(::close(file_.release()));
+    // ext4 writes a file's data before it lets that file replace another, so a crash leaves one of the two.
     replacement_.commit();
-    return kj::READY_NOW;
+    return sync_.add({replacement_.path(), parent_of(replacement_.path())});
   }
 
   ssize_t require(ssize_t result) const { return check_path(result, "write", replacement_.path().native()); }
 
   Replacement replacement_;
   uint16_t mode_;
+  GroupSync& sync_;
   std::optional<Status> old_;
   File file_;
   bool has_name_ = false;
@@ -148,7 +140,16 @@ class Reader final : public agent::FileWorker::Reader::Server {
 
 class Worker final : public agent::FileWorker::Server {
  public:
-  explicit Worker(kj::AsyncIoContext& io) : io_(io) {}
+  Worker(kj::AsyncIoContext& io, GroupSync& sync, std::string accounts)
+      : io_(io), sync_(sync), accounts_(std::move(accounts)) {}
+
+  DispatchCallResult dispatchCall(uint64_t interface_id, uint16_t method_id,
+                                  capnp::CallContext<capnp::AnyPointer, capnp::AnyPointer> context) override {
+    if (stamp_of_accounts() != accounts_) {
+      fail(ErrorCode::UNAVAILABLE, "the guest's users or groups have changed");
+    }
+    return agent::FileWorker::Server::dispatchCall(interface_id, method_id, context);
+  }
 
  private:
   kj::Promise<void> open(OpenContext context) override {
@@ -161,14 +162,14 @@ class Worker final : public agent::FileWorker::Server {
     if (const uint64_t offset = context.getParams().getOffset(); offset > 0) {
       check_path(::lseek(file.get(), static_cast<off_t>(offset), SEEK_SET), "seek in", path);
     }
-    describe(context.getResults().initInfo(), path, status);
+    describe_file(context.getResults().initInfo(), path, status);
     context.getResults().setReader(kj::heap<Reader>(path, std::move(file)));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> write(WriteContext context) override {
     const auto params = context.getParams();
-    context.getResults().setContent(kj::heap<Writer>(params.getPath().cStr(), params.getMode()));
+    context.getResults().setContent(kj::heap<Writer>(params.getPath().cStr(), params.getMode(), sync_));
     return kj::READY_NOW;
   }
 
@@ -178,38 +179,12 @@ class Worker final : public agent::FileWorker::Server {
     Status status{};
     check_path(::fstatat(AT_FDCWD, path.c_str(), &status, follows ? 0 : AT_SYMLINK_NOFOLLOW), "look at",
                path);
-    describe(context.getResults().initInfo(), path, status);
+    describe_file(context.getResults().initInfo(), path, status);
     return kj::READY_NOW;
   }
 
   kj::Promise<void> list(ListContext context) override {
-    const auto params = context.getParams();
-    const fs::path path = params.getPath().cStr();
-    std::set<std::string> names;  // The page, and one more to tell whether it is the last.
-    std::error_code error;
-    for (fs::directory_iterator entry(path, error), end; entry != end; entry.increment(error)) {
-      if (std::string name = entry->path().filename(); name > view(params.getCursor())) {
-        names.insert(std::move(name));
-      }
-      if (names.size() > params.getLimit() + 1) {
-        names.erase(std::prev(names.end()));
-      }
-    }
-    require_success(error, "list", path.native());
-    if (names.size() > params.getLimit()) {
-      names.erase(std::prev(names.end()));
-      context.getResults().setNextCursor(*names.rbegin());
-    }
-    std::vector<Message<api::FileInfo>> entries;
-    for (const std::string& name : names) {
-      if (Status status{}; ::lstat((path / name).c_str(), &status) == 0) {
-        entries.push_back(
-            Message<api::FileInfo>::build([&](auto info) { describe(info, path / name, status); }));
-      } else if (errno != ENOENT) {
-        fail_on_path(errno, "look at", (path / name).native());
-      }
-    }
-    fill_structs(context.getResults().initEntries(entries.size()), entries);
+    pages_.answer(context.getParams(), context.getResults());
     return kj::READY_NOW;
   }
 
@@ -224,7 +199,8 @@ class Worker final : public agent::FileWorker::Server {
     if (made && mode != api::DEFAULT_MODE) {
       check_path(::chmod(path.c_str(), mode & ALLPERMS), "set the mode of", path);
     }
-    return kj::READY_NOW;
+    // The journal keeps its order, so the parents that were made are durable with the last.
+    return sync_.add({path, parent_of(path)});
   }
 
   kj::Promise<void> makeLink(MakeLinkContext context) override {
@@ -232,13 +208,13 @@ class Worker final : public agent::FileWorker::Server {
     check_path(::symlink(context.getParams().getTarget().cStr(), link.partial()), "make the link",
                link.path().native());
     link.commit();
-    return kj::READY_NOW;
+    return sync_.add({parent_of(link.path())});
   }
 
   kj::Promise<void> setMode(SetModeContext context) override {
     const std::string path = context.getParams().getPath();
     check_path(::chmod(path.c_str(), context.getParams().getMode() & ALLPERMS), "set the mode of", path);
-    return kj::READY_NOW;
+    return sync_.add({path});
   }
 
   kj::Promise<void> rename(RenameContext context) override {
@@ -246,13 +222,13 @@ class Worker final : public agent::FileWorker::Server {
     const std::string to = context.getParams().getTo();
     const std::string action = concat("rename '", printable(from), "' to");
     check_path(::rename(from.c_str(), to.c_str()), action, to);
-    return kj::READY_NOW;
+    return sync_.add({parent_of(from), parent_of(to)});
   }
 
   kj::Promise<void> remove(RemoveContext context) override {
     const std::string path = context.getParams().getPath();
     if (::remove(path.c_str()) == 0) {
-      return kj::READY_NOW;
+      return sync_.add({parent_of(path)});
     }
     // Not for "/", "." or "..", which rm(1) refuses too.
     if (errno != ENOTEMPTY || context.getParams().getDepth() != api::Files::Depth::RECURSIVE ||
@@ -262,7 +238,7 @@ class Worker final : public agent::FileWorker::Server {
     std::error_code error;
     fs::remove_all(path, error);
     require_success(error, "remove", path);
-    return kj::READY_NOW;
+    return sync_.add({parent_of(path)});
   }
 
   kj::Promise<void> watch(WatchContext context) override {
@@ -272,6 +248,9 @@ class Worker final : public agent::FileWorker::Server {
   }
 
   kj::AsyncIoContext& io_;
+  GroupSync& sync_;
+  std::string accounts_;
+  DirectoryPages pages_;
 };
 
 class StandardStreams final : public kj::AsyncIoStream {
@@ -328,10 +307,24 @@ void fail_on_path(int error, std::string_view action, std::string_view path) {
        "' in the guest: ", std::generic_category().message(error));
 }
 
-void serve_files() {
+std::string stamp_of_accounts() {
+  std::string stamp;
+  for (const char* path : {"/etc/passwd", "/etc/group"}) {
+    Status status{};
+    ::stat(path, &status);
+    for (const int64_t part : {static_cast<int64_t>(status.st_ino), status.st_size, status.st_ctim.tv_sec,
+                               status.st_ctim.tv_nsec}) {
+      stamp += std::to_string(part) + ".";
+    }
+  }
+  return stamp;
+}
+
+void serve_files(const std::string& accounts) {
   auto io = kj::setupAsyncIo();
+  GroupSync sync;
   auto connection = Connection::plain(kj::heap<StandardStreams>(*io.lowLevelProvider),
-                                      capnp::Capability::Client(kj::heap<Worker>(io)));
+                                      capnp::Capability::Client(kj::heap<Worker>(io, sync, accounts)));
   connection->when_closed().wait(io.waitScope);
 }
 

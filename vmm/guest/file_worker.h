@@ -12,8 +12,12 @@ constexpr const char* kFileWorkerFlag = "--files";
 constexpr std::string_view kPartialPrefix = ".ramet-partial-";
 
 // Serves agent::FileWorker on the standard input and output, until they close. It is a process of its own, so
-// the kernel checks one user's rights, and a filesystem that hangs holds up nobody else.
-void serve_files();
+// the kernel checks one user's rights, and a filesystem that hangs holds up nobody else. It got those rights
+// after `accounts` was stamped, and takes no call once that stamp is out of date.
+void serve_files(const std::string& accounts);
+
+// Changes whenever the guest's users or groups do.
+std::string stamp_of_accounts();
 
 // Throws "cannot ACTION 'PATH': CAUSE", with the API's code for this errno.
 [[noreturn]] void fail_on_path(int error, std::string_view action, std::string_view path);

@@ -1,9 +1,8 @@
 // ramet-agent: runs commands, reaches files and opens ports in a guest for its node, which connects over
 // vsock.
 
-#include <sys/socket.h>
-
 #include <linux/vm_sockets.h>
+#include <sys/socket.h>
 
 #include <functional>
 #include <iostream>
@@ -80,14 +79,15 @@ void serve(const fs::path& cgroup_root) {
 }  // namespace ramet::guest
 
 int main(int argc, char** argv) {
-  if (argc != 2) {
+  const bool is_file_worker = argc == 3 && std::string_view(argv[1]) == ramet::guest::kFileWorkerFlag;
+  if (argc != 2 && !is_file_worker) {
     std::cerr
         << "usage: ramet-agent CGROUP\nIt runs inside a Ramet VM, as the systemd service ramet-agent.\n";
     return 2;
   }
   try {
-    if (std::string_view(argv[1]) == ramet::guest::kFileWorkerFlag) {
-      ramet::guest::serve_files();
+    if (is_file_worker) {
+      ramet::guest::serve_files(argv[2]);
     } else {
       ramet::guest::serve(argv[1]);
     }

@@ -5,6 +5,7 @@
 #include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
+#include "ramet/vmm/guest/file_worker.h"
 
 namespace ramet::guest {
 
@@ -43,6 +44,8 @@ kj::Promise<void> Service::takeOver(TakeOverContext context) {
   }
   if (context.getParams().getNewName().size() > 0) {
     system_.rename(context.getParams().getNewName());
+  } else if (context.getParams().getOwnName().size() > 0) {
+    system_.complete_identity(context.getParams().getOwnName());
   }
   return kj::READY_NOW;
 }
@@ -57,7 +60,8 @@ kj::Promise<void> Service::start(StartContext context) {
     const Role role = context.getParams().getRole();
     Message<api::Command> wanted(context.getParams().getCommand());
     if (role == Role::FILE_WORKER) {
-      const auto argv = system_.file_worker();
+      auto argv = system_.file_worker();
+      argv.push_back(stamp_of_accounts());
       wanted = wanted.with([&](auto root) { fill_texts(root.initArgv(argv.size()), argv); });
     }
     auto command = kj::refcounted<Command>(io_, background_, *wanted,

@@ -19,6 +19,9 @@ class System {
   // Gives the machine an identity of its own, unless it has this name already.
   virtual void rename(const std::string& name) = 0;
 
+  // The same after a boot, unless its disk has the whole identity that was made for this name.
+  virtual void complete_identity(const std::string& name) = 0;
+
   // Waits for the end of the boot.
   virtual void settle() = 0;
 

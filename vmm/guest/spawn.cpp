@@ -74,6 +74,9 @@ std::vector<std::string> environment_for(api::Command::Reader command, const Use
                     {"LOGNAME", user.name},
                     {"SHELL", user.shell},
                     {"LANG", "C.UTF-8"}});
+  if (const std::string runtime = concat("/run/user/", user.uid); ::access(runtime.c_str(), F_OK) == 0) {
+    variables.emplace("XDG_RUNTIME_DIR", runtime);
+  }
   if (command.getStreams().isTerminal()) {
     variables.emplace("TERM", "xterm-256color");
   }
@@ -106,7 +109,8 @@ pid_t fork_into(const File& cgroup) {
   return static_cast<pid_t>(::syscall(SYS_clone3, &arguments, sizeof arguments));
 }
 
-// Undoes what the agent, its unit and KJ have set for themselves.
+// Undoes what the agent, its unit and KJ have set for themselves. The high limit of open files stays, as in
+// a container.
 void reset_process_attributes() {
   // The system call, since glibc won't touch its own two signals, which posix_spawn() leaves ignored.
   constexpr std::array<uint64_t, 4> kDefaultAction{};
@@ -117,11 +121,6 @@ void reset_process_attributes() {
   ::sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
   ::umask(022);
-
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = std::min<rlim_t>(files.rlim_max, FD_SETSIZE);
-  ::setrlimit(RLIMIT_NOFILE, &files);
 
   const File score(::open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC));
   [[maybe_unused]] const ssize_t count = ::write(score.get(), "0", 1);

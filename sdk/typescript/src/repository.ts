@@ -3,7 +3,7 @@ import { ignoreNotFound } from "./errors.js";
 import type { Repository$Client, Tenant$Client } from "./generated/api.js";
 import type { Remote } from "./remote.js";
 import { type ByteStream, download } from "./streams.js";
-import type { Branch, ChangedFile, Commit, RepositoryInfo, TreeEntry } from "./types.js";
+import type { Branch, ChangedFile, Commit, OverwrittenRef, RepositoryInfo, TreeEntry } from "./types.js";
 import * as decode from "./wire/decode.js";
 import { fields } from "./wire/fields.js";
 
@@ -18,10 +18,11 @@ export interface AtPath extends AtRevision {
 }
 
 export interface DiffOptions extends AtRevision {
-  /** Default: the revision's first parent. */
+  /** Default: the revision's first parent. The revision "main...fix" is compared with where it left main. */
   base?: string;
 }
 
+const filesPerPage = 1000;
 const optionalText = check.optional(check.text);
 const checkAtRevision = check.object<AtRevision>({ revision: optionalText });
 const checkAtPath = check.object<AtPath>({ revision: optionalText, path: optionalText });
@@ -89,14 +90,40 @@ export class Repository implements AsyncDisposable {
   /** The files that differ. */
   async diff(options: DiffOptions = {}): Promise<ChangedFile[]> {
     const request = checkDiff(options, "options");
-    const { files } = await this.#remote.call((repository) => repository.diff(fields(request)).promise());
-    return files.map(decode.changedFile);
+    const pages = this.#remote.pages(
+      (repository, cursor) => repository.diff(fields({ ...request, cursor, limit: filesPerPage })),
+      (page) => page.files,
+      decode.changedFile,
+    );
+    const files: ChangedFile[] = [];
+    for await (const file of pages) {
+      files.push(file);
+    }
+    return files;
   }
 
   /** How they differ, as `git diff` prints it. */
   patch(options: DiffOptions = {}): ByteStream {
     const request = checkDiff(options, "options");
-    return download(this.#remote, (repository, patch) => repository.diff(fields({ ...request, patch })));
+    return download(this.#remote, (repository, patch) =>
+      repository.diff(fields({ ...request, patch, limit: 1 })),
+    );
+  }
+
+  /** What pushes have deleted or rewound in the last 30 days, the oldest first. */
+  listOverwritten(): AsyncGenerator<OverwrittenRef, void> {
+    return this.#remote.pages(
+      (repository, cursor) => repository.listOverwritten(fields({ cursor })),
+      (page) => page.refs,
+      decode.overwrittenRef,
+    );
+  }
+
+  /** Puts one of those back. What it replaces is kept in turn. */
+  async restore(id: string): Promise<OverwrittenRef> {
+    check.text(id, "id");
+    const { ref } = await this.#remote.call((repository) => repository.restore(fields({ id })).promise());
+    return decode.overwrittenRef(ref);
   }
 
   /** Its forks and clones live on. */

@@ -5,7 +5,8 @@ import { optional } from "./check.js";
 import { duration, type Duration, size, type Size } from "./units.js";
 
 export type Labels = Record<string, string>;
-export type Access = "read" | "write";
+/** Only with "rewrite" may a VM delete or rewind a hosted repository's default branch. */
+export type Access = "read" | "write" | "rewrite";
 export type Persistence = "persistent" | "sticky" | "ephemeral";
 
 /** Where a guest may connect to. A list allows addresses, ranges and names, such as "*.example.com". */
@@ -161,7 +162,7 @@ const place = { user: optionalText, directory: optionalText };
 const serviceFields = { command: check.text, ...place, needsSecrets: optional(check.flag) };
 
 /** @internal */
-export const checkAccess = check.oneOf("read", "write");
+export const checkAccess = check.oneOf("read", "write", "rewrite");
 
 /** @internal */
 export const checkSource = check.textOr(

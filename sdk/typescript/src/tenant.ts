@@ -28,6 +28,8 @@ import { assign, fields } from "./wire/fields.js";
 export interface CreateOptions extends Idempotent {
   /** Gets the names and the output of the steps that have to run, as they come. */
   onOutput?: (text: string) => void;
+  /** If the guest has to boot first, `onOutput` also gets its console. */
+  showBoot?: boolean;
 }
 
 export interface VmFilter {
@@ -53,6 +55,8 @@ export interface TokenOptions {
   /** Up to 365 days, or 0 for ever. Default: 30 days. */
   lifetime?: Duration;
   description?: string;
+  /** For administrators: the token doesn't end with the one that makes it. */
+  standalone?: boolean;
 }
 
 const name = optional(check.text);
@@ -66,18 +70,27 @@ const state = check.oneOf(
   "stopped",
   "failed",
   "unreachable",
+  "held",
 );
 const wideScope = check.oneOf("tenant", "admin");
 const vmScope = check.object({ vm: check.text });
 const repositoryScope = check.object({ repository: check.text, access: checkAccess });
 
 const checks = {
-  create: check.object<CreateOptions>({ ...idempotent, onOutput: optional(check.callback()) }),
+  create: check.object<CreateOptions>({
+    ...idempotent,
+    onOutput: optional(check.callback()),
+    showBoot: optional(check.flag),
+  }),
   vmFilter: check.object<VmFilter>({ states: optional(check.list(state)), labels }),
   snapshotFilter: check.object({ labels }),
   import: check.object<ImportOptions>({ ...idempotent, name }),
   repository: check.object<RepositoryOptions>({ ...idempotent, name, from: optional(checkSource) }),
-  token: check.object<TokenOptions>({ lifetime: optional(duration), description: optional(check.text) }),
+  token: check.object<TokenOptions>({
+    lifetime: optional(duration),
+    description: optional(check.text),
+    standalone: optional(check.flag),
+  }),
   scope: (value: unknown, path: string): plain.Scope =>
     (check.isPlain(value) ? ("vm" in value ? vmScope : repositoryScope) : wideScope)(value, path),
 };
@@ -109,11 +122,12 @@ export class Tenant {
   /** Returns when the VM takes commands. Steps of the spec that are not cached run first. */
   async create(spec: Spec = {}, options: CreateOptions = {}): Promise<Vm> {
     const wanted = checkSpec(spec, "spec");
-    const { onOutput, ...checked } = checks.create(options, "options");
+    const { onOutput, showBoot = false, ...checked } = checks.create(options, "options");
     const idempotencyKey = keyOf(checked);
     const badListener = deferred<never>();
     const write = (params: api.Tenant_Create$Params) => {
       encode.spec(params._initSpec(), wanted);
+      params.spec.showsBoot = showBoot;
       params.idempotencyKey = idempotencyKey;
       if (onOutput) {
         params.output = textSink(onOutput, badListener.reject);
@@ -230,10 +244,11 @@ export class Tenant {
     options: TokenOptions = {},
   ): Promise<plain.TokenInfo & { secret: string }> {
     const wanted = checks.scope(scope, "scope");
-    const { lifetime, description = "" } = checks.token(options, "options");
+    const { lifetime, description = "", standalone = false } = checks.token(options, "options");
     const write = (params: api.Tenant_CreateToken$Params) => {
       encode.scope(params._initScope(), wanted);
       params.description = description;
+      params.standalone = standalone;
       if (lifetime !== undefined) {
         params.lifetimeMillis = toMillis(lifetime);
       }

@@ -10,7 +10,8 @@ export type VmState =
   | "migrating"
   | "stopped"
   | "failed"
-  | "unreachable";
+  | "unreachable"
+  | "held";
 export type Cause =
   | "request"
   | "idle"
@@ -18,7 +19,8 @@ export type Cause =
   | "storageQuota"
   | "guest"
   | "fault"
-  | "nodeShutDown";
+  | "nodeShutDown"
+  | "diskSpace";
 
 export interface VmSize {
   cpus: number;
@@ -32,7 +34,7 @@ export interface VmInfo extends VmSize {
   state: VmState;
   /** Of its state. */
   cause: Cause;
-  /** Why it failed, or was not shut down cleanly. */
+  /** Why it failed, is held, or was not shut down cleanly. */
   reason: string | undefined;
   node: string;
   /** The VM that it was forked from, which may be gone. */
@@ -78,6 +80,8 @@ export interface SnapshotInfo extends VmSize {
   vm: string;
   created: Date;
   hasMemory: boolean;
+  /** What its VMs get unless they are told otherwise. Undefined stands for the node's default. */
+  egress: Egress | undefined;
 }
 
 export interface Exit {
@@ -163,6 +167,15 @@ export interface RefChange {
   after: string | undefined;
 }
 
+/** A branch or a tag as it was before a push deleted or rewound it. */
+export interface OverwrittenRef {
+  id: string;
+  /** Such as "refs/heads/main". */
+  name: string;
+  object: string;
+  time: Date;
+}
+
 export interface EventBase {
   /** To subscribe from, for the events after this one. */
   cursor: string;
@@ -214,6 +227,8 @@ export interface TokenInfo {
   description: string;
   created: Date;
   expires: Date | undefined;
+  /** The id of the token with which this one ends. */
+  maker: string | undefined;
 }
 
 export interface TenantInfo {
@@ -258,6 +273,9 @@ export interface NodeInfo {
   cappedProcesses: number;
   memoryCapBytes: number;
   consoleUrl: string | undefined;
+  freeDiskBytes: number;
+  /** What the node keeps free, to record changes and to suspend its VMs. */
+  diskFloorBytes: number;
 }
 
 /** What a node remembers of its recent work. Each list has the oldest first. */

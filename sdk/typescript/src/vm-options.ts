@@ -26,7 +26,7 @@ export interface SnapshotOptions extends Idempotent {
 }
 
 export interface StopOptions {
-  /** Then the power is cut. Default: 60 seconds. */
+  /** Then the power is cut. Default: the node's `deadlines.stop`. */
   grace?: Duration;
 }
 

@@ -195,7 +195,7 @@ export class Vm implements AsyncDisposable {
   async stop(options: StopOptions = {}): Promise<VmInfo> {
     const { grace } = checks.stop(options, "options");
     const graceMillis = grace === undefined ? undefined : toMillis(grace);
-    return this.#infoAfter((vm) => vm.stop(fields({ graceMillis })));
+    return this.#infoAfter((vm) => vm.stop(fields({ graceMillis, exactGrace: grace !== undefined })));
   }
 
   /** Boots a stopped or failed VM from its disk, or wakes a suspended one. */
@@ -232,6 +232,11 @@ export class Vm implements AsyncDisposable {
     const request = { port, lifetimeMillis: toMillis(lifetime) };
     const { preview } = await this.#remote.call((vm) => vm.preview(fields(request)).promise());
     return new Preview(preview.url, preview.origin, preview.token);
+  }
+
+  /** Ends all the addresses that `preview` has given so far, and their open connections. */
+  async revokePreviews(): Promise<void> {
+    await this.#remote.call((vm) => vm.revokePreviews().promise());
   }
 
   /** Opens a TCP connection to a port of the guest's loopback, or one to its SSH server that needs no key. */

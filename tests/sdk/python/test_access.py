@@ -128,3 +128,6 @@ class PortTest(NodeTest):
         self.assertEqual((response.status, response.text), (201, "DELETE /a?b=c HTTP/1.1"))
         self.assertEqual(response.headers["x-own"], "a")
         self.assertEqual((await preview.fetch(headers={"X-Ramet-Token": "wrong"})).status, 401)
+
+        await vm.revoke_previews()
+        self.assertEqual((await preview.fetch()).status, 401)

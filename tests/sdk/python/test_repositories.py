@@ -6,7 +6,8 @@ from rig import NodeTest, listed
 
 import ramet
 
-HISTORY = """
+PUSH = "git -c credential.helper='!f() { echo username=git; echo password=$TOKEN; }; f' push --quiet $URL"
+HISTORY = f"""
 git init --quiet --initial-branch=main
 git config user.name Ann
 git config user.email ann@example.com
@@ -19,7 +20,7 @@ git branch old
 echo two > src/a.txt
 git mv large moved
 git commit --quiet --all --message=Second
-git -c credential.helper='!f() { echo username=git; echo password=$TOKEN; }; f' push --quiet "$URL" main old
+{PUSH} main old
 """
 
 
@@ -36,9 +37,12 @@ class RepositoryTest(NodeTest):
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_SYSTEM": os.devnull,
         }
-        environment = {"PATH": os.environ["PATH"], **variables}
+        self.environment = {"PATH": os.environ["PATH"], **variables}
+        await self.run_git(HISTORY)
+
+    async def run_git(self, script: str) -> None:
         await asyncio.to_thread(
-            subprocess.run, ["sh", "-ec", HISTORY], cwd=self.directory, env=environment, check=True
+            subprocess.run, ["sh", "-ec", script], cwd=self.directory, env=self.environment, check=True
         )
 
     async def test_history_is_read_without_a_vm(self) -> None:
@@ -48,6 +52,18 @@ class RepositoryTest(NodeTest):
         self.assertEqual(await listed(self.repository.list_commits("old", path="src")), [first])
         branches = await listed(self.repository.list_branches())
         self.assertEqual(branches, [ramet.Branch("main", second.id), ramet.Branch("old", first.id)])
+
+    async def test_a_deleted_branch_is_restored(self) -> None:
+        branches = await listed(self.repository.list_branches())
+        await self.run_git(f"{PUSH} :old")
+        [kept] = await listed(self.repository.list_overwritten())
+        self.assertEqual((kept.name, kept.object), ("refs/heads/old", branches[1].commit))
+        self.assertEqual(await self.repository.restore(kept.id), kept)
+        self.assertEqual(await listed(self.repository.list_branches()), branches)
+
+    async def test_a_diff_of_many_pages_comes_whole(self) -> None:
+        await self.run_git(f"touch $(seq 2500); git add .; git commit -qm Many; {PUSH} HEAD:refs/heads/many")
+        self.assertEqual(len(await self.repository.diff("main...many")), 2500)
 
     async def test_trees_files_and_diffs_are_read(self) -> None:
         root = [(entry.name, entry.kind) async for entry in self.repository.list_tree()]

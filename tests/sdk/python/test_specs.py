@@ -54,7 +54,7 @@ class ComposeTest(unittest.TestCase):
             "secrets['KEY'] must be a string, not bytes": {"secrets": {"KEY": b"hush"}},
             "files[0].content is missing": {"files": [{"path": "/a"}]},
             "setup[1].usr is not a known key": {"setup": ["a", {"script": "b", "usr": "c"}]},
-            "repositories[0].access must be 'read' or 'write', not 'rw'": {
+            "repositories[0].access must be 'read' or 'write' or 'rewrite', not 'rw'": {
                 "repositories": [{"repository": "a", "access": "rw"}]
             },
             "grants[0].repository.url must be a string, not None": {
@@ -149,6 +149,7 @@ class SchemaTest(unittest.TestCase):
         self.assertEqual(
             on_the_wire(spec),
             {
+                "showsBoot": False,
                 "image": "slim",
                 "snapshot": "base",
                 "cpus": {"count": 2},

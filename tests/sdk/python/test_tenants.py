@@ -24,6 +24,20 @@ class TenantTest(NodeTest):
         own = (await self.client.info()).token
         self.assertEqual((own.id, own.scope.kind, own.expires), (None, "admin", None))
 
+    async def test_a_token_names_its_maker_unless_it_is_standalone(self) -> None:
+        maker = await self.client.create_token("admin")
+        self.addAsyncCleanup(self.client.revoke_token, maker.id)
+        admin = await self.connect(maker.secret)
+        self.assertEqual((await admin.create_token("tenant")).info.maker, maker.id)
+        lasting = await admin.create_token("tenant", standalone=True)
+        self.assertIsNone(lasting.info.maker)
+        await admin.revoke_token(lasting.id)
+
+    async def test_a_snapshot_has_the_egress_of_its_vm(self) -> None:
+        for egress in ("none", ["example.test"]):
+            async with await self.client.create(egress=egress) as vm, await vm.snapshot() as snapshot:
+                self.assertEqual((await snapshot.info()).egress, egress)
+
     async def test_a_tenant_is_kept_to_its_own(self) -> None:
         client, _ = await self.make_tenant("small", vms=1)
         other = await self.create()

@@ -60,4 +60,7 @@ nodeTest("a preview is fetched with its token, whatever the resolver knows", asy
   await fails(preview.fetch(`//other.localhost:${web.port}/`), "invalidArgument", /path must be a path on/);
   await vm.stop({ grace: 0 });
   assert.equal((await preview.fetch()).status, 503);
+
+  await vm.revokePreviews();
+  assert.equal((await preview.fetch()).status, 401);
 });

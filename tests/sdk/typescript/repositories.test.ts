@@ -1,4 +1,7 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { request } from "node:http";
+import { text } from "node:stream/consumers";
 
 import { connect } from "ramet";
 
@@ -18,6 +21,28 @@ nodeTest("a repository is made, found, forked and deleted", async (ramet) => {
   assert.deepEqual(await all(fork.listBranches()), [{ name: "main", commit }]);
   const [info] = await all(ramet.listRepositories());
   assert.deepEqual(info, { ...info, id: fork.id, name: fork.id, url: fork.url, defaultBranch: "main" });
+});
+
+nodeTest("a diff of many pages comes whole, and a deleted branch is restored", async (ramet) => {
+  const repository = await ramet.createRepository();
+  await seed(ramet, repository, "main", { README: "" });
+  const files = Object.fromEntries(Array.from({ length: 2500 }, (_, name) => [name, ""]));
+  const commit = await seed(ramet, repository, "many", files);
+  assert.equal((await repository.diff({ revision: "main...many" })).length, 2500);
+
+  const { secret } = await ramet.createToken({ repository: repository.id, access: "write" });
+  const body = `${commit} ${"0".repeat(40)} refs/heads/many\0report-status`;
+  const { host, port, pathname } = new URL(repository.url);
+  const push = request(`http://127.0.0.1:${port}${pathname}/git-receive-pack`, {
+    method: "POST",
+    headers: { host, authorization: `Bearer ${secret}` },
+  }).end(`00${(body.length + 4).toString(16)}${body}0000`);
+  assert.match(await text((await once(push, "response"))[0]), /ok refs\/heads\/many/);
+
+  const [kept] = await all(repository.listOverwritten());
+  assert.deepEqual(kept, { ...kept, name: "refs/heads/many", object: commit });
+  assert.deepEqual(await repository.restore(kept.id), kept);
+  assert.equal((await all(repository.listBranches())).length, 2);
 });
 
 nodeTest("what stock git has pushed is an event, and is read without a VM", async (ramet) => {

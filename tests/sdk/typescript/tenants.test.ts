@@ -4,6 +4,13 @@ import { connect } from "ramet";
 
 import { all, fails, first, nodeTest, vmIds } from "./rig.js";
 
+nodeTest("a token names its maker, unless it is standalone", async (ramet, { home }) => {
+  const maker = await ramet.createToken("admin");
+  await using admin = await connect({ home, token: maker.secret });
+  assert.equal((await admin.createToken("tenant")).maker, maker.id);
+  assert.equal((await admin.createToken("tenant", { standalone: true })).maker, undefined);
+});
+
 nodeTest("a tenant has a quota, and sees only its own", async (ramet, { home }) => {
   const made = await ramet.admin.putTenant("acme", { vms: 1, cpus: 2, memory: "1G", storage: "2G" });
   assert.deepEqual(made.quota, { vms: 1, cpus: 2, memoryBytes: 2 ** 30, storedBytes: 2 ** 31 });

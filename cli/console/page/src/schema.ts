@@ -7,6 +7,7 @@ export const vmStates = [
   "starting",
   "suspending",
   "migrating",
+  "held",
   "suspended",
   "stopped",
   "failed",
@@ -150,7 +151,7 @@ export interface Scope {
   tenant?: null;
   admin?: null;
   vm?: string;
-  repository?: { id: string; access: "read" | "write" };
+  repository?: { id: string; access: "read" | "write" | "rewrite" };
 }
 
 export interface TokenInfo {

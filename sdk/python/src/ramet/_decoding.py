@@ -9,7 +9,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 from ._link import Struct
-from .records import Event, Exit, GrantInfo, MemberInfo, Scope, Timing, VmPolicy
+from .records import Event, Exit, GrantInfo, MemberInfo, Scope, SnapshotInfo, Timing, VmPolicy
 
 T = TypeVar("T")
 
@@ -29,8 +29,8 @@ def _reshape_scope(struct: Struct) -> Struct:
     return {"kind": kind, "id": struct.get("vm"), **struct.get("repository", {})}
 
 
-def _reshape_policy(struct: Struct) -> Struct:
-    egress = struct["egress"]
+def _reshape_egress(struct: Struct) -> Struct:
+    egress = struct.get("egress", {"none": None})
     return struct | {"egress": egress.get("allow", next(iter(egress), "unknown"))}
 
 
@@ -41,8 +41,9 @@ _RESHAPE: dict[type, Callable[[Struct], Struct]] = {
     GrantInfo: lambda struct: struct | {"repository": struct.get("hosted") or struct.get("outside")},
     MemberInfo: lambda struct: struct if struct["reachable"] else struct | {"info": None},
     Scope: _reshape_scope,
+    SnapshotInfo: lambda struct: _reshape_egress(struct) if "egress" in struct else struct,
     Timing: lambda struct: struct | {"durationNanos": struct["nanos"]},
-    VmPolicy: _reshape_policy,
+    VmPolicy: _reshape_egress,
 }
 
 
@@ -77,7 +78,9 @@ def _field(struct: Struct, key: str, hint: Any) -> Any:
         value = struct[f"{key}Nanos"] if f"{key}Nanos" in struct else struct[f"{key}Millis"] * 1_000_000
     else:
         value = struct.get(key) if NoneType in choices else struct[key]
-    return None if NoneType in choices and not value else _value(value, choices[0])
+    if NoneType in choices and not value and value != []:
+        return None
+    return _value(value, choices[0])
 
 
 def _value(value: Any, hint: Any) -> Any:

@@ -298,7 +298,8 @@ class Link:
 
 
 def _names_set_in(struct: Any) -> tuple[str, ...]:
-    names: tuple[str, ...] = struct.schema.non_union_fields
+    # A null struct reads as an empty one, and an empty egress would mean "none".
+    names = tuple(name for name in struct.schema.non_union_fields if name != "egress" or struct._has(name))
     if struct.schema.union_fields:
         with contextlib.suppress(capnp.KjException):  # The member is newer than our schema.
             return (*names, struct._which_str())

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
-Access = Literal["read", "write"]
+Access = Literal["read", "write", "rewrite"]
+"""Only with "rewrite" may a VM delete or rewind a hosted repository's default branch."""
 Persistence = Literal["persistent", "sticky", "ephemeral"]
 VmState = Literal[
-    "starting", "running", "suspending", "suspended", "migrating", "stopped", "failed", "unreachable"
+    "starting", "running", "suspending", "suspended", "migrating", "stopped", "failed", "unreachable", "held"
 ]
-Cause = Literal["request", "idle", "memory_pressure", "storage_quota", "guest", "fault", "node_shut_down"]
+Cause = Literal[
+    "request", "idle", "memory_pressure", "storage_quota", "guest", "fault", "node_shut_down", "disk_space"
+]
 EventKind = Literal[
     "vm_created",
     "vm_changed_state",
@@ -94,6 +97,8 @@ class SnapshotInfo:
     size: VmSize
     created: datetime
     has_memory: bool
+    egress: Literal["none", "open"] | list[str] | None
+    """What its VMs get unless they are told otherwise. None stands for the node's default."""
 
 
 @dataclass(frozen=True)
@@ -213,6 +218,16 @@ class RefChange:
 
 
 @dataclass(frozen=True)
+class OverwrittenRef:
+    """A branch or a tag as it was before a push deleted or rewound it."""
+
+    id: str
+    name: str
+    object: str
+    time: datetime
+
+
+@dataclass(frozen=True)
 class Quota:
     """None is no limit."""
 
@@ -247,6 +262,8 @@ class TokenInfo:
     description: str
     created: datetime
     expires: datetime | None
+    maker: str | None
+    """The id of the token with which this one ends."""
 
 
 @dataclass(frozen=True)
@@ -332,6 +349,9 @@ class NodeInfo:
     capped_processes: int
     memory_cap_bytes: int
     console_url: str | None
+    free_disk_bytes: int
+    disk_floor_bytes: int
+    """What the node keeps free, to record changes and to suspend its VMs."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,10 @@ from collections.abc import AsyncIterator
 from ._checking import checked
 from ._decoding import decode, decoder
 from ._object import NodeObject
-from .records import Branch, ChangedFile, Commit, RepositoryInfo, TreeEntry
+from .records import Branch, ChangedFile, Commit, OverwrittenRef, RepositoryInfo, TreeEntry
 from .streams import Download, collect, download
+
+_FILES_PER_PAGE = 1000
 
 
 class Repository(NodeObject):
@@ -47,11 +49,23 @@ class Repository(NodeObject):
 
     @checked
     async def diff(self, revision: str = "", *, base: str = "") -> list[ChangedFile]:
-        """What changed since `base`, or by default since the revision's first parent."""
-        results = await self._handle.call("diff", base=base, revision=revision)
-        return [decode(ChangedFile, file) for file in results["files"]]
+        """What changed since `base`, or by default since the revision's first parent.
+
+        The revision "main...fix" is what `fix` has changed since it left `main`.
+        """
+        wanted = {"base": base, "revision": revision, "limit": _FILES_PER_PAGE}
+        return [file async for file in self._handle.items("diff", "files", decoder(ChangedFile), **wanted)]
 
     @checked
     def patch(self, revision: str = "", *, base: str = "") -> Download:
         """The same changes, as `git diff` prints them."""
-        return download(self._handle, "diff", "patch", base=base, revision=revision)
+        return download(self._handle, "diff", "patch", base=base, revision=revision, limit=1)
+
+    def list_overwritten(self) -> AsyncIterator[OverwrittenRef]:
+        """What pushes have deleted or rewound in the last 30 days, the oldest first."""
+        return self._handle.items("listOverwritten", "refs", decoder(OverwrittenRef))
+
+    @checked
+    async def restore(self, id: str) -> OverwrittenRef:
+        """Puts one of those back. What it replaces is kept in turn."""
+        return decode(OverwrittenRef, (await self._handle.call("restore", id=id))["ref"])

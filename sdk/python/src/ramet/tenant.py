@@ -52,14 +52,16 @@ class Tenant:
         self,
         *pieces: Spec,
         on_output: Callable[[str], object] | None = None,
+        show_boot: bool = False,
         idempotency_key: str | None = None,
         **spec: Unpack[Spec],
     ) -> Vm:
         """Returns when the VM takes commands. The pieces and the keywords are joined as by `compose`.
 
         Steps that are not cached run first. `on_output`, which may be async, gets each line of their output.
+        With `show_boot` it also gets the console of a guest that has to boot first.
         """
-        params: Struct = {"spec": _encoding.vm_spec(compose(*pieces, **spec))}
+        params: Struct = {"spec": _encoding.vm_spec(compose(*pieces, **spec)) | {"showsBoot": show_boot}}
         params["idempotencyKey"] = key_or_new(idempotency_key)
         if on_output is None:
             results = await self._handle.call("create", **params)
@@ -163,10 +165,12 @@ class Tenant:
         access: Access | None = None,
         lifetime: Duration | None = "30d",
         description: str = "",
+        standalone: bool = False,
     ) -> Token:
         """A token for one VM, or for one repository, which it may read unless `access` is "write".
 
-        Only an administrator makes the other two kinds. With a lifetime of None it never expires.
+        Only an administrator makes the other two kinds. With a lifetime of None it never expires by itself.
+        It ends with the token of this client, unless an administrator asks for a `standalone` one.
         """
         if isinstance(scope, Repository):
             struct: Struct = {"repository": {"id": scope.id, "access": Enumerant(access or "read")}}
@@ -175,7 +179,11 @@ class Tenant:
         else:
             struct = {"vm": scope.id} if isinstance(scope, Vm) else {scope: None}
         results = await self._handle.call_once(
-            "createToken", scope=struct, lifetimeMillis=to_millis(lifetime), description=description
+            "createToken",
+            scope=struct,
+            lifetimeMillis=to_millis(lifetime),
+            description=description,
+            standalone=standalone,
         )
         return Token(results["info"]["id"], results["secret"], decode(TokenInfo, results["info"]))
 

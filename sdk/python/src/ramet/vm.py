@@ -104,9 +104,16 @@ class Vm(NodeObject):
 
     @checked
     async def preview(self, port: UInt16 | None = None, *, lifetime: Duration | None = None) -> Preview:
-        """The address of a web server in the VM: by default the dev server's, for as long as the VM lives."""
+        """The address of a web server in the VM: by default the dev server's.
+
+        It works until its lifetime ends, or the VM, or the token of this client.
+        """
         results = await self._handle.call("preview", port=port or 0, lifetimeMillis=to_millis(lifetime))
         return decode(Preview, results["preview"])
+
+    async def revoke_previews(self) -> None:
+        """Ends all the addresses that `preview` has given so far, and their open connections."""
+        await self._handle.call("revokePreviews")
 
     @checked
     async def connect(self, port: UInt16) -> PortStream:
@@ -183,9 +190,13 @@ class Vm(NodeObject):
         return _info_in(await self._handle.call("resume"))
 
     @checked
-    async def stop(self, grace: Duration = "60s") -> VmInfo:
-        """Has the guest shut down, and cuts its power after the grace. The disk stays."""
-        return _info_in(await self._handle.call("stop", graceMillis=to_millis(grace)))
+    async def stop(self, grace: Duration | None = None) -> VmInfo:
+        """Has the guest shut down, and cuts its power after the grace. The disk stays.
+
+        The default grace is the node's `deadlines.stop`.
+        """
+        exact = {} if grace is None else {"graceMillis": to_millis(grace), "exactGrace": True}
+        return _info_in(await self._handle.call("stop", **exact))
 
     async def start(self) -> VmInfo:
         """Boots a stopped or failed VM from its disk."""

@@ -88,6 +88,7 @@ export function snapshotInfo(from: api.SnapshotInfo): plain.SnapshotInfo {
     ...vmSize(from.size),
     created: time(from.createdUnixNanos),
     hasMemory: from.hasMemory,
+    egress: from._hasEgress() ? egress(from.egress) : undefined,
   };
 }
 
@@ -168,6 +169,10 @@ export function changedFile(from: git.ChangedFile): plain.ChangedFile {
   };
 }
 
+export function overwrittenRef({ id, name, object, unixNanos }: git.OverwrittenRef): plain.OverwrittenRef {
+  return { id, name, object, time: time(unixNanos) };
+}
+
 function refChange(from: git.RefChange): plain.RefChange {
   return { name: from.name, before: unlessEmpty(from.before), after: unlessEmpty(from.after) };
 }
@@ -225,6 +230,7 @@ export function tokenInfo(from: tenants.TokenInfo): plain.TokenInfo {
     description: from.description,
     created: time(from.createdUnixNanos),
     expires: from.expiresUnixNanos === 0n ? undefined : time(from.expiresUnixNanos),
+    maker: unlessEmpty(from.maker),
   };
 }
 
@@ -273,6 +279,8 @@ export function nodeInfo(from: api.NodeInfo): plain.NodeInfo {
     cappedProcesses: from.cappedProcesses,
     memoryCapBytes: Number(from.memoryCapBytes),
     consoleUrl: unlessEmpty(from.consoleUrl),
+    freeDiskBytes: Number(from.freeDiskBytes),
+    diskFloorBytes: Number(from.diskFloorBytes),
   };
 }
 

@@ -145,6 +145,8 @@ export function createToken(): void {
           scope: scopeOf(form),
           description: form("description"),
           lifetimeMillis: String(Number(form("days")) * dayMillis),
+          // Otherwise it would end with the token of this page's session.
+          standalone: true,
         });
         showDialog({
           title: "Copy the token now",
