@@ -20,7 +20,7 @@ constexpr std::array kBenchmarks = {
     Benchmark{"spec", measure_specs, false},       Benchmark{"next", measure_next, false},
     Benchmark{"debian", measure_debian, false},    Benchmark{"io", measure_io, false},
     Benchmark{"migrate", measure_migration, true}, Benchmark{"cluster", measure_cluster, false},
-    Benchmark{"console", measure_console, false}};
+    Benchmark{"console", measure_console, false},  Benchmark{"files", measure_files, false}};
 
 int run(Words arguments) {
   raise_open_files_limit();

@@ -79,4 +79,6 @@ void measure_console(const Report& report);
 void measure_migration(const Report& report);
 void measure_io(const Report& report);
 
+void measure_files(const Report& report);
+
 }  // namespace ramet::testing
