@@ -1,5 +1,7 @@
 #include "ramet/actors/admission.h"
 
+#include <algorithm>
+
 #include "ramet/schema/error.h"
 
 namespace ramet {
@@ -75,6 +77,12 @@ void Admission::tell_listener() const {
   if (listener_) {
     listener_(seats_.size(), committed_bytes_);
   }
+}
+
+bool Admission::has_starting(std::string_view tenant) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(
+      seats_, [&](const auto& seat) { return seat.second.starting && seat.second.share.tenant == tenant; });
 }
 
 Share Admission::share_of(const VmId& vm) const {

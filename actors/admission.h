@@ -56,6 +56,7 @@ class Admission {
   [[nodiscard]] std::vector<std::string> tenants() const;
   [[nodiscard]] Share held_by(const std::string& tenant) const;
   [[nodiscard]] Share share_of(const VmId& vm) const;  // Empty without a seat.
+  [[nodiscard]] bool has_starting(std::string_view tenant) const;
   [[nodiscard]] size_t vm_count() const;
   [[nodiscard]] uint64_t committed_bytes() const;
   [[nodiscard]] uint64_t limit_bytes(const HostMemory& host) const;

@@ -62,7 +62,25 @@ void DiskSpace::require_room_to_run(size_t more_vms, uint64_t more_memory_bytes)
 
 void DiskSpace::require_room_for_record() const {
   const std::lock_guard lock(mutex_);
-  require_free("this change", 0, floor_with(0, 0) - claimed_bytes_ - base_bytes_ / 4);
+  require_free("this change", 0, base_bytes_ - base_bytes_ / 4 + bytes_to_store(running_memory_bytes_));
+}
+
+void DiskSpace::require_room_for_revocation() const {
+  require_free("this change", 0, base_bytes_ / 2);
+}
+
+void DiskSpace::note_suspension() {
+  const std::lock_guard lock(mutex_);
+  is_overdrawn_ |= running_memory_bytes_ > host_memory_bytes_;
+}
+
+uint64_t DiskSpace::storable_memory_bytes(uint64_t available_bytes) {
+  const std::lock_guard lock(mutex_);
+  const uint64_t free = is_overdrawn_ ? free_bytes() : UINT64_MAX;
+  const uint64_t spare = free - std::min(free, base_bytes_ / 2);
+  is_overdrawn_ = spare < bytes_to_store(running_memory_bytes_);
+  const uint64_t used = bytes_to_store(host_memory_bytes_ - std::min(host_memory_bytes_, available_bytes));
+  return is_overdrawn_ ? std::min(available_bytes, spare - std::min(spare, used)) : available_bytes;
 }
 
 DiskSpace::Claim DiskSpace::claim(std::string_view what, uint64_t bytes) {

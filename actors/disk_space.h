@@ -37,8 +37,16 @@ class DiskSpace {
   void require_room_to_run(size_t more_vms, uint64_t more_memory_bytes) const;
 
   // A small change to the catalog may take a quarter of `storage.floor`, so that a VM that is held can still
-  // be changed. The rest is for deletions and suspensions, which are never refused.
+  // be changed. One that may take a right away gets half of it. The rest is for deletions and suspensions,
+  // which are never refused.
   void require_room_for_record() const;
+  void require_room_for_revocation() const;
+
+  // Where the running VMs' sizes exceed the host's RAM, the floor covers only the RAM. A suspension at the
+  // floor then uses up disk space, and frees RAM that the other guests can fill. From then on the guests may
+  // only have as much RAM as the disk can still take. The second says how much of the RAM is available so.
+  void note_suspension();
+  [[nodiscard]] uint64_t storable_memory_bytes(uint64_t available_bytes);
 
   // Raises the floor by a file that is about to be written, for as long as the claim is kept.
   [[nodiscard]] Claim claim(std::string_view what, uint64_t bytes);
@@ -71,6 +79,7 @@ class DiskSpace {
   size_t running_vms_ = 0;
   uint64_t running_memory_bytes_ = 0;
   uint64_t claimed_bytes_ = 0;
+  bool is_overdrawn_ = false;
   std::map<std::string, uint64_t, std::less<>> unrecorded_;
   std::map<std::string, uint64_t> elsewhere_;
 };

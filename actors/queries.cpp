@@ -155,9 +155,12 @@ storage::VmRecord resolve_traits(const Services& services, const std::string& te
     root.getPolicy().setIdleTimeoutMillis(services.settings.default_idle_timeout.count());
     root.getPolicy().setEgress(*parse_egress(services.settings.default_egress));
     if (spec.getSnapshot().size() > 0) {
-      if (const auto snapshot = services.catalog.published(tenant, view(spec.getSnapshot()));
-          snapshot->hasEgress()) {
+      const auto snapshot = services.catalog.published(tenant, view(spec.getSnapshot()));
+      if (snapshot->hasEgress()) {
         root.getPolicy().setEgress(snapshot->getEgress());
+      } else if (services.catalog.tenant_of(view(snapshot->getVm())) == tenant) {
+        // The first release's snapshots recorded none.
+        root.getPolicy().setEgress(services.catalog.vm(VmId(snapshot->getVm()))->getPolicy().getEgress());
       }
     }
     apply_policy_change(root.getPolicy(), spec.getPolicy());

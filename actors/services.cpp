@@ -136,11 +136,12 @@ const StoredGuest& Services::guest(std::string_view image) const {
   fail(ErrorCode::NOT_FOUND, "this node has no image '", printable(image), "', only ", names);
 }
 
-void Services::admit(const std::vector<VmId>& vms, const Share& each) {
+void Services::admit(const std::vector<VmId>& vms, const Share& each,
+                     std::optional<api::Quota::Reader> quota) {
   // One at a time, so that no two requests count on the same free space.
   const std::lock_guard lock(admitting);
   disk.require_room_to_run(vms.size(), vms.size() * each.memory_bytes);
-  admission.admit(vms, each, catalog.tenant(each.tenant)->getQuota(), read_host_memory());
+  admission.admit(vms, each, quota ? *quota : catalog.tenant(each.tenant)->getQuota(), read_host_memory());
 }
 
 void Intake::take(uint64_t bytes) {

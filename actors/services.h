@@ -52,7 +52,8 @@ struct Services {
   // The default one for an empty name. Throws `notFound`.
   [[nodiscard]] const StoredGuest& guest(std::string_view image = "") const;
 
-  void admit(const std::vector<VmId>& vms, const Share& each);
+  // By default, under the quota of their tenant.
+  void admit(const std::vector<VmId>& vms, const Share& each, std::optional<api::Quota::Reader> quota = {});
 
   const NodeSettings settings;
   const std::shared_ptr<spdlog::logger> log;

@@ -60,6 +60,10 @@ class Snapshot : public ActorState<SnapshotActor> {
       store.setBaseSnapshot(base_snapshot);
     });
     record_memory(co_await order<msg::Stored>(storing));
+
+    if (request->getIsSuspension()) {
+      disk.note_suspension();
+    }
     keeps_keeper = request->getKeepsKeeper();
     co_return {};
   }

@@ -54,7 +54,7 @@ void Steward::recall_displaced() {
 Task<msg::Done> Steward::walk_rounds() {
   const uint64_t floor = services().settings.admission.memory_floor_bytes;
   while (has_news_ || has_displaced_ || holding_) {
-    const uint64_t available = read_host_memory().available_bytes;
+    const uint64_t available = available_memory();
     watch_memory(available);
     if (!is_under_way(chores_) && Clock::now() >= next_chores_) {
       has_news_ = services().admission.vm_count() > 0;
@@ -141,8 +141,12 @@ void Steward::note_alive() {
   }
 }
 
+uint64_t Steward::available_memory() const {
+  return services().disk.storable_memory_bytes(read_host_memory().available_bytes);
+}
+
 bool Steward::lacks_memory() const {
-  return read_host_memory().available_bytes < services().admission.needed_bytes();
+  return available_memory() < services().admission.needed_bytes();
 }
 
 Task<msg::Done> Steward::make_room() {
@@ -155,7 +159,7 @@ Task<msg::Done> Steward::make_room() {
 Task<msg::Done> Steward::suspend_least_used() {
   std::set<std::string> tried;
   bool has_failed = false;
-  while (read_host_memory().available_bytes < services().admission.needed_bytes() + kHeadroomBytes) {
+  while (available_memory() < services().admission.needed_bytes() + kHeadroomBytes) {
     const auto survey = co_await order<msg::Surveyed>(Message<msg::Survey>());
     const auto running = items_of(survey->getRunning());
     const auto victim =
@@ -230,7 +234,9 @@ Task<msg::Done> Steward::make_space_on_node() {
 Task<msg::Done> Steward::evict_down_to(uint64_t quota_bytes, std::string tenant, uint64_t elsewhere_bytes) {
   while (quota_bytes > 0 && elsewhere_bytes + services().stored_bytes(tenant) > quota_bytes) {
     const auto victim = catalog().next_to_evict(tenant);
-    if (!victim && !tenant.empty() && catalog().has_templates(tenant)) {
+    // A VM that starts may be about to use one.
+    if (!victim && !tenant.empty() && catalog().has_templates(tenant) &&
+        !services().admission.has_starting(tenant)) {
       commit(storage::Durability::kSynced,
              [&](storage::Transaction& transaction) { transaction.delete_templates_of(tenant); });
       continue;

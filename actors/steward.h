@@ -40,6 +40,7 @@ class Steward : public ActorState<NodeActor> {
   Task<msg::Done> make_space_on_node();
   Task<msg::Done> evict_down_to(uint64_t quota_bytes, std::string tenant,
                                 uint64_t elsewhere_bytes);  // Of the node, without a tenant.
+  [[nodiscard]] uint64_t available_memory() const;
   void note_alive();
   Task<msg::Done> record_holds();
   Task<msg::Done> sleep(std::chrono::milliseconds time) const;

@@ -219,6 +219,12 @@ class Vm : public ActorState<VmActor> {
       co_await steps_.resume();
       co_return {};
     }
+    // Near the disk's floor, it could not be woken again.
+    const DiskSpace& disk = services().disk;
+    if (storage::has_vmm(*record) && record->getPolicy().getPersistence() != api::Persistence::EPHEMERAL &&
+        disk.room_bytes() < disk.bytes_to_store(record->getSize().getMemoryBytes())) {
+      co_return {};
+    }
     const auto doze =
         naming<msg::Doze>(id_).with([&](auto root) { root.setTimeoutMillis(timer.timeout_millis); });
     co_await order<msg::Done>(doze);

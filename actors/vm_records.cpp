@@ -126,19 +126,20 @@ VmRecord record_exit(Transaction& transaction, const storage::FileStore& files, 
   return record;
 }
 
-void record_top_layer(Transaction& transaction, const VmId& vm, capnp::Text::Reader top_layer) {
+void record_top_layer(Transaction& transaction, const storage::FileStore& files, const VmId& vm,
+                      capnp::Text::Reader top_layer) {
   const VmRecord record = transaction.vm(vm);
   if (top_layer == record->getNextLayer()) {
-    transaction.update_vm(storage::shift_layers(transaction, record));
+    transaction.update_vm(storage::shift_layers(transaction, files, record));
   } else if (top_layer != record->getTopLayer()) {
     fail(ErrorCode::CORRUPT, "the VMM of ", vm, " writes to ", printable(view(top_layer)),
          ", which its record doesn't name");
   }
 }
 
-Manifest record_cut(Transaction& transaction, const VmId& vm, const SnapshotId& snapshot,
-                    msg::Frozen::Reader frozen) {
-  record_top_layer(transaction, vm, frozen.getTopLayer());
+Manifest record_cut(Transaction& transaction, const storage::FileStore& files, const VmId& vm,
+                    const SnapshotId& snapshot, msg::Frozen::Reader frozen) {
+  record_top_layer(transaction, files, vm, frozen.getTopLayer());
   const VmRecord record = transaction.vm(vm);
   auto manifest =
       manifest_of(*record, snapshot).with([&](auto root) { root.setParent(record->getSnapshot()); });

@@ -32,11 +32,12 @@ storage::VmRecord record_exit(storage::Transaction& transaction, const storage::
                               const VmId& vm, msg::Exited::Reader exit, bool requested);
 
 // The VMM names its top layer. If that is the record's next one, the VM's disk has a new layer.
-void record_top_layer(storage::Transaction& transaction, const VmId& vm, capnp::Text::Reader top_layer);
+void record_top_layer(storage::Transaction& transaction, const storage::FileStore& files, const VmId& vm,
+                      capnp::Text::Reader top_layer);
 
 // A snapshot that a keeper holds, of which the VM is the first descendant.
-storage::Manifest record_cut(storage::Transaction& transaction, const VmId& vm, const SnapshotId& snapshot,
-                             msg::Frozen::Reader frozen);
+storage::Manifest record_cut(storage::Transaction& transaction, const storage::FileStore& files,
+                             const VmId& vm, const SnapshotId& snapshot, msg::Frozen::Reader frozen);
 
 // A durable snapshot of a VM that has no VMM, and no unsalvaged layer.
 storage::Manifest record_copy(storage::Transaction& transaction, const VmId& vm);

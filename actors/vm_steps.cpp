@@ -82,8 +82,9 @@ Task<api::VmInfo> VmSteps::conclude_unseen(Message<msg::Exited> exit) {
 Task<msg::Done> VmSteps::reconcile() {
   if (may_have_missed_cut_) {
     const auto standing = co_await order<msg::Launched>(naming<msg::Attach>(id_));
-    commit(Durability::kDeferred,
-           [&](Transaction& transaction) { record_top_layer(transaction, id_, standing->getTopLayer()); });
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      record_top_layer(transaction, catalog().files(), id_, standing->getTopLayer());
+    });
     may_have_missed_cut_ = false;
   }
   co_return {};
@@ -116,7 +117,7 @@ Task<msg::Frozen> VmSteps::freeze(SnapshotId snapshot, AfterCut then) {
   const auto frozen = co_await order<msg::Frozen>(request);
   try {
     commit(Durability::kDeferred, [&](Transaction& transaction) {
-      record_cut(transaction, id_, snapshot, *frozen);
+      record_cut(transaction, catalog().files(), id_, snapshot, *frozen);
       if (then == AfterCut::RUN_ON) {
         transaction.pin(snapshot.str());
       }
@@ -133,6 +134,9 @@ Task<msg::Taken> VmSteps::cut() {
   storage::Manifest manifest;
   uint64_t pause_nanos = 0;
   if (has_vmm(*record())) {
+    // A cut that is never written leaves a layer that no merge can take.
+    const DiskSpace& disk = services().disk;
+    disk.require_room("a snapshot of the VM", disk.bytes_to_store(record()->getSize().getMemoryBytes()));
     const SnapshotId snapshot = SnapshotId::generate();
     const auto frozen = co_await freeze(snapshot, AfterCut::RUN_ON);
     pause_nanos = frozen->getPauseNanos();
@@ -219,7 +223,17 @@ Task<api::VmInfo> VmSteps::start() {
 }
 
 Task<msg::Done> VmSteps::launch() {
+  const std::string tenant = record()->getTenant();
+  // A guest can't boot without writing.
+  if (record()->getState() != VmState::SUSPENDED && services().room_until_held(tenant) == 0) {
+    fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant,
+         " stores far more than its quota; delete VMs, snapshots or repositories, or raise the quota");
+  }
   services().admit({id_}, Share::of(*record()));
+  co_return co_await launch_admitted();
+}
+
+Task<msg::Done> VmSteps::launch_admitted() {
   const auto checking = require_cluster_quota(record()->getTenant(), Growth::kCompute);
   if (co_await checking.failure()) {
     services().admission.release(id_);
@@ -286,7 +300,10 @@ Task<msg::Done> VmSteps::salvage() {
 Task<api::VmInfo> VmSteps::stop(Message<msg::Stop> request) {
   // What a suspended guest has yet to write to its disk is in its memory.
   if (record()->getState() == VmState::SUSPENDED && request->getGraceMillis() > 0) {
-    co_await launch();
+    // It won't be suspended again, and so needs no room on the disk for that.
+    services().admission.admit({id_}, Share::of(*record()),
+                               catalog().tenant(view(record()->getTenant()))->getQuota(), read_host_memory());
+    co_await launch_admitted();
   }
   auto exit = Message<msg::Exited>::build([](auto root) { root.setPowerCut(); });
   if (has_vmm(*record())) {
@@ -319,10 +336,22 @@ Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
   co_return describe_vm(*last, catalog().node_id());
 }
 
+// The VMs of a fork tree have each other's secrets anyway.
+void VmSteps::require_right_to_secrets(records::Snapshot::Reader manifest) const {
+  const VmRecord own = record();
+  const std::string source = catalog().published(view(own->getTenant()), view(manifest.getId()))->getVm();
+  if (manifest.getGuest().getSecrets() == records::Secrets::SOME &&
+      !(is_id(VmKind::kPrefix, source) && catalog().has_member(TreeId(own->getTree()), VmId(source)))) {
+    fail(ErrorCode::WRONG_STATE, "snapshot ", view(manifest.getId()),
+         " holds the secrets of another VM, which ", id_, " was not given; create a VM from it instead");
+  }
+}
+
 Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
   const storage::Manifest manifest = pin_published(record()->getTenant(), request->getSnapshot());
   const SnapshotId snapshot(manifest->getId());
   KJ_DEFER(release_pin(snapshot.str()));
+  require_right_to_secrets(*manifest);
   // The VM's present is not given up for a past that can't be run.
   co_await verify_memory(manifest);
   storage::stack_of(storage::open_chain(storage::Catalog::View(catalog()), view(manifest->getDisk())));
@@ -349,7 +378,11 @@ Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
 }
 
 Task<api::VmInfo> VmSteps::update(Message<msg::Update> request) {
-  services().disk.require_room_for_record();
+  if (request->getSetLabels().size() + request->getGrant().size() > 0) {
+    services().disk.require_room_for_record();
+  } else {
+    services().disk.require_room_for_revocation();
+  }
   commit(Durability::kSynced, [&](Transaction& transaction) { record_update(transaction, *request); });
   if (request->getPolicy().getEgress().isValue() && has_vmm(*record())) {
     co_await enforce_egress();

@@ -53,6 +53,8 @@ class VmSteps : public ActorState<VmActor> {
   Task<msg::Done> store_whole(api::Cause cause);
 
   Task<msg::Done> launch();
+  Task<msg::Done> launch_admitted();
+  void require_right_to_secrets(records::Snapshot::Reader manifest) const;
   Task<msg::Done> launch_seated();
   Task<msg::Done> run_vmm(storage::VmRecord before);
   Task<msg::Done> salvage();

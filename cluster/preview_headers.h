@@ -121,10 +121,11 @@ inline bool is_preflight_for_token(const RequestHead& head, const Credentials& c
           boost::icontains(head[http::field::access_control_request_headers], "x-ramet-token"));
 }
 
-// A page that has the token may read the answer, whatever the guest's server would allow.
+// A page that has the token may read the answer, whatever the guest's server would allow. It may not send the
+// visitor's cookies along: a preflight has no token to check, so any page would then get to use them.
 inline void allow_origin(http::fields& answer, const std::string& origin) {
   answer.set(http::field::access_control_allow_origin, origin);
-  answer.set(http::field::access_control_allow_credentials, "true");
+  answer.erase(http::field::access_control_allow_credentials);
   answer.insert(http::field::access_control_expose_headers, "*");
   answer.insert(http::field::vary, "Origin");
 }
@@ -166,6 +167,7 @@ inline void note_forwarding(RequestHead& head, const std::string& visitor, bool 
 inline void address_to_localhost(RequestHead& head, const std::string& own_origin, uint16_t port) {
   const std::string host = concat("localhost:", port);
   head.set(http::field::host, host);
+  head.set("X-Ramet-Origin", own_origin);
   if (boost::beast::iequals(head[http::field::origin], own_origin)) {
     head.set(http::field::origin, "http://" + host);
     head.set("X-Forwarded-Host", host);

@@ -10,7 +10,7 @@ $Cxx.namespace("ramet::agent");
 
 using Api = import "api.capnp";
 
-const protocolVersion :UInt32 = 2;  # 1 has no callers.
+const protocolVersion :UInt32 = 3;  # 1 has no callers, and 2 doesn't sync changes to files.
 const vsockPort :UInt32 = 700;         # Below 1024, so that only root can take it.
 const streamPort :UInt32 = 701;        # See `StreamAnswer`.
 const callerPort :UInt16 = 702;        # Of vsock, and of the guest's loopback. See `awaitCaller`.

@@ -171,6 +171,7 @@ struct Node {
   hasTenants @1 :Bool;  # Until then, the VMs and snapshots are in no tenant's indexes.
   firstTailEvent @2 :UInt64;
   # The events before this one are in no tenant's tail. While it is 0, records may have passwords in the clear.
+  needsCompaction @3 :Bool;  # The catalog's files may still have those.
 }
 
 struct Pledge {

@@ -24,31 +24,43 @@ Catalog::Catalog(const fs::path& home, std::unique_ptr<Database> database)
   if (!node || (*node)->getFirstTailEvent() == 0) {
     migrate(node.value_or(Message<records::Node>()));
   }
+  forget_clear_passwords();
 }
 
-// Each step may be repeated, and the node's record, which says that they are done, is written last.
 void Catalog::migrate(const Message<records::Node>& node) {
   File::open(home_).sync();
-  const auto settled = node.with([&](auto root) {
-    root.setId(node_id_);
-    root.setHasTenants(true);
-  });
   Database::Batch changes(*database_);
   Transaction transaction(changes, vault_);
   if (!node->getHasTenants()) {
     transaction.introduce_tenants();
   }
   transaction.seal_passwords();
-  changes.put(keys::kNode, encode(settled));
+  changes.put(keys::kNode, encode(node.with([&](auto root) {
+                root.setNeedsCompaction(root.hasId());
+                root.setId(node_id_);
+                root.setHasTenants(true);
+                root.setFirstTailEvent(last_lost_event("") + 1);
+              })));
   changes.commit(Durability::kSynced);
-  if (node->hasId()) {
-    database_->compact();
-  }
+}
 
-  Database::Batch last(*database_);
-  last.put(keys::kNode,
-           encode(settled.with([&](auto root) { root.setFirstTailEvent(last_lost_event("") + 1); })));
-  last.commit(Durability::kSynced);
+// On a full disk this waits for a later start, since only a node that is up can make room.
+void Catalog::forget_clear_passwords() {
+  const auto node = find_record<records::Node>(*database_, keys::kNode).value_or(Message<records::Node>());
+  if (!node->getNeedsCompaction()) {
+    return;
+  }
+  uint64_t bytes = 0;
+  for (const auto& entry : fs::directory_iterator(home_ / "catalog")) {
+    std::error_code gone_meanwhile;
+    bytes += entry.file_size(gone_meanwhile) * (gone_meanwhile ? 0 : 1);
+  }
+  if (files_.available_bytes() > bytes) {
+    database_->compact();
+    Database::Batch last(*database_);
+    last.put(keys::kNode, encode(node.with([](auto root) { root.setNeedsCompaction(false); })));
+    last.commit(Durability::kSynced);
+  }
 }
 
 void Catalog::delegate_removals(std::function<void()> delegate) {

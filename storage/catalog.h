@@ -56,6 +56,8 @@ class Catalog : public CatalogReader {
   // Brings a new catalog, or an earlier release's, to what this release expects.
   void migrate(const Message<records::Node>& node);
 
+  void forget_clear_passwords();
+
   std::unique_ptr<Database> database_;
   fs::path home_;
   FileStore files_;

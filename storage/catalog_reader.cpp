@@ -197,6 +197,10 @@ uint64_t CatalogReader::stored_bytes(const VmId& id) const {
   return count_at(keys::stored_by(id));
 }
 
+bool CatalogReader::has_member(const TreeId& tree, const VmId& id) const {
+  return find_record<records::TreeMember>(source_, keys::member(tree, id)).has_value();
+}
+
 std::vector<Message<records::TreeMember>> CatalogReader::members(const TreeId& tree, std::string_view after,
                                                                  size_t limit) const {
   return list_records<records::TreeMember>(source_, keys::members(tree), after, limit);

@@ -107,6 +107,7 @@ class CatalogReader {
   [[nodiscard]] uint64_t stored_bytes(std::string_view tenant) const;
   [[nodiscard]] uint64_t stored_bytes(const VmId& id) const;
 
+  [[nodiscard]] bool has_member(const TreeId& tree, const VmId& id) const;
   [[nodiscard]] std::vector<Message<records::TreeMember>> members(const TreeId& tree, std::string_view after,
                                                                   size_t limit) const;
 

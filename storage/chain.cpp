@@ -112,11 +112,12 @@ void verify_chain(Catalog& catalog, std::string_view top) {
   }
 }
 
-VmRecord shift_layers(Transaction& transaction, const VmRecord& record) {
+VmRecord shift_layers(Transaction& transaction, const FileStore& files, const VmRecord& record) {
   const auto layer = LayerRecord::build([&](auto root) {
     root.setId(LayerId::generate().str());
     root.setParent(record->getDisk());
     root.setFile(record->getTopLayer());
+    root.setStoredBytes(files.allocated_bytes(FileId(record->getTopLayer())));
     root.setTenant(record->getTenant());
     root.setVm(record->getId());
   });

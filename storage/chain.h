@@ -41,7 +41,7 @@ bool is_verified(Catalog& catalog, std::string_view top);
 void verify_chain(Catalog& catalog, std::string_view top);
 
 // Passes the VM's top layer to its disk, and returns the changed record. The next layer takes its place.
-VmRecord shift_layers(Transaction& transaction, const VmRecord& record);
+VmRecord shift_layers(Transaction& transaction, const FileStore& files, const VmRecord& record);
 
 // Seals all that a VM's last VMM had flushed, as the VM's `disk`. That VMM must have ended, and nothing else
 // may change the VM's disk meanwhile.

@@ -84,6 +84,8 @@ class AgentLink : public kj::Refcounted {
   [[nodiscard]] bool is_connected() const { return phase_ == Phase::kConnected; }
   [[nodiscard]] bool is_parked() const { return phase_ == Phase::kParked; }
   [[nodiscard]] bool has_agent() const { return has_agent_; }
+
+  [[nodiscard]] uint32_t version() const { return version_; }  // Once it has answered.
   [[nodiscard]] uint64_t instance() const { return instance_; }
   [[nodiscard]] kj::Timer& timer() const { return io_.provider->getTimer(); }
   [[nodiscard]] const Deadlines& deadlines() const { return deadlines_; }

@@ -14,8 +14,8 @@ using Kind = control::Stall::Kind;
 constexpr uint64_t kUnlimited = UINT64_MAX;
 constexpr uint64_t kLeastShareBytes = kMiB;
 
-// Counting a tenant's bytes looks at each of its VMs, so a large fork doesn't do it for each.
-constexpr auto kRoomLifetime = 100 * kj::MILLISECONDS;
+// Counting a tenant's bytes looks at each of its VMs, so a count lasts the longer the more it has.
+constexpr auto kRoomLifetimeForEachVm = 100 * kj::MICROSECONDS;
 
 // So a VMM that lies takes little of the node's time.
 constexpr auto kStallPause = 5 * kj::MILLISECONDS;
@@ -47,12 +47,26 @@ void DiskWarden::allow_shutdown(const VmId& vm) {
 DiskWarden::Room& DiskWarden::room_of(const std::string& tenant) {
   const auto [entry, is_new] = rooms_.try_emplace(tenant);
   Room& room = entry->second;
-  if (is_new || timer_.now() >= room.counted_at + kRoomLifetime) {
+  if (is_new || timer_.now() >= room.counted_at + static_cast<int64_t>(room.vms) * kRoomLifetimeForEachVm) {
     room.bytes = services_.room_until_held(tenant);
     room.vms = room.bytes == kUnlimited ? 1 : std::max<size_t>(1, services_.admission.vms(tenant).size());
     room.counted_at = timer_.now();
+    if (room.bytes != kUnlimited) {
+      take_back_excess(tenant, share_of(room));
+    }
   }
   return room;
+}
+
+// What one VM was allowed earlier, others may have used since. A small excess is not worth a call.
+void DiskWarden::take_back_excess(const std::string& tenant, uint64_t share) {
+  for (const VmId& vm : services_.admission.vms(tenant)) {
+    const auto found = wards_.find(vm);
+    if (found != wards_.end() && found->second.slack_bytes == 0 &&
+        found->second.allowance_bytes > share + share / 8) {
+      allow(found->second, share);
+    }
+  }
 }
 
 uint64_t DiskWarden::share_of(const Room& room) {
@@ -96,10 +110,8 @@ Message<msg::HeldVms> DiskWarden::tend() {
   for (auto& [vm, ward] : wards_) {
     const uint64_t share = share_of(room_of(ward.tenant));
     const bool waits = ward.stall->getKind() == Kind::ALLOWANCE && share > 0;
-    // Others have used the room up, or the quota has changed.
-    const bool is_outdated =
-        share < ward.allowance_bytes / 2 || (share == kUnlimited) != (ward.allowance_bytes == kUnlimited);
-    if ((waits || is_outdated) && ward.slack_bytes == 0) {
+    const bool has_lost_quota = share == kUnlimited && ward.allowance_bytes != kUnlimited;
+    if ((waits || has_lost_quota) && ward.slack_bytes == 0) {
       allow(ward, share);
     } else if (const auto hold = describe_hold(vm, ward)) {
       held.push_back(*hold);

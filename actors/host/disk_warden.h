@@ -52,6 +52,7 @@ class DiskWarden {
   };
 
   Room& room_of(const std::string& tenant);
+  void take_back_excess(const std::string& tenant, uint64_t share);
   [[nodiscard]] static uint64_t share_of(const Room& room);
   void allow(Ward& ward, uint64_t bytes);
   void renew_allowance(Ward& ward);

@@ -14,6 +14,8 @@ using Worker = agent::FileWorker::Client;
 // A full page of long paths fits. A worker makes no calls.
 constexpr Connection::Limits kWorkerLimits{8 * kMiB, 0};
 
+constexpr uint32_t kFirstVersionThatSyncs = 3;
+
 // Adding a user changes the guest's accounts several times in a row.
 constexpr unsigned kMaxWorkersPerCall = 8;
 constexpr const char* kOutdated = "the guest's users or groups keep changing; try again";
@@ -55,7 +57,28 @@ class Session : public kj::Refcounted {
         .attach(kj::addRef(*this));
   }
 
+  // Resolves when a change that the worker has made is on the guest's disk. A stored VM may have an agent
+  // that doesn't see to that. Then the changes that wait together share one `sync`.
+  kj::Promise<void> when_durable() {
+    if (agent_->version() >= kFirstVersionThatSyncs) {
+      return kj::READY_NOW;
+    }
+    if (!std::exchange(is_sync_due_, true)) {
+      auto earlier = last_sync_.addBranch().catch_([](kj::Exception&& /*its_callers_know*/) {});
+      last_sync_ = earlier.then([this] { return run_sync(); }).fork();
+    }
+    return last_sync_.addBranch().attach(kj::addRef(*this));
+  }
+
  private:
+  kj::Promise<void> run_sync() {
+    is_sync_due_ = false;
+    const auto command = Message<api::Command>::build([](auto root) { root.setArgv({"/bin/sync"}); });
+    return start_guest_process(*agent_, *command, {}, {}).then([](GuestProcess started) {
+      return done(started.process.waitRequest().send()).attach(kj::mv(started));
+    });
+  }
+
   Worker connect(kj::Own<SinkStream> stream, GuestProcess& process) {
     auto ended = process.process.waitRequest().send().then(
         [](auto&& /*exit*/) {
@@ -75,6 +98,8 @@ class Session : public kj::Refcounted {
   kj::Own<Connection> connection_;
   kj::Canceler starting_;  // A call that was given up can keep the start going for longer than this session.
   Worker worker_ = nullptr;
+  bool is_sync_due_ = false;
+  kj::ForkedPromise<void> last_sync_ = kj::Promise<void>(kj::READY_NOW).fork();
 };
 
 void require_valid_path(capnp::Text::Reader path) {
@@ -165,7 +190,9 @@ class ContentServer final : public api::ByteSink::Server {
 
   kj::Promise<void> end(EndContext context) override {
     allow_cancellation(context);
-    return session_->guard(done(content_.endRequest().send())).attach(kj::mv(use_));
+    return session_->guard(done(content_.endRequest().send()))
+        .then([this] { return session_->when_durable(); })
+        .attach(kj::mv(use_));
   }
 
   kj::Own<Session> session_;
@@ -253,29 +280,27 @@ class FilesServer final : public api::Files::Server {
 
   kj::Promise<void> makeDirectory(MakeDirectoryContext context) override {
     require_valid_mode(context.getParams().getMode());
-    return ask(context, &Worker::makeDirectoryRequest, kNoAnswer);
+    return change(context, &Worker::makeDirectoryRequest);
   }
 
   kj::Promise<void> makeLink(MakeLinkContext context) override {
     require_valid_path(context.getParams().getTarget());
-    return ask(context, &Worker::makeLinkRequest, kNoAnswer);
+    return change(context, &Worker::makeLinkRequest);
   }
 
   kj::Promise<void> setMode(SetModeContext context) override {
     if (context.getParams().getMode() > ALLPERMS) {
       fail(ErrorCode::INVALID_ARGUMENT, "a mode must be from 0 to 07777");
     }
-    return ask(context, &Worker::setModeRequest, kNoAnswer);
+    return change(context, &Worker::setModeRequest);
   }
 
   kj::Promise<void> rename(RenameContext context) override {
     require_valid_path(context.getParams().getTo());
-    return ask(context, context.getParams().getFrom(), &Worker::renameRequest, kNoAnswer);
+    return change(context, context.getParams().getFrom(), &Worker::renameRequest);
   }
 
-  kj::Promise<void> remove(RemoveContext context) override {
-    return ask(context, &Worker::removeRequest, kNoAnswer);
-  }
+  kj::Promise<void> remove(RemoveContext context) override { return change(context, &Worker::removeRequest); }
 
   kj::Promise<void> watch(WatchContext context) override {
     return ask(context, &Worker::watchRequest, [context](Session& session, auto& response) mutable {
@@ -283,22 +308,35 @@ class FilesServer final : public api::Files::Server {
     });
   }
 
-  static constexpr auto kNoAnswer = [](Session& /*session*/, auto& /*response*/) {};
+  template <typename Context, typename Method>
+  kj::Promise<void> change(Context context, Method method) {
+    return change(context, context.getParams().getPath(), method);
+  }
+
+  template <typename Context, typename Method>
+  kj::Promise<void> change(Context context, capnp::Text::Reader path, Method method) {
+    return in_session(context, path, [=](Session& session) mutable {
+      return session.guard(done(pass_on(session, context, method))).then([&session] {
+        return session.when_durable();
+      });
+    });
+  }
 
   template <typename Context, typename Method, typename Answer>
   kj::Promise<void> ask(Context context, Method method, Answer answer) {
-    return ask(context, context.getParams().getPath(), method, answer);
+    return in_session(context, context.getParams().getPath(), [=](Session& session) mutable {
+      return session.guard(pass_on(session, context, method).then([&session, answer](auto response) mutable {
+        answer(session, response);
+      }));
+    });
   }
 
   // Makes the same call to the worker.
-  template <typename Context, typename Method, typename Answer>
-  kj::Promise<void> ask(Context context, capnp::Text::Reader path, Method method, Answer answer) {
-    return in_session(context, path, [=](Session& session) mutable {
-      auto request = (session.worker().*method)(nullptr);
-      copy_known_fields(context.getParams(), request);
-      return session.guard(
-          request.send().then([&session, answer](auto response) mutable { answer(session, response); }));
-    });
+  template <typename Context, typename Method>
+  static auto pass_on(Session& session, Context& context, Method method) {
+    auto request = (session.worker().*method)(nullptr);
+    copy_known_fields(context.getParams(), request);
+    return request.send();
   }
 
   // A client could hide a capability in a field that we don't know, and the guest must get none.

@@ -27,10 +27,17 @@ void Merger::run(const std::stop_token& stop) {
   constexpr int kBackgroundNiceness = 10;
   ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
   std::unique_lock lock(mutex_);
-  while (woken_.wait(lock, stop, [this] { return has_news_; })) {
+  constexpr std::chrono::seconds kRetryPause{5};
+  const auto has_news = [this] { return has_news_; };
+  while (!stop.stop_requested()) {
+    const bool is_woken = postponed_.empty() ? woken_.wait(lock, stop, has_news)
+                                             : woken_.wait_for(lock, stop, kRetryPause, has_news);
     has_news_ = false;
     lock.unlock();
     try {
+      if (!is_woken) {
+        restore_postponed();
+      }
       work_off_hints(stop);
     } catch (...) {
       services_.log->warn("layers are not being merged: {}", current_failure().message);
@@ -62,6 +69,13 @@ std::vector<VmId> Merger::users_of(records::Layer::Reader layer) const {
   return users;
 }
 
+void Merger::restore_postponed() {
+  for (const LayerId& hint : std::exchange(postponed_, {})) {
+    services_.catalog.commit(Durability::kDeferred,
+                             [&](Transaction& transaction) { transaction.hint_merge(hint); });
+  }
+}
+
 void Merger::work_off_hints(const std::stop_token& stop) {
   storage::Catalog& catalog = services_.catalog;
   for (auto hint = catalog.next_merge_hint(); hint && !stop.stop_requested();
@@ -80,6 +94,8 @@ void Merger::work_off_hints(const std::stop_token& stop) {
       if (stop.stop_requested()) {
         catalog.commit(Durability::kDeferred,
                        [&](Transaction& transaction) { transaction.hint_merge(*hint); });
+      } else if (current_failure().code == ErrorCode::NO_CAPACITY) {
+        postponed_.insert(*hint);
       } else {
         services_.log->warn("{} was not merged: {}", hint->str(), current_failure().message);
       }

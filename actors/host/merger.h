@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <set>
 #include <thread>
 
 #include "ramet/actors/services.h"
@@ -22,6 +23,7 @@ class Merger {
  private:
   void run(const std::stop_token& stop);
   void work_off_hints(const std::stop_token& stop);
+  void restore_postponed();
   [[nodiscard]] std::vector<VmId> users_of(records::Layer::Reader layer) const;
 
   Services& services_;
@@ -29,6 +31,7 @@ class Merger {
   std::mutex mutex_;
   std::condition_variable_any woken_;
   bool has_news_ = false;
+  std::set<LayerId> postponed_;  // For lack of room. Only its thread uses this.
   std::jthread thread_;
 };
 

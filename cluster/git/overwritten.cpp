@@ -60,6 +60,11 @@ OverwrittenRef find_overwritten(const storage::CatalogReader& catalog, const Rep
   return describe(std::string(id), object);
 }
 
+bool has_expired_refs(const storage::CatalogReader& catalog, const RepositoryId& repository) {
+  const storage::Refs oldest = catalog.refs(repository, prefix(), "", 1);
+  return !oldest.empty() && oldest.begin()->first < oldest_id();
+}
+
 Safekeeping::Safekeeping(Git& git, const storage::CatalogReader& catalog, RepositoryId repository,
                          Git::Call writer, const std::vector<RefCommand>& commands)
     : git_(git),
@@ -84,6 +89,10 @@ kj::Promise<void> Safekeeping::keep() {
   for (const auto& [name, object] : old_values_) {
     orders += concat("create ", keeper_of(name), '\0', object, '\0');
   }
+  const std::string oldest = oldest_id();
+  for (const auto& entry : catalog_.refs(repository_, prefix(), "", kMaxExpiredAtOnce)) {
+    orders += entry.first < oldest ? concat("delete ", prefix(), entry.first, '\0', '\0') : "";
+  }
   return update_refs(orders);
 }
 
@@ -92,10 +101,6 @@ Async<void> Safekeeping::release_unneeded() {
   for (const auto& entry : old_values_) {
     const bool intact = co_await is_intact(entry.first, entry.second);
     orders += intact ? concat("delete ", keeper_of(entry.first), '\0', '\0') : "";
-  }
-  const std::string oldest = oldest_id();
-  for (const auto& entry : catalog_.refs(repository_, prefix(), "", kMaxExpiredAtOnce)) {
-    orders += entry.first < oldest ? concat("delete ", prefix(), entry.first, '\0', '\0') : "";
   }
   co_await update_refs(orders);
 }
@@ -112,11 +117,18 @@ std::string Safekeeping::keeper_of(const std::string& name) const {
 
 // A branch that has only moved on has lost nothing. In any doubt, the object is kept.
 kj::Promise<bool> Safekeeping::is_intact(const std::string& name, const std::string& object) {
-  const bool is_branch = name.starts_with("refs/heads/");
-  auto answer = git_.ask(is_branch ? call({"merge-base", "--is-ancestor", object, name})
-                                   : call({"show-ref", "--verify", "--hash", name}));
-  return answer.then([=](const std::string& text) { return is_branch || text.starts_with(object); },
-                     [](kj::Exception&& /*it_is_not*/) { return false; });
+  // As a revision, the name of a ref that is gone may still stand for a commit, such as "v1-3-g08b566e".
+  return git_.ask(call({"show-ref", "--verify", "--hash", name}))
+      .then([=, this](const std::string& line) -> kj::Promise<bool> {
+        const std::string now = line.substr(0, line.find('\n'));
+        if (now == object || !name.starts_with("refs/heads/")) {
+          return now == object;
+        }
+        return git_.ask(call({"merge-base", "--is-ancestor", object, now})).then([](auto&& /*nothing*/) {
+          return true;
+        });
+      })
+      .catch_([](kj::Exception&& /*it_is_not*/) { return false; });
 }
 
 kj::Promise<void> Safekeeping::update_refs(std::string orders) {

@@ -18,6 +18,8 @@ Page<OverwrittenRef> list_overwritten(const storage::CatalogReader& catalog, con
 OverwrittenRef find_overwritten(const storage::CatalogReader& catalog, const RepositoryId& repository,
                                 std::string_view id);
 
+bool has_expired_refs(const storage::CatalogReader& catalog, const RepositoryId& repository);
+
 // Keeps the old values of one push. All are kept before git changes a ref, so that no crash or garbage
 // collection comes between. Those that turn out not to be lost are let go afterwards.
 class Safekeeping {
@@ -26,9 +28,9 @@ class Safekeeping {
   Safekeeping(Git& git, const storage::CatalogReader& catalog, RepositoryId repository, Git::Call writer,
               const std::vector<RefCommand>& commands);
 
+  // Also lets go of those whose 30 days are over.
   kj::Promise<void> keep();
 
-  // Also lets go of those whose 30 days are over.
   Async<void> release_unneeded();
 
  private:

@@ -388,6 +388,18 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, Push push) {
   co_return report;
 }
 
+Async<void> Repositories::drop_expired(RepositoryInfo repository) {
+  if (!has_expired_refs(catalog_, RepositoryId(repository->getId())) ||
+      runtime_.services().disk.room_bytes() < 2 * repository->getStoredBytes()) {
+    co_return;
+  }
+  // A push that is under way has younger objects.
+  Git::Call collecting = writer(repository, {"gc", "--quiet", "--prune=1.hour.ago"});
+  auto running = failure_in(done<std::string>(change_refs(repository, {}, std::move(collecting), nullptr)));
+  // If that has failed, as beside another, git's own clearing up does the rest.
+  co_await kj::mv(running);
+}
+
 Async<void> Repositories::restore(RepositoryInfo repository, OverwrittenRef ref) {
   runtime_.services().disk.require_room_for_record();
   const std::string name = ref->getName();

@@ -56,6 +56,9 @@ class Repositories {
   // Fails if the tenant or the node is over its quota, or the disk is at its floor.
   kj::Promise<void> make_space(const std::string& tenant);
 
+  // Frees the space of what was overwritten more than 30 days ago, if there is any.
+  Async<void> drop_expired(RepositoryInfo repository);
+
   // Runs `git receive-pack`, and yields its report when the push is durable and has its event.
   Async<std::string> receive(RepositoryInfo repository, Push push);
 

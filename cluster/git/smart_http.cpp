@@ -91,6 +91,7 @@ Async<void> serve_hosted(Repositories& repositories, RepositoryInfo repository, 
     co_return;
   }
   if (request.access == api::Access::WRITE) {
+    co_await repositories.drop_expired(repository);
     // Here, since git shows its user the text of an error only for this first request.
     const std::string tenant = repository->getTenant();
     co_await repositories.make_space(tenant);

@@ -147,7 +147,8 @@ Async<Placement::Offer> Placement::own_offer(Need need) {
   if (room == 0) {
     fail(ErrorCode::NO_CAPACITY, "it has no room for a VM of ", format_bytes(memory_bytes));
   }
-  if (missing > services.catalog.files().available_bytes() ||
+  if (missing + (need->getRuns() ? services.disk.bytes_to_store(memory_bytes) : 0) >
+          services.disk.room_bytes() ||
       (quota > 0 && services.stored_bytes() + missing > quota)) {
     fail(ErrorCode::NO_CAPACITY, "its store has no room for ", format_bytes(missing));
   }

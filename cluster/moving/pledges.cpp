@@ -14,28 +14,28 @@ constexpr auto kLookInterval = 5 * kj::MILLISECONDS;
 
 kj::Promise<void> Pledges::give(const storage::Pledge& pledge,
                                 std::function<void(const storage::CatalogReader&)> check) {
-  return cluster_.runtime.in_turn(Runtime::Queue::kShort, [&services = cluster_.runtime.services(), pledge,
-                                                           check] {
-    std::vector<VmId> seated;
-    KJ_ON_SCOPE_FAILURE(for (const VmId& vm : seated) { services.admission.release(vm); });
-    services.catalog.commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
-      if (check) {
-        check(transaction);
-      }
-      transaction.put_pledge(pledge);
-      std::vector<VmId> waking;
-      for (const auto arrival : pledge->getVms()) {
-        if (arrival.getRecord().getMove().getWakes()) {
-          waking.emplace_back(arrival.getRecord().getId());
-        }
-      }
-      // The quota is the source's concern: a VM that moves has its share already.
-      if (!waking.empty()) {
-        services.admission.admit(waking, Share::of(pledge->getVms()[0].getRecord()), {}, read_host_memory());
-        seated = waking;
-      }
-    });
-  });
+  return cluster_.runtime.in_turn(
+      Runtime::Queue::kShort, [&services = cluster_.runtime.services(), pledge, check] {
+        std::vector<VmId> seated;
+        KJ_ON_SCOPE_FAILURE(for (const VmId& vm : seated) { services.admission.release(vm); });
+        services.catalog.commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
+          if (check) {
+            check(transaction);
+          }
+          transaction.put_pledge(pledge);
+          std::vector<VmId> waking;
+          for (const auto arrival : pledge->getVms()) {
+            if (arrival.getRecord().getMove().getWakes()) {
+              waking.emplace_back(arrival.getRecord().getId());
+            }
+          }
+          // The quota is the source's concern: a VM that moves has its share already.
+          if (!waking.empty()) {
+            services.admit(waking, Share::of(pledge->getVms()[0].getRecord()), api::Quota::Reader());
+            seated = waking;
+          }
+        });
+      });
 }
 
 kj::Promise<Message<msg::VmPage>> Pledges::settle(const std::string& id, std::optional<Verdict> verdict) {

@@ -3,6 +3,7 @@
 #include "ramet/actors/grants.h"
 #include "ramet/actors/queries.h"
 #include "ramet/actors/task.h"
+#include "ramet/cluster/preview_address.h"
 #include "ramet/cluster/recipes/rules.h"
 #include "ramet/schema/byte_streams.h"
 
@@ -79,6 +80,17 @@ Message<api::VmSpec> for_steps(api::VmSpec::Reader spec) {
   });
 }
 
+// The steps get no grant that is not in their hash.
+Request with_grants_of_steps(const Request& request, const Plan& plan) {
+  std::vector<Message<api::Grant>> kept;
+  for (const auto grant : request->getSpec().getGrants()) {
+    if (grant.getSource().isHosted() ? plan.reads_hosted_grants : plan.reads_outside_grants) {
+      kept.emplace_back(grant);
+    }
+  }
+  return request.with([&](auto root) { fill_structs(root.getSpec().initGrants(kept.size()), kept); });
+}
+
 bool may_have_secrets(const Services& services, const Request& request) {
   const std::string_view name = view(request->getSpec().getSnapshot());
   if (name.empty()) {
@@ -98,8 +110,13 @@ Base describe_base(const Services& services, const Request& request) {
   Base base;
   base.may_have_secrets = may_have_secrets(services, request);
   for (const auto grant : traits->getGrants()) {
-    base.grants += concat(
-        " ", view(grant.getInfo().isHosted() ? grant.getInfo().getHosted() : grant.getInfo().getOutside()));
+    const auto info = grant.getInfo();
+    (info.isHosted() ? base.hosted_grants : base.outside_grants) +=
+        concat(" ", view(info.isHosted() ? info.getHosted() : info.getOutside()));
+  }
+  if (!services.settings.preview_url.empty()) {
+    base.hosted_url =
+        concat(PreviewSite::parse(services.settings.preview_url).git_origin(), "/", tenant, "/");
   }
   base.name = concat(spec.getSnapshot().size() > 0
                          ? std::string(services.catalog.published(tenant, view(spec.getSnapshot()))->getId())
@@ -144,8 +161,7 @@ Async<Receipt> Builder::create(Request request, OptionalSink output) {
     co_return *receipt;
   }
   const Plan plan = co_await make_plan(request);
-  const Request for_build =
-      plan.reads_grants ? request : request.with([](auto root) { root.getSpec().initGrants(0); });
+  const Request for_build = with_grants_of_steps(request, plan);
   kj::Promise<void> showing_boot = kj::READY_NOW;
   if (output && request->getSpec().getShowsBoot()) {
     showing_boot = runtime_.hypervisor()

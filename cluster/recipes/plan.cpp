@@ -108,14 +108,16 @@ void add_checkouts(Plan& plan, Recipe::Reader recipe, const std::vector<Source>&
            "; give one a path");
     }
     paths.push_back(path);
-    const Action action =
-        Action::of_script({"check_out", grant.getGuestUrl(), path, user_or_root(checkout.getUser()),
-                           source.revision.commit, source.revision.branch});
+    const bool may_use_hosted = source.revision.may_have_submodules && grant.isHosted();
+    const Action action = Action::of_script({"check_out", grant.getGuestUrl(), path,
+                                             user_or_root(checkout.getUser()), source.revision.commit,
+                                             source.revision.branch, may_use_hosted ? base.hosted_url : ""});
     steps.push_back({"repository " + name, {action}, grant.isHosted() ? grant.getHosted() : ""});
     // The grants decide which submodules are checked out.
     if (source.revision.may_have_submodules) {
-      steps.back().salt += base.grants;
-      plan.reads_grants = true;
+      steps.back().salt += base.outside_grants + (may_use_hosted ? base.hosted_grants : "");
+      plan.reads_outside_grants = true;
+      plan.reads_hosted_grants |= may_use_hosted;
     }
   }
   const std::string owner = recipe.getUsers().size() > 0 ? recipe.getUsers()[0].getName() : "root";
@@ -201,6 +203,9 @@ Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, co
   }
   if (base.may_have_secrets && !plan.cached.empty()) {
     plan.cached[0].actions.insert(plan.cached[0].actions.begin(), Action::of_script({"replace_secrets"}));
+    if (spec.getSecrets().size() > 0) {
+      plan.own[0].actions.push_back(Action::of_script({"restart_secret_readers"}));
+    }
   } else if (base.may_have_secrets) {
     plan.own = {{"secrets", {Action::of_script({"replace_secrets"}, items_for(spec.getSecrets()))}}};
   }

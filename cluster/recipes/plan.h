@@ -22,8 +22,11 @@ struct Step {
 
 struct Plan {
   std::vector<Step> cached;
-  std::vector<Step> own;      // They run in each new VM.
-  bool reads_grants = false;  // The cached ones need the spec's grants, for submodules.
+  std::vector<Step> own;  // They run in each new VM.
+
+  // Which of the spec's grants the cached ones need, for submodules.
+  bool reads_hosted_grants = false;
+  bool reads_outside_grants = false;
 };
 
 // One of a recipe's repositories, as it stands now.
@@ -36,7 +39,9 @@ struct Source {
 struct Base {
   std::string name;  // Changes whenever that does.
   bool may_have_secrets = false;
-  std::string grants{};  // Names all the repositories that the new VM may read.
+  std::string hosted_grants{};  // These two name the repositories that the new VM may read.
+  std::string outside_grants{};
+  std::string hosted_url{};  // What the URLs of the tenant's repositories begin with.
 };
 
 // The spec is valid.

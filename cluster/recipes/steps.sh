@@ -58,7 +58,17 @@ replace_secrets() {
     shred --iterations=0 --zero --remove=unlink $file
   fi
   ((${#items[@]} == 0)) || printf '%s\0' "${items[@]}" | add_variables secrets
-  ((${#informed[@]} == 0)) || systemctl try-restart -- "${informed[@]}"
+  ((${#informed[@]} == 0)) || printf '%s\n' "${informed[@]}" >> /etc/ramet/secret-readers
+  restart_secret_readers
+}
+
+# The list stays, since the secrets that replace the old ones may come in a later step.
+restart_secret_readers() {
+  local -a readers
+  [[ -e /etc/ramet/secret-readers ]] || return 0
+  mapfile -t readers < <(sort --unique /etc/ramet/secret-readers)
+  systemctl reset-failed -- "${readers[@]}"
+  systemctl restart -- "${readers[@]}"
 }
 
 # set_directory PATH OWNER
@@ -89,13 +99,16 @@ install_bun() {
   rm -r "$PWD"
 }
 
-# guest_url_of URL: prints where this guest finds a repository, if it has a grant for it.
+# guest_url_of URL HOSTED: prints where this guest finds a repository, if it has a grant for it.
 guest_url_of() {
-  local url=$1 node=http://127.0.0.1:702
+  local url=$1 hosted=$2 node=http://127.0.0.1:702
+  [[ ! $url =~ ^(https?://)[^/@]*@(.*)$ ]] || url=${BASH_REMATCH[1]}${BASH_REMATCH[2]}
   if [[ $url == "$node"/* ]]; then
     echo "$url"
-  elif [[ $url =~ ^(https?)://([^/@]*@)?(.*)$ ]]; then
-    echo "$node/${BASH_REMATCH[1]}/${BASH_REMATCH[3]}"
+  elif [[ -n $hosted && $url == "$hosted"* ]]; then
+    echo "$node/${url#"$hosted"}"
+  elif [[ $url =~ ^(https?)://(.*)$ ]]; then
+    echo "$node/${BASH_REMATCH[1]}/${BASH_REMATCH[2]}"
   elif [[ $url =~ ^(ssh|git)://([^/@]*@)?([^/:]+)(:[0-9]+)?/(.*)$ ]]; then
     echo "$node/https/${BASH_REMATCH[3]}/${BASH_REMATCH[5]}"
   elif [[ $url =~ ^([^/@]*@)?([^/:]+):/?(.*)$ ]]; then
@@ -110,7 +123,7 @@ leave_out() {
 
 # Completes the checkout in the working directory with the submodules that are granted, and names the rest.
 complete_checkout() {
-  local depth=$1 entry name path url granted
+  local depth=$1 hosted=$2 entry name path url granted
   local -a entries=() pointers
   mapfile -d '' pointers < <(git ls-files -z -- ':(attr:filter=lfs)')
   ((${#pointers[@]} == 0)) ||
@@ -123,20 +136,21 @@ complete_checkout() {
     [[ $(git --literal-pathspecs ls-files --stage -- "$path" 2> /dev/null) == 160000\ * ]] || continue
     git --literal-pathspecs submodule --quiet init -- "$path"
     url=$(git config "$name.url")
-    granted=$(guest_url_of "$url")
+    granted=$(guest_url_of "$url" "$hosted")
     if ((depth >= 8)); then
       leave_out "the submodule $PWD/$path, which is nested more than 8 deep"
-    elif [[ -z $granted ]] || ! git ls-remote -- "$granted" HEAD &> /dev/null; then
+    elif [[ -z $granted || $(git ls-remote -- "$granted" HEAD 2>&1) == *'this VM has no grant for'* ]]; then
       leave_out "the submodule $PWD/$path, since no grant lets this VM read $url"
     else
       git config "$name.url" "$granted"
       git --literal-pathspecs submodule --quiet update --checkout -- "$path"
-      (cd -- "./$path" && complete_checkout $((depth + 1)))
+      (cd -- "./$path" && complete_checkout $((depth + 1)) "$hosted")
     fi
   done
 }
 
-# check_out URL PATH OWNER COMMIT BRANCH. Either of the last two may be empty.
+# check_out URL PATH OWNER COMMIT BRANCH HOSTED. Any of the last three may be empty. The URLs of the tenant's
+# repositories begin with HOSTED.
 check_out() {
   local url=$1 path=$2 owner=$3 commit=$4 branch=$5
   if [[ ! -e /etc/ramet/gitconfig ]]; then
@@ -157,7 +171,7 @@ check_out() {
     git config "branch.$branch.remote" origin
     git config "branch.$branch.merge" "refs/heads/$branch"
   fi
-  complete_checkout 0
+  complete_checkout 0 "$6"
   [[ $owner == root ]] || chown --recursive -- "$owner:" .
 }
 

@@ -1,5 +1,6 @@
 // Nothing outlives the right that made it, and a new VM gets only what it was given.
 
+#include "ramet/storage/catalog.h"
 #include "ramet/tests/cluster/granted.h"
 #include "ramet/tests/cluster/previewed.h"
 #include "ramet/tests/cluster/trio.h"
@@ -87,6 +88,24 @@ TEST_CASE_METHOD(StandIn,
   const json imported = node.inspect(node.value({"import", node.home() / "vm.ramet"}));
   CHECK(imported["egress"] == "none");
   CHECK(imported["public_ports"].empty());
+}
+
+TEST_CASE_METHOD(StandIn, "A snapshot that has secrets takes back only the VMs of its own fork tree") {
+  node.ramet({"down"});
+  {
+    // The stand-in would write real ones to this host.
+    storage::Catalog catalog(node.home());
+    catalog.commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
+      transaction.update_vm(transaction.vm(VmId(vm)).with(
+          [](auto root) { root.getGuest().setSecrets(records::Secrets::SOME); }));
+    });
+  }
+  node.up();
+  node.ramet({"resume", vm});
+  const std::string snapshot = node.snapshot(vm);
+  node.ramet({"rollback", vm, snapshot});
+  node.ramet({"rollback", node.fork(vm).front(), snapshot});
+  CHECK(node.run({"rollback", node.create(), snapshot}).err == containing("holds the secrets of another VM"));
 }
 
 TEST_CASE_METHOD(StandIn, "No two tenants' VMs come from one boot") {

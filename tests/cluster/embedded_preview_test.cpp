@@ -22,6 +22,7 @@ TEST_CASE_METHOD(Previewed, "A preflight for a token is answered, and wakes no V
                                            "Access-Control-Request-Headers: content-type,x-ramet-token"});
   CHECK(preflight.starts_with("HTTP/1.1 204"));
   CHECK(preflight == containing("Access-Control-Allow-Headers: content-type,x-ramet-token"));
+  CHECK(preflight.find("Allow-Credentials") == std::string::npos);
   CHECK(node.state(vm) == "suspended");
 
   const char* allowed = "Access-Control-Allow-Origin: https://platform.test";
@@ -61,6 +62,7 @@ TEST_CASE("Under another domain a guest is told that it is localhost, unless the
   const std::string told = keeps_host ? preview.host() : "localhost:" + own.port;
   CHECK(get("/head", preview.origin) == containing(concat("\nHost: ", told, "\n")));
   CHECK(get("/head", preview.origin) == containing(concat("\nOrigin: http://", told, "\n")));
+  CHECK((keeps_host || get("/head", preview.origin) == containing("\nX-Ramet-Origin: " + preview.origin)));
   CHECK(get("/head", "http://other.test") == containing("\nOrigin: http://other.test\n"));
   CHECK(get(concat("/moved/", told, "/next"), preview.origin) ==
         containing(concat("Location: ", preview.origin, "/next")));

@@ -75,6 +75,27 @@ TEST_CASE_METHOD(Hosted,
   CHECK(node.run({"repo", "restore", "app", kept[1]["id"]}).err == containing("in the last 30 days"));
 }
 
+TEST_CASE_METHOD(
+    Hosted, "A branch whose name looks like its commit is kept too, and its space is freed after 30 days") {
+  const std::string branch =
+      "refs/heads/v1-3-g" + copy.commit("large", random_text(4 * kMiB, 1)).substr(0, 7);
+  copy.git({"push", "--quiet", url, "HEAD:" + branch});
+  copy.git({"push", "--quiet", url, ":" + branch});
+  REQUIRE(repo({"overwritten", "app"}).size() == 1);
+
+  node.ramet({"down"});
+  node.use_shim();
+  constexpr std::chrono::days kLater{31};
+  std::ofstream(node.shim() / "clock") << std::chrono::seconds(kLater).count();
+  for (const auto& entry : fs::recursive_directory_iterator(node.home() / "repositories")) {
+    fs::last_write_time(entry, entry.last_write_time() - kLater);
+  }
+  node.up();
+  node.ramet({"tenant", "set", "default", "--storage", "2M"});
+  copy.git({"push", "--quiet", node.value({"repo", "url", "app"}), "main~:refs/heads/small"});
+  CHECK(node.inspect("app")["stored_bytes"] < kMiB);
+}
+
 TEST_CASE_METHOD(Hosted, "A branch is compared with where it left another") {
   copy.commit("fixed", "");
   copy.git({"push", "--quiet", url, "HEAD:refs/heads/fix"});

@@ -259,7 +259,7 @@ TEST_CASE_METHOD(Guests, "After a drain, the node's home can be deleted, and all
     push(1, repository, repository);
     CHECK(nodes[0].ramet({"repo", "show", repository, "file"}) == repository);
   }
-  CHECK(create_once() == keyed);
+  CHECK(failure_of(create_once).message == containing(keyed + ", and that is gone"));
   CHECK(usage() >= used);
 }
 

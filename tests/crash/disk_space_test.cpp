@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "ramet/actors/disk_space.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/rig/in_thread.h"
 #include "ramet/tests/rig/small_disk.h"
@@ -73,6 +74,14 @@ TEST_CASE("At the disk's floor a writer is held, a quiet VM goes on, and the nod
     eventually("it had written all", [&] { return has_said(node, writer, "filled "); });
     CHECK(has_said(node, writer, "filled 0"));
   }
+  SECTION("rights can be revoked, and a suspended VM shut down") {
+    node.ramet({"suspend", quiet});
+    const File more = disk.fill_up_to(100 * kMiB);
+    node.ramet({"url", writer, "--revoke"});
+    node.ramet({"set", writer, "--egress", "none"});
+    CHECK(node.run({"resume", quiet}).err == containing("no room on the node's disk"));
+    node.ramet({"stop", quiet, "--timeout", "100ms"});
+  }
   SECTION("changes don't use up the room for deletions") {
     for (int count = 0; count < 400; ++count) {
       node.ramet({"set", quiet, "--label", concat("count=", count)});
@@ -105,12 +114,51 @@ TEST_CASE("A tenant that writes far past its quota is held, until the quota is r
   const auto held = node.inspect(node.list({"--state", "held"}).at(0));
   CHECK(held["cause"] == "storageQuota");
   CHECK(held["reason"].get<std::string>() == containing("tenant acme stores far more than its quota"));
-  CHECK(api.node_info()->getStoredBytes() < 90 * kMiB);
+  CHECK(api.node_info()->getStoredBytes() < 95 * kMiB);
   CHECK(FreestandingVm(api.client, node.create(kSmall)).ask('y') == "filled 0");
 
   node.ramet({"tenant", "set", "acme", "--storage", "1G"});
   eventually("they had written all", have_finished);
   eventually("none was held", [&] { return node.list({"--state", "held"}).empty(); });
+}
+
+TEST_CASE("Once a suspension has used up its room, guests get only as much RAM as the disk can take") {
+  if (!holds_or_skips(SmallDisk::is_possible(), "this needs root, and a loop device")) {
+    return;
+  }
+  const SmallDisk disk(kGiB);
+  DiskSpace space(disk.path(), 64 * kMiB, 512 * kMiB);
+  space.note_running(8, kGiB);
+  const File filler = disk.fill_up_to(300 * kMiB);
+  CHECK(space.storable_memory_bytes(400 * kMiB) == 400 * kMiB);
+  space.note_suspension();
+  CHECK(space.storable_memory_bytes(400 * kMiB) / (8 * kMiB) == 19);
+  CHECK(space.storable_memory_bytes(200 * kMiB) == 0);
+  space.note_running(2, 256 * kMiB);
+  CHECK(space.storable_memory_bytes(200 * kMiB) == 200 * kMiB);
+}
+
+TEST_CASE("A merge that found no room is made when there is some") {
+  if (!has_small_disks_or_skips()) {
+    return;
+  }
+  const SmallDisk disk(kGiB);
+  const TestNode node(TestNode::with_freestanding_guest(), disk.path());
+  node.up();
+  const std::string vm = node.create(kSmall);
+  // The second layer hides nearly all of the first. If it hid all, the merge would need no room.
+  REQUIRE(FreestandingVm::ask(node, vm, 'w') == "wrote 1");
+  const std::string snapshot = node.snapshot(vm);
+  REQUIRE(FreestandingVm::ask(node, vm, 'w') == "wrote 2");
+  node.ramet({"suspend", vm});
+  Api api(node);
+  api.wait_until_settled();
+  File filler = disk.fill_up_to(api.node_info()->getDiskFloorBytes());
+  node.ramet({"rm", snapshot});
+  api.wait_until_settled();
+  CHECK(api.node_info()->getStoredBytes() > 200 * kMiB);
+  filler = {};
+  eventually("the dead layer was gone", [&] { return api.node_info()->getStoredBytes() < 200 * kMiB; });
 }
 
 // What a process has open, and how much space that takes, deleted or not.

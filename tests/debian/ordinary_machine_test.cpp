@@ -82,6 +82,10 @@ TEST_CASE_METHOD(Debian, "A VM from a snapshot has only the secrets that it was 
   CHECK(node.shell(bare, show) == "[] []\n0");
   CHECK(node.run({"exec", bare, "--", "curl", "--silent", "http://11.0.0.1/"}).code != 0);
   CHECK(node.shell(node.create({"--snapshot", snapshot, "--secret", "NEW=2"}), show) == "[] [2]\n0");
+
+  const std::string extended =
+      create_from(node, "setup = ['true']", {"--snapshot", snapshot, "--secret", "OLD=3"});
+  CHECK(node.shell(extended, show) == "[3] []\n1");
 }
 
 TEST_CASE_METHOD(Debian, "A checkout has the submodules that are granted, and names what it leaves out",
@@ -89,25 +93,36 @@ TEST_CASE_METHOD(Debian, "A checkout has the submodules that are granted, and na
   const WorkingCopy library;
   const std::string commit = library.commit("code", "from the library\n");
   library.git({"clone", "--quiet", "--bare", ".", PrivateNetwork::web_root() / "git/library.git"});
+  node.ramet({"repo", "create", "library", "--from", "http://server.test/git/library.git"});
   const WorkingCopy app;
   app.commit(".gitattributes", "*.bin filter=lfs\n");
   app.commit("model.bin", "version https://git-lfs.github.com/spec/v1\n");
   app.commit(".gitmodules",
              "[submodule \"granted\"]\npath = granted\nurl = http://server.test/git/library.git\n"
-             "[submodule \"closed\"]\npath = closed\nurl = git@other.test:closed.git\n");
-  for (const char* path : {"granted", "closed"}) {
+             "[submodule \"closed\"]\npath = closed\nurl = git@other.test:closed.git\n"
+             "[submodule \"hosted\"]\npath = hosted\nurl = " +
+                 node.inspect("library")["url"].get<std::string>());
+  for (const char* path : {"granted", "closed", "hosted"}) {
     app.git({"update-index", "--add", "--cacheinfo", concat("160000,", commit, ",", path)});
   }
   app.git({"commit", "--quiet", "--message", "Add submodules"});
   node.ramet({"repo", "create", "modular"});
   app.git({"push", "--quiet", node.value({"repo", "url", "modular"}), "main"});
 
-  const Result created = node.run({"create", "--spec", "-", "--grant", "http://server.test/git/library.git"},
-                                  "repositories = [{ name = 'modular' }]");
+  const auto create = [&](const char* grant) {
+    return node.run({"create", "--spec", "-", "--grant", "library", "--grant", grant},
+                    "repositories = [{ name = 'modular' }]");
+  };
+  // One that is granted and can't be read is a failure, which is not cached.
+  const fs::path served = PrivateNetwork::web_root() / "git/library.git";
+  fs::rename(served, served.string() + ".away");
+  CHECK(create("http://server.test/git/library.git").code == 1);
+  fs::rename(served.string() + ".away", served);
+  const Result created = create("http://server.test/git/library.git");
   CHECK(created.err == containing("left out: the submodule /workspace/modular/closed"));
   CHECK(created.err == containing("left out: the content of Git LFS files"));
-  CHECK(node.shell(lines_of(created.out).at(0), "cat granted/code; wc -l < /etc/ramet/left-out") ==
-        "from the library\n2");
+  CHECK(node.shell(lines_of(created.out).at(0), "cat {granted,hosted}/code; wc -l < /etc/ramet/left-out") ==
+        "from the library\nfrom the library\n2");
 }
 
 TEST_CASE_METHOD(Debian, "A tenant has a boot of its own, and its guest is held far past its quota",
