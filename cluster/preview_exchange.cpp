@@ -274,7 +274,7 @@ class Exchange {
 class Conversation {
  public:
   Conversation(Visit visit, kj::Own<kj::AsyncIoStream> client)
-      : visit_(std::move(visit)), client_(kj::mv(client)), request_(*client_) {}
+      : visit_(visit), client_(kj::mv(client)), request_(*client_) {}
 
   kj::Promise<void> run() {
     auto head = kj::evalNow([this] { return request_.read_head(); });
@@ -321,7 +321,7 @@ class Conversation {
 }  // namespace
 
 kj::Promise<void> serve_preview_requests(Visit visit, kj::Own<kj::AsyncIoStream> client) {
-  auto conversation = kj::heap<Conversation>(std::move(visit), kj::mv(client));
+  auto conversation = kj::heap<Conversation>(visit, kj::mv(client));
   auto ended = conversation->run();
   return ended.attach(kj::mv(conversation));
 }

@@ -10,6 +10,8 @@ namespace {
 
 using nlohmann::json;
 
+constexpr const char* kEtcdRelay = RAMET_SOURCE_DIR "/tests/rig/etcd_relay.py";
+
 json make_token(const TestNode& node, Words options, const std::string& maker = "") {
   options.insert(options.begin(), {"token", "create", "--json"});
   return json::parse(node.run_with_token(maker, options).out);
@@ -147,8 +149,7 @@ TEST_CASE("A node whose watch of etcd has gone silent notices, and watches again
   TestCluster nodes(TestNode::with_test_vmm() + Trio::kImpatient, 2);
   const std::string etcd = concat(TestCluster::kEtcdHost, ":", TestCluster::kEtcdPort);
   const std::string relayed = concat(TestCluster::kEtcdHost, ":2479");
-  Background relay(
-      {"python3", "-B", RAMET_SOURCE_DIR "/tests/rig/etcd_relay.py", relayed, etcd, nodes.certificates()});
+  Background relay({"python3", "-B", kEtcdRelay, relayed, etcd, nodes.certificates()});
   eventually("the relay listened", [&] { return !relay.output_so_far().empty(); });
   std::string config = read_file(nodes[1].home() / "ramet.toml");
   replace_file(nodes[1].home() / "ramet.toml", config.replace(config.find(etcd), etcd.size(), relayed));

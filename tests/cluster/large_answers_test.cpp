@@ -92,7 +92,7 @@ TEST_CASE_METHOD(StandIn, "A directory of 100,000 files is listed whole, and rea
       names.emplace_back(entry.getName());
     }
     // A listing that read the directory again for each page would find this.
-    std::ofstream{directory / "later"};
+    std::ofstream(directory / "later") << "";
     cursor = page.getNextCursor();
   } while (!cursor.empty());
   CHECK(names.size() == kCount);

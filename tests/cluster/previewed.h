@@ -6,11 +6,12 @@
 
 namespace ramet::testing {
 
+constexpr const char* kWebServer = RAMET_SOURCE_DIR "/tests/rig/web_server.py";
+
 // The stand-in's loopback is the host's.
 struct Previewed : StandIn {
   explicit Previewed(const std::string& config = "", const char* address = "127.0.0.1")
-      : StandIn(config),
-        server({"python3", "-B", RAMET_SOURCE_DIR "/tests/rig/web_server.py", "0", address}) {
+      : StandIn(config), server({"python3", "-B", kWebServer, "0", address}) {
     eventually("the server listened", [&] { return server.output_so_far().ends_with('\n'); });
     port = lines_of(server.output_so_far()).at(0);
   }

@@ -267,7 +267,7 @@ class Hoarders {
   std::vector<std::future<void>> threads_;
 };
 
-void check_hoarders_harm_nobody(int rounds) {
+void check_hoarders_harm_nobody(char rounds) {
   const uint64_t seed = Catch::rngSeed();
   CAPTURE(seed);
   std::mt19937_64 random(seed);

@@ -15,7 +15,6 @@ namespace {
 using nlohmann::json;
 
 constexpr const char* kPassword = "open-sesame";
-constexpr const char* kStored[] = {"catalog", "files", "repositories", "preview.key"};  // NOLINT(*-c-arrays)
 
 // The nodes have network namespaces of their own, so any port is free.
 std::string config() {
@@ -24,7 +23,7 @@ std::string config() {
 
 void copy_store(const fs::path& from, const fs::path& to) {
   fs::create_directories(to);
-  for (const char* name : kStored) {
+  for (const char* name : {"catalog", "files", "repositories", "preview.key"}) {
     if (fs::exists(from / name)) {
       fs::copy(from / name, to / name, fs::copy_options::recursive);
     }
@@ -133,17 +132,15 @@ TEST_CASE("The cluster of each released format opens whole") {
   CHECK(node.inspect(facts["late"])["priority"] == 9);
   CHECK(node.inspect(facts["fork"])["parent"] == facts["parent"]);
   CHECK(node.inspect(facts["fork"])["grants"].size() == 2);
-  CHECK(create_with_key(nodes[1]) == facts["keyed"]);
+  CHECK(facts["keyed"] == create_with_key(nodes[1]));
   CHECK(node.history(facts["fork"]).front() == "vmCreated running request");
 
-  const Words uses[] = {{"tenant", "ls"},
-                        {"inspect", "base"},
-                        {"inspect", facts["parent"]},
-                        {"repo", "log", "app"}};  // NOLINT(*-c-arrays)
+  const std::array<Words, 4> uses = {
+      Words{"tenant", "ls"}, {"inspect", "base"}, {"inspect", facts["parent"]}, {"repo", "log", "app"}};
   for (size_t index = 0; index < std::size(uses); ++index) {
     CHECK(node.run_with_token(facts["tokens"][index], uses[index]).code == 0);
   }
-  CHECK(node.value({"repo", "log", "app", "--tenant", "acme"}) == facts["commit"]);
+  CHECK(facts["commit"] == node.value({"repo", "log", "app", "--tenant", "acme"}));
   CHECK(json::parse(node.ramet({"tenant", "ls", "--json"})).dump() == containing("\"vms\":12"));
   CHECK(Background(node.within(Preview::curl({facts["preview"]}))).wait().out ==
         containing("nothing in the guest listens"));

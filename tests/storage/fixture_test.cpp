@@ -48,12 +48,11 @@ TEST_CASE("Write this release's fixture", "[.][write-fixture]") {
   pack_fixture("store", node.home(), {"catalog", "files", "repositories", "first.ramet", "acme.token"});
 }
 
-TEST_CASE("The store of each released format opens whole") {
-  if (!has_kvm_or_skips()) {
-    return;
-  }
+// Returns whether this CPU could run its saved machine.
+bool check_store_opens(const std::string& fixture) {
+  CAPTURE(fixture);
   const TestNode node(TestNode::with_freestanding_guest());
-  unpack_fixture(GENERATE("store-1"), node.home());
+  unpack_fixture(fixture, node.home());
   CHECK(node.run({"fsck"}).code == 0);
   {
     storage::Catalog catalog(node.home());
@@ -90,7 +89,7 @@ TEST_CASE("The store of each released format opens whole") {
   node.ramet({"import", node.home() / "first.ramet"});
   // A saved machine runs only where the CPU has all the features of the one that saved it.
   const Result resumed = node.run({"resume", suspended});
-  if (holds_or_skips(resumed.code == 0, "the fixture's saved machine was not run: " + resumed.err)) {
+  if (resumed.code == 0) {
     CHECK(cells_of(suspended) == cells(2, 2));
     CHECK(cells_of(node.create({"--snapshot", "first"})) == cells(1, 1));
   } else {
@@ -100,6 +99,15 @@ TEST_CASE("The store of each released format opens whole") {
     CHECK(cells_of(suspended) == cells(0, 2));
   }
   CHECK(node.run({"fsck"}).code == 0);
+  return resumed.code == 0;
+}
+
+TEST_CASE("The store of each released format opens whole") {
+  if (has_kvm_or_skips()) {
+    // They were written on two kinds of CPU, with AVX-512 and without.
+    const std::array ran = {check_store_opens("store-1"), check_store_opens("store-1-avx2")};
+    holds_or_skips(ran[0] || ran[1], "this CPU can run no fixture's saved machine");
+  }
 }
 
 }  // namespace

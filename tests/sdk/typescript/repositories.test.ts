@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { request } from "node:http";
+import { type IncomingMessage, request } from "node:http";
 import { text } from "node:stream/consumers";
 
 import { connect } from "ramet";
@@ -37,7 +37,8 @@ nodeTest("a diff of many pages comes whole, and a deleted branch is restored", a
     method: "POST",
     headers: { host, authorization: `Bearer ${secret}` },
   }).end(`00${(body.length + 4).toString(16)}${body}0000`);
-  assert.match(await text((await once(push, "response"))[0]), /ok refs\/heads\/many/);
+  const [response] = (await once(push, "response")) as [IncomingMessage];
+  assert.match(await text(response), /ok refs\/heads\/many/);
 
   const [kept] = await all(repository.listOverwritten());
   assert.deepEqual(kept, { ...kept, name: "refs/heads/many", object: commit });

@@ -26,7 +26,10 @@ const mistakes: [unknown, string][] = [
   [{ environment: { PORT: 80 } }, ".environment.PORT must be a string, not 80"],
   [{ egress: "example.com" }, `.egress must be "none", "open" or an array, not 'example.com'`],
   [{ setup: [null] }, ".setup[0] must be a string or an object, not null"],
-  [{ grants: [{ repository: "a", access: "rw" }] }, `.grants[0].access must be "read" or "write" or "rewrite", not 'rw'`],
+  [
+    { grants: [{ repository: "a", access: "rw" }] },
+    `.grants[0].access must be "read" or "write" or "rewrite", not 'rw'`,
+  ],
   [
     { repositories: [{ revision: "main" }] },
     ".repositories[0].repository must be a string or an object, not undefined",
