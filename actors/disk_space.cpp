@@ -56,7 +56,7 @@ void DiskSpace::require_room(std::string_view what, uint64_t bytes) const {
 
 void DiskSpace::require_room_to_run(size_t more_vms, uint64_t more_memory_bytes) const {
   const std::lock_guard lock(mutex_);
-  require_free(more_vms > 1 ? concat(more_vms, " more VMs") : "another VM",
+  require_free(more_vms > 1 ? concat(more_vms, " more running VMs") : "one more running VM",
                floor_with(more_vms, more_memory_bytes) - floor_with(0, 0), floor_with(0, 0));
 }
 

@@ -343,7 +343,7 @@ void VmSteps::require_right_to_secrets(records::Snapshot::Reader manifest) const
   if (manifest.getGuest().getSecrets() == records::Secrets::SOME &&
       !(is_id(VmKind::kPrefix, source) && catalog().has_member(TreeId(own->getTree()), VmId(source)))) {
     fail(ErrorCode::WRONG_STATE, "snapshot ", view(manifest.getId()),
-         " holds the secrets of another VM, which ", id_, " was not given; create a VM from it instead");
+         " holds the secrets of another VM, which ", id_, " was not given; create a new VM from it instead");
   }
 }
 

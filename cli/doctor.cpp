@@ -83,8 +83,9 @@ std::vector<Finding> check_image_ages(const Config& config) {
 }
 
 Finding check_disk(api::NodeInfo::Reader node) {
-  const std::string finding = concat(format_bytes(node.getFreeDiskBytes()), " free, of which ",
-                                     format_bytes(node.getDiskFloorBytes()), " stays free");
+  const std::string finding =
+      concat(format_bytes(node.getFreeDiskBytes()), " is free for the store, and the floor is ",
+             format_bytes(node.getDiskFloorBytes()));
   if (node.getFreeDiskBytes() < node.getDiskFloorBytes() + kMiB) {
     return {"disk", kProblem, finding + ", so guests' writes wait",
             "delete VMs, snapshots or repositories, or lower storage.floor"};

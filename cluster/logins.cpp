@@ -103,7 +103,7 @@ Logins::Logins(Runtime& runtime, kj::Timer& timer) : runtime_(runtime), timer_(t
 kj::Own<Lease> Logins::lease(std::string_view secret) {
   const auto token = find_token(runtime_.services().catalog, secret);
   if (!token) {
-    fail(ErrorCode::UNAUTHENTICATED, "this node doesn't know that token");
+    fail(ErrorCode::UNAUTHENTICATED, "this node doesn't know that token; it may have been revoked");
   }
   return lease(TokenId((*token)->getInfo().getId()));
 }

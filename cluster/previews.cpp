@@ -106,7 +106,8 @@ class Admittance {
     const bool has_token = !token.empty() && is_good(token);
     if (!has_token && !(record_ && is_public((*record_)->getPolicy(), target_.port))) {
       fail(ErrorCode::UNAUTHENTICATED,
-           "this preview is private, or doesn't exist; use the whole URL that `ramet url` prints");
+           "this preview is private, or doesn't exist; use the whole URL that `ramet url` prints, or get a "
+           "new one if yours has expired or was revoked");
     }
     auto updated = backend_.runtime.when_vm_updated().then([token] { return token; });
     auto ended = has_token ? when_ended(Terms::of(token)) : kj::NEVER_DONE;

@@ -1,6 +1,7 @@
 #include "ramet/cluster/git/repositories.h"
 
 #include <algorithm>
+#include <iomanip>
 
 #include "ramet/actors/traits.h"
 #include "ramet/cluster/preview_address.h"
@@ -55,6 +56,21 @@ void guard_default_branch(Git::Call& receiving, const std::vector<RefCommand>& c
   if (std::ranges::count(commands, concat(kBranches, branch), &RefCommand::name) > 0) {
     receiving.settings.emplace_back("receive.denyNonFastForwards", "true");
   }
+}
+
+// git's own advice is to pull, or to change the server's configuration. It comes in the report's second band,
+// so a client that got it can take more.
+std::string with_advice_on_grant(const std::string& report) {
+  if (report.find("denying non-fast-forward") == std::string::npos &&
+      report.find("refusing to delete the current branch") == std::string::npos) {
+    return report;
+  }
+  const std::string advice =
+      "\2ramet: a push that includes the default branch may not delete or rewind it, nor rewind another "
+      "branch, unless this VM's grant is REPO:rewrite\n";
+  constexpr int kLengthDigits = 4;
+  return concat(std::hex, std::setfill('0'), std::setw(kLengthDigits), kLengthDigits + advice.size(), advice,
+                report);
 }
 
 // If the pack doesn't fit, git gets no more of it, and `refusal` says why.
@@ -385,7 +401,7 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, Push push) {
   if (refusal) {
     fail(refusal->code, refusal->message);
   }
-  co_return report;
+  co_return with_advice_on_grant(report);
 }
 
 Async<void> Repositories::drop_expired(RepositoryInfo repository) {

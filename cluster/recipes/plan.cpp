@@ -207,7 +207,8 @@ Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, co
       plan.own[0].actions.push_back(Action::of_script({"restart_secret_readers"}));
     }
   } else if (base.may_have_secrets) {
-    plan.own = {{"secrets", {Action::of_script({"replace_secrets"}, items_for(spec.getSecrets()))}}};
+    plan.own = {{"replacing the snapshot's secrets",
+                 {Action::of_script({"replace_secrets"}, items_for(spec.getSecrets()))}}};
   }
   std::ranges::for_each(plan.cached, add_sync);
   if (!plan.own.empty()) {

@@ -37,7 +37,9 @@ TEST_CASE_METHOD(Hosted, "A VM deletes or rewinds the default branch only if its
   const std::string second = copy.commit("file", "second");
   copy.git({"push", "--quiet", granted, "main", "main:topic"});
   for (const char* refspec : {":main", "+main~:main"}) {
-    CHECK(copy.run({"push", granted, refspec}).code != 0);
+    const Result refused = copy.run({"push", granted, refspec});
+    CHECK(refused.code != 0);
+    CHECK(refused.err == containing("unless this VM's grant is REPO:rewrite"));
   }
   REQUIRE(repo({"log", "app"})[0]["id"] == second);
   copy.git({"push", "--quiet", granted, "+main~:topic"});
