@@ -62,7 +62,8 @@ set_source_files_properties(crash/handover_faults_test.cpp rig/test_node.cpp
   PROPERTIES COMPILE_DEFINITIONS RAMET_SLOWNESS=${slowness})
 
 math(EXPR timeout "300 * ${slowness}")
-catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[browser]" PROPERTIES TIMEOUT ${timeout} SKIP_RETURN_CODE ${skipped})
+catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[browser]~[write-fixture]~[write-cluster-fixture]"
+  PROPERTIES TIMEOUT ${timeout} SKIP_RETURN_CODE ${skipped})
 
 # The tests of each of these suites share one node.
 function(ramet_suite name spec seconds)

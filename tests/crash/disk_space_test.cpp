@@ -268,9 +268,7 @@ class Hoarders {
 };
 
 void check_hoarders_harm_nobody(char rounds) {
-  const uint64_t seed = Catch::rngSeed();
-  CAPTURE(seed);
-  std::mt19937_64 random(seed);
+  std::mt19937_64 random(rounds);
   const SmallDisk disk(kGiB);
   const TestNode node(TestNode::with_freestanding_guest(), disk.path());
   node.up();

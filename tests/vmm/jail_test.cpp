@@ -1,5 +1,4 @@
-#include "ramet/vmm/jail.h"
-
+#include <grp.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
@@ -8,8 +7,11 @@
 #include <sys/wait.h>
 
 #include "ramet/actors/host/pagemap.h"
+#include "ramet/cli/host.h"
 #include "ramet/tests/rig/freestanding_vm.h"
+#include "ramet/tests/rig/private_network.h"
 #include "ramet/tests/testing.h"
+#include "ramet/vmm/jail.h"
 #include "ramet/vmm/net/stack.h"
 
 namespace ramet::testing {
@@ -159,6 +161,30 @@ TEST_CASE("A capped parent that rewrites all its RAM after each of five forks li
   CHECK(parent.ask('c') == "good 6");
   parent.remove();
   await_caps(0);
+}
+
+TEST_CASE("VMMs run in the group that the package's firewall rule keeps from the host's services") {
+  if (!holds_or_skips(::geteuid() == 0, "this needs root") || !has_kvm_or_skips()) {
+    return;
+  }
+  enter_loopback_namespace();
+  const TestNode node(TestNode::with_freestanding_guest() + "\n[jail]\ngroup = 'daemon'\n");
+  node.up();
+  const pid_t vmm = node.inspect(node.create({"--memory", "128M"}))["vmm_pid"];
+  CHECK(read_file(concat("/proc/", vmm, "/status")) ==
+        containing(concat("Gid:\t", ::getgrnam("daemon")->gr_gid, "\t")));
+
+  const std::string console = node.value({"console", "--no-token"});
+  const auto reaches_console = [&](const char* group) {
+    return Background({"setpriv", "--regid", group, "--clear-groups", "curl", "--noproxy", "*", console})
+               .wait()
+               .code == 0;
+  };
+  CHECK(reaches_console("daemon"));
+  const fs::path rules = fs::path(RAMET_SOURCE_DIR) / "config/package/vmm.nft";
+  REQUIRE(Background({find_program("nft"), "--define", "group=daemon", "--file", rules}).wait().err.empty());
+  CHECK(!reaches_console("daemon"));
+  CHECK(reaches_console("root"));
 }
 
 }  // namespace
