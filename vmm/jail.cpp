@@ -35,9 +35,11 @@ void map_other_group(pid_t pid, gid_t gid) {
   std::array<char*, words.size() + 1> arguments{};
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   pid_t helper = 0;
-  int status = 0;
-  if (::posix_spawnp(&helper, arguments[0], nullptr, nullptr, arguments.data(), environ) != 0 ||
-      ::waitpid(helper, &status, 0) < 0 || status != 0) {
+  if (::posix_spawnp(&helper, arguments[0], nullptr, nullptr, arguments.data(), environ) == 0) {
+    // This process ignores SIGCHLD, so the wait ends with the helper and gives no status.
+    ::waitpid(helper, nullptr, 0);
+  }
+  if (read_file(concat("/proc/", pid, "/gid_map")).empty()) {
     fail(ErrorCode::INTERNAL, "newgidmap did not give the jail the group ", gid, "; is it in /etc/subgid?");
   }
 }
