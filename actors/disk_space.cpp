@@ -76,7 +76,10 @@ void DiskSpace::note_suspension() {
 
 uint64_t DiskSpace::storable_memory_bytes(uint64_t available_bytes) {
   const std::lock_guard lock(mutex_);
-  const uint64_t free = is_overdrawn_ ? free_bytes() : UINT64_MAX;
+  if (!is_overdrawn_) {
+    return available_bytes;
+  }
+  const uint64_t free = free_bytes();
   const uint64_t spare = free - std::min(free, base_bytes_ / 2);
   is_overdrawn_ = spare < bytes_to_store(running_memory_bytes_);
   const uint64_t used = bytes_to_store(host_memory_bytes_ - std::min(host_memory_bytes_, available_bytes));

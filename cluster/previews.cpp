@@ -100,10 +100,10 @@ class Admittance {
            (terms.maker.empty() || backend_.logins.is_alive(TokenId(terms.maker)));
   }
 
-  // Throws `unauthenticated` if the visitor may not see it, and else returns a promise that fails when that
-  // comes to be so.
+  // The token is a good one, or empty. Throws `unauthenticated` if the visitor may not see it, and else
+  // returns a promise that fails when that comes to be so.
   [[nodiscard]] kj::Promise<void> admit(const std::string& token) const {
-    const bool has_token = !token.empty() && is_good(token);
+    const bool has_token = !token.empty();
     if (!has_token && !(record_ && is_public((*record_)->getPolicy(), target_.port))) {
       fail(ErrorCode::UNAUTHENTICATED,
            "this preview is private, or doesn't exist; use the whole URL that `ramet url` prints, or get a "
@@ -113,7 +113,8 @@ class Admittance {
     auto ended = has_token ? when_ended(Terms::of(token)) : kj::NEVER_DONE;
     return updated.exclusiveJoin(ended.then([] { return std::string(); }))
         .then([&backend = backend_, target = target_](const std::string& left) {
-          return Admittance(backend, target).admit(left);
+          const Admittance now(backend, target);
+          return now.admit(!left.empty() && now.is_good(left) ? left : "");
         });
   }
 

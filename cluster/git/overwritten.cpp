@@ -89,9 +89,11 @@ kj::Promise<void> Safekeeping::keep() {
   for (const auto& [name, object] : old_values_) {
     orders += concat("create ", keeper_of(name), '\0', object, '\0');
   }
-  const std::string oldest = oldest_id();
-  for (const auto& entry : catalog_.refs(repository_, prefix(), "", kMaxExpiredAtOnce)) {
-    orders += entry.first < oldest ? concat("delete ", prefix(), entry.first, '\0', '\0') : "";
+  if (has_expired_refs(catalog_, repository_)) {
+    const std::string oldest = oldest_id();
+    for (const auto& entry : catalog_.refs(repository_, prefix(), "", kMaxExpiredAtOnce)) {
+      orders += entry.first < oldest ? concat("delete ", prefix(), entry.first, '\0', '\0') : "";
+    }
   }
   return update_refs(orders);
 }

@@ -58,6 +58,11 @@ void guard_default_branch(Git::Call& receiving, const std::vector<RefCommand>& c
   }
 }
 
+// Repacking needs room for a second copy.
+bool has_room_to_repack(const DiskSpace& disk, const RepositoryInfo& repository) {
+  return disk.room_bytes() >= 2 * repository->getStoredBytes();
+}
+
 // git's own advice is to pull, or to change the server's configuration. It comes in the report's second band,
 // so a client that got it can take more.
 std::string with_advice_on_grant(const std::string& report) {
@@ -379,8 +384,7 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, Push push) {
   receiving.protocol = push.protocol;
   receiving.failure = {ErrorCode::INVALID_ARGUMENT, "the push failed: "};
   limit(receiving);
-  // Repacking needs room for a second copy, and can wait for a later push.
-  if (services.disk.room_bytes() < 2 * repository->getStoredBytes()) {
+  if (!has_room_to_repack(services.disk, repository)) {
     receiving.settings.emplace_back("receive.autogc", "false");
   }
   if (push.guards_default_branch) {
@@ -406,7 +410,7 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, Push push) {
 
 Async<void> Repositories::drop_expired(RepositoryInfo repository) {
   if (!has_expired_refs(catalog_, RepositoryId(repository->getId())) ||
-      runtime_.services().disk.room_bytes() < 2 * repository->getStoredBytes()) {
+      !has_room_to_repack(runtime_.services().disk, repository)) {
     co_return;
   }
   // A push that is under way has younger objects.
