@@ -5,8 +5,8 @@
 #include <random>
 
 #include "large_fleet.h"
-#include "ramet/actors/host/memory.h"
-#include "ramet/cluster/async.h"
+#include "ramet/actors/host/system/memory.h"
+#include "ramet/schema/rpc/async.h"
 #include "report.h"
 
 namespace ramet::testing {

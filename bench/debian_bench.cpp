@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "debian_guests.h"
-#include "ramet/actors/host/proc_sizes.h"
+#include "ramet/actors/host/system/proc_sizes.h"
 #include "ramet/schema/id.h"
 
 namespace ramet::testing {

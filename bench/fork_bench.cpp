@@ -8,7 +8,7 @@
 #include <map>
 
 #include "qemu_peer.h"
-#include "ramet/cli/host.h"
+#include "ramet/node/host.h"
 #include "ramet/tests/rig/in_thread.h"
 
 namespace ramet::testing {

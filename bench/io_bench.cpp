@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "qemu_debian.h"
-#include "ramet/actors/host/memory.h"
+#include "ramet/actors/host/system/memory.h"
 #include "ramet/tests/rig/private_network.h"
 #include "report.h"
 

@@ -1,6 +1,5 @@
 #include "large_fleet.h"
-
-#include "ramet/storage/catalog.h"
+#include "ramet/storage/catalog/catalog.h"
 
 namespace ramet::testing {
 namespace {

@@ -1,11 +1,10 @@
-#include "linux_host.h"
-
 #include <fstream>
 #include <iostream>
 
-#include "ramet/cli/emulator.h"
-#include "ramet/cli/host.h"
-#include "ramet/storage/file_capability.h"
+#include "linux_host.h"
+#include "ramet/node/emulated/emulator.h"
+#include "ramet/node/host.h"
+#include "ramet/storage/layers/file_capability.h"
 #include "ramet/tests/rig/private_network.h"
 
 namespace ramet::testing {
@@ -28,7 +27,7 @@ std::string inner_config(const Config& config) {
   NodeSettings settings = complete_settings(config);
   settings.vmm_program = "/bin/ramet-vmm";
   settings.guest = {"/guest-kernel", "/guest-initramfs", "/dev/vdb",
-                    concat(cli::kEmulationArguments, " ", settings.guest.command_line), ""};
+                    concat(kEmulationArguments, " ", settings.guest.command_line), ""};
   settings.deadlines.boot = settings.deadlines.answer = settings.deadlines.store;
   settings.jail.cgroup = "/sys/fs/cgroup";
   return to_toml(settings, {}, config.log_level);
@@ -80,7 +79,7 @@ std::string run_in_emulated_host(const Config& config, const Words& argv,
   const TemporaryDirectory directory;
   const fs::path tree = directory / "tree";
   fs::create_directories(tree / "bin");
-  fs::create_symlink(find_program(cli::kQemu), tree / "bin" / cli::kQemu);
+  fs::create_symlink(find_program(kQemu), tree / "bin" / kQemu);
   fs::create_symlink(guest.kernel, tree / "guest-kernel");
   fs::create_symlink(guest.initramfs, tree / "guest-initramfs");
   // QEMU looks for these from its own directory.
@@ -105,12 +104,12 @@ std::string run_in_emulated_host(const Config& config, const Words& argv,
   furnish(tree);
 
   const fs::path image = build_image(config);
-  cli::pack_emulated_host(config, image, directory.path());
+  pack_emulated_host(config, image, directory.path());
   const auto unused = make_socket_pair();
   Program emulator{
-      cli::emulator_arguments(config, image, directory.path(), {guest.root_disk}, unused.first.get())};
+      emulator_arguments(config, image, directory.path(), {guest.root_disk}, unused.first.get())};
   *std::next(std::ranges::find(emulator.argv, "-append")) += " rdinit=/bench-init";
-  std::ranges::copy(cli::plugin_arguments(config), std::back_inserter(emulator.argv));
+  std::ranges::copy(plugin_arguments(config), std::back_inserter(emulator.argv));
   emulator.inherited = {unused.first.get()};
   return emulator.run();
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/cli/config.h"
+#include "ramet/node/config/config.h"
 #include "report.h"
 
 // Running a comparison where Linux guests run: here, or else with both its sides in one emulated host.

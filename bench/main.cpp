@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "linux_host.h"
-#include "ramet/cli/host.h"
+#include "ramet/node/host.h"
 
 namespace ramet::testing {
 namespace {

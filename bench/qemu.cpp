@@ -1,19 +1,18 @@
-#include "qemu.h"
-
 #include <sys/socket.h>
 
 #include <csignal>
 
-#include "ramet/cli/emulator.h"
-#include "ramet/storage/file_capability.h"
+#include "qemu.h"
+#include "ramet/node/emulated/emulator.h"
+#include "ramet/storage/layers/file_capability.h"
 
 namespace ramet::testing {
 
 Qemu::Qemu(const Words& arguments, std::vector<int> descriptors) {
   auto monitor = make_socket_pair();
   auto serial = make_socket_pair();
-  Program qemu{{cli::kQemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-accel",
-                "kvm", "-cpu", "host", "-chardev", concat("socket,id=qmp,fd=", monitor.second.get()), "-mon",
+  Program qemu{{kQemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-accel", "kvm",
+                "-cpu", "host", "-chardev", concat("socket,id=qmp,fd=", monitor.second.get()), "-mon",
                 "qmp,mode=control", "-chardev", concat("socket,id=serial,fd=", serial.second.get()),
                 "-serial", "chardev:serial"}};
   std::ranges::copy(arguments, std::back_inserter(qemu.argv));

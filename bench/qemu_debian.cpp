@@ -1,10 +1,9 @@
-#include "qemu_debian.h"
-
 #include <fstream>
 
 #include "linux_host.h"
-#include "ramet/cli/emulator.h"
-#include "ramet/cli/host.h"
+#include "qemu_debian.h"
+#include "ramet/node/emulated/emulator.h"
+#include "ramet/node/host.h"
 #include "ramet/tests/rig/private_network.h"
 
 namespace ramet::testing {
@@ -14,7 +13,7 @@ namespace {
 Words guest_arguments(const NodeSettings& node, const fs::path& overlay,
                       const std::string& kernel_arguments) {
   const std::string fetch_and_run = "/bin/bash -c 'curl -s http://11.0.0.1/peer.sh | bash &> /dev/ttyS0'";
-  return {cli::kQemu,
+  return {kQemu,
           "-nodefaults",
           "-no-user-config",
           "-no-reboot",
@@ -54,7 +53,7 @@ std::string run_on_qemu(const Config& config, const std::string& script) {
   NodeSettings node = complete_settings(config);
   if (needs_emulation(config, probe_kvm(node.kvm_device))) {
     node.guest = {"/guest-kernel", "/guest-initramfs", {}, {}, {}};
-    return run_in_emulated_host(config, guest_arguments(node, "/store/overlay", cli::kEmulationArguments));
+    return run_in_emulated_host(config, guest_arguments(node, "/store/overlay", kEmulationArguments));
   }
   const TemporaryDirectory directory;
   make_overlay(directory / "overlay", node.guest.root_disk, fs::file_size(node.guest.root_disk));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/cli/config.h"
+#include "ramet/node/config/config.h"
 
 namespace ramet::testing {
 

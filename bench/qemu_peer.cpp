@@ -1,8 +1,7 @@
-#include "qemu_peer.h"
-
 #include <sys/sendfile.h>
 
-#include "ramet/cli/host.h"
+#include "qemu_peer.h"
+#include "ramet/node/host.h"
 
 namespace ramet::testing {
 namespace {

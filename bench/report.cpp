@@ -1,9 +1,8 @@
-#include "report.h"
-
 #include <iomanip>
 #include <iostream>
 
-#include "ramet/cli/host.h"
+#include "ramet/node/host.h"
+#include "report.h"
 
 namespace ramet::testing {
 namespace {

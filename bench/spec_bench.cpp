@@ -3,8 +3,8 @@
 #include <fstream>
 #include <iostream>
 
-#include "ramet/actors/host/memory.h"
-#include "ramet/cli/spec_file.h"
+#include "ramet/actors/host/system/memory.h"
+#include "ramet/cli/specs/spec_file.h"
 #include "ramet/tests/rig/working_copy.h"
 #include "report.h"
 

@@ -1,10 +1,10 @@
 #include "ramet/cli/command_groups.h"
 
-#include "ramet/cli/certificates.h"
-#include "ramet/cli/grants.h"
-#include "ramet/cli/nodes.h"
+#include "ramet/cli/commands/nodes.h"
 #include "ramet/cli/option_values.h"
-#include "ramet/cli/units.h"
+#include "ramet/cli/specs/grants.h"
+#include "ramet/node/certificates.h"
+#include "ramet/node/config/units.h"
 
 namespace ramet::cli {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "ramet/cli/commands/repositories.h"
+#include "ramet/cli/commands/tenants.h"
 #include "ramet/cli/parser.h"
-#include "ramet/cli/repositories.h"
-#include "ramet/cli/tenants.h"
 
 namespace ramet::cli {
 

@@ -4,11 +4,11 @@
 
 #include "ramet/cli/command_groups.h"
 #include "ramet/cli/commands.h"
-#include "ramet/cli/grants.h"
 #include "ramet/cli/manual.h"
 #include "ramet/cli/option_values.h"
 #include "ramet/cli/parser.h"
-#include "ramet/cli/units.h"
+#include "ramet/cli/specs/grants.h"
+#include "ramet/node/config/units.h"
 
 namespace ramet::cli {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "ramet/cli/client.h"
+#include "ramet/api/client/client.h"
 #include "ramet/cli/output.h"
-#include "ramet/cli/spec_options.h"
+#include "ramet/cli/specs/spec_options.h"
 
 // The command line's commands. They throw what they can't do, and some return their exit code.
 namespace ramet::cli {

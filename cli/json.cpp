@@ -1,6 +1,6 @@
 #include "ramet/cli/json.h"
 
-#include "ramet/schema/egress.h"
+#include "ramet/schema/network/egress.h"
 
 namespace ramet::cli {
 namespace {

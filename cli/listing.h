@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ramet/cli/client.h"
+#include "ramet/api/client/client.h"
 #include "ramet/cli/json.h"
 
 // How the commands fetch and show lists.

@@ -5,7 +5,7 @@
 #include "ramet/cli/command_line.h"
 #include "ramet/cli/output.h"
 #include "ramet/schema/error.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::cli {
 namespace {

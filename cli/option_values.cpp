@@ -4,7 +4,7 @@
 #include <charconv>
 #include <csignal>
 
-#include "ramet/schema/egress.h"
+#include "ramet/schema/network/egress.h"
 
 namespace ramet::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "ramet/cli/client.h"
+#include "ramet/api/client/client.h"
 #include "ramet/cli/output.h"
 #include "ramet/schema/error.h"
 

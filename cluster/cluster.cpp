@@ -1,6 +1,6 @@
 #include "ramet/cluster/cluster.h"
 
-#include "ramet/cluster/moving/dock.h"
+#include "ramet/cluster/moving/transfer_receiver.h"
 #include "ramet/cluster/routing/routed.h"
 
 namespace ramet {

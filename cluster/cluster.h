@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ramet/cluster/api_server.h"
+#include "ramet/api/rpc/tenant_server.h"
+#include "ramet/cluster/moving/handovers.h"
 #include "ramet/cluster/moving/migrations.h"
 #include "ramet/cluster/moving/placement.h"
-#include "ramet/cluster/moving/pledges.h"
 #include "ramet/cluster/peers/directory.h"
 #include "ramet/cluster/peers/members.h"
 #include "ramet/cluster/peers/registrar.h"

@@ -25,8 +25,7 @@ foreach(name ${schemas})
 endforeach()
 
 # Programs choose between Cap'n Proto's shared and static libraries, so this links neither.
-add_library(ramet_schema STATIC ${generated_sources}
-  address.cpp byte_streams.cpp call_limit.cpp connection.cpp egress.cpp error.cpp fair_limit.cpp gathering_stream.cpp
-  id.cpp node_ranges.cpp size.cpp)
-ramet_folder(ramet_schema)
+ramet_library(ramet_schema *.cpp network/*.cpp rpc/*.cpp)
+target_sources(ramet_schema PRIVATE ${generated_sources})
+ramet_folder(ramet_schema schema)
 target_include_directories(ramet_schema SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)

@@ -88,7 +88,7 @@ struct Grant {
   info @0 :Git.GrantInfo;
   username @1 :Text;
   password @2 :Text;        # Only on its way to the catalog, or to another node.
-  sealedPassword @3 :Data;  # See storage/vault.h.
+  sealedPassword @3 :Data;  # See storage/catalog/vault.h.
 }
 
 struct Meter {
@@ -252,7 +252,7 @@ struct LayerIndex {
 }
 
 struct ArchiveHeader {
-  # The beginning of an export. storage/archive.h gives the format.
+  # The beginning of an export. storage/archive/archive.h gives the format.
 
   source @0 :Text;  # The id of what was exported.
   size @1 :Api.VmSize;

@@ -18,33 +18,14 @@ target_link_options(ramet-host-shim PRIVATE -fno-sanitize=all)
 # Runs nodes for tests and benchmarks alike.
 add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/private_network.cpp
   rig/small_disk.cpp rig/test_cluster.cpp rig/test_node.cpp rig/working_copy.cpp)
-ramet_folder(ramet_rig)
-target_link_libraries(ramet_rig PUBLIC ramet_setup nlohmann_json::nlohmann_json)
+ramet_folder(ramet_rig tests)
+target_link_libraries(ramet_rig PUBLIC ramet_options nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(ramet_rig ramet ramet-test-vmm ramet-hostile-files ramet-host-shim ramet-freestanding ramet-injection)
 
-add_executable(ramet-tests
-  actors/admission_test.cpp actors/api_test.cpp actors/exec_test.cpp actors/files_test.cpp actors/idle_test.cpp
-  actors/lifecycle_test.cpp actors/process_test.cpp actors/snapshot_test.cpp actors/steward_test.cpp actors/task_test.cpp
-  actors/embedding_test.cpp actors/own_system_test.cpp
-  cli/command_line_test.cpp cli/config_test.cpp cli/console_test.cpp cli/emulator_test.cpp cli/operations_test.cpp
-  cli/create_test.cpp cli/plain_answers_test.cpp cli/plain_text_test.cpp cli/repositories_test.cpp
-  cli/services_test.cpp cli/spec_test.cpp cli/tenants_test.cpp
-  cluster/archive_test.cpp cluster/events_test.cpp cluster/frontend_test.cpp cluster/gateway_test.cpp
-  cluster/git_test.cpp cluster/handover_test.cpp cluster/isolation_test.cpp cluster/membership_test.cpp
-  cluster/migration_test.cpp cluster/outside_test.cpp cluster/recipe_test.cpp cluster/routing_test.cpp
-  cluster/tenants_test.cpp cluster/delegation_test.cpp cluster/embedded_preview_test.cpp cluster/git_history_test.cpp
-  cluster/large_answers_test.cpp
-  crash/crash_test.cpp crash/damage_test.cpp crash/disk_space_test.cpp  crash/handover_faults_test.cpp
-  debian/access_test.cpp debian/console_test.cpp debian/durability_test.cpp debian/exec_test.cpp debian/fork_test.cpp
-  debian/machine_test.cpp debian/network_test.cpp debian/postgresql_test.cpp debian/shared_node.cpp
-  debian/examples_test.cpp debian/migration_test.cpp debian/ordinary_machine_test.cpp debian/spec_test.cpp
-  debian/suspend_test.cpp
-  storage/catalog_test.cpp storage/cluster_fixture_test.cpp storage/disk_test.cpp storage/fixture_test.cpp
-  storage/merge_test.cpp
-  vmm/boot_test.cpp vmm/devices_test.cpp vmm/firewall_test.cpp vmm/freestanding_test.cpp vmm/jail_test.cpp
-  vmm/gathering_test.cpp vmm/host_key_test.cpp vmm/memory_test.cpp vmm/spare_test.cpp main.cpp)
-target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_agent ramet_machine ramet_peers Ramet::actors Catch2::Catch2)
+file(GLOB cases CONFIGURE_DEPENDS */*_test.cpp)
+add_executable(ramet-tests ${cases} debian/shared_node.cpp main.cpp)
+target_link_libraries(ramet-tests PRIVATE ramet_rig ramet_agent ramet_machine ramet_cluster Ramet::actors Catch2::Catch2)
 set(skipped 77)
 set_source_files_properties(main.cpp
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS RAMET_SKIPPED_STATUS=${skipped})

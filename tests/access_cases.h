@@ -3,7 +3,7 @@
 #include <pty.h>
 #include <sys/stat.h>
 
-#include "ramet/cli/relay.h"
+#include "ramet/api/client/blocking_io.h"
 #include "ramet/tests/testing.h"
 
 // What terminals, files and previews promise. These run against the agent on this host, and scaled down in a
@@ -33,7 +33,7 @@ class OnTerminal {
     }
   }
 
-  void type(std::string_view keys) const { cli::write_all(master_.get(), bytes_of(keys)); }
+  void type(std::string_view keys) const { write_all(master_.get(), bytes_of(keys)); }
 
   void resize(uint16_t columns) const {
     const winsize size{30, columns, 0, 0};

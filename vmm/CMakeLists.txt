@@ -24,19 +24,18 @@ add_library(ramet_machine STATIC
   net/dns.cpp net/firewall.cpp net/packet.cpp net/policy.cpp net/stack.cpp
   disk_budget.cpp gate.cpp guest_memory.cpp huge_pages.cpp jail.cpp machine.cpp memory_layers.cpp page_map.cpp
   system_calls.inc)
-ramet_folder(ramet_machine)
+ramet_folder(ramet_machine vmm)
 target_include_directories(ramet_machine SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ramet_machine PUBLIC ramet_layers PRIVATE -l:libzstd.a PkgConfig::SLIRP resolv)
 
 add_executable(ramet-vmm keeper.cpp main.cpp main_thread.cpp process.cpp running_vm.cpp)
 target_link_libraries(ramet-vmm PRIVATE ramet_machine ramet_static_runtime)
-# GCC sees an uninitialized value in KJ's cross-thread promise where there is none.
-set_source_files_properties(running_vm.cpp PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+set_source_files_properties(running_vm.cpp PROPERTIES COMPILE_OPTIONS "${uses_kj_promises}")
 
 add_library(ramet_agent STATIC
   guest/callers.cpp guest/command.cpp guest/directory_pages.cpp guest/file_watch.cpp guest/file_worker.cpp
   guest/group_sync.cpp guest/host_key.cpp guest/output.cpp guest/port_streams.cpp guest/service.cpp guest/spawn.cpp)
-ramet_folder(ramet_agent)
+ramet_folder(ramet_agent vmm)
 target_link_libraries(ramet_agent PUBLIC ramet_layers PRIVATE -l:libsodium.a)
 
 add_executable(ramet-agent guest/debian_system.cpp guest/main.cpp)

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "ramet/schema/control.capnp.h"
-#include "ramet/storage/disk.h"
+#include "ramet/storage/layers/disk.h"
 
 namespace ramet::vmm {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::vmm {
 

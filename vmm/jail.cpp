@@ -17,7 +17,7 @@
 #include <csignal>
 
 #include "ramet/schema/error.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::vmm {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <iostream>
 
-#include "ramet/storage/launch.h"
+#include "ramet/storage/layers/launch.h"
 #include "ramet/vmm/memory_layers.h"
 #include "ramet/vmm/process.h"
 #include "ramet/vmm/running_vm.h"

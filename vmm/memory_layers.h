@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/storage/layer_stack.h"
+#include "ramet/storage/layers/layer_stack.h"
 #include "ramet/vmm/guest_memory.h"
 
 // Guest RAM to and from layer files.

@@ -3,7 +3,7 @@
 #include <bitset>
 
 #include "ramet/schema/size.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 // What /proc/PID/pagemap says of a chunk of guest RAM, which is as large as a huge page. The file must be
 // this process's own.

@@ -13,7 +13,7 @@
 
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 #include "ramet/vmm/jail.h"
 
 namespace ramet::vmm {

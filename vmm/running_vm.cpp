@@ -4,8 +4,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "ramet/schema/connection.h"
-#include "ramet/storage/file_capability.h"
+#include "ramet/schema/rpc/connection.h"
+#include "ramet/storage/layers/file_capability.h"
 #include "ramet/vmm/keeper.h"
 #include "ramet/vmm/memory_layers.h"
 #include "ramet/vmm/process.h"

@@ -18,7 +18,7 @@
 #include <vector>
 
 #include "ramet/schema/error.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::vmm {
 namespace {

@@ -1,9 +1,9 @@
 #include "ramet/actors/fleet/calls.h"
 
-#include "ramet/schema/byte_streams.h"
-#include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
+#include "ramet/schema/rpc/byte_streams.h"
+#include "ramet/schema/rpc/connection.h"
 
 namespace ramet::fleet {
 namespace {

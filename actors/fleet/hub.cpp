@@ -4,8 +4,8 @@
 #include <caf/send.hpp>
 #include <future>
 
+#include "ramet/actors/core/messaging.h"
 #include "ramet/actors/fleet/calls.h"
-#include "ramet/actors/messaging.h"
 
 namespace ramet::fleet {
 namespace {

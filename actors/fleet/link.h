@@ -3,7 +3,7 @@
 #include <optional>
 #include <stop_token>
 
-#include "ramet/actors/host/io_thread.h"
+#include "ramet/actors/core/io_thread.h"
 #include "ramet/schema/api.capnp.h"
 #include "ramet/schema/error.h"
 

@@ -1,8 +1,8 @@
 #include "ramet/actors/host/hypervisor.h"
 
-#include "ramet/actors/host/boot_console.h"
-#include "ramet/actors/host/pagemap.h"
-#include "ramet/storage/file_capability.h"
+#include "ramet/actors/guest/boot_console.h"
+#include "ramet/actors/host/system/pagemap.h"
+#include "ramet/storage/layers/file_capability.h"
 
 namespace ramet {
 namespace {

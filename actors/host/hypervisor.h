@@ -2,15 +2,15 @@
 
 #include <map>
 
-#include "ramet/actors/host/disk_warden.h"
-#include "ramet/actors/host/guest_callers.h"
-#include "ramet/actors/host/guest_process.h"
-#include "ramet/actors/host/host_network.h"
-#include "ramet/actors/host/neighbours.h"
+#include "ramet/actors/core/cluster_hooks.h"
+#include "ramet/actors/guest/callers.h"
+#include "ramet/actors/guest/process.h"
+#include "ramet/actors/host/disk_limiter.h"
+#include "ramet/actors/host/system/host_network.h"
 #include "ramet/actors/host/vmm_launcher.h"
 #include "ramet/actors/host/vmm_link.h"
-#include "ramet/schema/node_ranges.h"
-#include "ramet/storage/merge.h"
+#include "ramet/schema/network/node_ranges.h"
+#include "ramet/storage/catalog/merge.h"
 
 namespace ramet {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "ramet/actors/guest/idleness.h"
 #include "ramet/actors/host/hypervisor.h"
-#include "ramet/actors/host/idleness.h"
 
 namespace ramet {
 namespace {

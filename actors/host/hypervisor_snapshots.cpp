@@ -1,8 +1,8 @@
 // The part of the hypervisor that cuts machines, and has keepers store them.
 
 #include "ramet/actors/host/hypervisor.h"
-#include "ramet/actors/host/pagemap.h"
-#include "ramet/storage/file_capability.h"
+#include "ramet/actors/host/system/pagemap.h"
+#include "ramet/storage/layers/file_capability.h"
 
 namespace ramet {
 namespace {

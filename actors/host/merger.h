@@ -4,8 +4,8 @@
 #include <set>
 #include <thread>
 
-#include "ramet/actors/services.h"
-#include "ramet/storage/merge.h"
+#include "ramet/actors/core/services.h"
+#include "ramet/storage/catalog/merge.h"
 
 namespace ramet {
 

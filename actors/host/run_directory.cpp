@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ramet/schema/error.h"
-#include "ramet/storage/file_capability.h"
+#include "ramet/storage/layers/file_capability.h"
 
 namespace ramet {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "ramet/schema/id.h"
 #include "ramet/schema/messages.capnp.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet {
 

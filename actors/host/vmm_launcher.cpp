@@ -4,12 +4,12 @@
 
 #include <csignal>
 
-#include "ramet/actors/host/program.h"
-#include "ramet/schema/connection.h"
+#include "ramet/actors/host/system/program.h"
 #include "ramet/schema/error.h"
-#include "ramet/storage/chain.h"
-#include "ramet/storage/file_capability.h"
-#include "ramet/storage/launch.h"
+#include "ramet/schema/rpc/connection.h"
+#include "ramet/storage/catalog/chain.h"
+#include "ramet/storage/layers/file_capability.h"
+#include "ramet/storage/layers/launch.h"
 
 namespace ramet {
 namespace {

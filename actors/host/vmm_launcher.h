@@ -2,8 +2,8 @@
 
 #include <kj/async-io.h>
 
+#include "ramet/actors/core/services.h"
 #include "ramet/actors/host/run_directory.h"
-#include "ramet/actors/services.h"
 #include "ramet/schema/control.capnp.h"
 
 namespace ramet {

@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "ramet/storage/file_capability.h"
+#include "ramet/storage/layers/file_capability.h"
 
 namespace ramet {
 namespace {

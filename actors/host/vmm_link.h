@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ramet/actors/host/agent_link.h"
-#include "ramet/actors/host/io_thread.h"
+#include "ramet/actors/core/io_thread.h"
+#include "ramet/actors/guest/agent_link.h"
 #include "ramet/actors/host/run_directory.h"
 
 namespace ramet {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "ramet/cluster/async.h"
 #include "ramet/schema/records.capnp.h"
+#include "ramet/schema/rpc/async.h"
 
 // How a change that spans nodes happens on all of them or on none. It is a two-phase commit whose verdict
 // lies in etcd, so no node waits for another's return:

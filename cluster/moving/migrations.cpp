@@ -1,9 +1,9 @@
 #include "ramet/cluster/moving/migrations.h"
 
-#include "ramet/actors/queries.h"
-#include "ramet/actors/task.h"
+#include "ramet/actors/core/task.h"
+#include "ramet/actors/rules/queries.h"
 #include "ramet/cluster/moving/moves.h"
-#include "ramet/cluster/moving/shipment.h"
+#include "ramet/cluster/moving/transfer_sender.h"
 
 namespace ramet {
 namespace {

@@ -3,9 +3,9 @@
 #include <map>
 #include <utility>
 
-#include "ramet/cluster/async.h"
-#include "ramet/schema/condition.h"
 #include "ramet/schema/id.h"
+#include "ramet/schema/rpc/async.h"
+#include "ramet/schema/rpc/condition.h"
 
 namespace ramet {
 

@@ -1,7 +1,7 @@
 #include "ramet/cluster/moving/moves.h"
 
-#include "ramet/cluster/moving/shipment.h"
-#include "ramet/storage/record_codec.h"
+#include "ramet/cluster/moving/transfer_sender.h"
+#include "ramet/storage/catalog/record_codec.h"
 
 namespace ramet {
 namespace {

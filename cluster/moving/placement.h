@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "ramet/cluster/async.h"
 #include "ramet/schema/peer.capnp.h"
-#include "ramet/storage/catalog_reader.h"
+#include "ramet/schema/rpc/async.h"
+#include "ramet/storage/catalog/catalog_reader.h"
 
 namespace ramet {
 

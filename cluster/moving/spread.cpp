@@ -3,11 +3,11 @@
 
 #include <list>
 
-#include "ramet/actors/queries.h"
-#include "ramet/actors/task.h"
-#include "ramet/actors/vm_records.h"
+#include "ramet/actors/core/task.h"
+#include "ramet/actors/rules/queries.h"
+#include "ramet/actors/vm/vm_records.h"
 #include "ramet/cluster/moving/moves.h"
-#include "ramet/cluster/moving/shipment.h"
+#include "ramet/cluster/moving/transfer_sender.h"
 
 namespace ramet {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ramet/cluster/listening.h"
+#include "ramet/api/rpc/listening.h"
 
 namespace ramet {
 

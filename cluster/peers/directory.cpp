@@ -4,7 +4,7 @@
 
 #include "ramet/cluster/peers/etcd_keys.h"
 #include "ramet/schema/peer.capnp.h"
-#include "ramet/storage/record_codec.h"
+#include "ramet/storage/catalog/record_codec.h"
 
 namespace ramet {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "ramet/actors/host/io_thread.h"
+#include "ramet/actors/core/io_thread.h"
 
 namespace ramet {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <chrono>
 
-#include "ramet/cluster/async.h"
 #include "ramet/cluster/peers/mutual_tls.h"
-#include "ramet/schema/condition.h"
+#include "ramet/schema/rpc/async.h"
+#include "ramet/schema/rpc/condition.h"
 
 namespace ramet {
 

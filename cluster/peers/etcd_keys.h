@@ -1,11 +1,11 @@
 #pragma once
 
-#include "ramet/storage/shared_keys.h"
+#include "ramet/storage/catalog/shared_keys.h"
 
 // Every key in etcd. A "thing" is a VM, a published snapshot or a repository.
 namespace ramet::etcd_keys {
 
-constexpr std::string_view kShared = "shared/";  // And one of storage/shared_keys.h.
+constexpr std::string_view kShared = "shared/";  // And one of storage/catalog/shared_keys.h.
 inline std::string shared(std::string_view key, std::string_view rest = "") {
   return concat(kShared, key, rest);
 }

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "ramet/storage/file_capability.h"
-#include "ramet/storage/record_codec.h"
-#include "ramet/storage/shared_keys.h"
+#include "ramet/storage/catalog/record_codec.h"
+#include "ramet/storage/catalog/shared_keys.h"
+#include "ramet/storage/layers/file_capability.h"
 
 namespace ramet {
 namespace {

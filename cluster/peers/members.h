@@ -1,9 +1,9 @@
 #pragma once
 
-#include "ramet/actors/member_actor.h"
+#include "ramet/actors/node/member_actor.h"
 #include "ramet/cluster/peers/mirror.h"
-#include "ramet/schema/byte_streams.h"
 #include "ramet/schema/peer.capnp.h"
+#include "ramet/schema/rpc/byte_streams.h"
 
 namespace ramet {
 

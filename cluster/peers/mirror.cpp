@@ -1,9 +1,9 @@
 #include "ramet/cluster/peers/mirror.h"
 
+#include "ramet/api/gateway/previews.h"
 #include "ramet/cluster/peers/etcd_keys.h"
-#include "ramet/cluster/previews.h"
 #include "ramet/schema/peer.capnp.h"
-#include "ramet/storage/record_codec.h"
+#include "ramet/storage/catalog/record_codec.h"
 
 namespace ramet {
 namespace {

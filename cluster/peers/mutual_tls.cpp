@@ -1,6 +1,6 @@
 #include "ramet/cluster/peers/mutual_tls.h"
 
-#include "ramet/cluster/keypair.h"
+#include "ramet/api/rpc/keypair.h"
 #include "ramet/schema/error.h"
 
 namespace ramet {

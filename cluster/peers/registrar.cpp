@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ramet/actors/queries.h"
+#include "ramet/actors/rules/queries.h"
 #include "ramet/cluster/peers/etcd_keys.h"
-#include "ramet/storage/record_codec.h"
+#include "ramet/storage/catalog/record_codec.h"
 
 namespace ramet {
 namespace {

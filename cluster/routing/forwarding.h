@@ -2,7 +2,7 @@
 
 #include <capnp/dynamic.h>
 
-#include "ramet/schema/connection.h"
+#include "ramet/schema/rpc/connection.h"
 
 namespace ramet {
 

@@ -1,6 +1,6 @@
 #include "ramet/cluster/routing/key_holds.h"
 
-#include "ramet/actors/traits.h"
+#include "ramet/actors/rules/traits.h"
 #include "ramet/cluster/cluster.h"
 #include "ramet/cluster/peers/etcd_keys.h"
 

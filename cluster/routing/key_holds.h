@@ -1,8 +1,8 @@
 #pragma once
 
-#include "ramet/actors/receipts.h"
-#include "ramet/cluster/async.h"
-#include "ramet/schema/condition.h"
+#include "ramet/actors/rules/idempotency_keys.h"
+#include "ramet/schema/rpc/async.h"
+#include "ramet/schema/rpc/condition.h"
 
 namespace ramet {
 

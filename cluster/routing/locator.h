@@ -1,8 +1,8 @@
 #pragma once
 
-#include "ramet/cluster/async.h"
 #include "ramet/schema/id.h"
 #include "ramet/schema/records.capnp.h"
+#include "ramet/schema/rpc/async.h"
 
 namespace ramet {
 

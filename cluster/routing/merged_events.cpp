@@ -4,8 +4,8 @@
 #include <charconv>
 #include <deque>
 
-#include "ramet/actors/paging.h"
-#include "ramet/cluster/git/git.h"
+#include "ramet/actors/rules/paging.h"
+#include "ramet/api/git/git.h"
 #include "ramet/cluster/routing/merged.h"
 
 namespace ramet {

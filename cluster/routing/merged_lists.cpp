@@ -1,5 +1,5 @@
-#include "ramet/actors/paging.h"
-#include "ramet/actors/traits.h"
+#include "ramet/actors/rules/paging.h"
+#include "ramet/actors/rules/traits.h"
 #include "ramet/cluster/routing/merged.h"
 #include "ramet/cluster/routing/routed.h"
 

@@ -1,9 +1,9 @@
 #include "ramet/cluster/routing/relays.h"
 
-#include "ramet/actors/vm_records.h"
+#include "ramet/actors/vm/vm_records.h"
+#include "ramet/api/rpc/waking.h"
 #include "ramet/cluster/cluster.h"
 #include "ramet/cluster/routing/forwarding.h"
-#include "ramet/cluster/waking.h"
 
 namespace ramet {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "ramet/actors/host/agent_link.h"
+#include "ramet/actors/guest/agent_link.h"
 #include "ramet/cluster/routing/locator.h"
 #include "ramet/schema/peer.capnp.h"
 

@@ -1,4 +1,4 @@
-#include "ramet/cluster/previews.h"
+#include "ramet/api/gateway/previews.h"
 #include "ramet/cluster/routing/routed.h"
 
 namespace ramet {

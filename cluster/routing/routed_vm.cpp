@@ -1,8 +1,8 @@
-#include "ramet/actors/task.h"
-#include "ramet/cluster/previews.h"
+#include "ramet/actors/core/task.h"
+#include "ramet/api/gateway/previews.h"
+#include "ramet/api/rpc/vm_server.h"
 #include "ramet/cluster/routing/merged.h"
 #include "ramet/cluster/routing/routed.h"
-#include "ramet/cluster/vm_server.h"
 
 namespace ramet {
 namespace {

@@ -35,8 +35,8 @@ add_dependencies(ramet_public ramet)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(${made}/RametConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 set(cmake_files ${CMAKE_INSTALL_LIBDIR}/cmake/Ramet)
-install(TARGETS ramet_public ramet_actors ramet_client ramet_cluster ramet_fleet ramet_host ramet_layers ramet_node
-                ramet_peers ramet_schema ramet_setup ramet_storage
+install(TARGETS ramet_public ramet_actors ramet_api ramet_client ramet_cluster ramet_console ramet_layers ramet_node
+                ramet_schema ramet_storage
         EXPORT RametTargets ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/ramet COMPONENT dev)
 install(EXPORT RametTargets NAMESPACE Ramet:: DESTINATION ${cmake_files} COMPONENT dev)
 install(FILES ${here}/RametConfig.cmake ${here}/dependencies.cmake ${made}/RametConfigVersion.cmake

@@ -1,5 +1,4 @@
-#include "ramet/actors/admission.h"
-
+#include "ramet/actors/rules/admission.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {

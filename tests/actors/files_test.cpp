@@ -120,7 +120,7 @@ TEST_CASE_METHOD(Files, "A part of a file can be read") {
   std::ofstream(guest / "file") << "0123456789";
   const File output = make_memory_file("part");
   auto request = about("file", files.readRequest());
-  request.setContent(cli::sink_for(output.get()));
+  request.setContent(sink_for(output.get()));
   request.setOffset(2);
   request.setLimit(3);
   CHECK(api.client.call(request).getInfo().getSizeBytes() == 10);

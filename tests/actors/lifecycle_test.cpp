@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "ramet/storage/catalog.h"
+#include "ramet/storage/catalog/catalog.h"
 #include "ramet/tests/actors/stand_in.h"
 
 namespace ramet::testing {

@@ -1,5 +1,4 @@
-#include "ramet/actors/task.h"
-
+#include "ramet/actors/core/task.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {

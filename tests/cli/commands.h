@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/cli/host.h"
+#include "ramet/node/host.h"
 #include "ramet/tests/actors/stand_in.h"
 
 namespace ramet::testing {

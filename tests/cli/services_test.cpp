@@ -1,7 +1,7 @@
 // The stand-in would reach this host's systemd, so these commands talk to a node that only records its calls.
 
-#include "ramet/cli/host.h"
-#include "ramet/storage/file_capability.h"
+#include "ramet/node/host.h"
+#include "ramet/storage/layers/file_capability.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {

@@ -2,9 +2,9 @@
 
 #include <boost/algorithm/string/replace.hpp>
 
-#include "ramet/cli/grants.h"
-#include "ramet/cli/spec_file.h"
-#include "ramet/cli/spec_options.h"
+#include "ramet/cli/specs/grants.h"
+#include "ramet/cli/specs/spec_file.h"
+#include "ramet/cli/specs/spec_options.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {

@@ -2,8 +2,7 @@
 // which messages are late or lost, and nodes crash.
 
 #include "ramet/cluster/moving/handover.h"
-
-#include "ramet/schema/connection.h"
+#include "ramet/schema/rpc/connection.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {

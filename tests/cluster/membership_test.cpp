@@ -1,5 +1,5 @@
-#include "ramet/cli/certificates.h"
 #include "ramet/cluster/peers/cluster_settings.h"
+#include "ramet/node/certificates.h"
 #include "ramet/tests/cluster/trio.h"
 #include "ramet/tests/rig/private_network.h"
 
@@ -19,7 +19,7 @@ bool lets_in(const std::string& address, const fs::path& certificates) {
 TEST_CASE_METHOD(Trio,
                  "Every port of a cluster refuses a peer with no certificate, or with another authority's") {
   const TemporaryDirectory directory;
-  const fs::path foreign = cli::certify(directory.path(), {TestCluster::kEtcdHost});
+  const fs::path foreign = certify(directory.path(), {TestCluster::kEtcdHost});
   Words addresses;
   for (size_t index = 0; index <= nodes.size(); ++index) {
     const Words listing = {"ss",    "--no-header", "--numeric", "--listening",

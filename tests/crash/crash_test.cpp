@@ -4,7 +4,7 @@
 
 #include <sys/file.h>
 
-#include "ramet/cli/home.h"
+#include "ramet/node/home.h"
 #include "ramet/tests/crash/model.h"
 #include "ramet/tests/rig/faulty_host.h"
 #include "ramet/tests/rig/freestanding_vm.h"
@@ -266,13 +266,13 @@ class Trial {
 
   // A start has durable steps too. Returns whether the host crashed at one.
   bool restart_node() {
-    cli::lock_home(node_.home(), 0);
+    lock_home(node_.home(), 0);
     bool crashed = false;
     for (bool is_up = false; !is_up;) {
       int64_t* step = random_() % 4 > 0 ? nullptr : &arm("recover");
       const Result started = node_.run({"up"});
       const auto strike = step == nullptr ? std::nullopt : disarm(*step);
-      INFO(started.err << (started.code == 0 || strike ? "" : read_file(cli::log_path(node_.home()))));
+      INFO(started.err << (started.code == 0 || strike ? "" : read_file(log_path(node_.home()))));
       REQUIRE((strike || started.code == 0));
       is_up = !strike;
       if (strike && strike->fault == Fault::kHostCrash) {
@@ -282,7 +282,7 @@ class Trial {
         failure_of([&] { node_.kill(SIGKILL); });
       }
       if (!is_up) {
-        cli::lock_home(node_.home(), 0);
+        lock_home(node_.home(), 0);
       }
     }
     api_.emplace(node_);

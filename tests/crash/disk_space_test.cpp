@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "ramet/actors/disk_space.h"
+#include "ramet/actors/host/disk_space.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/rig/in_thread.h"
 #include "ramet/tests/rig/small_disk.h"

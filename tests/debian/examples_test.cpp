@@ -1,4 +1,4 @@
-#include "ramet/cli/host.h"
+#include "ramet/node/host.h"
 #include "ramet/tests/rig/private_network.h"
 #include "ramet/tests/testing.h"
 

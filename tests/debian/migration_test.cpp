@@ -2,8 +2,8 @@
 
 #include <iostream>
 
-#include "ramet/cli/host.h"
-#include "ramet/cli/relay.h"
+#include "ramet/api/client/blocking_io.h"
+#include "ramet/node/host.h"
 #include "ramet/tests/debian/churn.h"
 #include "ramet/tests/debian/shared_node.h"
 #include "ramet/tests/rig/test_cluster.h"
@@ -38,7 +38,7 @@ class Echo {
 
   void feed() {
     const std::string bytes = random_text(16 * kKiB, given_.size());
-    cli::write_all(input_.write_end.get(), bytes_of(std::string_view(bytes)));
+    write_all(input_.write_end.get(), bytes_of(std::string_view(bytes)));
     given_ += bytes;
   }
 

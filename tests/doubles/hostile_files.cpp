@@ -5,10 +5,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "ramet/cli/relay.h"
+#include "ramet/api/client/blocking_io.h"
 #include "ramet/schema/agent.capnp.h"
-#include "ramet/schema/connection.h"
-#include "ramet/storage/file_capability.h"
+#include "ramet/schema/rpc/connection.h"
+#include "ramet/storage/layers/file_capability.h"
 
 namespace ramet::testing {
 namespace {
@@ -57,8 +57,8 @@ int main() {
   using namespace ramet;
   auto io = kj::setupAsyncIo();
   auto [ours, theirs] = make_socket_pair();
-  cli::relay_in_background(File::duplicate(STDIN_FILENO), File::duplicate(theirs.get()));
-  cli::relay_in_background(std::move(theirs), File::duplicate(STDOUT_FILENO));
+  relay_in_background(File::duplicate(STDIN_FILENO), File::duplicate(theirs.get()));
+  relay_in_background(std::move(theirs), File::duplicate(STDOUT_FILENO));
   auto connection = Connection::plain(wrap_socket(*io.lowLevelProvider, std::move(ours)),
                                       capnp::Capability::Client(kj::heap<testing::Worker>()));
   connection->when_closed().wait(io.waitScope);

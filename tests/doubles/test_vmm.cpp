@@ -22,12 +22,12 @@
 #include <fstream>
 #include <map>
 
-#include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/machine.capnp.h"
-#include "ramet/storage/file_capability.h"
-#include "ramet/storage/launch.h"
-#include "ramet/storage/layer.h"
+#include "ramet/schema/rpc/connection.h"
+#include "ramet/storage/layers/file_capability.h"
+#include "ramet/storage/layers/launch.h"
+#include "ramet/storage/layers/layer.h"
 #include "ramet/vmm/guest/file_worker.h"
 #include "ramet/vmm/guest/port_streams.h"
 

@@ -1,7 +1,7 @@
 option(RAMET_FUZZ "Link ramet-fuzz with libFuzzer, as scripts/fuzz does. Otherwise it only replays inputs" OFF)
 
 add_executable(ramet-fuzz agent_fuzz.cpp device_fuzz.cpp entry.cpp network_fuzz.cpp state_fuzz.cpp)
-target_link_libraries(ramet-fuzz PRIVATE ramet_host ramet_machine)
+target_link_libraries(ramet-fuzz PRIVATE ramet_actors ramet_machine)
 if(RAMET_FUZZ)
   target_link_options(ramet-fuzz PRIVATE -fsanitize=fuzzer)
 else()

@@ -3,10 +3,10 @@
 #include <sys/socket.h>
 
 #include "made_up.h"
-#include "ramet/actors/host/guest_files.h"
-#include "ramet/actors/host/guest_ports.h"
-#include "ramet/actors/host/guest_process.h"
-#include "ramet/storage/file_capability.h"
+#include "ramet/actors/guest/files.h"
+#include "ramet/actors/guest/ports.h"
+#include "ramet/actors/guest/process.h"
+#include "ramet/storage/layers/file_capability.h"
 
 namespace ramet::fuzz {
 namespace {

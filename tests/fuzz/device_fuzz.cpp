@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 
 #include "driver.h"
-#include "ramet/storage/file_capability.h"
+#include "ramet/storage/layers/file_capability.h"
 #include "ramet/vmm/devices/balloon.h"
 #include "ramet/vmm/devices/block.h"
 #include "ramet/vmm/devices/entropy.h"

@@ -2,7 +2,7 @@
 
 #include "fuzzing.h"
 #include "ramet/schema/size.h"
-#include "ramet/storage/disk.h"
+#include "ramet/storage/layers/disk.h"
 #include "ramet/vmm/devices/virtio_device.h"
 #include "ramet/vmm/net/policy.h"
 

@@ -11,7 +11,7 @@
 #include <map>
 
 #include "fuzzing.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::fuzz {
 namespace {

@@ -1,7 +1,7 @@
 // In libFuzzer's place: ramet-fuzz --target=NAME DIRECTORY runs each file there once.
 
 #include "fuzzing.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 int main(int argc, char** argv) {
   using namespace ramet;

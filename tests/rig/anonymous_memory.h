@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/actors/host/proc_sizes.h"
+#include "ramet/actors/host/system/proc_sizes.h"
 #include "ramet/schema/error.h"
 
 namespace ramet::testing {

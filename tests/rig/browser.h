@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/cli/host.h"
+#include "ramet/node/host.h"
 #include "ramet/tests/rig/test_node.h"
 
 namespace ramet::testing {

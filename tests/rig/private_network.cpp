@@ -9,7 +9,7 @@
 
 #include <fstream>
 
-#include "ramet/cli/host.h"
+#include "ramet/node/host.h"
 
 namespace ramet::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "ramet/cli/host.h"
+#include "ramet/node/host.h"
 
 namespace ramet::testing {
 

@@ -5,11 +5,11 @@
 #include <fstream>
 #include <iostream>
 
-#include "ramet/actors/host/memory.h"
-#include "ramet/cli/certificates.h"
-#include "ramet/cli/home.h"
-#include "ramet/cli/host.h"
-#include "ramet/cli/local_cluster.h"
+#include "ramet/actors/host/system/memory.h"
+#include "ramet/node/certificates.h"
+#include "ramet/node/home.h"
+#include "ramet/node/host.h"
+#include "ramet/node/local_cluster.h"
 #include "ramet/tests/rig/in_thread.h"
 #include "ramet/tests/rig/private_network.h"
 
@@ -47,7 +47,7 @@ TestCluster::TestCluster(const std::string& config, size_t count) {
   ip({"link", "set", "lo", "up"});
   ip({"link", "add", "hub", "address", "02:00:00:00:00:01", "up", "type", "bridge"});
   ip({"address", "add", concat(kEtcdHost, "/24"), "dev", "hub"});
-  certificates_ = cli::certify(directory_ / "authority", {kEtcdHost});
+  certificates_ = certify(directory_ / "authority", {kEtcdHost});
   start_etcd();
 
   for (size_t index = 0; index < count; ++index) {
@@ -121,7 +121,7 @@ void TestCluster::wait_until_whole() {
                             [](const auto& each) { return each["reachable"] && each["reaches_etcd"]; }));
       });
     } catch (...) {
-      std::cerr << node.run({"nodes"}).out << read_file(cli::log_path(node.home()));
+      std::cerr << node.run({"nodes"}).out << read_file(log_path(node.home()));
       throw;
     }
   }
@@ -161,7 +161,7 @@ void TestCluster::limit_rate(size_t index, const std::string& rate) {
 }
 
 void TestCluster::start_etcd() {
-  etcd_.emplace(cli::etcd_arguments(etcd_data(), certificates_, kEtcdHost, kEtcdPort, kEtcdPort + 1));
+  etcd_.emplace(etcd_arguments(etcd_data(), certificates_, kEtcdHost, kEtcdPort, kEtcdPort + 1));
   eventually("etcd was healthy", [&] {
     return Background({"curl", "--silent", "--fail", "--noproxy", "*", "--cacert",
                        certificates_ / kAuthorityFile, "--cert", certificates_ / kCertificateFile, "--key",

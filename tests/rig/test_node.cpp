@@ -8,8 +8,8 @@
 #include <iostream>
 #include <thread>
 
-#include "ramet/cli/host.h"
-#include "ramet/storage/file_capability.h"
+#include "ramet/node/host.h"
+#include "ramet/storage/layers/file_capability.h"
 
 namespace ramet::testing {
 namespace {

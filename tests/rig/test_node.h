@@ -3,8 +3,8 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 
-#include "ramet/actors/host/program.h"
-#include "ramet/cli/client.h"
+#include "ramet/actors/host/system/program.h"
+#include "ramet/api/client/client.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
 

@@ -1,7 +1,6 @@
-#include "ramet/storage/catalog.h"
-
-#include "ramet/storage/keys.h"
-#include "ramet/storage/record_codec.h"
+#include "ramet/storage/catalog/catalog.h"
+#include "ramet/storage/catalog/keys.h"
+#include "ramet/storage/catalog/record_codec.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {

@@ -2,7 +2,7 @@
 // Never change one. To add one, run `ramet-tests '[write-cluster-fixture]'` and move cluster.tar.zst from the
 // working directory there.
 
-#include "ramet/storage/catalog.h"
+#include "ramet/storage/catalog/catalog.h"
 #include "ramet/tests/access_cases.h"
 #include "ramet/tests/rig/faulty_host.h"
 #include "ramet/tests/rig/test_cluster.h"

@@ -1,7 +1,6 @@
-#include "ramet/storage/disk.h"
-
 #include <sys/resource.h>
 
+#include "ramet/storage/layers/disk.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {

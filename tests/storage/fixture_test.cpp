@@ -2,7 +2,7 @@
 // change one. To add one, run `ramet-tests '[write-fixture]'` and move store.tar.zst from the working
 // directory there.
 
-#include "ramet/storage/chain.h"
+#include "ramet/storage/catalog/chain.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/rig/working_copy.h"
 #include "ramet/tests/storage/fixtures.h"

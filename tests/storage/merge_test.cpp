@@ -1,5 +1,5 @@
-#include "ramet/storage/merge.h"
-#include "ramet/storage/check.h"
+#include "ramet/storage/catalog/merge.h"
+#include "ramet/storage/catalog/check.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {

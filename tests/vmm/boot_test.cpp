@@ -1,4 +1,4 @@
-#include "ramet/cli/host.h"
+#include "ramet/node/host.h"
 #include "ramet/tests/testing.h"
 #include "ramet/vmm/boot/kernel.h"
 #include "ramet/vmm/kvm/cpu_model.h"

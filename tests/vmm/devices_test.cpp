@@ -2,7 +2,7 @@
 #include <linux/virtio_config.h>
 #include <sys/socket.h>
 
-#include "ramet/storage/file_capability.h"
+#include "ramet/storage/layers/file_capability.h"
 #include "ramet/tests/rig/test_node.h"
 #include "ramet/tests/testing.h"
 #include "ramet/vmm/devices/balloon.h"

@@ -1,4 +1,4 @@
-#include "ramet/actors/host/proc_sizes.h"
+#include "ramet/actors/host/system/proc_sizes.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/testing.h"
 

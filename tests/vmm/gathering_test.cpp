@@ -2,8 +2,8 @@
 #include <capnp/serialize.h>
 #include <sys/socket.h>
 
-#include "ramet/schema/gathering_stream.h"
-#include "ramet/storage/file_capability.h"
+#include "ramet/schema/rpc/gathering_stream.h"
+#include "ramet/storage/layers/file_capability.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {

@@ -6,8 +6,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "ramet/actors/host/pagemap.h"
-#include "ramet/cli/host.h"
+#include "ramet/actors/host/system/pagemap.h"
+#include "ramet/node/host.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/rig/private_network.h"
 #include "ramet/tests/testing.h"

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "ramet/actors/host/program.h"
+#include "ramet/actors/host/system/program.h"
 #include "ramet/tests/testing.h"
 #include "ramet/vmm/huge_pages.h"
 #include "ramet/vmm/memory_layers.h"

@@ -2,8 +2,8 @@
 #include <future>
 
 #include "ramet/schema/id.h"
-#include "ramet/storage/file_capability.h"
-#include "ramet/storage/launch.h"
+#include "ramet/storage/layers/file_capability.h"
+#include "ramet/storage/layers/launch.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/testing.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/storage/disk.h"
+#include "ramet/storage/layers/disk.h"
 #include "ramet/vmm/devices/virtio_device.h"
 #include "ramet/vmm/disk_budget.h"
 

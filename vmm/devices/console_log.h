@@ -2,7 +2,7 @@
 
 #include "ramet/schema/control.capnp.h"
 #include "ramet/schema/size.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::vmm {
 

@@ -4,8 +4,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "ramet/schema/byte_streams.h"
 #include "ramet/schema/error.h"
+#include "ramet/schema/rpc/byte_streams.h"
 
 namespace ramet::guest {
 namespace {

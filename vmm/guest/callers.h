@@ -3,7 +3,7 @@
 #include <kj/async-io.h>
 #include <kj/async-unix.h>
 
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::guest {
 

@@ -5,7 +5,7 @@
 #include <list>
 
 #include "ramet/schema/api.capnp.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::guest {
 

@@ -8,9 +8,9 @@
 #include <deque>
 #include <map>
 
-#include "ramet/schema/condition.h"
-#include "ramet/schema/connection.h"
 #include "ramet/schema/page_budget.h"
+#include "ramet/schema/rpc/condition.h"
+#include "ramet/schema/rpc/connection.h"
 #include "ramet/vmm/guest/file_worker.h"
 
 namespace ramet::guest {

@@ -3,7 +3,7 @@
 #include <kj/async-io.h>
 
 #include "ramet/schema/api.capnp.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::guest {
 

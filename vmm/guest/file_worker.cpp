@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "ramet/schema/agent.capnp.h"
-#include "ramet/schema/connection.h"
 #include "ramet/schema/id.h"
+#include "ramet/schema/rpc/connection.h"
 #include "ramet/vmm/guest/directory_pages.h"
 #include "ramet/vmm/guest/file_watch.h"
 #include "ramet/vmm/guest/group_sync.h"

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::guest {
 

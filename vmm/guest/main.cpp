@@ -7,9 +7,9 @@
 #include <functional>
 #include <iostream>
 
-#include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
-#include "ramet/schema/gathering_stream.h"
+#include "ramet/schema/rpc/connection.h"
+#include "ramet/schema/rpc/gathering_stream.h"
 #include "ramet/vmm/guest/debian_system.h"
 #include "ramet/vmm/guest/file_worker.h"
 #include "ramet/vmm/guest/port_streams.h"

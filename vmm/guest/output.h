@@ -4,8 +4,8 @@
 #include <kj/async-unix.h>
 
 #include "ramet/schema/agent.capnp.h"
-#include "ramet/schema/condition.h"
-#include "ramet/storage/file.h"
+#include "ramet/schema/rpc/condition.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::guest {
 

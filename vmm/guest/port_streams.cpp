@@ -3,8 +3,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "ramet/schema/byte_streams.h"
 #include "ramet/schema/error.h"
+#include "ramet/schema/rpc/byte_streams.h"
 
 namespace ramet::guest {
 namespace {

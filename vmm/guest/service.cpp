@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "ramet/schema/connection.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
+#include "ramet/schema/rpc/connection.h"
 #include "ramet/vmm/guest/file_worker.h"
 
 namespace ramet::guest {

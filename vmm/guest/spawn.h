@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ramet/schema/api.capnp.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::guest {
 

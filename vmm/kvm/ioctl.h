@@ -12,7 +12,7 @@
 #include <array>
 
 #include "ramet/schema/error.h"
-#include "ramet/storage/file.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::vmm {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/schema/address.h"
+#include "ramet/schema/network/address.h"
 
 // The network that every guest sees, with the same addresses. The image's initramfs sets the same, and stored
 // snapshots depend on them.

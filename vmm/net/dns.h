@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/schema/address.h"
+#include "ramet/schema/network/address.h"
 
 namespace ramet::vmm::net {
 

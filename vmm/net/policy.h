@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ramet/schema/egress.h"
-#include "ramet/schema/node_ranges.h"
+#include "ramet/schema/network/egress.h"
+#include "ramet/schema/network/node_ranges.h"
 
 namespace ramet::vmm::net {
 

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+
+#include "ramet/actors/core/actor_counts.h"
+#include "ramet/schema/api.capnp.h"
+
+namespace ramet {
+
+using Operation = api::Vitals::Operation;
+
+// A node's load and the times of its operations, for the console and for Prometheus. Any thread may use it.
+class Meters {
+ public:
+  Meters();
+  ~Meters();
+
+  void note_time(Operation operation, std::chrono::nanoseconds time);
+  void note_failure(Operation operation, api::ErrorCode code);
+
+  // Takes a sample, unless the last one is recent.
+  void note_load(size_t running_vms);
+
+  void describe(const Census& census, api::Vitals::Builder vitals) const;
+
+  // In Prometheus's text format.
+  [[nodiscard]] std::string render(api::NodeInfo::Reader node, const std::map<api::VmState, uint64_t>& vms,
+                                   const Census& census) const;
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ramet

@@ -1,0 +1,169 @@
+#include "ramet/actors/core/services.h"
+
+#include "ramet/schema/error.h"
+#include "ramet/storage/catalog/chain.h"
+
+namespace ramet {
+namespace {
+
+StoredGuest store_guest(const GuestSettings& settings, const storage::FileStore& files) {
+  StoredGuest guest;
+  guest.boot = Message<records::Guest>::build([&](auto boot) {
+    boot.setKernel(files.import_content(read_file(settings.kernel)).str());
+    if (!settings.initramfs.empty()) {
+      boot.setInitramfs(files.import_content(read_file(settings.initramfs)).str());
+    }
+    boot.setCommandLine(settings.command_line);
+    boot.setSecrets(records::Secrets::NONE);
+    if (!settings.ready_text.empty()) {
+      boot.setReadyText(settings.ready_text);
+    }
+  });
+  if (!settings.root_disk.empty()) {
+    guest.root_file = files.import_ext4_image(settings.root_disk);
+    guest.root_bytes = File::open(settings.root_disk).size();
+  }
+  return guest;
+}
+
+std::vector<StoredGuest> store_guests(const NodeSettings& settings, const storage::FileStore& files) {
+  std::vector<StoredGuest> guests = {store_guest(settings.guest, files)};
+  for (const auto& [name, directory] : settings.other_images) {
+    GuestSettings other = settings.guest;
+    other.kernel = directory / "vmlinuz";
+    other.initramfs = directory / "initramfs";
+    other.root_disk = directory / "root.ext4";
+    guests.emplace_back(store_guest(other, files)).image = name;
+  }
+  return guests;
+}
+
+}  // namespace
+
+std::string StoredGuest::root_layer() const {
+  return root_file ? concat(LayerKind::kPrefix, root_file->str().substr(FileKind::kPrefix.size())) : "";
+}
+
+void StoredGuest::pin(storage::Transaction& transaction, const storage::FileStore& files) const {
+  transaction.pin(view(boot->getKernel()));
+  if (boot->hasInitramfs()) {
+    transaction.pin(view(boot->getInitramfs()));
+  }
+  if (root_file) {
+    const auto layer = storage::LayerRecord::build([&](auto root) { root.setId(root_layer()); });
+    transaction.put_layer(storage::with_sealed_file(layer, files, *root_file));
+    transaction.pin(root_layer());
+  }
+}
+
+std::string StoredGuest::edition() const {
+  return concat(std::hex, storage::checksum(boot.bytes()), "/", root_layer());
+}
+
+Services::Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> logger)
+    : settings(std::move(node_settings)),
+      log(std::move(logger)),
+      catalog(settings.home),
+      guests(store_guests(settings, catalog.files())),
+      disk(settings.home, settings.disk_floor_bytes, read_host_memory().total_bytes),
+      admission(settings.admission,
+                [this](size_t vms, uint64_t memory_bytes) { disk.note_running(vms, memory_bytes); }),
+      confinement(settings, log) {}
+
+uint64_t Services::stored_bytes(std::string_view tenant) const {
+  uint64_t bytes = catalog.stored_bytes(tenant) + disk.unrecorded_bytes(tenant);
+  for (const VmId& vm : admission.vms(tenant)) {
+    const auto record = catalog.find_vm(vm);
+    bytes += record ? top_layer_bytes(**record) : 0;
+  }
+  return bytes;
+}
+
+uint64_t Services::top_layer_bytes(records::Vm::Reader vm) const {
+  // After a crash, the catalog counts it.
+  return vm.getTopLayer().size() > 0 && vm.getUnsalvagedBytes() == 0
+             ? catalog.files().allocated_bytes(FileId(vm.getTopLayer()))
+             : 0;
+}
+
+Holdings Services::holdings(const std::string& tenant) const {
+  const Share held = admission.held_by(tenant);
+  uint64_t forks = 0;
+  uint64_t arrivals = 0;
+  for (const storage::Pledge& pledge : catalog.pledges()) {
+    for (const auto arrival : pledge->getVms()) {
+      (arrival.getIsNew() ? forks : arrivals) += view(arrival.getRecord().getTenant()) == tenant ? 1 : 0;
+    }
+    arrivals += pledge->hasSnapshot() && view(pledge->getSnapshot().getTenant()) == tenant ? 1 : 0;
+    arrivals += view(pledge->getRepository().getInfo().getTenant()) == tenant ? 1 : 0;
+  }
+  return Holdings::build([&](auto root) {
+    root.setVms(catalog.count_owned(tenant, VmKind::kPrefix) + forks);
+    root.setCpus(held.cpus);
+    root.setMemoryBytes(held.memory_bytes);
+    root.setStoredBytes(stored_bytes(tenant));
+    root.setOthers(arrivals + catalog.count_owned(tenant, SnapshotKind::kPrefix) +
+                   catalog.count_owned(tenant, RepositoryKind::kPrefix));
+  });
+}
+
+uint64_t Services::storage_limit(std::string_view tenant) const {
+  const auto or_none = [](uint64_t quota) { return quota > 0 ? quota : UINT64_MAX; };
+  return std::min(or_none(settings.quota_bytes),
+                  or_none(catalog.tenant(tenant)->getQuota().getStoredBytes()));
+}
+
+uint64_t Services::room_until_held(const std::string& tenant) const {
+  constexpr uint64_t kLeastLeewayBytes = 64 * kMiB;
+  const auto info = catalog.find_tenant(tenant);
+  const uint64_t quota = info ? (*info)->getQuota().getStoredBytes() : 0;
+  if (quota == 0 || quota > UINT64_MAX / 2) {
+    return UINT64_MAX;
+  }
+  const uint64_t ceiling = quota + std::max(quota / 4, kLeastLeewayBytes);
+  return ceiling - std::min(ceiling, stored_bytes(tenant) + disk.bytes_elsewhere(tenant));
+}
+
+const StoredGuest& Services::guest(std::string_view image) const {
+  const std::string_view wanted = image == settings.image_name ? "" : image;
+  std::string names = settings.image_name.empty() ? "its default" : settings.image_name;
+  for (const StoredGuest& each : guests) {
+    if (each.image == wanted) {
+      return each;
+    }
+    names += each.image.empty() ? "" : ", " + each.image;
+  }
+  fail(ErrorCode::NOT_FOUND, "this node has no image '", printable(image), "', only ", names);
+}
+
+void Services::admit(const std::vector<VmId>& vms, const Share& each,
+                     std::optional<api::Quota::Reader> quota) {
+  // One at a time, so that no two requests count on the same free space.
+  const std::lock_guard lock(admitting);
+  disk.require_room_to_run(vms.size(), vms.size() * each.memory_bytes);
+  admission.admit(vms, each, quota ? *quota : catalog.tenant(each.tenant)->getQuota(), read_host_memory());
+}
+
+void Intake::take(uint64_t bytes) {
+  constexpr uint64_t kBytesPerLook = 256 * kKiB;
+  constexpr uint64_t kBytesPerQuotaLook = 16 * kBytesPerLook;  // That one adds up all of the tenant's VMs.
+  const uint64_t before = std::exchange(taken_bytes_, taken_bytes_ + bytes);
+  if (const uint64_t quota = services_.settings.quota_bytes; quota > 0 && taken_bytes_ > quota) {
+    fail(ErrorCode::NO_CAPACITY, what_, " holds more than the ", format_bytes(quota),
+         " that storage.quota allows");
+  }
+  if (taken_bytes_ < counted_bytes_ + kBytesPerLook) {
+    return;
+  }
+  services_.disk.require_room(what_);
+  services_.disk.add_unrecorded(tenant_, static_cast<int64_t>(taken_bytes_ - counted_bytes_));
+  counted_bytes_ = taken_bytes_;
+  if (const uint64_t limit = services_.storage_limit(tenant_);
+      taken_bytes_ > limit || (before / kBytesPerQuotaLook != taken_bytes_ / kBytesPerQuotaLook &&
+                               services_.room_until_held(tenant_) == 0)) {
+    fail(ErrorCode::QUOTA_EXCEEDED, what_, " doesn't fit into the storage quota of tenant ", tenant_,
+         ", which is ", format_bytes(limit));
+  }
+}
+
+}  // namespace ramet

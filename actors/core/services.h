@@ -1,0 +1,97 @@
+#pragma once
+
+#include <spdlog/logger.h>
+
+#include <atomic>
+#include <stop_token>
+
+#include "ramet/actors/core/actor_counts.h"
+#include "ramet/actors/core/metrics.h"
+#include "ramet/actors/host/disk_space.h"
+#include "ramet/actors/host/system/confinement.h"
+#include "ramet/actors/rules/admission.h"
+#include "ramet/actors/rules/quota.h"
+#include "ramet/storage/catalog/catalog.h"
+
+namespace ramet {
+
+// One of the node's images, with its files in the store.
+struct StoredGuest {
+  std::string image;  // Its name, or empty for the default one.
+  Message<records::Guest> boot;
+  std::optional<FileId> root_file;
+  uint64_t root_bytes = 0;
+
+  // The layer that has the root file. Empty if there is none.
+  [[nodiscard]] std::string root_layer() const;
+
+  // Records that layer, and keeps it and the boot files for as long as this node runs.
+  void pin(storage::Transaction& transaction, const storage::FileStore& files) const;
+
+  // Changes whenever a booted guest would.
+  [[nodiscard]] std::string edition() const;
+};
+
+// What a node's actors share. Any thread may use it.
+struct Services {
+  Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> logger);
+
+  // What one tenant or else the whole node stores, with the layers that running VMs write to.
+  [[nodiscard]] uint64_t stored_bytes(std::string_view tenant = "") const;
+  [[nodiscard]] uint64_t top_layer_bytes(records::Vm::Reader vm) const;
+
+  // Without the VMs that have no record yet.
+  [[nodiscard]] Holdings holdings(const std::string& tenant) const;
+
+  // The most that one import or push of this tenant may store: the lesser of the two quotas.
+  [[nodiscard]] uint64_t storage_limit(std::string_view tenant) const;
+
+  // How much more this tenant may store before its VMs are held. UINT64_MAX if it has no quota.
+  [[nodiscard]] uint64_t room_until_held(const std::string& tenant) const;
+
+  // The default one for an empty name. Throws `notFound`.
+  [[nodiscard]] const StoredGuest& guest(std::string_view image = "") const;
+
+  // By default, under the quota of their tenant.
+  void admit(const std::vector<VmId>& vms, const Share& each, std::optional<api::Quota::Reader> quota = {});
+
+  const NodeSettings settings;
+  const std::shared_ptr<spdlog::logger> log;
+  storage::Catalog catalog;
+  const std::vector<StoredGuest> guests;  // The default one comes first.
+  DiskSpace disk;
+  Admission admission;
+  std::mutex admitting;
+  Confinement confinement;
+  Census census;
+  Meters meters;
+  std::atomic<bool> merging = false;
+  std::stop_source stopping;
+};
+
+// Counts the bytes of an import or a push toward their tenant, until it ends and a record has them. So
+// several at once can't each take the whole quota.
+class Intake {
+ public:
+  // `what` is a noun, such as "the push".
+  Intake(Services& services, std::string tenant, std::string what)
+      : services_(services), tenant_(std::move(tenant)), what_(std::move(what)) {}
+  Intake(const Intake&) = delete;
+  ~Intake() { services_.disk.add_unrecorded(tenant_, -static_cast<int64_t>(counted_bytes_)); }
+
+  // Throws `noCapacity` or `quotaExceeded` unless so many more bytes may be written.
+  void take(uint64_t bytes);
+
+ private:
+  Services& services_;
+  std::string tenant_;
+  std::string what_;
+  uint64_t taken_bytes_ = 0;
+  uint64_t counted_bytes_ = 0;
+};
+
+inline bool has_agent(records::Guest::Reader guest) {
+  return !guest.hasReadyText();
+}
+
+}  // namespace ramet

@@ -1,0 +1,79 @@
+#include "ramet/actors/node/handover_verdicts.h"
+
+#include "ramet/actors/rules/queries.h"
+
+namespace ramet {
+namespace {
+
+constexpr size_t kMaxWakesAtOnce = 32;
+
+}  // namespace
+
+Task<msg::VmPage> Customs::conclude(Message<msg::Conclude> request) {
+  std::optional<storage::Pledge> pledge;
+  commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
+    if (pledge = transaction.find_pledge(view(request->getPledge())); pledge) {
+      transaction.conclude(*pledge, request->getVerdict());
+    }
+  });
+  if (!pledge) {
+    co_return {};
+  }
+  const bool is_committed = request->getVerdict() == records::Verdict::COMMITTED;
+  std::vector<VmId> staying;
+  if (const std::string_view leaving = view((*pledge)->getLeaving()); is_id(VmKind::kPrefix, leaving)) {
+    if (is_committed) {
+      log().info("{} has left", leaving);
+      terminate(VmId(leaving), msg::Terminate::Fate::FAIL,
+                {ErrorCode::UNAVAILABLE, concat("VM ", leaving, " has moved to another node")});
+      vms_.attend(VmId(leaving));
+    } else {
+      staying.emplace_back(leaving);
+    }
+  }
+  for (const auto arrival : (*pledge)->getVms()) {
+    const VmId vm(arrival.getRecord().getId());
+    if (is_committed) {
+      log().info("{} has arrived", vm.str());
+      staying.push_back(vm);
+    } else {
+      services().admission.release(vm);
+      terminate(vm, msg::Terminate::Fate::FAIL, {ErrorCode::UNAVAILABLE, concat("VM ", vm, " has not come")});
+    }
+  }
+
+  std::vector<VmId> asleep = staying;
+  std::vector<Task<msg::Done>> workers;
+  while (!asleep.empty() && workers.size() < kMaxWakesAtOnce) {
+    workers.push_back(wake_next(asleep));
+  }
+  for (const auto& worker : workers) {
+    co_await worker;
+  }
+  std::vector<Message<api::VmInfo>> infos;
+  for (const VmId& vm : staying) {
+    if (const auto record = catalog().find_vm(vm)) {
+      infos.push_back(describe_vm(**record, catalog().node_id()));
+    }
+  }
+  co_return Message<msg::VmPage>::build([&](auto root) { fill_structs(root.initVms(infos.size()), infos); });
+}
+
+Task<msg::Done> Customs::wake_next(std::vector<VmId>& vms) {
+  while (!vms.empty()) {
+    const VmId vm = vms.back();
+    vms.pop_back();
+    co_await end_move(vm);
+  }
+  co_return {};
+}
+
+Task<msg::Done> Customs::end_move(VmId vm) {
+  const auto ending = vms_.tell<msg::Done>(naming<msg::EndMove>(vm));
+  if (const auto failure = co_await ending.failure(); failure && failure->code != ErrorCode::NOT_FOUND) {
+    log().warn("{} stays suspended after its move: {}", vm.str(), failure->message);
+  }
+  co_return {};
+}
+
+}  // namespace ramet

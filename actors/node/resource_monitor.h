@@ -1,0 +1,62 @@
+#pragma once
+
+#include <set>
+
+#include "ramet/actors/vm/vm_roster.h"
+
+namespace ramet {
+
+// The part of a node's actor that keeps it above its floor of memory and within its storage quota, and
+// records which VMs are held for lack of disk space.
+class Steward : public ActorState<NodeActor> {
+ public:
+  Steward(NodeActor::pointer self, Context context, VmRoster& vms)
+      : ActorState(self, std::move(context)), vms_(vms) {}
+
+  // Looks at both, again and again for as long as VMs run. Call it whenever one may have started.
+  void patrol();
+
+  // Wakes, as there is room, the VMs that the node has suspended under a client's command.
+  void recall_displaced();
+
+  [[nodiscard]] bool lacks_memory() const;
+
+  // Suspends the least recently used VMs until another could start. Fails with `noCapacity` if none is left.
+  Task<msg::Done> make_room();
+
+  // Evicts cached steps, then sticky VMs, and then the tenant's templates, until the tenant and the store are
+  // within their quotas. Fails
+  // with `quotaExceeded` or `noCapacity` if none is left.
+  Task<msg::Done> make_space(std::string tenant);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Task<msg::Done> walk_rounds();
+  void watch_memory(uint64_t available_bytes);
+  Task<msg::Done> do_chores();
+  Task<msg::Done> suspend_least_used();
+  Task<msg::Done> wake_displaced();
+  Task<msg::Done> make_space_on_node();
+  Task<msg::Done> evict_down_to(uint64_t quota_bytes, std::string tenant,
+                                uint64_t elsewhere_bytes);  // Of the node, without a tenant.
+  [[nodiscard]] uint64_t available_memory() const;
+  void note_alive();
+  Task<msg::Done> record_holds();
+  Task<msg::Done> sleep(std::chrono::milliseconds time) const;
+
+  VmRoster& vms_;
+  std::set<VmId> held_;  // Their records may say so.
+  std::optional<Task<msg::Done>> rounds_;
+  std::optional<Task<msg::Done>> relief_;
+  std::optional<Task<msg::Done>> eviction_;
+  std::optional<Task<msg::Done>> chores_;
+  Clock::time_point next_chores_;
+  Clock::time_point next_relief_;
+  Clock::time_point next_sign_of_life_;
+  bool has_news_ = false;       // Since the chores last began.
+  bool has_displaced_ = false;  // A client may wait for a VM that was suspended for memory.
+  bool holding_ = false;
+};
+
+}  // namespace ramet

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "ramet/actors/core/services.h"
+#include "ramet/actors/rules/paging.h"
+#include "ramet/schema/messages.capnp.h"
+
+// What a node answers from its catalog and settings alone.
+namespace ramet {
+
+Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& node_id);
+
+// For the answer to a request that has made so many VMs like this one. It is abridged if need be.
+Message<api::VmInfo> describe_new_vm(records::Vm::Reader record, const std::string& node_id, size_t count);
+
+Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Reader request);
+Message<msg::SnapshotPage> list_snapshots(const storage::Catalog& catalog,
+                                          msg::ListSnapshots::Reader request);
+Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree::Reader request);
+
+// A VM's record with nothing but what the spec asks for, and what its snapshot or the node's defaults add to
+// that. Throws if no VM can be so.
+storage::VmRecord resolve_traits(const Services& services, const std::string& tenant,
+                                 api::VmSpec::Reader spec);
+
+}  // namespace ramet

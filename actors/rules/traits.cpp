@@ -1,0 +1,168 @@
+#include "ramet/actors/rules/traits.h"
+
+#include <kj/encoding.h>
+
+#include <algorithm>
+
+#include "ramet/schema/agent.capnp.h"
+#include "ramet/schema/error.h"
+#include "ramet/schema/id.h"
+#include "ramet/schema/network/egress.h"
+
+namespace ramet {
+namespace {
+
+bool is_letter_or_digit(char letter) {
+  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+         (letter >= '0' && letter <= '9');
+}
+
+void require_valid_name(const char* what, std::string_view name) {
+  const auto is_allowed = [](char letter) {
+    return is_letter_or_digit(letter) || std::string_view("._-/").find(letter) != std::string_view::npos;
+  };
+  if (name.empty() || name.size() > api::MAX_NAME_BYTES || !is_letter_or_digit(name.front()) ||
+      !std::ranges::all_of(name, is_allowed)) {
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(name), "' can't be ", what, ": use up to ",
+         api::MAX_NAME_BYTES, " letters, digits and any of ._-/, and begin with a letter or a digit");
+  }
+}
+
+}  // namespace
+
+void Labels::set(LabelList::Reader list) {
+  for (const auto label : list) {
+    require_valid_name("a label's key", view(label.getKey()));
+    require_valid_line(concat("the value of the label '", view(label.getKey()), "'"), label.getValue());
+    values_[label.getKey()] = label.getValue();
+    if (std::max<size_t>(values_.size(), list.size()) > api::MAX_LABELS) {
+      fail(ErrorCode::INVALID_ARGUMENT, "there may be at most ", api::MAX_LABELS, " labels");
+    }
+  }
+}
+
+void Labels::remove(capnp::List<capnp::Text>::Reader keys) {
+  for (const auto key : keys) {
+    require_valid_name("a label's key", view(key));
+    values_.erase(key);
+  }
+}
+
+bool Labels::are_among(LabelList::Reader list) const {
+  return std::ssize(values_) == std::ranges::count_if(items_of(list), [this](api::Label::Reader label) {
+           const auto found = values_.find(label.getKey());
+           return found != values_.end() && found->second == view(label.getValue());
+         });
+}
+
+void Labels::fill(LabelList::Builder list) const {
+  unsigned index = 0;
+  for (const auto& [key, value] : values_) {
+    list[index].setKey(key);
+    list[index++].setValue(value);
+  }
+}
+
+void require_valid_snapshot_name(capnp::Text::Reader name) {
+  if (name.size() > 0) {
+    require_valid_name("a snapshot's name", view(name));
+  }
+  if (view(name).starts_with(concat(SnapshotKind::kPrefix, "-")) ||
+      view(name).starts_with(concat(VmKind::kPrefix, "-"))) {
+    fail(ErrorCode::INVALID_ARGUMENT,
+         "a snapshot's name must not begin as ids do, with \"snap-\" or \"vm-\"");
+  }
+}
+
+void require_valid_repository_name(capnp::Text::Reader name) {
+  const std::string_view text = view(name);
+  if (text.find('/') != std::string_view::npos || text.ends_with(".git") ||
+      text.starts_with(concat(RepositoryKind::kPrefix, "-"))) {
+    fail(
+        ErrorCode::INVALID_ARGUMENT, "'", printable(text),
+        R"(' can't be a repository's name, which has no "/", doesn't begin with "repo-" and doesn't end in ".git")");
+  }
+  if (!text.empty()) {
+    require_valid_name("a repository's name", text);
+  }
+}
+
+void require_valid_tenant_name(capnp::Text::Reader name) {
+  const std::string_view text = view(name);
+  if (text.empty() || text.size() > api::MAX_NAME_BYTES || text.starts_with('-') ||
+      text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string_view::npos) {
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' can't be a tenant's name: use up to ",
+         api::MAX_NAME_BYTES, " small letters, digits and dashes, and begin with no dash");
+  }
+}
+
+void require_valid_line(const std::string& what, capnp::Text::Reader text) {
+  if (text.size() > api::MAX_LABEL_VALUE_BYTES || printable(view(text)) != view(text) ||
+      kj::encodeUtf16(text.asArray()).hadErrors) {
+    fail(ErrorCode::INVALID_ARGUMENT, what, " must be up to ", api::MAX_LABEL_VALUE_BYTES,
+         " bytes of UTF-8, without control characters");
+  }
+}
+
+void require_valid_key(capnp::Text::Reader idempotency_key) {
+  if (idempotency_key.size() > api::MAX_KEY_BYTES) {
+    fail(ErrorCode::INVALID_ARGUMENT, "an idempotency key may have ", api::MAX_KEY_BYTES, " bytes, not ",
+         idempotency_key.size());
+  }
+}
+
+void require_valid_port(uint16_t port) {
+  if (port == 0) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a port must be from 1 to 65535");
+  }
+  if (port == agent::CALLER_PORT) {
+    fail(ErrorCode::PERMISSION_DENIED, "port ", port,
+         " is where a guest uses its git grants, and can't be reached from outside it");
+  }
+}
+
+void require_valid_policy(api::VmPolicy::Reader policy) {
+  if (const uint64_t millis = policy.getIdleTimeoutMillis();
+      millis != 0 && (millis < api::MIN_IDLE_MILLIS || millis > api::MAX_WAIT_MILLIS)) {
+    fail(ErrorCode::INVALID_ARGUMENT,
+         "an idle timeout must be from 1 second to 365 days, or 0 for none, not ", millis, " ms");
+  }
+  if (policy.getPersistence() > api::Persistence::EPHEMERAL) {
+    fail(ErrorCode::INVALID_ARGUMENT, "this node knows no persistence number ",
+         static_cast<unsigned>(policy.getPersistence()));
+  }
+  if (policy.getPriority() > api::MAX_PRIORITY) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a priority must be from 0 to ", unsigned{api::MAX_PRIORITY}, ", not ",
+         unsigned{policy.getPriority()});
+  }
+  std::ignore = EgressRules(policy.getEgress());
+  if (const auto ports = policy.getPublicPorts();
+      ports.size() > api::MAX_PUBLIC_PORTS || std::ranges::count(items_of(ports), 0) > 0) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a VM may have up to ", api::MAX_PUBLIC_PORTS,
+         " public ports, from 1 to 65535");
+  }
+}
+
+void apply_policy_change(api::VmPolicy::Builder policy, api::PolicyChange::Reader change) {
+  if (change.getIdleTimeout().isMillis()) {
+    policy.setIdleTimeoutMillis(change.getIdleTimeout().getMillis());
+  }
+  if (change.getPersistence().isValue()) {
+    policy.setPersistence(change.getPersistence().getValue());
+  }
+  if (change.getPriority().isValue()) {
+    policy.setPriority(change.getPriority().getValue());
+  }
+  if (change.getEgress().isValue()) {
+    policy.setEgress(change.getEgress().getValue());
+  }
+  if (change.getPublicPorts().isValue()) {
+    policy.setPublicPorts(change.getPublicPorts().getValue());
+  }
+  require_valid_policy(policy);
+  if (change.getPublicPorts().isValue()) {
+    std::ranges::for_each(items_of(change.getPublicPorts().getValue()), require_valid_port);
+  }
+}
+
+}  // namespace ramet

@@ -1,0 +1,128 @@
+#include "ramet/actors/snapshot/snapshot_actor.h"
+
+namespace ramet {
+namespace {
+
+using storage::Durability;
+using storage::Transaction;
+
+// Enough to keep the host's CPUs busy, and few enough that each start meets its deadline.
+constexpr size_t kMaxStartsAtOnce = 32;
+
+class Snapshot : public ActorState<SnapshotActor> {
+ public:
+  Snapshot(SnapshotActor::pointer self, Context context, SnapshotId id)
+      : ActorState(self, std::move(context)), id_(std::move(id)) {}
+
+  Task<msg::Sprouted> sprout(Message<msg::Sprout> request) {
+    if (const storage::Manifest manifest = catalog().snapshot(id_); manifest->getDurable()) {
+      co_await verify_memory(manifest);
+    }
+    Batch batch{request};
+    std::vector<Task<msg::Done>> workers;
+    while (workers.size() < std::min<size_t>(kMaxStartsAtOnce, request->getVms().size())) {
+      workers.push_back(start_next(batch));
+    }
+    for (const auto& worker : workers) {
+      co_await worker;
+    }
+    if (batch.failure) {
+      for (const auto& started : batch.started) {
+        abandon(*started);
+      }
+      fail(batch.failure->code, batch.failure->message);
+    }
+    co_return Message<msg::Sprouted>::build(
+        [&](auto sprouted) { fill_structs(sprouted.initVms(batch.started.size()), batch.started); });
+  }
+
+  Task<msg::Done> persist(Message<msg::Persist> request) {
+    bool keeps_keeper = false;
+    KJ_DEFER(if (!keeps_keeper) { release_keepers({id_}); });
+    DiskSpace& disk = services().disk;
+    const uint64_t most_bytes = disk.bytes_to_store(catalog().snapshot(id_)->getSize().getMemoryBytes());
+    const DiskSpace::Claim room =
+        request->getIsSuspension() ? nullptr : disk.claim("the snapshot", most_bytes);
+    std::string base_snapshot;
+    // From here on the manifest itself keeps its base, which may else be merged away.
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      transaction.put_snapshot(transaction.snapshot(id_).with([&](auto root) {
+        if (root.getParent().size() > 0 &&
+            transaction.snapshot(SnapshotId(root.getParent().asReader()))->getDurable()) {
+          base_snapshot = root.getParent().asReader();
+        }
+        root.setMemory(transaction.base_memory(id_));
+        root.setParent("");
+      }));
+    });
+    const auto storing = Message<msg::Store>::build([&](auto store) {
+      store.setSnapshot(id_.str());
+      store.setBaseSnapshot(base_snapshot);
+    });
+    record_memory(co_await order<msg::Stored>(storing));
+
+    if (request->getIsSuspension()) {
+      disk.note_suspension();
+    }
+    keeps_keeper = request->getKeepsKeeper();
+    co_return {};
+  }
+
+ private:
+  struct Batch {
+    Message<msg::Sprout> request;
+    unsigned next = 0;
+    std::vector<Message<msg::Launched>> started{};
+    std::optional<Failure> failure{};
+  };
+
+  // Starts one VM after another, until none is left or one has failed.
+  Task<msg::Done> start_next(Batch& batch) {
+    while (!batch.failure && batch.next < batch.request->getVms().size()) {
+      const auto starting = order<msg::Launched>(Message<msg::Launch>::build([&](auto start) {
+        start.setVm(batch.request->getVms()[batch.next++]);
+        start.setSnapshot(id_.str());
+        start.setRename(true);
+        start.setEgress(batch.request->getEgress());
+      }));
+      if (const auto failure = co_await starting.failure(); !failure) {
+        batch.started.push_back(starting.await_resume());
+      } else if (!batch.failure) {
+        batch.failure = failure;
+      }
+    }
+    co_return {};
+  }
+
+  void record_memory(const Message<msg::Stored>& stored) {
+    const FileId file(stored->getFile());
+    KJ_ON_SCOPE_FAILURE(catalog().discard(file));
+    const storage::FileStore& files = catalog().files();
+    files.sync();
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      const storage::Manifest manifest = transaction.snapshot(id_);
+      storage::mark_sealed(transaction, files, view(manifest->getDisk()));
+      const storage::Owner owner{manifest->getTenant(), manifest->getVm()};
+      transaction.put_snapshot(manifest.with([&](auto root) {
+        root.setMemory(storage::add_sealed_layer(transaction, files, file, view(stored->getBase()), owner));
+        root.setDurable(true);
+      }));
+    });
+  }
+
+  SnapshotId id_;
+};
+
+}  // namespace
+
+SnapshotActor spawn_snapshot(caf::actor_system& system, const Context& context, const SnapshotId& id) {
+  return system.spawn(
+      [context = context.counted_as("snapshot")](SnapshotActor::pointer self,
+                                                 const SnapshotId& id) -> SnapshotActor::behavior_type {
+        const auto snapshot = std::make_shared<Snapshot>(self, context, id);
+        return {route(self, snapshot, &Snapshot::sprout), route(self, snapshot, &Snapshot::persist)};
+      },
+      id);
+}
+
+}  // namespace ramet

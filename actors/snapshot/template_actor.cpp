@@ -1,0 +1,98 @@
+#include "ramet/actors/snapshot/template_actor.h"
+
+#include "ramet/actors/guest/boot_console.h"
+
+namespace ramet {
+namespace {
+
+class Template : public ActorState<TemplateActor> {
+ public:
+  Template(TemplateActor::pointer self, Context context, std::string tenant, const StoredGuest& guest,
+           Message<api::VmSize> size)
+      : ActorState(self, std::move(context)),
+        tenant_(std::move(tenant)),
+        guest_(guest),
+        size_(std::move(size)) {}
+
+  Task<records::Template> get_snapshot(Message<msg::GetSnapshot> request) {
+    const auto stored = catalog().find_template(tenant_, *size_, guest_.image);
+    if (stored && view((*stored)->getEdition()) == guest_.edition() &&
+        (*stored)->getSnapshot() != request->getUnusable()) {
+      co_return *stored;
+    }
+    if (!is_under_way(baking_)) {
+      baking_ = bake();
+    }
+    const auto baking = *baking_;
+    co_return co_await baking;
+  }
+
+ private:
+  Task<records::Template> bake() {
+    log().info("booting the guest with {} vCPU, {} of memory and {} of disk", size_->getCpus(),
+               format_bytes(size_->getMemoryBytes()), format_bytes(size_->getDiskBytes()));
+    const auto request = Message<msg::Bake>::build([&](auto root) {
+      root.setSize(*size_);
+      root.setImage(guest_.image);
+      root.setTenant(tenant_);
+    });
+    const auto baking = order<msg::Baked>(request);
+    if (const auto failure = co_await baking.failure()) {
+      log_lines(log(), "the guest for tenant " + tenant_ + " did not boot: " + failure->message);
+    }
+    co_return record(co_await baking);
+  }
+
+  Message<records::Template> record(const Message<msg::Baked>& baked) {
+    const FileId memory(baked->getMemoryFile());
+    const auto disk =
+        baked->getDiskFile().size() > 0 ? std::optional(FileId(baked->getDiskFile())) : std::nullopt;
+    KJ_ON_SCOPE_FAILURE(catalog().discard(memory); if (disk) { catalog().discard(*disk); });
+    const storage::FileStore& files = catalog().files();
+    const SnapshotId snapshot = SnapshotId::generate();
+    auto record = Message<records::Template>::build([&](auto root) {
+      root.setSnapshot(snapshot.str());
+      root.setTenant(tenant_);
+      root.setEdition(guest_.edition());
+      root.setImage(guest_.image);
+      root.setCreatedUnixNanos(unix_nanos_now());
+      root.setSize(*size_);
+    });
+    files.sync();
+    commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
+      transaction.put_snapshot(storage::Manifest::build([&](auto root) {
+        root.setId(snapshot.str());
+        root.setSize(*size_);
+        root.setGuest(*guest_.boot);
+        root.setCreatedUnixNanos(record->getCreatedUnixNanos());
+        root.setDisk(disk ? add_sealed_layer(transaction, files, *disk, guest_.root_layer(), {tenant_, ""})
+                          : guest_.root_layer());
+        root.setMemory(add_sealed_layer(transaction, files, memory, "", {tenant_, ""}));
+        root.setDurable(true);
+      }));
+      transaction.put_machine(snapshot, Message<saved::Machine>::parse(bytes_of(baked->getMachine())));
+      transaction.put_template(record);
+    });
+    return record;
+  }
+
+  std::string tenant_;
+  const StoredGuest& guest_;
+  Message<api::VmSize> size_;
+  std::optional<Task<records::Template>> baking_;
+};
+
+}  // namespace
+
+TemplateActor spawn_template(caf::actor_system& system, const Context& context, const std::string& tenant,
+                             const StoredGuest& guest, const Message<api::VmSize>& size) {
+  return system.spawn(
+      [context = context.counted_as("template"), tenant, &guest](
+          TemplateActor::pointer self, const Message<api::VmSize>& size) -> TemplateActor::behavior_type {
+        return {route(self, std::make_shared<Template>(self, context, tenant, guest, size),
+                      &Template::get_snapshot)};
+      },
+      size);
+}
+
+}  // namespace ramet

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ramet/actors/core/context.h"
+
+namespace ramet {
+
+// One tenant's booted guest of one image and size. The first request boots it, and those that come meanwhile
+// share that boot.
+using TemplateActor = caf::typed_actor<Answers<msg::GetSnapshot, records::Template>>;
+
+TemplateActor spawn_template(caf::actor_system& system, const Context& context, const std::string& tenant,
+                             const StoredGuest& guest, const Message<api::VmSize>& size);
+
+}  // namespace ramet

@@ -1,0 +1,157 @@
+#include "ramet/actors/tree/fork_tree_actor.h"
+
+#include <deque>
+
+#include "ramet/actors/rules/queries.h"
+#include "ramet/actors/snapshot/snapshot_actor.h"
+#include "ramet/actors/vm/vm_records.h"
+
+namespace ramet {
+namespace {
+
+using storage::Durability;
+using storage::Transaction;
+
+// A waiting keeper holds on to the old pages of its VM. Beyond this many the oldest is let go, which loses
+// nothing: a later snapshot is then compared with an older one.
+constexpr size_t kMaxWaitingKeepers = 2;
+
+class ForkTree : public ActorState<ForkTreeActor> {
+ public:
+  ForkTree(ForkTreeActor::pointer self, Context context, TreeId id)
+      : ActorState(self, std::move(context)), id_(std::move(id)) {}
+
+  Task<records::Receipt> grow(Message<msg::Grow> request) {
+    const SnapshotId snapshot(request->getSnapshot());
+    const SnapshotActor actor = spawn_snapshot(self()->system(), context(), snapshot);
+    const auto growing = add_members(actor, request);
+    const auto failure = co_await growing.failure();
+    if (const bool has_keeper = !catalog().snapshot(snapshot)->getDurable(); has_keeper && failure) {
+      release_keepers({snapshot});
+    } else if (has_keeper) {
+      persist_later(snapshot, actor);
+    }
+    co_return co_await growing;
+  }
+
+  Task<msg::Done> settle(Message<msg::Settle> /*request*/) {
+    if (const auto writing = writing_) {
+      co_await *writing;
+    }
+    co_return {};
+  }
+
+ private:
+  Task<records::Receipt> add_members(SnapshotActor snapshot, Message<msg::Grow> request) {
+    const auto sprout = Message<msg::Sprout>::build([&](auto root) {
+      root.setVms(request->getVms());
+      root.setEgress(request->getTraits().getPolicy().getEgress());
+    });
+    const auto sprouted = co_await ask<msg::Sprouted>(snapshot, sprout);
+    try {
+      co_return record_members(*request, *sprouted);
+    } catch (...) {
+      for (const auto launched : sprouted->getVms()) {
+        abandon(launched);
+      }
+      throw;
+    }
+  }
+
+  // One synced batch makes them all visible.
+  Message<records::Receipt> record_members(msg::Grow::Reader request, msg::Sprouted::Reader sprouted) {
+    const storage::Manifest manifest = catalog().snapshot(SnapshotId(request.getSnapshot()));
+    std::vector<storage::VmRecord> members;
+    for (const auto launched : sprouted.getVms()) {
+      members.push_back(new_record(request, *manifest, launched));
+    }
+    std::sort(members.begin(), members.end(),
+              [](const auto& left, const auto& right) { return left->getId() < right->getId(); });
+
+    std::vector<Message<api::VmInfo>> infos;
+    infos.reserve(members.size());
+    for (const auto& member : members) {
+      infos.push_back(describe_new_vm(*member, catalog().node_id(), members.size()));
+    }
+    auto receipt = Message<records::Receipt>(request.getReceipt()).with([&](auto root) {
+      fill_structs(root.initVms(infos.size()), infos);
+    });
+    catalog().files().sync();
+    commit(Durability::kSynced, [&](Transaction& transaction) {
+      // A grant that was revoked during the fork must not live on in it.
+      const auto traits = request.getTraits();
+      const auto parent = traits.hasParent() ? transaction.find_vm(VmId(traits.getParent())) : std::nullopt;
+      for (auto& member : members) {
+        if (parent && traits.hasGrants()) {
+          member = member.with([&](auto root) { root.setGrants((*parent)->getGrants()); });
+        }
+        transaction.add_vm(member, std::chrono::nanoseconds(receipt->getPauseNanos()));
+      }
+      transaction.put_receipt(receipt, unix_nanos_now());
+    });
+    return receipt;
+  }
+
+  [[nodiscard]] storage::VmRecord new_record(msg::Grow::Reader request, records::Snapshot::Reader manifest,
+                                             msg::Launched::Reader launched) const {
+    return storage::VmRecord(request.getTraits()).with([&](auto vm) {
+      vm.setId(launched.getVm());
+      vm.setState(api::VmState::RUNNING);
+      vm.setTree(id_.str());
+      vm.setSize(manifest.getSize());
+      vm.setGuest(manifest.getGuest());
+      if (const uint16_t port = request.getTraits().getGuest().getDevPort(); port != 0) {
+        vm.getGuest().setDevPort(port);
+      }
+      if (request.getTraits().getGuest().getSecrets() == records::Secrets::SOME) {
+        vm.getGuest().setSecrets(records::Secrets::SOME);
+      }
+      vm.setCreatedUnixNanos(unix_nanos_now());
+      vm.setSnapshot(manifest.getId());
+      vm.setDisk(manifest.getDisk());
+      set_vmm(vm, launched);
+    });
+  }
+
+  void persist_later(const SnapshotId& snapshot, const SnapshotActor& actor) {
+    waiting_.emplace_back(snapshot, actor);
+    if (waiting_.size() > kMaxWaitingKeepers) {
+      release_keepers({waiting_.front().first});
+      waiting_.pop_front();
+    }
+    if (!is_under_way(writing_)) {
+      writing_ = persist_waiting();
+    }
+  }
+
+  Task<msg::Done> persist_waiting() {
+    while (!waiting_.empty()) {
+      const auto next = waiting_.front();
+      waiting_.pop_front();
+      const auto persisting = ask<msg::Done>(next.second, Message<msg::Persist>());
+      const auto failure = co_await persisting.failure();
+      if (failure && catalog().find_snapshot(next.first)) {
+        log().warn("snapshot {} was not written; its VMs run on: {}", next.first.str(), failure->message);
+      }
+    }
+    co_return {};
+  }
+
+  TreeId id_;
+  std::deque<std::pair<SnapshotId, SnapshotActor>> waiting_;
+  std::optional<Task<msg::Done>> writing_;
+};
+
+}  // namespace
+
+ForkTreeActor spawn_fork_tree(caf::actor_system& system, const Context& context, const TreeId& id) {
+  return system.spawn(
+      [context = context.counted_as("fork tree")](ForkTreeActor::pointer self,
+                                                  const TreeId& id) -> ForkTreeActor::behavior_type {
+        const auto tree = std::make_shared<ForkTree>(self, context, id);
+        return {route(self, tree, &ForkTree::grow), route(self, tree, &ForkTree::settle)};
+      },
+      id);
+}
+
+}  // namespace ramet

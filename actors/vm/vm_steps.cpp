@@ -1,0 +1,414 @@
+#include "ramet/actors/vm/vm_steps.h"
+
+#include "ramet/actors/guest/boot_console.h"
+#include "ramet/actors/rules/queries.h"
+#include "ramet/actors/snapshot/snapshot_actor.h"
+#include "ramet/actors/vm/vm_records.h"
+
+namespace ramet {
+
+using api::Cause;
+using api::VmState;
+using storage::Durability;
+using storage::has_vmm;
+using storage::Transaction;
+using storage::VmRecord;
+using AfterCut = control::Vmm::AfterCut;
+using Fate = msg::Terminate::Fate;
+
+Message<api::VmInfo> VmSteps::info() const {
+  return describe_vm(*record(), catalog().node_id());
+}
+
+void VmSteps::change(const Change& change_record) const {
+  commit(Durability::kSynced,
+         [&](Transaction& transaction) { transaction.update_vm(change_record(transaction.vm(id_))); });
+}
+
+void VmSteps::become(VmState state, Cause cause, const std::string& reason) const {
+  change([&](const VmRecord& before) { return in_state(before, state, cause, reason); });
+}
+
+Task<msg::Done> VmSteps::adopt() {
+  const VmRecord left = record();
+  if (left->getState() == VmState::STARTING) {
+    become(VmState::STOPPED, Cause::FAULT, "its node ended while it booted");
+  } else if (has_vmm(*left)) {
+    const auto adopting = adopt_vmm(left);
+    if (const auto failure = co_await adopting.failure(); failure && !left->getBuilds()) {
+      co_await adopting;
+    }
+  }
+  if (left->getBuilds() && catalog().find_vm(id_)) {
+    co_await remove(Cause::FAULT);
+  }
+  co_return {};
+}
+
+Task<msg::Done> VmSteps::adopt_vmm(VmRecord left) {
+  if (view(left->getHostBoot()) != storage::host_boot()) {
+    const auto crashed = Message<msg::Exited>::build([](auto exit) { exit.setHostCrashed(); });
+    co_await conclude_unseen(crashed);
+    co_return {};
+  }
+  services().admission.seat(id_, Share::of(*left));
+  may_have_missed_cut_ = true;
+  const auto reconciling = reconcile();
+  if (const auto failure = co_await reconciling.failure(); failure && failure->code == ErrorCode::NOT_FOUND) {
+    const auto exit = co_await order<msg::Exited>(naming<msg::Watch>(id_));
+    co_await conclude_unseen(exit);
+    co_return {};
+  }
+  // The steward finds out anew whether it is held.
+  if (left->getHeld()) {
+    change([](const VmRecord& before) { return with_hold(before, std::nullopt).value_or(before); });
+  }
+  // The VMM resumed when the last node's connection closed.
+  if (left->getState() == VmState::SUSPENDING) {
+    become(VmState::RUNNING, Cause::FAULT);
+  }
+  co_await reconciling;
+  // The last node may have died during an update, and this one may have other ranges.
+  co_return co_await enforce_egress();
+}
+
+// Nobody knows when the VMM ended, and its tenant has the benefit of the doubt.
+Task<api::VmInfo> VmSteps::conclude_unseen(Message<msg::Exited> exit) {
+  commit(Durability::kDeferred, [&](Transaction& transaction) { transaction.stop_meter_at_last_alive(id_); });
+  co_return co_await conclude(exit, false);
+}
+
+// A cut whose answer was lost has still put the next layer on top.
+Task<msg::Done> VmSteps::reconcile() {
+  if (may_have_missed_cut_) {
+    const auto standing = co_await order<msg::Launched>(naming<msg::Attach>(id_));
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      record_top_layer(transaction, catalog().files(), id_, standing->getTopLayer());
+    });
+    may_have_missed_cut_ = false;
+  }
+  co_return {};
+}
+
+// The guest may flush to this layer right after a cut, so a crash must find it by then.
+void VmSteps::prepare_next_layer() const {
+  if (record()->getNextLayer().size() > 0) {
+    return;
+  }
+  const storage::NewFile next(catalog());
+  std::ignore = next.create();
+  catalog().files().sync();
+  change([&](const VmRecord& before) {
+    return before.with([&](auto root) { root.setNextLayer(next.id().str()); });
+  });
+}
+
+// The snapshot is pinned for the caller, unless the VM stays paused, and so keeps it.
+Task<msg::Frozen> VmSteps::freeze(SnapshotId snapshot, AfterCut then) {
+  co_await reconcile();
+  prepare_next_layer();
+  const auto request = naming<msg::Freeze>(id_).with([&](auto root) {
+    root.setSnapshot(snapshot.str());
+    root.setNextLayer(record()->getNextLayer());
+    root.setThen(then);
+    root.setNotesChanges(round_.has_value());
+  });
+  may_have_missed_cut_ = true;
+  const auto frozen = co_await order<msg::Frozen>(request);
+  try {
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      record_cut(transaction, catalog().files(), id_, snapshot, *frozen);
+      if (then == AfterCut::RUN_ON) {
+        transaction.pin(snapshot.str());
+      }
+    });
+  } catch (...) {
+    release_keepers({snapshot});
+    throw;
+  }
+  may_have_missed_cut_ = false;
+  co_return frozen;
+}
+
+Task<msg::Taken> VmSteps::cut() {
+  storage::Manifest manifest;
+  uint64_t pause_nanos = 0;
+  if (has_vmm(*record())) {
+    // A cut that is never written leaves a layer that no merge can take.
+    const DiskSpace& disk = services().disk;
+    disk.require_room("a snapshot of the VM", disk.bytes_to_store(record()->getSize().getMemoryBytes()));
+    const SnapshotId snapshot = SnapshotId::generate();
+    const auto frozen = co_await freeze(snapshot, AfterCut::RUN_ON);
+    pause_nanos = frozen->getPauseNanos();
+    manifest = catalog().snapshot(snapshot);
+  } else {
+    co_await salvage();
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      manifest = record_copy(transaction, id_);
+      transaction.pin(view(manifest->getId()));
+    });
+  }
+  co_return Message<msg::Taken>::build([&](auto taken) {
+    taken.setSnapshot(*manifest);
+    taken.setPauseNanos(pause_nanos);
+  });
+}
+
+Task<msg::Done> VmSteps::persist(const SnapshotId& snapshot, const Message<msg::Persist>& request) {
+  return ask<msg::Done>(spawn_snapshot(self()->system(), context(), snapshot), request);
+}
+
+Task<api::VmInfo> VmSteps::suspend(Cause cause) {
+  if (const VmRecord before = record(); before->getState() == VmState::SUSPENDED) {
+    // The node may wake what it has suspended itself, but not what was asked for.
+    if (cause == Cause::REQUEST && before->getCause() != cause) {
+      change([](const VmRecord& now) { return now.with([](auto root) { root.setCause(Cause::REQUEST); }); });
+    }
+    co_return info();
+  }
+  if (!has_vmm(*record())) {
+    fail_for_state(*record());
+  }
+  const auto storing = timed<msg::Done>(Operation::SUSPEND, [&] { return store_whole(cause); });
+  const auto failure = co_await storing.failure();
+  // If the catalog has broken meanwhile, the next node may find the VM suspended, and so it must do no more
+  // work.
+  if (failure && !(catalog().is_broken() && record()->getState() == VmState::SUSPENDING)) {
+    const auto thawing = order<msg::Done>(naming<msg::Thaw>(id_));
+    co_await thawing.failure();
+    if (record()->getState() == VmState::SUSPENDING) {
+      become(VmState::RUNNING, Cause::FAULT);
+    }
+  }
+  co_await storing;
+  co_await end_vmm(Fate::WAIT, "suspended");
+  log().info("{} suspended ({})", id_.str(), record()->getMove().getWakes() ? "to move" : enum_name(cause));
+  co_return info();
+}
+
+Task<msg::Done> VmSteps::store_whole(Cause cause) {
+  if (record()->getState() != VmState::SUSPENDING) {
+    become(VmState::SUSPENDING, cause);
+  }
+  const SnapshotId snapshot = SnapshotId::generate();
+  const auto frozen = co_await freeze(snapshot, AfterCut::STAY_PAUSED);
+  const auto persisting =
+      persist(snapshot, Message<msg::Persist>::build([](auto root) { root.setIsSuspension(true); }));
+  co_await persisting;
+  change([&](const VmRecord& before) {
+    return suspended(before, std::chrono::nanoseconds(frozen->getIdleNanos()));
+  });
+  co_return {};
+}
+
+Task<api::VmInfo> VmSteps::resume() {
+  const VmRecord before = record();
+  if (before->getState() == VmState::SUSPENDED) {
+    const auto waking = timed<msg::Done>(Operation::RESUME, [this] { return launch(); });
+    co_await waking;
+  } else if (!has_vmm(*before)) {
+    fail_for_state(*before);
+  } else if (before->getState() == VmState::SUSPENDING) {
+    // A suspension has failed, and the catalog with it.
+    become(VmState::RUNNING, Cause::FAULT);
+  }
+  co_return info();
+}
+
+Task<api::VmInfo> VmSteps::start() {
+  if (!has_vmm(*record())) {
+    co_await launch();
+  }
+  co_return co_await resume();
+}
+
+Task<msg::Done> VmSteps::launch() {
+  const std::string tenant = record()->getTenant();
+  // A guest can't boot without writing.
+  if (record()->getState() != VmState::SUSPENDED && services().room_until_held(tenant) == 0) {
+    fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant,
+         " stores far more than its quota; delete VMs, snapshots or repositories, or raise the quota");
+  }
+  services().admit({id_}, Share::of(*record()));
+  co_return co_await launch_admitted();
+}
+
+Task<msg::Done> VmSteps::launch_admitted() {
+  const auto checking = require_cluster_quota(record()->getTenant(), Growth::kCompute);
+  if (co_await checking.failure()) {
+    services().admission.release(id_);
+    co_await checking;
+  }
+  co_return co_await launch_seated();
+}
+
+Task<msg::Done> VmSteps::launch_seated() {
+  const VmRecord before = record();
+  KJ_DEFER(++epoch_);
+  const auto launching = run_vmm(before);
+  if (const auto failure = co_await launching.failure()) {
+    services().admission.release(id_);
+    if (failure->code == ErrorCode::CORRUPT || failure->code == ErrorCode::INCOMPATIBLE) {
+      terminate(id_, Fate::FAIL, *failure);
+    }
+    if (record()->getState() == VmState::STARTING) {
+      log_lines(log(), concat(id_, " did not boot: ", failure->message));
+      become(VmState::FAILED, Cause::FAULT,
+             failure->message.substr(0, failure->message.find(kConsoleHeading)));
+    }
+    fail(failure->code, "cannot start ", id_, ": ", failure->message);
+  }
+  services().admission.mark_started(id_);
+  order<msg::Done>(naming<msg::Thaw>(id_));
+  log().info("{} {}", id_.str(), before->getState() == VmState::SUSPENDED ? "woke" : "booted");
+  co_return {};
+}
+
+Task<msg::Done> VmSteps::run_vmm(VmRecord before) {
+  if (before->getState() == VmState::SUSPENDED) {
+    co_await verify_memory(catalog().snapshot(SnapshotId(before->getSnapshot())));
+  } else {
+    co_await salvage();
+    if (before->getState() != VmState::STARTING) {
+      become(VmState::STARTING, Cause::REQUEST);
+    }
+  }
+  const auto request = naming<msg::Launch>(id_).with([&](auto root) {
+    root.setSnapshot(before->getSnapshot());
+    root.setRename(view(before->getIdentity()) != id_.str());
+    root.setEgress(before->getPolicy().getEgress());
+  });
+  const auto vmm = co_await order<msg::Launched>(request);
+  try {
+    catalog().files().sync();
+    change([&](const VmRecord& now) { return launched(now, *vmm); });
+  } catch (...) {
+    abandon(*vmm);
+    throw;
+  }
+  co_return {};
+}
+
+Task<msg::Done> VmSteps::salvage() {
+  if (record()->getTopLayer().size() > 0) {
+    const auto salvaging = offload([id = id_](storage::Catalog& store) { storage::salvage_disk(store, id); });
+    co_await salvaging;
+  }
+  co_return {};
+}
+
+Task<api::VmInfo> VmSteps::stop(Message<msg::Stop> request) {
+  // What a suspended guest has yet to write to its disk is in its memory.
+  if (record()->getState() == VmState::SUSPENDED && request->getGraceMillis() > 0) {
+    // It won't be suspended again, and so needs no room on the disk for that.
+    services().admission.admit({id_}, Share::of(*record()),
+                               catalog().tenant(view(record()->getTenant()))->getQuota(), read_host_memory());
+    co_await launch_admitted();
+  }
+  auto exit = Message<msg::Exited>::build([](auto root) { root.setPowerCut(); });
+  if (has_vmm(*record())) {
+    exit = co_await order<msg::Exited>(request);
+  } else if (record()->getState() != VmState::SUSPENDED) {
+    const auto last = info();
+    if (last->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
+      co_await remove(Cause::REQUEST);
+    }
+    co_return last;
+  }
+  co_return co_await conclude(exit, true);
+}
+
+Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
+  VmRecord last;
+  commit(Durability::kSynced, [&](Transaction& transaction) {
+    last = record_exit(transaction, catalog().files(), id_, *exit, requested);
+  });
+  end_vmm(Fate::FAIL, "stopped");
+  log().log(last->getCause() == Cause::FAULT ? spdlog::level::err : spdlog::level::info, "{} {}{}{}",
+            id_.str(), enum_name(last->getState()), last->getReason().size() > 0 ? ": " : "",
+            view(last->getReason()));
+  // A VMM that powered off has sealed its layers, which makes this quick. Else, or if this fails, it is done
+  // when the disk is next needed.
+  if (last->getCause() != Cause::FAULT) {
+    const auto salvaging = salvage();
+    co_await salvaging.failure();
+  }
+  co_return describe_vm(*last, catalog().node_id());
+}
+
+// The VMs of a fork tree have each other's secrets anyway.
+void VmSteps::require_right_to_secrets(records::Snapshot::Reader manifest) const {
+  const VmRecord own = record();
+  const std::string source = catalog().published(view(own->getTenant()), view(manifest.getId()))->getVm();
+  if (manifest.getGuest().getSecrets() == records::Secrets::SOME &&
+      !(is_id(VmKind::kPrefix, source) && catalog().has_member(TreeId(own->getTree()), VmId(source)))) {
+    fail(ErrorCode::WRONG_STATE, "snapshot ", view(manifest.getId()),
+         " holds the secrets of another VM, which ", id_, " was not given; create a new VM from it instead");
+  }
+}
+
+Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
+  const storage::Manifest manifest = pin_published(record()->getTenant(), request->getSnapshot());
+  const SnapshotId snapshot(manifest->getId());
+  KJ_DEFER(release_pin(snapshot.str()));
+  require_right_to_secrets(*manifest);
+  // The VM's present is not given up for a past that can't be run.
+  co_await verify_memory(manifest);
+  storage::stack_of(storage::open_chain(storage::Catalog::View(catalog()), view(manifest->getDisk())));
+
+  std::ignore = catalog().files().open(FileId(manifest->getGuest().getKernel()));
+
+  const bool ran = has_vmm(*record());
+  const Share held = Share::of(*record());
+  const bool keeps_seat = ran && manifest->getSize().getCpus() <= held.cpus &&
+                          manifest->getSize().getMemoryBytes() <= held.memory_bytes;
+  commit(Durability::kSynced, [&](Transaction& transaction) { record_rollback(transaction, id_, snapshot); });
+  end_vmm(Fate::FAIL, "rolled back");
+  log().info("{} rolled back to {}", id_.str(), snapshot.str());
+  if (keeps_seat) {
+    services().admission.seat(id_, Share::of(*record()));
+  }
+  if (ran) {
+    const auto launching = keeps_seat ? launch_seated() : launch();
+    if (const auto failure = co_await launching.failure()) {
+      fail(failure->code, "the VM was rolled back, but ", failure->message);
+    }
+  }
+  co_return info();
+}
+
+Task<api::VmInfo> VmSteps::update(Message<msg::Update> request) {
+  if (request->getSetLabels().size() + request->getGrant().size() > 0) {
+    services().disk.require_room_for_record();
+  } else {
+    services().disk.require_room_for_revocation();
+  }
+  commit(Durability::kSynced, [&](Transaction& transaction) { record_update(transaction, *request); });
+  if (request->getPolicy().getEgress().isValue() && has_vmm(*record())) {
+    co_await enforce_egress();
+  }
+  co_return info();
+}
+
+Task<msg::Done> VmSteps::enforce_egress() {
+  return order<msg::Done>(naming<msg::SetEgress>(id_).with(
+      [&](auto root) { root.setEgress(record()->getPolicy().getEgress()); }));
+}
+
+// A step that is under way then fails, for lack of a VMM or of a record.
+Task<msg::Done> VmSteps::remove(Cause cause) {
+  commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(id_, cause); });
+  log().info("{} deleted ({})", id_.str(), enum_name(cause));
+  end_vmm(Fate::FAIL, "deleted");
+  co_return {};
+}
+
+Task<msg::Done> VmSteps::end_vmm(Fate commands, const char* fate) {
+  ++epoch_;
+  may_have_missed_cut_ = false;
+  end_round();
+  services().admission.release(id_);
+  return terminate(id_, commands, {ErrorCode::WRONG_STATE, concat("VM ", id_, " was ", fate)});
+}
+
+}  // namespace ramet

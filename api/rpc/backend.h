@@ -1,0 +1,35 @@
+#pragma once
+
+#include "ramet/api/git/git_server.h"
+#include "ramet/api/specs/builder.h"
+
+namespace ramet {
+
+// What the API's servers share. It is for the I/O thread, and must outlive them and their calls.
+struct Backend {
+  // `on_end` is called when the node is to end, and its caller has had the answer.
+  Backend(Runtime& node, std::function<void()> on_end)
+      : runtime(node),
+        timer(node.hypervisor().io().provider->getTimer()),
+        on_shut_down(std::move(on_end)),
+        logins(node, timer),
+        repositories(node),
+        git_server(node, logins, repositories),
+        builder(node, repositories) {}
+
+  [[nodiscard]] storage::Catalog& catalog() const { return runtime.services().catalog; }
+
+  Runtime& runtime;
+  kj::Timer& timer;
+  std::function<void()> on_shut_down;
+  Logins logins;
+  Repositories repositories;
+  GitServer git_server;
+  Builder builder;
+
+  // The previews' streams that are open, by tenant.
+  static constexpr size_t kMaxPreviewStreams = 8192;
+  FairLimit preview_streams{kMaxPreviewStreams};
+};
+
+}  // namespace ramet

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ramet/actors/core/runtime.h"
+
+namespace ramet {
+
+// Serves Tenant.subscribe. A subscription is only a position in the catalog's events, so a slow reader costs
+// nothing. Without a tenant, it has all events.
+void begin_subscription(Runtime& runtime, const std::string& tenant, api::EventPosition::Reader from,
+                        api::Tenant::SubscribeResults::Builder results);
+
+}  // namespace ramet

@@ -1,0 +1,226 @@
+#include "ramet/api/rpc/transfers.h"
+
+#include <kj/debug.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "ramet/actors/core/task.h"
+#include "ramet/actors/rules/traits.h"
+#include "ramet/api/rpc/vm_server.h"
+#include "ramet/schema/network/egress.h"
+#include "ramet/schema/rpc/byte_streams.h"
+#include "ramet/storage/archive/archive.h"
+#include "ramet/storage/layers/file_capability.h"
+
+namespace ramet {
+namespace {
+
+using storage::ArchiveHeader;
+using storage::ArchiveWriter;
+using storage::Catalog;
+using Receipt = Message<records::Receipt>;
+using Wishes = Message<api::Tenant::BeginImportParams>;
+
+struct Transfer {
+  kj::Own<kj::AsyncIoStream> stream;
+  kj::Promise<void> outcome;
+};
+
+Transfer begin_transfer(Runtime& runtime, const std::string& tenant,
+                        std::function<void(const File& socket)> work) {
+  auto sockets = make_socket_pair();
+  auto theirs = std::make_shared<File>(std::move(sockets.second));
+  const int64_t millis = runtime.services().settings.deadlines.store.count();
+  const timeval patience{millis / 1000, millis % 1000 * 1000};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    check(::setsockopt(theirs->get(), SOL_SOCKET, option, &patience, sizeof patience),
+          "give a socket a deadline");
+  }
+  return {wrap_socket(*runtime.hypervisor().io().lowLevelProvider, std::move(sockets.first)),
+          runtime.in_background(tenant, [work = std::move(work), theirs](const std::stop_token& stop) {
+            const std::stop_callback interrupt(stop, [&] { ::shutdown(theirs->get(), SHUT_RDWR); });
+            work(*theirs);
+          })};
+}
+
+size_t moved(ssize_t count) {
+  if (count < 0 && errno == EAGAIN) {
+    fail(ErrorCode::DEADLINE_EXCEEDED, "the archive's stream stood still for longer than deadlines.store");
+  }
+  return check(count, "pass the archive on");
+}
+
+void send_all(const File& socket, Bytes bytes) {
+  while (!bytes.empty()) {
+    bytes = bytes.subspan(
+        moved(TEMP_FAILURE_RETRY(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL))));
+  }
+}
+
+kj::Promise<void> send_archive(Runtime& runtime, const std::string& tenant, api::ByteSink::Client sink,
+                               std::function<ArchiveWriter()> open) {
+  Transfer transfer = begin_transfer(runtime, tenant, [open = std::move(open)](const File& socket) {
+    open().write([&](Bytes bytes) { send_all(socket, bytes); });
+  });
+  auto pumped = pump(*transfer.stream, sink);
+  return pumped.attach(kj::mv(transfer.stream))
+      .then([outcome = kj::mv(transfer.outcome)]() mutable { return kj::mv(outcome); })
+      .then([sink]() mutable { return end_sink(sink); });
+}
+
+ArchiveHeader renamed(records::ArchiveHeader::Reader header, const Wishes& wishes) {
+  if (wishes->getName().size() == 0) {
+    return ArchiveHeader(header);
+  }
+  if (!header.isSnapshot()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "the archive holds a VM, and only a snapshot has a name");
+  }
+  return ArchiveHeader(header).with([&](auto root) { root.getSnapshot().setName(wishes->getName()); });
+}
+
+// The header comes from anywhere. What it asks for is refused before its pages are stored.
+void accept_header(Runtime& runtime, const std::string& tenant, records::ArchiveHeader::Reader header,
+                   const Wishes& wishes) {
+  const Labels labels(header.getLabels());
+  if (header.isVm()) {
+    require_valid_policy(header.getVm());
+  } else if (header.isSnapshot()) {
+    require_valid_snapshot_name(header.getSnapshot().getName());
+    std::ignore = EgressRules(header.getSnapshot().getEgress());
+  } else {
+    fail(ErrorCode::INCOMPATIBLE, "the archive holds something that this release doesn't know");
+  }
+  if (!is_id(VmKind::kPrefix, view(header.isVm() ? header.getSource() : header.getSnapshot().getVm()))) {
+    fail(ErrorCode::CORRUPT, "the archive's header is damaged: it names no VM");
+  }
+  // A retry finds its own name taken.
+  if (header.isSnapshot() && wishes->getIdempotencyKey().size() == 0) {
+    runtime.services().catalog.require_free_name(tenant, view(header.getSnapshot().getName()));
+  }
+  runtime.call<msg::Done>(Message<msg::MakeSpace>::build([&](auto root) { root.setTenant(tenant); }));
+}
+
+Receipt receive_archive(Runtime& runtime, const std::string& tenant, const File& socket,
+                        const Wishes& wishes) {
+  Services& services = runtime.services();
+  const auto receive = [&](MutableBytes buffer) {
+    return moved(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())));
+  };
+  std::optional<Intake> intake(std::in_place, services, tenant, "the archive");
+  const storage::ImportChecks checks{
+      [&](auto header) { accept_header(runtime, tenant, *renamed(header, wishes), wishes); },
+      [&](uint64_t bytes) { intake->take(bytes); }};
+  const auto imported =
+      storage::read_archive(services.catalog, receive, tenant, services.guest().root_layer(), checks);
+  intake.reset();
+  KJ_DEFER(services.catalog.release_pin(imported.snapshot.str()));
+  return runtime.call<records::Receipt>(Message<msg::Import>::build([&](auto root) {
+    root.setSnapshot(imported.snapshot.str());
+    root.setHeader(*renamed(*imported.header, wishes));
+    root.setIdempotencyKey(wishes->getIdempotencyKey());
+    root.setTenant(tenant);
+  }));
+}
+
+class ArchiveSink final : public api::ByteSink::Server {
+ public:
+  ArchiveSink(kj::Own<kj::AsyncIoStream> stream, kj::Promise<void> outcome)
+      : stream_(kj::mv(stream)), outcome_(outcome.fork()) {}
+
+ private:
+  kj::Promise<void> write(WriteContext context) override {
+    allow_cancellation(context);
+    const auto data = context.getParams().getData();
+    return kj::evalNow([&] { return stream_->write(data.begin(), data.size()); })
+        .catch_([this](kj::Exception&& /*the_reader_knows_why*/) { return outcome_.addBranch(); });
+  }
+
+  kj::Promise<void> end(EndContext /*context*/) override {
+    stream_->shutdownWrite();
+    return kj::READY_NOW;
+  }
+
+  kj::Own<kj::AsyncIoStream> stream_;
+  kj::ForkedPromise<void> outcome_;
+};
+
+class ImportServer final : public api::Import::Server {
+ public:
+  ImportServer(Runtime& runtime, Rights rights, kj::ForkedPromise<void> outcome,
+               std::shared_ptr<Receipt> receipt)
+      : runtime_(runtime),
+        rights_(std::move(rights)),
+        outcome_(kj::mv(outcome)),
+        receipt_(std::move(receipt)) {}
+
+ private:
+  kj::Promise<void> wait(WaitContext context) override {
+    allow_cancellation(context);
+    return outcome_.addBranch().then([this, context]() mutable {
+      if (const Receipt& receipt = *receipt_; receipt->hasSnapshot()) {
+        context.getResults().setSnapshot(
+            serve_snapshot(runtime_, SnapshotId(receipt->getSnapshot().getId())));
+        context.getResults().initImported().setSnapshot(receipt->getSnapshot());
+      } else {
+        context.getResults().setVm(serve_vm(runtime_, rights_, receipt->getVms()[0]));
+        context.getResults().initImported().setVm(receipt->getVms()[0]);
+      }
+    });
+  }
+
+  Runtime& runtime_;
+  Rights rights_;
+  kj::ForkedPromise<void> outcome_;
+  std::shared_ptr<Receipt> receipt_;
+};
+
+}  // namespace
+
+kj::Promise<void> export_vm(Runtime& runtime, const VmId& vm, api::ByteSink::Client sink) {
+  Catalog& catalog = runtime.services().catalog;
+  const storage::VmRecord record = catalog.vm(vm);
+  const auto header = ArchiveHeader::build([&](auto root) {
+    root.setSource(vm.str());
+    root.setLabels(record->getLabels());
+    root.setVm(record->getPolicy());
+  });
+  return send_archive(runtime, record->getTenant(), kj::mv(sink), [&runtime, &catalog, vm, header] {
+    const SnapshotId snapshot(runtime.call<msg::Taken>(naming<msg::Capture>(vm))->getSnapshot().getId());
+    KJ_DEFER(catalog.release_pin(snapshot.str()));
+    return ArchiveWriter(Catalog::View(catalog), snapshot, header);
+  });
+}
+
+kj::Promise<void> export_snapshot(Runtime& runtime, const SnapshotId& snapshot, api::ByteSink::Client sink) {
+  Catalog& catalog = runtime.services().catalog;
+  const storage::SnapshotInfo info = catalog.published(snapshot);
+  const auto header = ArchiveHeader::build([&](auto root) {
+    root.setSource(snapshot.str());
+    root.setLabels(info->getLabels());
+    root.initSnapshot().setName(info->getName());
+    root.getSnapshot().setVm(info->getVm());
+    if (info->hasEgress()) {
+      root.getSnapshot().setEgress(info->getEgress());
+    }
+  });
+  return send_archive(runtime, info->getTenant(), kj::mv(sink), [&catalog, snapshot, header] {
+    return ArchiveWriter(Catalog::View(catalog), snapshot, header);
+  });
+}
+
+void begin_import(Runtime& runtime, const Rights& rights, api::Tenant::BeginImportParams::Reader params,
+                  api::Tenant::BeginImportResults::Builder results) {
+  require_valid_key(params.getIdempotencyKey());
+  require_valid_snapshot_name(params.getName());
+  const auto receipt = std::make_shared<Receipt>();
+  Transfer transfer = begin_transfer(
+      runtime, rights.tenant(),
+      [&runtime, tenant = rights.tenant(), receipt, wishes = Wishes(params)](const File& socket) {
+        *receipt = receive_archive(runtime, tenant, socket, wishes);
+      });
+  auto outcome = transfer.outcome.fork();
+  results.setArchive(kj::heap<ArchiveSink>(kj::mv(transfer.stream), outcome.addBranch()));
+  results.setImport(kj::heap<ImportServer>(runtime, rights, kj::mv(outcome), receipt));
+}
+
+}  // namespace ramet

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ramet/actors/core/services.h"
+
+namespace ramet {
+
+// Serves Tenant.usage.
+void report_usage(Services& services, const std::string& tenant, api::Tenant::UsageParams::Reader params,
+                  api::Tenant::UsageResults::Builder results);
+
+// Serves Vm.usage.
+void report_usage(Services& services, const VmId& vm, api::Usage::Builder usage);
+
+}  // namespace ramet

@@ -1,0 +1,320 @@
+#include "ramet/api/specs/builder.h"
+
+#include "ramet/actors/core/task.h"
+#include "ramet/actors/rules/grants.h"
+#include "ramet/actors/rules/queries.h"
+#include "ramet/api/gateway/preview_address.h"
+#include "ramet/api/specs/rules.h"
+#include "ramet/schema/rpc/byte_streams.h"
+
+namespace ramet {
+namespace {
+
+using Request = Message<msg::Create>;
+
+// A cached step may be evicted, or turn out damaged, before its VM runs.
+constexpr unsigned kMaxAttempts = 3;
+
+// A VM that nobody has been given yet. It is deleted with this, or else by the next node, unless it is kept.
+class Scratch {
+ public:
+  Scratch(Runtime& runtime, const Request& request)
+      : runtime_(runtime),
+        created_(runtime
+                     .ask<records::Receipt>(request.with([](auto root) {
+                       root.setBuilds(true);
+                       root.setIdempotencyKey("");
+                     }))
+                     .fork()) {}
+  Scratch(const Scratch&) = delete;
+
+  ~Scratch() {
+    if (!is_dealt_with_) {
+      remove().detach([](kj::Exception&& /*it_is_gone*/) {});
+    }
+  }
+
+  kj::Promise<Receipt> when_created() { return created_.addBranch(); }
+  void keep() { is_dealt_with_ = true; }
+
+  // Never fails.
+  kj::Promise<void> remove() {
+    is_dealt_with_ = true;
+    auto removed =
+        when_created()
+            .then([&runtime = runtime_](const Receipt& receipt) {
+              return done(runtime.ask<msg::Done>(naming<msg::Delete>(VmId(receipt->getVms()[0].getId()))));
+            })
+            .catch_([](kj::Exception&& /*it_is_gone*/) {})
+            .fork();
+    removed.addBranch().detach([](kj::Exception&& /*none*/) {});
+    return removed.addBranch();
+  }
+
+ private:
+  Runtime& runtime_;
+  kj::ForkedPromise<Receipt> created_;
+  bool is_dealt_with_ = false;
+};
+
+// The spec of the VM that runs the steps. It may only read repositories, and has no secrets.
+Message<api::VmSpec> for_steps(api::VmSpec::Reader spec) {
+  return Message<api::VmSpec>(spec).with([&](api::VmSpec::Builder root) {
+    auto policy = root.initPolicy();
+    policy.getIdleTimeout().setMillis(0);
+    if (spec.getBuildEgress().isValue()) {
+      policy.getEgress().setValue(spec.getBuildEgress().getValue());
+    } else if (spec.getPolicy().getEgress().isValue()) {
+      policy.getEgress().setValue(spec.getPolicy().getEgress().getValue());
+    }
+    auto label = root.initLabels(1)[0];
+    label.setKey("ramet/role");
+    label.setValue("build");
+    root.initSecrets(0);
+    for (auto grant : root.getGrants()) {
+      grant.setAccess(api::Access::READ);
+    }
+    for (auto checkout : root.getRecipe().getRepositories()) {
+      checkout.getGrant().setAccess(api::Access::READ);
+    }
+  });
+}
+
+// The steps get no grant that is not in their hash.
+Request with_grants_of_steps(const Request& request, const Plan& plan) {
+  std::vector<Message<api::Grant>> kept;
+  for (const auto grant : request->getSpec().getGrants()) {
+    if (grant.getSource().isHosted() ? plan.reads_hosted_grants : plan.reads_outside_grants) {
+      kept.emplace_back(grant);
+    }
+  }
+  return request.with([&](auto root) { fill_structs(root.getSpec().initGrants(kept.size()), kept); });
+}
+
+bool may_have_secrets(const Services& services, const Request& request) {
+  const std::string_view name = view(request->getSpec().getSnapshot());
+  if (name.empty()) {
+    return false;
+  }
+  const SnapshotId id(services.catalog.published(view(request->getTenant()), name)->getId());
+  const storage::Manifest manifest = services.catalog.snapshot(id);
+  return has_agent(manifest->getGuest()) && manifest->getGuest().getSecrets() != records::Secrets::NONE;
+}
+
+Base describe_base(const Services& services, const Request& request) {
+  const auto spec = request->getSpec();
+  const std::string tenant = request->getTenant();
+  const auto traits = resolve_traits(services, tenant, *for_steps(spec));
+  const kj::Array<capnp::word> egress = capnp::canonicalize(traits->getPolicy().getEgress());
+  const auto size = traits->getSize();
+  Base base;
+  base.may_have_secrets = may_have_secrets(services, request);
+  for (const auto grant : traits->getGrants()) {
+    const auto info = grant.getInfo();
+    (info.isHosted() ? base.hosted_grants : base.outside_grants) +=
+        concat(" ", view(info.isHosted() ? info.getHosted() : info.getOutside()));
+  }
+  if (!services.settings.preview_url.empty()) {
+    base.hosted_url =
+        concat(PreviewSite::parse(services.settings.preview_url).git_origin(), "/", tenant, "/");
+  }
+  base.name = concat(spec.getSnapshot().size() > 0
+                         ? std::string(services.catalog.published(tenant, view(spec.getSnapshot()))->getId())
+                         : services.guest(view(spec.getImage())).edition(),
+                     " ", size.getCpus(), " ", size.getMemoryBytes(), " ", size.getDiskBytes(), " ",
+                     view(bytes_of(egress.asBytes())));
+  return base;
+}
+
+Async<void> run_and_cache(Runtime& runtime, Scratch& scratch, std::span<const Step> steps, size_t first,
+                          std::shared_ptr<StepLog> log) {
+  const Receipt created = co_await scratch.when_created();
+  const VmId vm(created->getVms()[0].getId());
+  for (size_t index = 0; index < steps.size(); ++index) {
+    const Step& step = steps[index];
+    log->begin_step(
+        concat("[", index + 1, "/", steps.size(), "] ", step.name, index < first ? " (cached)" : ""));
+    if (index >= first) {
+      co_await run_step(runtime, vm, step, log);
+      const auto caching = naming<msg::CacheStep>(vm).with([&](auto root) { root.setHash(step.hash); });
+      co_await runtime.ask<msg::Done>(caching);
+    }
+  }
+}
+
+Async<void> run_own(Runtime& runtime, VmId vm, std::span<const Step> steps, std::shared_ptr<StepLog> log) {
+  KJ_DEFER(log->close());
+  for (const Step& step : steps) {
+    log->begin_step("[this VM] " + step.name);
+    co_await run_step(runtime, vm, step, log);
+  }
+}
+
+}  // namespace
+
+Async<Receipt> Builder::create(Request request, OptionalSink output) {
+  // The answer doesn't wait for the sink's.
+  KJ_DEFER(if (output) { end_sink(*output).detach([](kj::Exception&& /*the_caller_is_gone*/) {}); });
+  const Receipt wanted =
+      ticket(request->getTenant(), request->getIdempotencyKey(), describe_creation(request->getSpec()));
+  if (const auto receipt = find_answer(services_.catalog, wanted)) {
+    co_return *receipt;
+  }
+  const Plan plan = co_await make_plan(request);
+  const Request for_build = with_grants_of_steps(request, plan);
+  kj::Promise<void> showing_boot = kj::READY_NOW;
+  if (output && request->getSpec().getShowsBoot()) {
+    showing_boot = runtime_.hypervisor()
+                       .follow_boots(request->getTenant(), *output)
+                       .eagerlyEvaluate([](kj::Exception&& /*the_caller_reads_no_more*/) {});
+  }
+  for (unsigned attempt = 1;; ++attempt) {
+    const size_t cached = count_cached(request->getTenant(), plan.cached);
+    size_t reached = cached;
+    try {
+      if (cached < plan.cached.size()) {
+        const auto shared = join_build(for_build, plan.cached);
+        auto watching = watch(shared->outcome.addBranch(), shared->log, output);
+        co_await kj::mv(watching);
+        reached = plan.cached.size();
+      }
+      co_return co_await start(request, plan, wanted, output);
+    } catch (...) {
+      if (attempt == kMaxAttempts || current_failure().code == ErrorCode::STEP_FAILED ||
+          current_failure().code == ErrorCode::QUOTA_EXCEEDED ||
+          count_cached(request->getTenant(), plan.cached) >= reached) {
+        throw;
+      }
+    }
+  }
+}
+
+Async<Plan> Builder::make_plan(Request request) {
+  const auto spec = request->getSpec();
+  const std::string tenant = request->getTenant();
+  require_valid_recipe(spec);
+  if (!spec.hasRecipe() && !spec.hasSecrets() && !may_have_secrets(services_, request)) {
+    co_return Plan();
+  }
+  // What is wrong with the rest of the spec shows before any step has run.
+  std::ignore = resolve_traits(services_, tenant, spec);
+  std::vector<Source> sources;
+  std::vector<kj::Promise<Revision>> lookups;
+  for (const auto checkout : spec.getRecipe().getRepositories()) {
+    const auto grant = resolve_grant(services_.catalog, tenant, checkout.getGrant());
+    sources.push_back({grant, {}});
+    if (grant->getInfo().isHosted()) {
+      const auto record = services_.catalog.repository(tenant, view(grant->getInfo().getHosted()));
+      lookups.push_back(
+          repositories_.resolve_checkout(RepositoryInfo(record->getInfo()), checkout.getRevision()));
+    } else {
+      lookups.push_back(repositories_.resolve(tenant, remote_of(*grant, services_.catalog.vault()),
+                                              checkout.getRevision()));
+    }
+  }
+  for (size_t index = 0; index < sources.size(); ++index) {
+    sources[index].revision = co_await kj::mv(lookups[index]);
+  }
+  co_return plan_steps(spec, sources, describe_base(services_, request), services_.settings.deadlines);
+}
+
+// Up to the last one that is cached, whether or not those before it still are.
+size_t Builder::count_cached(capnp::Text::Reader tenant, const std::vector<Step>& steps) const {
+  size_t count = steps.size();
+  while (count > 0 && !services_.catalog.find_cached_step(view(tenant), steps[count - 1].hash)) {
+    --count;
+  }
+  return count;
+}
+
+std::shared_ptr<Builder::Build> Builder::join_build(const Request& request, const std::vector<Step>& steps) {
+  std::erase_if(builds_,
+                [](const auto& entry) { return entry.second.expired() || entry.second.lock()->is_over; });
+  std::weak_ptr<Build>& known = builds_[concat(view(request->getTenant()), "/", steps.back().hash)];
+  auto shared = known.lock();
+  if (!shared) {
+    known = shared = std::make_shared<Build>();
+    shared->outcome = build(request, steps, shared->log)
+                          .attach(kj::defer([&over = shared->is_over] { over = true; }))
+                          .fork();
+  }
+  return shared;
+}
+
+Async<void> Builder::build(Request request, std::vector<Step> steps, std::shared_ptr<StepLog> log) {
+  KJ_DEFER(log->close());
+  const size_t cached = count_cached(request->getTenant(), steps);
+  Scratch scratch(runtime_, request.with([&](auto root) {
+    root.setSpec(*for_steps(request->getSpec()));
+    root.setCached(cached > 0 ? steps[cached - 1].hash : "");
+  }));
+  auto running = failure_in(run_and_cache(runtime_, scratch, steps, cached, log));
+  const std::optional<Failure> failure = co_await kj::mv(running);
+  co_await scratch.remove();
+  if (failure) {
+    fail(failure->code, failure->message);
+  }
+}
+
+Async<Receipt> Builder::start(Request request, Plan plan, Receipt wanted, OptionalSink& output) {
+  if (!plan.cached.empty()) {
+    request = request.with([&](auto root) { root.setCached(plan.cached.back().hash); });
+  }
+  if (plan.own.empty()) {
+    co_return co_await runtime_.ask<records::Receipt>(request);
+  }
+  Scratch scratch(runtime_, request);
+  const Receipt created = co_await scratch.when_created();
+  const VmId vm(created->getVms()[0].getId());
+  const auto log = std::make_shared<StepLog>();
+  auto running = failure_in(watch(run_own(runtime_, vm, plan.own, log), log, output));
+  if (const std::optional<Failure> failure = co_await kj::mv(running); failure) {
+    co_await scratch.remove();
+    fail(failure->code, failure->message);
+  }
+
+  const auto answer =
+      std::make_shared<Receipt>(wanted.with([&](auto root) { root.setVms(created->getVms()); }));
+  const auto secrets =
+      request->getSpec().getSecrets().size() > 0 ? records::Secrets::SOME : records::Secrets::NONE;
+  auto recording = runtime_.commit([vm, wanted, answer, secrets](storage::Transaction& transaction) {
+    // A request with the same key may have been quicker.
+    if (const auto earlier = find_answer(transaction, wanted)) {
+      *answer = *earlier;
+      return;
+    }
+    transaction.update_vm(transaction.vm(vm).with([&](auto root) {
+      root.setBuilds(false);
+      root.getGuest().setSecrets(secrets);
+    }));
+    transaction.put_receipt(*answer, unix_nanos_now());
+  });
+  // From here on the VM may have its receipt, even if this call is cancelled.
+  scratch.keep();
+  auto outcome = failure_in(kj::mv(recording));
+  const std::optional<Failure> failure = co_await kj::mv(outcome);
+  if (failure || view((*answer)->getVms()[0].getId()) != vm.str()) {
+    co_await scratch.remove();
+  }
+  if (failure) {
+    fail(failure->code, failure->message);
+  }
+  co_return *answer;
+}
+
+Async<void> Builder::watch(kj::Promise<void> work, std::shared_ptr<StepLog> log, OptionalSink& output) {
+  kj::Promise<void> following = kj::READY_NOW;
+  if (output) {
+    following = log->follow(*output).catch_([](kj::Exception&& /*the_caller_reads_no_more*/) {});
+  }
+  auto outcome = failure_in(kj::mv(work));
+  const std::optional<Failure> failure = co_await kj::mv(outcome);
+  auto patience =
+      runtime_.hypervisor().io().provider->getTimer().afterDelay(to_kj(services_.settings.deadlines.answer));
+  co_await following.exclusiveJoin(kj::mv(patience));
+  if (failure) {
+    fail(failure->code, failure->message);
+  }
+}
+
+}  // namespace ramet

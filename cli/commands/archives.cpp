@@ -1,0 +1,136 @@
+// `ramet export` and `ramet import`.
+
+#include <kj/async-unix.h>
+#include <kj/debug.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "ramet/api/client/blocking_io.h"
+#include "ramet/cli/commands.h"
+#include "ramet/schema/error.h"
+#include "ramet/schema/id.h"
+#include "ramet/schema/size.h"
+
+namespace ramet::cli {
+namespace {
+
+constexpr size_t kChunkBytes = 128 * kKiB;
+
+// Where an export goes. A regular file is replaced only by a whole archive, so a failed backup keeps the last
+// one.
+class Destination {
+ public:
+  explicit Destination(const std::string& name) {
+    if (name == "-") {
+      file_ = File::duplicate(STDOUT_FILENO);
+    } else if (fs::exists(name) && !fs::is_regular_file(name)) {
+      file_ = File::open(name, O_WRONLY);
+    } else {
+      path_ = fs::weakly_canonical(fs::absolute(name));
+      partial_ = concat(path_.string(), ".", random_hex(4), ".partial");
+      file_ = File(
+          check(::open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), "write ", path_));
+    }
+    if (::isatty(file_.get()) == 1) {
+      fail(ErrorCode::INVALID_ARGUMENT,
+           "an archive is not for a terminal: name a file, or redirect the output");
+    }
+  }
+  Destination(const Destination&) = delete;
+  ~Destination() { ::unlink(partial_.c_str()); }
+
+  [[nodiscard]] uint64_t size() const { return size_; }
+
+  void write(Bytes bytes) {
+    check(write_all(file_.get(), bytes) ? 0 : -1, "write the archive");
+    size_ += bytes.size();
+  }
+
+  void finish() {
+    if (!partial_.empty()) {
+      file_.sync();
+      fs::rename(partial_, path_);
+      File::open(path_.parent_path()).sync();
+    }
+  }
+
+ private:
+  File file_;
+  fs::path path_;
+  fs::path partial_;
+  uint64_t size_ = 0;
+};
+
+class DestinationSink final : public api::ByteSink::Server {
+ public:
+  explicit DestinationSink(std::shared_ptr<Destination> destination) : destination_(std::move(destination)) {}
+
+ private:
+  kj::Promise<void> write(WriteContext context) override {
+    destination_->write(bytes_of(context.getParams().getData()));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> end(EndContext /*context*/) override {
+    destination_->finish();
+    return kj::READY_NOW;
+  }
+
+  std::shared_ptr<Destination> destination_;
+};
+
+kj::Promise<void> fail_on_signal(kj::UnixEventPort& port, int number) {
+  kj::UnixEventPort::captureSignal(number);
+  return port.onSignal(number).then(
+      [](siginfo_t /*signal*/) { fail(ErrorCode::UNAVAILABLE, "the export was interrupted"); });
+}
+
+}  // namespace
+
+void export_archive(Client& client, const std::string& id, const std::string& file, Format format) {
+  const auto destination = std::make_shared<Destination>(file);
+  const auto send = [&](auto request) {
+    request.setArchive(kj::heap<DestinationSink>(destination));
+    return done(request.send());
+  };
+  auto exported =
+      names_vm(id) ? send(client.vm(id).exportToRequest()) : send(client.snapshot(id).exportToRequest());
+  if (file != "-") {
+    // So that the partial file is removed.
+    kj::UnixEventPort& port = client.io().unixEventPort;
+    exported =
+        exported.exclusiveJoin(fail_on_signal(port, SIGINT)).exclusiveJoin(fail_on_signal(port, SIGTERM));
+  }
+  exported.wait(client.io().waitScope);
+  if (format == Format::kJson && file != "-") {
+    print({{"id", id}, {"file", file}, {"bytes", destination->size()}});
+  } else {
+    say(concat("exported ", id, ": ", format_bytes(destination->size())));
+  }
+}
+
+void import_archive(Client& client, const std::string& file, const std::string& name, Format format) {
+  const File source = file == "-" ? File::duplicate(STDIN_FILENO) : File::open(file);
+  auto beginning = client.tenant().beginImportRequest();
+  beginning.setName(name);
+  const auto begun = client.call(beginning);
+  auto sink = begun.getArchive();
+  std::vector<uint8_t> buffer(kChunkBytes);
+  while (const ssize_t count = check(TEMP_FAILURE_RETRY(::read(source.get(), buffer.data(), buffer.size())),
+                                     "read ", printable(file))) {
+    auto request = sink.writeRequest();
+    request.setData(data_of(Bytes(buffer).first(count)));
+    request.send().wait(client.io().waitScope);
+  }
+  client.call(sink.endRequest());
+  const auto response = client.call(begun.getImport().waitRequest());
+  if (const auto imported = response.getImported(); imported.isVm()) {
+    print_new(imported.getVm(), format);
+  } else {
+    print_new(imported.getSnapshot(), format);
+  }
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,171 @@
+// `ramet up` and `ramet down`: a node in the background.
+
+#include <unistd.h>
+
+#include <array>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "ramet/actors/host/system/program.h"
+#include "ramet/cli/commands.h"
+#include "ramet/node/home.h"
+#include "ramet/node/host.h"
+#include "ramet/node/local_cluster.h"
+
+namespace ramet::cli {
+namespace {
+
+// A node that was killed a moment ago still accepts connections.
+bool answers(const fs::path& home) {
+  try {
+    auto io = kj::setupAsyncIo();
+    Client client(io, {home});
+    client.call(client.node().infoRequest());
+    return true;
+  } catch (const kj::Exception& exception) {
+    return to_failure(exception).code != ErrorCode::UNAVAILABLE;
+  }
+}
+
+// Returns whether a node serves this home. One that is starting or ending is waited for.
+bool await_other_node(const fs::path& home) {
+  constexpr std::chrono::minutes kPatience{30};
+  const auto start = std::chrono::steady_clock::now();
+  for (bool told = false;; told = true) {
+    if (lock_home(home, LOCK_NB)) {
+      return false;
+    }
+    if (answers(home)) {
+      return true;
+    }
+    if (std::chrono::steady_clock::now() > start + kPatience) {
+      fail(ErrorCode::UNAVAILABLE, "a node has held ", home / "node.lock", " for ", kPatience.count(),
+           " minutes without answering, and nothing was changed; see ", log_path(home));
+    }
+    if (!told) {
+      say("waiting for the node that is starting or ending in " + home.string());
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+}
+
+std::string read_to_end(const File& pipe) {
+  std::string text;
+  std::array<char, 1024> buffer{};
+  while (const ssize_t count =
+             check(TEMP_FAILURE_RETRY(::read(pipe.get(), buffer.data(), buffer.size())), "read a pipe")) {
+    text.append(buffer.data(), count);
+  }
+  return text;
+}
+
+void start_node(const fs::path& home, const fs::path& config_file) {
+  const Config config = load_config(home, config_file);
+  const KvmSupport kvm = probe_kvm(config.node.kvm_device);
+  const bool emulated = needs_emulation(config, kvm);
+  require_own_store(config, kvm);
+  if (emulated) {
+    say(concat(config.mode == HostMode::kAuto ? "no usable KVM, so using" : "using",
+               " the emulated host, which is slow; `ramet doctor` says more"));
+  }
+  // Here, where its progress is seen. The node finds it in the cache.
+  if (emulated || !config.image.empty()) {
+    build_image(config);
+  }
+
+  Pipe report = make_pipe();
+  const File log = File::open(log_path(home), O_WRONLY | O_CREAT | O_APPEND);
+  Program node{{own_program(), "node", "--ready-descriptor", std::to_string(report.write_end.get())}};
+  if (!config_file.empty()) {
+    node.argv.insert(node.argv.end(), {"--config", fs::absolute(config_file)});
+  }
+  node.argv.insert(node.argv.end(), {"--home", fs::absolute(home)});
+  node.errors = log.get();
+  node.inherited = {report.write_end.get()};
+  node.own_session = true;
+  const pid_t pid = node.start();
+  report.write_end = {};
+
+  if (const std::string outcome = read_to_end(report.read_end); outcome != kReady) {
+    wait_for_process(pid);
+    fail(ErrorCode::INTERNAL, outcome.empty() ? "the node ended; see " + log_path(home).string() : outcome);
+  }
+}
+
+Message<api::NodeInfo> bring_up(const fs::path& home, const fs::path& config_file) {
+  const bool was_up = await_other_node(home);
+  if (!was_up) {
+    start_node(home, config_file);
+  }
+  auto io = kj::setupAsyncIo();
+  Client client(io, {home});
+  Message<api::NodeInfo> info(client.call(client.node().infoRequest()).getInfo());
+  say(concat(view(info->getId()), was_up ? " is already up in " : " is up in ", home.string()));
+  if (was_up && !config_file.empty()) {
+    say("it keeps its settings until `ramet down`");
+  }
+  return info;
+}
+
+void bring_down(const Target& target) {
+  const bool local = target.address.empty();
+  if (local && !(fs::exists(target.home) && await_other_node(target.home))) {
+    say("no node runs in " + target.home.string());
+    return;
+  }
+  {
+    auto io = kj::setupAsyncIo();
+    Client client(io, target);
+    auto node = client.node();
+    if (const uint32_t running = client.call(node.infoRequest()).getInfo().getRunningVms(); running > 0) {
+      say(concat("suspending ", running, running == 1 ? " VM" : " VMs"));
+    }
+    client.call(node.shutDownRequest());
+  }
+  if (local) {
+    lock_home(target.home, 0);
+  }
+  say("the node is down");
+}
+
+}  // namespace
+
+void up(const Target& target, const fs::path& config_file, std::optional<uint32_t> nodes, Format format) {
+  const fs::path& home = target.home;
+  if (nodes && (*nodes < 1 || *nodes > kMaxLocalNodes)) {
+    fail(ErrorCode::INVALID_ARGUMENT, "--nodes must be from 1 to ", kMaxLocalNodes);
+  }
+  make_home(home);
+  // Two of these at once take turns.
+  const File turn = File::open(home, O_DIRECTORY);
+  check(::flock(turn.get(), LOCK_EX), "lock ", home);
+  if (nodes) {
+    if (!fs::exists(home / kOverlayFile) && await_other_node(home)) {
+      fail(ErrorCode::WRONG_STATE, "a single node runs in ", home.string(),
+           "; after `ramet down` it can join with its VMs");
+    }
+    prepare_local_cluster(home, config_file, *nodes);
+  }
+  start_local_etcd(home);
+  const auto info = bring_up(home, config_file);
+  for (const fs::path& other : other_local_homes(home)) {
+    bring_up(other, config_file);
+  }
+  if (format == Format::kJson) {
+    print({{"id", view(info->getId())},
+           {"version", view(info->getVersion())},
+           {"host", view(info->getHost())}});
+  }
+}
+
+void down(const Target& target) {
+  bring_down(target);
+  if (target.address.empty()) {
+    for (const fs::path& other : other_local_homes(target.home)) {
+      bring_down({other});
+    }
+    stop_local_etcd(target.home);
+  }
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,224 @@
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "ramet/actors/host/system/memory.h"
+#include "ramet/actors/host/system/program.h"
+#include "ramet/cli/commands.h"
+#include "ramet/node/emulated/emulator.h"
+#include "ramet/node/host.h"
+#include "ramet/schema/error.h"
+
+namespace ramet::cli {
+namespace {
+
+constexpr const char* kOk = "ok";
+constexpr const char* kNote = "note";
+constexpr const char* kProblem = "problem";
+
+struct Finding {
+  std::string name;
+  const char* status;
+  std::string finding;
+  std::string advice{};
+};
+
+Finding check_kvm(const Config& config, const KvmSupport& kvm) {
+  if (kvm.kind == KvmSupport::Kind::kHardware) {
+    return {"kvm", kOk, kvm.finding};
+  }
+  const bool demanded = config.mode == HostMode::kKvm && kvm.kind == KvmSupport::Kind::kNone;
+  return {"kvm", demanded ? kProblem : kNote, kvm.finding, "for full speed, " + kvm.advice};
+}
+
+Finding check_emulation(const Config& config) {
+  if (find_program(kQemu).empty()) {
+    return {"emulation", kProblem, concat("the node needs the emulated host, and there is no ", kQemu),
+            "install qemu-system-x86"};
+  }
+  try {
+    std::ignore = plugin_arguments(config);
+  } catch (...) {
+    return {"emulation", kNote,
+            "`ramet up` runs the node in the emulated host, but " + current_failure().message,
+            "install all of Ramet, and the qemu-system-x86 of Debian 12 or 13"};
+  }
+  return {"emulation", kNote,
+          "`ramet up` runs the node in the emulated host: every command works, many times slower"};
+}
+
+Finding check_image_tools() {
+  std::string missing;
+  for (const char* tool : {"mmdebstrap", "mke2fs", "cpio", "xz", "flock"}) {
+    missing += find_program(tool).empty() ? concat(" ", tool) : "";
+  }
+  if (::geteuid() != 0 && find_program("newuidmap").empty()) {
+    missing += " newuidmap";
+  }
+  if (!missing.empty()) {
+    return {"image", kProblem, "building the guest image needs:" + missing, "run scripts/install-packages"};
+  }
+  return {"image", kOk, "the tools that build the guest image are there"};
+}
+
+std::vector<Finding> check_image_ages(const Config& config) {
+  constexpr std::chrono::days kStale{14};
+  std::vector<Finding> findings;
+  for (const Config& each : configs_of_recipes(config)) {
+    if (const auto age = age_of_image(each); age && *age >= kStale) {
+      findings.push_back(
+          {"updates", kNote,
+           concat("the image ", each.image, " is stale: it lacks the security updates of the last ",
+                  age->count(), " days"),
+           "run `ramet image renew`, and restart the node"});
+    }
+  }
+  return findings;
+}
+
+Finding check_disk(api::NodeInfo::Reader node) {
+  const std::string finding =
+      concat(format_bytes(node.getFreeDiskBytes()), " is free for the store, and the floor is ",
+             format_bytes(node.getDiskFloorBytes()));
+  if (node.getFreeDiskBytes() < node.getDiskFloorBytes() + kMiB) {
+    return {"disk", kProblem, finding + ", so guests' writes wait",
+            "delete VMs, snapshots or repositories, or lower storage.floor"};
+  }
+  return {"disk", kOk, finding};
+}
+
+Finding check_huge_pages() {
+  std::string modes;
+  std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
+  if (modes.empty() || modes.find("[never]") != std::string::npos) {
+    return {"huge pages", kNote,
+            "transparent huge pages are off, which makes a fork's pause about ten times longer",
+            "write madvise to /sys/kernel/mm/transparent_hugepage/enabled"};
+  }
+  return {"huge pages", kOk, "guest RAM can have transparent huge pages"};
+}
+
+Finding check_memory(const Config& config) {
+  const HostMemory host = read_host_memory();
+  const std::string finding =
+      concat(format_bytes(host.available_bytes), " of ", format_bytes(host.total_bytes), " available");
+  if (host.available_bytes < config.node.admission.memory_floor_bytes) {
+    return {"memory", kProblem, finding, "free some, or lower admission.memory_floor"};
+  }
+  return {"memory", kOk, finding};
+}
+
+bool can_make_namespaces() {
+  constexpr uint64_t kNamespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
+  const auto child =
+      static_cast<pid_t>(::syscall(SYS_clone, kNamespaces | SIGCHLD, nullptr, nullptr, nullptr, nullptr));
+  if (child == 0) {
+    ::_exit(0);
+  }
+  return child > 0 && wait_for_process(child) == 0;
+}
+
+Finding check_jail(bool enabled, bool emulated) {
+  if (!enabled) {
+    return {"jail", kNote, "VMMs are not jailed, and have the node's rights", "set jail.enabled = true"};
+  }
+  if (find_program("bwrap").empty()) {
+    return {"jail", kProblem, "git runs in bubblewrap, and there is no bwrap", "install bubblewrap"};
+  }
+  if (!emulated && !can_make_namespaces()) {
+    return {"jail", kProblem, "this host doesn't let this user make the namespaces in which VMMs run",
+            "allow user namespaces (the sysctl user.max_user_namespaces, or the container's profile)"};
+  }
+  return {"jail", kOk, "VMMs run unprivileged, in their fork tree's namespaces, under a seccomp allow-list"};
+}
+
+Finding check_caps(api::NodeInfo::Reader node) {
+  if (node.getCgroup().size() == 0) {
+    return {"caps", kNote, "CPU and memory are not capped, since the node has no cgroup v2 of its own",
+            "run it in a systemd unit with Delegate=yes, or set jail.cgroup"};
+  }
+  return {"caps", kOk,
+          concat("CPU is capped for each VM and memory for each fork tree, in ", view(node.getCgroup()),
+                 "; processes: ", node.getCappedProcesses(),
+                 "; memory: ", format_bytes(node.getMemoryCapBytes()))};
+}
+
+// A running node says what is in force, whatever the configuration says now.
+std::vector<Finding> check_node(const Target& target, const Config& config, bool emulated) {
+  try {
+    auto io = kj::setupAsyncIo();
+    Client client(io, target);
+    auto asked = io.provider->getTimer().timeoutAfter(10 * kj::SECONDS,
+                                                      client.node().infoRequest().send().dropPipeline());
+    const auto response = asked.wait(io.waitScope);
+    const auto info = response.getInfo();
+    return {check_jail(info.getJailed(), emulated),
+            check_caps(info),
+            check_disk(info),
+            {"node", kOk,
+             concat(view(info.getId()), " is up (", view(info.getHost()), "); VMs running: ",
+                    info.getRunningVms(), "; stored: ", format_bytes(info.getStoredBytes()))}};
+  } catch (...) {
+    return {check_jail(config.node.jail.enabled, emulated), {"node", kNote, current_failure().message}};
+  }
+}
+
+std::vector<Finding> examine(const Target& target, const fs::path& config_file) {
+  std::vector<Finding> findings;
+  Config config;
+  try {
+    config = load_config(target.home, config_file);
+  } catch (...) {
+    findings.push_back({"config", kProblem, current_failure().message});
+  }
+  const KvmSupport kvm = probe_kvm(config.node.kvm_device);
+  findings.push_back(check_kvm(config, kvm));
+  try {
+    require_own_store(config, kvm);
+    std::ranges::copy(check_image_ages(config), std::back_inserter(findings));
+  } catch (...) {
+    findings.push_back({"start", kProblem, current_failure().message});
+  }
+  const bool emulated = config.mode != HostMode::kKvm && needs_emulation(config, kvm);
+  findings.push_back(emulated ? check_emulation(config) : check_huge_pages());
+  if (emulated || !config.image.empty()) {
+    findings.push_back(check_image_tools());
+  }
+  findings.push_back(check_memory(config));
+  std::ranges::copy(check_node(target, config, emulated), std::back_inserter(findings));
+  return findings;
+}
+
+}  // namespace
+
+void renew_images(const Target& target, const fs::path& config_file) {
+  std::ranges::for_each(configs_of_recipes(load_config(target.home, config_file)), renew_image);
+  say("new VMs get it from the node's next start; existing ones keep theirs");
+}
+
+int doctor(const Target& target, const fs::path& config_file, Format format) {
+  bool healthy = true;
+  auto array = nlohmann::ordered_json::array();
+  for (const Finding& item : examine(target, config_file)) {
+    healthy &= item.status != kProblem;
+    array.push_back(
+        {{"name", item.name}, {"status", item.status}, {"finding", item.finding}, {"advice", item.advice}});
+    if (format == Format::kText) {
+      std::cout << std::left << std::setw(9) << item.status << std::setw(12) << item.name << item.finding
+                << "\n"
+                << (item.advice.empty() ? "" : concat(std::string(21, ' '), item.advice, "\n"));
+    }
+  }
+  if (format == Format::kJson) {
+    print(array);
+  }
+  return healthy ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace ramet::cli

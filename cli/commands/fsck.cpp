@@ -1,0 +1,60 @@
+#include <nlohmann/json.hpp>
+
+#include "ramet/cli/commands.h"
+#include "ramet/node/home.h"
+#include "ramet/schema/size.h"
+#include "ramet/storage/catalog/check.h"
+
+namespace ramet::cli {
+namespace {
+
+Message<api::StoreReport> examine(const Target& target) {
+  // A store that no node uses is read directly.
+  const File lock =
+      target.address.empty() && fs::exists(target.home) ? lock_home(target.home, LOCK_NB) : File();
+  if (lock && fs::exists(target.home / "catalog")) {
+    storage::Catalog catalog(target.home);
+    return storage::check_store(catalog);
+  }
+  if (lock && fs::exists(target.home / "emulated-host")) {
+    fail(ErrorCode::UNAVAILABLE, "this store is inside the emulated host; start that with `ramet up`");
+  }
+  auto io = kj::setupAsyncIo();
+  Client client(io, target);
+  return Message<api::StoreReport>(client.call(client.node().checkStoreRequest()).getReport());
+}
+
+}  // namespace
+
+int fsck(const Target& target, Format format) {
+  const auto report = examine(target);
+  Json problems = Json::array();
+  for (const auto problem : report->getProblems()) {
+    std::vector<std::string> affected;
+    std::string line(view(problem.getDescription()));
+    for (const auto id : problem.getAffected()) {
+      line += concat(affected.empty() ? "; this affects " : " ", view(id));
+      affected.emplace_back(view(id));
+    }
+    problems.push_back({{"description", view(problem.getDescription())}, {"affected", affected}});
+    if (format == Format::kText) {
+      std::cout << line << "\n";
+    }
+  }
+  if (format == Format::kJson) {
+    print({{"vms", report->getVms()},
+           {"snapshots", report->getSnapshots()},
+           {"layers", report->getLayers()},
+           {"checked_bytes", report->getCheckedBytes()},
+           {"stray_files", report->getStrayFiles()},
+           {"problem_count", report->getProblemCount()},
+           {"problems", problems}});
+  } else {
+    say(concat("checked ", format_bytes(report->getCheckedBytes()), "; VMs: ", report->getVms(),
+               ", snapshots: ", report->getSnapshots(), ", layers: ", report->getLayers(),
+               ", problems: ", report->getProblemCount()));
+  }
+  return report->getProblemCount() == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,143 @@
+#include "ramet/cli/commands/nodes.h"
+
+#include <chrono>
+
+#include "ramet/cli/listing.h"
+#include "ramet/schema/error.h"
+#include "ramet/schema/size.h"
+
+namespace ramet::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+Row row_of(api::MemberInfo::Reader node) {
+  const auto info = node.getInfo();
+  const bool lacks_etcd = node.getReachable() && node.getAddress().size() > 0 && !node.getReachesEtcd();
+  Row row = {node.getId(),
+             concat(node.getReachable() ? "up" : "unreachable", node.getDraining() ? ", draining" : "",
+                    lacks_etcd ? ", no etcd" : ""),
+             node.getAddress().size() > 0 ? node.getAddress() : "-"};
+  if (node.getReachable()) {
+    row.insert(row.end(), {concat(info.getRunningVms()), format_bytes(info.getCommittedMemoryBytes()),
+                           format_bytes(info.getAvailableMemoryBytes()), format_bytes(info.getStoredBytes()),
+                           info.getHost()});
+  }
+  row.resize(8, "-");
+  return row;
+}
+
+std::string describe(api::MigrationProgress::Reader progress) {
+  if (progress.getPhase() != api::MigrationProgress::Phase::COPYING) {
+    return concat("handing over to ", view(progress.getTarget()));
+  }
+  return concat(
+      "round ", progress.getRounds(), ": ", format_bytes(progress.getSentBytes()), " of ",
+      format_bytes(progress.getTotalBytes()), " sent",
+      progress.getSlowdown() > 1 ? concat(", with the guest slowed to 1/", progress.getSlowdown()) : "");
+}
+
+std::string describe(api::DrainProgress::Reader progress) {
+  return concat(progress.getMoved(), " moved, ", progress.getLeft(), " left");
+}
+
+// A line a second, at most.
+template <typename Interface>
+class Watcher final : public Interface::Server {
+  kj::Promise<void> update(typename Interface::Server::UpdateContext context) override {
+    if (const auto now = Clock::now(); now >= next_) {
+      next_ = now + std::chrono::seconds(1);
+      say(describe(context.getParams().getProgress()));
+    }
+    return kj::READY_NOW;
+  }
+
+  Clock::time_point next_;
+};
+
+}  // namespace
+
+void list_nodes(Client& client, Format format) {
+  const auto response = client.call(client.admin().listNodesRequest());
+  const auto nodes = items_of(response.getNodes());
+  print_list<api::MemberInfo>(
+      {nodes.begin(), nodes.end()},
+      {"ID", "STATE", "ADDRESS", "RUNNING", "COMMITTED", "AVAILABLE", "STORED", "HOST"}, row_of, format);
+}
+
+void print_console_url(Client& client, std::optional<std::chrono::milliseconds> lifetime, Format format) {
+  std::string url = client.call(client.node().infoRequest()).getInfo().getConsoleUrl();
+  if (url.empty()) {
+    fail(ErrorCode::WRONG_STATE, "this node serves no console; set console.listen");
+  }
+  url += "/";
+  if (lifetime) {
+    auto request = client.tenant().createTokenRequest();
+    request.getScope().setAdmin();
+    request.setLifetimeMillis(lifetime->count());
+    request.setDescription("for the console");
+    const auto made = client.call(request);
+    say(describe_new(made.getInfo()));
+    // A browser doesn't send this part.
+    url += concat("#token=", view(made.getSecret()));
+  }
+  if (format == Format::kJson) {
+    print({{"url", url}});
+  } else {
+    std::cout << url << "\n";
+  }
+}
+
+void migrate(Client& client, const std::string& vm, const std::string& node, Format format) {
+  auto request = client.admin().migrateRequest();
+  request.setVm(vm);
+  request.setNode(node);
+  request.setWatcher(kj::heap<Watcher<api::MigrationWatcher>>());
+  const auto response = client.call(request);
+  const auto progress = response.getProgress();
+  say(concat(vm, " is on ", view(progress.getTarget()), ": ", format_bytes(progress.getSentBytes()), " sent",
+             progress.getPauseNanos() > 0 ? ", paused for " + format_pause(progress.getPauseNanos()) : ""));
+  if (format == Format::kJson) {
+    print({{"vm", to_json(response.getInfo())},
+           {"rounds", progress.getRounds()},
+           {"sent_bytes", progress.getSentBytes()},
+           {"slowdown", progress.getSlowdown()},
+           {"pause_nanos", progress.getPauseNanos()}});
+  }
+}
+
+void cancel_migration(Client& client, const std::string& vm) {
+  auto request = client.admin().cancelMigrationRequest();
+  request.setVm(vm);
+  client.call(request);
+  say(vm + " stays where it is");
+}
+
+void drain(Client& client, const std::string& node, Format format) {
+  auto request = client.admin().drainRequest();
+  request.setNode(node);
+  request.setWatcher(kj::heap<Watcher<api::DrainWatcher>>());
+  const uint64_t moved = client.call(request).getProgress().getMoved();
+  say(concat(node, " is empty, after ", moved, moved == 1 ? " move" : " moves",
+             ". End it, and then run `ramet forget ", node, "`"));
+  if (format == Format::kJson) {
+    print({{"id", node}, {"moved", moved}});
+  }
+}
+
+void undrain(Client& client, const std::string& node) {
+  auto request = client.admin().undrainRequest();
+  request.setNode(node);
+  client.call(request);
+  say(node + " takes VMs again");
+}
+
+void forget_node(Client& client, const std::string& node, api::Admin::Contents contents) {
+  auto request = client.admin().removeNodeRequest();
+  request.setNode(node);
+  request.setContents(contents);
+  client.call(request);
+  say(node + " has left the cluster");
+}
+
+}  // namespace ramet::cli

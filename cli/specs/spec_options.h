@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include "ramet/schema/api.capnp.h"
+#include "ramet/storage/layers/file.h"
+
+// What the command line's options say about a VM, and how that enters a request.
+namespace ramet::cli {
+
+// What `create` and `set` take alike.
+struct Traits {
+  std::optional<std::chrono::milliseconds> idle_timeout;
+  std::optional<api::Persistence> persistence;
+  std::optional<uint32_t> priority;
+  std::optional<Message<api::Egress>> egress;
+  std::optional<std::vector<uint16_t>> public_ports;
+  std::vector<std::string> labels;  // KEY=VALUE
+  std::vector<Message<api::Grant>> grants;
+  std::string password;  // For those of the grants that are URLs.
+};
+
+struct CreateOptions {
+  std::string spec_file;
+  std::string image;
+  std::string snapshot;
+  std::optional<uint32_t> cpus;
+  std::optional<uint64_t> memory_bytes;
+  std::optional<uint64_t> disk_bytes;
+  std::vector<std::string> secrets;  // NAME=VALUE, or the NAME of an environment variable.
+  bool shows_boot = false;
+};
+
+void fill_policy(api::PolicyChange::Builder change, const Traits& traits);
+void fill_labels(capnp::List<api::Label>::Builder list, const std::vector<std::string>& assignments);
+
+// With their password.
+std::vector<Message<api::Grant>> grants_of(const Traits& traits);
+
+// The spec file, if there is one, with the options on top. Labels, secrets and grants replace their
+// namesakes.
+Message<api::VmSpec> compose_spec(const CreateOptions& options, const Traits& traits);
+
+}  // namespace ramet::cli

@@ -1,0 +1,209 @@
+// What a node does for the others, and for itself: peer.capnp has the meaning of each call.
+
+#include "ramet/actors/rules/queries.h"
+#include "ramet/api/gateway/previews.h"
+#include "ramet/api/rpc/tenant_server.h"
+#include "ramet/cluster/cluster.h"
+#include "ramet/cluster/moving/moves.h"
+#include "ramet/cluster/routing/routed.h"
+
+namespace ramet {
+namespace {
+
+class PeerServer final : public peer::Peer::Server {
+ public:
+  explicit PeerServer(Cluster& cluster) : cluster_(cluster), runtime_(cluster.runtime) {}
+
+ private:
+  kj::Promise<void> find(FindContext context) override {
+    const std::string id = context.getParams().getId();
+    return answer(context, cluster_.pledges.when_settled(id),
+                  [this, id](auto results) { results.setTenant(cluster_.catalog.tenant_of(id)); });
+  }
+
+  kj::Promise<void> tenant(TenantContext context) override {
+    const auto params = context.getParams();
+    const Rights rights(params.getToken());
+    context.getResults().setTenant(
+        serve_tenant(cluster_.backend, params.hasActsAs() ? rights.acting_as(params.getActsAs()) : rights));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> previews(PreviewsContext context) override {
+    context.getResults().setPreviews(make_previews(cluster_.backend));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> tree(TreeContext context) override {
+    context.getResults().setPage(*list_tree(cluster_.catalog, context.getParams().getRequest()));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> holdings(HoldingsContext context) override {
+    return answer(context, own_holdings(cluster_, context.getParams().getTenant()),
+                  [](auto results, const Holdings& held) { results.setHoldings(*held); });
+  }
+
+  kj::Promise<void> publish(PublishContext context) override {
+    return answer(context, cluster_.registrar.publish(),
+                  [](auto results, int64_t revision) { results.setRevision(revision); });
+  }
+
+  kj::Promise<void> catchUp(CatchUpContext context) override {
+    return answer(context,
+                  within<void>(cluster_.timer, cluster_.deadlines.peer, "etcd sent no news",
+                               cluster_.mirror.catch_up(context.getParams().getRevision())),
+                  [this](auto /*results*/) { cluster_.members.refresh(); });
+  }
+
+  kj::Promise<void> relay(RelayContext context) override {
+    allow_cancellation(context);
+    return cluster_.relays.serve(
+        context.getParams(), [context](auto agent) mutable { context.getResults().setAgent(kj::mv(agent)); });
+  }
+
+  kj::Promise<void> resolve(ResolveContext context) override {
+    const auto params = context.getParams();
+    const RepositoryInfo repository(
+        cluster_.catalog.repository(RepositoryId(params.getRepository()))->getInfo());
+    return answer(context, cluster_.backend.repositories.resolve_checkout(repository, params.getRevision()),
+                  [](auto results, const Revision& found) {
+                    results.setCommit(found.commit);
+                    results.setBranch(found.branch);
+                    results.setMayHaveSubmodules(found.may_have_submodules);
+                  });
+  }
+
+  kj::Promise<void> openGit(OpenGitContext context) override {
+    const RepositoryId id(context.getParams().getRepository());
+    answer_with_git(context, [&](auto stream) {
+      return cluster_.backend.git_server.serve_for(id, context.getParams().getGuardsDefaultBranch(),
+                                                   kj::mv(stream));
+    });
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> holdKey(HoldKeyContext context) override {
+    const std::string tenant = context.getParams().getTenant();
+    const std::string key = context.getParams().getKey();
+    return answer(context, cluster_.key_holds.hold(tenant, key),
+                  [=, this](auto results, const auto& keepsake) {
+                    results.setHold(hold_of(keepsake));
+                    results.setAnswered(cluster_.catalog.find_receipt(tenant, key).has_value());
+                  });
+  }
+
+  kj::Promise<void> receipt(ReceiptContext context) override {
+    return answer(context,
+                  cluster_.key_holds.receipt(context.getParams().getTenant(), context.getParams().getKey()),
+                  [](auto results, const std::optional<Receipt>& receipt) {
+                    if (receipt) {
+                      results.setReceipt(**receipt);
+                    }
+                  });
+  }
+
+  kj::Promise<void> keepReceipts(KeepReceiptsContext context) override {
+    allow_cancellation(context);
+    const auto receipts = items_of(context.getParams().getReceipts());
+    return cluster_.key_holds.keep({receipts.begin(), receipts.end()});
+  }
+
+  kj::Promise<void> inherit(InheritContext context) override {
+    allow_cancellation(context);
+    return runtime_.commit(
+        [params = Message<InheritParams>(context.getParams())](storage::Transaction& transaction) {
+          transaction.add_to_meter(view(params->getTenant()), params->getMeter());
+        });
+  }
+
+  kj::Promise<void> offer(OfferContext context) override {
+    return answer(context, cluster_.placement.own_offer(Need(context.getParams().getNeed())),
+                  [](auto results, const Placement::Offer& own) {
+                    results.setRoom(own.room);
+                    results.setMissingBytes(own.missing_bytes);
+                  });
+  }
+
+  kj::Promise<void> lend(LendContext context) override {
+    const auto params = context.getParams();
+    return answer(context, lend_snapshot(cluster_, SnapshotId(params.getSnapshot()), params.getBorrower()),
+                  [](auto results, const auto& keepsake) { results.setLoan(hold_of(keepsake)); });
+  }
+
+  kj::Promise<void> snapshotNeed(SnapshotNeedContext context) override {
+    const SnapshotId id(cluster_.catalog.published(SnapshotId(context.getParams().getSnapshot()))->getId());
+    context.getResults().setNeed(*need_of(storage::Catalog::View(cluster_.catalog), id));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> migrate(MigrateContext context) override {
+    const auto params = context.getParams();
+    auto watcher = params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt;
+    return answer(context,
+                  cluster_.migrations.migrate(VmId(params.getVm()), params.getTarget(), kj::mv(watcher)),
+                  [](auto results, const Migrations::Outcome& outcome) {
+                    results.setInfo(*outcome.info);
+                    results.setProgress(*outcome.progress);
+                  });
+  }
+
+  kj::Promise<void> cancelMigration(CancelMigrationContext context) override {
+    allow_cancellation(context);
+    return cluster_.migrations.cancel(VmId(context.getParams().getVm()));
+  }
+
+  kj::Promise<void> relocate(RelocateContext context) override {
+    return answer(context, cluster_.migrations.relocate(VmId(context.getParams().getVm())),
+                  [](auto results, bool moved) { results.setMoved(moved); });
+  }
+
+  kj::Promise<void> spread(SpreadContext context) override {
+    auto spreading = spread_forks(cluster_, Message<msg::Fork>(context.getParams().getRequest()));
+    return answer(context, cluster_.to_its_end<Receipt>(kj::mv(spreading)),
+                  [](auto results, const Receipt& made) { results.setReceipt(*made); });
+  }
+
+  kj::Promise<void> drain(DrainContext context) override {
+    const auto params = context.getParams();
+    return answer(
+        context,
+        drain_node(cluster_, params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt),
+        [](auto results, const auto& progress) { results.setProgress(*progress); });
+  }
+
+  template <typename Context, typename Promise, typename Fill>
+  static kj::Promise<void> answer(Context& context, Promise work, Fill fill) {
+    allow_cancellation(context);
+    return fill_when_ready(context, kj::mv(work), fill);
+  }
+
+  template <typename Context, typename Value, typename Fill>
+  static kj::Promise<void> fill_when_ready(Context& context, kj::Promise<Value>&& work, Fill fill) {
+    if constexpr (std::is_void_v<Value>) {
+      return work.then([context, fill]() mutable { fill(context.getResults()); });
+    } else {
+      return work.then([context, fill](Value value) mutable { fill(context.getResults(), value); });
+    }
+  }
+
+  static peer::Hold::Client hold_of(std::shared_ptr<void> keepsake) {
+    struct Hold final : peer::Hold::Server {
+      std::shared_ptr<void> keepsake;
+    };
+    auto hold = kj::heap<Hold>();
+    hold->keepsake = std::move(keepsake);
+    return kj::mv(hold);
+  }
+
+  Cluster& cluster_;
+  Runtime& runtime_;
+};
+
+}  // namespace
+
+peer::Peer::Client serve_peer(Cluster& cluster) {
+  return kj::heap<PeerServer>(cluster);
+}
+
+}  // namespace ramet

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace ramet::console {
+
+struct Asset {
+  const char* type;
+  std::string_view content;
+};
+
+// The files of the console's page, which are built into the program.
+std::optional<Asset> find_asset(std::string_view path);
+
+}  // namespace ramet::console

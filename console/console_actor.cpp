@@ -1,0 +1,326 @@
+#include "ramet/console/console_actor.h"
+
+#include <caf/event_based_actor.hpp>
+#include <caf/send.hpp>
+#include <set>
+
+#include "ramet/actors/core/messaging.h"
+#include "ramet/actors/fleet/hub.h"
+#include "ramet/console/fleet_index.h"
+
+namespace ramet::console {
+namespace {
+
+// So that the first table doesn't wait for a large page.
+constexpr uint32_t kFirstPageSize = 200;
+
+using ConsoleActor = caf::typed_actor<Answers<Model::OverviewParams, Model::OverviewResults>,        //
+                                      Answers<Model::VmsParams, Model::VmsResults>,                  //
+                                      Answers<Model::TreesParams, Model::TreesResults>,              //
+                                      Answers<Model::TreeParams, Model::TreeResults>,                //
+                                      Answers<Model::SnapshotsParams, Model::SnapshotsResults>,      //
+                                      Answers<Model::HistoryParams, Model::HistoryResults>,          //
+                                      Answers<Model::AwaitChangeParams, Model::AwaitChangeResults>,  //
+                                      Answers<Model::TickParams, Model::TickResults>,                //
+                                      caf::reacts_to<Message<fleet::Events>>,                        //
+                                      caf::reacts_to<Message<Close>>>;
+
+std::set<std::string> reachable_among(fleet::Nodes::Reader nodes) {
+  std::set<std::string> ids;
+  for (const auto node : nodes.getNodes()) {
+    ids.insert(concat(view(node.getId()), node.getReachable() ? "" : " is away"));
+  }
+  return ids;
+}
+
+class Console {
+ public:
+  Console(ConsoleActor::pointer self, fleet::FleetActor fleet) : self_(self), fleet_(std::move(fleet)) {}
+
+  Task<Model::OverviewResults> overview(Message<Model::OverviewParams> /*request*/) {
+    co_await when_primed();
+    co_return Message<Model::OverviewResults>::build([&](auto results) {
+      results.setNodes(nodes_->getNodes());
+      index_.fill(results);
+    });
+  }
+
+  template <typename Params, typename Results>
+  Task<Results> query(Message<Params> request) {
+    co_await when_primed();
+    co_return Message<Results>::build([&](auto results) { index_.fill(*request, results); });
+  }
+
+  Task<Model::AwaitChangeResults> await_change(Message<Model::AwaitChangeParams> request) {
+    if (request->getRevision() == revision_ && !is_closed_) {
+      const auto changing = next_change_->task();
+      co_await changing;
+    }
+    co_return Message<Model::AwaitChangeResults>::build([&](auto results) {
+      results.setRevision(revision_);
+      results.setTicks(ticks_);
+    });
+  }
+
+  Task<Model::TickResults> tick(Message<Model::TickParams> /*request*/) {
+    ++ticks_;
+    must_read_nodes_ = true;
+    catch_up();
+    note_change();
+    co_return {};
+  }
+
+  // An event only says what to read again. Since one read follows another, the later is always the newer.
+  void hear(const Message<fleet::Events>& batch) {
+    const bool is_live = !live_ || self_->current_sender() == live_;
+    for (const auto event : batch->getEvents()) {
+      if (!is_live) {
+        index_.remember(event);
+      } else if (!is_id(RepositoryKind::kPrefix, view(event.getSubject()))) {
+        stale_.insert(event.getSubject());
+      }
+    }
+    is_live ? catch_up() : note_change();
+  }
+
+  // Events may have been lost.
+  void start_over(const caf::down_msg& down) {
+    if (down.source == live_ || down.source == past_) {
+      for (caf::actor* subscription : {&live_, &past_}) {
+        self_->send_exit(std::exchange(*subscription, nullptr), caf::exit_reason::user_shutdown);
+      }
+      index_.forget_events();
+    }
+  }
+
+  void close() {
+    is_closed_ = true;
+    note_change();
+  }
+
+ private:
+  struct Listing {
+    bool has_vms = false;
+    std::string cursor{};
+  };
+
+  template <typename Reply, typename Request>
+  Task<Reply> ask(const Message<Request>& request) {
+    return ramet::ask<Reply>(self_, fleet_, request);
+  }
+
+  void note_change() {
+    ++revision_;
+    std::exchange(next_change_, std::make_unique<Completer<msg::Done>>())->complete(Message<msg::Done>());
+  }
+
+  // What fails is taken up at the next tick.
+  void catch_up() {
+    if (!is_reading_ && !is_closed_) {
+      read_all();
+    }
+  }
+
+  Task<msg::Done> read_all() {
+    is_reading_ = true;
+    failure_.reset();
+    while (!failure_ && (must_read_nodes_ || !live_ || !past_ || listing_ || !stale_.empty())) {
+      const auto reading = read_next();
+      failure_ = co_await reading.failure();
+      note_change();
+    }
+    is_reading_ = false;
+    co_return {};
+  }
+
+  Task<msg::Done> read_next() {
+    if (must_read_nodes_) {
+      return read_nodes();
+    }
+    if (!live_) {
+      begin_listing();
+      return subscribe(Message<fleet::Subscribe>(), live_);
+    }
+    if (!stale_.empty() && is_primed_) {
+      return read_stale();
+    }
+    if (listing_) {
+      return read_page();
+    }
+    return subscribe(Message<fleet::Subscribe>::build([](auto root) { root.getFrom().setOldest(); }), past_);
+  }
+
+  Task<msg::Done> when_primed() {
+    while (!is_primed_) {
+      if (failure_ || is_closed_) {
+        fail(ErrorCode::UNAVAILABLE,
+             "cannot list the fleet: ", failure_ ? failure_->message : "the console is closed");
+      }
+      const auto changing = next_change_->task();
+      co_await changing;
+    }
+    co_return {};
+  }
+
+  Task<msg::Done> subscribe(const Message<fleet::Subscribe>& request, caf::actor& subscription) {
+    const auto completer = std::make_shared<Completer<msg::Done>>();
+    self_->request(fleet_, caf::infinite, request, caf::actor_cast<caf::actor>(self_))
+        .then(
+            [this, completer, &subscription](const fleet::Subscription& made) {
+              subscription = made.actor;
+              self_->monitor(subscription);
+              completer->complete(Message<msg::Done>());
+            },
+            [completer](caf::error& error) { completer->complete(from_caf(error)); });
+    return completer->task();
+  }
+
+  void begin_listing() {
+    listing_.emplace();
+    index_.begin_listing();
+  }
+
+  // No event says that a node's VMs are unreachable, or back.
+  Task<msg::Done> read_nodes() {
+    must_read_nodes_ = false;
+    const auto nodes = co_await ask<fleet::Nodes>(Message<fleet::ListNodes>());
+    if (reachable_among(*nodes) != reachable_among(*nodes_)) {
+      begin_listing();
+    }
+    nodes_ = nodes;
+    co_return {};
+  }
+
+  Task<msg::Done> read_stale() {
+    std::vector<std::string> ids;
+    while (!stale_.empty() && ids.size() < api::MAX_PAGE_SIZE) {
+      ids.push_back(std::move(stale_.extract(stale_.begin()).value()));
+    }
+    const auto describing = ask<fleet::Page>(
+        Message<fleet::Describe>::build([&](auto root) { fill_texts(root.initIds(ids.size()), ids); }));
+    if (co_await describing.failure()) {
+      begin_listing();
+    }
+    const auto page = co_await describing;
+    for (const std::string& id : ids) {
+      index_.erase(id);
+    }
+    put(*page);
+    co_return {};
+  }
+
+  Task<msg::Done> read_page() {
+    Listing& listing = listing_.value();
+    const auto fill = [&](auto root) {
+      root.setCursor(listing.cursor);
+      root.setLimit(is_primed_ ? api::MAX_PAGE_SIZE : kFirstPageSize);
+    };
+    const auto asking = listing.has_vms ? ask<fleet::Page>(Message<fleet::ListSnapshots>::build(fill))
+                                        : ask<fleet::Page>(Message<fleet::ListVms>::build(fill));
+    const auto page = co_await asking;
+    put(*page);
+    is_primed_ = true;
+    listing.cursor = page->getNextCursor();
+    if (listing.cursor.empty() && std::exchange(listing.has_vms, true)) {
+      listing_.reset();
+      index_.end_listing();
+    }
+    co_return {};
+  }
+
+  void put(fleet::Page::Reader page) {
+    for (const auto vm : page.getVms()) {
+      index_.put(vm);
+    }
+    for (const auto snapshot : page.getSnapshots()) {
+      index_.put(snapshot);
+    }
+  }
+
+  ConsoleActor::pointer self_;
+  fleet::FleetActor fleet_;
+  caf::actor live_;  // A subscription from before the listing on.
+  caf::actor past_;  // One from the oldest event on, for the history.
+  FleetIndex index_;
+  Message<fleet::Nodes> nodes_;
+
+  std::optional<Listing> listing_;
+  std::set<std::string> stale_;
+  bool must_read_nodes_ = false;
+  bool is_reading_ = false;
+  std::optional<Failure> failure_;  // Of the last read.
+
+  bool is_primed_ = false;  // It has the first page.
+  bool is_closed_ = false;
+  uint64_t revision_ = 1;
+  uint64_t ticks_ = 0;
+  std::unique_ptr<Completer<msg::Done>> next_change_ = std::make_unique<Completer<msg::Done>>();
+};
+
+ConsoleActor::behavior_type be_console(ConsoleActor::pointer self, const fleet::FleetActor& fleet) {
+  const auto console = std::make_shared<Console>(self, fleet);
+  self->set_down_handler([console](caf::down_msg& down) { console->start_over(down); });
+  console->tick({});
+  return {route(self, console, &Console::overview),
+          route(self, console, &Console::query<Model::VmsParams, Model::VmsResults>),
+          route(self, console, &Console::query<Model::TreesParams, Model::TreesResults>),
+          route(self, console, &Console::query<Model::TreeParams, Model::TreeResults>),
+          route(self, console, &Console::query<Model::SnapshotsParams, Model::SnapshotsResults>),
+          route(self, console, &Console::query<Model::HistoryParams, Model::HistoryResults>),
+          route(self, console, &Console::await_change),
+          route(self, console, &Console::tick),
+          [console](const Message<fleet::Events>& batch) { console->hear(batch); },
+          [console](const Message<Close>& /*request*/) { console->close(); }};
+}
+
+class ModelServer final : public Model::Server {
+ public:
+  ModelServer(caf::actor_system& system, fleet::Link::Dial dial)
+      : system_(system), fleet_(system, std::move(dial)), actor_(system.spawn(be_console, fleet_.fleet())) {}
+  ModelServer(const ModelServer&) = delete;
+  ~ModelServer() { caf::anon_send(actor_, Message<Close>()); }
+
+ private:
+  kj::Promise<void> overview(OverviewContext context) override { return ask(context); }
+  kj::Promise<void> vms(VmsContext context) override { return ask(context); }
+  kj::Promise<void> trees(TreesContext context) override { return ask(context); }
+  kj::Promise<void> tree(TreeContext context) override { return ask(context); }
+  kj::Promise<void> snapshots(SnapshotsContext context) override { return ask(context); }
+  kj::Promise<void> history(HistoryContext context) override { return ask(context); }
+  kj::Promise<void> awaitChange(AwaitChangeContext context) override { return ask(context); }
+  kj::Promise<void> tick(TickContext context) override { return ask(context); }
+
+  template <typename Params, typename Results>
+  kj::Promise<void> ask(capnp::CallContext<Params, Results> context) {
+    allow_cancellation(context);
+    auto pair = kj::newPromiseAndCrossThreadFulfiller<Outcome<Results>>();
+    const auto fulfiller = std::make_shared<decltype(pair.fulfiller)>(kj::mv(pair.fulfiller));
+    // The request's actor holds on to the console's until it has the answer.
+    system_.spawn(
+        [fulfiller, actor = actor_](caf::event_based_actor* self, const Message<Params>& request) {
+          ramet::ask<Results>(self, actor, request)
+              .on_outcome([fulfiller, actor](const Outcome<Results>& outcome) {
+                (*fulfiller)->fulfill(Outcome<Results>(outcome));
+              });
+        },
+        Message<Params>(context.getParams()));
+    return pair.promise.then([context](const Outcome<Results>& outcome) mutable {
+      if (const auto* failure = std::get_if<Failure>(&outcome)) {
+        fail(failure->code, failure->message);
+      }
+      context.setResults(*std::get<Message<Results>>(outcome));
+    });
+  }
+
+  caf::actor_system& system_;
+  fleet::Actors fleet_;
+  ConsoleActor actor_;
+};
+
+}  // namespace
+
+Model::Client spawn_console(caf::actor_system& system, fleet::Link::Dial dial) {
+  return kj::heap<ModelServer>(system, std::move(dial));
+}
+
+}  // namespace ramet::console

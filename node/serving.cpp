@@ -1,0 +1,62 @@
+#include "ramet/node/serving.h"
+
+#include "ramet/api/gateway/previews.h"
+#include "ramet/cluster/routing/routed.h"
+
+namespace ramet {
+namespace {
+
+Offerings offer_alone(Backend& backend) {
+  if (!backend.catalog().pledges().empty()) {
+    fail(ErrorCode::WRONG_STATE,
+         "this node has a hand-over to finish, so start it once more with its [cluster] settings");
+  }
+  return {make_gateway(backend.logins,
+                       [&backend](Rights rights) { return serve_tenant(backend, std::move(rights)); }),
+          make_previews(backend)};
+}
+
+Offerings offer_all(Cluster& cluster) {
+  return {make_gateway(cluster.backend.logins,
+                       [&cluster](Rights rights) { return route_tenant(cluster, std::move(rights)); }),
+          route_previews(cluster)};
+}
+
+}  // namespace
+
+void serve_until_done(Runtime& runtime, const ClusterSettings& settings,
+                      const std::function<kj::Promise<void>(kj::AsyncIoContext&, Offerings)>& serve) {
+  std::promise<void> ended;
+  std::optional<Backend> backend;
+  std::optional<Cluster> cluster;
+  kj::Promise<void> serving = nullptr;
+  // At each step, the calls of the closed connections unwind while they still have what they need.
+  KJ_DEFER(runtime.io_thread().call([&](kj::AsyncIoContext& io) {
+    serving = nullptr;
+    io.waitScope.poll();
+    if (cluster) {
+      cluster->stop();
+      io.waitScope.poll();
+      cluster.reset();
+      io.waitScope.poll();
+    }
+    backend.reset();
+  }));
+  runtime.io_thread().call([&](kj::AsyncIoContext& io) {
+    auto shut_down = kj::newPromiseAndFulfiller<void>();
+    auto fulfiller = std::make_shared<kj::Own<kj::PromiseFulfiller<void>>>(kj::mv(shut_down.fulfiller));
+    backend.emplace(runtime, [fulfiller] { (*fulfiller)->fulfill(); });
+    auto served =
+        settings.listen
+            ? cluster.emplace(*backend, settings).start().then([&] { return serve(io, offer_all(*cluster)); })
+            : serve(io, offer_alone(*backend));
+    serving = served.exclusiveJoin(kj::mv(shut_down.promise))
+                  .then([&] { ended.set_value(); })
+                  .eagerlyEvaluate([&](kj::Exception&& failure) {
+                    ended.set_exception(std::make_exception_ptr(failure));
+                  });
+  });
+  ended.get_future().get();
+}
+
+}  // namespace ramet

@@ -1,0 +1,191 @@
+#include "ramet/storage/catalog/chain.h"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "ramet/schema/error.h"
+#include "ramet/storage/catalog/merge.h"
+
+namespace ramet::storage {
+namespace {
+
+// Until the file is closed.
+void lock(const File& file) {
+  check(TEMP_FAILURE_RETRY(::flock(file.get(), LOCK_EX)), "lock a layer");
+}
+
+std::string stamp_of(const File& file) {
+  struct stat status{};
+  check(::fstat(file.get(), &status), "look at a layer");
+  return concat(host_boot(), "/", status.st_ctim.tv_sec, ".", status.st_ctim.tv_nsec);
+}
+
+std::vector<std::pair<LayerRecord, File>> open_unverified(Catalog& catalog, std::string_view top) {
+  const Catalog::View now(catalog);
+  std::vector<std::pair<LayerRecord, File>> unverified;
+  for (const LayerRecord& layer : now.chain(top)) {
+    File file = now.files().open(FileId(layer->getFile()));
+    if (view(layer->getVerified()) != stamp_of(file)) {
+      unverified.emplace_back(layer, std::move(file));
+    }
+  }
+  return unverified;
+}
+
+}  // namespace
+
+const std::string& host_boot() {
+  static const std::string id = read_file("/proc/sys/kernel/random/boot_id").substr(0, 36);
+  return id;
+}
+
+std::vector<OpenFile> open_chain(const Catalog::View& view, std::string_view top) {
+  std::vector<OpenFile> files;
+  for (const LayerRecord& layer : view.chain(top)) {
+    const FileId id(layer->getFile());
+    files.push_back({id, view.files().open(id)});
+  }
+  return files;
+}
+
+LayerStack stack_of(std::vector<OpenFile> files) {
+  LayerStack stack;
+  for (OpenFile& each : files) {
+    stack.push(Layer::open(each.id.str(), std::move(each.file)));
+  }
+  return stack;
+}
+
+LayerRecord with_sealed_file(const LayerRecord& record, const FileStore& files, const FileId& file) {
+  const File opened = files.open(file);
+  return record.with([&](auto root) {
+    root.setFile(file.str());
+    root.setSealed(true);
+    root.setStoredBytes(opened.allocated_bytes());
+    root.setVerified(stamp_of(opened));
+  });
+}
+
+std::string add_sealed_layer(Transaction& transaction, const FileStore& files, const FileId& file,
+                             std::string_view parent, const Owner& owner) {
+  const auto record = LayerRecord::build([&](auto root) {
+    root.setId(LayerId::generate().str());
+    root.setParent(std::string(parent));
+    root.setTenant(owner.tenant);
+    root.setVm(owner.vm);
+  });
+  transaction.put_layer(with_sealed_file(record, files, file));
+  return record->getId();
+}
+
+void mark_sealed(Transaction& transaction, const FileStore& files, std::string_view top) {
+  for (const LayerRecord& layer : transaction.chain(top)) {
+    if (!layer->getSealed()) {
+      transaction.put_layer(with_sealed_file(layer, files, FileId(layer->getFile())));
+    }
+  }
+}
+
+bool is_verified(Catalog& catalog, std::string_view top) {
+  return open_unverified(catalog, top).empty();
+}
+
+void verify_chain(Catalog& catalog, std::string_view top) {
+  for (auto& unverified : open_unverified(catalog, top)) {
+    const LayerRecord& layer = unverified.first;
+    const File& file = unverified.second;
+    const std::string stamp = stamp_of(file);
+    // After the host's boot, many VMs may want the same template at once.
+    lock(file);
+    if (const auto now = catalog.find_layer(LayerId(layer->getId()));
+        now && view((*now)->getVerified()) == stamp) {
+      continue;
+    }
+    Layer::open(layer->getFile(), File::duplicate(file.get())).verify();
+    catalog.commit(Durability::kDeferred, [&](Transaction& transaction) {
+      const auto now = transaction.find_layer(LayerId(layer->getId()));
+      if (now && (*now)->getFile() == layer->getFile()) {
+        transaction.put_layer(now->with([&](auto root) { root.setVerified(stamp); }));
+      }
+    });
+  }
+}
+
+VmRecord shift_layers(Transaction& transaction, const FileStore& files, const VmRecord& record) {
+  const auto layer = LayerRecord::build([&](auto root) {
+    root.setId(LayerId::generate().str());
+    root.setParent(record->getDisk());
+    root.setFile(record->getTopLayer());
+    root.setStoredBytes(files.allocated_bytes(FileId(record->getTopLayer())));
+    root.setTenant(record->getTenant());
+    root.setVm(record->getId());
+  });
+  transaction.put_layer(layer);
+  return record.with([&](auto root) {
+    root.setDisk(layer->getId());
+    root.setTopLayer(record->getNextLayer());
+    root.setNextLayer("");
+  });
+}
+
+void salvage_disk(Catalog& catalog, const VmId& vm) {
+  const Catalog::View before(catalog);
+  const VmRecord record = before.vm(vm);
+  const FileStore& files = catalog.files();
+  const auto salvage = [&](capnp::Text::Reader file) {
+    File opened = files.open(FileId(file), O_RDWR);
+    // Relatives that share it may be salvaged at the same time.
+    lock(opened);
+    return Layer::salvage(file, std::move(opened));
+  };
+
+  std::string base = record->getDisk();
+  std::vector<FileId> added;
+  std::optional<NewFile> copy;
+  for (const LayerRecord& shared : before.chain(base)) {
+    if (shared->getSealed()) {
+      continue;
+    }
+    Layer layer = salvage(shared->getFile());
+    if (layer.is_sealed() || view(record->getHostBoot()) != host_boot()) {
+      layer.seal_and_sync();
+      continue;
+    }
+    // A relative that still runs knows more of this layer than was flushed, and is the one to seal it.
+    // Nothing above it was flushed, since a flush seals all the layers below.
+    LayerStack flushed;
+    flushed.push(std::move(layer));
+    copy.emplace(catalog);
+    write_merged(flushed, Layer::create(copy->id().str(), copy->create()));
+    files.sync();
+    base = shared->getParent();
+    added.push_back(copy->id());
+    break;
+  }
+  for (const auto own : {record->getTopLayer(), record->getNextLayer()}) {
+    if (own.size() == 0) {
+      continue;
+    }
+    if (Layer layer = salvage(own); layer.extents().size() > 0) {
+      layer.seal_and_sync();
+      added.emplace_back(own);
+    }
+  }
+
+  catalog.commit(Durability::kSynced, [&](Transaction& transaction) {
+    const VmRecord now = transaction.vm(vm);
+    mark_sealed(transaction, files, base);
+    for (const FileId& file : added) {
+      base = add_sealed_layer(transaction, files, file, base, {now->getTenant(), vm.str()});
+    }
+    transaction.update_vm(now.with([&](auto root) {
+      root.setDisk(base);
+      root.setTopLayer("");
+      root.setNextLayer("");
+      root.setUnsalvagedBytes(0);
+    }));
+  });
+}
+
+}  // namespace ramet::storage

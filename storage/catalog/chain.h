@@ -1,0 +1,50 @@
+#pragma once
+
+#include "ramet/storage/catalog/catalog.h"
+#include "ramet/storage/layers/layer_stack.h"
+
+// Chains of layers: their records together with their files. A chain is named by its top layer's id, and an
+// empty name is an empty chain.
+namespace ramet::storage {
+
+// Changes when the host boots, and with it what its page cache held.
+const std::string& host_boot();
+
+struct OpenFile {
+  FileId id;
+  File file;
+};
+
+// Oldest first. A missing file is `corrupt`.
+std::vector<OpenFile> open_chain(const Catalog::View& view, std::string_view top);
+LayerStack stack_of(std::vector<OpenFile> files);
+
+// Who is charged for a layer.
+struct Owner {
+  std::string tenant;
+  std::string vm;
+};
+
+// Records a file that this host has just sealed as a new layer, and returns its id.
+std::string add_sealed_layer(Transaction& transaction, const FileStore& files, const FileId& file,
+                             std::string_view parent, const Owner& owner = {});
+
+// The record with another file, which this host has just sealed.
+LayerRecord with_sealed_file(const LayerRecord& record, const FileStore& files, const FileId& file);
+
+// Records that the files of a whole chain are sealed.
+void mark_sealed(Transaction& transaction, const FileStore& files, std::string_view top);
+
+// A mapping can't check a page as it is read. So a memory layer is checked whole before its first use after
+// the host's boot, and again if its file has changed.
+bool is_verified(Catalog& catalog, std::string_view top);
+void verify_chain(Catalog& catalog, std::string_view top);
+
+// Passes the VM's top layer to its disk, and returns the changed record. The next layer takes its place.
+VmRecord shift_layers(Transaction& transaction, const FileStore& files, const VmRecord& record);
+
+// Seals all that a VM's last VMM had flushed, as the VM's `disk`. That VMM must have ended, and nothing else
+// may change the VM's disk meanwhile.
+void salvage_disk(Catalog& catalog, const VmId& vm);
+
+}  // namespace ramet::storage

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ramet/schema/size.h"
+#include "ramet/storage/layers/extent_map.h"
+#include "ramet/storage/layers/journal.h"
+
+namespace ramet::storage {
+
+uint64_t checksum(Bytes bytes);
+bool is_zero(Bytes bytes);
+
+// Calls `visit(start, count, zero)` for each run of pages that are all zero, or none of them.
+void for_each_run_of_pages(Bytes pages, const std::function<void(uint32_t, uint32_t, bool)>& visit);
+
+// A file that holds some 4 KiB pages of a memory or a disk:
+//
+//   header page | slots, one page each | a checksum for each slot | records::LayerIndex
+//
+// A new layer takes writes, with its checksums and index in memory. Sealing puts those in the file, and the
+// header last. From then on the file never changes. Slots are page-aligned, so they can be mapped. Until it
+// is sealed, a journal says where the flushed pages lie.
+class Layer {
+ public:
+  // A top layer's separate runs of pages, each of which takes RAM. Beyond this, its writes fail.
+  static constexpr size_t kMaxWrittenExtents = size_t{1} << 23;
+
+  // `file` must be empty. A `reader` is the same file, opened read-only, and takes its place at the sealing.
+  static Layer create(std::string name, File file, File reader = {});
+
+  // Checks a sealed layer's header, size and index.
+  static Layer open(std::string name, File file);
+
+  // Opens a layer whose writer is gone: all of it if it is sealed, and else what was flushed.
+  static Layer salvage(std::string name, File file);
+
+  [[nodiscard]] bool is_sealed() const;
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const File& reader() const { return reader_; }
+  [[nodiscard]] const ExtentMap& extents() const { return extents_; }
+  static uint64_t offset_of(uint64_t slot) { return (slot + 1) * kPageBytes; }
+
+  // Reads whole pages, and checks each.
+  void read(uint32_t first_slot, MutableBytes pages) const;
+
+  // Checks every page.
+  void verify() const;
+
+  void write(uint32_t first_page, Bytes pages);
+
+  // For a layer that is written in one go and never flushed, and pages that it doesn't hold yet. Among the
+  // first's, zero pages become holes in the file.
+  void append_sparse(uint32_t first_page, Bytes pages);
+  void append_zeros(uint32_t first_page, uint32_t page_count) { extents_.assign({first_page, page_count}); }
+
+  // Gives back the space that these pages took. They keep their slots, so a layer never outgrows its disk.
+  void write_zeros(uint32_t first_page, uint32_t page_count);
+
+  // After this, salvage() finds all that was written so far.
+  void flush();
+
+  // Makes the layer durable. After a fork, several processes know the same unsealed layer: the first to call
+  // this seals it.
+  void seal_and_sync();
+
+ private:
+  Layer(std::string name, File file) : name_(std::move(name)), file_(std::move(file)) {}
+
+  void load_index();
+  void write_index_and_header();
+  void sync();
+  void write_again() const;
+  void punch_hole(uint64_t offset, uint64_t size) const;
+  void overwrite(const Extent& extent, Bytes pages);
+  void require_room_for_extent() const;
+  void require_possible(const Extent& extent) const;
+  void record(const Extent& extent, Bytes pages);
+  [[nodiscard]] uint32_t next_slots(uint64_t count) const;
+
+  std::string name_;
+  File file_;
+  File reader_;
+  ExtentMap extents_;
+  uint32_t slot_count_ = 0;
+  std::vector<uint64_t> unsealed_checksums_;
+  Journal journal_;
+  ExtentMap unjournaled_;
+  bool sync_has_failed_ = false;
+  bool durable_ = false;
+};
+
+}  // namespace ramet::storage

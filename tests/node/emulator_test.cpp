@@ -1,0 +1,38 @@
+#include "ramet/node/emulated/emulator.h"
+#include "ramet/node/host.h"
+#include "ramet/storage/layers/file_capability.h"
+#include "ramet/tests/rig/test_node.h"
+
+namespace ramet::testing {
+namespace {
+
+TEST_CASE("The emulated CPU delivers an injected interrupt once, though it is kicked afterwards") {
+  const TemporaryDirectory machine;
+  fs::create_symlink(sibling_program("ramet-injection"), machine / "vmlinuz");
+  replace_file(machine / "initramfs", "unused");
+  replace_file(machine / "store.ext4", "unused");
+  const auto unused = make_socket_pair();
+  Config config;
+  config.emulated_memory_bytes = 64 * kMiB;
+  Program emulator{emulator_arguments(config, machine.path(), machine.path(), {}, unused.first.get())};
+  std::ranges::copy(plugin_arguments(config), std::back_inserter(emulator.argv));
+  emulator.inherited = {unused.first.get()};
+  CHECK(emulator.run() == "i");
+}
+
+TEST_CASE("Doctor says why QEMU can't load the plugin") {
+  const TemporaryDirectory prefix;
+  fs::create_directory(prefix / "bin");
+  fs::copy_file(sibling_program("ramet"), prefix / "bin/ramet");
+  const TestNode node("[host]\nmode = 'emulated'\n");
+  Words doctor = node.command({"doctor"});
+  CHECK(Background(doctor).wait().out == containing("every command works"));
+
+  std::ranges::replace(doctor, sibling_program("ramet").string(), (prefix / "bin/ramet").string());
+  const std::string findings = Background(doctor).wait().out;
+  CHECK(findings == containing("QEMU can't load " + (prefix / "lib/ramet/qemu-plugin.so").string()));
+  CHECK(findings == containing("No such file or directory"));
+}
+
+}  // namespace
+}  // namespace ramet::testing
