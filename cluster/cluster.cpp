@@ -19,7 +19,7 @@ Cluster::Cluster(Backend& node, const ClusterSettings& settings)
       ledger(etcd, mirror),
       members(runtime, tls, mirror, settings.listen.value()),
       relays(*this),
-      pledges(*this),
+      handovers(*this),
       key_holds(*this),
       locator(*this),
       placement(*this),
@@ -28,15 +28,15 @@ Cluster::Cluster(Backend& node, const ClusterSettings& settings)
       tasks_(std::in_place, ignore_failures()) {}
 
 Async<void> Cluster::start() {
-  runtime.hypervisor().set_neighbours(this);
+  runtime.hypervisor().join_cluster(this);
   route_repositories(*this);
   run(mirror.run());
   co_await mirror.when_tried(endpoints_);
   run(registrar.run());
   members.refresh();
-  run(members.run(serve_peer(*this), [this] { return serve_dock(*this); }));
-  for (const storage::Pledge& pledge : catalog.pledges()) {
-    pledges.settle_later(pledge->getId());
+  run(members.run(serve_peer(*this), [this] { return serve_transfer_receiver(*this); }));
+  for (const storage::PreparedHandover& handover : catalog.handovers()) {
+    handovers.settle_later(handover->getId());
   }
   auto meeting = members.when_met().exclusiveJoin(timer.afterDelay(to_kj(deadlines.peer)));
   co_await kj::mv(meeting);
@@ -46,7 +46,7 @@ Async<void> Cluster::start() {
 
 void Cluster::stop() {
   is_stopping_ = true;
-  runtime.hypervisor().set_neighbours(nullptr);
+  runtime.hypervisor().join_cluster(nullptr);
   backend.git_server.route_with(nullptr);
   backend.repositories.resolve_elsewhere_with(nullptr);
   stopping_.cancel(to_exception({ErrorCode::UNAVAILABLE, "the node is stopping"}));

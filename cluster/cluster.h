@@ -18,7 +18,7 @@ namespace ramet {
 
 // A node's part in its cluster. It is for the I/O thread. peers/ keeps it in touch with etcd and the other
 // nodes, routing/ serves the API for the whole cluster, and moving/ takes things from one node to another.
-class Cluster final : public Neighbours {
+class Cluster final : public ClusterHooks {
  public:
   Cluster(Backend& node, const ClusterSettings& settings);
   Cluster(const Cluster&) = delete;
@@ -71,7 +71,7 @@ class Cluster final : public Neighbours {
   EtcdLedger ledger;
   Members members;
   Relays relays;
-  Pledges pledges;
+  Handovers handovers;
   KeyHolds key_holds;
   Locator locator;
   Placement placement;

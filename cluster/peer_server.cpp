@@ -17,7 +17,7 @@ class PeerServer final : public peer::Peer::Server {
  private:
   kj::Promise<void> find(FindContext context) override {
     const std::string id = context.getParams().getId();
-    return answer(context, cluster_.pledges.when_settled(id),
+    return answer(context, cluster_.handovers.when_settled(id),
                   [this, id](auto results) { results.setTenant(cluster_.catalog.tenant_of(id)); });
   }
 
@@ -89,24 +89,24 @@ class PeerServer final : public peer::Peer::Server {
     return answer(context, cluster_.key_holds.hold(tenant, key),
                   [=, this](auto results, const auto& keepsake) {
                     results.setHold(hold_of(keepsake));
-                    results.setAnswered(cluster_.catalog.find_receipt(tenant, key).has_value());
+                    results.setAnswered(cluster_.catalog.find_result(tenant, key).has_value());
                   });
   }
 
-  kj::Promise<void> receipt(ReceiptContext context) override {
+  kj::Promise<void> result(ResultContext context) override {
     return answer(context,
-                  cluster_.key_holds.receipt(context.getParams().getTenant(), context.getParams().getKey()),
-                  [](auto results, const std::optional<Receipt>& receipt) {
-                    if (receipt) {
-                      results.setReceipt(**receipt);
+                  cluster_.key_holds.result(context.getParams().getTenant(), context.getParams().getKey()),
+                  [](auto results, const std::optional<IdempotentResult>& result) {
+                    if (result) {
+                      results.setResult(**result);
                     }
                   });
   }
 
-  kj::Promise<void> keepReceipts(KeepReceiptsContext context) override {
+  kj::Promise<void> keepResults(KeepResultsContext context) override {
     allow_cancellation(context);
-    const auto receipts = items_of(context.getParams().getReceipts());
-    return cluster_.key_holds.keep({receipts.begin(), receipts.end()});
+    const auto results = items_of(context.getParams().getResults());
+    return cluster_.key_holds.keep({results.begin(), results.end()});
   }
 
   kj::Promise<void> inherit(InheritContext context) override {
@@ -160,8 +160,8 @@ class PeerServer final : public peer::Peer::Server {
 
   kj::Promise<void> spread(SpreadContext context) override {
     auto spreading = spread_forks(cluster_, Message<msg::Fork>(context.getParams().getRequest()));
-    return answer(context, cluster_.to_its_end<Receipt>(kj::mv(spreading)),
-                  [](auto results, const Receipt& made) { results.setReceipt(*made); });
+    return answer(context, cluster_.to_its_end<IdempotentResult>(kj::mv(spreading)),
+                  [](auto results, const IdempotentResult& made) { results.setResult(*made); });
   }
 
   kj::Promise<void> drain(DrainContext context) override {

@@ -7,7 +7,7 @@ namespace ramet {
 namespace {
 
 Offerings offer_alone(Backend& backend) {
-  if (!backend.catalog().pledges().empty()) {
+  if (!backend.catalog().handovers().empty()) {
     fail(ErrorCode::WRONG_STATE,
          "this node has a hand-over to finish, so start it once more with its [cluster] settings");
   }

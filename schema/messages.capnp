@@ -35,7 +35,7 @@ struct Fork {
   vm @0 :Text;
   count @1 :UInt32;
   idempotencyKey @2 :Text;
-  tenant @3 :Text = "default";  # The VM's. A retry finds its receipt by this, even if the VM is gone.
+  tenant @3 :Text = "default";  # The VM's. A retry finds its result by this, even if the VM is gone.
 }
 
 struct TakeSnapshot {
@@ -127,8 +127,8 @@ struct AwaitKey {
 }
 
 struct Conclude {
-  # Carries out the verdict on a pledge, and wakes the VMs that are to run.
-  pledge @0 :Text;
+  # Carries out the verdict on a hand-over, and wakes the VMs that are to run.
+  handover @0 :Text;
   verdict @1 :Records.Verdict;
 }
 
@@ -183,9 +183,9 @@ struct BeginMove {
 }
 
 struct Depart {
-  # Stores the VM whole, ends its VMM, and pledges it.
+  # Stores the VM whole, ends its VMM, and prepares its hand-over.
   vm @0 :Text;
-  pledge @1 :Text;
+  handover @1 :Text;
 }
 
 struct EndMove {
@@ -220,12 +220,12 @@ struct Taken {
 
 # To a fork tree.
 
-struct Grow {
+struct AddMembers {
   # Adds VMs that carry on from a snapshot. If it has a keeper, the tree has it written afterwards.
   snapshot @0 :Text;
   vms @1 :List(Text);
   traits @2 :Records.Vm;        # Their tenant, parent, policy, labels and grants, and any new dev server.
-  receipt @3 :Records.Receipt;  # All but its VMs.
+  result @3 :Records.IdempotentResult;  # All but its VMs.
 }
 
 struct Settle {}
@@ -233,13 +233,13 @@ struct Settle {}
 
 # To a snapshot.
 
-struct Sprout {
+struct StartVms {
   # Starts these new VMs: all, or none.
   vms @0 :List(Text);
   egress @1 :Api.Egress;
 }
 
-struct Sprouted {
+struct StartedVms {
   vms @0 :List(Launched);
 }
 
@@ -360,14 +360,14 @@ struct Terminate {
 struct Sweep {}
 # Ends the VMMs, and removes the logs, that no VM's record accounts for.
 
-struct Bake {
+struct BootTemplate {
   # Boots one of the node's images, and stores it.
   size @0 :Api.VmSize;
   image @1 :Text;
   tenant @2 :Text;
 }
 
-struct Baked {
+struct BootedTemplate {
   machine @0 :Data;
   memoryFile @1 :Text;
   diskFile @2 :Text;  # Empty if the guest wrote nothing.

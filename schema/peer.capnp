@@ -20,7 +20,7 @@ interface Port {
   meet @0 (node :Text, peer :Peer, actors :Api.ByteSink) -> (node :Text, peer :Peer, actors :Api.ByteSink);
   # Makes this the connection between two nodes, for calls in both directions. The sinks carry CAF's protocol.
 
-  dock @1 (source :Text, target :Text) -> (dock :Dock);
+  receiver @1 (source :Text, target :Text) -> (receiver :TransferReceiver);
   # Makes this a connection for stored bytes, which hold up no other call then.
 }
 
@@ -53,12 +53,12 @@ interface Peer {
 
   holdKey @10 (tenant :Text, key :Text) -> (hold :Hold, answered :Bool);
   # Until it is dropped, no other node serves a request with this idempotency key. If one has, this node now has the
-  # receipt too.
+  # result too.
 
-  receipt @11 (tenant :Text, key :Text) -> (receipt :Records.Receipt);
+  result @11 (tenant :Text, key :Text) -> (result :Records.IdempotentResult);
   # Waits for the requests with this key that are under way. Null if there is none.
 
-  keepReceipts @12 (receipts :List(Records.Receipt));
+  keepResults @12 (results :List(Records.IdempotentResult));
 
   inherit @13 (tenant :Text, meter :Records.Meter);
   # The compute that a tenant has used on a node that is drained.
@@ -78,7 +78,7 @@ interface Peer {
   relocate @19 (vm :Text) -> (moved :Bool);
   # Moves a VM that doesn't run, and for which this node has no room, to one that has.
 
-  spread @20 (request :Msg.Fork) -> (receipt :Records.Receipt);
+  spread @20 (request :Msg.Fork) -> (result :Records.IdempotentResult);
   # A fork that doesn't fit on this node.
 
   drain @21 (watcher :Nodes.DrainWatcher) -> (progress :Nodes.DrainProgress);
@@ -91,11 +91,11 @@ interface Peer {
 
 interface Hold {}
 
-interface Dock {
-  # Takes stored things from another node. Dropping it discards all that no pledge or VM refers to.
+interface TransferReceiver {
+  # Takes stored things from another node. Dropping it discards all that no hand-over or VM refers to.
 
   survey @0 (ids :List(Text)) -> (present :List(Text));
-  # Of layers, boot files and snapshots. Those that the node has are kept for as long as the dock.
+  # Of layers, boot files and snapshots. Those that the node has are kept for as long as the receiver.
 
   write @1 (offset :UInt64, data :Data) -> stream;
   # To the next file, which an `end` call ends. What is not written is a hole.
@@ -109,8 +109,8 @@ interface Dock {
   putSnapshot @5 (manifest :Records.Snapshot, machine :Data);
   borrow @6 (info :Api.SnapshotInfo);
 
-  pledge @7 (pledge :Records.Pledge);
-  # Durably promises to take what it names if the hand-over is committed. If the dock is dropped before `settle`, the
+  prepare @7 (handover :Records.PreparedHandover);
+  # Durably promises to take what it names if the hand-over is committed. If the receiver is dropped before `settle`, the
   # node asks etcd for the verdict.
 
   settle @8 (verdict :Records.Verdict) -> (vms :List(Api.VmInfo));

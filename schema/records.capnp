@@ -154,7 +154,7 @@ struct Template {
   tenant @5 :Text;
 }
 
-struct Receipt {
+struct IdempotentResult {
   # The answer to a request that had an idempotency key.
 
   key @0 :Text;
@@ -174,7 +174,7 @@ struct Node {
   needsCompaction @3 :Bool;  # The catalog's files may still have those.
 }
 
-struct Pledge {
+struct PreparedHandover {
   # One node's part in a hand-over. It stands until the node has carried out the verdict.
 
   id @0 :Text;
@@ -183,7 +183,7 @@ struct Pledge {
   snapshot @3 :Api.SnapshotInfo;
   repository @4 :Repository;
   refs @5 :List(Git.RefChange);  # That repository's.
-  receipt @6 :Receipt;
+  result @6 :IdempotentResult;
 
   struct Arrival {
     record @0 :Vm;                  # It doesn't run.

@@ -2,7 +2,7 @@
 
 namespace ramet {
 
-Census::Entry Census::enter(const char* kind) {
+ActorCounts::Entry ActorCounts::enter(const char* kind) {
   const std::lock_guard entering(mutex_);
   uint32_t& count = ++counts_[kind];
   ++total_;
@@ -15,12 +15,12 @@ Census::Entry Census::enter(const char* kind) {
           }};
 }
 
-std::map<std::string, uint32_t> Census::counts() const {
+std::map<std::string, uint32_t> ActorCounts::counts() const {
   const std::lock_guard lock(mutex_);
   return counts_;
 }
 
-void Census::await_none() const {
+void ActorCounts::await_none() const {
   std::unique_lock lock(mutex_);
   emptied_.wait(lock, [this] { return total_ == 0; });
 }

@@ -9,7 +9,7 @@
 namespace ramet {
 
 // Counts a node's actors by kind, in an actor system that may have others too. Any thread may use it.
-class Census {
+class ActorCounts {
  public:
   // Counts as one until its last copy is gone.
   using Entry = std::shared_ptr<void>;

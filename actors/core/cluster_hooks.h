@@ -8,7 +8,7 @@
 namespace ramet {
 
 // What a node's own work needs of the rest of its cluster. It is for the I/O thread.
-class Neighbours {
+class ClusterHooks {
  public:
   // The sum over the other nodes. For one that is unreachable, the last that it said.
   virtual kj::Promise<Message<msg::Holdings>> holdings(const std::string& tenant) = 0;
@@ -19,7 +19,7 @@ class Neighbours {
                                        const std::string& name) = 0;
 
  protected:
-  ~Neighbours() = default;
+  ~ClusterHooks() = default;
 };
 
 }  // namespace ramet

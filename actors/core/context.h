@@ -14,11 +14,11 @@ namespace ramet {
 struct Context {
   Services* services;
   HypervisorActor hypervisor;
-  Census::Entry entry{};
+  ActorCounts::Entry entry{};
 
   // For a new actor, which counts for as long as anything of it is left.
   [[nodiscard]] Context counted_as(const char* kind) const {
-    return {services, hypervisor, services->census.enter(kind)};
+    return {services, hypervisor, services->actor_counts.enter(kind)};
   }
 };
 
@@ -104,11 +104,11 @@ class ActorState {
   Task<Struct> timed(Operation operation, const std::function<Task<Struct>()>& work) const {
     const auto start = std::chrono::steady_clock::now();
     const Task<Struct> task = work();
-    task.on_outcome([&meters = services().meters, operation, start](const Outcome<Struct>& outcome) {
+    task.on_outcome([&metrics = services().metrics, operation, start](const Outcome<Struct>& outcome) {
       if (const auto* failure = std::get_if<Failure>(&outcome)) {
-        meters.note_failure(operation, failure->code);
+        metrics.note_failure(operation, failure->code);
       } else {
-        meters.note_time(operation, std::chrono::steady_clock::now() - start);
+        metrics.note_time(operation, std::chrono::steady_clock::now() - start);
       }
     });
     return task;
@@ -119,8 +119,8 @@ class ActorState {
         Message<msg::CountHoldings>::build([&](auto root) { root.setTenant(tenant); }));
   }
 
-  // For a request that has its seats. Since each node takes them before it asks, two can't both miss the
-  // other's.
+  // For a request that has its reservations. Since each node takes them before it asks, two can't both miss
+  // the other's.
   Task<msg::Done> require_cluster_quota(std::string tenant, Growth growth, uint64_t vms_here = 0) const {
     const auto info = catalog().tenant(tenant);
     if (services().settings.is_clustered && limits_vms(info->getQuota())) {

@@ -22,7 +22,7 @@ auto hand_over(Bridge::pointer self, IoThread* thread, Hypervisor* hypervisor) {
 }
 
 Bridge::behavior_type bridge(Bridge::pointer self, IoThread* thread, Hypervisor* hypervisor,
-                             const Census::Entry& entry) {
+                             const ActorCounts::Entry& entry) {
   return {hand_over<msg::Launch, msg::Launched>(self, thread, hypervisor),
           hand_over<msg::Attach, msg::Launched>(self, thread, hypervisor),
           hand_over<msg::Watch, msg::Exited>(self, thread, hypervisor),
@@ -34,7 +34,7 @@ Bridge::behavior_type bridge(Bridge::pointer self, IoThread* thread, Hypervisor*
           hand_over<msg::Thaw, msg::Done>(self, thread, hypervisor),
           hand_over<msg::Store, msg::Stored>(self, thread, hypervisor),
           hand_over<msg::Release, msg::Done>(self, thread, hypervisor),
-          hand_over<msg::Bake, msg::Baked>(self, thread, hypervisor),
+          hand_over<msg::BootTemplate, msg::BootedTemplate>(self, thread, hypervisor),
           hand_over<msg::AwaitIdle, msg::Done>(self, thread, hypervisor),
           hand_over<msg::Doze, msg::Done>(self, thread, hypervisor),
           hand_over<msg::Survey, msg::Surveyed>(self, thread, hypervisor),
@@ -49,7 +49,7 @@ Bridge::behavior_type bridge(Bridge::pointer self, IoThread* thread, Hypervisor*
 }  // namespace
 
 HypervisorActor spawn_hypervisor(caf::actor_system& system, IoThread& thread, Hypervisor& hypervisor,
-                                 const Census::Entry& entry) {
+                                 const ActorCounts::Entry& entry) {
   return system.spawn(bridge, &thread, &hypervisor, entry);
 }
 

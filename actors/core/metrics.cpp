@@ -66,7 +66,7 @@ std::vector<Enum> all_of() {
 
 }  // namespace
 
-struct Meters::State {
+struct Metrics::State {
   prometheus::Registry registry;
   prometheus::Family<prometheus::Histogram>& times = prometheus::BuildHistogram()
                                                          .Name("ramet_operation_duration_seconds")
@@ -85,7 +85,7 @@ struct Meters::State {
   CpuTime cpu_time = read_cpu_time();
 };
 
-Meters::Meters() : state_(std::make_unique<State>()) {
+Metrics::Metrics() : state_(std::make_unique<State>()) {
   const prometheus::Histogram::BucketBoundaries seconds = {0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
                                                            0.5,   1,      2.5,   5,    10,    30,   60};
   for (const Operation operation : all_of<Operation>()) {
@@ -93,9 +93,9 @@ Meters::Meters() : state_(std::make_unique<State>()) {
   }
 }
 
-Meters::~Meters() = default;
+Metrics::~Metrics() = default;
 
-void Meters::note_time(Operation operation, std::chrono::nanoseconds time) {
+void Metrics::note_time(Operation operation, std::chrono::nanoseconds time) {
   const std::lock_guard lock(state_->mutex);
   state_->histograms.at(operation)->Observe(std::chrono::duration<double>(time).count());
   auto& kept = state_->timings[operation];
@@ -109,12 +109,12 @@ void Meters::note_time(Operation operation, std::chrono::nanoseconds time) {
   }
 }
 
-void Meters::note_failure(Operation operation, api::ErrorCode code) {
+void Metrics::note_failure(Operation operation, api::ErrorCode code) {
   const std::lock_guard lock(state_->mutex);
   state_->failures.Add({{"operation", label_of(operation)}, {"code", label_of(code)}}).Increment();
 }
 
-void Meters::note_load(size_t running_vms) {
+void Metrics::note_load(size_t running_vms) {
   const std::lock_guard lock(state_->mutex);
   if (Clock::now() < state_->next_sample) {
     return;
@@ -135,8 +135,8 @@ void Meters::note_load(size_t running_vms) {
   }
 }
 
-void Meters::describe(const Census& census, api::Vitals::Builder vitals) const {
-  const auto counts = census.counts();
+void Metrics::describe(const ActorCounts& actor_counts, api::Vitals::Builder vitals) const {
+  const auto counts = actor_counts.counts();
   auto actors = vitals.initActors(counts.size());
   unsigned index = 0;
   for (const auto& [kind, count] : counts) {
@@ -153,8 +153,8 @@ void Meters::describe(const Census& census, api::Vitals::Builder vitals) const {
   fill_structs(vitals.initTimings(timings.size()), timings);
 }
 
-std::string Meters::render(api::NodeInfo::Reader node, const std::map<api::VmState, uint64_t>& vms,
-                           const Census& census) const {
+std::string Metrics::render(api::NodeInfo::Reader node, const std::map<api::VmState, uint64_t>& vms,
+                            const ActorCounts& actor_counts) const {
   prometheus::Registry now;
   const auto gauge = [&](const char* name, const char* help, uint64_t value,
                          const prometheus::Labels& labels = {}) {
@@ -168,7 +168,7 @@ std::string Meters::render(api::NodeInfo::Reader node, const std::map<api::VmSta
             {{"state", label_of(state)}});
     }
   }
-  for (const auto& [kind, count] : census.counts()) {
+  for (const auto& [kind, count] : actor_counts.counts()) {
     gauge("ramet_actors", "This node's actors", count, {{"kind", kind}});
   }
   gauge("ramet_committed_memory_bytes", "The sum of the running VMs' sizes", node.getCommittedMemoryBytes());

@@ -10,10 +10,10 @@ namespace ramet {
 using Operation = api::Vitals::Operation;
 
 // A node's load and the times of its operations, for the console and for Prometheus. Any thread may use it.
-class Meters {
+class Metrics {
  public:
-  Meters();
-  ~Meters();
+  Metrics();
+  ~Metrics();
 
   void note_time(Operation operation, std::chrono::nanoseconds time);
   void note_failure(Operation operation, api::ErrorCode code);
@@ -21,11 +21,11 @@ class Meters {
   // Takes a sample, unless the last one is recent.
   void note_load(size_t running_vms);
 
-  void describe(const Census& census, api::Vitals::Builder vitals) const;
+  void describe(const ActorCounts& actor_counts, api::Vitals::Builder vitals) const;
 
   // In Prometheus's text format.
   [[nodiscard]] std::string render(api::NodeInfo::Reader node, const std::map<api::VmState, uint64_t>& vms,
-                                   const Census& census) const;
+                                   const ActorCounts& actor_counts) const;
 
  private:
   struct State;

@@ -22,16 +22,16 @@ auto make_shared_fulfiller() {
 struct Runtime::Actors {
   Actors(caf::actor_system& actor_system, Services& services, IoThread& thread, Hypervisor& effects)
       : system(actor_system),
-        census(services.census),
-        hypervisor(spawn_hypervisor(system, thread, effects, census.enter("hypervisor"))),
+        actor_counts(services.actor_counts),
+        hypervisor(spawn_hypervisor(system, thread, effects, actor_counts.enter("hypervisor"))),
         node(spawn_node(system, {&services, hypervisor})) {}
 
   // Each request gets an actor of its own, which ends with the answer. The steps of its work have deadlines.
   template <typename Reply, typename Request>
   void send(const Message<Request>& request, std::function<void(const Outcome<Reply>&)> listener) {
     system.spawn(
-        [listener, node = node, entry = census.enter("request")](caf::event_based_actor* self,
-                                                                 const Message<Request>& request) {
+        [listener, node = node, entry = actor_counts.enter("request")](caf::event_based_actor* self,
+                                                                       const Message<Request>& request) {
           ramet::ask<Reply>(self, node, request).on_outcome([listener, entry](const auto& outcome) {
             listener(outcome);
           });
@@ -42,7 +42,7 @@ struct Runtime::Actors {
   }
 
   caf::actor_system& system;
-  Census& census;
+  ActorCounts& actor_counts;
   HypervisorActor hypervisor;
   NodeActor node;
 };
@@ -102,7 +102,7 @@ void Runtime::stop() {
   }
   actors_->node = nullptr;
   actors_->hypervisor = nullptr;
-  services_.census.await_none();
+  services_.actor_counts.await_none();
   // The I/O thread may still be ending one.
   io_thread_.call([](kj::AsyncIoContext& /*io*/) {});
   actors_.reset();
@@ -199,9 +199,9 @@ kj::Promise<void> Runtime::commit(std::function<void(storage::Transaction&)> cha
 // So that the callers need not include CAF.
 template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::CacheStep>&);
 template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::MakeSpace>&);
-template Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::Create>&);
-template Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::Fork>&);
-template Runtime::Answer<records::Receipt> Runtime::ask(const Message<msg::TakeSnapshot>&);
+template Runtime::Answer<records::IdempotentResult> Runtime::ask(const Message<msg::Create>&);
+template Runtime::Answer<records::IdempotentResult> Runtime::ask(const Message<msg::Fork>&);
+template Runtime::Answer<records::IdempotentResult> Runtime::ask(const Message<msg::TakeSnapshot>&);
 template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::DeleteSnapshot>&);
 template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Suspend>&);
 template Runtime::Answer<api::VmInfo> Runtime::ask(const Message<msg::Resume>&);
@@ -221,6 +221,6 @@ template Runtime::Answer<msg::Holdings> Runtime::ask(const Message<msg::CountHol
 template Runtime::Answer<msg::Done> Runtime::ask(const Message<msg::AwaitKey>&);
 template Message<msg::Taken> Runtime::call(const Message<msg::Capture>&);
 template Message<msg::Done> Runtime::call(const Message<msg::MakeSpace>&);
-template Message<records::Receipt> Runtime::call(const Message<msg::Import>&);
+template Message<records::IdempotentResult> Runtime::call(const Message<msg::Import>&);
 
 }  // namespace ramet

@@ -90,12 +90,12 @@ Holdings Services::holdings(const std::string& tenant) const {
   const Share held = admission.held_by(tenant);
   uint64_t forks = 0;
   uint64_t arrivals = 0;
-  for (const storage::Pledge& pledge : catalog.pledges()) {
-    for (const auto arrival : pledge->getVms()) {
+  for (const storage::PreparedHandover& handover : catalog.handovers()) {
+    for (const auto arrival : handover->getVms()) {
       (arrival.getIsNew() ? forks : arrivals) += view(arrival.getRecord().getTenant()) == tenant ? 1 : 0;
     }
-    arrivals += pledge->hasSnapshot() && view(pledge->getSnapshot().getTenant()) == tenant ? 1 : 0;
-    arrivals += view(pledge->getRepository().getInfo().getTenant()) == tenant ? 1 : 0;
+    arrivals += handover->hasSnapshot() && view(handover->getSnapshot().getTenant()) == tenant ? 1 : 0;
+    arrivals += view(handover->getRepository().getInfo().getTenant()) == tenant ? 1 : 0;
   }
   return Holdings::build([&](auto root) {
     root.setVms(catalog.count_owned(tenant, VmKind::kPrefix) + forks);
@@ -144,7 +144,7 @@ void Services::admit(const std::vector<VmId>& vms, const Share& each,
   admission.admit(vms, each, quota ? *quota : catalog.tenant(each.tenant)->getQuota(), read_host_memory());
 }
 
-void Intake::take(uint64_t bytes) {
+void IncomingBytes::take(uint64_t bytes) {
   constexpr uint64_t kBytesPerLook = 256 * kKiB;
   constexpr uint64_t kBytesPerQuotaLook = 16 * kBytesPerLook;  // That one adds up all of the tenant's VMs.
   const uint64_t before = std::exchange(taken_bytes_, taken_bytes_ + bytes);

@@ -63,21 +63,21 @@ struct Services {
   Admission admission;
   std::mutex admitting;
   Confinement confinement;
-  Census census;
-  Meters meters;
+  ActorCounts actor_counts;
+  Metrics metrics;
   std::atomic<bool> merging = false;
   std::stop_source stopping;
 };
 
 // Counts the bytes of an import or a push toward their tenant, until it ends and a record has them. So
 // several at once can't each take the whole quota.
-class Intake {
+class IncomingBytes {
  public:
   // `what` is a noun, such as "the push".
-  Intake(Services& services, std::string tenant, std::string what)
+  IncomingBytes(Services& services, std::string tenant, std::string what)
       : services_(services), tenant_(std::move(tenant)), what_(std::move(what)) {}
-  Intake(const Intake&) = delete;
-  ~Intake() { services_.disk.add_unrecorded(tenant_, -static_cast<int64_t>(counted_bytes_)); }
+  IncomingBytes(const IncomingBytes&) = delete;
+  ~IncomingBytes() { services_.disk.add_unrecorded(tenant_, -static_cast<int64_t>(counted_bytes_)); }
 
   // Throws `noCapacity` or `quotaExceeded` unless so many more bytes may be written.
   void take(uint64_t bytes);

@@ -18,16 +18,16 @@ constexpr size_t kMaxRequests = 16384;  // That one actor has under way.
 
 // An actor's calls over the link. CAF would leave a request unanswered if its actor quit meanwhile, so the
 // actor quits only through this. It is for the actor alone.
-class Clerk : public std::enable_shared_from_this<Clerk> {
+class PendingCalls : public std::enable_shared_from_this<PendingCalls> {
  public:
-  explicit Clerk(std::shared_ptr<Link> link) : link_(std::move(link)) {}
+  explicit PendingCalls(std::shared_ptr<Link> link) : link_(std::move(link)) {}
 
   void serve(caf::scheduled_actor* self) {
     self_ = self;
-    self->set_exit_handler([clerk = shared_from_this()](caf::exit_msg& exit) {
+    self->set_exit_handler([calls = shared_from_this()](caf::exit_msg& exit) {
       // As in CAF, a linked actor's normal end is no reason.
       if (exit.reason) {
-        clerk->quit(exit.reason);
+        calls->quit(exit.reason);
       }
     });
   }
@@ -45,10 +45,10 @@ class Clerk : public std::enable_shared_from_this<Clerk> {
     }
     ++open_;
     const auto outcome = std::make_shared<std::variant<Value, Failure>>();
-    auto deed = [clerk = shared_from_this(), outcome, then = std::move(then)] {
+    auto deed = [calls = shared_from_this(), outcome, then = std::move(then)] {
       then(*outcome);
-      --clerk->open_;
-      clerk->quit_if_done();
+      --calls->open_;
+      calls->quit_if_done();
     };
     link_->run(
         [call = std::move(call), outcome](Tenant& tenant) {
@@ -108,10 +108,10 @@ class Hub : public std::enable_shared_from_this<Hub> {
   Hub(caf::actor_system& system, Link::Dial dial)
       : system_(system), link_(std::make_shared<Link>(std::move(dial))) {}
 
-  [[nodiscard]] std::shared_ptr<Clerk> hire(caf::scheduled_actor* self) const {
-    const auto clerk = std::make_shared<Clerk>(link_);
-    clerk->serve(self);
-    return clerk;
+  [[nodiscard]] std::shared_ptr<PendingCalls> start_calls(caf::scheduled_actor* self) const {
+    const auto calls = std::make_shared<PendingCalls>(link_);
+    calls->serve(self);
+    return calls;
   }
 
   FleetActor open();
@@ -220,17 +220,17 @@ namespace {
 // How an actor answers: with the call that has its request's name, made on what `subject_of` makes of a
 // login.
 template <typename Self, typename SubjectOf>
-struct Desk {
+struct Handlers {
   Self* self;
   std::shared_ptr<Hub> hub;
   SubjectOf subject_of;
-  std::shared_ptr<Clerk> clerk = hub->hire(self);
+  std::shared_ptr<PendingCalls> calls = hub->start_calls(self);
 
   template <typename Request, typename Value, typename Present>
   [[nodiscard]] auto answer(Present present) const {
     return [*this, present](const Message<Request>& request) {
       auto promise = self->template make_response_promise<std::invoke_result_t<Present, Hub&, Value>>();
-      clerk->template run<Value>(
+      calls->template run<Value>(
           [subject_of = subject_of, request](Tenant& tenant) { return call(subject_of(tenant), *request); },
           [promise, present, hub = hub](const auto& outcome) mutable {
             if (const auto* failure = std::get_if<Failure>(&outcome)) {
@@ -254,7 +254,7 @@ using FleetSelf = FleetActor::extend<caf::reacts_to<Completion>>;
 
 VmSelf::behavior_type be_vm(VmSelf::pointer self, const std::shared_ptr<Hub>& hub, const std::string& id) {
   const auto subject_of = [id](Tenant& tenant) { return Subject{tenant, id}; };
-  const Desk<VmSelf::base, decltype(subject_of)> desk{self, hub, subject_of};
+  const Handlers<VmSelf::base, decltype(subject_of)> handlers{self, hub, subject_of};
   const auto as_forks = [](Hub& owner, const Forked& forked) {
     Forks forks{{}, forked.pause};
     for (const auto& info : forked.vms) {
@@ -262,30 +262,30 @@ VmSelf::behavior_type be_vm(VmSelf::pointer self, const std::shared_ptr<Hub>& hu
     }
     return forks;
   };
-  return {desk.answer<Inspect, api::VmInfo>(),
-          desk.answer<Run, Ran>(),
-          desk.answer<Fork, Forked>(as_forks),
-          desk.answer<TakeSnapshot, api::SnapshotInfo>(),
-          desk.answer<Suspend, api::VmInfo>(),
-          desk.answer<Resume, api::VmInfo>(),
-          desk.answer<Stop, api::VmInfo>(),
-          desk.answer<Start, api::VmInfo>(),
-          desk.answer<Rollback, api::VmInfo>(),
-          desk.answer<Update, api::VmInfo>(),
-          desk.answer<Migrate, api::VmInfo>(),
-          desk.answer<Delete, Done>(),
+  return {handlers.answer<Inspect, api::VmInfo>(),
+          handlers.answer<Run, Ran>(),
+          handlers.answer<Fork, Forked>(as_forks),
+          handlers.answer<TakeSnapshot, api::SnapshotInfo>(),
+          handlers.answer<Suspend, api::VmInfo>(),
+          handlers.answer<Resume, api::VmInfo>(),
+          handlers.answer<Stop, api::VmInfo>(),
+          handlers.answer<Start, api::VmInfo>(),
+          handlers.answer<Rollback, api::VmInfo>(),
+          handlers.answer<Update, api::VmInfo>(),
+          handlers.answer<Migrate, api::VmInfo>(),
+          handlers.answer<Delete, Done>(),
           run_completions()};
 }
 
 FleetSelf::behavior_type be_fleet(FleetSelf::pointer self, const std::shared_ptr<Hub>& hub) {
   const auto subject_of = [](Tenant& tenant) -> Tenant& { return tenant; };
-  const Desk<FleetSelf::base, decltype(subject_of)> desk{self, hub, subject_of};
+  const Handlers<FleetSelf::base, decltype(subject_of)> handlers{self, hub, subject_of};
   const auto as_vm = [](Hub& owner, const Message<api::VmInfo>& info) { return owner.vm(info); };
-  const auto subscribe = [desk](const Message<Subscribe>& request, const caf::actor& subscriber) {
-    auto promise = desk.self->make_response_promise<Subscription>();
-    desk.clerk->run<std::string>(
+  const auto subscribe = [handlers](const Message<Subscribe>& request, const caf::actor& subscriber) {
+    auto promise = handlers.self->make_response_promise<Subscription>();
+    handlers.calls->run<std::string>(
         [request](Tenant& tenant) { return find_cursor(tenant, *request); },
-        [promise, subscriber, hub = desk.hub](const auto& outcome) mutable {
+        [promise, subscriber, hub = handlers.hub](const auto& outcome) mutable {
           if (const auto* failure = std::get_if<Failure>(&outcome)) {
             promise.deliver(to_caf(*failure));
           } else if (!subscriber) {
@@ -296,26 +296,26 @@ FleetSelf::behavior_type be_fleet(FleetSelf::pointer self, const std::shared_ptr
         });
     return promise;
   };
-  return {desk.answer<Create, Message<api::VmInfo>>(as_vm),
-          desk.answer<GetVm, Message<api::VmInfo>>(as_vm),
-          desk.answer<ListVms, Page>(),
-          desk.answer<ListSnapshots, Page>(),
-          desk.answer<Describe, Page>(),
-          desk.answer<DeleteSnapshot, Done>(),
-          desk.answer<ListNodes, Nodes>(),
+  return {handlers.answer<Create, Message<api::VmInfo>>(as_vm),
+          handlers.answer<GetVm, Message<api::VmInfo>>(as_vm),
+          handlers.answer<ListVms, Page>(),
+          handlers.answer<ListSnapshots, Page>(),
+          handlers.answer<Describe, Page>(),
+          handlers.answer<DeleteSnapshot, Done>(),
+          handlers.answer<ListNodes, Nodes>(),
           subscribe,
           run_completions()};
 }
 
 struct Feed {
   caf::event_based_actor* self;
-  std::shared_ptr<Clerk> clerk;
+  std::shared_ptr<PendingCalls> calls;
   caf::actor subscriber;
 
   void follow(const std::string& cursor, std::chrono::milliseconds delay = {}) const {
     const auto then = [*this, cursor](const Outcome<Events>& outcome) {
       const auto* failure = std::get_if<Failure>(&outcome);
-      if (clerk->is_ending()) {
+      if (calls->is_ending()) {
         return;
       }
       if (failure == nullptr) {
@@ -323,26 +323,26 @@ struct Feed {
       } else if (failure->code == ErrorCode::UNAVAILABLE) {
         follow(cursor, kRetryPause);
       } else {
-        clerk->quit(to_caf(*failure));
+        calls->quit(to_caf(*failure));
       }
     };
-    clerk->run<Message<Events>>([cursor](Tenant& tenant) { return events_after(tenant, cursor); }, then,
-                                delay, clerk->ending());
+    calls->run<Message<Events>>([cursor](Tenant& tenant) { return events_after(tenant, cursor); }, then,
+                                delay, calls->ending());
   }
 
   void deliver(const Message<Events>& batch) const {
     const std::string cursor = batch->getEvents()[batch->getEvents().size() - 1].getCursor();
     self->request(subscriber, caf::infinite, batch)
         .then([*this, cursor] { follow(cursor); },
-              [clerk = clerk](caf::error& error) { clerk->quit(error); });
+              [calls = calls](caf::error& error) { calls->quit(error); });
   }
 };
 
 caf::behavior be_subscription(caf::event_based_actor* self, const std::shared_ptr<Hub>& hub,
                               const std::string& cursor, const caf::actor& subscriber) {
-  const Feed feed{self, hub->hire(self), subscriber};
+  const Feed feed{self, hub->start_calls(self), subscriber};
   self->monitor(subscriber);
-  self->set_down_handler([clerk = feed.clerk](caf::down_msg& down) { clerk->quit(down.reason); });
+  self->set_down_handler([calls = feed.calls](caf::down_msg& down) { calls->quit(down.reason); });
   feed.follow(cursor);
   return {run_completions()};
 }

@@ -8,20 +8,20 @@ constexpr auto kPause = 10 * kj::MILLISECONDS;
 
 }  // namespace
 
-void CallerDesk::set_handler(Handler handler) {
+void GuestCallers::set_handler(Handler handler) {
   handler_ = std::move(handler);
   for (auto& [vm, line] : lines_) {
     restart(vm, line);
   }
 }
 
-void CallerDesk::attend(const VmId& vm, AgentLink& agent) {
+void GuestCallers::attend(const VmId& vm, AgentLink& agent) {
   if (agent.has_agent() && !lines_.contains(vm)) {
     restart(vm, lines_.emplace(vm, Line{kj::addRef(agent)}).first->second);
   }
 }
 
-void CallerDesk::restart(const VmId& vm, Line& line) {
+void GuestCallers::restart(const VmId& vm, Line& line) {
   line.tasks = kj::heap<kj::TaskSet>(ignore_failures());
   line.callers = 0;
   if (handler_) {
@@ -29,7 +29,7 @@ void CallerDesk::restart(const VmId& vm, Line& line) {
   }
 }
 
-kj::Promise<void> CallerDesk::accept(const VmId& vm, Line& line) {
+kj::Promise<void> GuestCallers::accept(const VmId& vm, Line& line) {
   const auto go_on = [this, vm, &line] { return accept(vm, line); };
   if (line.callers >= kMaxCallersPerVm) {
     return line.ended.wait().then(kj::cp(go_on));

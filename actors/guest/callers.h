@@ -7,7 +7,7 @@
 namespace ramet {
 
 // Takes the connections that programs in guests make to their node.
-class CallerDesk {
+class GuestCallers {
  public:
   static constexpr size_t kMaxCallersPerVm = 16;  // More wait in the guest.
 

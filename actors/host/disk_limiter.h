@@ -7,11 +7,11 @@ namespace ramet {
 
 // The node's side of each VMM's limits on its disk. It shares a tenant's room out among its VMs, learns whose
 // writes wait, and has VMMs let go of files that were merged away. It lives on the I/O thread.
-class DiskWarden {
+class DiskLimiter {
  public:
-  DiskWarden(Services& services, kj::Timer& timer) : services_(services), timer_(timer) {}
-  DiskWarden(const DiskWarden&) = delete;
-  ~DiskWarden() = default;
+  DiskLimiter(Services& services, kj::Timer& timer) : services_(services), timer_(timer) {}
+  DiskLimiter(const DiskLimiter&) = delete;
+  ~DiskLimiter() = default;
 
   // From one to the other, this VMM is looked after. It writes nothing before the first.
   void attend(const VmId& vm, VmmLink& vmm);
@@ -28,7 +28,7 @@ class DiskWarden {
   Message<msg::HeldVms> tend();
 
  private:
-  struct Ward {
+  struct LimitedVm {
     kj::Own<VmmLink> vmm;
     std::string tenant{};
     uint64_t allowance_bytes = 0;
@@ -54,19 +54,20 @@ class DiskWarden {
   Room& room_of(const std::string& tenant);
   void take_back_excess(const std::string& tenant, uint64_t share);
   [[nodiscard]] static uint64_t share_of(const Room& room);
-  void allow(Ward& ward, uint64_t bytes);
-  void renew_allowance(Ward& ward);
-  kj::Promise<void> follow_stalls(Ward& ward);
-  kj::Promise<void> look_at_files(const VmId& vm, Ward& ward, bool may_replace);
-  kj::Promise<void> replace_layers(const VmId& vm, Ward& ward);
-  void set_deleted_files(Ward& ward, const std::map<std::string, uint64_t>& files);
-  [[nodiscard]] std::optional<Message<msg::HeldVms::Held>> describe_hold(const VmId& vm, const Ward& ward);
+  void allow(LimitedVm& limited, uint64_t bytes);
+  void renew_allowance(LimitedVm& limited);
+  kj::Promise<void> follow_stalls(LimitedVm& limited);
+  kj::Promise<void> look_at_files(const VmId& vm, LimitedVm& limited, bool may_replace);
+  kj::Promise<void> replace_layers(const VmId& vm, LimitedVm& limited);
+  void set_deleted_files(LimitedVm& limited, const std::map<std::string, uint64_t>& files);
+  [[nodiscard]] std::optional<Message<msg::HeldVms::Held>> describe_hold(const VmId& vm,
+                                                                         const LimitedVm& limited);
 
   Services& services_;
   kj::Timer& timer_;
   std::map<std::string, Room> rooms_;
   std::map<std::pair<std::string, std::string>, DeletedFile> deleted_;  // By tenant and file.
-  std::map<VmId, Ward> wards_;
+  std::map<VmId, LimitedVm> vms_;
 };
 
 }  // namespace ramet

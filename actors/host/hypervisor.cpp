@@ -31,7 +31,7 @@ Hypervisor::Hypervisor(kj::AsyncIoContext& io, Services& services)
       run_(services.settings.home / "run"),
       network_(services.settings.network),
       launcher_(io, services),
-      warden_(services, timer_),
+      disk_limiter_(services, timer_),
       tasks_(ignore_failures()) {}
 
 Hypervisor::Answer<msg::Launched> Hypervisor::handle(msg::Launch::Reader request) {
@@ -208,12 +208,12 @@ Hypervisor::Answer<msg::Exited> Hypervisor::handle(msg::Watch::Reader request) {
     return run_.read_exit(vm);
   }
   // It has its record by now, and may have missed a merge before that.
-  warden_.drop_merged_layers(vm);
+  disk_limiter_.drop_merged_layers(vm);
   return link(vm).when_exited().attach(kj::addRef(link(vm)));
 }
 
 Hypervisor::Answer<msg::Exited> Hypervisor::handle(msg::Stop::Reader request) {
-  warden_.allow_shutdown(VmId(request.getVm()));
+  disk_limiter_.allow_shutdown(VmId(request.getVm()));
   return link(VmId(request.getVm())).shut_down(std::chrono::milliseconds(request.getGraceMillis()));
 }
 
@@ -222,7 +222,7 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Terminate::Reader request)
 }
 
 kj::Promise<void> Hypervisor::terminate(const VmId& vm, Fate commands, std::string_view failure) {
-  warden_.dismiss(vm);
+  disk_limiter_.dismiss(vm);
   networks_.erase(vm);
   callers_.dismiss(vm);
   if (auto entry = vmms_.extract(vm)) {
@@ -319,7 +319,7 @@ VmmLink& Hypervisor::add_link(const VmId& vm, File socket, bool has_agent) {
   auto waiting = awaited_.extract(vm);
   auto agent = waiting ? kj::mv(waiting.mapped()) : kj::refcounted<AgentLink>(io_, deadlines_, has_agent);
   VmmLink& vmm = *(vmms_[vm] = kj::refcounted<VmmLink>(io_, run_, vm, std::move(socket), kj::mv(agent)));
-  warden_.attend(vm, vmm);
+  disk_limiter_.attend(vm, vmm);
   return vmm;
 }
 

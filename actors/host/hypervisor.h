@@ -38,7 +38,7 @@ class Hypervisor {
   Answer<msg::Done> handle(msg::Thaw::Reader request);
   Answer<msg::Stored> handle(msg::Store::Reader request);
   Answer<msg::Done> handle(msg::Release::Reader request);
-  Answer<msg::Baked> handle(msg::Bake::Reader request);
+  Answer<msg::BootedTemplate> handle(msg::BootTemplate::Reader request);
   void drop_merged_layers(const std::vector<VmId>& vms);
 
   // Never resolves. Sends the consoles of the guests that boot to become this tenant's templates.
@@ -57,7 +57,7 @@ class Hypervisor {
   Answer<msg::Holdings> handle(msg::CountHoldings::Reader request);
   Answer<msg::Done> handle(msg::ClaimName::Reader request);
   kj::Promise<void> claim_name(std::string_view kind, const std::string& tenant, const std::string& name);
-  void set_neighbours(Neighbours* neighbours) { neighbours_ = neighbours; }
+  void join_cluster(ClusterHooks* cluster) { cluster_ = cluster; }
 
   // The link whose calls reach the VM's guest, now or when it next runs.
   AgentLink& lasting_agent(const VmId& vm);
@@ -91,7 +91,7 @@ class Hypervisor {
   [[nodiscard]] bool is_awake(const VmId& vm);
   AgentLink& agent(const VmId& vm);
   kj::Promise<void> write_console(const VmId& vm, Bytes data);
-  void serve_callers_with(CallerDesk::Handler handler) { callers_.set_handler(std::move(handler)); }
+  void serve_callers_with(GuestCallers::Handler handler) { callers_.set_handler(std::move(handler)); }
   [[nodiscard]] NodeRanges node_ranges() { return NodeRanges(*network_.for_guest({})); }
   [[nodiscard]] const RunDirectory& run_directory() const { return run_; }
   [[nodiscard]] kj::AsyncIoContext& io() const { return io_; }
@@ -169,13 +169,13 @@ class Hypervisor {
   };
   std::map<VmId, Told> networks_;
 
-  DiskWarden warden_;
+  DiskLimiter disk_limiter_;
 
   // While the clerk makes or removes a VM's socket, that says nothing about its VMM.
   std::multiset<VmId> at_clerk_;
   IoThread clerk_;
-  CallerDesk callers_;
-  Neighbours* neighbours_ = nullptr;
+  GuestCallers callers_;
+  ClusterHooks* cluster_ = nullptr;
   std::set<std::string> runnable_machines_;
   bool stopped_ = false;
   kj::Canceler requests_;

@@ -80,7 +80,7 @@ Hypervisor::Answer<msg::HeldVms> Hypervisor::handle(msg::Tend::Reader /*request*
       tasks_.add(set_network(vm, *told.egress));
     }
   }
-  return warden_.tend();
+  return disk_limiter_.tend();
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Sleep::Reader request) {

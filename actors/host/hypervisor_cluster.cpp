@@ -11,7 +11,7 @@ constexpr size_t kMaxRememberedMachines = 256;
 }  // namespace
 
 Hypervisor::Answer<msg::Holdings> Hypervisor::handle(msg::CountHoldings::Reader request) {
-  return neighbours_ == nullptr ? Holdings() : neighbours_->holdings(request.getTenant());
+  return cluster_ == nullptr ? Holdings() : cluster_->holdings(request.getTenant());
 }
 
 Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::ClaimName::Reader request) {
@@ -20,7 +20,7 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::ClaimName::Reader request)
 
 kj::Promise<void> Hypervisor::claim_name(std::string_view kind, const std::string& tenant,
                                          const std::string& name) {
-  return neighbours_ == nullptr ? kj::READY_NOW : neighbours_->claim_name(kind, tenant, name);
+  return cluster_ == nullptr ? kj::READY_NOW : cluster_->claim_name(kind, tenant, name);
 }
 
 AgentLink& Hypervisor::lasting_agent(const VmId& vm) {

@@ -138,7 +138,7 @@ Hypervisor::Answer<msg::Done> Hypervisor::handle(msg::Release::Reader request) {
   return Message<msg::Done>();
 }
 
-Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
+Hypervisor::Answer<msg::BootedTemplate> Hypervisor::handle(msg::BootTemplate::Reader request) {
   const VmId vm = VmId::generate();
   const SnapshotId snapshot = SnapshotId::generate();
   const FileId top_layer = FileId::generate();
@@ -151,11 +151,11 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
     return boot_template(vm, plan, std::move(endpoints), top_layer);
   });
   const auto describe = [=](const Message<msg::Frozen>& frozen, const Message<msg::Stored>& stored) {
-    return Message<msg::Baked>::build([&](auto baked) {
-      baked.setMachine(frozen->getMachine());
-      baked.setMemoryFile(stored->getFile());
+    return Message<msg::BootedTemplate>::build([&](auto booted) {
+      booted.setMachine(frozen->getMachine());
+      booted.setMemoryFile(stored->getFile());
       // The VMM goes on with the next layer if, and only if, the guest wrote to the first.
-      baked.setDiskFile(view(frozen->getTopLayer()) == top_layer.str() ? "" : top_layer.str());
+      booted.setDiskFile(view(frozen->getTopLayer()) == top_layer.str() ? "" : top_layer.str());
     });
   };
   const auto clear_up = [=, this](bool wrote_disk) {
@@ -171,11 +171,12 @@ Hypervisor::Answer<msg::Baked> Hypervisor::handle(msg::Bake::Reader request) {
         });
       })
       .then(
-          [clear_up](Message<msg::Baked> baked) -> Answer<msg::Baked> {
-            return clear_up(baked->getDiskFile().size() > 0).then([baked] { return baked; });
+          [clear_up](Message<msg::BootedTemplate> booted) -> Answer<msg::BootedTemplate> {
+            return clear_up(booted->getDiskFile().size() > 0).then([booted] { return booted; });
           },
           [clear_up](kj::Exception&& failure) {
-            return clear_up(false).then([failure]() -> Answer<msg::Baked> { return kj::cp(failure); });
+            return clear_up(false).then(
+                [failure]() -> Answer<msg::BootedTemplate> { return kj::cp(failure); });
           });
 }
 
@@ -219,7 +220,7 @@ kj::Promise<void> Hypervisor::follow_boots(const std::string& tenant, api::ByteS
 
 void Hypervisor::drop_merged_layers(const std::vector<VmId>& vms) {
   for (const VmId& vm : vms) {
-    warden_.drop_merged_layers(vm);
+    disk_limiter_.drop_merged_layers(vm);
   }
 }
 

@@ -9,19 +9,19 @@ constexpr size_t kMaxWakesAtOnce = 32;
 
 }  // namespace
 
-Task<msg::VmPage> Customs::conclude(Message<msg::Conclude> request) {
-  std::optional<storage::Pledge> pledge;
+Task<msg::VmPage> HandoverVerdicts::conclude(Message<msg::Conclude> request) {
+  std::optional<storage::PreparedHandover> handover;
   commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
-    if (pledge = transaction.find_pledge(view(request->getPledge())); pledge) {
-      transaction.conclude(*pledge, request->getVerdict());
+    if (handover = transaction.find_handover(view(request->getHandover())); handover) {
+      transaction.conclude(*handover, request->getVerdict());
     }
   });
-  if (!pledge) {
+  if (!handover) {
     co_return {};
   }
   const bool is_committed = request->getVerdict() == records::Verdict::COMMITTED;
   std::vector<VmId> staying;
-  if (const std::string_view leaving = view((*pledge)->getLeaving()); is_id(VmKind::kPrefix, leaving)) {
+  if (const std::string_view leaving = view((*handover)->getLeaving()); is_id(VmKind::kPrefix, leaving)) {
     if (is_committed) {
       log().info("{} has left", leaving);
       terminate(VmId(leaving), msg::Terminate::Fate::FAIL,
@@ -31,7 +31,7 @@ Task<msg::VmPage> Customs::conclude(Message<msg::Conclude> request) {
       staying.emplace_back(leaving);
     }
   }
-  for (const auto arrival : (*pledge)->getVms()) {
+  for (const auto arrival : (*handover)->getVms()) {
     const VmId vm(arrival.getRecord().getId());
     if (is_committed) {
       log().info("{} has arrived", vm.str());
@@ -59,7 +59,7 @@ Task<msg::VmPage> Customs::conclude(Message<msg::Conclude> request) {
   co_return Message<msg::VmPage>::build([&](auto root) { fill_structs(root.initVms(infos.size()), infos); });
 }
 
-Task<msg::Done> Customs::wake_next(std::vector<VmId>& vms) {
+Task<msg::Done> HandoverVerdicts::wake_next(std::vector<VmId>& vms) {
   while (!vms.empty()) {
     const VmId vm = vms.back();
     vms.pop_back();
@@ -68,7 +68,7 @@ Task<msg::Done> Customs::wake_next(std::vector<VmId>& vms) {
   co_return {};
 }
 
-Task<msg::Done> Customs::end_move(VmId vm) {
+Task<msg::Done> HandoverVerdicts::end_move(VmId vm) {
   const auto ending = vms_.tell<msg::Done>(naming<msg::EndMove>(vm));
   if (const auto failure = co_await ending.failure(); failure && failure->code != ErrorCode::NOT_FOUND) {
     log().warn("{} stays suspended after its move: {}", vm.str(), failure->message);

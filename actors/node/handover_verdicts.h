@@ -5,12 +5,12 @@
 namespace ramet {
 
 // The part of a node's actor that carries out the verdicts of hand-overs.
-class Customs : public ActorState<NodeActor> {
+class HandoverVerdicts : public ActorState<NodeActor> {
  public:
-  Customs(NodeActor::pointer self, Context context, VmRoster& vms)
+  HandoverVerdicts(NodeActor::pointer self, Context context, VmRoster& vms)
       : ActorState(self, std::move(context)), vms_(vms) {}
 
-  // Yields the VMs that have arrived. Does nothing without such a pledge.
+  // Yields the VMs that have arrived. Does nothing without such a hand-over.
   Task<msg::VmPage> conclude(Message<msg::Conclude> request);
 
   // Never fails: a VM that doesn't wake stays suspended.

@@ -107,10 +107,10 @@ struct Member::Handles {
   caf::actor_system& system;
   std::shared_ptr<Listener> listener;
   MemberActor actor;
-  Census::Entry entry;
+  ActorCounts::Entry entry;
 };
 
-Member::Member(caf::actor_system& system, Census& census,
+Member::Member(caf::actor_system& system, ActorCounts& actor_counts,
                std::function<void(const Heartbeat&)> on_heartbeat) {
   if (!system.has_middleman()) {
     fail(ErrorCode::INVALID_ARGUMENT,
@@ -119,7 +119,7 @@ Member::Member(caf::actor_system& system, Census& census,
   const auto listener = std::make_shared<Listener>();
   listener->on_heartbeat = std::move(on_heartbeat);
   handles_ = std::make_unique<Handles>(
-      Handles{system, listener, system.spawn(be_member, listener), census.enter("member")});
+      Handles{system, listener, system.spawn(be_member, listener), actor_counts.enter("member")});
   leave_caf();
 }
 

@@ -19,7 +19,8 @@ class Member {
   using Heartbeat = Message<api::NodeInfo>;
 
   // `on_heartbeat` gets those of the other nodes, on any thread, until this is destroyed.
-  Member(caf::actor_system& system, Census& census, std::function<void(const Heartbeat&)> on_heartbeat);
+  Member(caf::actor_system& system, ActorCounts& actor_counts,
+         std::function<void(const Heartbeat&)> on_heartbeat);
   Member(const Member&) = delete;
   ~Member();
 

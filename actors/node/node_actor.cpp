@@ -21,9 +21,9 @@ class Node : public ActorState<NodeActor> {
   Node(NodeActor::pointer self, const Context& context)
       : ActorState(self, context),
         vms_(self, context),
-        steward_(self, context, vms_),
-        nursery_(self, context, vms_, steward_),
-        customs_(self, context, vms_) {}
+        monitor_(self, context, vms_),
+        factory_(self, context, vms_, monitor_),
+        verdicts_(self, context, vms_) {}
 
   Task<msg::Done> recover(Message<msg::Recover> /*request*/) {
     commit(Durability::kSynced, [&](Transaction& transaction) {
@@ -42,7 +42,7 @@ class Node : public ActorState<NodeActor> {
     catalog().for_each_vm([&](const storage::VmRecord& record) {
       const VmId id(record->getId());
       if (storage::has_vmm(*record) || record->getState() == api::VmState::STARTING || record->getBuilds() ||
-          (storage::has_unfinished_move(*record) && !catalog().is_pledged(id.str()))) {
+          (storage::has_unfinished_move(*record) && !catalog().is_in_handover(id.str()))) {
         adoptions.push_back(adopt(id));
       } else if (record->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
         vms_.attend(id);
@@ -51,24 +51,26 @@ class Node : public ActorState<NodeActor> {
     for (const auto& adoption : adoptions) {
       co_await adoption;
     }
-    steward_.patrol();
+    monitor_.keep_watching();
     co_return {};
   }
 
-  Task<records::Receipt> create(Message<msg::Create> request) {
-    return creations_.track(nursery_.create(request));
+  Task<records::IdempotentResult> create(Message<msg::Create> request) {
+    return creations_.track(factory_.create(request));
   }
-  Task<records::Receipt> fork(Message<msg::Fork> request) { return creations_.track(nursery_.fork(request)); }
-  Task<records::Receipt> import_archive(Message<msg::Import> request) {
-    return creations_.track(nursery_.import_archive(request));
+  Task<records::IdempotentResult> fork(Message<msg::Fork> request) {
+    return creations_.track(factory_.fork(request));
+  }
+  Task<records::IdempotentResult> import_archive(Message<msg::Import> request) {
+    return creations_.track(factory_.import_archive(request));
   }
 
-  Task<records::Receipt> take_snapshot(Message<msg::TakeSnapshot> request) {
-    return creations_.track(nursery_.take_snapshot(request));
+  Task<records::IdempotentResult> take_snapshot(Message<msg::TakeSnapshot> request) {
+    return creations_.track(factory_.take_snapshot(request));
   }
 
   Task<msg::Done> cache_step(Message<msg::CacheStep> request) {
-    return creations_.track(nursery_.cache_step(request));
+    return creations_.track(factory_.cache_step(request));
   }
 
   Task<msg::Done> delete_snapshot(Message<msg::DeleteSnapshot> request) {
@@ -79,12 +81,12 @@ class Node : public ActorState<NodeActor> {
   }
 
   Task<msg::Done> make_space(Message<msg::MakeSpace> request) {
-    return steward_.make_space(request->getTenant());
+    return monitor_.make_space(request->getTenant());
   }
 
   template <typename Reply, typename Request>
   Task<Reply> pass_on(Message<Request> request) {
-    KJ_DEFER(steward_.patrol());
+    KJ_DEFER(monitor_.keep_watching());
     co_return co_await vms_.tell<Reply>(request);
   }
 
@@ -96,10 +98,10 @@ class Node : public ActorState<NodeActor> {
       const auto asking = pass_on<api::VmInfo>(request);
       const auto failure = co_await asking.failure();
       if (!failure || failure->code != ErrorCode::NO_CAPACITY || reliefs == kMaxReliefsPerStart ||
-          !steward_.lacks_memory()) {
+          !monitor_.lacks_memory()) {
         co_return co_await asking;
       }
-      const auto relieving = steward_.make_room();
+      const auto relieving = monitor_.make_room();
       if (co_await relieving.failure()) {
         co_return co_await asking;
       }
@@ -108,21 +110,21 @@ class Node : public ActorState<NodeActor> {
 
   // A fork's own snapshot is written first, or its migration would not know what it shares.
   Task<msg::Done> begin_move(Message<msg::BeginMove> request) {
-    const auto settling = nursery_.settle(TreeId(catalog().vm(VmId(request->getVm()))->getTree()));
+    const auto settling = factory_.settle(TreeId(catalog().vm(VmId(request->getVm()))->getTree()));
     co_await settling;
     co_return co_await pass_on<msg::Done>(request);
   }
 
   Task<msg::VmPage> conclude(Message<msg::Conclude> request) {
-    KJ_DEFER(steward_.patrol());
-    co_return co_await customs_.conclude(request);
+    KJ_DEFER(monitor_.keep_watching());
+    co_return co_await verdicts_.conclude(request);
   }
 
   Task<msg::Holdings> holdings(Message<msg::CountHoldings> request) {
-    co_return nursery_.holdings(request->getTenant());
+    co_return factory_.holdings(request->getTenant());
   }
 
-  Task<msg::Done> await_key(Message<msg::AwaitKey> request) { return nursery_.await_key(request); }
+  Task<msg::Done> await_key(Message<msg::AwaitKey> request) { return factory_.await_key(request); }
 
   Task<api::NodeInfo> describe_node(Message<msg::DescribeNode> /*request*/) {
     const HostMemory host = read_host_memory();
@@ -136,7 +138,7 @@ class Node : public ActorState<NodeActor> {
       info.setCommittedMemoryBytes(admission.committed_bytes());
       info.setMemoryLimitBytes(admission.limit_bytes(host));
       info.setAvailableMemoryBytes(host.available_bytes);
-      info.setPendingSnapshots(nursery_.unsettled_forks());
+      info.setPendingSnapshots(factory_.unsettled_forks());
       info.setStoredBytes(services().stored_bytes());
       info.setQuotaBytes(services().settings.quota_bytes);
       info.setTidying(services().merging);
@@ -161,17 +163,17 @@ class Node : public ActorState<NodeActor> {
       log().warn("{}: {}", id.str(), failure->message);
     }
     if (const auto record = catalog().find_vm(id); record && storage::has_unfinished_move(**record)) {
-      co_await customs_.end_move(id);
+      co_await verdicts_.end_move(id);
     }
     co_return {};
   }
 
   Task<msg::Done> close() {
     services().admission.set_closed(true);
-    // A new VM has its seat before it has a record.
+    // A new VM has its reservation before it has a record.
     co_await creations_.drain();
-    const std::vector<VmId> seated = services().admission.vms();
-    std::deque<VmId> running(seated.begin(), seated.end());
+    const std::vector<VmId> reserved = services().admission.vms();
+    std::deque<VmId> running(reserved.begin(), reserved.end());
     std::vector<Task<msg::Done>> workers;
     while (workers.size() < kMaxSuspensionsAtOnce) {
       workers.push_back(suspend_next(running));
@@ -179,7 +181,7 @@ class Node : public ActorState<NodeActor> {
     for (const auto& worker : workers) {
       if (co_await worker.failure()) {
         services().admission.set_closed(false);
-        steward_.recall_displaced();
+        monitor_.recall_displaced();
       }
     }
     for (const auto& worker : workers) {
@@ -206,9 +208,9 @@ class Node : public ActorState<NodeActor> {
   }
 
   VmRoster vms_;
-  Steward steward_;
-  Nursery nursery_;
-  Customs customs_;
+  ResourceMonitor monitor_;
+  VmFactory factory_;
+  HandoverVerdicts verdicts_;
   Tracker creations_;
   std::optional<Task<msg::Done>> closing_;
 };

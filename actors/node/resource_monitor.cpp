@@ -39,19 +39,19 @@ constexpr auto kSignOfLifeInterval = 10s;
 
 }  // namespace
 
-void Steward::patrol() {
+void ResourceMonitor::keep_watching() {
   has_news_ = true;
   if (!is_under_way(rounds_)) {
-    rounds_ = walk_rounds();
+    rounds_ = watch();
   }
 }
 
-void Steward::recall_displaced() {
+void ResourceMonitor::recall_displaced() {
   has_displaced_ = true;
-  patrol();
+  keep_watching();
 }
 
-Task<msg::Done> Steward::walk_rounds() {
+Task<msg::Done> ResourceMonitor::watch() {
   const uint64_t floor = services().settings.admission.memory_floor_bytes;
   while (has_news_ || has_displaced_ || holding_) {
     const uint64_t available = available_memory();
@@ -70,7 +70,7 @@ Task<msg::Done> Steward::walk_rounds() {
   co_return {};
 }
 
-void Steward::watch_memory(uint64_t available_bytes) {
+void ResourceMonitor::watch_memory(uint64_t available_bytes) {
   const uint64_t floor = services().settings.admission.memory_floor_bytes;
   if (available_bytes < floor && services().admission.vm_count() > 0 && Clock::now() >= next_relief_) {
     make_room();
@@ -83,8 +83,8 @@ void Steward::watch_memory(uint64_t available_bytes) {
   }
 }
 
-Task<msg::Done> Steward::do_chores() {
-  services().meters.note_load(services().admission.vm_count());
+Task<msg::Done> ResourceMonitor::do_chores() {
+  services().metrics.note_load(services().admission.vm_count());
   const std::vector<std::string> tenants = services().admission.tenants();
   for (const std::string& tenant : tenants) {
     const auto evicting = make_space(tenant);
@@ -103,7 +103,7 @@ Task<msg::Done> Steward::do_chores() {
   co_return {};
 }
 
-Task<msg::Done> Steward::record_holds() {
+Task<msg::Done> ResourceMonitor::record_holds() {
   const auto now = co_await order<msg::HeldVms>(Message<msg::Tend>());
   std::map<VmId, std::optional<msg::HeldVms::Held::Reader>> wanted;
   for (const VmId& vm : held_) {
@@ -131,7 +131,7 @@ Task<msg::Done> Steward::record_holds() {
   co_return {};
 }
 
-void Steward::note_alive() {
+void ResourceMonitor::note_alive() {
   if (services().admission.vm_count() == 0) {
     next_sign_of_life_ = Clock::now() + kSignOfLifeInterval;
   } else if (Clock::now() >= next_sign_of_life_) {
@@ -141,22 +141,22 @@ void Steward::note_alive() {
   }
 }
 
-uint64_t Steward::available_memory() const {
+uint64_t ResourceMonitor::available_memory() const {
   return services().disk.storable_memory_bytes(read_host_memory().available_bytes);
 }
 
-bool Steward::lacks_memory() const {
+bool ResourceMonitor::lacks_memory() const {
   return available_memory() < services().admission.needed_bytes();
 }
 
-Task<msg::Done> Steward::make_room() {
+Task<msg::Done> ResourceMonitor::make_room() {
   if (!is_under_way(relief_)) {
     relief_ = suspend_least_used();
   }
   return *relief_;
 }
 
-Task<msg::Done> Steward::suspend_least_used() {
+Task<msg::Done> ResourceMonitor::suspend_least_used() {
   std::set<std::string> tried;
   bool has_failed = false;
   while (available_memory() < services().admission.needed_bytes() + kHeadroomBytes) {
@@ -192,7 +192,7 @@ Task<msg::Done> Steward::suspend_least_used() {
 }
 
 // So VMs whose commands need more memory than there is take turns.
-Task<msg::Done> Steward::wake_displaced() {
+Task<msg::Done> ResourceMonitor::wake_displaced() {
   has_displaced_ = false;
   const auto survey = co_await order<msg::Surveyed>(Message<msg::Survey>());
   for (const auto awaited : survey->getAwaited()) {
@@ -210,7 +210,7 @@ Task<msg::Done> Steward::wake_displaced() {
   co_return {};
 }
 
-Task<msg::Done> Steward::make_space(std::string tenant) {
+Task<msg::Done> ResourceMonitor::make_space(std::string tenant) {
   const uint64_t quota_bytes = catalog().tenant(tenant)->getQuota().getStoredBytes();
   uint64_t elsewhere_bytes = 0;
   if (quota_bytes > 0 && services().settings.is_clustered) {
@@ -224,14 +224,15 @@ Task<msg::Done> Steward::make_space(std::string tenant) {
   co_return co_await own;
 }
 
-Task<msg::Done> Steward::make_space_on_node() {
+Task<msg::Done> ResourceMonitor::make_space_on_node() {
   if (!is_under_way(eviction_)) {
     eviction_ = evict_down_to(services().settings.quota_bytes, "", 0);
   }
   return *eviction_;
 }
 
-Task<msg::Done> Steward::evict_down_to(uint64_t quota_bytes, std::string tenant, uint64_t elsewhere_bytes) {
+Task<msg::Done> ResourceMonitor::evict_down_to(uint64_t quota_bytes, std::string tenant,
+                                               uint64_t elsewhere_bytes) {
   while (quota_bytes > 0 && elsewhere_bytes + services().stored_bytes(tenant) > quota_bytes) {
     const auto victim = catalog().next_to_evict(tenant);
     // A VM that starts may be about to use one.
@@ -259,7 +260,7 @@ Task<msg::Done> Steward::evict_down_to(uint64_t quota_bytes, std::string tenant,
   co_return {};
 }
 
-Task<msg::Done> Steward::sleep(std::chrono::milliseconds time) const {
+Task<msg::Done> ResourceMonitor::sleep(std::chrono::milliseconds time) const {
   return order<msg::Done>(Message<msg::Sleep>::build([&](auto root) { root.setMillis(time.count()); }));
 }
 

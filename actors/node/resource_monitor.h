@@ -8,13 +8,13 @@ namespace ramet {
 
 // The part of a node's actor that keeps it above its floor of memory and within its storage quota, and
 // records which VMs are held for lack of disk space.
-class Steward : public ActorState<NodeActor> {
+class ResourceMonitor : public ActorState<NodeActor> {
  public:
-  Steward(NodeActor::pointer self, Context context, VmRoster& vms)
+  ResourceMonitor(NodeActor::pointer self, Context context, VmRoster& vms)
       : ActorState(self, std::move(context)), vms_(vms) {}
 
   // Looks at both, again and again for as long as VMs run. Call it whenever one may have started.
-  void patrol();
+  void keep_watching();
 
   // Wakes, as there is room, the VMs that the node has suspended under a client's command.
   void recall_displaced();
@@ -32,7 +32,7 @@ class Steward : public ActorState<NodeActor> {
  private:
   using Clock = std::chrono::steady_clock;
 
-  Task<msg::Done> walk_rounds();
+  Task<msg::Done> watch();
   void watch_memory(uint64_t available_bytes);
   Task<msg::Done> do_chores();
   Task<msg::Done> suspend_least_used();

@@ -34,38 +34,38 @@ storage::SnapshotInfo name_and_labels(capnp::Text::Reader name, LabelList::Reade
 
 }  // namespace
 
-Task<records::Receipt> Nursery::create(Message<msg::Create> request) {
-  const Receipt receipt =
-      ticket(request->getTenant(), request->getIdempotencyKey(), describe_creation(request->getSpec()));
+Task<records::IdempotentResult> VmFactory::create(Message<msg::Create> request) {
+  const IdempotentResult result =
+      blank_result(request->getTenant(), request->getIdempotencyKey(), describe_creation(request->getSpec()));
   // First, or it might be evicted to make space for its own VM.
   const auto cached = pin_cached(*request);
   KJ_DEFER(if (cached) { release_pin(view((*cached)->getSnapshot())); });
-  const auto start = [this, request, cached](Brood brood) {
+  const auto start = [this, request, cached](NewVms batch) {
     const auto spec = request->getSpec();
     if (request->getCached().size() > 0) {
-      return from_cached(std::move(brood), cached);
+      return from_cached(std::move(batch), cached);
     }
     return spec.getSnapshot().size() > 0
-               ? from_published(std::move(brood), spec.getSnapshot())
-               : from_template(std::move(brood), services().guest(view(spec.getImage())));
+               ? from_published(std::move(batch), spec.getSnapshot())
+               : from_template(std::move(batch), services().guest(view(spec.getImage())));
   };
-  const auto creating = once(receipt, Space::kMake, [=, this] {
+  const auto creating = once(result, Space::kMake, [=, this] {
     const auto traits = resolve_traits(services(), request->getTenant(), request->getSpec());
-    return raise({new_ids(1), traits.with([&](auto root) { root.setBuilds(request->getBuilds()); }), receipt},
-                 start);
+    return start_reserved(
+        {new_ids(1), traits.with([&](auto root) { root.setBuilds(request->getBuilds()); }), result}, start);
   });
   co_return co_await creating;
 }
 
-Task<records::Receipt> Nursery::fork(Message<msg::Fork> request) {
+Task<records::IdempotentResult> VmFactory::fork(Message<msg::Fork> request) {
   const VmId parent(request->getVm());
   const uint32_t count = request->getCount();
   if (count < 1 || count > api::MAX_FORK_COUNT) {
     fail(ErrorCode::INVALID_ARGUMENT, "a fork makes from 1 to ", api::MAX_FORK_COUNT, " VMs, not ", count);
   }
-  const Receipt receipt =
-      ticket(request->getTenant(), request->getIdempotencyKey(), describe_fork(parent, count));
-  const auto forking = once(receipt, Space::kMake, [=, this] {
+  const IdempotentResult result =
+      blank_result(request->getTenant(), request->getIdempotencyKey(), describe_fork(parent, count));
+  const auto forking = once(result, Space::kMake, [=, this] {
     const storage::VmRecord record = catalog().vm(view(request->getTenant()), parent);
     const auto traits = storage::VmRecord::build([&](auto root) {
       root.setParent(parent.str());
@@ -75,26 +75,26 @@ Task<records::Receipt> Nursery::fork(Message<msg::Fork> request) {
       root.setSize(record->getSize());
       root.setGrants(record->getGrants());
     });
-    return raise({new_ids(count), traits, receipt},
-                 [this, parent, tree = TreeId(record->getTree())](Brood brood) {
-                   return from_parent(std::move(brood), parent, tree);
-                 });
+    return start_reserved({new_ids(count), traits, result},
+                          [this, parent, tree = TreeId(record->getTree())](NewVms batch) {
+                            return from_parent(std::move(batch), parent, tree);
+                          });
   });
   co_return co_await forking;
 }
 
-Task<records::Receipt> Nursery::take_snapshot(Message<msg::TakeSnapshot> request) {
-  const Receipt receipt =
-      ticket(request->getTenant(), request->getIdempotencyKey(), "snapshot " + fingerprint(request));
-  const auto taking = once(receipt, Space::kMake, [=, this] { return capture(request, receipt); });
+Task<records::IdempotentResult> VmFactory::take_snapshot(Message<msg::TakeSnapshot> request) {
+  const IdempotentResult result =
+      blank_result(request->getTenant(), request->getIdempotencyKey(), "snapshot " + fingerprint(request));
+  const auto taking = once(result, Space::kMake, [=, this] { return capture(request, result); });
   co_return co_await taking;
 }
 
-Task<records::Receipt> Nursery::import_archive(Message<msg::Import> request) {
-  const Receipt receipt =
-      ticket(request->getTenant(), request->getIdempotencyKey(),
-             "import " + fingerprint(Message<records::ArchiveHeader>(request->getHeader())));
-  const auto importing = once(receipt, Space::kMadeAlready, [=, this] {
+Task<records::IdempotentResult> VmFactory::import_archive(Message<msg::Import> request) {
+  const IdempotentResult result =
+      blank_result(request->getTenant(), request->getIdempotencyKey(),
+                   "import " + fingerprint(Message<records::ArchiveHeader>(request->getHeader())));
+  const auto importing = once(result, Space::kMadeAlready, [=, this] {
     const auto header = request->getHeader();
     const SnapshotId snapshot(request->getSnapshot());
     if (header.isSnapshot()) {
@@ -104,7 +104,7 @@ Task<records::Receipt> Nursery::import_archive(Message<msg::Import> request) {
               root.setEgress(header.getSnapshot().getEgress());
             }
           });
-      return publish(snapshot, wishes, receipt);
+      return publish(snapshot, wishes, result);
     }
     const auto traits = storage::VmRecord::build([&](auto root) {
       root.setTenant(request->getTenant());
@@ -113,17 +113,17 @@ Task<records::Receipt> Nursery::import_archive(Message<msg::Import> request) {
       root.getPolicy().initPublicPorts(0);
       Labels(header.getLabels()).write_to(root);
     });
-    return raise({new_ids(1), traits, receipt}, [this, snapshot](Brood brood) {
-      return grow(std::move(brood), TreeId::generate(), snapshot);
+    return start_reserved({new_ids(1), traits, result}, [this, snapshot](NewVms batch) {
+      return grow(std::move(batch), TreeId::generate(), snapshot);
     });
   });
   co_return co_await importing;
 }
 
-Task<msg::Done> Nursery::cache_step(Message<msg::CacheStep> request) {
+Task<msg::Done> VmFactory::cache_step(Message<msg::CacheStep> request) {
   const VmId vm(request->getVm());
   const std::string tenant = catalog().vm(vm)->getTenant();
-  co_await steward_.make_space(tenant);
+  co_await monitor_.make_space(tenant);
   const auto taken = co_await vms_.tell<msg::Taken>(naming<msg::Capture>(vm));
   const SnapshotId snapshot(taken->getSnapshot().getId());
   KJ_DEFER(release_pin(snapshot.str()));
@@ -138,15 +138,15 @@ Task<msg::Done> Nursery::cache_step(Message<msg::CacheStep> request) {
   co_return {};
 }
 
-Task<records::Receipt> Nursery::once(Receipt wanted, Space check,
-                                     std::function<Task<records::Receipt>()> work) {
+Task<records::IdempotentResult> VmFactory::once(IdempotentResult wanted, Space check,
+                                                std::function<Task<records::IdempotentResult>()> work) {
   const std::string tenant = wanted->getTenant();
   const std::string key = concat(tenant, "/", view(wanted->getKey()));
-  std::optional<Task<records::Receipt>> task;
+  std::optional<Task<records::IdempotentResult>> task;
   if (const auto found = unfinished_.find(key); found != unfinished_.end()) {
     task = found->second;
-  } else if (const auto receipt = find_answer(catalog(), wanted)) {
-    co_return *receipt;
+  } else if (const auto result = find_answer(catalog(), wanted)) {
+    co_return *result;
   } else {
     task = with_space(tenant, check, std::move(work));
     if (wanted->getKey().size() > 0) {
@@ -154,38 +154,39 @@ Task<records::Receipt> Nursery::once(Receipt wanted, Space check,
       task->on_outcome([this, key](const auto& /*outcome*/) { unfinished_.erase(key); });
     }
   }
-  const Receipt receipt = co_await *task;
-  require_same_request(receipt, wanted);
-  co_return receipt;
+  const IdempotentResult result = co_await *task;
+  require_same_request(result, wanted);
+  co_return result;
 }
 
-Task<records::Receipt> Nursery::with_space(std::string tenant, Space check,
-                                           std::function<Task<records::Receipt>()> work) {
+Task<records::IdempotentResult> VmFactory::with_space(std::string tenant, Space check,
+                                                      std::function<Task<records::IdempotentResult>()> work) {
   if (check == Space::kMake) {
-    co_await steward_.make_space(tenant);
+    co_await monitor_.make_space(tenant);
   }
-  KJ_DEFER(steward_.patrol());
+  KJ_DEFER(monitor_.keep_watching());
   co_return co_await work();
 }
 
-Task<records::Receipt> Nursery::raise(Brood brood, std::function<Task<records::Receipt>(Brood)> start) {
+Task<records::IdempotentResult> VmFactory::start_reserved(
+    NewVms batch, std::function<Task<records::IdempotentResult>(NewVms)> start) {
   Admission& admission = services().admission;
-  const Share each = Share::of(*brood.traits);
-  require_vm_quota(each.tenant, brood.vms.size());
-  services().admit(brood.vms, each);
-  for (const VmId& vm : brood.vms) {
-    unborn_.emplace(vm, each.tenant);
+  const Share each = Share::of(*batch.traits);
+  require_vm_quota(each.tenant, batch.vms.size());
+  services().admit(batch.vms, each);
+  for (const VmId& vm : batch.vms) {
+    unrecorded_.emplace(vm, each.tenant);
   }
-  const std::string_view parent = view(brood.traits->getParent());
-  const auto starting = timed<records::Receipt>(parent.empty() ? Operation::CREATE : Operation::FORK,
-                                                [&] { return start_within_quota(brood, start); });
+  const std::string_view parent = view(batch.traits->getParent());
+  const auto starting = timed<records::IdempotentResult>(parent.empty() ? Operation::CREATE : Operation::FORK,
+                                                         [&] { return start_within_quota(batch, start); });
   const auto failure = co_await starting.failure();
   if (const std::chrono::nanoseconds pause(failure ? 0 : starting.await_resume()->getPauseNanos());
       pause.count() > 0) {
-    services().meters.note_time(Operation::FORK_PAUSE, pause);
+    services().metrics.note_time(Operation::FORK_PAUSE, pause);
   }
-  for (const VmId& vm : brood.vms) {
-    unborn_.erase(vm);
+  for (const VmId& vm : batch.vms) {
+    unrecorded_.erase(vm);
     if (failure) {
       admission.release(vm);
     } else {
@@ -197,35 +198,36 @@ Task<records::Receipt> Nursery::raise(Brood brood, std::function<Task<records::R
   co_return co_await starting;
 }
 
-Task<records::Receipt> Nursery::start_within_quota(Brood brood,
-                                                   std::function<Task<records::Receipt>(Brood)> start) {
-  if (const std::string tenant = brood.traits->getTenant();
+Task<records::IdempotentResult> VmFactory::start_within_quota(
+    NewVms batch, std::function<Task<records::IdempotentResult>(NewVms)> start) {
+  if (const std::string tenant = batch.traits->getTenant();
       services().settings.is_clustered && limits_vms(catalog().tenant(tenant)->getQuota())) {
     const auto checking = require_cluster_quota(tenant, Growth::kNewVms, holdings(tenant)->getVms());
     co_await checking;
   }
-  const auto starting = start(brood);
+  const auto starting = start(batch);
   co_return co_await starting;
 }
 
-uint64_t Nursery::count_vms(const std::string& tenant) const {
-  // At one instant, since a VM has its record a moment before it leaves the unborn.
+uint64_t VmFactory::count_vms(const std::string& tenant) const {
+  // At one instant, since a VM has its record a moment before it leaves the unrecorded ones.
   const storage::Catalog::View now(catalog());
   uint64_t held = now.count_owned(tenant, VmKind::kPrefix);
-  for (const auto& [vm, owner] : unborn_) {
+  for (const auto& [vm, owner] : unrecorded_) {
     held += owner == tenant && !now.find_vm(vm) ? 1 : 0;
   }
   return held;
 }
 
-Holdings Nursery::holdings(const std::string& tenant) const {
+Holdings VmFactory::holdings(const std::string& tenant) const {
   // In this order, a VM that gets its record meanwhile is counted twice, and not never.
-  const auto unborn = std::ranges::count_if(
-      unborn_, [&](const auto& entry) { return entry.second == tenant && !catalog().find_vm(entry.first); });
-  return services().holdings(tenant).with([&](auto root) { root.setVms(root.getVms() + unborn); });
+  const auto unrecorded = std::ranges::count_if(unrecorded_, [&](const auto& entry) {
+    return entry.second == tenant && !catalog().find_vm(entry.first);
+  });
+  return services().holdings(tenant).with([&](auto root) { root.setVms(root.getVms() + unrecorded); });
 }
 
-Task<msg::Done> Nursery::await_key(Message<msg::AwaitKey> request) {
+Task<msg::Done> VmFactory::await_key(Message<msg::AwaitKey> request) {
   const auto found =
       unfinished_.find(concat(view(request->getTenant()), "/", view(request->getIdempotencyKey())));
   if (found != unfinished_.end()) {
@@ -235,12 +237,12 @@ Task<msg::Done> Nursery::await_key(Message<msg::AwaitKey> request) {
   co_return {};
 }
 
-Task<msg::Done> Nursery::settle(TreeId tree) {
+Task<msg::Done> VmFactory::settle(TreeId tree) {
   const auto actor = trees_.lease(tree, [&] { return spawn_fork_tree(self()->system(), context(), tree); });
   co_return co_await ask<msg::Done>(*actor, Message<msg::Settle>());
 }
 
-void Nursery::require_vm_quota(const std::string& tenant, size_t count) {
+void VmFactory::require_vm_quota(const std::string& tenant, size_t count) {
   const uint64_t quota = catalog().tenant(tenant)->getQuota().getVms();
   if (quota == 0) {
     return;
@@ -252,7 +254,7 @@ void Nursery::require_vm_quota(const std::string& tenant, size_t count) {
   }
 }
 
-std::optional<storage::CachedStep> Nursery::pin_cached(msg::Create::Reader request) const {
+std::optional<storage::CachedStep> VmFactory::pin_cached(msg::Create::Reader request) const {
   std::optional<storage::CachedStep> step;
   if (request.getCached().size() > 0) {
     commit(Durability::kDeferred, [&](Transaction& transaction) {
@@ -266,11 +268,12 @@ std::optional<storage::CachedStep> Nursery::pin_cached(msg::Create::Reader reque
   return step;
 }
 
-Task<records::Receipt> Nursery::from_cached(Brood brood, std::optional<storage::CachedStep> step) {
+Task<records::IdempotentResult> VmFactory::from_cached(NewVms batch,
+                                                       std::optional<storage::CachedStep> step) {
   if (!step) {
     fail(ErrorCode::UNAVAILABLE, "a cached step was evicted meanwhile; try again");
   }
-  const auto growing = grow(brood, TreeId::generate(), SnapshotId((*step)->getSnapshot()));
+  const auto growing = grow(batch, TreeId::generate(), SnapshotId((*step)->getSnapshot()));
   if (const auto failure = co_await growing.failure(); failure && cannot_be_restored(*failure)) {
     log().warn("a cached step can't be restored: {}", failure->message);
     commit(Durability::kSynced, [&](Transaction& transaction) {
@@ -280,16 +283,16 @@ Task<records::Receipt> Nursery::from_cached(Brood brood, std::optional<storage::
   co_return co_await growing;
 }
 
-Task<records::Receipt> Nursery::from_template(Brood brood, const StoredGuest& guest) {
-  const Message<api::VmSize> size(brood.traits->getSize());
-  const std::string tenant = brood.traits->getTenant();
+Task<records::IdempotentResult> VmFactory::from_template(NewVms batch, const StoredGuest& guest) {
+  const Message<api::VmSize> size(batch.traits->getSize());
+  const std::string tenant = batch.traits->getTenant();
   const auto source = templates_.lease(concat(tenant, "/", describe(*size), "/", guest.image), [&] {
     return spawn_template(self()->system(), context(), tenant, guest, size);
   });
   const auto first = co_await ask<records::Template>(*source, Message<msg::GetSnapshot>());
   // A new template is written to the room that was kept for this VM's suspension.
   services().disk.require_room("another VM");
-  const auto growing = grow(brood, TreeId::generate(), SnapshotId(first->getSnapshot()));
+  const auto growing = grow(batch, TreeId::generate(), SnapshotId(first->getSnapshot()));
   const auto failure = co_await growing.failure();
   if (!failure || !cannot_be_restored(*failure)) {
     co_return co_await growing;
@@ -299,48 +302,49 @@ Task<records::Receipt> Nursery::from_template(Brood brood, const StoredGuest& gu
   const auto again =
       Message<msg::GetSnapshot>::build([&](auto root) { root.setUnusable(first->getSnapshot()); });
   const auto second = co_await ask<records::Template>(*source, again);
-  const auto regrowing = grow(brood, TreeId::generate(), SnapshotId(second->getSnapshot()));
+  const auto regrowing = grow(batch, TreeId::generate(), SnapshotId(second->getSnapshot()));
   co_return co_await regrowing;
 }
 
-Task<records::Receipt> Nursery::from_published(Brood brood, std::string snapshot) {
-  const SnapshotId id(pin_published(brood.traits->getTenant(), snapshot)->getId());
+Task<records::IdempotentResult> VmFactory::from_published(NewVms batch, std::string snapshot) {
+  const SnapshotId id(pin_published(batch.traits->getTenant(), snapshot)->getId());
   KJ_DEFER(release_pin(id.str()));
-  const auto growing = grow(brood, TreeId::generate(), id);
+  const auto growing = grow(batch, TreeId::generate(), id);
   co_return co_await growing;
 }
 
-Task<records::Receipt> Nursery::from_parent(Brood brood, VmId parent, TreeId tree) {
+Task<records::IdempotentResult> VmFactory::from_parent(NewVms batch, VmId parent, TreeId tree) {
   const auto taken = co_await vms_.tell<msg::Taken>(naming<msg::Cut>(parent));
   const SnapshotId snapshot(taken->getSnapshot().getId());
   KJ_DEFER(release_pin(snapshot.str()));
-  brood.receipt = brood.receipt.with([&](auto root) { root.setPauseNanos(taken->getPauseNanos()); });
-  const auto growing = grow(brood, tree, snapshot);
+  batch.result = batch.result.with([&](auto root) { root.setPauseNanos(taken->getPauseNanos()); });
+  const auto growing = grow(batch, tree, snapshot);
   co_return co_await growing;
 }
 
-Task<records::Receipt> Nursery::grow(Brood brood, TreeId id, SnapshotId snapshot) {
+Task<records::IdempotentResult> VmFactory::grow(NewVms batch, TreeId id, SnapshotId snapshot) {
   const auto tree = trees_.lease(id, [&] { return spawn_fork_tree(self()->system(), context(), id); });
-  const auto request = Message<msg::Grow>::build([&](auto root) {
+  const auto request = Message<msg::AddMembers>::build([&](auto root) {
     root.setSnapshot(snapshot.str());
-    fill_texts(root.initVms(brood.vms.size()), brood.vms);
-    root.setTraits(*brood.traits);
-    root.setReceipt(*brood.receipt);
+    fill_texts(root.initVms(batch.vms.size()), batch.vms);
+    root.setTraits(*batch.traits);
+    root.setResult(*batch.result);
   });
-  const auto grown = co_await ask<records::Receipt>(*tree, request);
-  if (brood.traits->hasParent()) {
+  const auto grown = co_await ask<records::IdempotentResult>(*tree, request);
+  if (batch.traits->hasParent()) {
     hold_until_settled(tree);
   }
   co_return grown;
 }
 
-Task<msg::Done> Nursery::hold_until_settled(Roster<TreeId, ForkTreeActor>::Lease tree) {
+Task<msg::Done> VmFactory::hold_until_settled(Roster<TreeId, ForkTreeActor>::Lease tree) {
   ++unsettled_forks_;
   KJ_DEFER(--unsettled_forks_);
   co_return co_await ask<msg::Done>(*tree, Message<msg::Settle>());
 }
 
-Task<records::Receipt> Nursery::capture(Message<msg::TakeSnapshot> request, Receipt receipt) {
+Task<records::IdempotentResult> VmFactory::capture(Message<msg::TakeSnapshot> request,
+                                                   IdempotentResult result) {
   const auto wishes = name_and_labels(request->getName(), request->getLabels()).with([&](auto root) {
     root.setEgress(catalog().vm(view(request->getTenant()), VmId(request->getVm()))->getPolicy().getEgress());
   });
@@ -350,14 +354,15 @@ Task<records::Receipt> Nursery::capture(Message<msg::TakeSnapshot> request, Rece
   const SnapshotId snapshot(taken->getSnapshot().getId());
   KJ_DEFER(release_pin(snapshot.str()));
   const auto publishing =
-      publish(snapshot, wishes, receipt.with([&](auto root) { root.setPauseNanos(taken->getPauseNanos()); }));
+      publish(snapshot, wishes, result.with([&](auto root) { root.setPauseNanos(taken->getPauseNanos()); }));
   co_return co_await publishing;
 }
 
-Task<records::Receipt> Nursery::publish(SnapshotId snapshot, storage::SnapshotInfo wishes, Receipt receipt) {
+Task<records::IdempotentResult> VmFactory::publish(SnapshotId snapshot, storage::SnapshotInfo wishes,
+                                                   IdempotentResult result) {
   if (services().settings.is_clustered && wishes->getName().size() > 0) {
     const auto claim = Message<msg::ClaimName>::build([&](auto root) {
-      root.setTenant(receipt->getTenant());
+      root.setTenant(result->getTenant());
       root.setName(wishes->getName());
     });
     co_await order<msg::Done>(claim);
@@ -365,19 +370,19 @@ Task<records::Receipt> Nursery::publish(SnapshotId snapshot, storage::SnapshotIn
   const storage::Manifest manifest = catalog().snapshot(snapshot);
   const auto info = wishes.with([&](auto root) {
     root.setId(snapshot.str());
-    root.setTenant(receipt->getTenant());
+    root.setTenant(result->getTenant());
     root.setVm(manifest->getVm());
     root.setSize(manifest->getSize());
     root.setCreatedUnixNanos(manifest->getCreatedUnixNanos());
     root.setHasMemory(manifest->getMemory().size() > 0);
   });
-  receipt = receipt.with([&](auto root) { root.setSnapshot(*info); });
+  result = result.with([&](auto root) { root.setSnapshot(*info); });
   commit(Durability::kSynced, [&](Transaction& transaction) {
     transaction.publish(info);
-    transaction.put_receipt(receipt, unix_nanos_now());
+    transaction.put_result(result, unix_nanos_now());
   });
   log().info("{} taken of {}", snapshot.str(), view(manifest->getVm()));
-  co_return receipt;
+  co_return result;
 }
 
 }  // namespace ramet

@@ -7,15 +7,15 @@
 namespace ramet {
 
 // The part of a node's actor that makes VMs and snapshots, once for each idempotency key.
-class Nursery : public ActorState<NodeActor> {
+class VmFactory : public ActorState<NodeActor> {
  public:
-  Nursery(NodeActor::pointer self, Context context, VmRoster& vms, Steward& steward)
-      : ActorState(self, std::move(context)), vms_(vms), steward_(steward) {}
+  VmFactory(NodeActor::pointer self, Context context, VmRoster& vms, ResourceMonitor& monitor)
+      : ActorState(self, std::move(context)), vms_(vms), monitor_(monitor) {}
 
-  Task<records::Receipt> create(Message<msg::Create> request);
-  Task<records::Receipt> fork(Message<msg::Fork> request);
-  Task<records::Receipt> take_snapshot(Message<msg::TakeSnapshot> request);
-  Task<records::Receipt> import_archive(Message<msg::Import> request);
+  Task<records::IdempotentResult> create(Message<msg::Create> request);
+  Task<records::IdempotentResult> fork(Message<msg::Fork> request);
+  Task<records::IdempotentResult> take_snapshot(Message<msg::TakeSnapshot> request);
+  Task<records::IdempotentResult> import_archive(Message<msg::Import> request);
   Task<msg::Done> cache_step(Message<msg::CacheStep> request);
 
   Task<msg::Done> await_key(Message<msg::AwaitKey> request);
@@ -26,48 +26,52 @@ class Nursery : public ActorState<NodeActor> {
   [[nodiscard]] uint32_t unsettled_forks() const { return unsettled_forks_; }
 
  private:
-  using Receipt = Message<records::Receipt>;
+  using IdempotentResult = Message<records::IdempotentResult>;
 
   // An import makes its space before it receives its archive.
   enum class Space { kMake, kMadeAlready };
 
-  // New VMs that have their seats, and nothing else yet.
-  struct Brood {
+  // New VMs that have their reservations, and nothing else yet.
+  struct NewVms {
     std::vector<VmId> vms;
     storage::VmRecord traits;
-    Receipt receipt;
+    IdempotentResult result;
   };
 
   // Does the work, unless a request with the same key has done it or is doing it.
-  Task<records::Receipt> once(Receipt wanted, Space check, std::function<Task<records::Receipt>()> work);
-  Task<records::Receipt> with_space(std::string tenant, Space check,
-                                    std::function<Task<records::Receipt>()> work);
+  Task<records::IdempotentResult> once(IdempotentResult wanted, Space check,
+                                       std::function<Task<records::IdempotentResult>()> work);
+  Task<records::IdempotentResult> with_space(std::string tenant, Space check,
+                                             std::function<Task<records::IdempotentResult>()> work);
 
-  // Admits the VMs, and gives up their seats unless `start` succeeds.
-  Task<records::Receipt> raise(Brood brood, std::function<Task<records::Receipt>(Brood)> start);
-  Task<records::Receipt> start_within_quota(Brood brood, std::function<Task<records::Receipt>(Brood)> start);
+  // Admits the VMs, and gives up their reservations unless `start` succeeds.
+  Task<records::IdempotentResult> start_reserved(
+      NewVms batch, std::function<Task<records::IdempotentResult>(NewVms)> start);
+  Task<records::IdempotentResult> start_within_quota(
+      NewVms batch, std::function<Task<records::IdempotentResult>(NewVms)> start);
   void require_vm_quota(const std::string& tenant, size_t count);
   [[nodiscard]] uint64_t count_vms(const std::string& tenant) const;
 
   // Pins its snapshot for the caller, if the cache still has it.
   [[nodiscard]] std::optional<storage::CachedStep> pin_cached(msg::Create::Reader request) const;
 
-  Task<records::Receipt> from_template(Brood brood, const StoredGuest& guest);
-  Task<records::Receipt> from_cached(Brood brood, std::optional<storage::CachedStep> step);
-  Task<records::Receipt> from_published(Brood brood, std::string snapshot);
-  Task<records::Receipt> from_parent(Brood brood, VmId parent, TreeId tree);
-  Task<records::Receipt> grow(Brood brood, TreeId id, SnapshotId snapshot);
+  Task<records::IdempotentResult> from_template(NewVms batch, const StoredGuest& guest);
+  Task<records::IdempotentResult> from_cached(NewVms batch, std::optional<storage::CachedStep> step);
+  Task<records::IdempotentResult> from_published(NewVms batch, std::string snapshot);
+  Task<records::IdempotentResult> from_parent(NewVms batch, VmId parent, TreeId tree);
+  Task<records::IdempotentResult> grow(NewVms batch, TreeId id, SnapshotId snapshot);
   Task<msg::Done> hold_until_settled(Roster<TreeId, ForkTreeActor>::Lease tree);
 
-  Task<records::Receipt> capture(Message<msg::TakeSnapshot> request, Receipt receipt);
-  Task<records::Receipt> publish(SnapshotId snapshot, storage::SnapshotInfo wishes, Receipt receipt);
+  Task<records::IdempotentResult> capture(Message<msg::TakeSnapshot> request, IdempotentResult result);
+  Task<records::IdempotentResult> publish(SnapshotId snapshot, storage::SnapshotInfo wishes,
+                                          IdempotentResult result);
 
   VmRoster& vms_;
-  Steward& steward_;
+  ResourceMonitor& monitor_;
   Roster<TreeId, ForkTreeActor> trees_;
   Roster<std::string, TemplateActor> templates_;
-  std::map<std::string, Task<records::Receipt>> unfinished_;  // By tenant and idempotency key.
-  std::map<VmId, std::string> unborn_;                        // With their tenants.
+  std::map<std::string, Task<records::IdempotentResult>> unfinished_;  // By tenant and idempotency key.
+  std::map<VmId, std::string> unrecorded_;                             // With their tenants.
   uint32_t unsettled_forks_ = 0;
 };
 

@@ -56,12 +56,12 @@ uint64_t Admission::room_for(uint64_t memory_bytes, const HostMemory& host) cons
 
 void Admission::mark_started(const VmId& vm) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = seats_.find(vm); found != seats_.end()) {
+  if (const auto found = reservations_.find(vm); found != reservations_.end()) {
     put(vm, {found->second.share, false});
   }
 }
 
-void Admission::seat(const VmId& vm, const Share& share) {
+void Admission::reserve(const VmId& vm, const Share& share) {
   const std::lock_guard lock(mutex_);
   put(vm, {share, false});
   tell_listener();
@@ -75,20 +75,21 @@ void Admission::release(const VmId& vm) {
 
 void Admission::tell_listener() const {
   if (listener_) {
-    listener_(seats_.size(), committed_bytes_);
+    listener_(reservations_.size(), committed_bytes_);
   }
 }
 
 bool Admission::has_starting(std::string_view tenant) const {
   const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(
-      seats_, [&](const auto& seat) { return seat.second.starting && seat.second.share.tenant == tenant; });
+  return std::ranges::any_of(reservations_, [&](const auto& reservation) {
+    return reservation.second.starting && reservation.second.share.tenant == tenant;
+  });
 }
 
 Share Admission::share_of(const VmId& vm) const {
   const std::lock_guard lock(mutex_);
-  const auto found = seats_.find(vm);
-  return found == seats_.end() ? Share() : found->second.share;
+  const auto found = reservations_.find(vm);
+  return found == reservations_.end() ? Share() : found->second.share;
 }
 
 void Admission::set_closed(bool closed) {
@@ -99,8 +100,8 @@ void Admission::set_closed(bool closed) {
 std::vector<VmId> Admission::vms(std::string_view tenant) const {
   const std::lock_guard lock(mutex_);
   std::vector<VmId> ids;
-  for (const auto& [id, seat] : seats_) {
-    if (tenant.empty() || seat.share.tenant == tenant) {
+  for (const auto& [id, reservation] : reservations_) {
+    if (tenant.empty() || reservation.share.tenant == tenant) {
       ids.push_back(id);
     }
   }
@@ -124,7 +125,7 @@ Share Admission::held_by(const std::string& tenant) const {
 
 size_t Admission::vm_count() const {
   const std::lock_guard lock(mutex_);
-  return seats_.size();
+  return reservations_.size();
 }
 
 uint64_t Admission::committed_bytes() const {
@@ -141,18 +142,18 @@ uint64_t Admission::needed_bytes() const {
   return settings_.memory_floor_bytes + (starting_ + 1) * kStartBytes;
 }
 
-void Admission::put(const VmId& vm, const Seat& seat) {
+void Admission::put(const VmId& vm, const Reservation& reservation) {
   remove(vm);
-  seats_.emplace(vm, seat);
-  committed_bytes_ += seat.share.memory_bytes;
-  starting_ += seat.starting ? 1 : 0;
-  Share& held = held_[seat.share.tenant];
-  held.cpus += seat.share.cpus;
-  held.memory_bytes += seat.share.memory_bytes;
+  reservations_.emplace(vm, reservation);
+  committed_bytes_ += reservation.share.memory_bytes;
+  starting_ += reservation.starting ? 1 : 0;
+  Share& held = held_[reservation.share.tenant];
+  held.cpus += reservation.share.cpus;
+  held.memory_bytes += reservation.share.memory_bytes;
 }
 
 void Admission::remove(const VmId& vm) {
-  const auto entry = seats_.extract(vm);
+  const auto entry = reservations_.extract(vm);
   if (!entry) {
     return;
   }

@@ -29,13 +29,13 @@ class Admission {
   // What a VM takes before it does any work.
   static constexpr uint64_t kStartBytes = 16 * kMiB;
 
-  // The listener is told of every change in the seats, and must not call back.
+  // The listener is told of every change in the reservations, and must not call back.
   using Listener = std::function<void(size_t vms, uint64_t memory_bytes)>;
   explicit Admission(AdmissionSettings settings, Listener listener = nullptr)
       : settings_(settings), listener_(std::move(listener)) {}
 
-  // Gives all these VMs a seat, or throws. They count as starting, and so as yet to show in `host`, until
-  // they are marked.
+  // Gives all these VMs a reservation, or throws. They count as starting, and so as yet to show in `host`,
+  // until they are marked.
   void admit(const std::vector<VmId>& vms, const Share& each, api::Quota::Reader quota,
              const HostMemory& host);
   void mark_started(const VmId& vm);
@@ -44,7 +44,7 @@ class Admission {
   [[nodiscard]] uint64_t room_for(uint64_t memory_bytes, const HostMemory& host) const;
 
   // For a VM that runs already.
-  void seat(const VmId& vm, const Share& share);
+  void reserve(const VmId& vm, const Share& share);
 
   void release(const VmId& vm);
 
@@ -55,7 +55,7 @@ class Admission {
   [[nodiscard]] std::vector<VmId> vms(std::string_view tenant = "") const;
   [[nodiscard]] std::vector<std::string> tenants() const;
   [[nodiscard]] Share held_by(const std::string& tenant) const;
-  [[nodiscard]] Share share_of(const VmId& vm) const;  // Empty without a seat.
+  [[nodiscard]] Share share_of(const VmId& vm) const;  // Empty without a reservation.
   [[nodiscard]] bool has_starting(std::string_view tenant) const;
   [[nodiscard]] size_t vm_count() const;
   [[nodiscard]] uint64_t committed_bytes() const;
@@ -65,20 +65,20 @@ class Admission {
   [[nodiscard]] uint64_t needed_bytes() const;
 
  private:
-  struct Seat {
+  struct Reservation {
     Share share;
     bool starting;
   };
 
   void require_quota(size_t count, const Share& each, api::Quota::Reader quota) const;
-  void put(const VmId& vm, const Seat& seat);
+  void put(const VmId& vm, const Reservation& reservation);
   void remove(const VmId& vm);
   void tell_listener() const;
 
   AdmissionSettings settings_;
   Listener listener_;
   mutable std::mutex mutex_;
-  std::map<VmId, Seat> seats_;
+  std::map<VmId, Reservation> reservations_;
   std::map<std::string, Share> held_;  // By tenant.
   uint64_t committed_bytes_ = 0;
   uint64_t starting_ = 0;

@@ -9,7 +9,7 @@
 // How a request with an idempotency key is known again.
 namespace ramet {
 
-using Receipt = Message<records::Receipt>;
+using IdempotentResult = Message<records::IdempotentResult>;
 
 template <typename Struct>
 std::string fingerprint(const Message<Struct>& message) {
@@ -20,18 +20,20 @@ std::string fingerprint(const Message<Struct>& message) {
 std::string describe_creation(api::VmSpec::Reader spec);
 std::string describe_fork(const VmId& parent, uint32_t count);
 
-// The beginning of a request's receipt.
-Receipt ticket(capnp::Text::Reader tenant, capnp::Text::Reader key, const std::string& request);
+// The beginning of a request's result.
+IdempotentResult blank_result(capnp::Text::Reader tenant, capnp::Text::Reader key,
+                              const std::string& request);
 
 // The ids of the VMs, the snapshot or the repository that its request has made.
-std::vector<std::string> things_of(records::Receipt::Reader receipt);
+std::vector<std::string> things_of(records::IdempotentResult::Reader result);
 
-// Throws `notFound`, for a request that is repeated after this thing of its receipt was deleted.
-[[noreturn]] void fail_as_deleted(records::Receipt::Reader receipt, std::string_view id);
+// Throws `notFound`, for a request that is repeated after this thing of its result was deleted.
+[[noreturn]] void fail_as_deleted(records::IdempotentResult::Reader result, std::string_view id);
 
-// These two throw `invalidArgument` if the ticket's key was used for another request. The second also
+// These two throw `invalidArgument` if the blank result's key was used for another request. The second also
 // fails as above, unless the node is in a cluster, where the thing may be on another.
-void require_same_request(const Receipt& receipt, const Receipt& ticket);
-std::optional<Receipt> find_answer(const storage::CatalogReader& catalog, const Receipt& ticket);
+void require_same_request(const IdempotentResult& result, const IdempotentResult& blank_result);
+std::optional<IdempotentResult> find_answer(const storage::CatalogReader& catalog,
+                                            const IdempotentResult& blank_result);
 
 }  // namespace ramet

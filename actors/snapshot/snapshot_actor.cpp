@@ -14,7 +14,7 @@ class Snapshot : public ActorState<SnapshotActor> {
   Snapshot(SnapshotActor::pointer self, Context context, SnapshotId id)
       : ActorState(self, std::move(context)), id_(std::move(id)) {}
 
-  Task<msg::Sprouted> sprout(Message<msg::Sprout> request) {
+  Task<msg::StartedVms> start_vms(Message<msg::StartVms> request) {
     if (const storage::Manifest manifest = catalog().snapshot(id_); manifest->getDurable()) {
       co_await verify_memory(manifest);
     }
@@ -32,8 +32,8 @@ class Snapshot : public ActorState<SnapshotActor> {
       }
       fail(batch.failure->code, batch.failure->message);
     }
-    co_return Message<msg::Sprouted>::build(
-        [&](auto sprouted) { fill_structs(sprouted.initVms(batch.started.size()), batch.started); });
+    co_return Message<msg::StartedVms>::build(
+        [&](auto started_vms) { fill_structs(started_vms.initVms(batch.started.size()), batch.started); });
   }
 
   Task<msg::Done> persist(Message<msg::Persist> request) {
@@ -70,7 +70,7 @@ class Snapshot : public ActorState<SnapshotActor> {
 
  private:
   struct Batch {
-    Message<msg::Sprout> request;
+    Message<msg::StartVms> request;
     unsigned next = 0;
     std::vector<Message<msg::Launched>> started{};
     std::optional<Failure> failure{};
@@ -120,7 +120,7 @@ SnapshotActor spawn_snapshot(caf::actor_system& system, const Context& context, 
       [context = context.counted_as("snapshot")](SnapshotActor::pointer self,
                                                  const SnapshotId& id) -> SnapshotActor::behavior_type {
         const auto snapshot = std::make_shared<Snapshot>(self, context, id);
-        return {route(self, snapshot, &Snapshot::sprout), route(self, snapshot, &Snapshot::persist)};
+        return {route(self, snapshot, &Snapshot::start_vms), route(self, snapshot, &Snapshot::persist)};
       },
       id);
 }

@@ -20,33 +20,33 @@ class Template : public ActorState<TemplateActor> {
         (*stored)->getSnapshot() != request->getUnusable()) {
       co_return *stored;
     }
-    if (!is_under_way(baking_)) {
-      baking_ = bake();
+    if (!is_under_way(booting_)) {
+      booting_ = boot();
     }
-    const auto baking = *baking_;
-    co_return co_await baking;
+    const auto booting = *booting_;
+    co_return co_await booting;
   }
 
  private:
-  Task<records::Template> bake() {
+  Task<records::Template> boot() {
     log().info("booting the guest with {} vCPU, {} of memory and {} of disk", size_->getCpus(),
                format_bytes(size_->getMemoryBytes()), format_bytes(size_->getDiskBytes()));
-    const auto request = Message<msg::Bake>::build([&](auto root) {
+    const auto request = Message<msg::BootTemplate>::build([&](auto root) {
       root.setSize(*size_);
       root.setImage(guest_.image);
       root.setTenant(tenant_);
     });
-    const auto baking = order<msg::Baked>(request);
-    if (const auto failure = co_await baking.failure()) {
+    const auto booting = order<msg::BootedTemplate>(request);
+    if (const auto failure = co_await booting.failure()) {
       log_lines(log(), "the guest for tenant " + tenant_ + " did not boot: " + failure->message);
     }
-    co_return record(co_await baking);
+    co_return record(co_await booting);
   }
 
-  Message<records::Template> record(const Message<msg::Baked>& baked) {
-    const FileId memory(baked->getMemoryFile());
+  Message<records::Template> record(const Message<msg::BootedTemplate>& booted) {
+    const FileId memory(booted->getMemoryFile());
     const auto disk =
-        baked->getDiskFile().size() > 0 ? std::optional(FileId(baked->getDiskFile())) : std::nullopt;
+        booted->getDiskFile().size() > 0 ? std::optional(FileId(booted->getDiskFile())) : std::nullopt;
     KJ_ON_SCOPE_FAILURE(catalog().discard(memory); if (disk) { catalog().discard(*disk); });
     const storage::FileStore& files = catalog().files();
     const SnapshotId snapshot = SnapshotId::generate();
@@ -70,7 +70,7 @@ class Template : public ActorState<TemplateActor> {
         root.setMemory(add_sealed_layer(transaction, files, memory, "", {tenant_, ""}));
         root.setDurable(true);
       }));
-      transaction.put_machine(snapshot, Message<saved::Machine>::parse(bytes_of(baked->getMachine())));
+      transaction.put_machine(snapshot, Message<saved::Machine>::parse(bytes_of(booted->getMachine())));
       transaction.put_template(record);
     });
     return record;
@@ -79,7 +79,7 @@ class Template : public ActorState<TemplateActor> {
   std::string tenant_;
   const StoredGuest& guest_;
   Message<api::VmSize> size_;
-  std::optional<Task<records::Template>> baking_;
+  std::optional<Task<records::Template>> booting_;
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ class ForkTree : public ActorState<ForkTreeActor> {
   ForkTree(ForkTreeActor::pointer self, Context context, TreeId id)
       : ActorState(self, std::move(context)), id_(std::move(id)) {}
 
-  Task<records::Receipt> grow(Message<msg::Grow> request) {
+  Task<records::IdempotentResult> grow(Message<msg::AddMembers> request) {
     const SnapshotId snapshot(request->getSnapshot());
     const SnapshotActor actor = spawn_snapshot(self()->system(), context(), snapshot);
     const auto growing = add_members(actor, request);
@@ -42,16 +42,16 @@ class ForkTree : public ActorState<ForkTreeActor> {
   }
 
  private:
-  Task<records::Receipt> add_members(SnapshotActor snapshot, Message<msg::Grow> request) {
-    const auto sprout = Message<msg::Sprout>::build([&](auto root) {
+  Task<records::IdempotentResult> add_members(SnapshotActor snapshot, Message<msg::AddMembers> request) {
+    const auto start_vms = Message<msg::StartVms>::build([&](auto root) {
       root.setVms(request->getVms());
       root.setEgress(request->getTraits().getPolicy().getEgress());
     });
-    const auto sprouted = co_await ask<msg::Sprouted>(snapshot, sprout);
+    const auto started_vms = co_await ask<msg::StartedVms>(snapshot, start_vms);
     try {
-      co_return record_members(*request, *sprouted);
+      co_return record_members(*request, *started_vms);
     } catch (...) {
-      for (const auto launched : sprouted->getVms()) {
+      for (const auto launched : started_vms->getVms()) {
         abandon(launched);
       }
       throw;
@@ -59,10 +59,11 @@ class ForkTree : public ActorState<ForkTreeActor> {
   }
 
   // One synced batch makes them all visible.
-  Message<records::Receipt> record_members(msg::Grow::Reader request, msg::Sprouted::Reader sprouted) {
+  Message<records::IdempotentResult> record_members(msg::AddMembers::Reader request,
+                                                    msg::StartedVms::Reader started_vms) {
     const storage::Manifest manifest = catalog().snapshot(SnapshotId(request.getSnapshot()));
     std::vector<storage::VmRecord> members;
-    for (const auto launched : sprouted.getVms()) {
+    for (const auto launched : started_vms.getVms()) {
       members.push_back(new_record(request, *manifest, launched));
     }
     std::sort(members.begin(), members.end(),
@@ -73,7 +74,7 @@ class ForkTree : public ActorState<ForkTreeActor> {
     for (const auto& member : members) {
       infos.push_back(describe_new_vm(*member, catalog().node_id(), members.size()));
     }
-    auto receipt = Message<records::Receipt>(request.getReceipt()).with([&](auto root) {
+    auto result = Message<records::IdempotentResult>(request.getResult()).with([&](auto root) {
       fill_structs(root.initVms(infos.size()), infos);
     });
     catalog().files().sync();
@@ -85,14 +86,15 @@ class ForkTree : public ActorState<ForkTreeActor> {
         if (parent && traits.hasGrants()) {
           member = member.with([&](auto root) { root.setGrants((*parent)->getGrants()); });
         }
-        transaction.add_vm(member, std::chrono::nanoseconds(receipt->getPauseNanos()));
+        transaction.add_vm(member, std::chrono::nanoseconds(result->getPauseNanos()));
       }
-      transaction.put_receipt(receipt, unix_nanos_now());
+      transaction.put_result(result, unix_nanos_now());
     });
-    return receipt;
+    return result;
   }
 
-  [[nodiscard]] storage::VmRecord new_record(msg::Grow::Reader request, records::Snapshot::Reader manifest,
+  [[nodiscard]] storage::VmRecord new_record(msg::AddMembers::Reader request,
+                                             records::Snapshot::Reader manifest,
                                              msg::Launched::Reader launched) const {
     return storage::VmRecord(request.getTraits()).with([&](auto vm) {
       vm.setId(launched.getVm());

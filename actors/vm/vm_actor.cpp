@@ -115,7 +115,7 @@ class Vm : public ActorState<VmActor> {
   // No step may take a dead VMM for a live one.
   template <typename Step>
   auto after_exit(Step step) -> decltype(step()) {
-    catalog().require_unpledged(id_.str());
+    catalog().require_no_handover(id_.str());
     if (exit_ && watched_epoch_ == steps_.epoch()) {
       co_await steps_.conclude(*exit_, false);
     }

@@ -51,7 +51,7 @@ Task<msg::Done> VmSteps::adopt_vmm(VmRecord left) {
     co_await conclude_unseen(crashed);
     co_return {};
   }
-  services().admission.seat(id_, Share::of(*left));
+  services().admission.reserve(id_, Share::of(*left));
   may_have_missed_cut_ = true;
   const auto reconciling = reconcile();
   if (const auto failure = co_await reconciling.failure(); failure && failure->code == ErrorCode::NOT_FOUND) {
@@ -59,7 +59,7 @@ Task<msg::Done> VmSteps::adopt_vmm(VmRecord left) {
     co_await conclude_unseen(exit);
     co_return {};
   }
-  // The steward finds out anew whether it is held.
+  // The resource monitor finds out anew whether it is held.
   if (left->getHeld()) {
     change([](const VmRecord& before) { return with_hold(before, std::nullopt).value_or(before); });
   }
@@ -239,10 +239,10 @@ Task<msg::Done> VmSteps::launch_admitted() {
     services().admission.release(id_);
     co_await checking;
   }
-  co_return co_await launch_seated();
+  co_return co_await launch_reserved();
 }
 
-Task<msg::Done> VmSteps::launch_seated() {
+Task<msg::Done> VmSteps::launch_reserved() {
   const VmRecord before = record();
   KJ_DEFER(++epoch_);
   const auto launching = run_vmm(before);
@@ -360,16 +360,16 @@ Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
 
   const bool ran = has_vmm(*record());
   const Share held = Share::of(*record());
-  const bool keeps_seat = ran && manifest->getSize().getCpus() <= held.cpus &&
-                          manifest->getSize().getMemoryBytes() <= held.memory_bytes;
+  const bool keeps_reservation = ran && manifest->getSize().getCpus() <= held.cpus &&
+                                 manifest->getSize().getMemoryBytes() <= held.memory_bytes;
   commit(Durability::kSynced, [&](Transaction& transaction) { record_rollback(transaction, id_, snapshot); });
   end_vmm(Fate::FAIL, "rolled back");
   log().info("{} rolled back to {}", id_.str(), snapshot.str());
-  if (keeps_seat) {
-    services().admission.seat(id_, Share::of(*record()));
+  if (keeps_reservation) {
+    services().admission.reserve(id_, Share::of(*record()));
   }
   if (ran) {
-    const auto launching = keeps_seat ? launch_seated() : launch();
+    const auto launching = keeps_reservation ? launch_reserved() : launch();
     if (const auto failure = co_await launching.failure()) {
       fail(failure->code, "the VM was rolled back, but ", failure->message);
     }

@@ -55,7 +55,7 @@ class VmSteps : public ActorState<VmActor> {
   Task<msg::Done> launch();
   Task<msg::Done> launch_admitted();
   void require_right_to_secrets(records::Snapshot::Reader manifest) const;
-  Task<msg::Done> launch_seated();
+  Task<msg::Done> launch_reserved();
   Task<msg::Done> run_vmm(storage::VmRecord before);
   Task<msg::Done> salvage();
   Task<msg::Done> end_vmm(msg::Terminate::Fate commands, const char* fate);

@@ -49,8 +49,8 @@ Task<msg::Done> VmSteps::depart(Message<msg::Depart> request) {
   }
   commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
     std::ignore = transaction.vm(id_);
-    transaction.put_pledge(storage::Pledge::build([&](auto root) {
-      root.setId(request->getPledge());
+    transaction.put_handover(storage::PreparedHandover::build([&](auto root) {
+      root.setId(request->getHandover());
       root.setLeaving(id_.str());
     }));
   });
@@ -62,8 +62,8 @@ Task<msg::Done> VmSteps::end_move() {
   auto waking = std::optional<Task<msg::Done>>();
   if (const VmRecord before = record();
       before->getMove().getWakes() && before->getState() == api::VmState::SUSPENDED) {
-    services().admission.seat(id_, Share::of(*before));
-    waking = launch_seated();
+    services().admission.reserve(id_, Share::of(*before));
+    waking = launch_reserved();
     co_await waking->failure();
   }
   change([](const VmRecord& before) { return before.with([](auto root) { root.initMove(); }); });

@@ -126,7 +126,7 @@ std::string id_in(DynamicStruct::Reader results) {
 }
 
 // Who calls, and on what.
-struct Trail {
+struct Caller {
   Log log;
   std::string token;
   std::string tenant;
@@ -136,8 +136,8 @@ struct Trail {
 
 // One call, which is written when it is let go.
 struct Entry {
-  Entry(Trail where, std::string name, Json given)
-      : trail(std::move(where)), call(std::move(name)), params(std::move(given)) {}
+  Entry(Caller where, std::string name, Json given)
+      : caller(std::move(where)), call(std::move(name)), params(std::move(given)) {}
   Entry(const Entry&) = delete;
 
   ~Entry() {
@@ -148,33 +148,33 @@ struct Entry {
     if (only_looks(method) && !is_refused) {
       return;
     }
-    if (!trail.user.empty()) {
-      params["user"] = trail.user;
+    if (!caller.user.empty()) {
+      params["user"] = caller.user;
     }
-    const Json line = {{"token", trail.token},     {"tenant", trail.tenant}, {"call", call},
-                       {"subject", trail.subject}, {"params", params},       {"ids", ids},
+    const Json line = {{"token", caller.token},     {"tenant", caller.tenant}, {"call", call},
+                       {"subject", caller.subject}, {"params", params},        {"ids", ids},
                        {"outcome", outcome}};
     // The logger's pattern opens the object, with the time.
-    trail.log->info(line.dump(-1, ' ', false, Json::error_handler_t::replace).substr(1));
+    caller.log->info(line.dump(-1, ' ', false, Json::error_handler_t::replace).substr(1));
   }
 
-  Trail trail;
+  Caller caller;
   std::string call;
   Json params;
   std::vector<std::string> ids;  // In the answer.
   std::string_view outcome = "cancelled";
 };
 
-class Witness final : public DynamicCapability::Server {
+class AuditProxy final : public DynamicCapability::Server {
  public:
-  Witness(DynamicCapability::Client target, Trail trail)
+  AuditProxy(DynamicCapability::Client target, Caller caller)
 #if CAPNP_VERSION_MAJOR < 1
       : Server(target.getSchema()),
 #else
       : Server(target.getSchema(), {.allowCancellation = true}),
 #endif
         target_(kj::mv(target)),
-        trail_(std::move(trail)) {
+        caller_(std::move(caller)) {
   }
 
  private:
@@ -189,7 +189,7 @@ class Witness final : public DynamicCapability::Server {
       }
     }
     const auto entry = std::make_shared<Entry>(
-        trail_, concat(view(getSchema().getShortDisplayName()), ".", view(method.getProto().getName())),
+        caller_, concat(view(getSchema().getShortDisplayName()), ".", view(method.getProto().getName())),
         describe(request.asReader()));
     context.releaseParams();
     return request.send().then(
@@ -204,7 +204,7 @@ class Witness final : public DynamicCapability::Server {
         });
   }
 
-  // Notes the ids among the results, and puts a witness before each capability.
+  // Notes the ids among the results, and puts a proxy before each capability.
   static void follow(DynamicStruct::Builder results, Entry& entry) {
     const std::string id = id_in(results.asReader());
     if (!id.empty()) {
@@ -218,28 +218,28 @@ class Witness final : public DynamicCapability::Server {
           follow(forks[index].as<DynamicStruct>(), entry);
         }
       } else if (is_audited(field.getType()) && results.has(field)) {
-        DynamicCapability::Client witness =
-            kj::heap<Witness>(results.get(field).as<DynamicCapability>(), onward(entry, id));
-        results.set(field, kj::mv(witness));
+        DynamicCapability::Client proxy =
+            kj::heap<AuditProxy>(results.get(field).as<DynamicCapability>(), onward(entry, id));
+        results.set(field, kj::mv(proxy));
       }
     }
   }
 
-  static Trail onward(const Entry& entry, const std::string& id) {
-    Trail trail = entry.trail;
+  static Caller onward(const Entry& entry, const std::string& id) {
+    Caller caller = entry.caller;
     if (entry.call == "Admin.actAs") {
-      trail.tenant = entry.params.value("name", "");
+      caller.tenant = entry.params.value("name", "");
     } else if (entry.call == "Vm.files") {
-      trail.user = entry.params.value("user", "");
+      caller.user = entry.params.value("user", "");
     } else {
-      trail.subject =
-          id.empty() ? entry.params.value("id", entry.params.value("idOrName", trail.subject)) : id;
+      caller.subject =
+          id.empty() ? entry.params.value("id", entry.params.value("idOrName", caller.subject)) : id;
     }
-    return trail;
+    return caller;
   }
 
   DynamicCapability::Client target_;
-  Trail trail_;
+  Caller caller_;
 };
 
 class AuditedGateway final : public api::Gateway::Server {
@@ -254,9 +254,9 @@ class AuditedGateway final : public api::Gateway::Server {
     api::Tenant::Client tenant = request.send().getTenant();
     return tenant.infoRequest().send().then([context, tenant, log = log_](auto info) mutable {
       const auto token = info.getToken();
-      const Trail trail{log, token.hasId() ? token.getId().cStr() : "admin.token", token.getTenant()};
-      DynamicCapability::Client witness = kj::heap<Witness>(kj::mv(tenant), trail);
-      context.getResults().setTenant(witness.as<api::Tenant>());
+      const Caller caller{log, token.hasId() ? token.getId().cStr() : "admin.token", token.getTenant()};
+      DynamicCapability::Client proxy = kj::heap<AuditProxy>(kj::mv(tenant), caller);
+      context.getResults().setTenant(proxy.as<api::Tenant>());
     });
   }
 

@@ -55,7 +55,7 @@ bool has_expired(api::TokenInfo::Reader token) {
   return token.getExpiresUnixNanos() > 0 && token.getExpiresUnixNanos() <= unix_nanos_now();
 }
 
-Lease::Lease(api::TokenInfo::Reader token, kj::Timer& timer, std::shared_ptr<Registry> registry)
+TokenSession::TokenSession(api::TokenInfo::Reader token, kj::Timer& timer, std::shared_ptr<Registry> registry)
     : rights_(token), id_(token.getId()), registry_(std::move(registry)) {
   auto revoked = kj::newPromiseAndFulfiller<void>();
   end_ = kj::mv(revoked.fulfiller);
@@ -67,16 +67,16 @@ Lease::Lease(api::TokenInfo::Reader token, kj::Timer& timer, std::shared_ptr<Reg
   registry_->emplace(id_, this);
 }
 
-Lease::~Lease() noexcept(false) {
+TokenSession::~TokenSession() noexcept(false) {
   registry_->erase(id_);
 }
 
-void Lease::revoke() {
+void TokenSession::revoke() {
   end_->reject(to_exception({ErrorCode::UNAUTHENTICATED, "the token has been revoked"}));
 }
 
-kj::Maybe<capnp::Capability::Client> Lease::inboundCall(uint64_t interface_id, uint16_t method_id,
-                                                        capnp::Capability::Client /*target*/) {
+kj::Maybe<capnp::Capability::Client> TokenSession::inboundCall(uint64_t interface_id, uint16_t method_id,
+                                                               capnp::Capability::Client /*target*/) {
   // The timer stands still while the host sleeps.
   if (has_expired(rights_.token())) {
     end_->reject(expiry());
@@ -91,21 +91,22 @@ kj::Maybe<capnp::Capability::Client> Lease::inboundCall(uint64_t interface_id, u
   return nullptr;
 }
 
-kj::Maybe<capnp::Capability::Client> Lease::outboundCall(uint64_t /*interface_id*/, uint16_t /*method_id*/,
-                                                         capnp::Capability::Client /*target*/) {
+kj::Maybe<capnp::Capability::Client> TokenSession::outboundCall(uint64_t /*interface_id*/,
+                                                                uint16_t /*method_id*/,
+                                                                capnp::Capability::Client /*target*/) {
   return nullptr;
 }
 
 Logins::Logins(Runtime& runtime, kj::Timer& timer) : runtime_(runtime), timer_(timer) {
-  runtime_.on_deleted_token([this](const TokenId& id) { end_lease(id); });
+  runtime_.on_deleted_token([this](const TokenId& id) { end_session(id); });
 }
 
-kj::Own<Lease> Logins::lease(std::string_view secret) {
+kj::Own<TokenSession> Logins::session(std::string_view secret) {
   const auto token = find_token(runtime_.services().catalog, secret);
   if (!token) {
     fail(ErrorCode::UNAUTHENTICATED, "this node doesn't know that token; it may have been revoked");
   }
-  return lease(TokenId((*token)->getInfo().getId()));
+  return session(TokenId((*token)->getInfo().getId()));
 }
 
 bool Logins::is_alive(const TokenId& id) const {
@@ -113,7 +114,7 @@ bool Logins::is_alive(const TokenId& id) const {
   return !lineage.empty() && !has_expired(lineage.front()->getInfo());
 }
 
-kj::Own<Lease> Logins::lease(const TokenId& id) {
+kj::Own<TokenSession> Logins::session(const TokenId& id) {
   const auto lineage = lineage_of(runtime_.services().catalog, id);
   if (lineage.empty()) {
     fail(ErrorCode::UNAUTHENTICATED, "the token has been revoked");
@@ -122,8 +123,9 @@ kj::Own<Lease> Logins::lease(const TokenId& id) {
   if (has_expired(info)) {
     kj::throwFatalException(expiry());
   }
-  const auto held = leases_->find(id);
-  return held != leases_->end() ? kj::addRef(*held->second) : kj::refcounted<Lease>(info, timer_, leases_);
+  const auto held = sessions_->find(id);
+  return held != sessions_->end() ? kj::addRef(*held->second)
+                                  : kj::refcounted<TokenSession>(info, timer_, sessions_);
 }
 
 kj::Promise<Logins::Issued> Logins::issue(const Rights& issuer,
@@ -177,11 +179,11 @@ kj::Promise<void> Logins::revoke(const Rights& revoker, const TokenId& id) {
     *ended = transaction.deleted_tokens();
   });
   return deleted.then(
-      [this, ended] { std::ranges::for_each(*ended, [this](const TokenId& each) { end_lease(each); }); });
+      [this, ended] { std::ranges::for_each(*ended, [this](const TokenId& each) { end_session(each); }); });
 }
 
-void Logins::end_lease(const TokenId& id) {
-  if (const auto held = leases_->find(id); held != leases_->end()) {
+void Logins::end_session(const TokenId& id) {
+  if (const auto held = sessions_->find(id); held != sessions_->end()) {
     held->second->revoke();
   }
 }

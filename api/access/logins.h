@@ -9,12 +9,12 @@ namespace ramet {
 
 // All that was done with one token. As a membrane, it refuses what the scope doesn't cover, and breaks every
 // capability when the token ends.
-class Lease final : public capnp::MembranePolicy, public kj::Refcounted {
+class TokenSession final : public capnp::MembranePolicy, public kj::Refcounted {
  public:
-  using Registry = std::map<TokenId, Lease*>;
+  using Registry = std::map<TokenId, TokenSession*>;
 
-  Lease(api::TokenInfo::Reader token, kj::Timer& timer, std::shared_ptr<Registry> registry);
-  ~Lease() noexcept(false) override;
+  TokenSession(api::TokenInfo::Reader token, kj::Timer& timer, std::shared_ptr<Registry> registry);
+  ~TokenSession() noexcept(false) override;
 
   [[nodiscard]] const Rights& rights() const { return rights_; }
 
@@ -50,10 +50,10 @@ class Logins {
   ~Logins() { runtime_.on_deleted_token(nullptr); }
 
   // Throws `unauthenticated`.
-  kj::Own<Lease> lease(std::string_view secret);
+  kj::Own<TokenSession> session(std::string_view secret);
 
   // For something that was made with this token, and ends with it. Throws the same.
-  kj::Own<Lease> lease(const TokenId& id);
+  kj::Own<TokenSession> session(const TokenId& id);
 
   // Whether the token and all its makers exist, and have not expired.
   [[nodiscard]] bool is_alive(const TokenId& id) const;
@@ -62,11 +62,11 @@ class Logins {
   kj::Promise<void> revoke(const Rights& revoker, const TokenId& id);
 
  private:
-  void end_lease(const TokenId& id);
+  void end_session(const TokenId& id);
 
   Runtime& runtime_;
   kj::Timer& timer_;
-  std::shared_ptr<Lease::Registry> leases_ = std::make_shared<Lease::Registry>();
+  std::shared_ptr<TokenSession::Registry> sessions_ = std::make_shared<TokenSession::Registry>();
 };
 
 bool has_expired(api::TokenInfo::Reader token);

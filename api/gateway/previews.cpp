@@ -128,9 +128,9 @@ class Admittance {
     if (terms.maker.empty()) {
       return ended;
     }
-    auto lease = backend_.logins.lease(TokenId(terms.maker));
-    auto revoked = lease->when_ended().catch_([](kj::Exception&& /*that_is_its_end*/) {});
-    return ended.exclusiveJoin(revoked.attach(kj::mv(lease)));
+    auto session = backend_.logins.session(TokenId(terms.maker));
+    auto revoked = session->when_ended().catch_([](kj::Exception&& /*that_is_its_end*/) {});
+    return ended.exclusiveJoin(revoked.attach(kj::mv(session)));
   }
 
   Backend& backend_;
@@ -170,7 +170,7 @@ class PreviewsServer final : public previews::Previews::Server {
     const PreviewTarget target{VmId(params.getVm()), params.getPort()};
     require_valid_port(target.port);
     const Admittance admittance(backend_, target);
-    backend_.catalog().require_unpledged(target.vm.str());
+    backend_.catalog().require_no_handover(target.vm.str());
     // Of several good ones, the gateway wants to know of the first.
     const auto tokens = items_of(params.getTokens());
     const auto good =

@@ -133,12 +133,13 @@ kj::Promise<void> GitServer::converse(kj::Own<kj::AsyncIoStream> stream, Handler
 }
 
 kj::Promise<void> GitServer::serve_by_token(const GitRequest& request) {
-  auto lease = logins_.lease(token_in(request.authorization));
+  auto session = logins_.session(token_in(request.authorization));
   std::string_view name = request.repository;
   name.remove_suffix(std::string_view(".git").size());
   take_field(name, '/');
   const std::string tenant(take_field(name, '/'));
-  const Rights rights = lease->rights().is_admin() ? lease->rights().acting_as(tenant) : lease->rights();
+  const Rights rights =
+      session->rights().is_admin() ? session->rights().acting_as(tenant) : session->rights();
   if (rights.tenant() != tenant) {
     fail(ErrorCode::NOT_FOUND, "there is no repository '", printable(name), "'");
   }
@@ -148,8 +149,8 @@ kj::Promise<void> GitServer::serve_by_token(const GitRequest& request) {
     fail(ErrorCode::PERMISSION_DENIED, "this token may only read ", name);
   }
   note_push(view(rights.token().getId()), request);
-  auto ended = lease->when_ended();
-  return serve_anywhere(id, request).exclusiveJoin(kj::mv(ended)).attach(kj::mv(lease));
+  auto ended = session->when_ended();
+  return serve_anywhere(id, request).exclusiveJoin(kj::mv(ended)).attach(kj::mv(session));
 }
 
 kj::Promise<void> GitServer::serve_by_grant(const VmId& vm, GitRequest& request) {

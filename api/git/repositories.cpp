@@ -80,12 +80,12 @@ std::string with_advice_on_grant(const std::string& report) {
 
 // If the pack doesn't fit, git gets no more of it, and `refusal` says why.
 Async<void> feed_push(const std::string& head, kj::AsyncInputStream& pack, kj::AsyncOutputStream& git,
-                      Intake& intake, std::optional<Failure>& refusal) {
+                      IncomingBytes& incoming, std::optional<Failure>& refusal) {
   co_await git.write(head.data(), head.size());
   std::vector<char> buffer(64 * kKiB);
   while (const size_t size = co_await pack.tryRead(buffer.data(), 1, buffer.size())) {
     try {
-      intake.take(size);
+      incoming.take(size);
     } catch (...) {
       refusal = current_failure();
       co_return;
@@ -116,7 +116,7 @@ Repositories::Repositories(Runtime& runtime)
       outside_(runtime),
       git_(runtime.hypervisor().io(), runtime.services().settings) {
   for (const RepositoryId& id : files_.list()) {
-    if (const auto record = catalog_.find_repository(id); !record && !catalog_.is_pledged(id.str())) {
+    if (const auto record = catalog_.find_repository(id); !record && !catalog_.is_in_handover(id.str())) {
       files_.remove(id);
     } else if (record && (*record)->getOpenPushes() > 0) {
       files_.remove_leftovers(id);
@@ -153,9 +153,10 @@ kj::Promise<void> Repositories::make_space(const std::string& tenant) {
 Async<RepositoryInfo> Repositories::create(std::string tenant,
                                            Message<api::Tenant::CreateRepositoryParams> wishes) {
   require_valid_repository_name(wishes->getName());
-  const Receipt wanted = ticket(tenant, wishes->getIdempotencyKey(), "repository " + fingerprint(wishes));
-  if (const auto receipt = find_answer(catalog_, wanted)) {
-    co_return RepositoryInfo((*receipt)->getRepository());
+  const IdempotentResult wanted =
+      blank_result(tenant, wishes->getIdempotencyKey(), "repository " + fingerprint(wishes));
+  if (const auto result = find_answer(catalog_, wanted)) {
+    co_return RepositoryInfo((*result)->getRepository());
   }
   const RepositoryId id = RepositoryId::generate();
   const auto blank = RepositoryInfo::build([&](auto root) {
@@ -168,7 +169,7 @@ Async<RepositoryInfo> Repositories::create(std::string tenant,
   co_await make_space(tenant);
 
   auto clearing = afterwards([this, id] { return remove_unless_recorded(id); });
-  const auto answer = std::make_shared<Receipt>();
+  const auto answer = std::make_shared<IdempotentResult>();
   std::optional<Failure> failure;
   try {
     auto filling = fill(blank, Message<api::RepositoryOrigin>(wishes->getOrigin()), clearing.first);
@@ -190,7 +191,7 @@ Async<RepositoryInfo> Repositories::create(std::string tenant,
           if (!earlier) {
             require_room(services, wanted->getTenant(), record->getInfo().getStoredBytes());
             transaction.add_repository(record, stock.refs);
-            transaction.put_receipt(*answer, unix_nanos_now());
+            transaction.put_result(*answer, unix_nanos_now());
           }
         });
     co_await kj::mv(recording);
@@ -291,7 +292,7 @@ kj::Promise<void> Repositories::remove_unless_recorded(const RepositoryId& id) {
   // In line with the commits, of which one may be about to record it.
   return runtime_.in_turn(Runtime::Queue::kShort, [&catalog = catalog_, files = files_, id] {
     // After a failed write, only the next node can tell.
-    if (!catalog.is_pledged(id.str()) && !catalog.find_repository(id) && !catalog.is_broken()) {
+    if (!catalog.is_in_handover(id.str()) && !catalog.find_repository(id) && !catalog.is_broken()) {
       files.remove(id);
     }
   });
@@ -390,11 +391,11 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, Push push) {
   if (push.guards_default_branch) {
     guard_default_branch(receiving, head.commands, view(repository->getDefaultBranch()));
   }
-  Intake intake(services, tenant, "the push");
+  IncomingBytes incoming(services, tenant, "the push");
   std::optional<Failure> refusal;
   auto running = change_refs(repository, head.commands, std::move(receiving),
                              [&](kj::AsyncOutputStream& git) -> kj::Promise<void> {
-                               return feed_push(head.bytes, push.body, git, intake, refusal);
+                               return feed_push(head.bytes, push.body, git, incoming, refusal);
                              });
   std::string report;
   try {
@@ -434,7 +435,7 @@ Async<void> Repositories::restore(RepositoryInfo repository, OverwrittenRef ref)
 Async<std::string> Repositories::change_refs(RepositoryInfo repository, std::vector<RefCommand> commands,
                                              Git::Call changing, Git::Feeder feed) {
   const RepositoryId id(repository->getId());
-  catalog_.require_unpledged(id.str());
+  catalog_.require_no_handover(id.str());
   const auto safekeeping =
       std::make_shared<Safekeeping>(git_, catalog_, id, writer(repository, {}), commands);
   auto settling = afterwards([this, id, safekeeping] {

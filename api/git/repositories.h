@@ -51,7 +51,7 @@ class Repositories {
   void resolve_elsewhere_with(Resolver resolver) { resolver_ = std::move(resolver); }
 
   kj::Promise<uint64_t> sync_and_measure(const RepositoryId& id);
-  kj::Promise<void> remove_unless_recorded(const RepositoryId& id);  // Or pledged.
+  kj::Promise<void> remove_unless_recorded(const RepositoryId& id);  // Or in a hand-over.
 
   // Fails if the tenant or the node is over its quota, or the disk is at its floor.
   kj::Promise<void> make_space(const std::string& tenant);

@@ -81,8 +81,8 @@ class NodeServer final : public api::Node::Server {
 
   kj::Promise<void> vitals(VitalsContext context) override {
     Services& services = backend_.runtime.services();
-    services.meters.note_load(services.admission.vm_count());
-    services.meters.describe(services.census, context.getResults().initVitals());
+    services.metrics.note_load(services.admission.vm_count());
+    services.metrics.describe(services.actor_counts, context.getResults().initVitals());
     return kj::READY_NOW;
   }
 
@@ -112,12 +112,12 @@ class NodeServer final : public api::Node::Server {
     return backend_.runtime.ask<api::NodeInfo>(Message<msg::DescribeNode>())
         .then([text, &runtime = backend_.runtime](const Message<api::NodeInfo>& info) {
           // This reads every VM's record. Anyone may ask for it, so it takes no other work's place.
-          return runtime.in_turn(
-              Runtime::Queue::kMetrics, [wanted = std::weak_ptr(text), info, &services = runtime.services()] {
-                if (const auto text = wanted.lock()) {
-                  *text = services.meters.render(*info, count_by_state(services.catalog), services.census);
-                }
-              });
+          return runtime.in_turn(Runtime::Queue::kMetrics, [wanted = std::weak_ptr(text), info,
+                                                            &services = runtime.services()] {
+            if (const auto text = wanted.lock()) {
+              *text = services.metrics.render(*info, count_by_state(services.catalog), services.actor_counts);
+            }
+          });
         })
         .then([context, text]() mutable { context.getResults().setText(*text); });
   }

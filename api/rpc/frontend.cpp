@@ -31,10 +31,10 @@ std::string load_admin_token(const fs::path& path) {
 }  // namespace
 
 // One connection's gateway.
-class Frontend::Door final : public api::Gateway::Server {
+class Frontend::LoginGateway final : public api::Gateway::Server {
  public:
   // A connection with `on_login` is remote.
-  Door(Frontend& frontend, kj::Own<kj::PromiseFulfiller<void>> on_login)
+  LoginGateway(Frontend& frontend, kj::Own<kj::PromiseFulfiller<void>> on_login)
       : connections_(frontend.tenant_connections_),
         gateway_(frontend.gateway_),
         admin_token_(frontend.admin_token_),
@@ -114,8 +114,8 @@ kj::Promise<void> Frontend::keep_listening(kj::AsyncIoContext& io) {
   auto receiver = wrap_listener(io, listen_on(socket_path_));
   auto accepting = accept_all(*receiver, timer_, *log_, [this](kj::Own<kj::AsyncIoStream> stream) {
     if (local_connections_ < kMaxLocalConnections) {
-      auto door = kj::heap<Door>(*this, kj::Own<kj::PromiseFulfiller<void>>());
-      tasks_.add(converse(kj::mv(stream), kj::mv(door)).attach(counting(local_connections_)));
+      auto gateway = kj::heap<LoginGateway>(*this, kj::Own<kj::PromiseFulfiller<void>>());
+      tasks_.add(converse(kj::mv(stream), kj::mv(gateway)).attach(counting(local_connections_)));
     }
   });
   return accepting.attach(kj::mv(receiver)).exclusiveJoin(when_socket_is_gone()).then([this, &io] {
@@ -148,13 +148,13 @@ kj::Promise<void> Frontend::serve_remote(kj::Own<kj::AsyncIoStream> stream) {
                               return timer_.afterDelay(100 * kj::MILLISECONDS);
                             });
   auto served = tls_->wrapServer(kj::mv(stream))
-                    .then([this, door = kj::heap<Door>(*this, kj::mv(login.fulfiller))](
-                              auto secured) mutable { return converse(kj::mv(secured), kj::mv(door)); });
+                    .then([this, gateway = kj::heap<LoginGateway>(*this, kj::mv(login.fulfiller))](
+                              auto secured) mutable { return converse(kj::mv(secured), kj::mv(gateway)); });
   return served.exclusiveJoin(kj::mv(expelled));
 }
 
-kj::Promise<void> Frontend::converse(kj::Own<kj::AsyncIoStream> stream, kj::Own<Door> door) {
-  auto connection = Connection::guarded(kj::mv(stream), timer_, capnp::Capability::Client(kj::mv(door)),
+kj::Promise<void> Frontend::converse(kj::Own<kj::AsyncIoStream> stream, kj::Own<LoginGateway> gateway) {
+  auto connection = Connection::guarded(kj::mv(stream), timer_, capnp::Capability::Client(kj::mv(gateway)),
                                         {api::MAX_MESSAGE_BYTES, api::MAX_OPEN_CALLS});
   return connection->when_closed().attach(kj::mv(connection));
 }

@@ -25,13 +25,13 @@ class Frontend {
   ~Frontend();
 
  private:
-  class Door;
+  class LoginGateway;
 
   // Makes the unix socket again whenever somebody removes it, or no command could reach the node any more.
   kj::Promise<void> keep_listening(kj::AsyncIoContext& io);
   kj::Promise<void> when_socket_is_gone();
   kj::Promise<void> serve_remote(kj::Own<kj::AsyncIoStream> stream);
-  kj::Promise<void> converse(kj::Own<kj::AsyncIoStream> stream, kj::Own<Door> door);
+  kj::Promise<void> converse(kj::Own<kj::AsyncIoStream> stream, kj::Own<LoginGateway> gateway);
 
   kj::Timer& timer_;
   std::shared_ptr<spdlog::logger> log_;

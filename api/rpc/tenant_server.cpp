@@ -30,9 +30,9 @@ class TenantServer final : public api::Tenant::Server {
     OptionalSink output =
         context.getParams().hasOutput() ? OptionalSink(context.getParams().getOutput()) : std::nullopt;
     return backend_.builder.create(request, kj::mv(output))
-        .then([this, context](const Receipt& receipt) mutable {
-          context.getResults().setVm(serve_vm(runtime_, rights_, receipt->getVms()[0]));
-          context.getResults().setInfo(receipt->getVms()[0]);
+        .then([this, context](const IdempotentResult& result) mutable {
+          context.getResults().setVm(serve_vm(runtime_, rights_, result->getVms()[0]));
+          context.getResults().setInfo(result->getVms()[0]);
         });
   }
 
@@ -193,9 +193,9 @@ class GatewayServer final : public api::Gateway::Server {
       context.getResults().setTenant(serve_(Rights()));
       return kj::READY_NOW;
     }
-    auto lease = logins_.lease(token);
-    auto tenant = serve_(lease->rights());
-    context.getResults().setTenant(capnp::membrane(kj::mv(tenant), kj::mv(lease)));
+    auto session = logins_.session(token);
+    auto tenant = serve_(session->rights());
+    context.getResults().setTenant(capnp::membrane(kj::mv(tenant), kj::mv(session)));
     return kj::READY_NOW;
   }
 

@@ -18,7 +18,7 @@ namespace {
 using storage::ArchiveHeader;
 using storage::ArchiveWriter;
 using storage::Catalog;
-using Receipt = Message<records::Receipt>;
+using IdempotentResult = Message<records::IdempotentResult>;
 using Wishes = Message<api::Tenant::BeginImportParams>;
 
 struct Transfer {
@@ -100,21 +100,21 @@ void accept_header(Runtime& runtime, const std::string& tenant, records::Archive
   runtime.call<msg::Done>(Message<msg::MakeSpace>::build([&](auto root) { root.setTenant(tenant); }));
 }
 
-Receipt receive_archive(Runtime& runtime, const std::string& tenant, const File& socket,
-                        const Wishes& wishes) {
+IdempotentResult receive_archive(Runtime& runtime, const std::string& tenant, const File& socket,
+                                 const Wishes& wishes) {
   Services& services = runtime.services();
   const auto receive = [&](MutableBytes buffer) {
     return moved(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())));
   };
-  std::optional<Intake> intake(std::in_place, services, tenant, "the archive");
+  std::optional<IncomingBytes> incoming(std::in_place, services, tenant, "the archive");
   const storage::ImportChecks checks{
       [&](auto header) { accept_header(runtime, tenant, *renamed(header, wishes), wishes); },
-      [&](uint64_t bytes) { intake->take(bytes); }};
+      [&](uint64_t bytes) { incoming->take(bytes); }};
   const auto imported =
       storage::read_archive(services.catalog, receive, tenant, services.guest().root_layer(), checks);
-  intake.reset();
+  incoming.reset();
   KJ_DEFER(services.catalog.release_pin(imported.snapshot.str()));
-  return runtime.call<records::Receipt>(Message<msg::Import>::build([&](auto root) {
+  return runtime.call<records::IdempotentResult>(Message<msg::Import>::build([&](auto root) {
     root.setSnapshot(imported.snapshot.str());
     root.setHeader(*renamed(*imported.header, wishes));
     root.setIdempotencyKey(wishes->getIdempotencyKey());
@@ -147,23 +147,22 @@ class ArchiveSink final : public api::ByteSink::Server {
 class ImportServer final : public api::Import::Server {
  public:
   ImportServer(Runtime& runtime, Rights rights, kj::ForkedPromise<void> outcome,
-               std::shared_ptr<Receipt> receipt)
+               std::shared_ptr<IdempotentResult> result)
       : runtime_(runtime),
         rights_(std::move(rights)),
         outcome_(kj::mv(outcome)),
-        receipt_(std::move(receipt)) {}
+        result_(std::move(result)) {}
 
  private:
   kj::Promise<void> wait(WaitContext context) override {
     allow_cancellation(context);
     return outcome_.addBranch().then([this, context]() mutable {
-      if (const Receipt& receipt = *receipt_; receipt->hasSnapshot()) {
-        context.getResults().setSnapshot(
-            serve_snapshot(runtime_, SnapshotId(receipt->getSnapshot().getId())));
-        context.getResults().initImported().setSnapshot(receipt->getSnapshot());
+      if (const IdempotentResult& result = *result_; result->hasSnapshot()) {
+        context.getResults().setSnapshot(serve_snapshot(runtime_, SnapshotId(result->getSnapshot().getId())));
+        context.getResults().initImported().setSnapshot(result->getSnapshot());
       } else {
-        context.getResults().setVm(serve_vm(runtime_, rights_, receipt->getVms()[0]));
-        context.getResults().initImported().setVm(receipt->getVms()[0]);
+        context.getResults().setVm(serve_vm(runtime_, rights_, result->getVms()[0]));
+        context.getResults().initImported().setVm(result->getVms()[0]);
       }
     });
   }
@@ -171,7 +170,7 @@ class ImportServer final : public api::Import::Server {
   Runtime& runtime_;
   Rights rights_;
   kj::ForkedPromise<void> outcome_;
-  std::shared_ptr<Receipt> receipt_;
+  std::shared_ptr<IdempotentResult> result_;
 };
 
 }  // namespace
@@ -212,15 +211,14 @@ void begin_import(Runtime& runtime, const Rights& rights, api::Tenant::BeginImpo
                   api::Tenant::BeginImportResults::Builder results) {
   require_valid_key(params.getIdempotencyKey());
   require_valid_snapshot_name(params.getName());
-  const auto receipt = std::make_shared<Receipt>();
-  Transfer transfer = begin_transfer(
-      runtime, rights.tenant(),
-      [&runtime, tenant = rights.tenant(), receipt, wishes = Wishes(params)](const File& socket) {
-        *receipt = receive_archive(runtime, tenant, socket, wishes);
-      });
+  const auto result = std::make_shared<IdempotentResult>();
+  Transfer transfer =
+      begin_transfer(runtime, rights.tenant(),
+                     [&runtime, tenant = rights.tenant(), result, wishes = Wishes(params)](
+                         const File& socket) { *result = receive_archive(runtime, tenant, socket, wishes); });
   auto outcome = transfer.outcome.fork();
   results.setArchive(kj::heap<ArchiveSink>(kj::mv(transfer.stream), outcome.addBranch()));
-  results.setImport(kj::heap<ImportServer>(runtime, rights, kj::mv(outcome), receipt));
+  results.setImport(kj::heap<ImportServer>(runtime, rights, kj::mv(outcome), result));
 }
 
 }  // namespace ramet

@@ -165,15 +165,16 @@ class VmServer final : public api::Vm::Server {
       root.setIdempotencyKey(context.getParams().getIdempotencyKey());
       root.setTenant(tenant_);
     });
-    return runtime_.ask<records::Receipt>(request).then([this, context](const Receipt& receipt) mutable {
-      context.getResults().setPauseNanos(receipt->getPauseNanos());
-      auto forks = context.getResults().initForks(receipt->getVms().size());
-      for (unsigned index = 0; index < forks.size(); ++index) {
-        const auto info = receipt->getVms()[index];
-        forks[index].setVm(serve_vm(runtime_, rights_, info));
-        forks[index].setInfo(info);
-      }
-    });
+    return runtime_.ask<records::IdempotentResult>(request).then(
+        [this, context](const IdempotentResult& result) mutable {
+          context.getResults().setPauseNanos(result->getPauseNanos());
+          auto forks = context.getResults().initForks(result->getVms().size());
+          for (unsigned index = 0; index < forks.size(); ++index) {
+            const auto info = result->getVms()[index];
+            forks[index].setVm(serve_vm(runtime_, rights_, info));
+            forks[index].setInfo(info);
+          }
+        });
   }
 
   kj::Promise<void> snapshot(SnapshotContext context) override {
@@ -184,10 +185,11 @@ class VmServer final : public api::Vm::Server {
       root.setIdempotencyKey(context.getParams().getIdempotencyKey());
       root.setTenant(tenant_);
     });
-    return runtime_.ask<records::Receipt>(request).then([this, context](const Receipt& receipt) mutable {
-      context.getResults().setSnapshot(serve_snapshot(runtime_, SnapshotId(receipt->getSnapshot().getId())));
-      context.getResults().setInfo(receipt->getSnapshot());
-      context.getResults().setPauseNanos(receipt->getPauseNanos());
+    return runtime_.ask<records::IdempotentResult>(request).then([this, context](
+                                                                     const IdempotentResult& result) mutable {
+      context.getResults().setSnapshot(serve_snapshot(runtime_, SnapshotId(result->getSnapshot().getId())));
+      context.getResults().setInfo(result->getSnapshot());
+      context.getResults().setPauseNanos(result->getPauseNanos());
     });
   }
 

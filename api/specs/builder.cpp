@@ -16,25 +16,25 @@ using Request = Message<msg::Create>;
 constexpr unsigned kMaxAttempts = 3;
 
 // A VM that nobody has been given yet. It is deleted with this, or else by the next node, unless it is kept.
-class Scratch {
+class TemporaryVm {
  public:
-  Scratch(Runtime& runtime, const Request& request)
+  TemporaryVm(Runtime& runtime, const Request& request)
       : runtime_(runtime),
         created_(runtime
-                     .ask<records::Receipt>(request.with([](auto root) {
+                     .ask<records::IdempotentResult>(request.with([](auto root) {
                        root.setBuilds(true);
                        root.setIdempotencyKey("");
                      }))
                      .fork()) {}
-  Scratch(const Scratch&) = delete;
+  TemporaryVm(const TemporaryVm&) = delete;
 
-  ~Scratch() {
+  ~TemporaryVm() {
     if (!is_dealt_with_) {
       remove().detach([](kj::Exception&& /*it_is_gone*/) {});
     }
   }
 
-  kj::Promise<Receipt> when_created() { return created_.addBranch(); }
+  kj::Promise<IdempotentResult> when_created() { return created_.addBranch(); }
   void keep() { is_dealt_with_ = true; }
 
   // Never fails.
@@ -42,8 +42,8 @@ class Scratch {
     is_dealt_with_ = true;
     auto removed =
         when_created()
-            .then([&runtime = runtime_](const Receipt& receipt) {
-              return done(runtime.ask<msg::Done>(naming<msg::Delete>(VmId(receipt->getVms()[0].getId()))));
+            .then([&runtime = runtime_](const IdempotentResult& result) {
+              return done(runtime.ask<msg::Done>(naming<msg::Delete>(VmId(result->getVms()[0].getId()))));
             })
             .catch_([](kj::Exception&& /*it_is_gone*/) {})
             .fork();
@@ -53,7 +53,7 @@ class Scratch {
 
  private:
   Runtime& runtime_;
-  kj::ForkedPromise<Receipt> created_;
+  kj::ForkedPromise<IdempotentResult> created_;
   bool is_dealt_with_ = false;
 };
 
@@ -126,9 +126,9 @@ Base describe_base(const Services& services, const Request& request) {
   return base;
 }
 
-Async<void> run_and_cache(Runtime& runtime, Scratch& scratch, std::span<const Step> steps, size_t first,
+Async<void> run_and_cache(Runtime& runtime, TemporaryVm& temporary, std::span<const Step> steps, size_t first,
                           std::shared_ptr<StepLog> log) {
-  const Receipt created = co_await scratch.when_created();
+  const IdempotentResult created = co_await temporary.when_created();
   const VmId vm(created->getVms()[0].getId());
   for (size_t index = 0; index < steps.size(); ++index) {
     const Step& step = steps[index];
@@ -152,13 +152,13 @@ Async<void> run_own(Runtime& runtime, VmId vm, std::span<const Step> steps, std:
 
 }  // namespace
 
-Async<Receipt> Builder::create(Request request, OptionalSink output) {
+Async<IdempotentResult> Builder::create(Request request, OptionalSink output) {
   // The answer doesn't wait for the sink's.
   KJ_DEFER(if (output) { end_sink(*output).detach([](kj::Exception&& /*the_caller_is_gone*/) {}); });
-  const Receipt wanted =
-      ticket(request->getTenant(), request->getIdempotencyKey(), describe_creation(request->getSpec()));
-  if (const auto receipt = find_answer(services_.catalog, wanted)) {
-    co_return *receipt;
+  const IdempotentResult wanted =
+      blank_result(request->getTenant(), request->getIdempotencyKey(), describe_creation(request->getSpec()));
+  if (const auto result = find_answer(services_.catalog, wanted)) {
+    co_return *result;
   }
   const Plan plan = co_await make_plan(request);
   const Request for_build = with_grants_of_steps(request, plan);
@@ -244,37 +244,38 @@ std::shared_ptr<Builder::Build> Builder::join_build(const Request& request, cons
 Async<void> Builder::build(Request request, std::vector<Step> steps, std::shared_ptr<StepLog> log) {
   KJ_DEFER(log->close());
   const size_t cached = count_cached(request->getTenant(), steps);
-  Scratch scratch(runtime_, request.with([&](auto root) {
+  TemporaryVm temporary(runtime_, request.with([&](auto root) {
     root.setSpec(*for_steps(request->getSpec()));
     root.setCached(cached > 0 ? steps[cached - 1].hash : "");
   }));
-  auto running = failure_in(run_and_cache(runtime_, scratch, steps, cached, log));
+  auto running = failure_in(run_and_cache(runtime_, temporary, steps, cached, log));
   const std::optional<Failure> failure = co_await kj::mv(running);
-  co_await scratch.remove();
+  co_await temporary.remove();
   if (failure) {
     fail(failure->code, failure->message);
   }
 }
 
-Async<Receipt> Builder::start(Request request, Plan plan, Receipt wanted, OptionalSink& output) {
+Async<IdempotentResult> Builder::start(Request request, Plan plan, IdempotentResult wanted,
+                                       OptionalSink& output) {
   if (!plan.cached.empty()) {
     request = request.with([&](auto root) { root.setCached(plan.cached.back().hash); });
   }
   if (plan.own.empty()) {
-    co_return co_await runtime_.ask<records::Receipt>(request);
+    co_return co_await runtime_.ask<records::IdempotentResult>(request);
   }
-  Scratch scratch(runtime_, request);
-  const Receipt created = co_await scratch.when_created();
+  TemporaryVm temporary(runtime_, request);
+  const IdempotentResult created = co_await temporary.when_created();
   const VmId vm(created->getVms()[0].getId());
   const auto log = std::make_shared<StepLog>();
   auto running = failure_in(watch(run_own(runtime_, vm, plan.own, log), log, output));
   if (const std::optional<Failure> failure = co_await kj::mv(running); failure) {
-    co_await scratch.remove();
+    co_await temporary.remove();
     fail(failure->code, failure->message);
   }
 
   const auto answer =
-      std::make_shared<Receipt>(wanted.with([&](auto root) { root.setVms(created->getVms()); }));
+      std::make_shared<IdempotentResult>(wanted.with([&](auto root) { root.setVms(created->getVms()); }));
   const auto secrets =
       request->getSpec().getSecrets().size() > 0 ? records::Secrets::SOME : records::Secrets::NONE;
   auto recording = runtime_.commit([vm, wanted, answer, secrets](storage::Transaction& transaction) {
@@ -287,14 +288,14 @@ Async<Receipt> Builder::start(Request request, Plan plan, Receipt wanted, Option
       root.setBuilds(false);
       root.getGuest().setSecrets(secrets);
     }));
-    transaction.put_receipt(*answer, unix_nanos_now());
+    transaction.put_result(*answer, unix_nanos_now());
   });
-  // From here on the VM may have its receipt, even if this call is cancelled.
-  scratch.keep();
+  // From here on the VM may have its result, even if this call is cancelled.
+  temporary.keep();
   auto outcome = failure_in(kj::mv(recording));
   const std::optional<Failure> failure = co_await kj::mv(outcome);
   if (failure || view((*answer)->getVms()[0].getId()) != vm.str()) {
-    co_await scratch.remove();
+    co_await temporary.remove();
   }
   if (failure) {
     fail(failure->code, failure->message);

@@ -12,7 +12,7 @@ class Builder {
       : runtime_(runtime), services_(runtime.services()), repositories_(repositories) {}
 
   // Ends `output` too.
-  Async<Receipt> create(Message<msg::Create> request, OptionalSink output);
+  Async<IdempotentResult> create(Message<msg::Create> request, OptionalSink output);
 
  private:
   // It ends when no request holds it any more.
@@ -26,7 +26,8 @@ class Builder {
   [[nodiscard]] size_t count_cached(capnp::Text::Reader tenant, const std::vector<Step>& steps) const;
   std::shared_ptr<Build> join_build(const Message<msg::Create>& request, const std::vector<Step>& steps);
   Async<void> build(Message<msg::Create> request, std::vector<Step> steps, std::shared_ptr<StepLog> log);
-  Async<Receipt> start(Message<msg::Create> request, Plan plan, Receipt wanted, OptionalSink& output);
+  Async<IdempotentResult> start(Message<msg::Create> request, Plan plan, IdempotentResult wanted,
+                                OptionalSink& output);
 
   // Waits for the work, and a while for the caller to have read its log.
   Async<void> watch(kj::Promise<void> work, std::shared_ptr<StepLog> log, OptionalSink& output);

@@ -11,7 +11,7 @@ namespace {
 using Progress = Message<api::DrainProgress>;
 
 constexpr auto kRoundPause = 200 * kj::MILLISECONDS;
-constexpr size_t kReceiptsAtOnce = 16;
+constexpr size_t kResultsAtOnce = 16;
 
 class Drain {
  public:
@@ -99,7 +99,7 @@ class Drain {
   Async<bool> close_if_empty() {
     bool is_empty = co_await holds_nothing();
     if (is_empty) {
-      co_await bequeath();
+      co_await pass_on_accounts();
       co_await cluster_.registrar.publish();
       co_await become(Directory::Standing::kDrained);
       is_empty = co_await holds_nothing();
@@ -125,28 +125,28 @@ class Drain {
         co_return false;
       }
     }
-    co_return catalog_.pledges().empty();
+    co_return catalog_.handovers().empty();
   }
 
   // Another node gets the answers to idempotency keys, and the tenants' usage.
-  Async<void> bequeath() {
-    const std::string heir = cluster_.placement.candidates().front();
+  Async<void> pass_on_accounts() {
+    const std::string successor = cluster_.placement.candidates().front();
     std::string cursor;
-    for (auto receipts = catalog_.receipts(cursor, kReceiptsAtOnce); !receipts.empty();
-         receipts = catalog_.receipts(cursor, kReceiptsAtOnce)) {
-      auto request = cluster_.members.peer(heir).keepReceiptsRequest();
-      fill_structs(request.initReceipts(receipts.size()), receipts);
+    for (auto results = catalog_.results(cursor, kResultsAtOnce); !results.empty();
+         results = catalog_.results(cursor, kResultsAtOnce)) {
+      auto request = cluster_.members.peer(successor).keepResultsRequest();
+      fill_structs(request.initResults(results.size()), results);
       co_await request.send();
     }
     for (const auto& tenant : catalog_.tenants("", SIZE_MAX)) {
-      auto passing = cluster_.to_its_end<void>(pass_meter(cluster_, tenant->getName(), heir));
+      auto passing = cluster_.to_its_end<void>(pass_meter(cluster_, tenant->getName(), successor));
       co_await kj::mv(passing);
     }
   }
 
   // In this order, a failure is to the tenant's benefit.
-  static Async<void> pass_meter(Cluster& cluster, std::string tenant, std::string heir) {
-    auto request = cluster.members.peer(heir).inheritRequest();
+  static Async<void> pass_meter(Cluster& cluster, std::string tenant, std::string successor) {
+    auto request = cluster.members.peer(successor).inheritRequest();
     const auto meter = std::make_shared<Message<records::Meter>>();
     auto clearing = cluster.runtime.commit([tenant, meter](storage::Transaction& transaction) {
       *meter = transaction.meter(tenant);

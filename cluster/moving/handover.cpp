@@ -5,16 +5,16 @@
 namespace ramet {
 namespace {
 
-Async<void> collect_pledges(Ledger& ledger, const Handover& handover, const std::vector<Party>& parties) {
-  // If a node could pledge before this, it might take "not open" for "aborted", and be wrong.
+Async<void> prepare_all(Ledger& ledger, const Handover& handover, const std::vector<Party>& parties) {
+  // If a node could prepare before this, it might take "not open" for "aborted", and be wrong.
   co_await ledger.open(handover.id);
-  co_await parties.front().pledge();
+  co_await parties.front().prepare();
   auto others = kj::heapArrayBuilder<kj::Promise<void>>(parties.size() - 1);
   for (size_t index = 1; index < parties.size(); ++index) {
-    others.add(kj::evalNow(parties[index].pledge));
+    others.add(kj::evalNow(parties[index].prepare));
   }
-  auto pledging = kj::joinPromises(others.finish());
-  co_await kj::mv(pledging);
+  auto preparing = kj::joinPromises(others.finish());
+  co_await kj::mv(preparing);
 }
 
 // A commit that gets no answer leaves all in doubt until etcd is back, so first a question shows that it is
@@ -43,7 +43,7 @@ Async<void> hand_over(Ledger& ledger, Handover handover, std::vector<Party> part
   std::optional<Verdict> verdict = Verdict::ABORTED;
   Failure failure{ErrorCode::UNAVAILABLE, "etcd has refused the hand-over; try again"};
   try {
-    co_await collect_pledges(ledger, handover, parties);
+    co_await prepare_all(ledger, handover, parties);
     if (approve) {
       co_await approve();
     }

@@ -10,7 +10,7 @@
 // lies in etcd, so no node waits for another's return:
 //
 //   1. The source opens the hand-over in the ledger.
-//   2. Each node pledges, durably, the source first. What is pledged neither runs nor changes.
+//   2. Each node prepares, durably, the source first. What is in a hand-over neither runs nor changes.
 //   3. The source commits, which works only while the hand-over is open.
 //   4. Each node carries out the verdict. One that isn't told it closes the hand-over, and so learns it.
 //
@@ -43,7 +43,7 @@ class Ledger {
 
 // A node, as the source sees it.
 struct Party {
-  std::function<kj::Promise<void>()> pledge;
+  std::function<kj::Promise<void>()> prepare;
 
   // Without a verdict, or if this fails, the node must find it out by itself.
   std::function<kj::Promise<void>(std::optional<Verdict>)> tell;
@@ -57,11 +57,11 @@ Async<void> hand_over(Ledger& ledger, Handover handover, std::vector<Party> part
 // A node, as it sees itself.
 struct Site {
   std::string node;
-  std::function<kj::Promise<void>(Verdict)> carry_out;  // Does nothing once the pledge is gone.
+  std::function<kj::Promise<void>(Verdict)> carry_out;  // Does nothing once the prepared hand-over is gone.
   std::function<kj::Promise<void>()> pause;
 };
 
-// On a node that has pledged. Tries until it has succeeded.
+// On a node that has prepared. Tries until it has succeeded.
 Async<void> settle(Ledger& ledger, std::string id, Site site, std::optional<Verdict> verdict);
 
 }  // namespace ramet

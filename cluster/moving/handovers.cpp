@@ -12,33 +12,33 @@ constexpr auto kLookInterval = 5 * kj::MILLISECONDS;
 
 }  // namespace
 
-kj::Promise<void> Pledges::give(const storage::Pledge& pledge,
-                                std::function<void(const storage::CatalogReader&)> check) {
+kj::Promise<void> Handovers::give(const storage::PreparedHandover& handover,
+                                  std::function<void(const storage::CatalogReader&)> check) {
   return cluster_.runtime.in_turn(
-      Runtime::Queue::kShort, [&services = cluster_.runtime.services(), pledge, check] {
-        std::vector<VmId> seated;
-        KJ_ON_SCOPE_FAILURE(for (const VmId& vm : seated) { services.admission.release(vm); });
+      Runtime::Queue::kShort, [&services = cluster_.runtime.services(), handover, check] {
+        std::vector<VmId> reserved;
+        KJ_ON_SCOPE_FAILURE(for (const VmId& vm : reserved) { services.admission.release(vm); });
         services.catalog.commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
           if (check) {
             check(transaction);
           }
-          transaction.put_pledge(pledge);
+          transaction.put_handover(handover);
           std::vector<VmId> waking;
-          for (const auto arrival : pledge->getVms()) {
+          for (const auto arrival : handover->getVms()) {
             if (arrival.getRecord().getMove().getWakes()) {
               waking.emplace_back(arrival.getRecord().getId());
             }
           }
           // The quota is the source's concern: a VM that moves has its share already.
           if (!waking.empty()) {
-            services.admit(waking, Share::of(pledge->getVms()[0].getRecord()), api::Quota::Reader());
-            seated = waking;
+            services.admit(waking, Share::of(handover->getVms()[0].getRecord()), api::Quota::Reader());
+            reserved = waking;
           }
         });
       });
 }
 
-kj::Promise<Message<msg::VmPage>> Pledges::settle(const std::string& id, std::optional<Verdict> verdict) {
+kj::Promise<Message<msg::VmPage>> Handovers::settle(const std::string& id, std::optional<Verdict> verdict) {
   using Page = Message<msg::VmPage>;
   auto first = kj::newPromiseAndFulfiller<Page>();
   const auto teller = std::make_shared<kj::Own<kj::PromiseFulfiller<Page>>>(kj::mv(first.fulfiller));
@@ -55,37 +55,38 @@ kj::Promise<Message<msg::VmPage>> Pledges::settle(const std::string& id, std::op
   return verdict ? kj::mv(first.promise) : Page();
 }
 
-kj::Promise<Message<msg::VmPage>> Pledges::carry_out(const std::string& id, Verdict verdict) {
-  const auto pledge = cluster_.catalog.find_pledge(id);
-  if (!pledge) {
+kj::Promise<Message<msg::VmPage>> Handovers::carry_out(const std::string& id, Verdict verdict) {
+  const auto handover = cluster_.catalog.find_handover(id);
+  if (!handover) {
     return Message<msg::VmPage>();
   }
   const bool is_committed = verdict == Verdict::COMMITTED;
-  for (const auto arrival : (*pledge)->getVms()) {
+  for (const auto arrival : (*handover)->getVms()) {
     if (is_committed) {
       cluster_.relays.expect(VmId(arrival.getRecord().getId()), arrival.getFollowed());
     }
   }
   const auto request = Message<msg::Conclude>::build([&](auto root) {
-    root.setPledge(id);
+    root.setHandover(id);
     root.setVerdict(verdict);
   });
-  return cluster_.runtime.ask<msg::VmPage>(request).then([this, pledge = *pledge](Message<msg::VmPage> page) {
-    // The files of one that has left, or has not come.
-    for (const auto thing : {pledge->getLeaving(), pledge->getRepository().getInfo().getId()}) {
-      if (is_id(RepositoryKind::kPrefix, view(thing))) {
-        return cluster_.backend.repositories.remove_unless_recorded(RepositoryId(thing)).then([page] {
-          return page;
-        });
-      }
-    }
-    return kj::Promise<Message<msg::VmPage>>(std::move(page));
-  });
+  return cluster_.runtime.ask<msg::VmPage>(request).then(
+      [this, handover = *handover](Message<msg::VmPage> page) {
+        // The files of one that has left, or has not come.
+        for (const auto thing : {handover->getLeaving(), handover->getRepository().getInfo().getId()}) {
+          if (is_id(RepositoryKind::kPrefix, view(thing))) {
+            return cluster_.backend.repositories.remove_unless_recorded(RepositoryId(thing)).then([page] {
+              return page;
+            });
+          }
+        }
+        return kj::Promise<Message<msg::VmPage>>(std::move(page));
+      });
 }
 
-Async<void> Pledges::when_settled(std::string subject) {
+Async<void> Handovers::when_settled(std::string subject) {
   const kj::TimePoint start = cluster_.timer.now();
-  while (cluster_.catalog.is_pledged(subject)) {
+  while (cluster_.catalog.is_in_handover(subject)) {
     const auto patience =
         cluster_.mirror.is_connected() ? cluster_.deadlines.answer : cluster_.deadlines.peer;
     if (cluster_.timer.now() - start > to_kj(patience)) {

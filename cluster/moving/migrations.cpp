@@ -23,11 +23,12 @@ constexpr uint64_t kFewBytesOnFastLink = 32 * kMiB;
 constexpr uint32_t kMaxRounds = 20;
 constexpr uint32_t kMaxSlowdown = 64;
 
-storage::Pledge arrival_of(Cluster& cluster, const std::string& id, const storage::VmRecord& record) {
+storage::PreparedHandover arrival_of(Cluster& cluster, const std::string& id,
+                                     const storage::VmRecord& record) {
   const VmId vm(record->getId());
   const auto lineage = cluster.catalog.lineage(*record);
   const auto followed = cluster.relays.followed(vm);
-  return storage::Pledge::build([&](auto root) {
+  return storage::PreparedHandover::build([&](auto root) {
     root.setId(id);
     auto arrival = root.initVms(1)[0];
     arrival.setRecord(*record);
@@ -61,9 +62,9 @@ class Migrations::Migration {
     const auto beginning = naming<msg::BeginMove>(vm_).with([&](auto root) { root.setTo(target_); });
     co_await cluster_.runtime.ask<msg::Done>(beginning);
 
-    Shipment shipment(cluster_, target_);
-    shipment.on_progress = [&] { reporter_.report(progress(shipment)); };
-    const std::optional<Failure> failure = co_await failure_in(move(shipment));
+    TransferSender sender(cluster_, target_);
+    sender.on_progress = [&] { reporter_.report(progress(sender)); };
+    const std::optional<Failure> failure = co_await failure_in(move(sender));
     co_await clear_up();
     if (failure) {
       cluster_.runtime.services().log->warn("{} did not migrate to {}: {}", vm_.str(), target_,
@@ -71,7 +72,7 @@ class Migrations::Migration {
       fail(failure->code, failure->message);
     }
     phase_ = Phase::DONE;
-    co_return Outcome{shipment.arrived().empty() ? unseen_ : shipment.arrived().front(), progress(shipment)};
+    co_return Outcome{sender.arrived().empty() ? unseen_ : sender.arrived().front(), progress(sender)};
   }
 
   // Returns whether it was in time.
@@ -116,31 +117,31 @@ class Migrations::Migration {
     return need_of(now, *now.vm(vm_));
   }
 
-  Async<void> move(Shipment& shipment) {
-    co_await copy(shipment);
+  Async<void> move(TransferSender& sender) {
+    co_await copy(sender);
     co_await unless_cancelled(done(cluster_.registrar.publish()));
     phase_ = Phase::HANDING_OVER;
-    shipment.on_progress();
+    sender.on_progress();
 
     const Handover handover = handover_of(cluster_, vm_.str(), target_);
     unseen_ = describe_vm(*cluster_.catalog.vm(vm_), target_).with([](auto root) {
       root.setState(api::VmState::UNREACHABLE);
     });
-    const std::vector<Party> parties = parties_of(handover.id, shipment);
+    const std::vector<Party> parties = parties_of(handover.id, sender);
     co_await hand_over(cluster_.ledger, handover, parties);
   }
 
-  std::vector<Party> parties_of(const std::string& id, Shipment& shipment) {
+  std::vector<Party> parties_of(const std::string& id, TransferSender& sender) {
     const Party source = own_party(cluster_, id, [this, id] {
       stopped_ = Clock::now();
       return done(cluster_.runtime.ask<msg::Done>(
-          naming<msg::Depart>(vm_).with([&](auto root) { root.setPledge(id); })));
+          naming<msg::Depart>(vm_).with([&](auto root) { root.setHandover(id); })));
     });
-    Party target = shipment.as_party([this, id, &shipment] {
+    Party target = sender.as_party([this, id, &sender] {
       const storage::VmRecord record = cluster_.catalog.vm(vm_);
       has_paused_ = record->getMove().getWakes();
-      trace("it is pledged");
-      return shipment.send_vm(record).then([this, id, record] {
+      trace("it is prepared");
+      return sender.send_vm(record).then([this, id, record] {
         trace("all is sent");
         return arrival_of(cluster_, id, record);
       });
@@ -152,17 +153,17 @@ class Migrations::Migration {
     return {source, target};
   }
 
-  Async<void> copy(Shipment& shipment) {
+  Async<void> copy(TransferSender& sender) {
     kj::Promise<void> slowing = nullptr;
     for (uint64_t last_bytes = UINT64_MAX; rounds_ < kMaxRounds;) {
       const auto start = Clock::now();
-      const uint64_t before = shipment.sent_bytes;
+      const uint64_t before = sender.sent_bytes;
       ++rounds_;
       const bool runs = storage::has_vmm(*cluster_.catalog.vm(vm_));
       const storage::Manifest manifest = co_await store_round(runs);
       const auto stored = Clock::now();
-      co_await unless_cancelled(blaming(target_, shipment.send_contents(manifest)));
-      const uint64_t bytes = shipment.sent_bytes - before;
+      co_await unless_cancelled(blaming(target_, sender.send_contents(manifest)));
+      const uint64_t bytes = sender.sent_bytes - before;
       trace(concat("round ", rounds_, " has sent ", format_bytes(bytes)));
       const bool is_gaining = bytes < std::exchange(last_bytes, bytes) / 4 * 3;
       if (!runs || Clock::now() - start <= kShortRound ||
@@ -193,22 +194,22 @@ class Migrations::Migration {
     co_return cluster_.catalog.snapshot(snapshot);
   }
 
-  // A VM that was pledged is dealt with by its verdict.
+  // A VM that is in a hand-over is dealt with by its verdict.
   Async<void> clear_up() {
-    if (!cluster_.catalog.is_pledged(vm_.str())) {
+    if (!cluster_.catalog.is_in_handover(vm_.str())) {
       auto ending = failure_in(done(cluster_.runtime.ask<msg::Done>(naming<msg::EndMove>(vm_))));
       co_await kj::mv(ending);
     }
     cluster_.run(release_pins(cluster_, pinned_));
   }
 
-  [[nodiscard]] Message<api::MigrationProgress> progress(const Shipment& shipment) const {
+  [[nodiscard]] Message<api::MigrationProgress> progress(const TransferSender& sender) const {
     return Message<api::MigrationProgress>::build([&](auto root) {
       root.setPhase(phase_);
       root.setTarget(target_);
       root.setRounds(rounds_);
-      root.setSentBytes(shipment.sent_bytes);
-      root.setTotalBytes(shipment.total_bytes);
+      root.setSentBytes(sender.sent_bytes);
+      root.setTotalBytes(sender.total_bytes);
       root.setSlowdown(slowdown_);
       root.setPauseNanos(pause_.count());
     });

@@ -7,16 +7,16 @@ namespace ramet {
 namespace {
 
 using storage::CatalogReader;
-using storage::Pledge;
+using storage::PreparedHandover;
 
 Party giver_of(Cluster& cluster, const Handover& handover,
                const std::function<void(const CatalogReader&)>& check) {
-  const auto pledge = Pledge::build([&](auto root) {
+  const auto leaving = PreparedHandover::build([&](auto root) {
     root.setId(handover.id);
     root.setLeaving(handover.thing);
   });
   return own_party(cluster, handover.id,
-                   [&cluster, pledge, check] { return cluster.pledges.give(pledge, check); });
+                   [&cluster, leaving, check] { return cluster.handovers.give(leaving, check); });
 }
 
 // Keeps a published snapshot for as long as the result exists.
@@ -40,9 +40,10 @@ std::pair<std::shared_ptr<void>, kj::Promise<void>> pin_published(Cluster& clust
   return {std::shared_ptr<void>(nullptr, release), kj::mv(pinned)};
 }
 
-Pledge arrival_of(const CatalogReader& catalog, const std::string& handover, const RepositoryId& id) {
+PreparedHandover arrival_of(const CatalogReader& catalog, const std::string& handover,
+                            const RepositoryId& id) {
   const storage::Refs refs = catalog.refs(id);
-  return Pledge::build([&](auto root) {
+  return PreparedHandover::build([&](auto root) {
     root.setId(handover);
     root.setRepository(*catalog.repository(id));
     auto list = root.initRefs(refs.size());
@@ -54,19 +55,19 @@ Pledge arrival_of(const CatalogReader& catalog, const std::string& handover, con
   });
 }
 
-std::vector<Party> parties_for(Cluster& cluster, const Handover& handover, Shipment& shipment,
+std::vector<Party> parties_for(Cluster& cluster, const Handover& handover, TransferSender& sender,
                                const SnapshotId& id) {
-  const auto arrival = Pledge::build([&](auto root) {
+  const auto arrival = PreparedHandover::build([&](auto root) {
     root.setId(handover.id);
     root.setSnapshot(*cluster.catalog.published(id));
   });
   return {giver_of(cluster, handover,
                    [id](const CatalogReader& catalog) { std::ignore = catalog.published(id); }),
-          shipment.as_party([arrival] { return arrival; })};
+          sender.as_party([arrival] { return arrival; })};
 }
 
-// Its files are copied while it is pledged, so that no push comes in between.
-std::vector<Party> parties_for(Cluster& cluster, const Handover& handover, Shipment& shipment,
+// Its files are copied while it is in a hand-over, so that no push comes in between.
+std::vector<Party> parties_for(Cluster& cluster, const Handover& handover, TransferSender& sender,
                                const RepositoryId& id) {
   const auto require_quiet = [id](const CatalogReader& catalog) {
     if (catalog.repository(id)->getOpenPushes() > 0) {
@@ -74,17 +75,17 @@ std::vector<Party> parties_for(Cluster& cluster, const Handover& handover, Shipm
     }
   };
   return {giver_of(cluster, handover, require_quiet),
-          shipment.as_party([&cluster, &shipment, id, pledge = handover.id] {
-            return shipment.send_repository(id).then(
-                [&cluster, id, pledge] { return arrival_of(cluster.catalog, pledge, id); });
+          sender.as_party([&cluster, &sender, id, handover = handover.id] {
+            return sender.send_repository(id).then(
+                [&cluster, id, handover] { return arrival_of(cluster.catalog, handover, id); });
           })};
 }
 
 template <typename Kind>
-Async<void> hand_to(Cluster& cluster, Shipment& shipment, Id<Kind> id, std::string target) {
+Async<void> hand_to(Cluster& cluster, TransferSender& sender, Id<Kind> id, std::string target) {
   co_await cluster.registrar.publish();
   const Handover handover = handover_of(cluster, id.str(), target);
-  const std::vector<Party> parties = parties_for(cluster, handover, shipment, id);
+  const std::vector<Party> parties = parties_for(cluster, handover, sender, id);
   co_await hand_over(cluster.ledger, handover, parties);
 }
 
@@ -95,9 +96,9 @@ Handover handover_of(Cluster& cluster, const std::string& thing, const std::stri
   return {generate_id("move"), {cluster.self(), target}, thing, storage::encode(listing)};
 }
 
-Party own_party(Cluster& cluster, const std::string& handover, std::function<kj::Promise<void>()> pledge) {
-  return {std::move(pledge), [&cluster, handover](std::optional<Verdict> verdict) {
-            return done(cluster.pledges.settle(handover, verdict));
+Party own_party(Cluster& cluster, const std::string& handover, std::function<kj::Promise<void>()> prepare) {
+  return {std::move(prepare), [&cluster, handover](std::optional<Verdict> verdict) {
+            return done(cluster.handovers.settle(handover, verdict));
           }};
 }
 
@@ -122,17 +123,17 @@ Async<void> move_snapshot(Cluster& cluster, SnapshotId id) {
       need_of(storage::Catalog::View(cluster.catalog), id).with([](auto root) { root.setRuns(false); });
   const std::vector<Placement::Offer> offers = co_await cluster.placement.offers(need, cluster.self());
   const std::string target = offers.front().node;
-  Shipment shipment(cluster, target);
-  co_await blaming(target, shipment.send_snapshot(id));
-  co_await hand_to(cluster, shipment, id, target);
+  TransferSender sender(cluster, target);
+  co_await blaming(target, sender.send_snapshot(id));
+  co_await hand_to(cluster, sender, id, target);
 }
 
 Async<void> move_repository(Cluster& cluster, RepositoryId id) {
   const Need nothing;
   const std::vector<Placement::Offer> offers = co_await cluster.placement.offers(nothing, cluster.self());
   const std::string target = offers.front().node;
-  Shipment shipment(cluster, target);
-  co_await hand_to(cluster, shipment, id, target);
+  TransferSender sender(cluster, target);
+  co_await hand_to(cluster, sender, id, target);
 }
 
 Async<std::shared_ptr<void>> lend_snapshot(Cluster& cluster, SnapshotId id, std::string borrower) {
@@ -144,11 +145,11 @@ Async<std::shared_ptr<void>> lend_snapshot(Cluster& cluster, SnapshotId id, std:
   const Need need =
       need_of(storage::Catalog::View(cluster.catalog), id).with([](auto root) { root.setRuns(false); });
   co_await cluster.placement.offer_of(borrower, need);
-  const auto shipment = std::make_shared<Shipment>(cluster, borrower);
+  const auto sender = std::make_shared<TransferSender>(cluster, borrower);
   const storage::SnapshotInfo info = cluster.catalog.published(id);
-  co_await blaming(borrower, shipment->send_snapshot(id));
-  co_await blaming(borrower, shipment->borrow(info));
-  co_return shipment;
+  co_await blaming(borrower, sender->send_snapshot(id));
+  co_await blaming(borrower, sender->borrow(info));
+  co_return sender;
 }
 
 }  // namespace ramet

@@ -1,4 +1,4 @@
-// A fork that doesn't fit on its node. The parent is snapshotted, each node gets that snapshot and pledges
+// A fork that doesn't fit on its node. The parent is snapshotted, each node gets that snapshot and prepares
 // its share of the forks as suspended VMs, and one verdict makes them all or none.
 
 #include <list>
@@ -12,7 +12,7 @@
 namespace ramet {
 namespace {
 
-using storage::Pledge;
+using storage::PreparedHandover;
 using storage::VmRecord;
 using Shares = std::map<std::string, std::vector<VmId>>;  // By node.
 
@@ -33,35 +33,35 @@ Async<Shares> share_out(Cluster& cluster, Need need, uint32_t count) {
   co_return shares;
 }
 
-// The pledges of one fork.
-class Brood {
+// What each node prepares for one fork.
+class SpreadForks {
  public:
-  Brood(Cluster& cluster, const VmRecord& parent, const Message<msg::Taken>& taken, const Receipt& ticket,
-        Shares shares)
+  SpreadForks(Cluster& cluster, const VmRecord& parent, const Message<msg::Taken>& taken,
+              const IdempotentResult& blank_result, Shares shares)
       : cluster_(cluster),
         parent_(parent),
         manifest_(cluster.catalog.snapshot(SnapshotId(taken->getSnapshot().getId()))),
         lineage_(cluster.catalog.lineage(*parent)),
         shares_(std::move(shares)),
         pause_nanos_(taken->getPauseNanos()),
-        receipt_(complete(ticket)) {
+        result_(complete(blank_result)) {
     handover.id = generate_id("move");
     handover.nodes.push_back(cluster.self());
-    parties.push_back(own_party(cluster, handover.id, [this] { return give_own_pledge(); }));
+    parties.push_back(own_party(cluster, handover.id, [this] { return prepare_own(); }));
     for (const auto& share : shares_) {
       if (const std::string& node = share.first; node != cluster.self()) {
-        Shipment& shipment = shipments_.emplace_back(cluster, node);
+        TransferSender& sender = senders_.emplace_back(cluster, node);
         handover.nodes.push_back(node);
-        parties.push_back(shipment.as_party([this, &shipment, node] {
-          return shipment.send_snapshot(SnapshotId(manifest_->getId())).then([this, node] {
-            return pledge_of(node);
+        parties.push_back(sender.as_party([this, &sender, node] {
+          return sender.send_snapshot(SnapshotId(manifest_->getId())).then([this, node] {
+            return part_of(node);
           });
         }));
       }
     }
   }
 
-  [[nodiscard]] const Receipt& receipt() const { return receipt_; }
+  [[nodiscard]] const IdempotentResult& result() const { return result_; }
 
   Handover handover;
   std::vector<Party> parties;
@@ -89,7 +89,7 @@ class Brood {
     });
   }
 
-  [[nodiscard]] Receipt complete(const Receipt& ticket) const {
+  [[nodiscard]] IdempotentResult complete(const IdempotentResult& blank_result) const {
     size_t count = 0;
     for (const auto& share : shares_) {
       count += share.second.size();
@@ -103,15 +103,15 @@ class Brood {
       }
     }
     std::ranges::sort(infos, {}, [](const auto& info) { return view(info->getId()); });
-    return ticket.with([&](auto root) {
+    return blank_result.with([&](auto root) {
       root.setPauseNanos(pause_nanos_);
       fill_structs(root.initVms(infos.size()), infos);
     });
   }
 
-  [[nodiscard]] Pledge pledge_of(const std::string& node) const {
+  [[nodiscard]] PreparedHandover part_of(const std::string& node) const {
     const std::vector<VmId> vms = shares_.contains(node) ? shares_.at(node) : std::vector<VmId>();
-    return Pledge::build([&](auto root) {
+    return PreparedHandover::build([&](auto root) {
       root.setId(handover.id);
       auto arrivals = root.initVms(vms.size());
       for (unsigned index = 0; index < arrivals.size(); ++index) {
@@ -131,11 +131,12 @@ class Brood {
     });
   }
 
-  kj::Promise<void> give_own_pledge() {
-    const Pledge pledge = pledge_of(cluster_.self()).with([&](auto root) { root.setReceipt(*receipt_); });
-    return cluster_.pledges.give(pledge, [receipt = receipt_](const storage::CatalogReader& catalog) {
+  kj::Promise<void> prepare_own() {
+    const PreparedHandover handover =
+        part_of(cluster_.self()).with([&](auto root) { root.setResult(*result_); });
+    return cluster_.handovers.give(handover, [result = result_](const storage::CatalogReader& catalog) {
       // A request with the same key was quicker. The retry finds its answer.
-      if (find_answer(catalog, receipt)) {
+      if (find_answer(catalog, result)) {
         storage::fail_as_moving("a fork");
       }
     });
@@ -147,8 +148,8 @@ class Brood {
   std::vector<Message<records::TreeMember>> lineage_;
   Shares shares_;
   uint64_t pause_nanos_;
-  Receipt receipt_;
-  std::list<Shipment> shipments_;
+  IdempotentResult result_;
+  std::list<TransferSender> senders_;
 };
 
 // By now the holdings have the forks.
@@ -163,12 +164,13 @@ Async<void> require_quota(Cluster& cluster, std::string tenant) {
 
 }  // namespace
 
-Async<Receipt> spread_forks(Cluster& cluster, Message<msg::Fork> request) {
+Async<IdempotentResult> spread_forks(Cluster& cluster, Message<msg::Fork> request) {
   const VmId vm(request->getVm());
   const uint32_t count = request->getCount();
   const VmRecord parent = cluster.catalog.vm(view(request->getTenant()), vm);
   const std::string tenant = parent->getTenant();
-  const Receipt wanted = ticket(request->getTenant(), request->getIdempotencyKey(), describe_fork(vm, count));
+  const IdempotentResult wanted =
+      blank_result(request->getTenant(), request->getIdempotencyKey(), describe_fork(vm, count));
   co_await cluster.backend.repositories.make_space(tenant);
 
   // The parent doesn't pause for a fork that can't be.
@@ -185,16 +187,16 @@ Async<Receipt> spread_forks(Cluster& cluster, Message<msg::Fork> request) {
 
   const Need need = need_of(storage::Catalog::View(cluster.catalog), snapshot);
   const Shares shares = co_await share_out(cluster, need, count);
-  const Brood brood(cluster, parent, taken, wanted, shares);
+  const SpreadForks forks(cluster, parent, taken, wanted, shares);
   const std::function<kj::Promise<void>()> approve = [&]() -> kj::Promise<void> {
     return require_quota(cluster, tenant);
   };
-  co_await hand_over(cluster.ledger, brood.handover, brood.parties, approve);
-  for (const std::string& node : brood.handover.nodes) {
+  co_await hand_over(cluster.ledger, forks.handover, forks.parties, approve);
+  for (const std::string& node : forks.handover.nodes) {
     auto publishing = failure_in(cluster.publish(node));
     co_await kj::mv(publishing);
   }
-  co_return brood.receipt();
+  co_return forks.result();
 }
 
 }  // namespace ramet

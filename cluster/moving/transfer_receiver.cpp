@@ -50,22 +50,23 @@ fs::path path_within_repository(capnp::Text::Reader text) {
   return path;
 }
 
-class DockServer final : public peer::Dock::Server {
+class ReceiverServer final : public peer::TransferReceiver::Server {
  public:
-  explicit DockServer(Cluster& cluster)
+  explicit ReceiverServer(Cluster& cluster)
       : cluster_(cluster), runtime_(cluster.runtime), catalog_(cluster.catalog) {}
 
-  // Commits keep their order, so this one finds every pin, and the pledge is there or never will be.
-  ~DockServer() {
+  // Commits keep their order, so this one finds every pin, and the prepared hand-over is there or never will
+  // be.
+  ~ReceiverServer() {
     auto released = commit([](Transaction& transaction, Pins& pins) {
       for (const std::string& target : pins) {
         transaction.unpin(target);
       }
     });
     cluster_.run(failure_in(kj::mv(released))
-                     .then([&cluster = cluster_, pledge = unsettled_, repository = repository_](auto&&) {
-                       if (!pledge.empty()) {
-                         cluster.pledges.settle_later(pledge);
+                     .then([&cluster = cluster_, handover = unsettled_, repository = repository_](auto&&) {
+                       if (!handover.empty()) {
+                         cluster.handovers.settle_later(handover);
                        }
                        return repository ? cluster.backend.repositories.remove_unless_recorded(*repository)
                                          : kj::READY_NOW;
@@ -116,7 +117,7 @@ class DockServer final : public peer::Dock::Server {
         });
     return checked.then([this, layer, file, &files] {
       return commit([layer, file, &files](Transaction& transaction, Pins& pins) {
-        // Another shipment may have brought it meanwhile.
+        // Another transfer may have brought it meanwhile.
         if (!transaction.find_layer(LayerId(layer->getId()))) {
           transaction.put_layer(storage::with_sealed_file(layer, files, file->name.id()));
         }
@@ -146,7 +147,7 @@ class DockServer final : public peer::Dock::Server {
     allow_cancellation(context);
     const auto params = context.getParams();
     const RepositoryId id(params.getRepository());
-    if (catalog_.find_repository(id) || catalog_.is_pledged(id.str())) {
+    if (catalog_.find_repository(id) || catalog_.is_in_handover(id.str())) {
       storage::fail_as_moving(id.str());
     }
     const bool is_first = !std::exchange(repository_, id);
@@ -199,20 +200,20 @@ class DockServer final : public peer::Dock::Server {
                       Transaction& transaction, Pins& /*pins*/) { transaction.put_borrowed(info); });
   }
 
-  kj::Promise<void> pledge(PledgeContext context) override {
+  kj::Promise<void> prepare(PrepareContext context) override {
     allow_cancellation(context);
-    const storage::Pledge pledge(context.getParams().getPledge());
+    const storage::PreparedHandover handover(context.getParams().getHandover());
     kj::Promise<void> synced = kj::READY_NOW;
     if (repository_) {
       synced = done(cluster_.backend.repositories.sync_and_measure(*repository_));
     }
-    return synced.then([this, pledge] {
-      // The shipment may have begun before the drain.
+    return synced.then([this, handover] {
+      // The transfer may have begun before the drain.
       if (cluster_.members.is_draining(cluster_.self())) {
         fail(ErrorCode::UNAVAILABLE, cluster_.self(), " is being drained");
       }
-      unsettled_ = pledge->getId();
-      return cluster_.pledges.give(pledge);
+      unsettled_ = handover->getId();
+      return cluster_.handovers.give(handover);
     });
   }
 
@@ -221,7 +222,7 @@ class DockServer final : public peer::Dock::Server {
     if (unsettled_.empty()) {
       return kj::READY_NOW;
     }
-    return cluster_.pledges.settle(std::exchange(unsettled_, ""), context.getParams().getVerdict())
+    return cluster_.handovers.settle(std::exchange(unsettled_, ""), context.getParams().getVerdict())
         .then([context](const Message<msg::VmPage>& page) mutable {
           context.getResults().setVms(page->getVms());
         });
@@ -274,8 +275,8 @@ class DockServer final : public peer::Dock::Server {
 
 }  // namespace
 
-peer::Dock::Client serve_dock(Cluster& cluster) {
-  return kj::heap<DockServer>(cluster);
+peer::TransferReceiver::Client serve_transfer_receiver(Cluster& cluster) {
+  return kj::heap<ReceiverServer>(cluster);
 }
 
 }  // namespace ramet

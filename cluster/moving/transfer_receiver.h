@@ -4,7 +4,7 @@
 
 namespace ramet {
 
-// The receiving end of a shipment.
-peer::Dock::Client serve_dock(Cluster& cluster);
+// The receiving end of a transfer.
+peer::TransferReceiver::Client serve_transfer_receiver(Cluster& cluster);
 
 }  // namespace ramet

@@ -90,21 +90,21 @@ kj::Promise<void> blaming(const std::string& target, kj::Promise<void> work) {
   });
 }
 
-Async<void> Shipment::connect() {
-  if (!berth_) {
-    berth_ = co_await cluster_.members.open_dock(target_);
+Async<void> TransferSender::connect() {
+  if (!transfer_) {
+    transfer_ = co_await cluster_.members.open_transfer(target_);
   }
 }
 
-Async<void> Shipment::send_contents(storage::Manifest manifest) {
+Async<void> TransferSender::send_contents(storage::Manifest manifest) {
   return send_layers(Message<records::Guest>(manifest->getGuest()),
                      {manifest->getDisk(), manifest->getMemory()});
 }
 
-Async<void> Shipment::send_snapshot(SnapshotId id) {
+Async<void> TransferSender::send_snapshot(SnapshotId id) {
   const storage::Manifest manifest = cluster_.catalog.snapshot(id);
   co_await send_contents(manifest);
-  auto request = berth_->dock.putSnapshotRequest();
+  auto request = transfer_->receiver.putSnapshotRequest();
   request.setManifest(*manifest);
   if (manifest->getMemory().size() > 0) {
     request.setMachine(data_of(cluster_.catalog.machine(id).bytes()));
@@ -112,7 +112,7 @@ Async<void> Shipment::send_snapshot(SnapshotId id) {
   co_await request.send();
 }
 
-Async<void> Shipment::send_vm(storage::VmRecord record) {
+Async<void> TransferSender::send_vm(storage::VmRecord record) {
   if (record->getSnapshot().size() > 0) {
     auto sending = send_snapshot(SnapshotId(record->getSnapshot()));
     co_await kj::mv(sending);
@@ -124,7 +124,7 @@ Async<void> Shipment::send_vm(storage::VmRecord record) {
   const fs::path console = cluster_.runtime.hypervisor().run_directory().console_path(VmId(record->getId()));
   if (fs::exists(console)) {
     const auto file = std::make_shared<File>(File::open(console));
-    auto request = berth_->dock.endConsoleRequest();
+    auto request = transfer_->receiver.endConsoleRequest();
     request.setVm(record->getId());
     const uint64_t size = co_await send_file(file);
     request.setSizeBytes(size);
@@ -132,7 +132,7 @@ Async<void> Shipment::send_vm(storage::VmRecord record) {
   }
 }
 
-Async<void> Shipment::send_layers(Message<records::Guest> guest, std::vector<std::string> tops) {
+Async<void> TransferSender::send_layers(Message<records::Guest> guest, std::vector<std::string> tops) {
   co_await connect();
   const std::vector<OpenChain> chains = open_chains(cluster_.catalog, tops);
   std::vector<std::string> boot_files(1, guest->getKernel());
@@ -159,7 +159,7 @@ Async<void> Shipment::send_layers(Message<records::Guest> guest, std::vector<std
   for (const std::string& id : boot_files) {
     if (present_.insert(id).second) {
       const auto file = std::make_shared<File>(cluster_.catalog.files().open(FileId(id)));
-      auto request = berth_->dock.endBootFileRequest();
+      auto request = transfer_->receiver.endBootFileRequest();
       request.setId(id);
       const uint64_t size = co_await send_file(file);
       request.setSizeBytes(size);
@@ -167,7 +167,7 @@ Async<void> Shipment::send_layers(Message<records::Guest> guest, std::vector<std
     }
   }
   for (const OpenLayer& layer : missing) {
-    auto request = berth_->dock.endLayerRequest();
+    auto request = transfer_->receiver.endLayerRequest();
     request.setLayer(*layer.record);
     const uint64_t size = co_await send_file(layer.file);
     request.setSizeBytes(size);
@@ -177,8 +177,8 @@ Async<void> Shipment::send_layers(Message<records::Guest> guest, std::vector<std
   total_bytes = sent_bytes;
 }
 
-Async<void> Shipment::survey(std::vector<std::string> ids) {
-  auto request = berth_->dock.surveyRequest();
+Async<void> TransferSender::survey(std::vector<std::string> ids) {
+  auto request = transfer_->receiver.surveyRequest();
   fill_texts(request.initIds(ids.size()), ids);
   const auto response = co_await request.send();
   for (const auto id : response.getPresent()) {
@@ -186,7 +186,7 @@ Async<void> Shipment::survey(std::vector<std::string> ids) {
   }
 }
 
-Async<uint64_t> Shipment::send_file(std::shared_ptr<File> file) {
+Async<uint64_t> TransferSender::send_file(std::shared_ptr<File> file) {
   const uint64_t size = file->size();
   const auto chunks = std::make_shared<std::vector<Chunk>>();
   for (uint64_t offset = 0; offset < size;) {
@@ -195,8 +195,8 @@ Async<uint64_t> Shipment::send_file(std::shared_ptr<File> file) {
     co_await kj::mv(reading);
     offset = chunks->empty() ? size : chunks->back().offset + chunks->back().bytes.size();
     for (const Chunk& chunk : *chunks) {
-      auto request =
-          berth_->dock.writeRequest(capnp::MessageSize{chunk.bytes.size() / sizeof(capnp::word) + 8, 0});
+      auto request = transfer_->receiver.writeRequest(
+          capnp::MessageSize{chunk.bytes.size() / sizeof(capnp::word) + 8, 0});
       request.setOffset(chunk.offset);
       request.setData(data_of(chunk.bytes));
       co_await request.send();
@@ -208,12 +208,12 @@ Async<uint64_t> Shipment::send_file(std::shared_ptr<File> file) {
   co_return size;
 }
 
-Async<void> Shipment::send_repository(RepositoryId id) {
+Async<void> TransferSender::send_repository(RepositoryId id) {
   co_await connect();
   const fs::path directory = storage::RepositoryFiles(cluster_.catalog.home()).path_of(id);
   for (const fs::path& path : files_in(directory)) {
     const auto file = std::make_shared<File>(File::open(directory / path));
-    auto request = berth_->dock.endRepositoryFileRequest();
+    auto request = transfer_->receiver.endRepositoryFileRequest();
     request.setRepository(id.str());
     request.setPath(path.native());
     const uint64_t size = co_await send_file(file);
@@ -222,31 +222,31 @@ Async<void> Shipment::send_repository(RepositoryId id) {
   }
 }
 
-Async<void> Shipment::borrow(storage::SnapshotInfo info) {
-  auto request = berth_->dock.borrowRequest();
+Async<void> TransferSender::borrow(storage::SnapshotInfo info) {
+  auto request = transfer_->receiver.borrowRequest();
   request.setInfo(*info);
   co_await request.send();
 }
 
-Party Shipment::as_party(std::function<kj::Promise<storage::Pledge>()> prepare) {
-  return {[this, prepare] { return blaming(target_, pledge(prepare)); },
+Party TransferSender::as_party(std::function<kj::Promise<storage::PreparedHandover>()> send_rest) {
+  return {[this, send_rest] { return blaming(target_, prepare(send_rest)); },
           [this](std::optional<Verdict> verdict) -> kj::Promise<void> { return tell(verdict); }};
 }
 
-Async<void> Shipment::pledge(std::function<kj::Promise<storage::Pledge>()> prepare) {
-  const storage::Pledge theirs = co_await prepare();
-  auto request = berth_->dock.pledgeRequest();
-  request.setPledge(*theirs);
+Async<void> TransferSender::prepare(std::function<kj::Promise<storage::PreparedHandover>()> send_rest) {
+  const storage::PreparedHandover theirs = co_await send_rest();
+  auto request = transfer_->receiver.prepareRequest();
+  request.setHandover(*theirs);
   co_await request.send();
 }
 
-Async<void> Shipment::tell(std::optional<Verdict> verdict) {
-  // A dock that is dropped asks etcd.
-  const std::shared_ptr<Members::Berth> berth = std::move(berth_);
-  if (!berth || !verdict) {
+Async<void> TransferSender::tell(std::optional<Verdict> verdict) {
+  // A receiver that is dropped asks etcd.
+  const std::shared_ptr<Members::TransferConnection> transfer = std::move(transfer_);
+  if (!transfer || !verdict) {
     co_return;
   }
-  auto request = berth->dock.settleRequest();
+  auto request = transfer->receiver.settleRequest();
   request.setVerdict(*verdict);
   const auto response = co_await request.send();
   for (const auto info : response.getVms()) {

@@ -5,10 +5,10 @@
 namespace ramet {
 
 // Sends stored things to one other node, but for what that has already. The target keeps them for as long as
-// this exists. What is sent must be pinned or pledged.
-class Shipment {
+// this exists. What is sent must be pinned, or in a hand-over.
+class TransferSender {
  public:
-  Shipment(Cluster& cluster, std::string target) : cluster_(cluster), target_(std::move(target)) {}
+  TransferSender(Cluster& cluster, std::string target) : cluster_(cluster), target_(std::move(target)) {}
 
   // The boot files and the layers of a snapshot, and then with the second its manifest.
   Async<void> send_contents(storage::Manifest manifest);
@@ -18,8 +18,8 @@ class Shipment {
   Async<void> send_repository(RepositoryId id);
   Async<void> borrow(storage::SnapshotInfo info);
 
-  // The target's part in a hand-over. `prepare` sends what is left, and yields the pledge.
-  Party as_party(std::function<kj::Promise<storage::Pledge>()> prepare);
+  // The target's part in a hand-over. `prepare` sends what is left, and yields the prepared hand-over.
+  Party as_party(std::function<kj::Promise<storage::PreparedHandover>()> send_rest);
   [[nodiscard]] const std::vector<Message<api::VmInfo>>& arrived() const { return arrived_; }
 
   uint64_t sent_bytes = 0;
@@ -33,12 +33,12 @@ class Shipment {
 
   // Yields its size.
   Async<uint64_t> send_file(std::shared_ptr<File> file);
-  Async<void> pledge(std::function<kj::Promise<storage::Pledge>()> prepare);
+  Async<void> prepare(std::function<kj::Promise<storage::PreparedHandover>()> send_rest);
   Async<void> tell(std::optional<Verdict> verdict);
 
   Cluster& cluster_;
   std::string target_;
-  std::shared_ptr<Members::Berth> berth_;
+  std::shared_ptr<Members::TransferConnection> transfer_;
   std::set<std::string> present_;
   std::vector<Message<api::VmInfo>> arrived_;
 };

@@ -44,11 +44,11 @@ class Members::Port final : public peer::Port::Server {
     return kj::READY_NOW;
   }
 
-  kj::Promise<void> dock(DockContext context) override {
+  kj::Promise<void> receiver(ReceiverContext context) override {
     if (view(context.getParams().getTarget()) != members_.self()) {
       fail(ErrorCode::UNAVAILABLE, "another node, ", members_.self(), ", answers at the target's address");
     }
-    context.getResults().setDock(members_.make_dock_());
+    context.getResults().setReceiver(members_.make_receiver_());
     role_->fulfill(members_.when_lost(context.getParams().getSource()));
     return kj::READY_NOW;
   }
@@ -66,7 +66,7 @@ Members::Members(Runtime& runtime, MutualTls& tls, Mirror& mirror, const TcpAddr
       tls_(tls),
       mirror_(mirror),
       listener_(wrap_listener(runtime.hypervisor().io(), bind_tcp(listen))),
-      member_(runtime.actor_system(), runtime.services().census,
+      member_(runtime.actor_system(), runtime.services().actor_counts,
               [&thread = runtime.io_thread(), alive = alive_](const auto& heartbeat) {
                 thread.post([alive, heartbeat](kj::AsyncIoContext& /*io*/) {
                   if (*alive != nullptr) {
@@ -79,9 +79,9 @@ Members::~Members() {
   *alive_ = nullptr;
 }
 
-Async<void> Members::run(peer::Peer::Client own, DockMaker make_dock) {
+Async<void> Members::run(peer::Peer::Client own, ReceiverFactory make_receiver) {
   own_ = kj::mv(own);
-  make_dock_ = std::move(make_dock);
+  make_receiver_ = std::move(make_receiver);
   own_heartbeat_ = co_await runtime_.ask<api::NodeInfo>(Message<msg::DescribeNode>());
   kj::TaskSet tasks(ignore_failures());
   tasks_ = &tasks;
@@ -154,24 +154,24 @@ peer::Peer::Client Members::peer(const std::string& node) {
   return node == self() ? own_ : links_.at(node)->peer;
 }
 
-Async<std::shared_ptr<Members::Berth>> Members::open_dock(std::string node) {
+Async<std::shared_ptr<Members::TransferConnection>> Members::open_transfer(std::string node) {
   require_reachable(node);
-  const auto berth = std::make_shared<Berth>();
+  const auto transfer = std::make_shared<TransferConnection>();
   try {
     auto dialing = within(timer_, patience_, "no answer", tls_.dial(records_.at(node)->getAddress()));
     auto stream = co_await kj::mv(dialing);
-    berth->connection = Connection::plain(kj::mv(stream), nullptr);
+    transfer->connection = Connection::plain(kj::mv(stream), nullptr);
   } catch (...) {
     fail(ErrorCode::UNAVAILABLE, "cannot connect to ", node, ": ", current_failure().message);
   }
-  berth->watch =
-      when_lost(node).then([lost = berth.get()] { lost->connection = nullptr; }).eagerlyEvaluate(nullptr);
-  auto request = berth->connection->peer<peer::Port>().dockRequest();
+  transfer->watch =
+      when_lost(node).then([lost = transfer.get()] { lost->connection = nullptr; }).eagerlyEvaluate(nullptr);
+  auto request = transfer->connection->peer<peer::Port>().receiverRequest();
   request.setSource(self());
   request.setTarget(node);
   auto response = co_await request.send();
-  berth->dock = response.getDock();
-  co_return berth;
+  transfer->receiver = response.getReceiver();
+  co_return transfer;
 }
 
 void Members::refresh() {

@@ -13,12 +13,12 @@ namespace ramet {
 class Members {
  public:
   using Record = Message<peer::Member>;
-  using DockMaker = std::function<peer::Dock::Client()>;
+  using ReceiverFactory = std::function<peer::TransferReceiver::Client()>;
 
   // A connection for stored bytes.
-  struct Berth {
+  struct TransferConnection {
     kj::Own<Connection> connection;
-    peer::Dock::Client dock = nullptr;
+    peer::TransferReceiver::Client receiver = nullptr;
     kj::Promise<void> watch = nullptr;
   };
 
@@ -26,7 +26,7 @@ class Members {
   ~Members();
 
   // Never ends. Dropping the promise closes every connection.
-  Async<void> run(peer::Peer::Client own, DockMaker make_dock);
+  Async<void> run(peer::Peer::Client own, ReceiverFactory make_receiver);
 
   // Until all who have a lease are reachable, or have had their time.
   kj::Promise<void> when_met();
@@ -44,7 +44,7 @@ class Members {
   void require_reachable(const std::string& node) const;
   void require_lease(const std::string& node) const;
   peer::Peer::Client peer(const std::string& node);
-  Async<std::shared_ptr<Berth>> open_dock(std::string node);
+  Async<std::shared_ptr<TransferConnection>> open_transfer(std::string node);
 
   // Reads the members' records anew.
   void refresh();
@@ -77,7 +77,7 @@ class Members {
   Member member_;
 
   peer::Peer::Client own_ = nullptr;
-  DockMaker make_dock_;
+  ReceiverFactory make_receiver_;
   std::optional<Member::Heartbeat> own_heartbeat_;
   std::map<std::string, Record> records_;
   std::map<std::string, Link*> links_;

@@ -7,9 +7,9 @@
 namespace ramet {
 namespace {
 
-// An hour's claims share a lease, which outlasts their receipts.
+// An hour's claims share a lease, which outlasts their results.
 constexpr std::chrono::hours kLeaseInterval{1};
-constexpr auto kLeaseLifetime = storage::Transaction::kReceiptLifetime + 2 * kLeaseInterval;
+constexpr auto kLeaseLifetime = storage::Transaction::kResultLifetime + 2 * kLeaseInterval;
 
 }  // namespace
 
@@ -17,8 +17,8 @@ Async<std::shared_ptr<void>> KeyHolds::hold(std::string tenant, std::string key)
   require_valid_key(capnp::Text::Reader(key.data(), key.size()));
   const std::string subject = storage::key_subject(tenant, key);
   const std::string claim = etcd_keys::key_claim(tenant, key);
-  co_await cluster_.pledges.when_settled(subject);
-  for (int64_t seen = 0; !cluster_.catalog.find_receipt(tenant, key);) {
+  co_await cluster_.handovers.when_settled(subject);
+  for (int64_t seen = 0; !cluster_.catalog.find_result(tenant, key);) {
     const int64_t lease_id = co_await lease();
     Etcd::Transaction transaction;
     transaction.tests.push_back(Etcd::Test::revision_is(claim, seen));
@@ -34,7 +34,7 @@ Async<std::shared_ptr<void>> KeyHolds::hold(std::string tenant, std::string key)
     seen = answer.entries.empty() ? 0 : answer.entries.front().revision;
     const std::string holder = seen == 0 ? cluster_.self() : answer.entries.front().value.value_or("");
     if (holder != cluster_.self()) {
-      if (const std::optional<Receipt> theirs = co_await fetch(holder, tenant, key); theirs) {
+      if (const std::optional<IdempotentResult> theirs = co_await fetch(holder, tenant, key); theirs) {
         auto keeping = keep(std::vector(1, *theirs));
         co_await kj::mv(keeping);
       }
@@ -64,23 +64,24 @@ Async<int64_t> KeyHolds::lease() {
   co_return lease_;
 }
 
-Async<std::optional<Receipt>> KeyHolds::fetch(std::string node, std::string tenant, std::string key) {
-  // One that was drained has given its receipts to another.
+Async<std::optional<IdempotentResult>> KeyHolds::fetch(std::string node, std::string tenant,
+                                                       std::string key) {
+  // One that was drained has given its results to another.
   const bool is_gone = cluster_.members.is_drained(node) && !cluster_.members.is_reachable(node);
   const std::vector<std::string> nodes = is_gone ? cluster_.members.reachable() : std::vector(1, node);
   for (const std::string& each : nodes) {
-    auto request = cluster_.members.peer(each).receiptRequest();
+    auto request = cluster_.members.peer(each).resultRequest();
     request.setTenant(tenant);
     request.setKey(key);
     const auto response = co_await request.send();
-    if (response.hasReceipt()) {
-      co_return Receipt(response.getReceipt());
+    if (response.hasResult()) {
+      co_return IdempotentResult(response.getResult());
     }
   }
   co_return std::nullopt;
 }
 
-Async<std::optional<Receipt>> KeyHolds::receipt(std::string tenant, std::string key) {
+Async<std::optional<IdempotentResult>> KeyHolds::result(std::string tenant, std::string key) {
   const std::string subject = storage::key_subject(tenant, key);
   while (held_.contains(subject)) {
     co_await released_.wait();
@@ -91,16 +92,16 @@ Async<std::optional<Receipt>> KeyHolds::receipt(std::string tenant, std::string 
     root.setIdempotencyKey(key);
   });
   co_await cluster_.runtime.ask<msg::Done>(request);
-  co_await cluster_.pledges.when_settled(subject);
-  co_return cluster_.catalog.find_receipt(tenant, key);
+  co_await cluster_.handovers.when_settled(subject);
+  co_return cluster_.catalog.find_result(tenant, key);
 }
 
-kj::Promise<void> KeyHolds::keep(std::vector<Receipt> receipts) {
-  return cluster_.runtime.commit([receipts = std::move(receipts)](storage::Transaction& transaction) {
-    for (const Receipt& receipt : receipts) {
-      const std::string_view tenant = view(receipt->getTenant());
-      if (transaction.find_tenant(tenant) && !transaction.find_receipt(tenant, view(receipt->getKey()))) {
-        transaction.put_receipt(receipt, unix_nanos_now());
+kj::Promise<void> KeyHolds::keep(std::vector<IdempotentResult> results) {
+  return cluster_.runtime.commit([results = std::move(results)](storage::Transaction& transaction) {
+    for (const IdempotentResult& result : results) {
+      const std::string_view tenant = view(result->getTenant());
+      if (transaction.find_tenant(tenant) && !transaction.find_result(tenant, view(result->getKey()))) {
+        transaction.put_result(result, unix_nanos_now());
       }
     }
   });

@@ -26,7 +26,7 @@ Async<Locator::Location> Locator::locate(std::string id, std::string tenant, Sea
 }
 
 Async<std::optional<Locator::Location>> Locator::search_for(std::string id, Search search) {
-  co_await cluster_.pledges.when_settled(id);
+  co_await cluster_.handovers.when_settled(id);
   if (const std::string tenant = cluster_.catalog.tenant_of(id); !tenant.empty()) {
     co_return Location{cluster_.self(), tenant};
   }
@@ -89,20 +89,20 @@ Async<std::optional<Locator::Location>> Locator::ask_all(std::string id, bool is
   co_return std::nullopt;
 }
 
-Async<void> Locator::at_owner(std::shared_ptr<Trail> trail, Attempt attempt, Room room) {
-  const std::string id = trail->id;
+Async<void> Locator::at_owner(std::shared_ptr<LastSeen> thing, Attempt attempt, Room room) {
+  const std::string id = thing->id;
   const std::string any_tenant;
   std::optional<Failure> failure;
   std::string last;
   for (unsigned moves = 0; moves < kMaxMoves; ++moves) {
-    if (failure || !cluster_.members.is_reachable(trail->node)) {
-      const Location location = co_await locate(id, any_tenant, trail->search);
+    if (failure || !cluster_.members.is_reachable(thing->node)) {
+      const Location location = co_await locate(id, any_tenant, thing->search);
       if (location.unreachable) {
         fail(ErrorCode::UNAVAILABLE, id, " is on ", location.node, ", which is unreachable");
       }
-      trail->node = location.node;
+      thing->node = location.node;
     }
-    const std::string node = trail->node;
+    const std::string node = thing->node;
     // Then it was something else that wasn't found.
     if (failure && failure->code == ErrorCode::NOT_FOUND && node == last) {
       break;

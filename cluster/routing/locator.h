@@ -23,7 +23,7 @@ class Locator {
   enum class Search { kThorough, kQuick };
 
   // A thing, and where it was last.
-  struct Trail {
+  struct LastSeen {
     std::string id;
     std::string node{};
     Search search = Search::kThorough;
@@ -40,7 +40,7 @@ class Locator {
   enum class Room { kMove, kStay };
 
   // Makes a call at the thing's node, and again wherever it has moved.
-  Async<void> at_owner(std::shared_ptr<Trail> trail, Attempt attempt, Room room = Room::kMove);
+  Async<void> at_owner(std::shared_ptr<LastSeen> thing, Attempt attempt, Room room = Room::kMove);
 
  private:
   Async<std::optional<Location>> search_for(std::string id, Search search);

@@ -17,7 +17,7 @@ constexpr auto kRedialPause = 100 * kj::MILLISECONDS;
 
 class Relays::Dialler {
  public:
-  Dialler(Cluster& cluster, std::shared_ptr<Locator::Trail> vm, CommandId command)
+  Dialler(Cluster& cluster, std::shared_ptr<Locator::LastSeen> vm, CommandId command)
       : cluster_(cluster), vm_(std::move(vm)), command_(std::move(command)) {}
 
   // Once the command may have begun, the VM's node may be away for a while.
@@ -51,7 +51,7 @@ class Relays::Dialler {
   }
 
   Cluster& cluster_;
-  std::shared_ptr<Locator::Trail> vm_;
+  std::shared_ptr<Locator::LastSeen> vm_;
   CommandId command_;
   std::string follower_ = random_hex(8);
   Visit visit_ = Visit::FIRST;
@@ -155,7 +155,7 @@ class Relays::Relay final : public agent::Agent::Server {
     // During a hand-over it is said at the next node.
     Cluster& cluster = follow_->relays.cluster_;
     const VmId& vm = follow_->key.first;
-    if (cluster.catalog.is_pledged(vm.str()) || !cluster.catalog.find_vm(vm)) {
+    if (cluster.catalog.is_in_handover(vm.str()) || !cluster.catalog.find_vm(vm)) {
       storage::fail_as_moving(vm.str());
     }
     follow_->end(method);
@@ -182,7 +182,7 @@ class Relays::Relay final : public agent::Agent::Server {
 Relays::Relays(Cluster& cluster) : cluster_(cluster) {}
 Relays::~Relays() = default;
 
-kj::Own<AgentLink> Relays::link_to(const std::shared_ptr<Locator::Trail>& vm, const CommandId& command) {
+kj::Own<AgentLink> Relays::link_to(const std::shared_ptr<Locator::LastSeen>& vm, const CommandId& command) {
   if (links_.size() >= next_sweep_) {
     links_.remove_if([](kj::Own<AgentLink>& link) { return !link->isShared() && !link->has_farewells(); });
     next_sweep_ = 2 * links_.size();
@@ -212,7 +212,7 @@ kj::Promise<void> Relays::serve(peer::Peer::RelayParams::Reader params,
   if (params.getVisit() == Visit::FIRST) {
     return when_awake(cluster_.runtime, key.first, admit);
   }
-  cluster_.catalog.require_unpledged(key.first.str());
+  cluster_.catalog.require_no_handover(key.first.str());
   if (const auto record = cluster_.catalog.vm(key.first);
       !storage::has_vmm(*record) && record->getState() != api::VmState::SUSPENDED) {
     fail_for_state(*record);

@@ -18,7 +18,7 @@ class Relays {
   ~Relays();
 
   // On the client's node: a link for one command, which finds the VM wherever it is.
-  kj::Own<AgentLink> link_to(const std::shared_ptr<Locator::Trail>& vm, const CommandId& command);
+  kj::Own<AgentLink> link_to(const std::shared_ptr<Locator::LastSeen>& vm, const CommandId& command);
 
   // The rest is for the VM's node.
   kj::Promise<void> serve(peer::Peer::RelayParams::Reader params,

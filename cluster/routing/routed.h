@@ -7,7 +7,7 @@
 // calls on to the part of the API that the thing's node serves by itself.
 namespace ramet {
 
-using Trail = std::shared_ptr<Locator::Trail>;
+using LastSeen = std::shared_ptr<Locator::LastSeen>;
 
 api::Tenant::Client route_tenant(Cluster& cluster, Rights rights);
 api::Admin::Client route_admin(Cluster& cluster, Rights rights);
@@ -20,7 +20,7 @@ api::Vm::Client route_vm(Cluster& cluster, const Rights& rights, Info info) {
 }
 
 // routed_things.cpp
-api::Files::Client route_files(Cluster& cluster, Trail vm, std::string user);
+api::Files::Client route_files(Cluster& cluster, LastSeen vm, std::string user);
 api::Snapshot::Client route_snapshot(Cluster& cluster, const std::string& id, const std::string& node);
 api::Repository::Client route_repository(Cluster& cluster, const std::string& id, const std::string& node);
 previews::Previews::Client route_previews(Cluster& cluster);
@@ -33,8 +33,8 @@ peer::Peer::Client serve_peer(Cluster& cluster);
 
 // The rest is what these share, in routed_work.cpp.
 
-inline Trail trail_of(std::string id, std::string node = "") {
-  return std::make_shared<Locator::Trail>(Locator::Trail{std::move(id), std::move(node)});
+inline LastSeen last_seen(std::string id, std::string node = "") {
+  return std::make_shared<Locator::LastSeen>(Locator::LastSeen{std::move(id), std::move(node)});
 }
 
 api::Vm::Client vm_on(Cluster& cluster, const std::string& node, const std::string& id);
@@ -47,7 +47,7 @@ Message<api::VmInfo> as_unreachable(records::Listing::Reader listing);
 Async<void> make_on(Cluster& cluster, std::string node, std::string tenant, std::string key,
                     std::function<kj::Promise<void>(bool)> work);
 
-// Fails with `notFound` if this node has a receipt for the key, and something on that is gone.
+// Fails with `notFound` if this node has a result for the key, and something on that is gone.
 Async<void> require_things_of_key(Cluster& cluster, std::string node, std::string tenant, std::string key);
 
 // After a change that stands whether or not etcd hears of it now.

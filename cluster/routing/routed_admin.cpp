@@ -173,7 +173,7 @@ class RoutedAdmin final : public api::Admin::Server {
   kj::Promise<void> at_owner(capnp::Text::Reader vm,
                              const std::function<kj::Promise<void>(peer::Peer::Client)>& call) {
     return cluster_.locator.at_owner(
-        trail_of(VmId(vm).str()),
+        last_seen(VmId(vm).str()),
         [this, call](const std::string& node) { return call(cluster_.members.peer(node)); },
         Locator::Room::kStay);
   }

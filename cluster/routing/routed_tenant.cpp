@@ -158,7 +158,7 @@ class RoutedTenant final : public api::Tenant::Server {
                                        .getId());
     return cluster_.locator.locate(id, rights_.visible_tenant())
         .then([this, id, make](const Location& location) -> kj::Promise<void> {
-          return cluster_.locator.at_owner(trail_of(id, location.node), make, Locator::Room::kStay);
+          return cluster_.locator.at_owner(last_seen(id, location.node), make, Locator::Room::kStay);
         });
   }
 
@@ -198,7 +198,7 @@ class RoutedTenant final : public api::Tenant::Server {
             ? cluster_.catalog.find_repository(rights_.tenant(), view(params.getOrigin().getFork()))
             : std::nullopt;
     if (origin) {
-      return cluster_.locator.at_owner(trail_of((*origin)->getInfo().getId()), make);
+      return cluster_.locator.at_owner(last_seen((*origin)->getInfo().getId()), make);
     }
     // A retry goes to the node that has claimed the name.
     return make(cluster_.placement

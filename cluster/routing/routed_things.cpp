@@ -10,7 +10,7 @@ class Routed : public Interface::Server {
  public:
   using Client = typename Interface::Client;
 
-  Routed(Cluster& cluster, Trail trail) : cluster_(cluster), trail_(std::move(trail)) {}
+  Routed(Cluster& cluster, LastSeen thing) : cluster_(cluster), thing_(std::move(thing)) {}
   virtual ~Routed() noexcept(false) = default;
 
  protected:
@@ -19,7 +19,7 @@ class Routed : public Interface::Server {
   template <typename Context, typename Method>
   kj::Promise<void> pass(Context context, Method method) {
     allow_cancellation(context);
-    return cluster_.locator.at_owner(trail_, [this, context, method](const std::string& node) {
+    return cluster_.locator.at_owner(thing_, [this, context, method](const std::string& node) {
       return forward(context, open_on(node), method);
     });
   }
@@ -28,17 +28,17 @@ class Routed : public Interface::Server {
   template <typename Context>
   kj::Promise<void> pass_deletion(Context context) {
     return pass(context, &Client::deleteRequest).then([this] {
-      return try_to_publish(cluster_, trail_->node);
+      return try_to_publish(cluster_, thing_->node);
     });
   }
 
   Cluster& cluster_;
-  Trail trail_;
+  LastSeen thing_;
 };
 
 class RoutedFiles final : public Routed<api::Files> {
  public:
-  RoutedFiles(Cluster& cluster, Trail vm, std::string user)
+  RoutedFiles(Cluster& cluster, LastSeen vm, std::string user)
       : Routed(cluster, std::move(vm)), user_(std::move(user)) {}
 
  private:
@@ -60,7 +60,7 @@ class RoutedFiles final : public Routed<api::Files> {
   // The capability has a worker in the guest, so it is kept for as long as it works.
   Client open_on(const std::string& node) override {
     if (node != std::exchange(node_, node)) {
-      auto request = vm_on(cluster_, node, trail_->id).filesRequest();
+      auto request = vm_on(cluster_, node, thing_->id).filesRequest();
       request.setUser(user_);
       files_ = request.send().getFiles();
     }
@@ -96,7 +96,7 @@ class RoutedSnapshot final : public Routed<api::Snapshot> {
 
   Client open_on(const std::string& node) override {
     auto request = cluster_.tenant_on(node).getSnapshotRequest();
-    request.setIdOrName(trail_->id);
+    request.setIdOrName(thing_->id);
     return request.send().getSnapshot();
   }
 };
@@ -135,7 +135,7 @@ class RoutedRepository final : public Routed<api::Repository> {
 
   Client open_on(const std::string& node) override {
     auto request = cluster_.tenant_on(node).getRepositoryRequest();
-    request.setIdOrName(trail_->id);
+    request.setIdOrName(thing_->id);
     return request.send().getRepository();
   }
 };
@@ -149,9 +149,9 @@ class RoutedPreviews final : public previews::Previews::Server {
 
   kj::Promise<void> open(OpenContext context) override {
     allow_cancellation(context);
-    const Trail trail = trail_of(VmId(context.getParams().getVm()).str());
-    trail->search = Locator::Search::kQuick;
-    auto opened = cluster_.locator.at_owner(trail, [this, context](const std::string& node) {
+    const LastSeen thing = last_seen(VmId(context.getParams().getVm()).str());
+    thing->search = Locator::Search::kQuick;
+    auto opened = cluster_.locator.at_owner(thing, [this, context](const std::string& node) {
       return forward(context, cluster_.members.peer(node).previewsRequest().send().getPreviews(),
                      &Client::openRequest);
     });
@@ -191,16 +191,16 @@ Async<void> serve_git(Cluster& cluster, RepositoryId id, const GitRequest& reque
 
 }  // namespace
 
-api::Files::Client route_files(Cluster& cluster, Trail vm, std::string user) {
+api::Files::Client route_files(Cluster& cluster, LastSeen vm, std::string user) {
   return kj::heap<RoutedFiles>(cluster, std::move(vm), std::move(user));
 }
 
 api::Snapshot::Client route_snapshot(Cluster& cluster, const std::string& id, const std::string& node) {
-  return kj::heap<RoutedSnapshot>(cluster, trail_of(id, node));
+  return kj::heap<RoutedSnapshot>(cluster, last_seen(id, node));
 }
 
 api::Repository::Client route_repository(Cluster& cluster, const std::string& id, const std::string& node) {
-  return kj::heap<RoutedRepository>(cluster, trail_of(id, node));
+  return kj::heap<RoutedRepository>(cluster, last_seen(id, node));
 }
 
 previews::Previews::Client route_previews(Cluster& cluster) {
@@ -216,7 +216,7 @@ void route_repositories(Cluster& cluster) {
       [&cluster](const RepositoryId& id, const std::string& revision) {
         const auto found = std::make_shared<Revision>();
         auto resolved = cluster.locator.at_owner(
-            trail_of(id.str()), [&cluster, id, revision, found](const std::string& node) {
+            last_seen(id.str()), [&cluster, id, revision, found](const std::string& node) {
               auto request = cluster.members.peer(node).resolveRequest();
               request.setRepository(id.str());
               request.setRevision(revision);

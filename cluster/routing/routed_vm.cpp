@@ -12,8 +12,8 @@ using Info = Message<api::VmInfo>;
 
 class RoutedVm final : public api::Vm::Server {
  public:
-  RoutedVm(Cluster& cluster, Rights rights, Trail trail, std::string tenant)
-      : cluster_(cluster), rights_(std::move(rights)), trail_(std::move(trail)), tenant_(std::move(tenant)) {}
+  RoutedVm(Cluster& cluster, Rights rights, LastSeen thing, std::string tenant)
+      : cluster_(cluster), rights_(std::move(rights)), thing_(std::move(thing)), tenant_(std::move(tenant)) {}
 
  private:
   kj::Promise<void> info(InfoContext context) override {
@@ -55,31 +55,31 @@ class RoutedVm final : public api::Vm::Server {
   }
 
   kj::Promise<void> delete_(DeleteContext context) override {
-    return pass(context, &Vm::deleteRequest).then([this] { return try_to_publish(cluster_, trail_->node); });
+    return pass(context, &Vm::deleteRequest).then([this] { return try_to_publish(cluster_, thing_->node); });
   }
 
   kj::Promise<void> exec(ExecContext context) override {
     allow_cancellation(context);
     require_valid_command(context.getParams().getCommand());
     const CommandId id = CommandId::generate();
-    return answer_exec(*cluster_.relays.link_to(trail_, id), context, id);
+    return answer_exec(*cluster_.relays.link_to(thing_, id), context, id);
   }
 
   kj::Promise<void> attach(AttachContext context) override {
     allow_cancellation(context);
-    return answer_attach(*cluster_.relays.link_to(trail_, CommandId(context.getParams().getId())), context);
+    return answer_attach(*cluster_.relays.link_to(thing_, CommandId(context.getParams().getId())), context);
   }
 
   kj::Promise<void> spawn(SpawnContext context) override {
     allow_cancellation(context);
     require_valid_command(context.getParams().getCommand());
     const CommandId id = CommandId::generate();
-    return answer_spawn(*cluster_.relays.link_to(trail_, id), context, id);
+    return answer_spawn(*cluster_.relays.link_to(thing_, id), context, id);
   }
 
   kj::Promise<void> files(FilesContext context) override {
     require_no_nul("a user's name", context.getParams().getUser());
-    context.getResults().setFiles(route_files(cluster_, trail_, context.getParams().getUser()));
+    context.getResults().setFiles(route_files(cluster_, thing_, context.getParams().getUser()));
     return kj::READY_NOW;
   }
 
@@ -101,7 +101,7 @@ class RoutedVm final : public api::Vm::Server {
   kj::Promise<void> fork(ForkContext context) override {
     allow_cancellation(context);
     return make(context.getParams().getIdempotencyKey(), [this, context](const std::string& node) mutable {
-      Vm vm = vm_on(cluster_, node, trail_->id);
+      Vm vm = vm_on(cluster_, node, thing_->id);
       return same_request(context, vm, &Vm::forkRequest)
           .send()
           .then(
@@ -121,12 +121,12 @@ class RoutedVm final : public api::Vm::Server {
 
   kj::Promise<void> spread(ForkContext context, const std::string& node) {
     auto request = cluster_.members.peer(node).spreadRequest();
-    request.getRequest().setVm(trail_->id);
+    request.getRequest().setVm(thing_->id);
     request.getRequest().setCount(context.getParams().getCount());
     request.getRequest().setIdempotencyKey(context.getParams().getIdempotencyKey());
     request.getRequest().setTenant(tenant_);
     return request.send().then([this, context](auto response) mutable {
-      answer_fork(context, items_of(response.getReceipt().getVms()), response.getReceipt().getPauseNanos());
+      answer_fork(context, items_of(response.getResult().getVms()), response.getResult().getPauseNanos());
     });
   }
 
@@ -143,7 +143,7 @@ class RoutedVm final : public api::Vm::Server {
   kj::Promise<void> snapshot(SnapshotContext context) override {
     allow_cancellation(context);
     return make(context.getParams().getIdempotencyKey(), [this, context](const std::string& node) {
-      return forward(context, vm_on(cluster_, node, trail_->id), &Vm::snapshotRequest)
+      return forward(context, vm_on(cluster_, node, thing_->id), &Vm::snapshotRequest)
           .then([this, context = context, node]() mutable {
             auto results = context.getResults();
             results.setSnapshot(route_snapshot(cluster_, results.asReader().getInfo().getId(), node));
@@ -154,11 +154,11 @@ class RoutedVm final : public api::Vm::Server {
   kj::Promise<void> rollback(RollbackContext context) override {
     allow_cancellation(context);
     return cluster_.locator.at_owner(
-        trail_,
+        thing_,
         [this, context](const std::string& node) mutable {
           return borrow(cluster_, node, tenant_, context.getParams().getSnapshot())
               .then([this, context, node](std::shared_ptr<void> loan) {
-                return forward(context, vm_on(cluster_, node, trail_->id), &Vm::rollbackRequest)
+                return forward(context, vm_on(cluster_, node, thing_->id), &Vm::rollbackRequest)
                     .attach(std::move(loan));
               });
         },
@@ -167,7 +167,7 @@ class RoutedVm final : public api::Vm::Server {
 
   kj::Promise<void> make(const std::string& key, const Locator::Attempt& work) {
     return cluster_.locator.at_owner(
-        trail_,
+        thing_,
         [this, key, work](const std::string& node) -> kj::Promise<void> {
           return make_on(cluster_, node, tenant_, key,
                          [work, node](bool /*is_answered*/) { return work(node); });
@@ -178,16 +178,16 @@ class RoutedVm final : public api::Vm::Server {
   Async<Info> inspect() {
     const auto found = std::make_shared<Info>();
     const Locator::Attempt ask = [this, found](const std::string& node) {
-      return vm_on(cluster_, node, trail_->id).infoRequest().send().then([found](auto response) {
+      return vm_on(cluster_, node, thing_->id).infoRequest().send().then([found](auto response) {
         *found = Info(response.getInfo());
       });
     };
-    const std::optional<Failure> failure = co_await failure_in(cluster_.locator.at_owner(trail_, ask));
+    const std::optional<Failure> failure = co_await failure_in(cluster_.locator.at_owner(thing_, ask));
     if (!failure) {
       co_return *found;
     }
     if (failure->code == ErrorCode::UNAVAILABLE) {
-      if (const Locator::Location location = co_await cluster_.locator.locate(trail_->id, tenant_);
+      if (const Locator::Location location = co_await cluster_.locator.locate(thing_->id, tenant_);
           location.unreachable) {
         co_return as_unreachable(**location.unreachable);
       }
@@ -198,8 +198,8 @@ class RoutedVm final : public api::Vm::Server {
   template <typename Context, typename Method>
   kj::Promise<void> pass(Context context, Method method) {
     allow_cancellation(context);
-    return cluster_.locator.at_owner(trail_, [this, context, method](const std::string& node) {
-      return forward(context, vm_on(cluster_, node, trail_->id), method);
+    return cluster_.locator.at_owner(thing_, [this, context, method](const std::string& node) {
+      return forward(context, vm_on(cluster_, node, thing_->id), method);
     });
   }
 
@@ -207,7 +207,7 @@ class RoutedVm final : public api::Vm::Server {
 
   Cluster& cluster_;
   Rights rights_;
-  Trail trail_;
+  LastSeen thing_;
   std::string tenant_;
 };
 
@@ -215,7 +215,7 @@ class RoutedVm final : public api::Vm::Server {
 
 api::Vm::Client route_vm(Cluster& cluster, const Rights& rights, const std::string& id,
                          const std::string& tenant, const std::string& node) {
-  return kj::heap<RoutedVm>(cluster, rights, trail_of(id, node), tenant);
+  return kj::heap<RoutedVm>(cluster, rights, last_seen(id, node), tenant);
 }
 
 }  // namespace ramet

@@ -85,8 +85,8 @@ class Creation {
       request.setSnapshot(snapshot_);
       return request.send().then([need](auto response) { *need = Need(response.getNeed()); });
     };
-    const Trail trail = trail_of(snapshot_, home);
-    co_await cluster_.locator.at_owner(trail, ask);
+    const LastSeen thing = last_seen(snapshot_, home);
+    co_await cluster_.locator.at_owner(thing, ask);
     const std::vector<Placement::Offer> offers = co_await cluster_.placement.offers(*need, home);
     std::vector<std::string> nodes;
     std::ranges::transform(offers, std::back_inserter(nodes), &Placement::Offer::node);
@@ -178,16 +178,16 @@ Async<void> make_on(Cluster& cluster, std::string node, std::string tenant, std:
 }
 
 Async<void> require_things_of_key(Cluster& cluster, std::string node, std::string tenant, std::string key) {
-  auto request = cluster.members.peer(node).receiptRequest();
+  auto request = cluster.members.peer(node).resultRequest();
   request.setTenant(tenant);
   request.setKey(key);
   const auto response = co_await request.send();
-  const std::vector<std::string> things = things_of(response.getReceipt());
+  const std::vector<std::string> things = things_of(response.getResult());
   for (const std::string& id : things) {
     auto locating = failure_in(done<Locator::Location>(cluster.locator.locate(id, tenant)));
     const std::optional<Failure> failure = co_await kj::mv(locating);
     if (failure && failure->code == ErrorCode::NOT_FOUND) {
-      fail_as_deleted(response.getReceipt(), id);
+      fail_as_deleted(response.getResult(), id);
     }
   }
 }
@@ -207,8 +207,8 @@ Async<std::shared_ptr<void>> borrow(Cluster& cluster, std::string node, std::str
     request.setBorrower(node);
     return request.send().then([loan](auto response) { *loan = response.getLoan(); });
   };
-  const Trail trail = trail_of(id, location.node);
-  co_await cluster.locator.at_owner(trail, ask);
+  const LastSeen thing = last_seen(id, location.node);
+  co_await cluster.locator.at_owner(thing, ask);
   co_return loan;
 }
 

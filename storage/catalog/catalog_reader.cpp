@@ -216,9 +216,9 @@ bool CatalogReader::has_templates(std::string_view tenant) const {
   return !list_records<records::Template>(source_, keys::templates_of(tenant), "", 1).empty();
 }
 
-std::optional<Message<records::Receipt>> CatalogReader::find_receipt(std::string_view tenant,
-                                                                     std::string_view key) const {
-  return find_record<records::Receipt>(source_, keys::receipt(tenant, key));
+std::optional<Message<records::IdempotentResult>> CatalogReader::find_result(std::string_view tenant,
+                                                                             std::string_view key) const {
+  return find_record<records::IdempotentResult>(source_, keys::result(tenant, key));
 }
 
 std::optional<CachedStep> CatalogReader::find_cached_step(std::string_view tenant,

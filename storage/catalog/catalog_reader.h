@@ -22,7 +22,7 @@ using LayerRecord = Message<records::Layer>;
 using SnapshotInfo = Message<api::SnapshotInfo>;
 using RepositoryRecord = Message<records::Repository>;
 using CachedStep = Message<records::CachedStep>;
-using Pledge = Message<records::Pledge>;
+using PreparedHandover = Message<records::PreparedHandover>;
 
 // A repository's refs, and the objects that they name.
 using Refs = std::map<std::string, std::string>;
@@ -48,7 +48,7 @@ inline bool has_unfinished_move(records::Vm::Reader record) {
 [[noreturn]] void fail_as_moving(std::string_view subject);
 bool is_moving(const Failure& failure);
 
-// Stands for an idempotency key where pledges are looked up.
+// Stands for an idempotency key where hand-overs are looked up.
 inline std::string key_subject(std::string_view tenant, std::string_view key) {
   return concat("key/", tenant, "/", key);
 }
@@ -115,8 +115,8 @@ class CatalogReader {
                                                                         api::VmSize::Reader size,
                                                                         std::string_view image) const;
   [[nodiscard]] bool has_templates(std::string_view tenant) const;
-  [[nodiscard]] std::optional<Message<records::Receipt>> find_receipt(std::string_view tenant,
-                                                                      std::string_view key) const;
+  [[nodiscard]] std::optional<Message<records::IdempotentResult>> find_result(std::string_view tenant,
+                                                                              std::string_view key) const;
   [[nodiscard]] std::optional<CachedStep> find_cached_step(std::string_view tenant,
                                                            std::string_view hash) const;
 
@@ -176,12 +176,13 @@ class CatalogReader {
   [[nodiscard]] std::optional<std::string> shared(std::string_view key) const;
   [[nodiscard]] std::map<std::string, std::string> all_shared(std::string_view prefix) const;
   [[nodiscard]] std::optional<RepositoryRecord> find_repository_anywhere(const RepositoryId& id) const;
-  [[nodiscard]] std::vector<Pledge> pledges() const;
-  [[nodiscard]] std::optional<Pledge> find_pledge(std::string_view id) const;
-  [[nodiscard]] bool is_pledged(std::string_view subject) const;
-  void require_unpledged(std::string_view subject) const;
+  [[nodiscard]] std::vector<PreparedHandover> handovers() const;
+  [[nodiscard]] std::optional<PreparedHandover> find_handover(std::string_view id) const;
+  [[nodiscard]] bool is_in_handover(std::string_view subject) const;
+  void require_no_handover(std::string_view subject) const;
   [[nodiscard]] std::vector<Message<records::TreeMember>> lineage(records::Vm::Reader vm) const;
-  [[nodiscard]] std::vector<Message<records::Receipt>> receipts(std::string& cursor, size_t limit) const;
+  [[nodiscard]] std::vector<Message<records::IdempotentResult>> results(std::string& cursor,
+                                                                        size_t limit) const;
 
   [[nodiscard]] const KeyValues& source() const { return source_; }
 

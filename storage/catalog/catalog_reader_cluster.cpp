@@ -77,20 +77,20 @@ std::optional<RepositoryRecord> CatalogReader::find_repository_anywhere(const Re
   });
 }
 
-std::vector<Pledge> CatalogReader::pledges() const {
-  return list_records<records::Pledge>(source_, keys::kPledges);
+std::vector<PreparedHandover> CatalogReader::handovers() const {
+  return list_records<records::PreparedHandover>(source_, keys::kHandovers);
 }
 
-std::optional<Pledge> CatalogReader::find_pledge(std::string_view id) const {
-  return find_record<records::Pledge>(source_, keys::pledge(id));
+std::optional<PreparedHandover> CatalogReader::find_handover(std::string_view id) const {
+  return find_record<records::PreparedHandover>(source_, keys::handover(id));
 }
 
-bool CatalogReader::is_pledged(std::string_view subject) const {
-  return source_.get(keys::pledged(subject)).has_value();
+bool CatalogReader::is_in_handover(std::string_view subject) const {
+  return source_.get(keys::in_handover(subject)).has_value();
 }
 
-void CatalogReader::require_unpledged(std::string_view subject) const {
-  if (is_pledged(subject)) {
+void CatalogReader::require_no_handover(std::string_view subject) const {
+  if (is_in_handover(subject)) {
     fail_as_moving(subject);
   }
 }
@@ -108,13 +108,14 @@ std::vector<Message<records::TreeMember>> CatalogReader::lineage(records::Vm::Re
   return found;
 }
 
-std::vector<Message<records::Receipt>> CatalogReader::receipts(std::string& cursor, size_t limit) const {
-  std::vector<Message<records::Receipt>> found;
+std::vector<Message<records::IdempotentResult>> CatalogReader::results(std::string& cursor,
+                                                                       size_t limit) const {
+  std::vector<Message<records::IdempotentResult>> found;
   source_.scan(keys::kExpiries, std::string(cursor), [&](std::string_view key, std::string_view value) {
     cursor = key.substr(keys::kExpiries.size());
     const auto reference = decode<records::Reference>(key, value);
-    if (const auto receipt = find_receipt(view(reference->getTenant()), view(reference->getTarget()))) {
-      found.push_back(*receipt);
+    if (const auto result = find_result(view(reference->getTenant()), view(reference->getTarget()))) {
+      found.push_back(*result);
     }
     return found.size() < limit;
   });

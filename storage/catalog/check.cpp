@@ -28,7 +28,7 @@ class Checker {
     });
     check_all<records::Template>(keys::kTemplates, [](auto /*record*/) {});
     check_all<records::CachedStep>(keys::kCachedSteps, [](auto /*record*/) {});
-    check_all<records::Pledge>(keys::kPledges, [](auto /*record*/) {});
+    check_all<records::PreparedHandover>(keys::kHandovers, [](auto /*record*/) {});
     attempt("", [this] { check_repositories(); });
     check_all<records::Snapshot>(keys::kSnapshots, [this](auto record) { check_snapshot(record); });
     const uint64_t layers =

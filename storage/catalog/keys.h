@@ -158,13 +158,14 @@ inline std::string template_for(std::string_view tenant, api::VmSize::Reader siz
                 image.empty() ? "" : "/", image);
 }
 
-inline std::string receipt(std::string_view tenant, std::string_view idempotency_key) {  // records::Receipt
+inline std::string result(std::string_view tenant,
+                          std::string_view idempotency_key) {  // records::IdempotentResult
   return concat(within(tenant), "receipt/", idempotency_key);
 }
 
-constexpr std::string_view kExpiries = "expiry/";  // records::Reference, to a receipt's key
-inline std::string expiry(int64_t unix_nanos, std::string_view key_of_receipt) {
-  return concat(kExpiries, sortable(unix_nanos), "/", key_of_receipt);
+constexpr std::string_view kExpiries = "expiry/";  // records::Reference, to a result's key
+inline std::string expiry(int64_t unix_nanos, std::string_view key_of_result) {
+  return concat(kExpiries, sortable(unix_nanos), "/", key_of_result);
 }
 
 constexpr std::string_view kLastEvent = "last-event";  // records::Count
@@ -196,11 +197,11 @@ inline std::string shared(std::string_view key) {
   return concat(kShared, key);
 }
 
-constexpr std::string_view kPledges = "pledge/";  // records::Pledge
-inline std::string pledge(std::string_view id) {
-  return concat(kPledges, id);
+constexpr std::string_view kHandovers = "pledge/";  // records::PreparedHandover
+inline std::string handover(std::string_view id) {
+  return concat(kHandovers, id);
 }
-inline std::string pledged(std::string_view subject) {  // records::Reference, to the pledge
+inline std::string in_handover(std::string_view subject) {  // records::Reference, to the prepared hand-over
   return concat("pledged/", subject);
 }
 

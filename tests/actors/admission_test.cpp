@@ -12,7 +12,7 @@ std::vector<VmId> new_vms(size_t count) {
   return ids;
 }
 
-TEST_CASE("Admission keeps to the overcommit ratio, and seats come back") {
+TEST_CASE("Admission keeps to the overcommit ratio, and reservations come back") {
   Admission admission({2.0, 0});
   const HostMemory host{4 * kGiB, 4 * kGiB};
   const auto first = new_vms(7);

@@ -175,7 +175,7 @@ bool acts_on_this_host(const std::string& method) {
   return method.starts_with("Files.") || method.ends_with("Service") || method.ends_with("ServiceLog");
 }
 
-struct Neighbours : StandIn {
+struct ClusterHooks : StandIn {
   [[nodiscard]] std::string portrait(const std::string& tenant) const {
     std::string text;
     for (Words arguments :
@@ -189,7 +189,7 @@ struct Neighbours : StandIn {
   Estate victim{node, "victim"};
 };
 
-TEST_CASE_METHOD(Neighbours, "No method lets one tenant see or touch another's things") {
+TEST_CASE_METHOD(ClusterHooks, "No method lets one tenant see or touch another's things") {
   const std::set<std::string> lookups = {"Tenant.getVm", "Tenant.getSnapshot", "Tenant.getRepository",
                                          "Tenant.revokeToken", "Vm.rollback"};
   const std::string before = portrait(victim.name);
@@ -236,7 +236,7 @@ TEST_CASE_METHOD(Neighbours, "No method lets one tenant see or touch another's t
   CHECK(portrait(victim.name) == before);
 }
 
-TEST_CASE_METHOD(Neighbours,
+TEST_CASE_METHOD(ClusterHooks,
                  "Previews, git over HTTP, cached steps and idempotency keys are each tenant's own") {
   const Estate own(node, "intruder");
   const Preview theirs(node, victim.vm, "1");
@@ -273,7 +273,7 @@ TEST_CASE_METHOD(Neighbours,
   CHECK(read_file(ran).size() == 2);
 }
 
-TEST_CASE_METHOD(Neighbours,
+TEST_CASE_METHOD(ClusterHooks,
                  "A token for one VM or one repository opens no other, and can't change or copy its own") {
   const bool is_for_vm = GENERATE(true, false);
   const std::string secret = node.value(

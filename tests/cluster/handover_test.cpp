@@ -46,12 +46,12 @@ class Simulation final : public Ledger {
   [[nodiscard]] bool was_in_doubt() const { return was_in_doubt_; }
 
  private:
-  enum class State { kNothing, kPledged, kRunning };
+  enum class State { kNothing, kInHandover, kRunning };
 
   struct Node {
     State state = State::kNothing;  // On its disk.
     uint64_t life = 0;
-    bool has_dock = true;
+    bool has_receiver = true;
     std::unique_ptr<kj::TaskSet> work = std::make_unique<kj::TaskSet>(ignore_failures());
   };
 
@@ -63,22 +63,22 @@ class Simulation final : public Ledger {
     for (size_t index = 0; index < nodes_.size(); ++index) {
       handover.nodes.push_back(concat(index));
       parties.push_back(
-          {[=, this] { return done(send<bool>([=, this] { return pledge(index); }, index > 0)); },
+          {[=, this] { return done(send<bool>([=, this] { return prepare(index); }, index > 0)); },
            [=, this](std::optional<Verdict> verdict) { return tell(index, verdict); }});
     }
     nodes_[0].work->add(
         hand_over(*this, handover, parties).then([this] { has_succeeded_ = true; }).attach(kj::defer([this] {
           for (size_t index = 1; index < nodes_.size(); ++index) {
-            pending_.emplace_back([=, this] { drop_dock(index); });
+            pending_.emplace_back([=, this] { drop_receiver(index); });
           }
         })));
   }
 
-  bool pledge(size_t index) {
-    if (!nodes_[index].has_dock) {
+  bool prepare(size_t index) {
+    if (!nodes_[index].has_receiver) {
       fail(ErrorCode::UNAVAILABLE, "the connection is gone");
     }
-    nodes_[index].state = State::kPledged;
+    nodes_[index].state = State::kInHandover;
     return true;
   }
 
@@ -89,15 +89,15 @@ class Simulation final : public Ledger {
       return kj::READY_NOW;
     }
     return done(send<bool>([=, this] {
-      if (std::exchange(nodes_[index].has_dock, false)) {
+      if (std::exchange(nodes_[index].has_receiver, false)) {
         begin_settling(index, verdict);
       }
       return true;
     }));
   }
 
-  void drop_dock(size_t index) {
-    if (std::exchange(nodes_[index].has_dock, false) && nodes_[index].state == State::kPledged) {
+  void drop_receiver(size_t index) {
+    if (std::exchange(nodes_[index].has_receiver, false) && nodes_[index].state == State::kInHandover) {
       begin_settling(index, std::nullopt);
     }
   }
@@ -105,7 +105,7 @@ class Simulation final : public Ledger {
   void begin_settling(size_t index, std::optional<Verdict> verdict) {
     const auto carry_out = [=, this](Verdict known) {
       return done(send<bool>([=, this, life = nodes_[index].life] {
-        if (Node& node = nodes_[index]; node.life == life && node.state == State::kPledged) {
+        if (Node& node = nodes_[index]; node.life == life && node.state == State::kInHandover) {
           node.state = (known == Verdict::COMMITTED) == (index > 0) ? State::kRunning : State::kNothing;
         }
         return true;
@@ -120,13 +120,13 @@ class Simulation final : public Ledger {
     if (const uint64_t kind = random_() % 3; kind == 0) {
       is_open_ = false;  // The source's lease has expired.
     } else if (kind == 1 && index > 0) {
-      drop_dock(index);
+      drop_receiver(index);
     } else {
       Node& node = nodes_[index];
       node.work = std::make_unique<kj::TaskSet>(ignore_failures());
-      node.has_dock = false;
+      node.has_receiver = false;
       ++node.life;
-      if (node.state == State::kPledged) {
+      if (node.state == State::kInHandover) {
         begin_settling(index, std::nullopt);
       }
     }
@@ -196,8 +196,8 @@ class Simulation final : public Ledger {
   [[nodiscard]] size_t count(State state) const { return std::ranges::count(nodes_, state, &Node::state); }
 
   [[nodiscard]] std::string judge() const {
-    if (count(State::kPledged) > 0) {
-      return "a pledge was never settled";
+    if (count(State::kInHandover) > 0) {
+      return "a prepared hand-over was never settled";
     }
     if ((nodes_[0].state == State::kRunning) == has_moved_ ||
         count(State::kRunning) != (has_moved_ ? nodes_.size() - 1 : 1)) {

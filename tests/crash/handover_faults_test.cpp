@@ -114,8 +114,8 @@ class Sweep {
     return count;
   }
 
-  // Once nothing is pledged, the nodes have just the seats of their VMs, and all of those run without being
-  // woken.
+  // Once no hand-over is left, the nodes have just the reservations of their VMs, and all of those run
+  // without being woken.
   Words wait_until_at_rest() {
     Words vms;
     eventually("every VM ran, once", [&] {

@@ -165,21 +165,21 @@ TEST_CASE("A record of a later format, or a damaged one, is refused by name") {
   CHECK(failure.message == containing("vm/vm-1"));
 }
 
-TEST_CASE("A receipt is kept for its lifetime, and then forgotten") {
+TEST_CASE("A result is kept for its lifetime, and then forgotten") {
   const Store store;
   Catalog catalog = store.open();
   const auto put = [&](const char* key, std::chrono::nanoseconds now) {
     catalog.commit(Durability::kDeferred, [&](Transaction& transaction) {
-      transaction.put_receipt(Message<records::Receipt>::build([&](auto root) { root.setKey(key); }),
-                              now.count());
+      transaction.put_result(Message<records::IdempotentResult>::build([&](auto root) { root.setKey(key); }),
+                             now.count());
     });
   };
   put("old", std::chrono::hours(0));
   put("newer", std::chrono::hours(23));
-  CHECK(catalog.find_receipt(kDefaultTenant, "old").has_value());
+  CHECK(catalog.find_result(kDefaultTenant, "old").has_value());
   put("newest", std::chrono::hours(25));
-  CHECK(!catalog.find_receipt(kDefaultTenant, "old").has_value());
-  CHECK(catalog.find_receipt(kDefaultTenant, "newer").has_value());
+  CHECK(!catalog.find_result(kDefaultTenant, "old").has_value());
+  CHECK(catalog.find_result(kDefaultTenant, "newer").has_value());
 }
 
 }  // namespace

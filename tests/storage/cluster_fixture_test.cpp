@@ -37,21 +37,21 @@ std::string create_with_key(const TestNode& node) {
   return api.client.call(request).getInfo().getId();
 }
 
-// Kills both nodes at the first step of a migration at which the target has pledged to take the VM.
+// Kills both nodes at the first step of a migration at which the target is prepared to take the VM.
 void crash_in_hand_over(TestCluster& nodes, FaultyHost& target, const std::string& vm,
                         const std::string& late) {
-  const auto has_pledged = [&] {
+  const auto has_prepared = [&] {
     // Opening a catalog may change it.
     const TemporaryDirectory copy;
     copy_store(nodes[1].home(), copy.path());
-    return storage::Catalog(copy.path()).is_pledged(vm);
+    return storage::Catalog(copy.path()).is_in_handover(vm);
   };
   target.arm(Fault::kPause, 1);
   const Background migrating(nodes[0].command({"migrate", vm, "--to", nodes.id(1)}));
-  eventually("the target had pledged", [&] {
+  eventually("the target had prepared", [&] {
     REQUIRE(is_alive(migrating.pid()));
     const bool is_held = target.has_struck();
-    const bool is_there = is_held && has_pledged();
+    const bool is_there = is_held && has_prepared();
     if (is_held && !is_there) {
       target.arm(Fault::kPause, 1);
     }

@@ -37,7 +37,7 @@ Targets targets_of(records::CachedStep::Reader record) {
   return without_empty({record.getSnapshot()});
 }
 
-Targets targets_of(records::Pledge::Reader record) {
+Targets targets_of(records::PreparedHandover::Reader record) {
   Targets targets = targets_of(record.getSnapshot());
   for (const auto arrival : record.getVms()) {
     const Targets more = targets_of(arrival.getRecord());

@@ -12,7 +12,7 @@ Targets targets_of(records::Snapshot::Reader record);
 Targets targets_of(records::Layer::Reader record);
 Targets targets_of(records::Template::Reader record);
 Targets targets_of(records::CachedStep::Reader record);
-Targets targets_of(records::Pledge::Reader record);
+Targets targets_of(records::PreparedHandover::Reader record);
 Targets targets_of(api::SnapshotInfo::Reader record);
 
 template <typename Record>

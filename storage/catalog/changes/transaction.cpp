@@ -11,7 +11,7 @@ namespace {
 using Kind = api::Event::Kind;
 using Change = records::Notice::Change;
 
-constexpr size_t kReceiptsForgottenAtOnce = 16;
+constexpr size_t kResultsForgottenAtOnce = 16;
 
 std::string evictable_key(records::Vm::Reader record) {
   return keys::evictable(record.getPolicy().getPriority(), record.getLastUsedUnixNanos(),
@@ -64,7 +64,7 @@ void Transaction::replace_vm(const VmRecord& record, Kind kind) {
 
 void Transaction::delete_vm(const VmId& id, api::Cause cause) {
   const VmRecord record = vm(id);
-  require_unpledged(id.str());
+  require_no_handover(id.str());
   remove_vm(record);
   add_vm_event(cause == api::Cause::STORAGE_QUOTA ? Kind::VM_EVICTED : Kind::VM_DELETED, *record, cause);
   delete_tokens(keys::tokens_for(id.str()));
@@ -106,8 +106,8 @@ void Transaction::put_vm(const VmId& id, const std::optional<VmRecord>& before,
   }
 }
 
-Pledge Transaction::sealed(const Pledge& pledge) const {
-  return pledge.with([this](auto root) {
+PreparedHandover Transaction::sealed(const PreparedHandover& handover) const {
+  return handover.with([this](auto root) {
     for (auto arrival : root.getVms()) {
       vault_.seal(arrival.getRecord());
     }
@@ -124,8 +124,8 @@ void Transaction::seal_passwords() {
   for (const VmRecord& record : plain) {
     put_vm(VmId(record->getId()), record, record);
   }
-  for (const Pledge& pledge : pledges()) {
-    batch_.put(keys::pledge(view(pledge->getId())), encode(sealed(pledge)));
+  for (const PreparedHandover& handover : handovers()) {
+    batch_.put(keys::handover(view(handover->getId())), encode(sealed(handover)));
   }
 }
 
@@ -184,7 +184,7 @@ void Transaction::insert_published(const SnapshotInfo& info) {
 
 void Transaction::unpublish(const SnapshotId& id) {
   const SnapshotInfo info = published(id);
-  require_unpledged(id.str());
+  require_no_handover(id.str());
   remove_published(info);
   add_snapshot_event(Kind::SNAPSHOT_DELETED, *info);
   notify(id.str(), Change::DELETED, view(info->getTenant()), view(info->getName()));
@@ -341,8 +341,8 @@ void Transaction::delete_cached_steps(std::string_view tenant) {
   }
 }
 
-void Transaction::put_receipt(const Message<records::Receipt>& receipt, int64_t now_unix_nanos) {
-  if (receipt->getKey().size() == 0) {
+void Transaction::put_result(const Message<records::IdempotentResult>& result, int64_t now_unix_nanos) {
+  if (result->getKey().size() == 0) {
     return;
   }
   std::vector<std::string> expired;
@@ -352,18 +352,18 @@ void Transaction::put_receipt(const Message<records::Receipt>& receipt, int64_t 
     }
     expired.emplace_back(key);
     const auto old = decode<records::Reference>(key, value);
-    expired.push_back(keys::receipt(view(old->getTenant()), view(old->getTarget())));
-    return expired.size() < 2 * kReceiptsForgottenAtOnce;
+    expired.push_back(keys::result(view(old->getTenant()), view(old->getTarget())));
+    return expired.size() < 2 * kResultsForgottenAtOnce;
   });
   for (const std::string& key : expired) {
     batch_.erase(key);
   }
 
-  const std::string_view tenant = view(receipt->getTenant());
-  const std::string key = keys::receipt(tenant, view(receipt->getKey()));
-  const int64_t expiry = now_unix_nanos + std::chrono::nanoseconds(kReceiptLifetime).count();
-  batch_.put(key, encode(receipt));
-  batch_.put(keys::expiry(expiry, key), encode_reference(view(receipt->getKey()), tenant));
+  const std::string_view tenant = view(result->getTenant());
+  const std::string key = keys::result(tenant, view(result->getKey()));
+  const int64_t expiry = now_unix_nanos + std::chrono::nanoseconds(kResultLifetime).count();
+  batch_.put(key, encode(result));
+  batch_.put(keys::expiry(expiry, key), encode_reference(view(result->getKey()), tenant));
 }
 
 void Transaction::erase_all(std::string_view prefix) {

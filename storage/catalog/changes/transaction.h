@@ -19,7 +19,7 @@ struct Garbage {
 class Transaction : public CatalogReader {
  public:
   static constexpr size_t kMaxTemplates = 32;  // Of one tenant.
-  static constexpr std::chrono::hours kReceiptLifetime{24};
+  static constexpr std::chrono::hours kResultLifetime{24};
 
   Transaction(Database::Batch& batch, const Vault& vault)
       : CatalogReader(batch), batch_(batch), vault_(vault) {}
@@ -56,8 +56,8 @@ class Transaction : public CatalogReader {
   void delete_cached_step(std::string_view tenant, std::string_view hash);
   void delete_cached_steps(std::string_view tenant);
 
-  // Does nothing for a receipt without a key. Also forgets a few whose time is up.
-  void put_receipt(const Message<records::Receipt>& receipt, int64_t now_unix_nanos);
+  // Does nothing for a result without a key. Also forgets a few whose time is up.
+  void put_result(const Message<records::IdempotentResult>& result, int64_t now_unix_nanos);
 
   // transaction_tenants.cpp
   void put_tenant(const Message<api::TenantInfo>& info);
@@ -90,8 +90,8 @@ class Transaction : public CatalogReader {
 
   void put_borrowed(const SnapshotInfo& info);
   void add_to_meter(std::string_view tenant, records::Meter::Reader more, double sign = 1);
-  void put_pledge(const Pledge& pledge);
-  void conclude(const Pledge& pledge, records::Verdict verdict);
+  void put_handover(const PreparedHandover& handover);
+  void conclude(const PreparedHandover& handover, records::Verdict verdict);
 
   // For the catalog, at the end.
   Garbage collect();
@@ -110,7 +110,7 @@ class Transaction : public CatalogReader {
                                                               int change);
   void delete_templates(std::string_view prefix,
                         const std::function<bool(records::Template::Reader)>& is_doomed);
-  [[nodiscard]] Pledge sealed(const Pledge& pledge) const;
+  [[nodiscard]] PreparedHandover sealed(const PreparedHandover& handover) const;
 
   void erase_all(std::string_view prefix);
   void index_evictable(std::string_view key, std::string_view tenant, std::optional<std::string_view> target);
@@ -132,9 +132,9 @@ class Transaction : public CatalogReader {
   void insert_repository(const RepositoryRecord& record, const Refs& refs);
   void remove_repository(const RepositoryRecord& record);
 
-  void require_acceptable(records::Pledge::Reader pledge) const;
+  void require_acceptable(records::PreparedHandover::Reader handover) const;
   void let_go(std::string_view id);
-  void take_in(records::Pledge::Reader pledge);
+  void take_in(records::PreparedHandover::Reader handover);
   void graft(const TreeId& tree, capnp::List<records::TreeMember>::Reader lineage);
 
   // transaction_events.cpp

@@ -1,5 +1,5 @@
 // The part of a transaction that a node needs only in a cluster: what etcd is yet to be told, the copy of
-// what it shares, and the pledges of hand-overs.
+// what it shares, and the prepared hand-overs.
 
 #include "ramet/storage/catalog/changes/transaction.h"
 #include "ramet/storage/catalog/keys.h"
@@ -10,15 +10,15 @@ namespace {
 
 using Change = records::Notice::Change;
 
-// What is found by keys::pledged().
-std::vector<std::string> subjects_of(records::Pledge::Reader pledge) {
-  std::vector<std::string> subjects = {pledge.getLeaving(), pledge.getSnapshot().getId(),
-                                       pledge.getRepository().getInfo().getId()};
-  for (const auto arrival : pledge.getVms()) {
+// What is found by keys::in_handover().
+std::vector<std::string> subjects_of(records::PreparedHandover::Reader handover) {
+  std::vector<std::string> subjects = {handover.getLeaving(), handover.getSnapshot().getId(),
+                                       handover.getRepository().getInfo().getId()};
+  for (const auto arrival : handover.getVms()) {
     subjects.emplace_back(arrival.getRecord().getId());
   }
-  if (const auto receipt = pledge.getReceipt(); receipt.getKey().size() > 0) {
-    subjects.push_back(key_subject(view(receipt.getTenant()), view(receipt.getKey())));
+  if (const auto result = handover.getResult(); result.getKey().size() > 0) {
+    subjects.push_back(key_subject(view(result.getTenant()), view(result.getKey())));
   }
   std::erase(subjects, "");
   return subjects;
@@ -95,45 +95,45 @@ void Transaction::add_to_meter(std::string_view tenant, records::Meter::Reader m
              })));
 }
 
-void Transaction::put_pledge(const Pledge& pledge) {
-  require_acceptable(*pledge);
-  for (const std::string& subject : subjects_of(*pledge)) {
-    require_unpledged(subject);
-    batch_.put(keys::pledged(subject), encode_reference(view(pledge->getId())));
+void Transaction::put_handover(const PreparedHandover& handover) {
+  require_acceptable(*handover);
+  for (const std::string& subject : subjects_of(*handover)) {
+    require_no_handover(subject);
+    batch_.put(keys::in_handover(subject), encode_reference(view(handover->getId())));
   }
-  replace_references({}, targets_of(*pledge));
-  batch_.put(keys::pledge(view(pledge->getId())), encode(sealed(pledge)));
+  replace_references({}, targets_of(*handover));
+  batch_.put(keys::handover(view(handover->getId())), encode(sealed(handover)));
 }
 
 // A verdict must never fail for what could be known before.
-void Transaction::require_acceptable(records::Pledge::Reader pledge) const {
-  for (const auto arrival : pledge.getVms()) {
+void Transaction::require_acceptable(records::PreparedHandover::Reader handover) const {
+  for (const auto arrival : handover.getVms()) {
     const VmId id(arrival.getRecord().getId());
     std::ignore = tenant(view(arrival.getRecord().getTenant()));
     if (find_vm(id)) {
       fail_as_moving(id.str());
     }
   }
-  if (const auto info = pledge.getSnapshot(); pledge.hasSnapshot()) {
+  if (const auto info = handover.getSnapshot(); handover.hasSnapshot()) {
     std::ignore = tenant(view(info.getTenant()));
     require_free_name(view(info.getTenant()), view(info.getName()), view(info.getId()));
   }
-  if (const auto info = pledge.getRepository().getInfo(); pledge.hasRepository()) {
+  if (const auto info = handover.getRepository().getInfo(); handover.hasRepository()) {
     std::ignore = tenant(view(info.getTenant()));
     require_free_repository_name(view(info.getTenant()), view(info.getName()), view(info.getId()));
   }
 }
 
-void Transaction::conclude(const Pledge& pledge, records::Verdict verdict) {
-  for (const std::string& subject : subjects_of(*pledge)) {
-    batch_.erase(keys::pledged(subject));
+void Transaction::conclude(const PreparedHandover& handover, records::Verdict verdict) {
+  for (const std::string& subject : subjects_of(*handover)) {
+    batch_.erase(keys::in_handover(subject));
   }
   if (verdict == records::Verdict::COMMITTED) {
-    let_go(view(pledge->getLeaving()));
-    take_in(*pledge);
+    let_go(view(handover->getLeaving()));
+    take_in(*handover);
   }
-  replace_references(targets_of(*pledge), {});
-  batch_.erase(keys::pledge(view(pledge->getId())));
+  replace_references(targets_of(*handover), {});
+  batch_.erase(keys::handover(view(handover->getId())));
 }
 
 void Transaction::let_go(std::string_view id) {
@@ -151,24 +151,24 @@ void Transaction::let_go(std::string_view id) {
   notify(id, Change::DEPARTED);
 }
 
-void Transaction::take_in(records::Pledge::Reader pledge) {
-  for (const auto arrival : pledge.getVms()) {
+void Transaction::take_in(records::PreparedHandover::Reader handover) {
+  for (const auto arrival : handover.getVms()) {
     const VmRecord record(arrival.getRecord());
     graft(TreeId(record->getTree()), arrival.getLineage());
     batch_.put(keys::meter(VmId(record->getId())), encode(Message<records::Meter>(arrival.getMeter())));
     insert_vm(record, arrival.getIsNew() ? api::Event::Kind::VM_CREATED : api::Event::Kind::VM_MIGRATED);
   }
-  if (pledge.hasSnapshot()) {
-    insert_published(SnapshotInfo(pledge.getSnapshot()));
+  if (handover.hasSnapshot()) {
+    insert_published(SnapshotInfo(handover.getSnapshot()));
   }
-  if (pledge.hasRepository()) {
+  if (handover.hasRepository()) {
     Refs refs;
-    for (const auto ref : pledge.getRefs()) {
+    for (const auto ref : handover.getRefs()) {
       refs.emplace(view(ref.getName()), view(ref.getAfter()));
     }
-    insert_repository(RepositoryRecord(pledge.getRepository()), refs);
+    insert_repository(RepositoryRecord(handover.getRepository()), refs);
   }
-  put_receipt(Message<records::Receipt>(pledge.getReceipt()), unix_nanos_now());
+  put_result(Message<records::IdempotentResult>(handover.getResult()), unix_nanos_now());
 }
 
 // Adds a member, and those of its ancestors that this node doesn't know.

@@ -48,7 +48,7 @@ void Transaction::insert_repository(const RepositoryRecord& record, const Refs& 
 
 void Transaction::update_repository(const RepositoryRecord& record, const std::optional<Refs>& refs) {
   const RepositoryId id(record->getInfo().getId());
-  require_unpledged(id.str());
+  require_no_handover(id.str());
   put_repository(repository(id), record);
   auto changes = refs ? replace_refs(id, *refs) : std::vector<Message<api::RefChange>>();
   if (changes.empty()) {
@@ -65,7 +65,7 @@ void Transaction::update_repository(const RepositoryRecord& record, const std::o
 void Transaction::delete_repository(const RepositoryId& id) {
   const RepositoryRecord record = repository(id);
   const auto info = record->getInfo();
-  require_unpledged(id.str());
+  require_no_handover(id.str());
   remove_repository(record);
   delete_tokens(keys::tokens_for(id.str()));
   add_event(event_about(Kind::REPOSITORY_DELETED, info));
