@@ -1,6 +1,8 @@
+// Ramet's actors, for a CAF program. schema/fleet.capnp has their messages, and docs/embedding.md the rest.
 #pragma once
 
 #include <caf/actor.hpp>
+#include <caf/actor_system_config.hpp>
 #include <caf/expected.hpp>
 #include <filesystem>
 
@@ -11,7 +13,6 @@ namespace spdlog {
 class logger;
 }  // namespace spdlog
 
-// Ramet's actors, for a CAF program. schema/fleet.capnp has their messages, and docs/embedding.md the rest.
 namespace ramet::fleet {
 
 struct Vm;
@@ -21,18 +22,16 @@ struct Subscription;
 // One VM, wherever it is and whatever its state. Each VM has one such actor, which ends with `notFound` when
 // the VM is deleted, by whomever, and with `unavailable` when the Fleet is destroyed. It first answers every
 // request. Requests may overtake each other, as the API's calls do.
-using VmActor = caf::typed_actor<Answers<Inspect, api::VmInfo>,                //
-                                 Answers<Run, Ran>,                            //
-                                 caf::replies_to<Message<Fork>>::with<Forks>,  //
-                                 Answers<TakeSnapshot, api::SnapshotInfo>,     //
-                                 Answers<Suspend, api::VmInfo>,                //
-                                 Answers<Resume, api::VmInfo>,                 //
-                                 Answers<Stop, api::VmInfo>,                   //
-                                 Answers<Start, api::VmInfo>,                  //
-                                 Answers<Rollback, api::VmInfo>,               //
-                                 Answers<Update, api::VmInfo>,                 //
-                                 Answers<Migrate, api::VmInfo>,                //
-                                 Answers<Delete, Done>>;
+//
+// Besides the lines here, it takes the parameters of each method of api::Vm that has $route(actor), such as
+// Suspend, Resume, Stop, Start, Update and Delete. It answers them with the VM's api::VmInfo, or else with
+// Done.
+using VmActor = WithLifecycle<caf::typed_actor, Answers, Answers<Inspect, api::VmInfo>,  //
+                              Answers<Run, Ran>,                                         //
+                              caf::replies_to<Message<Fork>>::with<Forks>,               //
+                              Answers<TakeSnapshot, api::SnapshotInfo>,                  //
+                              Answers<Rollback, api::VmInfo>,                            //
+                              Answers<Migrate, api::VmInfo>>;
 
 // All that one token may see, on a node or in its cluster.
 using FleetActor = caf::typed_actor<caf::replies_to<Message<Create>>::with<Vm>,  //
@@ -61,6 +60,25 @@ struct Subscription {
   caf::actor actor;
   std::string cursor;  // Where it begins.
 };
+
+// Lets these actors and their messages pass between CAF nodes. Each of the nodes calls it before it makes its
+// actor system. A handle gives another node all the rights that this one has over the VM or the fleet.
+void add_message_types(caf::actor_system_config& config);
+
+template <typename Inspector>
+typename Inspector::result_type inspect(Inspector& inspector, Vm& vm) {
+  return inspector(caf::meta::type_name("Vm"), vm.actor, vm.info);
+}
+
+template <typename Inspector>
+typename Inspector::result_type inspect(Inspector& inspector, Forks& forks) {
+  return inspector(caf::meta::type_name("Forks"), forks.vms, forks.pause);
+}
+
+template <typename Inspector>
+typename Inspector::result_type inspect(Inspector& inspector, Subscription& subscription) {
+  return inspector(caf::meta::type_name("Subscription"), subscription.actor, subscription.cursor);
+}
 
 // For an error or an exit reason of these actors.
 api::ErrorCode code_of(const caf::error& error);
@@ -110,7 +128,3 @@ class Fleet {
 };
 
 }  // namespace ramet::fleet
-
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ramet::fleet::Vm)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ramet::fleet::Forks)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ramet::fleet::Subscription)

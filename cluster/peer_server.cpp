@@ -1,72 +1,68 @@
-// What a node does for the others, and for itself: peer.capnp has the meaning of each call.
 
 #include "ramet/actors/rules/queries.h"
 #include "ramet/api/gateway/previews.h"
 #include "ramet/api/rpc/tenant_server.h"
 #include "ramet/cluster/cluster.h"
-#include "ramet/cluster/moving/moves.h"
-#include "ramet/cluster/routing/routed.h"
+#include "ramet/cluster/moving/drain.h"
+#include "ramet/cluster/moving/spread.h"
+#include "ramet/cluster/moving/stored_things.h"
 
 namespace ramet {
 namespace {
 
 class PeerServer final : public peer::Peer::Server {
  public:
-  explicit PeerServer(Cluster& cluster) : cluster_(cluster), runtime_(cluster.runtime) {}
+  PeerServer(Moving& moving, Migrations& migrations)
+      : moving_(moving), migrations_(migrations), runtime_(moving.backend.runtime) {}
 
  private:
   kj::Promise<void> find(FindContext context) override {
     const std::string id = context.getParams().getId();
-    return answer(context, cluster_.handovers.when_settled(id),
-                  [this, id](auto results) { results.setTenant(cluster_.catalog.tenant_of(id)); });
+    return answer(context, moving_.handovers.when_settled(id),
+                  [this, id](auto results) { results.setTenant(moving_.backend.catalog.tenant_of(id)); });
   }
 
   kj::Promise<void> tenant(TenantContext context) override {
     const auto params = context.getParams();
     const Rights rights(params.getToken());
     context.getResults().setTenant(
-        serve_tenant(cluster_.backend, params.hasActsAs() ? rights.acting_as(params.getActsAs()) : rights));
+        serve_tenant(moving_.backend, params.hasActsAs() ? rights.acting_as(params.getActsAs()) : rights));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> previews(PreviewsContext context) override {
-    context.getResults().setPreviews(make_previews(cluster_.backend));
+    context.getResults().setPreviews(make_previews(moving_.backend));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> tree(TreeContext context) override {
-    context.getResults().setPage(*list_tree(cluster_.catalog, context.getParams().getRequest()));
+    context.getResults().setPage(*list_tree(moving_.backend.catalog, context.getParams().getRequest()));
     return kj::READY_NOW;
   }
 
-  kj::Promise<void> holdings(HoldingsContext context) override {
-    return answer(context, own_holdings(cluster_, context.getParams().getTenant()),
-                  [](auto results, const Holdings& held) { results.setHoldings(*held); });
-  }
-
   kj::Promise<void> publish(PublishContext context) override {
-    return answer(context, cluster_.registrar.publish(),
+    return answer(context, moving_.peers.registrar.publish(),
                   [](auto results, int64_t revision) { results.setRevision(revision); });
   }
 
   kj::Promise<void> catchUp(CatchUpContext context) override {
     return answer(context,
-                  within<void>(cluster_.timer, cluster_.deadlines.peer, "etcd sent no news",
-                               cluster_.mirror.catch_up(context.getParams().getRevision())),
-                  [this](auto /*results*/) { cluster_.members.refresh(); });
+                  within<void>(moving_.backend.timer, moving_.backend.deadlines.peer, "etcd sent no news",
+                               moving_.peers.mirror.catch_up(context.getParams().getRevision())),
+                  [this](auto /*results*/) { moving_.peers.members.refresh(); });
   }
 
   kj::Promise<void> relay(RelayContext context) override {
     allow_cancellation(context);
-    return cluster_.relays.serve(
+    return moving_.relays.serve(
         context.getParams(), [context](auto agent) mutable { context.getResults().setAgent(kj::mv(agent)); });
   }
 
   kj::Promise<void> resolve(ResolveContext context) override {
     const auto params = context.getParams();
     const RepositoryInfo repository(
-        cluster_.catalog.repository(RepositoryId(params.getRepository()))->getInfo());
-    return answer(context, cluster_.backend.repositories.resolve_checkout(repository, params.getRevision()),
+        moving_.backend.catalog.repository(RepositoryId(params.getRepository()))->getInfo());
+    return answer(context, moving_.backend.repositories.resolve_checkout(repository, params.getRevision()),
                   [](auto results, const Revision& found) {
                     results.setCommit(found.commit);
                     results.setBranch(found.branch);
@@ -77,36 +73,27 @@ class PeerServer final : public peer::Peer::Server {
   kj::Promise<void> openGit(OpenGitContext context) override {
     const RepositoryId id(context.getParams().getRepository());
     answer_with_git(context, [&](auto stream) {
-      return cluster_.backend.git_server.serve_for(id, context.getParams().getGuardsDefaultBranch(),
-                                                   kj::mv(stream));
+      return moving_.backend.git_server.serve_for(id, context.getParams().getGuardsDefaultBranch(),
+                                                  kj::mv(stream));
     });
     return kj::READY_NOW;
   }
 
-  kj::Promise<void> holdKey(HoldKeyContext context) override {
-    const std::string tenant = context.getParams().getTenant();
-    const std::string key = context.getParams().getKey();
-    return answer(context, cluster_.key_holds.hold(tenant, key),
-                  [=, this](auto results, const auto& keepsake) {
-                    results.setHold(hold_of(keepsake));
-                    results.setAnswered(cluster_.catalog.find_result(tenant, key).has_value());
-                  });
-  }
-
   kj::Promise<void> result(ResultContext context) override {
-    return answer(context,
-                  cluster_.key_holds.result(context.getParams().getTenant(), context.getParams().getKey()),
-                  [](auto results, const std::optional<IdempotentResult>& result) {
-                    if (result) {
-                      results.setResult(**result);
-                    }
-                  });
+    return answer(
+        context,
+        runtime_.host().idempotency.result(context.getParams().getTenant(), context.getParams().getKey()),
+        [](auto results, const std::optional<IdempotentResult>& result) {
+          if (result) {
+            results.setResult(**result);
+          }
+        });
   }
 
   kj::Promise<void> keepResults(KeepResultsContext context) override {
     allow_cancellation(context);
     const auto results = items_of(context.getParams().getResults());
-    return cluster_.key_holds.keep({results.begin(), results.end()});
+    return runtime_.host().idempotency.keep({results.begin(), results.end()});
   }
 
   kj::Promise<void> inherit(InheritContext context) override {
@@ -118,7 +105,7 @@ class PeerServer final : public peer::Peer::Server {
   }
 
   kj::Promise<void> offer(OfferContext context) override {
-    return answer(context, cluster_.placement.own_offer(Need(context.getParams().getNeed())),
+    return answer(context, moving_.placement.own_offer(Need(context.getParams().getNeed())),
                   [](auto results, const Placement::Offer& own) {
                     results.setRoom(own.room);
                     results.setMissingBytes(own.missing_bytes);
@@ -127,21 +114,21 @@ class PeerServer final : public peer::Peer::Server {
 
   kj::Promise<void> lend(LendContext context) override {
     const auto params = context.getParams();
-    return answer(context, lend_snapshot(cluster_, SnapshotId(params.getSnapshot()), params.getBorrower()),
+    return answer(context, lend_snapshot(moving_, SnapshotId(params.getSnapshot()), params.getBorrower()),
                   [](auto results, const auto& keepsake) { results.setLoan(hold_of(keepsake)); });
   }
 
   kj::Promise<void> snapshotNeed(SnapshotNeedContext context) override {
-    const SnapshotId id(cluster_.catalog.published(SnapshotId(context.getParams().getSnapshot()))->getId());
-    context.getResults().setNeed(*need_of(storage::Catalog::View(cluster_.catalog), id));
+    const SnapshotId id(
+        moving_.backend.catalog.published(SnapshotId(context.getParams().getSnapshot()))->getId());
+    context.getResults().setNeed(*need_of(storage::Catalog::View(moving_.backend.catalog), id));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> migrate(MigrateContext context) override {
     const auto params = context.getParams();
     auto watcher = params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt;
-    return answer(context,
-                  cluster_.migrations.migrate(VmId(params.getVm()), params.getTarget(), kj::mv(watcher)),
+    return answer(context, migrations_.migrate(VmId(params.getVm()), params.getTarget(), kj::mv(watcher)),
                   [](auto results, const Migrations::Outcome& outcome) {
                     results.setInfo(*outcome.info);
                     results.setProgress(*outcome.progress);
@@ -150,26 +137,26 @@ class PeerServer final : public peer::Peer::Server {
 
   kj::Promise<void> cancelMigration(CancelMigrationContext context) override {
     allow_cancellation(context);
-    return cluster_.migrations.cancel(VmId(context.getParams().getVm()));
+    return migrations_.cancel(VmId(context.getParams().getVm()));
   }
 
   kj::Promise<void> relocate(RelocateContext context) override {
-    return answer(context, cluster_.migrations.relocate(VmId(context.getParams().getVm())),
+    return answer(context, migrations_.relocate(VmId(context.getParams().getVm())),
                   [](auto results, bool moved) { results.setMoved(moved); });
   }
 
   kj::Promise<void> spread(SpreadContext context) override {
-    auto spreading = spread_forks(cluster_, Message<msg::Fork>(context.getParams().getRequest()));
-    return answer(context, cluster_.to_its_end<IdempotentResult>(kj::mv(spreading)),
+    auto spreading = spread_forks(moving_, Message<msg::Fork>(context.getParams().getRequest()));
+    return answer(context, moving_.peers.tasks.to_its_end<IdempotentResult>(kj::mv(spreading)),
                   [](auto results, const IdempotentResult& made) { results.setResult(*made); });
   }
 
   kj::Promise<void> drain(DrainContext context) override {
     const auto params = context.getParams();
-    return answer(
-        context,
-        drain_node(cluster_, params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt),
-        [](auto results, const auto& progress) { results.setProgress(*progress); });
+    return answer(context,
+                  drain_node(moving_, migrations_,
+                             params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt),
+                  [](auto results, const auto& progress) { results.setProgress(*progress); });
   }
 
   template <typename Context, typename Promise, typename Fill>
@@ -196,14 +183,15 @@ class PeerServer final : public peer::Peer::Server {
     return kj::mv(hold);
   }
 
-  Cluster& cluster_;
+  Moving& moving_;
+  Migrations& migrations_;
   Runtime& runtime_;
 };
 
 }  // namespace
 
-peer::Peer::Client serve_peer(Cluster& cluster) {
-  return kj::heap<PeerServer>(cluster);
+peer::Peer::Client serve_peer(Moving& moving, Migrations& migrations) {
+  return kj::heap<PeerServer>(moving, migrations);
 }
 
 }  // namespace ramet

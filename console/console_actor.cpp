@@ -4,9 +4,11 @@
 #include <caf/send.hpp>
 #include <set>
 
+#include "ramet/actors/core/mailbox.h"
 #include "ramet/actors/core/messaging.h"
 #include "ramet/actors/fleet/hub.h"
 #include "ramet/console/fleet_index.h"
+#include "ramet/schema/rpc/methods.h"
 
 namespace ramet::console {
 namespace {
@@ -14,16 +16,16 @@ namespace {
 // So that the first table doesn't wait for a large page.
 constexpr uint32_t kFirstPageSize = 200;
 
-using ConsoleActor = caf::typed_actor<Answers<Model::OverviewParams, Model::OverviewResults>,        //
-                                      Answers<Model::VmsParams, Model::VmsResults>,                  //
-                                      Answers<Model::TreesParams, Model::TreesResults>,              //
-                                      Answers<Model::TreeParams, Model::TreeResults>,                //
-                                      Answers<Model::SnapshotsParams, Model::SnapshotsResults>,      //
-                                      Answers<Model::HistoryParams, Model::HistoryResults>,          //
-                                      Answers<Model::AwaitChangeParams, Model::AwaitChangeResults>,  //
-                                      Answers<Model::TickParams, Model::TickResults>,                //
-                                      caf::reacts_to<Message<fleet::Events>>,                        //
-                                      caf::reacts_to<Message<Close>>>;
+using Questions = caf::typed_actor<Answers<Model::OverviewParams, Model::OverviewResults>,        //
+                                   Answers<Model::VmsParams, Model::VmsResults>,                  //
+                                   Answers<Model::TreesParams, Model::TreesResults>,              //
+                                   Answers<Model::TreeParams, Model::TreeResults>,                //
+                                   Answers<Model::SnapshotsParams, Model::SnapshotsResults>,      //
+                                   Answers<Model::HistoryParams, Model::HistoryResults>,          //
+                                   Answers<Model::AwaitChangeParams, Model::AwaitChangeResults>,  //
+                                   Answers<Model::TickParams, Model::TickResults>>;
+using ConsoleActor =
+    Questions::extend<caf::reacts_to<Message<fleet::Events>>, caf::reacts_to<Message<Close>>>;
 
 std::set<std::string> reachable_among(fleet::Nodes::Reader nodes) {
   std::set<std::string> ids;
@@ -37,7 +39,7 @@ class Console {
  public:
   Console(ConsoleActor::pointer self, fleet::FleetActor fleet) : self_(self), fleet_(std::move(fleet)) {}
 
-  Task<Model::OverviewResults> overview(Message<Model::OverviewParams> /*request*/) {
+  Task<Model::OverviewResults> handle(Message<Model::OverviewParams> /*request*/) {
     co_await when_primed();
     co_return Message<Model::OverviewResults>::build([&](auto results) {
       results.setNodes(nodes_->getNodes());
@@ -45,13 +47,27 @@ class Console {
     });
   }
 
-  template <typename Params, typename Results>
-  Task<Results> query(Message<Params> request) {
-    co_await when_primed();
-    co_return Message<Results>::build([&](auto results) { index_.fill(*request, results); });
+  Task<Model::VmsResults> handle(Message<Model::VmsParams> request) {
+    return query<Model::VmsResults>(request);
   }
 
-  Task<Model::AwaitChangeResults> await_change(Message<Model::AwaitChangeParams> request) {
+  Task<Model::TreesResults> handle(Message<Model::TreesParams> request) {
+    return query<Model::TreesResults>(request);
+  }
+
+  Task<Model::TreeResults> handle(Message<Model::TreeParams> request) {
+    return query<Model::TreeResults>(request);
+  }
+
+  Task<Model::SnapshotsResults> handle(Message<Model::SnapshotsParams> request) {
+    return query<Model::SnapshotsResults>(request);
+  }
+
+  Task<Model::HistoryResults> handle(Message<Model::HistoryParams> request) {
+    return query<Model::HistoryResults>(request);
+  }
+
+  Task<Model::AwaitChangeResults> handle(Message<Model::AwaitChangeParams> request) {
     if (request->getRevision() == revision_ && !is_closed_) {
       const auto changing = next_change_->task();
       co_await changing;
@@ -62,7 +78,7 @@ class Console {
     });
   }
 
-  Task<Model::TickResults> tick(Message<Model::TickParams> /*request*/) {
+  Task<Model::TickResults> handle(Message<Model::TickParams> /*request*/) {
     ++ticks_;
     must_read_nodes_ = true;
     catch_up();
@@ -109,9 +125,15 @@ class Console {
     return ramet::ask<Reply>(self_, fleet_, request);
   }
 
+  template <typename Results, typename Params>
+  Task<Results> query(Message<Params> request) {
+    co_await when_primed();
+    co_return Message<Results>::build([&](auto results) { index_.fill(*request, results); });
+  }
+
   void note_change() {
     ++revision_;
-    std::exchange(next_change_, std::make_unique<Completer<msg::Done>>())->complete(Message<msg::Done>());
+    std::exchange(next_change_, std::make_unique<Completer<Done>>())->complete(Message<Done>());
   }
 
   // What fails is taken up at the next tick.
@@ -121,7 +143,7 @@ class Console {
     }
   }
 
-  Task<msg::Done> read_all() {
+  Task<Done> read_all() {
     is_reading_ = true;
     failure_.reset();
     while (!failure_ && (must_read_nodes_ || !live_ || !past_ || listing_ || !stale_.empty())) {
@@ -133,7 +155,7 @@ class Console {
     co_return {};
   }
 
-  Task<msg::Done> read_next() {
+  Task<Done> read_next() {
     if (must_read_nodes_) {
       return read_nodes();
     }
@@ -150,7 +172,7 @@ class Console {
     return subscribe(Message<fleet::Subscribe>::build([](auto root) { root.getFrom().setOldest(); }), past_);
   }
 
-  Task<msg::Done> when_primed() {
+  Task<Done> when_primed() {
     while (!is_primed_) {
       if (failure_ || is_closed_) {
         fail(ErrorCode::UNAVAILABLE,
@@ -162,14 +184,14 @@ class Console {
     co_return {};
   }
 
-  Task<msg::Done> subscribe(const Message<fleet::Subscribe>& request, caf::actor& subscription) {
-    const auto completer = std::make_shared<Completer<msg::Done>>();
+  Task<Done> subscribe(const Message<fleet::Subscribe>& request, caf::actor& subscription) {
+    const auto completer = std::make_shared<Completer<Done>>();
     self_->request(fleet_, caf::infinite, request, caf::actor_cast<caf::actor>(self_))
         .then(
             [this, completer, &subscription](const fleet::Subscription& made) {
               subscription = made.actor;
               self_->monitor(subscription);
-              completer->complete(Message<msg::Done>());
+              completer->complete(Message<Done>());
             },
             [completer](caf::error& error) { completer->complete(from_caf(error)); });
     return completer->task();
@@ -181,7 +203,7 @@ class Console {
   }
 
   // No event says that a node's VMs are unreachable, or back.
-  Task<msg::Done> read_nodes() {
+  Task<Done> read_nodes() {
     must_read_nodes_ = false;
     const auto nodes = co_await ask<fleet::Nodes>(Message<fleet::ListNodes>());
     if (reachable_among(*nodes) != reachable_among(*nodes_)) {
@@ -191,7 +213,7 @@ class Console {
     co_return {};
   }
 
-  Task<msg::Done> read_stale() {
+  Task<Done> read_stale() {
     std::vector<std::string> ids;
     while (!stale_.empty() && ids.size() < api::MAX_PAGE_SIZE) {
       ids.push_back(std::move(stale_.extract(stale_.begin()).value()));
@@ -209,7 +231,7 @@ class Console {
     co_return {};
   }
 
-  Task<msg::Done> read_page() {
+  Task<Done> read_page() {
     Listing& listing = listing_.value();
     const auto fill = [&](auto root) {
       root.setCursor(listing.cursor);
@@ -254,29 +276,23 @@ class Console {
   bool is_closed_ = false;
   uint64_t revision_ = 1;
   uint64_t ticks_ = 0;
-  std::unique_ptr<Completer<msg::Done>> next_change_ = std::make_unique<Completer<msg::Done>>();
+  std::unique_ptr<Completer<Done>> next_change_ = std::make_unique<Completer<Done>>();
 };
 
 ConsoleActor::behavior_type be_console(ConsoleActor::pointer self, const fleet::FleetActor& fleet) {
   const auto console = std::make_shared<Console>(self, fleet);
   self->set_down_handler([console](caf::down_msg& down) { console->start_over(down); });
-  console->tick({});
-  return {route(self, console, &Console::overview),
-          route(self, console, &Console::query<Model::VmsParams, Model::VmsResults>),
-          route(self, console, &Console::query<Model::TreesParams, Model::TreesResults>),
-          route(self, console, &Console::query<Model::TreeParams, Model::TreeResults>),
-          route(self, console, &Console::query<Model::SnapshotsParams, Model::SnapshotsResults>),
-          route(self, console, &Console::query<Model::HistoryParams, Model::HistoryResults>),
-          route(self, console, &Console::await_change),
-          route(self, console, &Console::tick),
-          [console](const Message<fleet::Events>& batch) { console->hear(batch); },
-          [console](const Message<Close>& /*request*/) { console->close(); }};
+  console->handle(Message<Model::TickParams>());
+  return handlers_for(
+      Questions::signatures(), self, console,
+      [console](const Message<fleet::Events>& batch) { console->hear(batch); },
+      [console](const Message<Close>& /*request*/) { console->close(); });
 }
 
 class ModelServer final : public Model::Server {
  public:
   ModelServer(caf::actor_system& system, fleet::Link::Dial dial)
-      : system_(system), fleet_(system, std::move(dial)), actor_(system.spawn(be_console, fleet_.fleet())) {}
+      : mailbox_(system), fleet_(system, std::move(dial)), actor_(system.spawn(be_console, fleet_.fleet())) {}
   ModelServer(const ModelServer&) = delete;
   ~ModelServer() { caf::anon_send(actor_, Message<Close>()); }
 
@@ -293,26 +309,11 @@ class ModelServer final : public Model::Server {
   template <typename Params, typename Results>
   kj::Promise<void> ask(capnp::CallContext<Params, Results> context) {
     allow_cancellation(context);
-    auto pair = kj::newPromiseAndCrossThreadFulfiller<Outcome<Results>>();
-    const auto fulfiller = std::make_shared<decltype(pair.fulfiller)>(kj::mv(pair.fulfiller));
-    // The request's actor holds on to the console's until it has the answer.
-    system_.spawn(
-        [fulfiller, actor = actor_](caf::event_based_actor* self, const Message<Params>& request) {
-          ramet::ask<Results>(self, actor, request)
-              .on_outcome([fulfiller, actor](const Outcome<Results>& outcome) {
-                (*fulfiller)->fulfill(Outcome<Results>(outcome));
-              });
-        },
-        Message<Params>(context.getParams()));
-    return pair.promise.then([context](const Outcome<Results>& outcome) mutable {
-      if (const auto* failure = std::get_if<Failure>(&outcome)) {
-        fail(failure->code, failure->message);
-      }
-      context.setResults(*std::get<Message<Results>>(outcome));
-    });
+    return mailbox_.ask<Message<Results>>(actor_, Message<Params>(context.getParams()))
+        .then([context](const Message<Results>& results) mutable { context.setResults(*results); });
   }
 
-  caf::actor_system& system_;
+  Mailbox mailbox_;
   fleet::Actors fleet_;
   ConsoleActor actor_;
 };

@@ -132,7 +132,7 @@ void host_inner_node(const Config& config, caf::actor_system& system, const Log&
     auto outside = connect_to_outside(io, offered.gateway, offered.previews);
     // VMs can't outlive the emulated host.
     auto suspended =
-        outside->when_closed().then([&] { return done(runtime.ask<msg::Done>(Message<msg::SuspendAll>())); });
+        outside->when_closed().then([&] { return done(runtime.ask_node(Message<msg::SuspendAll>())); });
     return suspended.attach(kj::mv(outside));
   });
 }

@@ -1,13 +1,13 @@
 #include "ramet/node/serving.h"
 
 #include "ramet/api/gateway/previews.h"
-#include "ramet/cluster/routing/routed.h"
+#include "ramet/cluster/cluster.h"
 
 namespace ramet {
 namespace {
 
 Offerings offer_alone(Backend& backend) {
-  if (!backend.catalog().handovers().empty()) {
+  if (!backend.catalog.handovers().empty()) {
     fail(ErrorCode::WRONG_STATE,
          "this node has a hand-over to finish, so start it once more with its [cluster] settings");
   }
@@ -16,10 +16,10 @@ Offerings offer_alone(Backend& backend) {
           make_previews(backend)};
 }
 
-Offerings offer_all(Cluster& cluster) {
-  return {make_gateway(cluster.backend.logins,
-                       [&cluster](Rights rights) { return route_tenant(cluster, std::move(rights)); }),
-          route_previews(cluster)};
+Offerings offer_all(Backend& backend, Cluster& cluster) {
+  return {make_gateway(backend.logins,
+                       [&cluster](Rights rights) { return cluster.serve_tenant(std::move(rights)); }),
+          cluster.serve_previews()};
 }
 
 }  // namespace
@@ -46,10 +46,10 @@ void serve_until_done(Runtime& runtime, const ClusterSettings& settings,
     auto shut_down = kj::newPromiseAndFulfiller<void>();
     auto fulfiller = std::make_shared<kj::Own<kj::PromiseFulfiller<void>>>(kj::mv(shut_down.fulfiller));
     backend.emplace(runtime, [fulfiller] { (*fulfiller)->fulfill(); });
-    auto served =
-        settings.listen
-            ? cluster.emplace(*backend, settings).start().then([&] { return serve(io, offer_all(*cluster)); })
-            : serve(io, offer_alone(*backend));
+    auto served = settings.listen ? cluster.emplace(*backend, settings).start().then([&] {
+      return serve(io, offer_all(*backend, *cluster));
+    })
+                                  : serve(io, offer_alone(*backend));
     serving = served.exclusiveJoin(kj::mv(shut_down.promise))
                   .then([&] { ended.set_value(); })
                   .eagerlyEvaluate([&](kj::Exception&& failure) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/actors/core/runtime.h"
+#include "ramet/actors/node/runtime.h"
 #include "ramet/cluster/peers/cluster_settings.h"
 #include "ramet/schema/previews.capnp.h"
 

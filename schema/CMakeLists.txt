@@ -1,9 +1,12 @@
 find_program(CAPNP_COMPILER capnp REQUIRED)
+find_program(PYTHON python3 REQUIRED)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated}/ramet/schema)
 
-set(schemas api agent console control emulated_host fleet git machine messages nodes peer previews recipe records tenants)
+file(GLOB generators CONFIGURE_DEPENDS generate/*)
+set(schemas agent annotations api console control emulated_host fleet git machine messages nodes peer previews recipe
+  records tenants)
 list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/\\0.capnp" OUTPUT_VARIABLE copies)
 
 foreach(name ${schemas})
@@ -21,6 +24,12 @@ foreach(name ${schemas})
     COMMAND ${CAPNP_COMPILER} compile -oc++:${generated}/ramet/schema ${name}.capnp
     DEPENDS ${copies}
     VERBATIM)
+  if(name STREQUAL fleet)
+    add_custom_command(
+      OUTPUT ${output}.c++ APPEND
+      COMMAND ${PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/generate/messages.py ${output}.h
+      DEPENDS ${generators})
+  endif()
   list(APPEND generated_sources ${output}.c++)
 endforeach()
 

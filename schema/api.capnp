@@ -8,10 +8,17 @@
 # Unless a method says otherwise, it is safe to retry, and dropping a capability changes nothing. Calls may
 # overtake each other: where their order matters, wait for the first one's answer. A change that the node has begun, or
 # has in line, is not undone by cancelling its call.
+#
+# annotations.capnp explains the marks behind each method, such as which tokens may call it.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
 
+using import "annotations.capnp".audit;
+using import "annotations.capnp".deletes;
+using import "annotations.capnp".message;
+using import "annotations.capnp".route;
+using import "annotations.capnp".scope;
 using Git = import "git.capnp";
 using Nodes = import "nodes.capnp";
 using Recipe = import "recipe.capnp".Recipe;
@@ -65,7 +72,7 @@ const maxPublicPorts :UInt32 = 64;
 const maxPathBytes :UInt32 = 4095;
 
 interface Gateway {
-  login @0 (token :Text) -> (tenant :Tenant);
+  login @0 (token :Text) -> (tenant :Tenant) $scope(any) $audit(ifRefused) $route(here);
   # On the node's unix socket, which only its owner can open, an empty token stands for the administrator's.
   # A TCP connection that hasn't logged in after 10 seconds is closed.
   #
@@ -78,7 +85,8 @@ interface Tenant {
   # tenant is `notFound`. Names, idempotency keys and cached steps are each tenant's own. An administrator finds any
   # tenant's things by their ids and in the lists, and makes its own in the tenant "default".
 
-  create @0 (spec :VmSpec, idempotencyKey :Text, output :ByteSink) -> (vm :Vm, info :VmInfo);
+  create @0 (spec :VmSpec, idempotencyKey :Text, output :ByteSink) -> (vm :Vm, info :VmInfo)
+      $scope(tenant) $audit(always) $route(custom) $message("Create");
   # Returns when the VM takes commands. The first VM of each size waits for a boot; later ones are restored
   # from its snapshot.
   #
@@ -89,107 +97,116 @@ interface Tenant {
   # nothing more. The same key with another request is `invalidArgument`. If what the first request made has been
   # deleted since, the answer is `notFound`.
 
-  getVm @1 (id :Text) -> (vm :Vm);
+  getVm @1 (id :Text) -> (vm :Vm) $scope(vm) $audit(ifMissing) $route(custom) $message("GetVm");
 
   listVms @2 (cursor :Text, limit :UInt32 = 100, states :List(VmState), labels :List(Label))
-      -> (vms :List(VmInfo), nextCursor :Text);
+      -> (vms :List(VmInfo), nextCursor :Text) $scope(tenant) $audit(ifRefused) $route(custom) $message("ListVms");
   # The VMs that have one of the `states`, if any is given, and all of the `labels`. Oldest first. Start with an
   # empty cursor; `nextCursor` is empty after the last page. Any page may be short, and with a filter empty.
 
-  getNode @3 () -> (node :Node);
+  getNode @3 () -> (node :Node) $scope(admin) $audit(ifMissing) $route(here);
   # The node that serves this connection. For administrators. All other calls concern the whole cluster.
 
-  getSnapshot @4 (idOrName :Text) -> (snapshot :Snapshot);
+  getSnapshot @4 (idOrName :Text) -> (snapshot :Snapshot) $scope(tenant) $audit(ifMissing) $route(custom);
 
   listSnapshots @5 (cursor :Text, limit :UInt32 = 100, labels :List(Label))
-      -> (snapshots :List(SnapshotInfo), nextCursor :Text);
+      -> (snapshots :List(SnapshotInfo), nextCursor :Text)
+      $scope(tenant) $audit(ifRefused) $route(custom) $message("ListSnapshots");
   # Filtered and paged like `listVms`.
 
-  subscribe @6 (from :EventPosition) -> (subscription :Subscription, cursor :Text);
+  subscribe @6 (from :EventPosition) -> (subscription :Subscription, cursor :Text)
+      $scope(tenant) $audit(ifRefused) $route(custom) $message("Subscribe");
   # `cursor` is where the subscription begins. To follow all VMs, subscribe first and list them afterwards.
 
-  beginImport @7 (name :Text, idempotencyKey :Text) -> (archive :ByteSink, import :Import);
+  beginImport @7 (name :Text, idempotencyKey :Text) -> (archive :ByteSink, import :Import)
+      $scope(tenant) $audit(always) $route(custom);
   # Takes what `exportTo` wrote. A snapshot gets this `name`, if one is given, in place of its own.
   # A VM gets no public port. Keys work as in `create`, but a retry must send the archive again.
 
-  info @8 () -> (tenant :Tenants.TenantInfo, token :Tenants.TokenInfo);
+  info @8 () -> (tenant :Tenants.TenantInfo, token :Tenants.TokenInfo) $scope(any) $audit(ifRefused) $route(here);
   # For any scope. The node's own token has no id.
 
-  getAdmin @9 () -> (admin :Admin);
+  getAdmin @9 () -> (admin :Admin) $scope(admin) $audit(ifMissing) $route(custom);
   # For administrators.
 
   createToken @10 (scope :Tenants.Scope, lifetimeMillis :UInt64 = 2592000000, description :Text, standalone :Bool)
-      -> (secret :Text, info :Tenants.TokenInfo);
+      -> (secret :Text, info :Tenants.TokenInfo) $scope(tenant) $audit(always) $route(custom);
   # The secret is for `login` and for git, and the node keeps only its hash. The lifetime is 30 days by default, up to
   # 365, or 0 for ever. Only an administrator makes tokens for a whole tenant, or for administrators. A token expires
   # no later than the one that made it, and is revoked with that one, unless an administrator asks for a `standalone`
   # one. Not safe to retry.
 
-  listTokens @11 (cursor :Text, limit :UInt32 = 100) -> (tokens :List(Tenants.TokenInfo), nextCursor :Text);
+  listTokens @11 (cursor :Text, limit :UInt32 = 100) -> (tokens :List(Tenants.TokenInfo), nextCursor :Text)
+      $scope(tenant) $audit(ifRefused) $route(here);
   # Those that have not expired, paged like `listVms`. Only an administrator sees those of administrators.
 
-  revokeToken @12 (id :Text);
+  revokeToken @12 (id :Text) $scope(tenant) $audit(always) $route(custom);
   # When it returns, the token works nowhere, open connections included, and neither do the tokens and previews that
   # were made with it. If some nodes of a cluster could not be told, the answer is `unavailable` and names them: they
   # honour the token until they reach etcd again. A retry gives `notFound`.
 
   usage @13 (cursor :Text, limit :UInt32 = 100)
-      -> (total :Tenants.TenantUsage, vms :List(Tenants.VmUsage), nextCursor :Text);
+      -> (total :Tenants.TenantUsage, vms :List(Tenants.VmUsage), nextCursor :Text)
+      $scope(tenant) $audit(ifRefused) $route(custom);
   # This tenant's alone, paged like `listVms`. A deleted VM's last figures are in its event.
 
   createRepository @14 (name :Text, origin :Git.RepositoryOrigin, idempotencyKey :Text)
-      -> (repository :Repository, info :Git.RepositoryInfo);
+      -> (repository :Repository, info :Git.RepositoryInfo) $scope(tenant) $audit(always) $route(custom);
   # A name has up to 63 letters, digits and any of "._-", doesn't begin as ids do and doesn't end in ".git". By default
   # it is the id. Keys work as in `create`.
 
-  getRepository @15 (idOrName :Text) -> (repository :Repository);
+  getRepository @15 (idOrName :Text) -> (repository :Repository) $scope(repository) $audit(ifMissing) $route(custom);
 
   listRepositories @16 (cursor :Text, limit :UInt32 = 100)
-      -> (repositories :List(Git.RepositoryInfo), nextCursor :Text);
+      -> (repositories :List(Git.RepositoryInfo), nextCursor :Text) $scope(tenant) $audit(ifRefused) $route(custom);
   # Paged like `listVms`.
 
-  clearCache @17 () -> (steps :UInt64);
+  clearCache @17 () -> (steps :UInt64) $scope(tenant) $audit(always) $route(custom);
   # Forgets this tenant's cached steps, so that they run again.
 }
 
 interface Admin {
-  putTenant @0 (name :Text, quota :Tenants.Quota) -> (info :Tenants.TenantInfo);
+  putTenant @0 (name :Text, quota :Tenants.Quota) -> (info :Tenants.TenantInfo)
+      $scope(admin) $audit(always) $route(custom);
   # Makes a tenant, or replaces its quota.
 
-  listTenants @1 (cursor :Text, limit :UInt32 = 100) -> (tenants :List(Tenants.TenantInfo), nextCursor :Text);
+  listTenants @1 (cursor :Text, limit :UInt32 = 100) -> (tenants :List(Tenants.TenantInfo), nextCursor :Text)
+      $scope(admin) $audit(ifRefused) $route(here);
   # By name, and paged like `Tenant.listVms`.
 
-  deleteTenant @2 (name :Text);
+  deleteTenant @2 (name :Text) $scope(admin) $audit(always) $route(custom);
   # With its tokens, cache and usage. `wrongState` while it has a VM, a snapshot or a repository. A retry gives
   # `notFound`.
 
-  actAs @3 (name :Text) -> (tenant :Tenant);
+  actAs @3 (name :Text) -> (tenant :Tenant) $scope(admin) $audit(ifRefused) $route(custom);
   # What that tenant's own token would give, except that this one can make such tokens.
 
-  listNodes @4 () -> (nodes :List(MemberInfo));
+  listNodes @4 () -> (nodes :List(MemberInfo)) $scope(admin) $audit(ifRefused) $route(custom) $message("ListNodes");
   # By id. A node that is in no cluster lists itself, and answers the calls below with `wrongState`.
 
   migrate @5 (vm :Text, node :Text, watcher :Nodes.MigrationWatcher)
-      -> (info :VmInfo, progress :Nodes.MigrationProgress);
+      -> (info :VmInfo, progress :Nodes.MigrationProgress)
+      $scope(admin) $audit(always) $route(custom) $message("Migrate");
   # Moves a VM in any state to this node, or else to the best one. One that runs goes on running, but for a short pause.
   # Its commands go on too; its connections, file transfers and file watches are reset. If this fails, or the call is
   # cancelled before the hand-over, the VM stays where it is. `watcher` is optional.
   #
   # If etcd or a node fails during the hand-over, the answer is `unavailable`, and the VM ends up on one of the two.
 
-  cancelMigration @6 (vm :Text);
+  cancelMigration @6 (vm :Text) $scope(admin) $audit(always) $route(custom);
   # `wrongState` if none is under way, or it is too late.
 
-  drain @7 (node :Text, watcher :Nodes.DrainWatcher) -> (progress :Nodes.DrainProgress);
+  drain @7 (node :Text, watcher :Nodes.DrainWatcher) -> (progress :Nodes.DrainProgress)
+      $scope(admin) $audit(always) $route(custom);
   # Places nothing on this node any more, and moves its VMs, snapshots and repositories to others. If some can't be
   # moved, it fails after moving the rest. `watcher` is optional.
 
-  undrain @8 (node :Text);
+  undrain @8 (node :Text) $scope(admin) $audit(always) $route(custom);
 
-  removeNode @9 (node :Text, contents :Contents);
+  removeNode @9 (node :Text, contents :Contents) $scope(admin) $audit(always) $route(custom);
   # Forgets a node that is down. If it is started again, it joins anew.
 
-  getNode @10 (id :Text) -> (node :Node);
+  getNode @10 (id :Text) -> (node :Node) $scope(admin) $audit(ifMissing) $route(custom);
   # Any node of the cluster, or the one that is in none.
 
   enum Contents {
@@ -205,167 +222,178 @@ interface Repository {
   # `notFound`, and an unknown path `fileNotFound`. Paths start at the root. Pages work as in `Tenant.listVms`, and all
   # pages of one list show the same commit.
 
-  info @0 () -> (info :Git.RepositoryInfo);
+  info @0 () -> (info :Git.RepositoryInfo) $scope(repository) $audit(ifRefused) $route(custom);
 
-  delete @1 ();
+  delete @1 () $scope(tenant) $audit(always) $route(owner) $deletes;
   # Its forks and clones live on. A retry gives `notFound`.
 
-  listBranches @2 (cursor :Text, limit :UInt32 = 100) -> (branches :List(Git.Branch), nextCursor :Text);
+  listBranches @2 (cursor :Text, limit :UInt32 = 100) -> (branches :List(Git.Branch), nextCursor :Text)
+      $scope(repository) $audit(ifRefused) $route(owner);
 
   listCommits @3 (revision :Text, path :Text, cursor :Text, limit :UInt32 = 100)
-      -> (commits :List(Git.Commit), nextCursor :Text);
+      -> (commits :List(Git.Commit), nextCursor :Text) $scope(repository) $audit(ifRefused) $route(owner);
   # The newest first. With a path, only those that changed it.
 
   listTree @4 (revision :Text, path :Text, cursor :Text, limit :UInt32 = 100)
-      -> (entries :List(Git.TreeEntry), nextCursor :Text);
+      -> (entries :List(Git.TreeEntry), nextCursor :Text) $scope(repository) $audit(ifRefused) $route(owner);
   # One directory.
 
-  readFile @5 (revision :Text, path :Text, content :ByteSink);
+  readFile @5 (revision :Text, path :Text, content :ByteSink) $scope(repository) $audit(always) $route(owner);
   # Returns when the content has been delivered.
 
   diff @6 (base :Text, revision :Text, patch :ByteSink, cursor :Text, limit :UInt32)
-      -> (files :List(Git.ChangedFile), nextCursor :Text);
+      -> (files :List(Git.ChangedFile), nextCursor :Text) $scope(repository) $audit(always) $route(owner);
   # From `base`, or if that is empty from the revision's first parent. The revision "main...fix", with no `base`, is
   # what `fix` has changed since it left `main`. `patch` is optional, and takes the whole patch.
   #
   # With a `limit`, the files are paged. Without one, they come at once, or `noCapacity` says that they are too many.
 
-  listOverwritten @7 (cursor :Text, limit :UInt32 = 100) -> (refs :List(Git.OverwrittenRef), nextCursor :Text);
+  listOverwritten @7 (cursor :Text, limit :UInt32 = 100) -> (refs :List(Git.OverwrittenRef), nextCursor :Text)
+      $scope(tenant) $audit(ifRefused) $route(owner);
   # What pushes have deleted or rewound in the last 30 days, the oldest first.
 
-  restore @8 (id :Text) -> (ref :Git.OverwrittenRef);
+  restore @8 (id :Text) -> (ref :Git.OverwrittenRef) $scope(tenant) $audit(always) $route(owner);
   # Puts one of those back. What it replaces is kept in turn.
 }
 
 interface Node {
-  info @0 () -> (info :NodeInfo);
+  info @0 () -> (info :NodeInfo) $scope(admin) $audit(ifRefused) $route(here);
 
-  shutDown @1 ();
+  shutDown @1 () $scope(admin) $audit(always) $route(here);
   # Suspends every running VM and ends the node. If a VM can't be suspended, it and the node run on.
 
-  measureMemory @2 () -> (vmmBytes :UInt64);
+  measureMemory @2 () -> (vmmBytes :UInt64) $scope(admin) $audit(ifRefused) $route(here);
   # What the running VMMs take, with their page tables. A shared page counts once. Takes milliseconds for each VM.
 
-  checkStore @3 () -> (report :StoreReport);
+  checkStore @3 () -> (report :StoreReport) $scope(admin) $audit(always) $route(here);
   # Reads every record and every stored page, while the VMs run on. Changes nothing.
 
-  vitals @4 () -> (vitals :Nodes.Vitals);
+  vitals @4 () -> (vitals :Nodes.Vitals) $scope(admin) $audit(ifRefused) $route(here);
 
-  measureVms @5 (vms :List(Text)) -> (vms :List(Nodes.VmMemory));
+  measureVms @5 (vms :List(Text)) -> (vms :List(Nodes.VmMemory)) $scope(admin) $audit(ifRefused) $route(here);
   # Those that run here, of up to 1,000. Takes milliseconds for each.
 
-  metrics @6 () -> (text :Text);
+  metrics @6 () -> (text :Text) $scope(admin) $audit(ifRefused) $route(here);
   # In Prometheus's text format.
 }
 
 interface Vm {
   # A VM lives until it is deleted, whoever holds this capability.
 
-  info @0 () -> (info :VmInfo);
+  info @0 () -> (info :VmInfo) $scope(vm) $audit(ifRefused) $route(custom) $message("Inspect");
 
-  exec @1 (command :Command, stdout :ByteSink, stderr :ByteSink) -> (process :Process, stdin :ByteSink, id :Text);
+  exec @1 (command :Command, stdout :ByteSink, stderr :ByteSink) -> (process :Process, stdin :ByteSink, id :Text)
+      $scope(vm) $audit(always) $route(custom);
   # Starts a command, and returns once it runs. Wakes a suspended VM. Not safe to retry.
   #
   # A slow sink slows the command down; an absent one discards the output. The command's standard input stays
   # open until `stdin.end()`. Input that it no longer reads is discarded. If the VM is suspended meanwhile, the
   # streams and `wait` stand still, and go on when it resumes.
 
-  fork @2 (count :UInt32 = 1, idempotencyKey :Text) -> (forks :List(Fork), pauseNanos :UInt64);
+  fork @2 (count :UInt32 = 1, idempotencyKey :Text) -> (forks :List(Fork), pauseNanos :UInt64)
+      $scope(tenant) $audit(always) $route(custom) $message("Fork");
   # Makes `count` VMs whose processes, memory and disk carry on from one instant of this one: all, or none.
   # Returns when all take commands. `pauseNanos` is how long this VM stood still. Keys work as in `create`.
   # A suspended VM stays suspended. The forks inherit the policy, the labels and the grants.
 
-  tree @3 (cursor :Text, limit :UInt32 = 100) -> (members :List(TreeMember), nextCursor :Text);
+  tree @3 (cursor :Text, limit :UInt32 = 100) -> (members :List(TreeMember), nextCursor :Text)
+      $scope(tenant) $audit(ifRefused) $route(custom);
   # The fork tree that this VM belongs to, paged like `listVms`.
 
-  readConsole @4 (offset :UInt64) -> (data :Data, nextOffset :UInt64);
+  readConsole @4 (offset :UInt64) -> (data :Data, nextOffset :UInt64) $scope(vm) $audit(ifRefused) $route(owner);
   # What the guest has written to its serial port from `offset` on. The last 1 MiB is kept, so `data` may begin
   # later than asked. A new VM's log begins with the last 32 KiB of its parent's.
 
-  writeConsole @5 (data :Data);
+  writeConsole @5 (data :Data) $scope(vm) $audit(always) $route(owner);
   # Types on the serial port. `unavailable` if more than 4 KiB would be waiting. Not safe to retry.
 
-  delete @6 ();
+  delete @6 () $scope(tenant) $audit(always) $route(actor) $deletes;
   # Ends the VM at once and frees what no other VM shares. Its forks live on. A retry gives `notFound`.
 
   snapshot @7 (name :Text, labels :List(Label), idempotencyKey :Text)
-      -> (snapshot :Snapshot, info :SnapshotInfo, pauseNanos :UInt64);
+      -> (snapshot :Snapshot, info :SnapshotInfo, pauseNanos :UInt64)
+      $scope(tenant) $audit(always) $route(custom) $message("TakeSnapshot");
   # Stores the VM as it is, and returns when that is durable. A running VM pauses as for a fork, and a suspended
   # one is not woken. Of a stopped or failed VM, only the disk is stored. Keys work as in `create`.
   #
   # A name is optional, and unique in its tenant. It is made like a label's key, and doesn't begin as ids do.
 
-  suspend @8 () -> (info :VmInfo);
+  suspend @8 () -> (info :VmInfo) $scope(vm) $audit(always) $route(actor);
   # Stores the VM whole and ends its process. If that fails, it runs on.
 
-  resume @9 () -> (info :VmInfo);
+  resume @9 () -> (info :VmInfo) $scope(vm) $audit(always) $route(actor);
   # Wakes a suspended VM, as `exec` would.
 
-  stop @10 (graceMillis :UInt64 = .defaultGraceMillis, exactGrace :Bool) -> (info :VmInfo);
+  stop @10 (graceMillis :UInt64 = .defaultGraceMillis, exactGrace :Bool) -> (info :VmInfo)
+      $scope(vm) $audit(always) $route(actor);
   # Has the guest shut down, and cuts its power if it is still on after the grace. The disk stays. A suspended VM is
   # woken for this, unless the grace is 0. A second call may shorten the grace. An ephemeral VM is then deleted, and
   # `info` is its last.
   #
   # The default stands for the node's `deadlines.stop`, unless `exactGrace` says that 60 seconds are meant.
 
-  start @11 () -> (info :VmInfo);
+  start @11 () -> (info :VmInfo) $scope(vm) $audit(always) $route(actor);
   # Boots a stopped or failed VM from its disk, or wakes a suspended one. Returns when it takes commands.
 
-  rollback @12 (snapshot :Text) -> (info :VmInfo);
+  rollback @12 (snapshot :Text) -> (info :VmInfo) $scope(tenant) $audit(always) $route(custom) $message("Rollback");
   # Replaces the VM's memory, disk and size with those of a snapshot of its tenant. The id, policy, grants and
   # labels stay. A VM that ran goes on running. Any other is suspended afterwards, or stopped if the snapshot has no
   # memory. Not safe to retry once the VM is in use again: that work would be discarded too.
 
   update @13 (policy :PolicyChange, setLabels :List(Label), removeLabels :List(Text),
-              grant :List(Git.Grant), revoke :List(Git.RepositorySource)) -> (info :VmInfo);
+              grant :List(Git.Grant), revoke :List(Git.RepositorySource)) -> (info :VmInfo)
+      $scope(tenant) $audit(always) $route(actor);
   # In any state. Idleness is counted anew. A grant replaces any for the same repository. When it returns, the
   # connections that the new egress policy or grants forbid are reset. To revoke an unknown repository, or a URL that
   # is not granted, is `notFound`.
 
-  exportTo @14 (archive :ByteSink);
+  exportTo @14 (archive :ByteSink) $scope(tenant) $audit(always) $route(owner);
   # Streams the VM as `snapshot` would store it, with its policy and labels. The archive is whole only if `end` was
   # called.
 
-  listCommands @15 () -> (commands :List(CommandInfo));
+  listCommands @15 () -> (commands :List(CommandInfo)) $scope(vm) $audit(ifRefused) $route(owner);
   # Those that run, and the last 64 that ended while detached. This is no activity, and needs a running VM.
 
   attach @16 (id :Text, stdout :ByteSink, stderr :ByteSink)
-      -> (process :Process, stdin :ByteSink, info :CommandInfo, lostBytes :UInt64);
+      -> (process :Process, stdin :ByteSink, info :CommandInfo, lostBytes :UInt64)
+      $scope(vm) $audit(always) $route(custom);
   # Follows a detached command from its first output that nobody has read. Of that, the last 512 KiB of each stream
   # are sure to be there, and `lostBytes` says how much is not. A command is detached after `spawn`, in a fork, and
   # when it loses its client while its VM is suspended or its node is away. Dropping this `process` detaches it again.
   # Wakes a suspended VM.
 
-  spawn @17 (command :Command) -> (id :Text);
+  spawn @17 (command :Command) -> (id :Text) $scope(vm) $audit(always) $route(custom);
   # Starts a command detached, with its standard input open for whoever attaches. Otherwise like `exec`.
 
-  signalCommand @18 (id :Text, number :UInt8);
+  signalCommand @18 (id :Text, number :UInt8) $scope(vm) $audit(always) $route(owner);
   # Like `Process.signal`, for any command. Wakes a suspended VM.
 
-  files @19 (user :Text) -> (files :Files);
+  files @19 (user :Text) -> (files :Files) $scope(vm) $audit(ifRefused) $route(custom);
   # The guest's files, with the rights of this user: a name or a number, and by default root.
 
-  connect @20 (port :UInt16, output :ByteSink) -> (input :ByteSink, stream :PortStream);
+  connect @20 (port :UInt16, output :ByteSink) -> (input :ByteSink, stream :PortStream)
+      $scope(vm) $audit(always) $route(owner);
   # Opens a TCP connection to this port of the guest's loopback, over IPv4 or else IPv6. Wakes a suspended VM, which
   # is not idle while the stream is open. `input.end()` closes one direction.
 
-  connectSsh @21 (output :ByteSink) -> (input :ByteSink, stream :PortStream);
+  connectSsh @21 (output :ByteSink) -> (input :ByteSink, stream :PortStream) $scope(vm) $audit(always) $route(owner);
   # The same, to an SSH server that lets in any user without a password or a key. Only this call reaches it.
 
-  preview @22 (port :UInt16, lifetimeMillis :UInt64) -> (preview :Preview);
+  preview @22 (port :UInt16, lifetimeMillis :UInt64) -> (preview :Preview) $scope(vm) $audit(always) $route(custom);
   # The address of this port on the node's HTTP gateway. A lifetime of 0 is that of the VM. In any case the address
   # ends with the token that asked for it. Doesn't wake the VM. Port 0 stands for the dev server's.
 
-  revokePreviews @26 ();
+  revokePreviews @26 () $scope(tenant) $audit(always) $route(actor);
   # Ends all the preview tokens that were made for this VM so far, and the connections that they have open.
 
-  readServiceLog @23 (name :Text, output :ByteSink, lines :UInt32 = 1000, reach :LogReach);
+  readServiceLog @23 (name :Text, output :ByteSink, lines :UInt32 = 1000, reach :LogReach)
+      $scope(vm) $audit(always) $route(owner);
   # The last lines that a systemd service has printed. An empty name stands for the dev server. Wakes a suspended VM.
 
-  restartService @24 (name :Text);
+  restartService @24 (name :Text) $scope(vm) $audit(always) $route(owner);
   # The same names. Returns when it runs again, and the dev server when it is healthy, or else fails with `stepFailed`.
 
-  usage @25 () -> (usage :Tenants.Usage);
+  usage @25 () -> (usage :Tenants.Usage) $scope(tenant) $audit(ifRefused) $route(owner);
   # Its line of `Tenant.usage`.
 
   enum LogReach {
@@ -382,18 +410,18 @@ interface Vm {
 interface Snapshot {
   # A snapshot lives until it is deleted, whatever becomes of its VM. `VmSpec.snapshot` starts VMs from it.
 
-  info @0 () -> (info :SnapshotInfo);
+  info @0 () -> (info :SnapshotInfo) $scope(tenant) $audit(ifRefused) $route(owner);
 
-  exportTo @1 (archive :ByteSink);
+  exportTo @1 (archive :ByteSink) $scope(tenant) $audit(always) $route(owner);
 
-  delete @2 ();
+  delete @2 () $scope(tenant) $audit(always) $route(actor) $deletes;
   # VMs that came from it live on. A retry gives `notFound`.
 }
 
 interface Import {
   # Dropping this and its sink before the archive's end undoes the import.
 
-  wait @0 () -> (imported :Imported, vm :Vm, snapshot :Snapshot);
+  wait @0 () -> (imported :Imported, vm :Vm, snapshot :Snapshot) $scope(tenant) $audit(always) $route(custom);
   # Returns after the archive's end, once all is checked and durable, and a VM runs. What was imported has a new id,
   # and only its capability is set.
 
@@ -406,7 +434,7 @@ interface Import {
 }
 
 interface Subscription {
-  next @0 (limit :UInt32 = 100) -> (events :List(Event));
+  next @0 (limit :UInt32 = 100) -> (events :List(Event)) $scope(tenant) $audit(ifRefused) $route(custom);
   # Waits until there are events, and returns them in order. After a lost answer, subscribe again with the cursor of
   # the last event that arrived.
 }
@@ -415,21 +443,21 @@ interface Process {
   # Dropping what `exec` returned, before the command has ended, kills the command and all that it started. While
   # the VM is suspended, which memory pressure may bring about unasked, it detaches the command instead.
 
-  wait @0 () -> (exit :Exit);
+  wait @0 () -> (exit :Exit) $scope(vm) $audit(ifRefused) $route(here);
   # Returns when the command's first process has ended and its output has been delivered. Processes that it
   # left in the background live on, and what they print later is discarded.
 
-  signal @1 (number :UInt8);
+  signal @1 (number :UInt8) $scope(vm) $audit(ifRefused) $route(here);
   # Sends a Linux signal to the command's process group. Not safe to retry.
 
-  resize @2 (size :TerminalSize);
+  resize @2 (size :TerminalSize) $scope(vm) $audit(ifRefused) $route(here);
   # For a command with a terminal.
 }
 
 interface PortStream {
   # Dropping this and its input closes the connection. So does a suspension. In a fork, the guest sees it closed.
 
-  wait @0 ();
+  wait @0 () $scope(vm) $audit(ifRefused) $route(here);
   # Returns when the guest's side has ended and its output has been delivered.
 }
 
@@ -438,37 +466,39 @@ interface Files {
   # a suspended VM, and goes on across a suspension.
   # A call has the rights that the user has at that time. A change is on the guest's disk when its call returns.
 
-  read @0 (path :Text, content :ByteSink, offset :UInt64, limit :UInt64 = 0xffffffffffffffff) -> (info :FileInfo);
+  read @0 (path :Text, content :ByteSink, offset :UInt64, limit :UInt64 = 0xffffffffffffffff) -> (info :FileInfo)
+      $scope(vm) $audit(always) $route(owner);
   # Streams up to `limit` bytes of a regular file, and returns when they have been delivered.
 
-  write @1 (path :Text, mode :UInt16 = .defaultMode) -> (content :ByteSink);
+  write @1 (path :Text, mode :UInt16 = .defaultMode) -> (content :ByteSink) $scope(vm) $audit(always) $route(owner);
   # Makes or replaces a regular file, all at once, at `content.end()`. Dropping the sink before that changes nothing.
   # A file that is replaced keeps its owner, if the user may give it that. A symbolic link is followed.
 
-  stat @2 (path :Text, links :Links) -> (info :FileInfo);
+  stat @2 (path :Text, links :Links) -> (info :FileInfo) $scope(vm) $audit(ifRefused) $route(owner);
 
   list @3 (path :Text, cursor :Text, limit :UInt32 = 100, withContents :Bool)
-      -> (entries :List(FileInfo), nextCursor :Text, contents :List(Content));
+      -> (entries :List(FileInfo), nextCursor :Text, contents :List(Content))
+      $scope(vm) $audit(ifRefused) $route(owner);
   # A directory's entries, by name, and paged like `Tenant.listVms`. Their links are not followed. An entry that is
   # made after the first page may be left out.
   #
   # `withContents` spares a call to `read` for files of up to `maxInlineBytes`. Any of them may still be missing.
 
-  makeDirectory @4 (path :Text, mode :UInt16 = .defaultMode);
+  makeDirectory @4 (path :Text, mode :UInt16 = .defaultMode) $scope(vm) $audit(always) $route(owner);
   # With its missing parents. One that exists is left as it is.
 
-  makeLink @5 (path :Text, target :Text);
+  makeLink @5 (path :Text, target :Text) $scope(vm) $audit(always) $route(owner);
   # Makes a symbolic link, in the place of any link or file that is there.
 
-  setMode @6 (path :Text, mode :UInt16);
+  setMode @6 (path :Text, mode :UInt16) $scope(vm) $audit(always) $route(owner);
 
-  rename @7 (from :Text, to :Text);
+  rename @7 (from :Text, to :Text) $scope(vm) $audit(always) $route(owner);
   # Like rename(2), it replaces a file or an empty directory. A retry gives `fileNotFound`.
 
-  remove @8 (path :Text, depth :Depth);
+  remove @8 (path :Text, depth :Depth) $scope(vm) $audit(always) $route(owner);
   # A directory that holds anything needs `recursive`. A retry gives `fileNotFound`.
 
-  watch @9 (path :Text, depth :Depth) -> (watch :FileWatch);
+  watch @9 (path :Text, depth :Depth) -> (watch :FileWatch) $scope(vm) $audit(ifRefused) $route(owner);
   # Follows the changes in a directory from now on, until the watch is dropped.
 
   struct Content {
@@ -491,14 +521,14 @@ const defaultGraceMillis :UInt64 = 60000;
 const defaultMode :UInt16 = 0xffff;  # That of the file that is replaced, or else 0644. For a directory, 0755.
 
 interface FileWatch {
-  next @0 () -> (changes :List(FileChange));
+  next @0 () -> (changes :List(FileChange)) $scope(vm) $audit(ifRefused) $route(here);
   # Waits until there are changes. Waiting is no activity, and doesn't wake the VM. Not safe to retry.
 }
 
 interface ByteSink {
-  write @0 (data :Data) -> stream;
+  write @0 (data :Data) -> stream $scope(vm) $audit(ifRefused) $route(here);
 
-  end @1 ();
+  end @1 () $scope(vm) $audit(ifRefused) $route(here);
   # No more data follows. Reports the failure of any earlier write.
 }
 
@@ -576,6 +606,8 @@ struct Egress {
 }
 
 struct PolicyChange {
+  # It has a union for each field of `VmPolicy`, in the same order.
+
   idleTimeout :union {
     unchanged @0 :Void;
     millis @1 :UInt64;

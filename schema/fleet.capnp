@@ -1,6 +1,6 @@
 @0xa95c27e1d4f8b306;
-# The messages of the actors that a CAF program embeds. actors/fleet.h pairs each request with its reply. One without a
-# comment does what api.capnp says of the call that has its name.
+# The messages of the actors that a CAF program embeds. actors/fleet.h pairs each request with its reply. Most requests
+# are not here, since they are the parameters of a method in api.capnp: see $message in annotations.capnp.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::fleet");
@@ -12,28 +12,6 @@ const maxOutputBytes :UInt64 = 0x10000000;  # 256 MiB
 struct Done {}
 
 # To the fleet's actor.
-
-struct Create {
-  spec @0 :Api.VmSpec;
-  idempotencyKey @1 :Text;
-}
-
-struct GetVm {
-  id @0 :Text;
-}
-
-struct ListVms {
-  cursor @0 :Text;
-  limit @1 :UInt32 = 100;
-  states @2 :List(Api.VmState);
-  labels @3 :List(Api.Label);
-}
-
-struct ListSnapshots {
-  cursor @0 :Text;
-  limit @1 :UInt32 = 100;
-  labels @2 :List(Api.Label);
-}
 
 struct Describe {
   # Up to 1,000 VMs and snapshots. Those that are gone are left out of the answer.
@@ -50,14 +28,8 @@ struct DeleteSnapshot {
   idOrName @0 :Text;
 }
 
-struct ListNodes {}
-
 struct Nodes {
   nodes @0 :List(Api.MemberInfo);
-}
-
-struct Subscribe {
-  from @0 :Api.EventPosition;
 }
 
 struct Events {
@@ -66,8 +38,6 @@ struct Events {
 }
 
 # To a VM's actor.
-
-struct Inspect {}
 
 struct Run {
   # Runs a command to its end.
@@ -81,39 +51,4 @@ struct Ran {
   stdout @1 :Data;
   stderr @2 :Data;
   droppedBytes @3 :UInt64;  # What came after the limit.
-}
-
-struct Fork {
-  count @0 :UInt32 = 1;
-  idempotencyKey @1 :Text;
-}
-
-struct TakeSnapshot {
-  name @0 :Text;
-  labels @1 :List(Api.Label);
-  idempotencyKey @2 :Text;
-}
-
-struct Suspend {}
-struct Resume {}
-struct Start {}
-struct Delete {}
-
-struct Stop {
-  graceMillis @0 :UInt64 = Api.defaultGraceMillis;
-  exactGrace @1 :Bool;
-}
-
-struct Rollback {
-  snapshot @0 :Text;
-}
-
-struct Update {
-  policy @0 :Api.PolicyChange;
-  setLabels @1 :List(Api.Label);
-  removeLabels @2 :List(Text);
-}
-
-struct Migrate {
-  node @0 :Text;
 }

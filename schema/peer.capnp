@@ -1,6 +1,6 @@
 @0xe1b6d03f94a7c852;
-# Between the nodes of a cluster, over mutual TLS. A peer is trusted like an administrator. Nodes of different releases
-# may meet, so this changes only as the public API may.
+# Between the nodes of a cluster, over mutual TLS. A peer is trusted like an administrator. Requests for actors are not
+# here: they travel as CAF's messages, through the sinks of `Port.meet`.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::peer");
@@ -14,10 +14,15 @@ using Previews = import "previews.capnp".Previews;
 using Records = import "records.capnp";
 using Tenants = import "tenants.capnp";
 
+const protocolVersion :UInt32 = 1;
+# Of this file, of messages.capnp, and of the API as nodes call it. Nodes of different versions refuse each other, so
+# only `Port.meet` and `Member` must stay as they are. The first release's nodes name none, which reads as 0.
+
 interface Port {
   # A connection's bootstrap capability.
 
-  meet @0 (node :Text, peer :Peer, actors :Api.ByteSink) -> (node :Text, peer :Peer, actors :Api.ByteSink);
+  meet @0 (node :Text, peer :Peer, actors :Api.ByteSink, version :UInt32)
+      -> (node :Text, peer :Peer, actors :Api.ByteSink, version :UInt32);
   # Makes this the connection between two nodes, for calls in both directions. The sinks carry CAF's protocol.
 
   receiver @1 (source :Text, target :Text) -> (receiver :TransferReceiver);
@@ -33,55 +38,50 @@ interface Peer {
   tenant @1 (token :Tenants.TokenInfo, actsAs :Text) -> (tenant :Api.Tenant);
   previews @2 () -> (previews :Previews);
   tree @3 (request :Msg.ListTree) -> (page :Msg.TreePage);
-  holdings @4 (tenant :Text) -> (holdings :Msg.Holdings);
 
-  publish @5 () -> (revision :Int64);
+  publish @4 () -> (revision :Int64);
   # Returns when etcd knows all that the node has made, changed or deleted. The revision is that of its last change to
   # what all nodes keep a copy of.
 
-  catchUp @6 (revision :Int64);
+  catchUp @5 (revision :Int64);
 
-  relay @7 (vm :Text, command :Text, follower :Text, visit :Visit) -> (agent :Agent);
+  relay @6 (vm :Text, command :Text, follower :Text, visit :Visit) -> (agent :Agent);
   # The VM's agent, for one command. Its calls fail with `unavailable` when the connection to the guest breaks, or the
   # VM moves. A command whose agent is dropped waits a while for its follower, and is then detached.
 
-  resolve @8 (repository :Text, revision :Text) -> (commit :Text, branch :Text, mayHaveSubmodules :Bool = true);
+  resolve @7 (repository :Text, revision :Text) -> (commit :Text, branch :Text, mayHaveSubmodules :Bool);
 
-  openGit @9 (repository :Text, output :Api.ByteSink, guardsDefaultBranch :Bool)
+  openGit @8 (repository :Text, output :Api.ByteSink, guardsDefaultBranch :Bool)
       -> (input :Api.ByteSink, stream :Api.PortStream);
   # HTTP, whose requests are all allowed, and all go to this repository.
 
-  holdKey @10 (tenant :Text, key :Text) -> (hold :Hold, answered :Bool);
-  # Until it is dropped, no other node serves a request with this idempotency key. If one has, this node now has the
-  # result too.
-
-  result @11 (tenant :Text, key :Text) -> (result :Records.IdempotentResult);
+  result @9 (tenant :Text, key :Text) -> (result :Records.IdempotentResult);
   # Waits for the requests with this key that are under way. Null if there is none.
 
-  keepResults @12 (results :List(Records.IdempotentResult));
+  keepResults @10 (results :List(Records.IdempotentResult));
 
-  inherit @13 (tenant :Text, meter :Records.Meter);
+  inherit @11 (tenant :Text, meter :Records.Meter);
   # The compute that a tenant has used on a node that is drained.
 
-  offer @14 (need :Need) -> (room :UInt32, missingBytes :UInt64);
+  offer @12 (need :Need) -> (room :UInt32, missingBytes :UInt64);
   # How many such VMs would fit. Fails with `noCapacity` for none, and with `incompatible`.
 
-  lend @15 (snapshot :Text, borrower :Text) -> (loan :Hold);
+  lend @13 (snapshot :Text, borrower :Text) -> (loan :Hold);
   # Until it is dropped, that node can start VMs from this node's snapshot.
 
-  snapshotNeed @16 (snapshot :Text) -> (need :Need);
+  snapshotNeed @14 (snapshot :Text) -> (need :Need);
 
-  migrate @17 (vm :Text, target :Text, watcher :Nodes.MigrationWatcher)
+  migrate @15 (vm :Text, target :Text, watcher :Nodes.MigrationWatcher)
       -> (info :Api.VmInfo, progress :Nodes.MigrationProgress);
-  cancelMigration @18 (vm :Text);
+  cancelMigration @16 (vm :Text);
 
-  relocate @19 (vm :Text) -> (moved :Bool);
+  relocate @17 (vm :Text) -> (moved :Bool);
   # Moves a VM that doesn't run, and for which this node has no room, to one that has.
 
-  spread @20 (request :Msg.Fork) -> (result :Records.IdempotentResult);
+  spread @18 (request :Msg.Fork) -> (result :Records.IdempotentResult);
   # A fork that doesn't fit on this node.
 
-  drain @21 (watcher :Nodes.DrainWatcher) -> (progress :Nodes.DrainProgress);
+  drain @19 (watcher :Nodes.DrainWatcher) -> (progress :Nodes.DrainProgress);
 
   enum Visit {
     first @0;  # Wakes the VM.

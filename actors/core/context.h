@@ -1,28 +1,43 @@
+// What a node gives each of its actors, and the base of their states.
 #pragma once
 
 #include <kj/debug.h>
 
-#include "ramet/actors/core/hypervisor_actor.h"
-#include "ramet/actors/core/services.h"
-#include "ramet/actors/core/worker.h"
+#include "ramet/actors/core/registry.h"
+#include "ramet/actors/host/host.h"
 #include "ramet/actors/rules/quota.h"
 #include "ramet/storage/catalog/chain.h"
 
 namespace ramet {
 
-// What a node gives each of its actors.
+// The node outlives all that have one.
 struct Context {
+  caf::actor_system* system;
   Services* services;
-  HypervisorActor hypervisor;
-  ActorCounts::Entry entry{};
+  IoThread* io_thread;
+  Host* host;  // For that thread alone.
+  Registry* registry;
+  ActorCounts::Entry entry{};  // The actor counts for as long as anything of it is left.
 
-  // For a new actor, which counts for as long as anything of it is left.
-  [[nodiscard]] Context counted_as(const char* kind) const {
-    return {services, hypervisor, services->actor_counts.enter(kind)};
+  // The actor of this kind and name. A new one answers its protocol with the `handle` functions of a `State`.
+  template <typename Actor, typename State, typename... Arguments>
+  [[nodiscard]] Actor find_or_spawn(const char* kind, const std::string& name,
+                                    const Arguments&... arguments) const {
+    const auto behave = [arguments...](typename Actor::pointer self, const Context& own) ->
+        typename Actor::behavior_type {
+          return handlers_for(typename Actor::signatures(), self,
+                              std::make_shared<State>(self, own, arguments...));
+        };
+    return caf::actor_cast<Actor>(registry->find_or_spawn(concat(kind, "/", name), [&] {
+      Context own = *this;
+      own.entry = services->actor_counts.enter(kind);
+      // Without any argument, CAF 0.17 would dereference a null pointer.
+      return caf::actor_cast<caf::strong_actor_ptr>(system->spawn(behave, own));
+    }));
   }
 };
 
-// The base of an actor's state: its ways to reach the catalog and the other actors.
+// An actor's ways to reach the catalog, the host and the other actors.
 template <typename Actor>
 class ActorState {
  public:
@@ -33,16 +48,50 @@ class ActorState {
   [[nodiscard]] storage::Catalog& catalog() const { return context_.services->catalog; }
   [[nodiscard]] spdlog::logger& log() const { return *context_.services->log; }
   [[nodiscard]] const Context& context() const { return context_; }
-  [[nodiscard]] typename Actor::pointer self() const { return self_; }
 
-  template <typename Reply, typename Target, typename Request>
+  template <typename Reply = Done, typename Target, typename Request>
   Task<Reply> ask(const Target& target, const Message<Request>& request) const {
     return ramet::ask<Reply>(self_, target, request);
   }
 
-  template <typename Reply, typename Request>
-  Task<Reply> order(const Message<Request>& request) const {
-    return ask<Reply>(context_.hypervisor, request);
+  // Has the I/O thread call `work` with the host. Effects begin in the order in which they are asked for.
+  template <typename Reply = Done, typename Work>
+  Task<Reply> effect(Work work) const {
+    return task_of<Reply>(self_, [&](const Finish<Message<Reply>>& finish) {
+      context_.io_thread->post([host = context_.host, work, finish](kj::AsyncIoContext& /*io*/) {
+        host->run<Reply>(work, finish);
+      });
+    });
+  }
+
+  // For long work on the store, which would hold up one of the scheduler's threads.
+  Task<Done> offload(const std::function<void(storage::Catalog&)>& work) const {
+    return task_of<Done>(self_, [&](const Finish<Message<Done>>& finish) {
+      services().executor.post(Queue::kParallel, [work, finish, &store = catalog()] {
+        finish(outcome_of([&] {
+          work(store);
+          return Message<Done>();
+        }));
+      });
+    });
+  }
+
+  // Does the work, unless a request with the same idempotency key has done it. The work stores its result.
+  Task<records::IdempotentResult> once(IdempotentResult blank,
+                                       std::function<Task<records::IdempotentResult>()> work) const {
+    const auto claim = std::make_shared<Idempotency::Claim>();
+    if (blank->getKey().size() > 0) {
+      const auto claiming = effect([blank, claim](Host& host) {
+        return host.idempotency.claim(blank).then(
+            [claim](Idempotency::Claim made) { *claim = std::move(made); });
+      });
+      co_await claiming;
+    }
+    if (claim->earlier) {
+      co_return *claim->earlier;
+    }
+    const auto working = work();
+    co_return co_await working;
   }
 
   // Also ends the keepers of the snapshots that the changes left without a use.
@@ -57,8 +106,7 @@ class ActorState {
 
   void release_keepers(const std::vector<SnapshotId>& snapshots) const {
     for (const SnapshotId& snapshot : snapshots) {
-      order<msg::Done>(
-          Message<msg::Release>::build([&](auto release) { release.setSnapshot(snapshot.str()); }));
+      effect([snapshot](Host& host) { host.keepers.release(snapshot); });
     }
   }
 
@@ -74,11 +122,8 @@ class ActorState {
     return manifest;
   }
 
-  Task<msg::Done> terminate(const VmId& vm, msg::Terminate::Fate commands, const Failure& failure) const {
-    return order<msg::Done>(naming<msg::Terminate>(vm).with([&](auto root) {
-      root.setCommands(commands);
-      root.setFailure(to_text(failure));
-    }));
+  Task<Done> terminate(const VmId& vm, Followers followers, const Failure& failure) const {
+    return effect([=](Host& host) { return host.vmms.terminate(vm, followers, failure); });
   }
 
   // Undoes a launch that never reached the catalog. If the catalog is broken, only the next node can tell.
@@ -86,17 +131,8 @@ class ActorState {
     if (catalog().is_broken()) {
       return;
     }
-    terminate(VmId(launched.getVm()), msg::Terminate::Fate::WAIT,
-              {ErrorCode::UNAVAILABLE, "the VM did not start"});
+    terminate(VmId(launched.getVm()), Followers::kWait, {ErrorCode::UNAVAILABLE, "the VM did not start"});
     catalog().discard(FileId(launched.getTopLayer()));
-  }
-
-  // For long work on the store, which would hold up one of the scheduler's threads.
-  Task<msg::Done> offload(const std::function<void(storage::Catalog&)>& work) const {
-    const Worker worker = spawn_worker(self_->system(), [work, context = context_.counted_as("worker")] {
-      work(context.services->catalog);
-    });
-    return ask<msg::Done>(worker, Message<msg::Done>());
   }
 
   // Notes how long the work takes, or that it fails.
@@ -104,7 +140,7 @@ class ActorState {
   Task<Struct> timed(Operation operation, const std::function<Task<Struct>()>& work) const {
     const auto start = std::chrono::steady_clock::now();
     const Task<Struct> task = work();
-    task.on_outcome([&metrics = services().metrics, operation, start](const Outcome<Struct>& outcome) {
+    task.on_outcome([&metrics = services().metrics, operation, start](const auto& outcome) {
       if (const auto* failure = std::get_if<Failure>(&outcome)) {
         metrics.note_failure(operation, failure->code);
       } else {
@@ -115,13 +151,12 @@ class ActorState {
   }
 
   [[nodiscard]] Task<msg::Holdings> holdings_elsewhere(const std::string& tenant) const {
-    return order<msg::Holdings>(
-        Message<msg::CountHoldings>::build([&](auto root) { root.setTenant(tenant); }));
+    return effect<msg::Holdings>([tenant](Host& host) { return host.holdings_elsewhere(tenant); });
   }
 
-  // For a request that has its reservations. Since each node takes them before it asks, two can't both miss
+  // For a request that has its reservations. Since each node makes them before it asks, two can't both miss
   // the other's.
-  Task<msg::Done> require_cluster_quota(std::string tenant, Growth growth, uint64_t vms_here = 0) const {
+  Task<Done> require_cluster_quota(std::string tenant, Growth growth, uint64_t vms_here = 0) const {
     const auto info = catalog().tenant(tenant);
     if (services().settings.is_clustered && limits_vms(info->getQuota())) {
       const Holdings here = services().holdings(tenant).with([&](auto root) { root.setVms(vms_here); });
@@ -132,7 +167,7 @@ class ActorState {
   }
 
   // Makes sure that a durable snapshot's memory may be mapped.
-  Task<msg::Done> verify_memory(storage::Manifest manifest) const {
+  Task<Done> verify_memory(storage::Manifest manifest) const {
     if (const std::string memory = manifest->getMemory(); !storage::is_verified(catalog(), memory)) {
       const auto verifying =
           offload([memory](storage::Catalog& store) { storage::verify_chain(store, memory); });

@@ -42,20 +42,6 @@ void IoThread::call(const Job& job) {
   }
 }
 
-kj::Promise<void> IoThread::run_in_turn(std::function<void()> work) {
-  auto outcome = kj::newPromiseAndCrossThreadFulfiller<void>();
-  post([fulfiller = std::make_shared<decltype(outcome.fulfiller)>(kj::mv(outcome.fulfiller)),
-        work = std::move(work)](kj::AsyncIoContext& /*io*/) {
-    try {
-      work();
-      (*fulfiller)->fulfill();
-    } catch (...) {
-      (*fulfiller)->reject(to_exception(current_failure()));
-    }
-  });
-  return kj::mv(outcome.promise);
-}
-
 void IoThread::run() {
   block_signals();
   auto io = make_event_loop();

@@ -26,9 +26,6 @@ class IoThread {
   // From any other thread. Waits for the job, and passes its exception on.
   void call(const Job& job);
 
-  // From a thread that has an event loop. The work is done in its turn, even if the promise is dropped.
-  kj::Promise<void> run_in_turn(std::function<void()> work);
-
  private:
   void run();
 

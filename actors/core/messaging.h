@@ -1,3 +1,4 @@
+// With protocol.h, all that depends on CAF's version: how errors are carried, and requests sent and answered.
 #pragma once
 
 #include <caf/actor_system.hpp>
@@ -7,38 +8,31 @@
 #include "ramet/actors/core/task.h"
 #include "ramet/actors/protocol.h"
 
-// With protocol.h, all that depends on CAF's version: how errors are carried, and requests sent.
-
 namespace ramet {
 
-// Only an actor may keep its promises, so another thread sends it the deed.
-struct Completion {
-  std::function<void()> deliver;
-};
+caf::error to_caf(const Failure& failure);
+Failure from_caf(const caf::error& error);
 
-}  // namespace ramet
+// Only an actor may touch its state and keep its promises. Any thread may call the result, once, to have the
+// actor run `then`. Until then it keeps the actor alive.
+std::function<void()> callback_in(caf::scheduled_actor* self, std::function<void()> then);
 
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ramet::Completion)
-
-namespace ramet {
-
-inline caf::error to_caf(const Failure& failure) {
-  // To CAF, code 0 is no error.
-  return {static_cast<uint8_t>(static_cast<int>(failure.code) + 1), caf::atom("ramet"),
-          caf::make_message(failure.message)};
+// A task of this actor's, whose outcome `start` has another thread supply.
+template <typename Reply>
+Task<Reply> task_of(caf::scheduled_actor* self, const std::function<void(Finish<Message<Reply>>)>& start) {
+  const auto completer = std::make_shared<Completer<Reply>>();
+  const auto outcome = std::make_shared<Outcome<Message<Reply>>>();
+  const auto resume = callback_in(self, [completer, outcome] { completer->complete(*outcome); });
+  start([outcome, resume](Outcome<Message<Reply>> arrived) {
+    *outcome = std::move(arrived);
+    resume();
+  });
+  return completer->task();
 }
 
-inline Failure from_caf(const caf::error& error) {
-  if (error.category() == caf::atom("ramet")) {
-    return {static_cast<ErrorCode>(error.code() - 1), error.context().get_as<std::string>(0)};
-  }
-  return {ErrorCode::UNAVAILABLE, "one of Ramet's actors has ended: " + caf::to_string(error)};
-}
-
-// A request is always answered: every effect has a deadline in the hypervisor, and an actor that ends fails
-// what it was asked. It gets no timeout from CAF, whose clock can't be trusted with an actor: when the
-// clock's thread lets go of the last reference to one while its own queue is full, it waits for itself, and
-// then every actor for it.
+// A request is always answered: every effect has a deadline, and an actor that ends fails what it was asked.
+// It gets no timeout from CAF, whose clock can't be trusted with an actor: when the clock's thread lets go of
+// the last reference to one while its own queue is full, it waits for itself, and then every actor for it.
 template <typename Reply, typename Self, typename Target, typename Request>
 Task<Reply> ask(Self* self, const Target& target, const Message<Request>& request) {
   auto completer = std::make_shared<Completer<Reply>>();
@@ -48,25 +42,38 @@ Task<Reply> ask(Self* self, const Target& target, const Message<Request>& reques
   return completer->task();
 }
 
-template <typename Reply>
-void deliver(caf::typed_response_promise<Message<Reply>> promise, const Outcome<Reply>& outcome) {
+template <typename Value>
+void deliver(caf::typed_response_promise<Value> promise, const Outcome<Value>& outcome) {
   if (const auto* failure = std::get_if<Failure>(&outcome)) {
     promise.deliver(to_caf(*failure));
   } else {
-    promise.deliver(std::get<Message<Reply>>(outcome));
+    promise.deliver(std::get<Value>(outcome));
   }
 }
 
-// The handler that passes a request to a coroutine of `state`, and answers with its outcome.
-template <typename Self, typename State, typename Request, typename Reply>
-auto route(Self* self, const std::shared_ptr<State>& state, Task<Reply> (State::*method)(Message<Request>)) {
-  return [self, state, method](const Message<Request>& request) {
-    auto promise = self->template make_response_promise<Message<Reply>>();
+// The handler that passes a request to a coroutine `handle` of `state`, and answers with its outcome.
+template <typename Request, typename Self, typename State>
+auto handler_for(Self* self, const std::shared_ptr<State>& state) {
+  return [self, state](const Message<Request>& request) {
+    const auto task = state->handle(request);
+    using Reply = decltype(task.await_resume());
+    auto promise = self->template make_response_promise<Reply>();
     // The listener keeps the state alive for as long as the coroutine.
-    (*state.*method)(request).on_outcome(
-        [promise, state](const Outcome<Reply>& outcome) { deliver(promise, outcome); });
+    task.on_outcome([promise, state](const Outcome<Reply>& outcome) { deliver(promise, outcome); });
     return promise;
   };
+}
+
+// Such a handler for each line of a protocol, and then any others.
+template <typename Self, typename State, typename... Requests, typename... Replies, typename... Others>
+typename Self::behavior_type handlers_for(caf::detail::type_list<Answers<Requests, Replies>...> /*protocol*/,
+                                          Self* self, const std::shared_ptr<State>& state, Others... others) {
+  return {handler_for<Requests>(self, state)..., others...};
+}
+
+// A thread of ours that has used CAF keeps a reference to its logger, for which the system's end would wait.
+inline void leave_caf() {
+  caf::logger::set_current_actor_system(nullptr);
 }
 
 }  // namespace ramet

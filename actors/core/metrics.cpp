@@ -76,6 +76,11 @@ struct Metrics::State {
                                                           .Name("ramet_operation_failures_total")
                                                           .Help("Operations that began and then failed")
                                                           .Register(registry);
+  prometheus::Family<prometheus::Counter>& peer_messages =
+      prometheus::BuildCounter()
+          .Name("ramet_peer_messages_total")
+          .Help("Requests that other nodes have sent to this node's actors")
+          .Register(registry);
   std::map<Operation, prometheus::Histogram*> histograms;
 
   std::mutex mutex;
@@ -112,6 +117,11 @@ void Metrics::note_time(Operation operation, std::chrono::nanoseconds time) {
 void Metrics::note_failure(Operation operation, api::ErrorCode code) {
   const std::lock_guard lock(state_->mutex);
   state_->failures.Add({{"operation", label_of(operation)}, {"code", label_of(code)}}).Increment();
+}
+
+void Metrics::note_peer_message(const std::string& title) {
+  const std::lock_guard lock(state_->mutex);
+  state_->peer_messages.Add({{"message", title}}).Increment();
 }
 
 void Metrics::note_load(size_t running_vms) {

@@ -17,6 +17,7 @@ class Metrics {
 
   void note_time(Operation operation, std::chrono::nanoseconds time);
   void note_failure(Operation operation, api::ErrorCode code);
+  void note_peer_message(const std::string& title);
 
   // Takes a sample, unless the last one is recent.
   void note_load(size_t running_vms);

@@ -6,6 +6,7 @@
 #include <stop_token>
 
 #include "ramet/actors/core/actor_counts.h"
+#include "ramet/actors/core/executor.h"
 #include "ramet/actors/core/metrics.h"
 #include "ramet/actors/host/disk_space.h"
 #include "ramet/actors/host/system/confinement.h"
@@ -67,6 +68,7 @@ struct Services {
   Metrics metrics;
   std::atomic<bool> merging = false;
   std::stop_source stopping;
+  Executor executor;  // It ends first, since its jobs use the rest.
 };
 
 // Counts the bytes of an import or a push toward their tenant, until it ends and a record has them. So

@@ -9,7 +9,9 @@
 #include <variant>
 #include <vector>
 
+#include "ramet/actors/core/outcome.h"
 #include "ramet/schema/error.h"
+#include "ramet/schema/fleet.capnp.h"
 #include "ramet/schema/id.h"
 #include "ramet/schema/messages.capnp.h"
 
@@ -18,8 +20,7 @@
 // tasks that wait for an answer are destroyed.
 namespace ramet {
 
-template <typename Struct>
-using Outcome = std::variant<Message<Struct>, Failure>;
+using fleet::Done;
 
 template <typename Struct>
 class Completer;
@@ -30,7 +31,7 @@ class Task {
  public:
   struct promise_type;
 
-  void on_outcome(std::function<void(const Outcome<Struct>&)> listener) const {
+  void on_outcome(std::function<void(const Outcome<Message<Struct>>&)> listener) const {
     if (state_->outcome) {
       listener(*state_->outcome);
     } else {
@@ -61,22 +62,18 @@ class Task {
                                                            }
                                                            delete handle;
                                                          });
-    on_outcome([owner](const Outcome<Struct>& /*outcome*/) { std::exchange(*owner, nullptr).resume(); });
+    on_outcome(
+        [owner](const Outcome<Message<Struct>>& /*outcome*/) { std::exchange(*owner, nullptr).resume(); });
   }
 
-  Message<Struct> await_resume() const {
-    if (const auto* failure = std::get_if<Failure>(&*state_->outcome)) {
-      fail(failure->code, failure->message);
-    }
-    return std::get<Message<Struct>>(*state_->outcome);
-  }
+  Message<Struct> await_resume() const { return value_of(*state_->outcome); }
 
  private:
   friend class Completer<Struct>;
 
   struct State {
-    std::optional<Outcome<Struct>> outcome;
-    std::vector<std::function<void(const Outcome<Struct>&)>> listeners;
+    std::optional<Outcome<Message<Struct>>> outcome;
+    std::vector<std::function<void(const Outcome<Message<Struct>>&)>> listeners;
   };
 
   std::shared_ptr<State> state_ = std::make_shared<State>();
@@ -93,9 +90,9 @@ class Completer {
 
   [[nodiscard]] Task<Struct> task() const { return task_; }
 
-  void complete(Outcome<Struct> outcome) {
+  void complete(Outcome<Message<Struct>> outcome) {
     const auto state = task_.state_;
-    const Outcome<Struct>& stored = state->outcome.emplace(std::move(outcome));
+    const Outcome<Message<Struct>>& stored = state->outcome.emplace(std::move(outcome));
     for (const auto& listener : std::exchange(state->listeners, {})) {
       listener(stored);
     }
@@ -119,7 +116,7 @@ struct Task<Struct>::promise_type {
   }
 
   Completer<Struct> completer;
-  Outcome<Struct> outcome = Failure{};
+  Outcome<Message<Struct>> outcome = Failure{};
 };
 
 // Whether a task was started, and has yet to end.
@@ -128,29 +125,23 @@ bool is_under_way(const std::optional<Task<Struct>>& task) {
   return task && !task->await_ready();
 }
 
-// A request that says nothing but the VM that it concerns.
-template <typename Request>
-Message<Request> naming(const VmId& vm) {
-  return Message<Request>::build([&](auto request) { request.setVm(vm.str()); });
-}
-
 // Knows which of the tasks that it was shown are still under way.
 class Tracker {
  public:
   template <typename Struct>
   Task<Struct> track(Task<Struct> task) {
-    const auto ended = std::make_shared<Completer<msg::Done>>();
+    const auto ended = std::make_shared<Completer<Done>>();
     const auto entry = ends_.insert(ends_.end(), ended->task());
     task.on_outcome([this, entry, ended](const auto& /*outcome*/) {
       ends_.erase(entry);
-      ended->complete(Message<msg::Done>());
+      ended->complete(Message<Done>());
     });
     return task;
   }
 
   // Waits for those that are under way now.
-  [[nodiscard]] Task<msg::Done> drain() const {
-    const std::list<Task<msg::Done>> ends = ends_;
+  [[nodiscard]] Task<Done> drain() const {
+    const std::list<Task<Done>> ends = ends_;
     for (const auto& end : ends) {
       co_await end;
     }
@@ -158,7 +149,7 @@ class Tracker {
   }
 
  private:
-  std::list<Task<msg::Done>> ends_;
+  std::list<Task<Done>> ends_;
 };
 
 // Has tasks run one at a time, in the order of their coming.
@@ -174,7 +165,7 @@ class Turns {
     if (waiting_ >= kMaxWaiting) {
       fail(ErrorCode::UNAVAILABLE, kMaxWaiting, " requests are waiting for this VM already; try again");
     }
-    Completer<msg::Done> turn;
+    Completer<Done> turn;
     const auto previous = std::exchange(last_, turn.task());
     ++waiting_;
     if (previous) {
@@ -183,12 +174,12 @@ class Turns {
     const auto task = work();
     co_await task.failure();
     --waiting_;
-    turn.complete(Message<msg::Done>());
+    turn.complete(Message<Done>());
     co_return co_await task;
   }
 
  private:
-  std::optional<Task<msg::Done>> last_;
+  std::optional<Task<Done>> last_;
   size_t waiting_ = 0;
 };
 

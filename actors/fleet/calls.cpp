@@ -8,14 +8,25 @@
 namespace ramet::fleet {
 namespace {
 
-template <typename Info = api::VmInfo, typename Request>
-Answer<Info> info_from(Request&& request) {
-  return request.send().then([](auto results) { return Message<Info>(results.getInfo()); });
+api::Vm::Client find_vm(const Subject& subject) {
+  auto request = subject.tenant.getVmRequest();
+  request.setId(subject.vm);
+  return request.send().getVm();
 }
 
-template <typename Request>
-Answer<Done> when_answered(Request&& request) {
-  return request.send().then([](auto /*results*/) { return Message<Done>(); });
+capnp::DynamicCapability::Client find_target(const Subject& subject, capnp::InterfaceSchema interface) {
+  if (interface == capnp::Schema::from<api::Vm>()) {
+    return find_vm(subject);
+  }
+  if (interface == capnp::Schema::from<api::Admin>()) {
+    return subject.tenant.getAdminRequest().send().getAdmin();
+  }
+  return kj::cp(subject.tenant);
+}
+
+Answer<api::SnapshotInfo> describe_snapshot(api::Snapshot::Client snapshot) {
+  return snapshot.infoRequest().send().then(
+      [](auto results) { return Message<api::SnapshotInfo>(results.getInfo()); });
 }
 
 api::Snapshot::Client find_snapshot(api::Tenant::Client& tenant, capnp::Text::Reader id_or_name) {
@@ -73,46 +84,25 @@ kj::Promise<void> feed(api::ByteSink::Client sink, Bytes input) {
 
 }  // namespace
 
-Answer<api::VmInfo> call(api::Tenant::Client& tenant, Create::Reader request) {
-  auto creating = tenant.createRequest();
-  creating.setSpec(request.getSpec());
-  creating.setIdempotencyKey(request.getIdempotencyKey());
-  return info_from(creating);
+kj::Promise<capnp::Response<capnp::DynamicStruct>> call_method(const Subject& subject,
+                                                               capnp::DynamicStruct::Reader params) {
+  const auto method = Method::taking(params.getSchema().getProto().getId())->schema;
+  auto request = find_target(subject, method.getContainingInterface()).newRequest(method);
+  copy_fields(params, request);
+  // An administrator's method names its VM.
+  if (params.getSchema().findFieldByName("vm") != nullptr) {
+    request.set("vm", capnp::Text::Reader(subject.vm));
+  }
+  return request.send().dropPipeline();
 }
 
-Answer<api::VmInfo> call(api::Tenant::Client& tenant, GetVm::Reader request) {
-  return call({tenant, request.getId()}, Inspect::Reader());
+Answer<api::VmInfo> describe_vm(api::Tenant::Client& tenant, const std::string& id) {
+  return call<api::VmInfo>({tenant, id}, Message<Inspect>());
 }
 
-Answer<Page> call(api::Tenant::Client& tenant, ListVms::Reader request) {
-  auto listing = tenant.listVmsRequest();
-  listing.setCursor(request.getCursor());
-  listing.setLimit(request.getLimit());
-  listing.setStates(request.getStates());
-  listing.setLabels(request.getLabels());
-  return listing.send().then([](auto results) {
-    return Message<Page>::build([&](auto page) {
-      page.setVms(results.getVms());
-      page.setNextCursor(results.getNextCursor());
-    });
-  });
-}
-
-Answer<Page> call(api::Tenant::Client& tenant, ListSnapshots::Reader request) {
-  auto listing = tenant.listSnapshotsRequest();
-  listing.setCursor(request.getCursor());
-  listing.setLimit(request.getLimit());
-  listing.setLabels(request.getLabels());
-  return listing.send().then([](auto results) {
-    return Message<Page>::build([&](auto page) {
-      page.setSnapshots(results.getSnapshots());
-      page.setNextCursor(results.getNextCursor());
-    });
-  });
-}
-
-Answer<Page> call(api::Tenant::Client& tenant, Describe::Reader request) {
-  if (request.getIds().size() > api::MAX_PAGE_SIZE) {
+template <>
+Answer<Page> call(const Subject& subject, const Message<Describe>& request) {
+  if (request->getIds().size() > api::MAX_PAGE_SIZE) {
     fail(ErrorCode::INVALID_ARGUMENT, "one request describes up to ", api::MAX_PAGE_SIZE, " ids");
   }
   struct Found {
@@ -120,12 +110,12 @@ Answer<Page> call(api::Tenant::Client& tenant, Describe::Reader request) {
     std::vector<Message<api::SnapshotInfo>> snapshots;
   };
   auto found = kj::heap<Found>();
-  auto answers = kj::heapArrayBuilder<kj::Promise<void>>(request.getIds().size());
-  for (const auto id : request.getIds()) {
-    answers.add(is_id(VmKind::kPrefix, view(id))
-                    ? keep_unless_gone(call({tenant, id}, Inspect::Reader()), found->vms)
-                    : keep_unless_gone(info_from<api::SnapshotInfo>(find_snapshot(tenant, id).infoRequest()),
-                                       found->snapshots));
+  auto answers = kj::heapArrayBuilder<kj::Promise<void>>(request->getIds().size());
+  for (const auto id : request->getIds()) {
+    answers.add(
+        is_id(VmKind::kPrefix, view(id))
+            ? keep_unless_gone(describe_vm(subject.tenant, id), found->vms)
+            : keep_unless_gone(describe_snapshot(find_snapshot(subject.tenant, id)), found->snapshots));
   }
   return kj::joinPromises(answers.finish()).then([found = kj::mv(found)] {
     return Message<Page>::build([&](auto page) {
@@ -135,39 +125,28 @@ Answer<Page> call(api::Tenant::Client& tenant, Describe::Reader request) {
   });
 }
 
-Answer<Done> call(api::Tenant::Client& tenant, DeleteSnapshot::Reader request) {
-  return when_answered(find_snapshot(tenant, request.getIdOrName()).deleteRequest());
+template <>
+Answer<Done> call(const Subject& subject, const Message<DeleteSnapshot>& request) {
+  return find_snapshot(subject.tenant, request->getIdOrName())
+      .deleteRequest()
+      .send()
+      .then([](auto /*results*/) { return Message<Done>(); });
 }
 
-Answer<Nodes> call(api::Tenant::Client& tenant, ListNodes::Reader /*request*/) {
-  return tenant.getAdminRequest().send().getAdmin().listNodesRequest().send().then([](auto results) {
-    return Message<Nodes>::build([&](auto root) { root.setNodes(results.getNodes()); });
-  });
-}
-
-api::Vm::Client Subject::vm() const {
-  auto request = tenant.getVmRequest();
-  request.setId(id);
-  return request.send().getVm();
-}
-
-Answer<api::VmInfo> call(const Subject& subject, Inspect::Reader /*request*/) {
-  return info_from(subject.vm().infoRequest());
-}
-
-Answer<Ran> call(const Subject& subject, Run::Reader request) {
-  if (request.getOutputLimitBytes() > MAX_OUTPUT_BYTES) {
+template <>
+Answer<Ran> call(const Subject& subject, const Message<Run>& request) {
+  if (request->getOutputLimitBytes() > MAX_OUTPUT_BYTES) {
     fail(ErrorCode::INVALID_ARGUMENT, "outputLimitBytes may be up to ", MAX_OUTPUT_BYTES);
   }
   const auto output = std::make_shared<Output>();
   const auto errors = std::make_shared<Output>();
-  auto starting = subject.vm().execRequest();
-  starting.setCommand(request.getCommand());
-  starting.setStdout(kj::heap<Collector>(output, request.getOutputLimitBytes()));
-  starting.setStderr(kj::heap<Collector>(errors, request.getOutputLimitBytes()));
+  auto starting = find_vm(subject).execRequest();
+  starting.setCommand(request->getCommand());
+  starting.setStdout(kj::heap<Collector>(output, request->getOutputLimitBytes()));
+  starting.setStderr(kj::heap<Collector>(errors, request->getOutputLimitBytes()));
   return starting.send().then([=](auto started) {
     // The wait tells of any failure that matters.
-    auto feeding = feed(started.getStdin(), bytes_of(request.getInput()))
+    auto feeding = feed(started.getStdin(), bytes_of(request->getInput()))
                        .eagerlyEvaluate([](kj::Exception&& /*failure*/) {});
     auto ended = started.getProcess().waitRequest().send().then([=](auto results) {
       return Message<Ran>::build([&](auto ran) {
@@ -179,71 +158,6 @@ Answer<Ran> call(const Subject& subject, Run::Reader request) {
     });
     return ended.attach(kj::mv(feeding), kj::mv(started));
   });
-}
-
-kj::Promise<Forked> call(const Subject& subject, Fork::Reader request) {
-  auto forking = subject.vm().forkRequest();
-  forking.setCount(request.getCount());
-  forking.setIdempotencyKey(request.getIdempotencyKey());
-  return forking.send().then([](auto results) {
-    Forked forked{{}, std::chrono::nanoseconds(results.getPauseNanos())};
-    for (const auto fork : results.getForks()) {
-      forked.vms.emplace_back(fork.getInfo());
-    }
-    return forked;
-  });
-}
-
-Answer<api::SnapshotInfo> call(const Subject& subject, TakeSnapshot::Reader request) {
-  auto taking = subject.vm().snapshotRequest();
-  taking.setName(request.getName());
-  taking.setLabels(request.getLabels());
-  taking.setIdempotencyKey(request.getIdempotencyKey());
-  return info_from<api::SnapshotInfo>(taking);
-}
-
-Answer<api::VmInfo> call(const Subject& subject, Suspend::Reader /*request*/) {
-  return info_from(subject.vm().suspendRequest());
-}
-
-Answer<api::VmInfo> call(const Subject& subject, Resume::Reader /*request*/) {
-  return info_from(subject.vm().resumeRequest());
-}
-
-Answer<api::VmInfo> call(const Subject& subject, Stop::Reader request) {
-  auto stopping = subject.vm().stopRequest();
-  stopping.setGraceMillis(request.getGraceMillis());
-  stopping.setExactGrace(request.getExactGrace());
-  return info_from(stopping);
-}
-
-Answer<api::VmInfo> call(const Subject& subject, Start::Reader /*request*/) {
-  return info_from(subject.vm().startRequest());
-}
-
-Answer<api::VmInfo> call(const Subject& subject, Rollback::Reader request) {
-  auto returning = subject.vm().rollbackRequest();
-  returning.setSnapshot(request.getSnapshot());
-  return info_from(returning);
-}
-
-Answer<api::VmInfo> call(const Subject& subject, Update::Reader request) {
-  auto updating = subject.vm().updateRequest();
-  updating.setPolicy(request.getPolicy());
-  updating.setSetLabels(request.getSetLabels());
-  updating.setRemoveLabels(request.getRemoveLabels());
-  return info_from(updating);
-}
-
-Answer<api::VmInfo> call(const Subject& subject, Migrate::Reader request) {
-  auto moving = subject.tenant.getAdminRequest().send().getAdmin().migrateRequest();
-  moving.setVm(subject.id);
-  moving.setNode(request.getNode());
-  return info_from(moving);
-}
-
-Answer<Done> call(const Subject& subject, Delete::Reader /*request*/) {
-  return when_answered(subject.vm().deleteRequest());
 }
 
 kj::Promise<std::string> find_cursor(api::Tenant::Client& tenant, Subscribe::Reader request) {

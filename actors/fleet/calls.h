@@ -1,49 +1,45 @@
+// Turns the embedded actors' requests into calls of the API. A request must outlive its promise.
 #pragma once
-
-#include <chrono>
 
 #include "ramet/schema/fleet.capnp.h"
 #include "ramet/schema/message.h"
+#include "ramet/schema/rpc/methods.h"
 
-// The requests of fleet.capnp, as calls of the API. A request must outlive its promise.
 namespace ramet::fleet {
 
 template <typename Struct>
 using Answer = kj::Promise<Message<Struct>>;
 
-Answer<api::VmInfo> call(api::Tenant::Client& tenant, Create::Reader request);
-Answer<api::VmInfo> call(api::Tenant::Client& tenant, GetVm::Reader request);
-Answer<Page> call(api::Tenant::Client& tenant, ListVms::Reader request);
-Answer<Page> call(api::Tenant::Client& tenant, ListSnapshots::Reader request);
-Answer<Page> call(api::Tenant::Client& tenant, Describe::Reader request);
-Answer<Done> call(api::Tenant::Client& tenant, DeleteSnapshot::Reader request);
-Answer<Nodes> call(api::Tenant::Client& tenant, ListNodes::Reader request);
-
-// The VM that a request concerns.
+// Who calls, and on which VM, if any.
 struct Subject {
   api::Tenant::Client& tenant;
-  std::string id;
-
-  [[nodiscard]] api::Vm::Client vm() const;
+  std::string vm{};
 };
 
-struct Forked {
-  std::vector<Message<api::VmInfo>> vms;
-  std::chrono::nanoseconds pause{};
-};
+// Calls the method whose parameters these are.
+kj::Promise<capnp::Response<capnp::DynamicStruct>> call_method(const Subject& subject,
+                                                               capnp::DynamicStruct::Reader params);
 
-Answer<api::VmInfo> call(const Subject& subject, Inspect::Reader request);
-Answer<Ran> call(const Subject& subject, Run::Reader request);
-kj::Promise<Forked> call(const Subject& subject, Fork::Reader request);
-Answer<api::SnapshotInfo> call(const Subject& subject, TakeSnapshot::Reader request);
-Answer<api::VmInfo> call(const Subject& subject, Suspend::Reader request);
-Answer<api::VmInfo> call(const Subject& subject, Resume::Reader request);
-Answer<api::VmInfo> call(const Subject& subject, Stop::Reader request);
-Answer<api::VmInfo> call(const Subject& subject, Start::Reader request);
-Answer<api::VmInfo> call(const Subject& subject, Rollback::Reader request);
-Answer<api::VmInfo> call(const Subject& subject, Update::Reader request);
-Answer<api::VmInfo> call(const Subject& subject, Migrate::Reader request);
-Answer<Done> call(const Subject& subject, Delete::Reader request);
+// The reply is the method's `info`, or else has its results under their names.
+template <typename Reply, typename Request>
+Answer<Reply> call(const Subject& subject, const Message<Request>& request) {
+  return call_method(subject, *request).then([](const capnp::DynamicStruct::Reader& results) {
+    if (results.getSchema().findFieldByName("info") != nullptr) {
+      return Message<Reply>(results.get("info").as<Reply>());
+    }
+    return Message<Reply>::build([&](auto reply) { copy_fields(results, reply); });
+  });
+}
+
+// These take more than one call.
+template <>
+Answer<Page> call(const Subject& subject, const Message<Describe>& request);
+template <>
+Answer<Done> call(const Subject& subject, const Message<DeleteSnapshot>& request);
+template <>
+Answer<Ran> call(const Subject& subject, const Message<Run>& request);
+
+Answer<api::VmInfo> describe_vm(api::Tenant::Client& tenant, const std::string& id);
 
 // The cursor at which a subscription would begin.
 kj::Promise<std::string> find_cursor(api::Tenant::Client& tenant, Subscribe::Reader request);

@@ -34,8 +34,7 @@ class PendingCalls : public std::enable_shared_from_this<PendingCalls> {
 
   // `call` runs on the link's thread, and `then` in the actor.
   template <typename Value>
-  void run(std::function<kj::Promise<Value>(Tenant&)> call,
-           std::function<void(const std::variant<Value, Failure>&)> then,
+  void run(std::function<kj::Promise<Value>(Tenant&)> call, std::function<void(const Outcome<Value>&)> then,
            std::chrono::milliseconds delay = {}, const std::stop_token& stop = {}) {
     if (reason_ || open_ == kMaxRequests) {
       then(reason_
@@ -44,21 +43,21 @@ class PendingCalls : public std::enable_shared_from_this<PendingCalls> {
       return;
     }
     ++open_;
-    const auto outcome = std::make_shared<std::variant<Value, Failure>>();
-    auto deed = [calls = shared_from_this(), outcome, then = std::move(then)] {
+    const auto outcome = std::make_shared<Outcome<Value>>();
+    const auto resume = callback_in(self_, [calls = shared_from_this(), outcome, then = std::move(then)] {
       then(*outcome);
       --calls->open_;
       calls->quit_if_done();
-    };
+    });
     link_->run(
         [call = std::move(call), outcome](Tenant& tenant) {
           return call(tenant).then([outcome](Value value) { *outcome = std::move(value); });
         },
-        [actor = caf::actor_cast<caf::actor>(self_), outcome, deed](const std::optional<Failure>& failure) {
+        [outcome, resume](const std::optional<Failure>& failure) {
           if (failure) {
             *outcome = *failure;
           }
-          caf::anon_send(actor, Completion{deed});
+          resume();
         },
         delay, stop);
   }
@@ -93,10 +92,6 @@ Failure closed() {
 // CAF's own anon_send_exit takes only CAF's own reasons.
 void end_actor(const caf::actor& actor, caf::error reason) {
   caf::anon_send(actor, caf::exit_msg{{}, std::move(reason)});
-}
-
-auto run_completions() {
-  return [](const Completion& completion) { completion.deliver(); };
 }
 
 }  // namespace
@@ -155,7 +150,7 @@ class Hub : public std::enable_shared_from_this<Hub> {
 
   // For a VM whose deletion may have gone unseen.
   void check_vm(const std::string& id, std::chrono::milliseconds delay = {}) {
-    link_->run([id](Tenant& tenant) { return done(call({tenant, id}, Inspect::Reader())); },
+    link_->run([id](Tenant& tenant) { return done(describe_vm(tenant, id)); },
                [hub = shared_from_this(), id](const std::optional<Failure>& failure) {
                  if (failure && failure->code == ErrorCode::NOT_FOUND) {
                    hub->end_vm(id);
@@ -217,103 +212,93 @@ class Hub : public std::enable_shared_from_this<Hub> {
 
 namespace {
 
-// How an actor answers: with the call that has its request's name, made on what `subject_of` makes of a
-// login.
-template <typename Self, typename SubjectOf>
+// An actor's handler for each line of its protocol.
+template <typename Self>
 struct Handlers {
-  Self* self;
-  std::shared_ptr<Hub> hub;
-  SubjectOf subject_of;
-  std::shared_ptr<PendingCalls> calls = hub->start_calls(self);
-
-  template <typename Request, typename Value, typename Present>
-  [[nodiscard]] auto answer(Present present) const {
-    return [*this, present](const Message<Request>& request) {
-      auto promise = self->template make_response_promise<std::invoke_result_t<Present, Hub&, Value>>();
-      calls->template run<Value>(
-          [subject_of = subject_of, request](Tenant& tenant) { return call(subject_of(tenant), *request); },
-          [promise, present, hub = hub](const auto& outcome) mutable {
-            if (const auto* failure = std::get_if<Failure>(&outcome)) {
-              promise.deliver(to_caf(*failure));
-            } else {
-              promise.deliver(present(*hub, std::get<Value>(outcome)));
-            }
-          });
-      return promise;
-    };
+  template <typename... Lines>
+  [[nodiscard]] typename Self::behavior_type for_all(caf::detail::type_list<Lines...> /*protocol*/) const {
+    return {for_line(Lines())...};
   }
 
   template <typename Request, typename Reply>
-  [[nodiscard]] auto answer() const {
-    return answer<Request, Message<Reply>>([](Hub& /*hub*/, const Message<Reply>& reply) { return reply; });
+  [[nodiscard]] auto for_line(
+      caf::typed_mpi<caf::detail::type_list<Request>, caf::output_tuple<Reply>> /*line*/) const {
+    return [*this](const Request& request) {
+      return answer<Reply>([hub = hub, vm = vm, request](Tenant& tenant) {
+        return reply_to<Reply>(hub, {tenant, vm}, request);
+      });
+    };
   }
+
+  [[nodiscard]] auto for_line(
+      caf::replies_to<Message<Subscribe>, caf::actor>::with<Subscription> /*line*/) const {
+    return [*this](const Message<Subscribe>& request, const caf::actor& subscriber) {
+      return answer<Subscription>([hub = hub, request, subscriber](Tenant& tenant) {
+        if (!subscriber) {
+          fail(ErrorCode::INVALID_ARGUMENT, "the subscriber is null");
+        }
+        return find_cursor(tenant, *request).then([=](const std::string& cursor) {
+          return hub->subscribe(cursor, subscriber);
+        });
+      });
+    };
+  }
+
+  template <typename Reply>
+  [[nodiscard]] auto answer(std::function<kj::Promise<Reply>(Tenant&)> call) const {
+    auto promise = self->template make_response_promise<Reply>();
+    calls->run<Reply>(std::move(call),
+                      [promise](const Outcome<Reply>& outcome) { deliver(promise, outcome); });
+    return promise;
+  }
+
+  // A reply that tells of VMs has their actors.
+  template <typename Reply, typename Request>
+  static kj::Promise<Reply> reply_to(const std::shared_ptr<Hub>& hub, const Subject& subject,
+                                     const Message<Request>& request) {
+    if constexpr (std::is_same_v<Request, Fork>) {
+      return call_method(subject, *request).then([hub](const capnp::DynamicStruct::Reader& results) {
+        const auto forked = results.as<api::Vm::ForkResults>();
+        Forks forks{{}, std::chrono::nanoseconds(forked.getPauseNanos())};
+        for (const auto fork : forked.getForks()) {
+          forks.vms.push_back(hub->vm(Message<api::VmInfo>(fork.getInfo())));
+        }
+        return forks;
+      });
+    } else if constexpr (std::is_same_v<Request, GetVm>) {
+      return describe_vm(subject.tenant, request->getId()).then([hub](const Message<api::VmInfo>& info) {
+        return hub->vm(info);
+      });
+    } else if constexpr (std::is_same_v<Request, Create>) {
+      return call<api::VmInfo>(subject, request).then([hub](const Message<api::VmInfo>& info) {
+        return hub->vm(info);
+      });
+    } else {
+      return call<typename Reply::Reader::Reads>(subject, request);
+    }
+  }
+
+  Self* self;
+  std::shared_ptr<Hub> hub;
+  std::string vm;
+  std::shared_ptr<PendingCalls> calls = hub->start_calls(self);
 };
 
-using VmSelf = VmActor::extend<caf::reacts_to<Completion>>;
-using FleetSelf = FleetActor::extend<caf::reacts_to<Completion>>;
-
-VmSelf::behavior_type be_vm(VmSelf::pointer self, const std::shared_ptr<Hub>& hub, const std::string& id) {
-  const auto subject_of = [id](Tenant& tenant) { return Subject{tenant, id}; };
-  const Handlers<VmSelf::base, decltype(subject_of)> handlers{self, hub, subject_of};
-  const auto as_forks = [](Hub& owner, const Forked& forked) {
-    Forks forks{{}, forked.pause};
-    for (const auto& info : forked.vms) {
-      forks.vms.push_back(owner.vm(info));
-    }
-    return forks;
-  };
-  return {handlers.answer<Inspect, api::VmInfo>(),
-          handlers.answer<Run, Ran>(),
-          handlers.answer<Fork, Forked>(as_forks),
-          handlers.answer<TakeSnapshot, api::SnapshotInfo>(),
-          handlers.answer<Suspend, api::VmInfo>(),
-          handlers.answer<Resume, api::VmInfo>(),
-          handlers.answer<Stop, api::VmInfo>(),
-          handlers.answer<Start, api::VmInfo>(),
-          handlers.answer<Rollback, api::VmInfo>(),
-          handlers.answer<Update, api::VmInfo>(),
-          handlers.answer<Migrate, api::VmInfo>(),
-          handlers.answer<Delete, Done>(),
-          run_completions()};
+// The fleet's own actor has no VM.
+template <typename Actor>
+typename Actor::behavior_type be_client(typename Actor::pointer self, const std::shared_ptr<Hub>& hub,
+                                        const std::string& vm) {
+  return Handlers<typename Actor::base>{self, hub, vm}.for_all(typename Actor::signatures());
 }
 
-FleetSelf::behavior_type be_fleet(FleetSelf::pointer self, const std::shared_ptr<Hub>& hub) {
-  const auto subject_of = [](Tenant& tenant) -> Tenant& { return tenant; };
-  const Handlers<FleetSelf::base, decltype(subject_of)> handlers{self, hub, subject_of};
-  const auto as_vm = [](Hub& owner, const Message<api::VmInfo>& info) { return owner.vm(info); };
-  const auto subscribe = [handlers](const Message<Subscribe>& request, const caf::actor& subscriber) {
-    auto promise = handlers.self->make_response_promise<Subscription>();
-    handlers.calls->run<std::string>(
-        [request](Tenant& tenant) { return find_cursor(tenant, *request); },
-        [promise, subscriber, hub = handlers.hub](const auto& outcome) mutable {
-          if (const auto* failure = std::get_if<Failure>(&outcome)) {
-            promise.deliver(to_caf(*failure));
-          } else if (!subscriber) {
-            promise.deliver(to_caf({ErrorCode::INVALID_ARGUMENT, "the subscriber is null"}));
-          } else {
-            promise.deliver(hub->subscribe(std::get<std::string>(outcome), subscriber));
-          }
-        });
-    return promise;
-  };
-  return {handlers.answer<Create, Message<api::VmInfo>>(as_vm),
-          handlers.answer<GetVm, Message<api::VmInfo>>(as_vm),
-          handlers.answer<ListVms, Page>(),
-          handlers.answer<ListSnapshots, Page>(),
-          handlers.answer<Describe, Page>(),
-          handlers.answer<DeleteSnapshot, Done>(),
-          handlers.answer<ListNodes, Nodes>(),
-          subscribe,
-          run_completions()};
-}
-
+// Sends a subscriber its events. The actor always has a request under way, and so needs no behaviour.
 struct Feed {
   caf::event_based_actor* self;
   std::shared_ptr<PendingCalls> calls;
   caf::actor subscriber;
 
   void follow(const std::string& cursor, std::chrono::milliseconds delay = {}) const {
-    const auto then = [*this, cursor](const Outcome<Events>& outcome) {
+    const auto then = [*this, cursor](const Outcome<Message<Events>>& outcome) {
       const auto* failure = std::get_if<Failure>(&outcome);
       if (calls->is_ending()) {
         return;
@@ -338,13 +323,12 @@ struct Feed {
   }
 };
 
-caf::behavior be_subscription(caf::event_based_actor* self, const std::shared_ptr<Hub>& hub,
-                              const std::string& cursor, const caf::actor& subscriber) {
+void be_subscription(caf::event_based_actor* self, const std::shared_ptr<Hub>& hub, const std::string& cursor,
+                     const caf::actor& subscriber) {
   const Feed feed{self, hub->start_calls(self), subscriber};
   self->monitor(subscriber);
   self->set_down_handler([calls = feed.calls](caf::down_msg& down) { calls->quit(down.reason); });
   feed.follow(cursor);
-  return {run_completions()};
 }
 
 }  // namespace
@@ -367,8 +351,10 @@ FleetActor Hub::open() {
     fail(failure->code, giving_up.stop_requested() ? "the node doesn't answer" : failure->message);
   }
   follow_deletions(cursor);
-  return caf::actor_cast<FleetActor>(hold(
-      "fleet", [&] { return caf::actor_cast<caf::actor>(system_.spawn(be_fleet, shared_from_this())); }));
+  return caf::actor_cast<FleetActor>(hold("fleet", [&] {
+    return caf::actor_cast<caf::actor>(
+        system_.spawn(be_client<FleetActor>, shared_from_this(), std::string()));
+  }));
 }
 
 Vm Hub::vm(const Message<api::VmInfo>& info) {
@@ -376,7 +362,7 @@ Vm Hub::vm(const Message<api::VmInfo>& info) {
   bool is_new = false;
   const caf::actor actor = hold(id, [&] {
     is_new = true;
-    return caf::actor_cast<caf::actor>(system_.spawn(be_vm, shared_from_this(), id));
+    return caf::actor_cast<caf::actor>(system_.spawn(be_client<VmActor>, shared_from_this(), id));
   });
   if (is_new) {
     check_vm(id);

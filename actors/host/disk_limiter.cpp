@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ramet/actors/host/hypervisor.h"
+#include "ramet/actors/host/vmms.h"
 #include "ramet/storage/catalog/chain.h"
 #include "ramet/storage/layers/file_capability.h"
 
@@ -130,9 +130,7 @@ std::optional<Message<msg::HeldVms::Held>> DiskLimiter::describe_hold(const VmId
     root.setCause(limited.stall->getKind() == Kind::ALLOWANCE ? api::Cause::STORAGE_QUOTA
                                                               : api::Cause::DISK_SPACE);
     if (limited.stall->getKind() == Kind::ALLOWANCE) {
-      root.setReason(concat(
-          "its writes wait, since tenant ", limited.tenant,
-          " stores far more than its quota; delete VMs, snapshots or repositories, or raise the quota"));
+      root.setReason("its writes wait, since " + far_over_quota(limited.tenant));
     } else if (limited.stall->getKind() == Kind::FLOOR) {
       root.setReason("its writes wait, since the node's disk is nearly full; it goes on when there is room");
     } else {

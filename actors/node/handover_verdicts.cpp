@@ -1,6 +1,7 @@
 #include "ramet/actors/node/handover_verdicts.h"
 
 #include "ramet/actors/rules/queries.h"
+#include "ramet/actors/vm/vm_actor.h"
 
 namespace ramet {
 namespace {
@@ -10,12 +11,7 @@ constexpr size_t kMaxWakesAtOnce = 32;
 }  // namespace
 
 Task<msg::VmPage> HandoverVerdicts::conclude(Message<msg::Conclude> request) {
-  std::optional<storage::PreparedHandover> handover;
-  commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
-    if (handover = transaction.find_handover(view(request->getHandover())); handover) {
-      transaction.conclude(*handover, request->getVerdict());
-    }
-  });
+  const auto handover = catalog().find_handover(view(request->getHandover()));
   if (!handover) {
     co_return {};
   }
@@ -23,14 +19,16 @@ Task<msg::VmPage> HandoverVerdicts::conclude(Message<msg::Conclude> request) {
   std::vector<VmId> staying;
   if (const std::string_view leaving = view((*handover)->getLeaving()); is_id(VmKind::kPrefix, leaving)) {
     if (is_committed) {
-      log().info("{} has left", leaving);
-      terminate(VmId(leaving), msg::Terminate::Fate::FAIL,
-                {ErrorCode::UNAVAILABLE, concat("VM ", leaving, " has moved to another node")});
-      vms_.attend(VmId(leaving));
-    } else {
-      staying.emplace_back(leaving);
+      const auto leave =
+          Message<msg::Leave>::build([&](auto root) { root.setHandover(request->getHandover()); });
+      const auto removing = ask(vm_actor(context(), VmId(leaving)), leave);
+      co_await removing;
+      co_return {};
     }
+    staying.emplace_back(leaving);
   }
+  commit(storage::Durability::kSynced,
+         [&](storage::Transaction& transaction) { transaction.conclude(*handover, request->getVerdict()); });
   for (const auto arrival : (*handover)->getVms()) {
     const VmId vm(arrival.getRecord().getId());
     if (is_committed) {
@@ -38,12 +36,12 @@ Task<msg::VmPage> HandoverVerdicts::conclude(Message<msg::Conclude> request) {
       staying.push_back(vm);
     } else {
       services().admission.release(vm);
-      terminate(vm, msg::Terminate::Fate::FAIL, {ErrorCode::UNAVAILABLE, concat("VM ", vm, " has not come")});
+      terminate(vm, Followers::kFail, {ErrorCode::UNAVAILABLE, concat("VM ", vm, " has not come")});
     }
   }
 
   std::vector<VmId> asleep = staying;
-  std::vector<Task<msg::Done>> workers;
+  std::vector<Task<Done>> workers;
   while (!asleep.empty() && workers.size() < kMaxWakesAtOnce) {
     workers.push_back(wake_next(asleep));
   }
@@ -59,7 +57,7 @@ Task<msg::VmPage> HandoverVerdicts::conclude(Message<msg::Conclude> request) {
   co_return Message<msg::VmPage>::build([&](auto root) { fill_structs(root.initVms(infos.size()), infos); });
 }
 
-Task<msg::Done> HandoverVerdicts::wake_next(std::vector<VmId>& vms) {
+Task<Done> HandoverVerdicts::wake_next(std::vector<VmId>& vms) {
   while (!vms.empty()) {
     const VmId vm = vms.back();
     vms.pop_back();
@@ -68,8 +66,8 @@ Task<msg::Done> HandoverVerdicts::wake_next(std::vector<VmId>& vms) {
   co_return {};
 }
 
-Task<msg::Done> HandoverVerdicts::end_move(VmId vm) {
-  const auto ending = vms_.tell<msg::Done>(naming<msg::EndMove>(vm));
+Task<Done> HandoverVerdicts::end_move(VmId vm) {
+  const auto ending = ask(vm_actor(context(), vm), Message<msg::EndMove>());
   if (const auto failure = co_await ending.failure(); failure && failure->code != ErrorCode::NOT_FOUND) {
     log().warn("{} stays suspended after its move: {}", vm.str(), failure->message);
   }

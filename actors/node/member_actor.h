@@ -1,26 +1,22 @@
+// A node's place in the CAF cluster. Its actor is published to the other nodes, exchanges heartbeats with
+// theirs, and takes their requests for the actors of this node. Any one thread may use it.
 #pragma once
 
-#include <functional>
-
-#include "ramet/actors/core/actor_counts.h"
-#include "ramet/schema/api.capnp.h"
-#include "ramet/storage/layers/file.h"
-
-namespace caf {
-class actor_system;
-}  // namespace caf
+#include "ramet/actors/node/runtime.h"
 
 namespace ramet {
 
-// A node's place in the CAF cluster: an actor that is published to the other nodes, and exchanges heartbeats
-// with theirs. Any one thread may use it.
 class Member {
  public:
   using Heartbeat = Message<api::NodeInfo>;
 
-  // `on_heartbeat` gets those of the other nodes, on any thread, until this is destroyed.
-  Member(caf::actor_system& system, ActorCounts& actor_counts,
-         std::function<void(const Heartbeat&)> on_heartbeat);
+  // Another node's member actor. Each connection with that node has a new one.
+  using Address = std::shared_ptr<void>;
+
+  // It gets the heartbeats of the other nodes, on any thread, until this is destroyed.
+  using Listener = std::function<void(const Heartbeat&, const Address&)>;
+
+  Member(Runtime& runtime, Listener on_heartbeat);
   Member(const Member&) = delete;
   ~Member();
 
@@ -30,6 +26,9 @@ class Member {
 
   // To all that were dialled. They answer with their own latest.
   void beat(const Heartbeat& own);
+
+  // CAF never answers a request whose connection is lost, so the caller must drop the promise then.
+  kj::Promise<Envelope> send(const Address& node, const Envelope& request);
 
  private:
   struct Handles;

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "ramet/actors/vm/vm_actor.h"
 #include "ramet/actors/vm/vm_records.h"
 
 namespace ramet {
@@ -51,9 +52,9 @@ void ResourceMonitor::recall_displaced() {
   keep_watching();
 }
 
-Task<msg::Done> ResourceMonitor::watch() {
+Task<Done> ResourceMonitor::watch() {
   const uint64_t floor = services().settings.admission.memory_floor_bytes;
-  while (has_news_ || has_displaced_ || holding_) {
+  while ((has_news_ || has_displaced_ || holding_) && !services().stopping.stop_requested()) {
     const uint64_t available = available_memory();
     watch_memory(available);
     if (!is_under_way(chores_) && Clock::now() >= next_chores_) {
@@ -79,11 +80,11 @@ void ResourceMonitor::watch_memory(uint64_t available_bytes) {
   const bool hold = is_under_way(relief_) && available_bytes < (holding_ ? floor : floor / 2);
   if (hold != std::exchange(holding_, hold)) {
     log().warn(hold ? "memory is nearly gone: all VMs stand still" : "the VMs run on");
-    order<msg::Done>(Message<msg::Hold>::build([&](auto root) { root.setStill(hold); }));
+    effect([hold](Host& host) { host.activity.hold_all(hold); });
   }
 }
 
-Task<msg::Done> ResourceMonitor::do_chores() {
+Task<Done> ResourceMonitor::do_chores() {
   services().metrics.note_load(services().admission.vm_count());
   const std::vector<std::string> tenants = services().admission.tenants();
   for (const std::string& tenant : tenants) {
@@ -103,8 +104,12 @@ Task<msg::Done> ResourceMonitor::do_chores() {
   co_return {};
 }
 
-Task<msg::Done> ResourceMonitor::record_holds() {
-  const auto now = co_await order<msg::HeldVms>(Message<msg::Tend>());
+Task<Done> ResourceMonitor::record_holds() {
+  const auto tending = effect<msg::HeldVms>([](Host& host) {
+    host.networks.refresh();
+    return host.vmms.disk_limiter().tend();
+  });
+  const auto now = co_await tending;
   std::map<VmId, std::optional<msg::HeldVms::Held::Reader>> wanted;
   for (const VmId& vm : held_) {
     wanted[vm];
@@ -116,13 +121,13 @@ Task<msg::Done> ResourceMonitor::record_holds() {
   for (const auto& entry : wanted) {
     const auto& held = entry.second;
     if (const auto record = catalog().find_vm(entry.first); record && with_hold(*record, held)) {
-      commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
-        if (const auto changed = with_hold(transaction.vm(entry.first), held)) {
-          transaction.update_vm(*changed);
+      const auto change = Message<msg::SetHeld>::build([&](auto root) {
+        if (held) {
+          root.setHeld(*held);
         }
       });
-      log().warn("{} {}{}", entry.first.str(), held ? "is held: " : "writes again",
-                 held ? view(held->getReason()) : "");
+      const auto recording = ask(vm_actor(context(), entry.first), change);
+      co_await recording;
     }
     if (!held) {
       held_.erase(entry.first);
@@ -149,18 +154,18 @@ bool ResourceMonitor::lacks_memory() const {
   return available_memory() < services().admission.needed_bytes();
 }
 
-Task<msg::Done> ResourceMonitor::make_room() {
+Task<Done> ResourceMonitor::make_room() {
   if (!is_under_way(relief_)) {
     relief_ = suspend_least_used();
   }
   return *relief_;
 }
 
-Task<msg::Done> ResourceMonitor::suspend_least_used() {
+Task<Done> ResourceMonitor::suspend_least_used() {
   std::set<std::string> tried;
   bool has_failed = false;
   while (available_memory() < services().admission.needed_bytes() + kHeadroomBytes) {
-    const auto survey = co_await order<msg::Surveyed>(Message<msg::Survey>());
+    const auto survey = co_await survey_vms();
     const auto running = items_of(survey->getRunning());
     const auto victim =
         std::find_if(running.begin(), running.end(), [&](auto vm) { return tried.insert(vm).second; });
@@ -168,9 +173,8 @@ Task<msg::Done> ResourceMonitor::suspend_least_used() {
       break;
     }
     const VmId vm(*victim);
-    const auto request =
-        naming<msg::Suspend>(vm).with([](auto root) { root.setCause(api::Cause::MEMORY_PRESSURE); });
-    const auto suspending = vms_.tell<api::VmInfo>(request);
+    const auto suspending =
+        ask<api::VmInfo>(vm_actor(context(), vm), displacement(api::Cause::MEMORY_PRESSURE));
     if (const auto failure = co_await suspending.failure(); !failure) {
       recall_displaced();
       co_await sleep(kExitTime);
@@ -192,9 +196,9 @@ Task<msg::Done> ResourceMonitor::suspend_least_used() {
 }
 
 // So VMs whose commands need more memory than there is take turns.
-Task<msg::Done> ResourceMonitor::wake_displaced() {
+Task<Done> ResourceMonitor::wake_displaced() {
   has_displaced_ = false;
-  const auto survey = co_await order<msg::Surveyed>(Message<msg::Survey>());
+  const auto survey = co_await survey_vms();
   for (const auto awaited : survey->getAwaited()) {
     const VmId vm(awaited);
     if (const auto record = catalog().find_vm(vm); !record || !was_displaced(**record)) {
@@ -202,7 +206,7 @@ Task<msg::Done> ResourceMonitor::wake_displaced() {
     }
     recall_displaced();
     co_await make_room();
-    const auto waking = vms_.tell<api::VmInfo>(naming<msg::Resume>(vm));
+    const auto waking = ask<api::VmInfo>(vm_actor(context(), vm), Message<fleet::Resume>());
     if (!co_await waking.failure()) {
       break;
     }
@@ -210,7 +214,7 @@ Task<msg::Done> ResourceMonitor::wake_displaced() {
   co_return {};
 }
 
-Task<msg::Done> ResourceMonitor::make_space(std::string tenant) {
+Task<Done> ResourceMonitor::make_space(std::string tenant) {
   const uint64_t quota_bytes = catalog().tenant(tenant)->getQuota().getStoredBytes();
   uint64_t elsewhere_bytes = 0;
   if (quota_bytes > 0 && services().settings.is_clustered) {
@@ -224,15 +228,15 @@ Task<msg::Done> ResourceMonitor::make_space(std::string tenant) {
   co_return co_await own;
 }
 
-Task<msg::Done> ResourceMonitor::make_space_on_node() {
+Task<Done> ResourceMonitor::make_space_on_node() {
   if (!is_under_way(eviction_)) {
     eviction_ = evict_down_to(services().settings.quota_bytes, "", 0);
   }
   return *eviction_;
 }
 
-Task<msg::Done> ResourceMonitor::evict_down_to(uint64_t quota_bytes, std::string tenant,
-                                               uint64_t elsewhere_bytes) {
+Task<Done> ResourceMonitor::evict_down_to(uint64_t quota_bytes, std::string tenant,
+                                          uint64_t elsewhere_bytes) {
   while (quota_bytes > 0 && elsewhere_bytes + services().stored_bytes(tenant) > quota_bytes) {
     const auto victim = catalog().next_to_evict(tenant);
     // A VM that starts may be about to use one.
@@ -252,7 +256,7 @@ Task<msg::Done> ResourceMonitor::evict_down_to(uint64_t quota_bytes, std::string
       });
       continue;
     }
-    const auto evicting = vms_.tell<msg::Done>(naming<msg::Evict>(VmId(target)));
+    const auto evicting = ask(vm_actor(context(), VmId(target)), Message<msg::Evict>());
     if (const auto failure = co_await evicting.failure(); failure && catalog().find_vm(VmId(target))) {
       co_await evicting;
     }
@@ -260,8 +264,12 @@ Task<msg::Done> ResourceMonitor::evict_down_to(uint64_t quota_bytes, std::string
   co_return {};
 }
 
-Task<msg::Done> ResourceMonitor::sleep(std::chrono::milliseconds time) const {
-  return order<msg::Done>(Message<msg::Sleep>::build([&](auto root) { root.setMillis(time.count()); }));
+Task<Done> ResourceMonitor::sleep(std::chrono::milliseconds time) const {
+  return effect([time](Host& host) { return host.io.provider->getTimer().afterDelay(to_kj(time)); });
+}
+
+Task<msg::Surveyed> ResourceMonitor::survey_vms() const {
+  return effect<msg::Surveyed>([](Host& host) { return host.activity.survey(); });
 }
 
 }  // namespace ramet

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "ramet/actors/vm/vm_roster.h"
+#include "ramet/actors/node/node_actor.h"
 
 namespace ramet {
 
@@ -10,8 +10,7 @@ namespace ramet {
 // records which VMs are held for lack of disk space.
 class ResourceMonitor : public ActorState<NodeActor> {
  public:
-  ResourceMonitor(NodeActor::pointer self, Context context, VmRoster& vms)
-      : ActorState(self, std::move(context)), vms_(vms) {}
+  using ActorState::ActorState;
 
   // Looks at both, again and again for as long as VMs run. Call it whenever one may have started.
   void keep_watching();
@@ -22,35 +21,34 @@ class ResourceMonitor : public ActorState<NodeActor> {
   [[nodiscard]] bool lacks_memory() const;
 
   // Suspends the least recently used VMs until another could start. Fails with `noCapacity` if none is left.
-  Task<msg::Done> make_room();
+  Task<Done> make_room();
 
   // Evicts cached steps, then sticky VMs, and then the tenant's templates, until the tenant and the store are
-  // within their quotas. Fails
-  // with `quotaExceeded` or `noCapacity` if none is left.
-  Task<msg::Done> make_space(std::string tenant);
+  // within their quotas. Fails with `quotaExceeded` or `noCapacity` if none is left.
+  Task<Done> make_space(std::string tenant);
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  Task<msg::Done> watch();
+  Task<Done> watch();
   void watch_memory(uint64_t available_bytes);
-  Task<msg::Done> do_chores();
-  Task<msg::Done> suspend_least_used();
-  Task<msg::Done> wake_displaced();
-  Task<msg::Done> make_space_on_node();
-  Task<msg::Done> evict_down_to(uint64_t quota_bytes, std::string tenant,
-                                uint64_t elsewhere_bytes);  // Of the node, without a tenant.
+  Task<Done> do_chores();
+  Task<Done> suspend_least_used();
+  Task<Done> wake_displaced();
+  Task<Done> make_space_on_node();
+  Task<Done> evict_down_to(uint64_t quota_bytes, std::string tenant,
+                           uint64_t elsewhere_bytes);  // Of the node, without a tenant.
   [[nodiscard]] uint64_t available_memory() const;
   void note_alive();
-  Task<msg::Done> record_holds();
-  Task<msg::Done> sleep(std::chrono::milliseconds time) const;
+  Task<Done> record_holds();
+  [[nodiscard]] Task<msg::Surveyed> survey_vms() const;
+  Task<Done> sleep(std::chrono::milliseconds time) const;
 
-  VmRoster& vms_;
   std::set<VmId> held_;  // Their records may say so.
-  std::optional<Task<msg::Done>> rounds_;
-  std::optional<Task<msg::Done>> relief_;
-  std::optional<Task<msg::Done>> eviction_;
-  std::optional<Task<msg::Done>> chores_;
+  std::optional<Task<Done>> rounds_;
+  std::optional<Task<Done>> relief_;
+  std::optional<Task<Done>> eviction_;
+  std::optional<Task<Done>> chores_;
   Clock::time_point next_chores_;
   Clock::time_point next_relief_;
   Clock::time_point next_sign_of_life_;

@@ -89,46 +89,37 @@ Message<api::VmInfo> describe_new_vm(records::Vm::Reader record, const std::stri
   });
 }
 
-Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Reader request) {
+void list_vms(const storage::Catalog& catalog, std::string_view tenant,
+              api::Tenant::ListVmsParams::Reader request, api::Tenant::ListVmsResults::Builder results) {
   const Labels labels(request.getLabels());
   const auto asked = items_of(request.getStates());
   const std::set<api::VmState> states(asked.begin(), asked.end());
   const auto page = fetch_page<VmKind>(
-      request,
-      [&](std::string_view after, size_t limit) {
-        return catalog.vms(view(request.getTenant()), after, limit);
-      },
+      request, [&](std::string_view after, size_t limit) { return catalog.vms(tenant, after, limit); },
       [&](records::Vm::Reader vm) {
         return (states.empty() || states.contains(storage::shown_state(vm))) &&
                labels.are_among(vm.getLabels());
       });
-  return Message<msg::VmPage>::build([&](auto root) {
-    auto list = root.initVms(page.records.size());
-    for (unsigned index = 0; index < list.size(); ++index) {
-      list.setWithCaveats(index, *describe_vm(*page.records[index], catalog.node_id()));
-    }
-    root.setNextCursor(page.next_cursor);
-  });
+  auto list = results.initVms(page.records.size());
+  for (unsigned index = 0; index < list.size(); ++index) {
+    list.setWithCaveats(index, *describe_vm(*page.records[index], catalog.node_id()));
+  }
+  results.setNextCursor(page.next_cursor);
 }
 
-Message<msg::SnapshotPage> list_snapshots(const storage::Catalog& catalog,
-                                          msg::ListSnapshots::Reader request) {
+void list_snapshots(const storage::Catalog& catalog, std::string_view tenant,
+                    api::Tenant::ListSnapshotsParams::Reader request,
+                    api::Tenant::ListSnapshotsResults::Builder results) {
   const Labels labels(request.getLabels());
   const auto page = fetch_page<SnapshotKind>(
-      request,
-      [&](std::string_view after, size_t limit) {
-        return catalog.published(view(request.getTenant()), after, limit);
-      },
+      request, [&](std::string_view after, size_t limit) { return catalog.published(tenant, after, limit); },
       [&](api::SnapshotInfo::Reader snapshot) { return labels.are_among(snapshot.getLabels()); });
-  return Message<msg::SnapshotPage>::build([&](auto root) {
-    fill_structs(root.initSnapshots(page.records.size()), page.records);
-    root.setNextCursor(page.next_cursor);
-  });
+  fill_structs(results.initSnapshots(page.records.size()), page.records);
+  results.setNextCursor(page.next_cursor);
 }
 
 Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree::Reader request) {
-  const TreeId tree =
-      request.hasTree() ? TreeId(request.getTree()) : TreeId(catalog.vm(VmId(request.getVm()))->getTree());
+  const TreeId tree(request.getTree());
   const auto page = fetch_page<VmKind>(
       request, [&](std::string_view after, size_t limit) { return catalog.members(tree, after, limit); },
       [](auto /*member*/) { return true; });

@@ -12,9 +12,12 @@ Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& 
 // For the answer to a request that has made so many VMs like this one. It is abridged if need be.
 Message<api::VmInfo> describe_new_vm(records::Vm::Reader record, const std::string& node_id, size_t count);
 
-Message<msg::VmPage> list_vms(const storage::Catalog& catalog, msg::ListVms::Reader request);
-Message<msg::SnapshotPage> list_snapshots(const storage::Catalog& catalog,
-                                          msg::ListSnapshots::Reader request);
+// Without a tenant, these list all.
+void list_vms(const storage::Catalog& catalog, std::string_view tenant,
+              api::Tenant::ListVmsParams::Reader request, api::Tenant::ListVmsResults::Builder results);
+void list_snapshots(const storage::Catalog& catalog, std::string_view tenant,
+                    api::Tenant::ListSnapshotsParams::Reader request,
+                    api::Tenant::ListSnapshotsResults::Builder results);
 Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree::Reader request);
 
 // A VM's record with nothing but what the spec asks for, and what its snapshot or the node's defaults add to

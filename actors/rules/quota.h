@@ -11,6 +11,12 @@ Holdings operator+(const Holdings& left, const Holdings& right);
 
 bool limits_vms(api::Quota::Reader quota);
 
+// Why a tenant's VMs may not write.
+inline std::string far_over_quota(const std::string& tenant) {
+  return "tenant " + tenant +
+         " stores far more than its quota; delete VMs, snapshots or repositories, or raise the quota";
+}
+
 // Whether what is checked makes VMs, or only runs one. Having too many is no reason not to wake one.
 enum class Growth { kNewVms, kCompute };
 

@@ -1,5 +1,6 @@
 #include "ramet/actors/rules/traits.h"
 
+#include <capnp/dynamic.h>
 #include <kj/encoding.h>
 
 #include <algorithm>
@@ -74,6 +75,14 @@ void require_valid_snapshot_name(capnp::Text::Reader name) {
   }
 }
 
+Message<api::SnapshotInfo> name_and_labels(capnp::Text::Reader name, LabelList::Reader labels) {
+  require_valid_snapshot_name(name);
+  return Message<api::SnapshotInfo>::build([&](auto root) {
+    root.setName(name);
+    Labels(labels).write_to(root);
+  });
+}
+
 void require_valid_repository_name(capnp::Text::Reader name) {
   const std::string_view text = view(name);
   if (text.find('/') != std::string_view::npos || text.ends_with(".git") ||
@@ -143,21 +152,16 @@ void require_valid_policy(api::VmPolicy::Reader policy) {
   }
 }
 
+// Each trait is a union in the change, and a field at the same position in the policy.
 void apply_policy_change(api::VmPolicy::Builder policy, api::PolicyChange::Reader change) {
-  if (change.getIdleTimeout().isMillis()) {
-    policy.setIdleTimeoutMillis(change.getIdleTimeout().getMillis());
-  }
-  if (change.getPersistence().isValue()) {
-    policy.setPersistence(change.getPersistence().getValue());
-  }
-  if (change.getPriority().isValue()) {
-    policy.setPriority(change.getPriority().getValue());
-  }
-  if (change.getEgress().isValue()) {
-    policy.setEgress(change.getEgress().getValue());
-  }
-  if (change.getPublicPorts().isValue()) {
-    policy.setPublicPorts(change.getPublicPorts().getValue());
+  for (const auto trait : capnp::Schema::from<api::PolicyChange>().getFields()) {
+    const auto choice = capnp::toDynamic(change).get(trait).as<capnp::DynamicStruct>();
+    KJ_IF_MAYBE (chosen, choice.which()) {
+      if (!chosen->getType().isVoid()) {
+        capnp::toDynamic(policy).set(capnp::Schema::from<api::VmPolicy>().getFields()[trait.getIndex()],
+                                     choice.get(*chosen));
+      }
+    }
   }
   require_valid_policy(policy);
   if (change.getPublicPorts().isValue()) {

@@ -36,7 +36,10 @@ class Labels {
 // An empty name is no name, and valid.
 void require_valid_snapshot_name(capnp::Text::Reader name);
 
-// The same rule for an empty one.
+// The beginning of a new snapshot's description.
+Message<api::SnapshotInfo> name_and_labels(capnp::Text::Reader name, LabelList::Reader labels);
+
+// An empty name is valid here too.
 void require_valid_repository_name(capnp::Text::Reader name);
 void require_valid_tenant_name(capnp::Text::Reader name);
 

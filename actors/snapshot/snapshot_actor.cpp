@@ -14,12 +14,12 @@ class Snapshot : public ActorState<SnapshotActor> {
   Snapshot(SnapshotActor::pointer self, Context context, SnapshotId id)
       : ActorState(self, std::move(context)), id_(std::move(id)) {}
 
-  Task<msg::StartedVms> start_vms(Message<msg::StartVms> request) {
+  Task<msg::StartedVms> handle(Message<msg::StartVms> request) {
     if (const storage::Manifest manifest = catalog().snapshot(id_); manifest->getDurable()) {
       co_await verify_memory(manifest);
     }
     Batch batch{request};
-    std::vector<Task<msg::Done>> workers;
+    std::vector<Task<Done>> workers;
     while (workers.size() < std::min<size_t>(kMaxStartsAtOnce, request->getVms().size())) {
       workers.push_back(start_next(batch));
     }
@@ -36,7 +36,7 @@ class Snapshot : public ActorState<SnapshotActor> {
         [&](auto started_vms) { fill_structs(started_vms.initVms(batch.started.size()), batch.started); });
   }
 
-  Task<msg::Done> persist(Message<msg::Persist> request) {
+  Task<Done> handle(Message<msg::Persist> request) {
     bool keeps_keeper = false;
     KJ_DEFER(if (!keeps_keeper) { release_keepers({id_}); });
     DiskSpace& disk = services().disk;
@@ -55,16 +55,48 @@ class Snapshot : public ActorState<SnapshotActor> {
         root.setParent("");
       }));
     });
-    const auto storing = Message<msg::Store>::build([&](auto store) {
-      store.setSnapshot(id_.str());
-      store.setBaseSnapshot(base_snapshot);
-    });
-    record_memory(co_await order<msg::Stored>(storing));
+    const Keepers::Base base{catalog().snapshot(id_)->getMemory(), base_snapshot};
+    const auto storing =
+        effect<msg::Stored>([id = id_, base](Host& host) { return host.keepers.store(id, base); });
+    record_memory(co_await storing);
 
     if (request->getIsSuspension()) {
       disk.note_suspension();
     }
     keeps_keeper = request->getKeepsKeeper();
+    co_return {};
+  }
+
+  Task<records::IdempotentResult> handle(Message<msg::Publish> request) {
+    const std::string tenant = request->getResult().getTenant();
+    if (const std::string name = request->getWishes().getName();
+        services().settings.is_clustered && !name.empty()) {
+      const auto claiming =
+          effect([tenant, name](Host& host) { return host.claim_name(SnapshotKind::kPrefix, tenant, name); });
+      co_await claiming;
+    }
+    const storage::Manifest manifest = catalog().snapshot(id_);
+    const auto info = storage::SnapshotInfo(request->getWishes()).with([&](auto root) {
+      root.setId(id_.str());
+      root.setTenant(tenant);
+      root.setVm(manifest->getVm());
+      root.setSize(manifest->getSize());
+      root.setCreatedUnixNanos(manifest->getCreatedUnixNanos());
+      root.setHasMemory(manifest->getMemory().size() > 0);
+    });
+    const auto result =
+        IdempotentResult(request->getResult()).with([&](auto root) { root.setSnapshot(*info); });
+    commit(Durability::kSynced, [&](Transaction& transaction) {
+      transaction.publish(info);
+      transaction.put_result(result, unix_nanos_now());
+    });
+    log().info("{} taken of {}", id_.str(), view(manifest->getVm()));
+    co_return result;
+  }
+
+  Task<Done> handle(Message<api::Snapshot::DeleteParams> /*request*/) {
+    commit(Durability::kSynced, [&](Transaction& transaction) { transaction.unpublish(id_); });
+    log().info("{} deleted", id_.str());
     co_return {};
   }
 
@@ -77,14 +109,11 @@ class Snapshot : public ActorState<SnapshotActor> {
   };
 
   // Starts one VM after another, until none is left or one has failed.
-  Task<msg::Done> start_next(Batch& batch) {
+  Task<Done> start_next(Batch& batch) {
     while (!batch.failure && batch.next < batch.request->getVms().size()) {
-      const auto starting = order<msg::Launched>(Message<msg::Launch>::build([&](auto start) {
-        start.setVm(batch.request->getVms()[batch.next++]);
-        start.setSnapshot(id_.str());
-        start.setRename(true);
-        start.setEgress(batch.request->getEgress());
-      }));
+      const VmStarter::Start start{VmId(batch.request->getVms()[batch.next++]), id_.str(), true,
+                                   Message<api::Egress>(batch.request->getEgress())};
+      const auto starting = effect<msg::Launched>([start](Host& host) { return host.starter.start(start); });
       if (const auto failure = co_await starting.failure(); !failure) {
         batch.started.push_back(starting.await_resume());
       } else if (!batch.failure) {
@@ -115,14 +144,8 @@ class Snapshot : public ActorState<SnapshotActor> {
 
 }  // namespace
 
-SnapshotActor spawn_snapshot(caf::actor_system& system, const Context& context, const SnapshotId& id) {
-  return system.spawn(
-      [context = context.counted_as("snapshot")](SnapshotActor::pointer self,
-                                                 const SnapshotId& id) -> SnapshotActor::behavior_type {
-        const auto snapshot = std::make_shared<Snapshot>(self, context, id);
-        return {route(self, snapshot, &Snapshot::start_vms), route(self, snapshot, &Snapshot::persist)};
-      },
-      id);
+SnapshotActor snapshot_actor(const Context& context, const SnapshotId& id) {
+  return context.find_or_spawn<SnapshotActor, Snapshot>("snapshot", id.str(), id);
 }
 
 }  // namespace ramet

@@ -7,14 +7,14 @@ namespace {
 
 class Template : public ActorState<TemplateActor> {
  public:
-  Template(TemplateActor::pointer self, Context context, std::string tenant, const StoredGuest& guest,
+  Template(TemplateActor::pointer self, Context context, std::string tenant, const StoredGuest* guest,
            Message<api::VmSize> size)
       : ActorState(self, std::move(context)),
         tenant_(std::move(tenant)),
-        guest_(guest),
+        guest_(*guest),
         size_(std::move(size)) {}
 
-  Task<records::Template> get_snapshot(Message<msg::GetSnapshot> request) {
+  Task<records::Template> handle(Message<msg::GetSnapshot> request) {
     const auto stored = catalog().find_template(tenant_, *size_, guest_.image);
     if (stored && view((*stored)->getEdition()) == guest_.edition() &&
         (*stored)->getSnapshot() != request->getUnusable()) {
@@ -31,12 +31,10 @@ class Template : public ActorState<TemplateActor> {
   Task<records::Template> boot() {
     log().info("booting the guest with {} vCPU, {} of memory and {} of disk", size_->getCpus(),
                format_bytes(size_->getMemoryBytes()), format_bytes(size_->getDiskBytes()));
-    const auto request = Message<msg::BootTemplate>::build([&](auto root) {
-      root.setSize(*size_);
-      root.setImage(guest_.image);
-      root.setTenant(tenant_);
-    });
-    const auto booting = order<msg::BootedTemplate>(request);
+    const auto booting =
+        effect<msg::BootedTemplate>([tenant = tenant_, &guest = guest_, size = size_](Host& host) {
+          return host.templates.boot(tenant, guest, size);
+        });
     if (const auto failure = co_await booting.failure()) {
       log_lines(log(), "the guest for tenant " + tenant_ + " did not boot: " + failure->message);
     }
@@ -84,15 +82,11 @@ class Template : public ActorState<TemplateActor> {
 
 }  // namespace
 
-TemplateActor spawn_template(caf::actor_system& system, const Context& context, const std::string& tenant,
-                             const StoredGuest& guest, const Message<api::VmSize>& size) {
-  return system.spawn(
-      [context = context.counted_as("template"), tenant, &guest](
-          TemplateActor::pointer self, const Message<api::VmSize>& size) -> TemplateActor::behavior_type {
-        return {route(self, std::make_shared<Template>(self, context, tenant, guest, size),
-                      &Template::get_snapshot)};
-      },
-      size);
+TemplateActor template_actor(const Context& context, const std::string& tenant, const StoredGuest& guest,
+                             const Message<api::VmSize>& size) {
+  const std::string name = concat(tenant, "/", size->getCpus(), "/", size->getMemoryBytes(), "/",
+                                  size->getDiskBytes(), "/", guest.image);
+  return context.find_or_spawn<TemplateActor, Template>("template", name, tenant, &guest, size);
 }
 
 }  // namespace ramet

@@ -8,7 +8,7 @@ namespace ramet {
 // share that boot.
 using TemplateActor = caf::typed_actor<Answers<msg::GetSnapshot, records::Template>>;
 
-TemplateActor spawn_template(caf::actor_system& system, const Context& context, const std::string& tenant,
-                             const StoredGuest& guest, const Message<api::VmSize>& size);
+TemplateActor template_actor(const Context& context, const std::string& tenant, const StoredGuest& guest,
+                             const Message<api::VmSize>& size);
 
 }  // namespace ramet

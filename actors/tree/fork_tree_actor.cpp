@@ -21,9 +21,9 @@ class ForkTree : public ActorState<ForkTreeActor> {
   ForkTree(ForkTreeActor::pointer self, Context context, TreeId id)
       : ActorState(self, std::move(context)), id_(std::move(id)) {}
 
-  Task<records::IdempotentResult> grow(Message<msg::AddMembers> request) {
+  Task<records::IdempotentResult> handle(Message<msg::AddMembers> request) {
     const SnapshotId snapshot(request->getSnapshot());
-    const SnapshotActor actor = spawn_snapshot(self()->system(), context(), snapshot);
+    const SnapshotActor actor = snapshot_actor(context(), snapshot);
     const auto growing = add_members(actor, request);
     const auto failure = co_await growing.failure();
     if (const bool has_keeper = !catalog().snapshot(snapshot)->getDurable(); has_keeper && failure) {
@@ -34,7 +34,7 @@ class ForkTree : public ActorState<ForkTreeActor> {
     co_return co_await growing;
   }
 
-  Task<msg::Done> settle(Message<msg::Settle> /*request*/) {
+  Task<Done> handle(Message<msg::Settle> /*request*/) {
     if (const auto writing = writing_) {
       co_await *writing;
     }
@@ -126,11 +126,11 @@ class ForkTree : public ActorState<ForkTreeActor> {
     }
   }
 
-  Task<msg::Done> persist_waiting() {
+  Task<Done> persist_waiting() {
     while (!waiting_.empty()) {
       const auto next = waiting_.front();
       waiting_.pop_front();
-      const auto persisting = ask<msg::Done>(next.second, Message<msg::Persist>());
+      const auto persisting = ask(next.second, Message<msg::Persist>());
       const auto failure = co_await persisting.failure();
       if (failure && catalog().find_snapshot(next.first)) {
         log().warn("snapshot {} was not written; its VMs run on: {}", next.first.str(), failure->message);
@@ -141,19 +141,13 @@ class ForkTree : public ActorState<ForkTreeActor> {
 
   TreeId id_;
   std::deque<std::pair<SnapshotId, SnapshotActor>> waiting_;
-  std::optional<Task<msg::Done>> writing_;
+  std::optional<Task<Done>> writing_;
 };
 
 }  // namespace
 
-ForkTreeActor spawn_fork_tree(caf::actor_system& system, const Context& context, const TreeId& id) {
-  return system.spawn(
-      [context = context.counted_as("fork tree")](ForkTreeActor::pointer self,
-                                                  const TreeId& id) -> ForkTreeActor::behavior_type {
-        const auto tree = std::make_shared<ForkTree>(self, context, id);
-        return {route(self, tree, &ForkTree::grow), route(self, tree, &ForkTree::settle)};
-      },
-      id);
+ForkTreeActor tree_actor(const Context& context, const TreeId& id) {
+  return context.find_or_spawn<ForkTreeActor, ForkTree>("fork tree", id.str(), id);
 }
 
 }  // namespace ramet

@@ -7,8 +7,8 @@ namespace ramet {
 // The VMs that descend from one `create`. It adds members, all or none, and has the snapshots that they were
 // forked from written in the background, one at a time, so that each needs only its changes since the last.
 using ForkTreeActor = caf::typed_actor<Answers<msg::AddMembers, records::IdempotentResult>,  //
-                                       Answers<msg::Settle, msg::Done>>;
+                                       Answers<msg::Settle, Done>>;
 
-ForkTreeActor spawn_fork_tree(caf::actor_system& system, const Context& context, const TreeId& id);
+ForkTreeActor tree_actor(const Context& context, const TreeId& id);
 
 }  // namespace ramet

@@ -1,26 +1,33 @@
+// One VM. Its actor is the only writer of its record, from when that is made until it is deleted or handed
+// over.
 #pragma once
 
 #include "ramet/actors/core/context.h"
 
 namespace ramet {
 
-// One VM, and the only writer of its record once that exists. Requests take turns, but Delete waits for none.
-using VmActor = caf::typed_actor<Answers<msg::Suspend, api::VmInfo>,   //
-                                 Answers<msg::Resume, api::VmInfo>,    //
-                                 Answers<msg::Stop, api::VmInfo>,      //
-                                 Answers<msg::Start, api::VmInfo>,     //
-                                 Answers<msg::Rollback, api::VmInfo>,  //
-                                 Answers<msg::Update, api::VmInfo>,    //
-                                 Answers<msg::Delete, msg::Done>,      //
-                                 Answers<msg::Evict, msg::Done>,       //
-                                 Answers<msg::Cut, msg::Taken>,        //
-                                 Answers<msg::Capture, msg::Taken>,    //
-                                 Answers<msg::BeginMove, msg::Done>,   //
-                                 Answers<msg::Depart, msg::Done>,      //
-                                 Answers<msg::EndMove, msg::Done>,     //
-                                 Answers<msg::Adopt, msg::Done>,       //
-                                 Answers<msg::Attend, msg::Done>>;
+// It takes each method of api::Vm that has $route(actor), and these. Requests take turns, but `Delete` and
+// `SetHeld` wait for none.
+using VmActor = fleet::WithLifecycle<caf::typed_actor, Answers, Answers<fleet::Rollback, api::VmInfo>,  //
+                                     Answers<msg::TakeSnapshot, records::IdempotentResult>,             //
+                                     Answers<msg::CacheStep, Done>,                                     //
+                                     Answers<msg::FinishBuild, Done>,                                   //
+                                     Answers<msg::Displace, api::VmInfo>,                               //
+                                     Answers<msg::SetHeld, Done>,                                       //
+                                     Answers<msg::Evict, Done>,                                         //
+                                     Answers<msg::Cut, msg::Taken>,                                     //
+                                     Answers<msg::Capture, msg::Taken>,                                 //
+                                     Answers<msg::BeginMove, Done>,                                     //
+                                     Answers<msg::Depart, Done>,                                        //
+                                     Answers<msg::Leave, Done>,                                         //
+                                     Answers<msg::EndMove, Done>,                                       //
+                                     Answers<msg::Adopt, Done>,                                         //
+                                     Answers<msg::Attend, Done>>;
 
-VmActor spawn_vm(caf::actor_system& system, const Context& context, const VmId& id);
+VmActor vm_actor(const Context& context, const VmId& id);
+
+inline Message<msg::Displace> displacement(api::Cause cause) {
+  return Message<msg::Displace>::build([&](auto root) { root.setCause(cause); });
+}
 
 }  // namespace ramet

@@ -183,8 +183,8 @@ void record_rollback(Transaction& transaction, const VmId& vm, const SnapshotId&
   transaction.replace_vm(record, api::Event::Kind::VM_ROLLED_BACK);
 }
 
-void record_update(Transaction& transaction, msg::Update::Reader request) {
-  const VmRecord record = transaction.vm(VmId(request.getVm()));
+void record_update(Transaction& transaction, const VmId& vm, fleet::Update::Reader request) {
+  const VmRecord record = transaction.vm(vm);
   Labels labels(record->getLabels());
   labels.remove(request.getRemoveLabels());
   labels.set(request.getSetLabels());
@@ -197,7 +197,6 @@ void record_update(Transaction& transaction, msg::Update::Reader request) {
   }
   const VmRecord updated = record.with([&](auto root) {
     apply_policy_change(root.getPolicy(), request.getPolicy());
-    root.setPreviewEpoch(root.getPreviewEpoch() + (request.getRevokesPreviews() ? 1 : 0));
     labels.write_to(root);
     grants.write_to(root);
   });

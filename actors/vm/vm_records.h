@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ramet/schema/fleet.capnp.h"
 #include "ramet/schema/messages.capnp.h"
 #include "ramet/storage/catalog/changes/transaction.h"
 #include "ramet/storage/catalog/file_store.h"
@@ -45,6 +46,6 @@ storage::Manifest record_copy(storage::Transaction& transaction, const VmId& vm)
 // Leaves the VM suspended or stopped.
 void record_rollback(storage::Transaction& transaction, const VmId& vm, const SnapshotId& snapshot);
 
-void record_update(storage::Transaction& transaction, msg::Update::Reader request);
+void record_update(storage::Transaction& transaction, const VmId& vm, fleet::Update::Reader request);
 
 }  // namespace ramet

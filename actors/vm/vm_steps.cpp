@@ -14,7 +14,6 @@ using storage::has_vmm;
 using storage::Transaction;
 using storage::VmRecord;
 using AfterCut = control::Vmm::AfterCut;
-using Fate = msg::Terminate::Fate;
 
 Message<api::VmInfo> VmSteps::info() const {
   return describe_vm(*record(), catalog().node_id());
@@ -29,7 +28,7 @@ void VmSteps::become(VmState state, Cause cause, const std::string& reason) cons
   change([&](const VmRecord& before) { return in_state(before, state, cause, reason); });
 }
 
-Task<msg::Done> VmSteps::adopt() {
+Task<Done> VmSteps::adopt() {
   const VmRecord left = record();
   if (left->getState() == VmState::STARTING) {
     become(VmState::STOPPED, Cause::FAULT, "its node ended while it booted");
@@ -45,7 +44,7 @@ Task<msg::Done> VmSteps::adopt() {
   co_return {};
 }
 
-Task<msg::Done> VmSteps::adopt_vmm(VmRecord left) {
+Task<Done> VmSteps::adopt_vmm(VmRecord left) {
   if (view(left->getHostBoot()) != storage::host_boot()) {
     const auto crashed = Message<msg::Exited>::build([](auto exit) { exit.setHostCrashed(); });
     co_await conclude_unseen(crashed);
@@ -55,14 +54,13 @@ Task<msg::Done> VmSteps::adopt_vmm(VmRecord left) {
   may_have_missed_cut_ = true;
   const auto reconciling = reconcile();
   if (const auto failure = co_await reconciling.failure(); failure && failure->code == ErrorCode::NOT_FOUND) {
-    const auto exit = co_await order<msg::Exited>(naming<msg::Watch>(id_));
+    const auto watching = effect<msg::Exited>([id = id_](Host& host) { return host.vmms.watch(id); });
+    const auto exit = co_await watching;
     co_await conclude_unseen(exit);
     co_return {};
   }
   // The resource monitor finds out anew whether it is held.
-  if (left->getHeld()) {
-    change([](const VmRecord& before) { return with_hold(before, std::nullopt).value_or(before); });
-  }
+  set_held(std::nullopt);
   // The VMM resumed when the last node's connection closed.
   if (left->getState() == VmState::SUSPENDING) {
     become(VmState::RUNNING, Cause::FAULT);
@@ -79,9 +77,10 @@ Task<api::VmInfo> VmSteps::conclude_unseen(Message<msg::Exited> exit) {
 }
 
 // A cut whose answer was lost has still put the next layer on top.
-Task<msg::Done> VmSteps::reconcile() {
+Task<Done> VmSteps::reconcile() {
   if (may_have_missed_cut_) {
-    const auto standing = co_await order<msg::Launched>(naming<msg::Attach>(id_));
+    const auto attaching = effect<msg::Launched>([id = id_](Host& host) { return host.starter.attach(id); });
+    const auto standing = co_await attaching;
     commit(Durability::kDeferred, [&](Transaction& transaction) {
       record_top_layer(transaction, catalog().files(), id_, standing->getTopLayer());
     });
@@ -107,14 +106,16 @@ void VmSteps::prepare_next_layer() const {
 Task<msg::Frozen> VmSteps::freeze(SnapshotId snapshot, AfterCut then) {
   co_await reconcile();
   prepare_next_layer();
-  const auto request = naming<msg::Freeze>(id_).with([&](auto root) {
-    root.setSnapshot(snapshot.str());
-    root.setNextLayer(record()->getNextLayer());
-    root.setThen(then);
-    root.setNotesChanges(round_.has_value());
-  });
+  const VmRecord before = record();
+  const Keepers::Cut cut{id_,
+                         snapshot,
+                         FileId(before->getNextLayer()),
+                         then,
+                         Message<api::VmSize>(before->getSize()),
+                         round_.has_value()};
   may_have_missed_cut_ = true;
-  const auto frozen = co_await order<msg::Frozen>(request);
+  const auto cutting = effect<msg::Frozen>([cut](Host& host) { return host.keepers.cut(cut); });
+  const auto frozen = co_await cutting;
   try {
     commit(Durability::kDeferred, [&](Transaction& transaction) {
       record_cut(transaction, catalog().files(), id_, snapshot, *frozen);
@@ -154,8 +155,12 @@ Task<msg::Taken> VmSteps::cut() {
   });
 }
 
-Task<msg::Done> VmSteps::persist(const SnapshotId& snapshot, const Message<msg::Persist>& request) {
-  return ask<msg::Done>(spawn_snapshot(self()->system(), context(), snapshot), request);
+Task<Done> VmSteps::persist(const SnapshotId& snapshot, const Message<msg::Persist>& request) {
+  return ask(snapshot_actor(context(), snapshot), request);
+}
+
+Task<Done> VmSteps::thaw() const {
+  return effect([id = id_](Host& host) { return host.activity.thaw(id); });
 }
 
 Task<api::VmInfo> VmSteps::suspend(Cause cause) {
@@ -169,24 +174,24 @@ Task<api::VmInfo> VmSteps::suspend(Cause cause) {
   if (!has_vmm(*record())) {
     fail_for_state(*record());
   }
-  const auto storing = timed<msg::Done>(Operation::SUSPEND, [&] { return store_whole(cause); });
+  const auto storing = timed<Done>(Operation::SUSPEND, [&] { return store_whole(cause); });
   const auto failure = co_await storing.failure();
   // If the catalog has broken meanwhile, the next node may find the VM suspended, and so it must do no more
   // work.
   if (failure && !(catalog().is_broken() && record()->getState() == VmState::SUSPENDING)) {
-    const auto thawing = order<msg::Done>(naming<msg::Thaw>(id_));
+    const auto thawing = thaw();
     co_await thawing.failure();
     if (record()->getState() == VmState::SUSPENDING) {
       become(VmState::RUNNING, Cause::FAULT);
     }
   }
   co_await storing;
-  co_await end_vmm(Fate::WAIT, "suspended");
+  co_await end_vmm(Followers::kWait, "suspended");
   log().info("{} suspended ({})", id_.str(), record()->getMove().getWakes() ? "to move" : enum_name(cause));
   co_return info();
 }
 
-Task<msg::Done> VmSteps::store_whole(Cause cause) {
+Task<Done> VmSteps::store_whole(Cause cause) {
   if (record()->getState() != VmState::SUSPENDING) {
     become(VmState::SUSPENDING, cause);
   }
@@ -204,7 +209,7 @@ Task<msg::Done> VmSteps::store_whole(Cause cause) {
 Task<api::VmInfo> VmSteps::resume() {
   const VmRecord before = record();
   if (before->getState() == VmState::SUSPENDED) {
-    const auto waking = timed<msg::Done>(Operation::RESUME, [this] { return launch(); });
+    const auto waking = timed<Done>(Operation::RESUME, [this] { return launch(); });
     co_await waking;
   } else if (!has_vmm(*before)) {
     fail_for_state(*before);
@@ -222,18 +227,17 @@ Task<api::VmInfo> VmSteps::start() {
   co_return co_await resume();
 }
 
-Task<msg::Done> VmSteps::launch() {
+Task<Done> VmSteps::launch() {
   const std::string tenant = record()->getTenant();
   // A guest can't boot without writing.
   if (record()->getState() != VmState::SUSPENDED && services().room_until_held(tenant) == 0) {
-    fail(ErrorCode::QUOTA_EXCEEDED, "tenant ", tenant,
-         " stores far more than its quota; delete VMs, snapshots or repositories, or raise the quota");
+    fail(ErrorCode::QUOTA_EXCEEDED, far_over_quota(tenant));
   }
   services().admit({id_}, Share::of(*record()));
   co_return co_await launch_admitted();
 }
 
-Task<msg::Done> VmSteps::launch_admitted() {
+Task<Done> VmSteps::launch_admitted() {
   const auto checking = require_cluster_quota(record()->getTenant(), Growth::kCompute);
   if (co_await checking.failure()) {
     services().admission.release(id_);
@@ -242,14 +246,14 @@ Task<msg::Done> VmSteps::launch_admitted() {
   co_return co_await launch_reserved();
 }
 
-Task<msg::Done> VmSteps::launch_reserved() {
+Task<Done> VmSteps::launch_reserved() {
   const VmRecord before = record();
   KJ_DEFER(++epoch_);
   const auto launching = run_vmm(before);
   if (const auto failure = co_await launching.failure()) {
     services().admission.release(id_);
     if (failure->code == ErrorCode::CORRUPT || failure->code == ErrorCode::INCOMPATIBLE) {
-      terminate(id_, Fate::FAIL, *failure);
+      terminate(id_, Followers::kFail, *failure);
     }
     if (record()->getState() == VmState::STARTING) {
       log_lines(log(), concat(id_, " did not boot: ", failure->message));
@@ -259,12 +263,12 @@ Task<msg::Done> VmSteps::launch_reserved() {
     fail(failure->code, "cannot start ", id_, ": ", failure->message);
   }
   services().admission.mark_started(id_);
-  order<msg::Done>(naming<msg::Thaw>(id_));
+  thaw();
   log().info("{} {}", id_.str(), before->getState() == VmState::SUSPENDED ? "woke" : "booted");
   co_return {};
 }
 
-Task<msg::Done> VmSteps::run_vmm(VmRecord before) {
+Task<Done> VmSteps::run_vmm(VmRecord before) {
   if (before->getState() == VmState::SUSPENDED) {
     co_await verify_memory(catalog().snapshot(SnapshotId(before->getSnapshot())));
   } else {
@@ -273,12 +277,10 @@ Task<msg::Done> VmSteps::run_vmm(VmRecord before) {
       become(VmState::STARTING, Cause::REQUEST);
     }
   }
-  const auto request = naming<msg::Launch>(id_).with([&](auto root) {
-    root.setSnapshot(before->getSnapshot());
-    root.setRename(view(before->getIdentity()) != id_.str());
-    root.setEgress(before->getPolicy().getEgress());
-  });
-  const auto vmm = co_await order<msg::Launched>(request);
+  const VmStarter::Start start{id_, before->getSnapshot(), view(before->getIdentity()) != id_.str(),
+                               Message<api::Egress>(before->getPolicy().getEgress())};
+  const auto starting = effect<msg::Launched>([start](Host& host) { return host.starter.start(start); });
+  const auto vmm = co_await starting;
   try {
     catalog().files().sync();
     change([&](const VmRecord& now) { return launched(now, *vmm); });
@@ -289,7 +291,7 @@ Task<msg::Done> VmSteps::run_vmm(VmRecord before) {
   co_return {};
 }
 
-Task<msg::Done> VmSteps::salvage() {
+Task<Done> VmSteps::salvage() {
   if (record()->getTopLayer().size() > 0) {
     const auto salvaging = offload([id = id_](storage::Catalog& store) { storage::salvage_disk(store, id); });
     co_await salvaging;
@@ -297,25 +299,40 @@ Task<msg::Done> VmSteps::salvage() {
   co_return {};
 }
 
-Task<api::VmInfo> VmSteps::stop(Message<msg::Stop> request) {
+// A suspended VM is woken for it, unless the grace is 0.
+Task<msg::Exited> VmSteps::shut_down(std::chrono::milliseconds grace) {
   // What a suspended guest has yet to write to its disk is in its memory.
-  if (record()->getState() == VmState::SUSPENDED && request->getGraceMillis() > 0) {
+  if (record()->getState() == VmState::SUSPENDED && grace.count() > 0) {
     // It won't be suspended again, and so needs no room on the disk for that.
     services().admission.admit({id_}, Share::of(*record()),
                                catalog().tenant(view(record()->getTenant()))->getQuota(), read_host_memory());
     co_await launch_admitted();
   }
-  auto exit = Message<msg::Exited>::build([](auto root) { root.setPowerCut(); });
-  if (has_vmm(*record())) {
-    exit = co_await order<msg::Exited>(request);
-  } else if (record()->getState() != VmState::SUSPENDED) {
-    const auto last = info();
-    if (last->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
-      co_await remove(Cause::REQUEST);
-    }
-    co_return last;
+  if (!has_vmm(*record())) {
+    co_return Message<msg::Exited>::build([](auto root) { root.setPowerCut(); });
   }
-  co_return co_await conclude(exit, true);
+  const auto ending =
+      effect<msg::Exited>([id = id_, grace](Host& host) { return host.vmms.shut_down(id, grace); });
+  shutdown_ = ending;
+  co_return co_await ending;
+}
+
+void VmSteps::hurry_shutdown(std::chrono::milliseconds grace) const {
+  if (is_under_way(shutdown_)) {
+    effect<msg::Exited>([id = id_, grace](Host& host) { return host.vmms.shut_down(id, grace); });
+  }
+}
+
+Task<api::VmInfo> VmSteps::stop(std::chrono::milliseconds grace) {
+  if (has_vmm(*record()) || record()->getState() == VmState::SUSPENDED) {
+    const auto exit = co_await shut_down(grace);
+    co_return co_await conclude(exit, true);
+  }
+  const auto last = info();
+  if (last->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
+    co_await remove(Cause::REQUEST);
+  }
+  co_return last;
 }
 
 Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
@@ -323,7 +340,7 @@ Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
   commit(Durability::kSynced, [&](Transaction& transaction) {
     last = record_exit(transaction, catalog().files(), id_, *exit, requested);
   });
-  end_vmm(Fate::FAIL, "stopped");
+  end_vmm(Followers::kFail, "stopped");
   log().log(last->getCause() == Cause::FAULT ? spdlog::level::err : spdlog::level::info, "{} {}{}{}",
             id_.str(), enum_name(last->getState()), last->getReason().size() > 0 ? ": " : "",
             view(last->getReason()));
@@ -347,8 +364,8 @@ void VmSteps::require_right_to_secrets(records::Snapshot::Reader manifest) const
   }
 }
 
-Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
-  const storage::Manifest manifest = pin_published(record()->getTenant(), request->getSnapshot());
+Task<api::VmInfo> VmSteps::roll_back(std::string snapshot_name) {
+  const storage::Manifest manifest = pin_published(record()->getTenant(), snapshot_name);
   const SnapshotId snapshot(manifest->getId());
   KJ_DEFER(release_pin(snapshot.str()));
   require_right_to_secrets(*manifest);
@@ -363,7 +380,7 @@ Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
   const bool keeps_reservation = ran && manifest->getSize().getCpus() <= held.cpus &&
                                  manifest->getSize().getMemoryBytes() <= held.memory_bytes;
   commit(Durability::kSynced, [&](Transaction& transaction) { record_rollback(transaction, id_, snapshot); });
-  end_vmm(Fate::FAIL, "rolled back");
+  end_vmm(Followers::kFail, "rolled back");
   log().info("{} rolled back to {}", id_.str(), snapshot.str());
   if (keeps_reservation) {
     services().admission.reserve(id_, Share::of(*record()));
@@ -377,38 +394,73 @@ Task<api::VmInfo> VmSteps::roll_back(Message<msg::Rollback> request) {
   co_return info();
 }
 
-Task<api::VmInfo> VmSteps::update(Message<msg::Update> request) {
+Task<api::VmInfo> VmSteps::update(Message<fleet::Update> request) {
   if (request->getSetLabels().size() + request->getGrant().size() > 0) {
     services().disk.require_room_for_record();
   } else {
     services().disk.require_room_for_revocation();
   }
-  commit(Durability::kSynced, [&](Transaction& transaction) { record_update(transaction, *request); });
+  commit(Durability::kSynced, [&](Transaction& transaction) { record_update(transaction, id_, *request); });
+  co_await announce_update();
   if (request->getPolicy().getEgress().isValue() && has_vmm(*record())) {
     co_await enforce_egress();
   }
   co_return info();
 }
 
-Task<msg::Done> VmSteps::enforce_egress() {
-  return order<msg::Done>(naming<msg::SetEgress>(id_).with(
-      [&](auto root) { root.setEgress(record()->getPolicy().getEgress()); }));
+Task<Done> VmSteps::revoke_previews() {
+  services().disk.require_room_for_revocation();
+  commit(Durability::kSynced, [&](Transaction& transaction) {
+    transaction.replace_vm(
+        transaction.vm(id_).with([](auto root) { root.setPreviewEpoch(root.getPreviewEpoch() + 1); }),
+        api::Event::Kind::VM_UPDATED);
+  });
+  co_return co_await announce_update();
 }
 
-// A step that is under way then fails, for lack of a VMM or of a record.
-Task<msg::Done> VmSteps::remove(Cause cause) {
-  commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(id_, cause); });
-  log().info("{} deleted ({})", id_.str(), enum_name(cause));
-  end_vmm(Fate::FAIL, "deleted");
+Task<Done> VmSteps::announce_update() const {
+  return effect([](Host& host) { host.vm_updated.notify(); });
+}
+
+Task<Done> VmSteps::enforce_egress() {
+  return effect([id = id_, egress = Message<api::Egress>(record()->getPolicy().getEgress())](Host& host) {
+    return host.networks.set_egress(id, *egress);
+  });
+}
+
+Task<Done> VmSteps::finish_build(Message<msg::FinishBuild> request) {
+  commit(Durability::kSynced, [&](Transaction& transaction) {
+    transaction.update_vm(transaction.vm(id_).with([&](auto root) {
+      root.setBuilds(false);
+      root.getGuest().setSecrets(request->getSecrets());
+    }));
+    transaction.put_result(IdempotentResult(request->getResult()), unix_nanos_now());
+  });
   co_return {};
 }
 
-Task<msg::Done> VmSteps::end_vmm(Fate commands, const char* fate) {
+void VmSteps::set_held(const std::optional<msg::HeldVms::Held::Reader>& held) const {
+  if (const auto changed = with_hold(record(), held)) {
+    commit(Durability::kSynced, [&](Transaction& transaction) { transaction.update_vm(*changed); });
+    log().warn("{} {}{}", id_.str(), held ? "is held: " : "writes again",
+               held ? view(held->getReason()) : "");
+  }
+}
+
+// A step that is under way then fails, for lack of a VMM or of a record.
+Task<Done> VmSteps::remove(Cause cause) {
+  commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(id_, cause); });
+  log().info("{} deleted ({})", id_.str(), enum_name(cause));
+  end_vmm(Followers::kFail, "deleted");
+  co_return {};
+}
+
+Task<Done> VmSteps::end_vmm(Followers followers, const char* fate) {
   ++epoch_;
   may_have_missed_cut_ = false;
   end_round();
   services().admission.release(id_);
-  return terminate(id_, commands, {ErrorCode::WRONG_STATE, concat("VM ", id_, " was ", fate)});
+  return terminate(id_, followers, {ErrorCode::WRONG_STATE, concat("VM ", id_, " was ", fate)});
 }
 
 }  // namespace ramet

@@ -4,7 +4,7 @@
 
 namespace ramet {
 
-// The steps of a VM's life, inside its actor. Each but remove() is to have the VM to itself. A step that
+// The steps of a VM's life, inside its actor. Each is to have the VM to itself. A step that
 // fails leaves the VM as it was. So does a crash, unless the step's last commit has happened.
 class VmSteps : public ActorState<VmActor> {
  public:
@@ -14,24 +14,32 @@ class VmSteps : public ActorState<VmActor> {
   // Changes whenever the VM gets or loses a VMM.
   [[nodiscard]] uint64_t epoch() const { return epoch_; }
 
-  Task<msg::Done> adopt();
+  Task<Done> adopt();
   Task<api::VmInfo> suspend(api::Cause cause);
   Task<api::VmInfo> resume();
   Task<api::VmInfo> start();
-  Task<api::VmInfo> stop(Message<msg::Stop> request);
-  Task<api::VmInfo> roll_back(Message<msg::Rollback> request);
-  Task<api::VmInfo> update(Message<msg::Update> request);
-  Task<msg::Done> remove(api::Cause cause);
+  Task<api::VmInfo> stop(std::chrono::milliseconds grace);
+  Task<api::VmInfo> roll_back(std::string snapshot_name);
+  Task<api::VmInfo> update(Message<fleet::Update> request);
+  Task<Done> revoke_previews();
+  Task<Done> finish_build(Message<msg::FinishBuild> request);
+  Task<Done> thaw() const;
+
+  // These three need no turn. A shutdown has its turn for the whole of its grace, which the last shortens.
+  Task<Done> remove(api::Cause cause);
+  void set_held(const std::optional<msg::HeldVms::Held::Reader>& held) const;
+  void hurry_shutdown(std::chrono::milliseconds grace) const;
 
   // The snapshot is pinned for the caller. If the VM runs, it is yet to be written.
   Task<msg::Taken> cut();
-  Task<msg::Done> persist(const SnapshotId& snapshot, const Message<msg::Persist>& request = {});
+  Task<Done> persist(const SnapshotId& snapshot, const Message<msg::Persist>& request = {});
 
   // vm_steps_moving.cpp
-  Task<msg::Done> begin_move(Message<msg::BeginMove> request);
-  Task<msg::Done> persist_round(SnapshotId snapshot);
-  Task<msg::Done> depart(Message<msg::Depart> request);
-  Task<msg::Done> end_move();
+  Task<Done> begin_move(Message<msg::BeginMove> request);
+  Task<Done> persist_round(SnapshotId snapshot);
+  Task<Done> depart(Message<msg::Depart> request);
+  Task<Done> leave(Message<msg::Leave> request);  // It needs no turn, since the VM takes no request by now.
+  Task<Done> end_move();
 
   // Records that the VMM has ended.
   Task<api::VmInfo> conclude(Message<msg::Exited> exit, bool requested);
@@ -44,26 +52,29 @@ class VmSteps : public ActorState<VmActor> {
   void change(const Change& change_record) const;
   void become(api::VmState state, api::Cause cause, const std::string& reason = "") const;
 
-  Task<msg::Done> adopt_vmm(storage::VmRecord left);
+  Task<Done> adopt_vmm(storage::VmRecord left);
   Task<api::VmInfo> conclude_unseen(Message<msg::Exited> exit);
-  Task<msg::Done> reconcile();
-  Task<msg::Done> enforce_egress();
+  Task<Done> reconcile();
+  Task<Done> enforce_egress();
   void prepare_next_layer() const;
   Task<msg::Frozen> freeze(SnapshotId snapshot, control::Vmm::AfterCut then);
-  Task<msg::Done> store_whole(api::Cause cause);
+  Task<Done> store_whole(api::Cause cause);
 
-  Task<msg::Done> launch();
-  Task<msg::Done> launch_admitted();
+  Task<Done> launch();
+  Task<Done> launch_admitted();
   void require_right_to_secrets(records::Snapshot::Reader manifest) const;
-  Task<msg::Done> launch_reserved();
-  Task<msg::Done> run_vmm(storage::VmRecord before);
-  Task<msg::Done> salvage();
-  Task<msg::Done> end_vmm(msg::Terminate::Fate commands, const char* fate);
+  Task<Done> launch_reserved();
+  Task<Done> run_vmm(storage::VmRecord before);
+  Task<Done> salvage();
+  Task<msg::Exited> shut_down(std::chrono::milliseconds grace);
+  Task<Done> announce_update() const;
+  Task<Done> end_vmm(Followers followers, const char* fate);
 
   void end_round();
 
   VmId id_;
   std::optional<SnapshotId> round_;  // Its keeper is still there.
+  std::optional<Task<msg::Exited>> shutdown_;
   uint64_t epoch_ = 0;
   bool may_have_missed_cut_ = false;
 };

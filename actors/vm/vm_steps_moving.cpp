@@ -6,7 +6,7 @@ namespace ramet {
 
 using storage::VmRecord;
 
-Task<msg::Done> VmSteps::begin_move(Message<msg::BeginMove> request) {
+Task<Done> VmSteps::begin_move(Message<msg::BeginMove> request) {
   if (const VmRecord before = record(); before->getMove().getTo().size() > 0) {
     fail(ErrorCode::WRONG_STATE, "VM ", id_, " is migrating to ", view(before->getMove().getTo()),
          " already");
@@ -19,7 +19,7 @@ Task<msg::Done> VmSteps::begin_move(Message<msg::BeginMove> request) {
   co_return {};
 }
 
-Task<msg::Done> VmSteps::persist_round(SnapshotId snapshot) {
+Task<Done> VmSteps::persist_round(SnapshotId snapshot) {
   end_round();
   const auto request = Message<msg::Persist>::build([](auto root) { root.setKeepsKeeper(true); });
   const auto persisting = persist(snapshot, request);
@@ -39,7 +39,7 @@ void VmSteps::end_round() {
 }
 
 // From here on the VM can run again only by a verdict, so it never runs in two places.
-Task<msg::Done> VmSteps::depart(Message<msg::Depart> request) {
+Task<Done> VmSteps::depart(Message<msg::Depart> request) {
   if (storage::has_vmm(*record())) {
     change(
         [](const VmRecord& before) { return before.with([](auto root) { root.getMove().setWakes(true); }); });
@@ -57,9 +57,22 @@ Task<msg::Done> VmSteps::depart(Message<msg::Depart> request) {
   co_return {};
 }
 
-Task<msg::Done> VmSteps::end_move() {
+Task<Done> VmSteps::leave(Message<msg::Leave> request) {
+  commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
+    if (const auto handover = transaction.find_handover(view(request->getHandover()))) {
+      transaction.conclude(*handover, records::Verdict::COMMITTED);
+    }
+  });
+  log().info("{} has left", id_.str());
+  ++epoch_;
+  terminate(id_, Followers::kFail,
+            {ErrorCode::UNAVAILABLE, concat("VM ", id_, " has moved to another node")});
+  co_return {};
+}
+
+Task<Done> VmSteps::end_move() {
   end_round();
-  auto waking = std::optional<Task<msg::Done>>();
+  auto waking = std::optional<Task<Done>>();
   if (const VmRecord before = record();
       before->getMove().getWakes() && before->getState() == api::VmState::SUSPENDED) {
     services().admission.reserve(id_, Share::of(*before));

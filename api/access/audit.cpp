@@ -8,6 +8,7 @@
 #include "ramet/schema/error.h"
 #include "ramet/schema/message.h"
 #include "ramet/schema/rpc/connection.h"
+#include "ramet/schema/rpc/methods.h"
 
 namespace ramet {
 namespace {
@@ -25,20 +26,15 @@ bool is_among(std::string_view name, Names names) {
   return std::ranges::count(names, name) > 0;
 }
 
-// A new method is logged until it is named here.
-bool only_looks(std::string_view method) {
-  return method.starts_with("list") || method.starts_with("get") || method.starts_with("measure") ||
-         is_among(method, {"actAs", "files", "info", "metrics", "readConsole", "stat", "subscribe", "tree",
-                           "usage", "vitals", "watch"});
+const Method& rules_of(capnp::InterfaceSchema::Method method) {
+  return *Method::find(method.getContainingInterface().getProto().getId(), method.getOrdinal());
 }
 
-// Streams and processes are not, since the call that began them is.
+// Streams and processes need no proxy, since the call that began them is logged.
 bool is_audited(capnp::Type type) {
-  constexpr std::array kIds = {capnp::typeId<api::Tenant>(),   capnp::typeId<api::Admin>(),
-                               capnp::typeId<api::Node>(),     capnp::typeId<api::Vm>(),
-                               capnp::typeId<api::Snapshot>(), capnp::typeId<api::Repository>(),
-                               capnp::typeId<api::Files>(),    capnp::typeId<api::Import>()};
-  return type.isInterface() && std::ranges::count(kIds, type.asInterface().getProto().getId()) > 0;
+  return type.isInterface() &&
+         std::ranges::any_of(items_of(type.asInterface().getMethods()),
+                             [](auto method) { return rules_of(method).audit == Audit::ALWAYS; });
 }
 
 std::string_view name_of(const capnp::StructSchema::Field& field) {
@@ -54,8 +50,8 @@ bool is_shown(std::string_view name) {
   return is_among(name, {"count", "from", "id", "idOrName", "name", "node", "number", "path", "port",
                          "revision", "snapshot", "to", "user", "vm"}) ||
          is_among(name, {"spec", "image", "recipe", "repositories", "buildEgress"}) ||
-         is_among(name, {"policy", "idleTimeout", "millis", "persistence", "priority", "egress",
-                         "publicPorts", "value", "none", "open", "allow"}) ||
+         is_among(name, {"policy", "millis", "value", "none", "open", "allow"}) ||
+         capnp::Schema::from<api::PolicyChange>().findFieldByName(std::string(name)) != nullptr ||
          is_among(name, {"grant", "grants", "revoke", "source", "hosted", "outside", "url", "access"}) ||
          is_among(name, {"scope", "tenant", "admin", "repository", "standalone"}) ||
          is_among(name, {"quota", "vms", "cpus", "memoryBytes", "storedBytes"});
@@ -136,22 +132,19 @@ struct Caller {
 
 // One call, which is written when it is let go.
 struct Entry {
-  Entry(Caller where, std::string name, Json given)
-      : caller(std::move(where)), call(std::move(name)), params(std::move(given)) {}
+  Entry(Caller where, const Method& called, Json given)
+      : caller(std::move(where)), method(called), params(std::move(given)) {}
   Entry(const Entry&) = delete;
 
   ~Entry() {
-    // A call that is pipelined on a refused lookup never arrives, so the lookup stands for it.
-    const std::string_view method = std::string_view(call).substr(call.find('.') + 1);
-    const bool is_refused =
-        outcome == "permissionDenied" || (outcome == "notFound" && method.starts_with("get"));
-    if (only_looks(method) && !is_refused) {
+    if (method.audit != Audit::ALWAYS && outcome != "permissionDenied" &&
+        (method.audit != Audit::IF_MISSING || outcome != "notFound")) {
       return;
     }
     if (!caller.user.empty()) {
       params["user"] = caller.user;
     }
-    const Json line = {{"token", caller.token},     {"tenant", caller.tenant}, {"call", call},
+    const Json line = {{"token", caller.token},     {"tenant", caller.tenant}, {"call", method.title},
                        {"subject", caller.subject}, {"params", params},        {"ids", ids},
                        {"outcome", outcome}};
     // The logger's pattern opens the object, with the time.
@@ -159,7 +152,7 @@ struct Entry {
   }
 
   Caller caller;
-  std::string call;
+  const Method& method;
   Json params;
   std::vector<std::string> ids;  // In the answer.
   std::string_view outcome = "cancelled";
@@ -181,16 +174,9 @@ class AuditProxy final : public DynamicCapability::Server {
   kj::Promise<void> call(capnp::InterfaceSchema::Method method,
                          capnp::CallContext<DynamicStruct, DynamicStruct> context) override {
     allow_cancellation(context);
-    const auto params = context.getParams();
     auto request = target_.newRequest(method);
-    for (const auto field : params.getSchema().getFields()) {
-      if (params.has(field)) {
-        request.set(field, params.get(field));
-      }
-    }
-    const auto entry = std::make_shared<Entry>(
-        caller_, concat(view(getSchema().getShortDisplayName()), ".", view(method.getProto().getName())),
-        describe(request.asReader()));
+    copy_fields(context.getParams(), request);
+    const auto entry = std::make_shared<Entry>(caller_, rules_of(method), describe(request.asReader()));
     context.releaseParams();
     return request.send().then(
         [context, entry](const DynamicStruct::Reader& results) mutable {
@@ -227,9 +213,9 @@ class AuditProxy final : public DynamicCapability::Server {
 
   static Caller onward(const Entry& entry, const std::string& id) {
     Caller caller = entry.caller;
-    if (entry.call == "Admin.actAs") {
+    if (entry.method.title == "Admin.actAs") {
       caller.tenant = entry.params.value("name", "");
-    } else if (entry.call == "Vm.files") {
+    } else if (entry.method.title == "Vm.files") {
       caller.user = entry.params.value("user", "");
     } else {
       caller.subject =

@@ -82,11 +82,8 @@ kj::Maybe<capnp::Capability::Client> TokenSession::inboundCall(uint64_t interfac
     end_->reject(expiry());
     return capnp::Capability::Client(expiry());
   }
-  if (!rights_.may_call(interface_id, method_id)) {
-    return capnp::Capability::Client(
-        to_exception({ErrorCode::PERMISSION_DENIED, rights_.token().getScope().isVm()
-                                                        ? "this token is only for using one VM"
-                                                        : "this token is only for using one repository"}));
+  if (const std::string_view refusal = rights_.refusal_of(interface_id, method_id); !refusal.empty()) {
+    return capnp::Capability::Client(to_exception({ErrorCode::PERMISSION_DENIED, std::string(refusal)}));
   }
   return nullptr;
 }

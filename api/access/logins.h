@@ -2,7 +2,7 @@
 
 #include <capnp/membrane.h>
 
-#include "ramet/actors/core/runtime.h"
+#include "ramet/actors/node/runtime.h"
 #include "ramet/api/access/rights.h"
 
 namespace ramet {

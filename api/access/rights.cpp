@@ -1,37 +1,12 @@
 #include "ramet/api/access/rights.h"
 
-#include <algorithm>
-
 #include "ramet/schema/error.h"
+#include "ramet/schema/rpc/methods.h"
 
 namespace ramet {
 namespace {
 
-// Lists of what is allowed, so that a new method is closed to narrow tokens until it is named here.
-template <typename Interface>
-bool is_among(uint64_t interface_id, uint16_t method_id, std::initializer_list<std::string_view> names) {
-  const auto methods = capnp::Schema::from<Interface>().getMethods();
-  return interface_id == capnp::typeId<Interface>() && method_id < methods.size() &&
-         std::ranges::count(names, view(methods[method_id].getProto().getName())) > 0;
-}
-
-bool is_for_using_vm(uint64_t interface_id, uint16_t method_id) {
-  constexpr std::array kWhole = {capnp::typeId<api::ByteSink>(), capnp::typeId<api::Files>(),
-                                 capnp::typeId<api::FileWatch>(), capnp::typeId<api::PortStream>(),
-                                 capnp::typeId<api::Process>()};
-  return std::ranges::count(kWhole, interface_id) > 0 ||
-         is_among<api::Tenant>(interface_id, method_id, {"info", "getVm"}) ||
-         is_among<api::Vm>(interface_id, method_id,
-                           {"info", "exec", "readConsole", "writeConsole", "suspend", "resume", "stop",
-                            "start", "listCommands", "attach", "spawn", "signalCommand", "files", "connect",
-                            "connectSsh", "preview", "readServiceLog", "restartService"});
-}
-
-bool is_for_reading_repository(uint64_t interface_id, uint16_t method_id) {
-  return is_among<api::Tenant>(interface_id, method_id, {"info", "getRepository"}) ||
-         is_among<api::Repository>(interface_id, method_id,
-                                   {"info", "listBranches", "listCommits", "listTree", "readFile", "diff"});
-}
+constexpr const char* kOnlyAdministrators = "only an administrator may do this";
 
 }  // namespace
 
@@ -53,14 +28,27 @@ Rights Rights::acting_as(std::string tenant) const {
 
 void Rights::require_admin() const {
   if (!is_admin()) {
-    fail(ErrorCode::PERMISSION_DENIED, "only an administrator may do this");
+    fail(ErrorCode::PERMISSION_DENIED, kOnlyAdministrators);
   }
 }
 
-bool Rights::may_call(uint64_t interface_id, uint16_t method_id) const {
+std::string_view Rights::refusal_of(uint64_t interface_id, uint16_t method_id) const {
+  using Needed = annotations::Scope;
+  // A method that this node doesn't have fails by itself.
+  const Method* method = Method::find(interface_id, method_id);
+  const Needed needed = method != nullptr ? method->scope : Needed::TENANT;
   const auto scope = token_->getScope();
-  return scope.isAdmin() || scope.isTenant() || (scope.isVm() && is_for_using_vm(interface_id, method_id)) ||
-         (scope.isRepository() && is_for_reading_repository(interface_id, method_id));
+  if (scope.isAdmin() || needed == Needed::ANY) {
+    return "";
+  }
+  if (scope.isTenant()) {
+    return needed != Needed::ADMIN ? "" : kOnlyAdministrators;
+  }
+  if (scope.isVm()) {
+    return needed == Needed::VM ? "" : "this token is only for using one VM";
+  }
+  return scope.isRepository() && needed == Needed::REPOSITORY ? ""
+                                                              : "this token is only for using one repository";
 }
 
 VmId Rights::vm_in_scope(std::string_view id) const {

@@ -22,7 +22,8 @@ class Rights {
   [[nodiscard]] std::string visible_tenant() const { return is_admin() ? "" : tenant_; }
 
   void require_admin() const;
-  [[nodiscard]] bool may_call(uint64_t interface_id, uint16_t method_id) const;
+  // Why the token's scope doesn't cover a method. Empty if it does.
+  [[nodiscard]] std::string_view refusal_of(uint64_t interface_id, uint16_t method_id) const;
 
   // These throw `notFound` for what is another tenant's, or beyond the scope.
   [[nodiscard]] VmId vm_in_scope(std::string_view id) const;

@@ -83,7 +83,7 @@ class GitStream final : public api::PortStream::Server {
 class Admittance {
  public:
   Admittance(Backend& backend, PreviewTarget target)
-      : backend_(backend), target_(std::move(target)), record_(backend.catalog().find_vm(target_.vm)) {}
+      : backend_(backend), target_(std::move(target)), record_(backend.catalog.find_vm(target_.vm)) {}
 
   [[nodiscard]] std::string tenant() const { return record_ ? (*record_)->getTenant() : ""; }
 
@@ -109,7 +109,7 @@ class Admittance {
            "this preview is private, or doesn't exist; use the whole URL that `ramet url` prints, or get a "
            "new one if yours has expired or was revoked");
     }
-    auto updated = backend_.runtime.when_vm_updated().then([token] { return token; });
+    auto updated = backend_.runtime.host().vm_updated.wait().then([token] { return token; });
     auto ended = has_token ? when_ended(Terms::of(token)) : kj::NEVER_DONE;
     return updated.exclusiveJoin(ended.then([] { return std::string(); }))
         .then([&backend = backend_, target = target_](const std::string& left) {
@@ -170,7 +170,7 @@ class PreviewsServer final : public previews::Previews::Server {
     const PreviewTarget target{VmId(params.getVm()), params.getPort()};
     require_valid_port(target.port);
     const Admittance admittance(backend_, target);
-    backend_.catalog().require_no_handover(target.vm.str());
+    backend_.catalog.require_no_handover(target.vm.str());
     // Of several good ones, the gateway wants to know of the first.
     const auto tokens = items_of(params.getTokens());
     const auto good =

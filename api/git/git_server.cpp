@@ -98,10 +98,10 @@ class GitServer::Conversation final : public kj::HttpService, public kj::HttpSer
 GitServer::GitServer(Runtime& runtime, Logins& logins, Repositories& repositories)
     : runtime_(runtime),
       catalog_(runtime.services().catalog),
-      timer_(runtime.hypervisor().io().provider->getTimer()),
+      timer_(runtime.timer()),
       logins_(logins),
       repositories_(repositories) {
-  runtime_.hypervisor().serve_callers_with([this](const VmId& vm, kj::Own<kj::AsyncIoStream> stream) {
+  runtime_.host().vmms.callers().set_handler([this](const VmId& vm, kj::Own<kj::AsyncIoStream> stream) {
     return converse(kj::mv(stream), [this, vm](GitRequest& request) { return serve_by_grant(vm, request); });
   });
 }

@@ -11,7 +11,7 @@ class GitServer {
  public:
   GitServer(Runtime& runtime, Logins& logins, Repositories& repositories);
   GitServer(const GitServer&) = delete;
-  ~GitServer() { runtime_.hypervisor().serve_callers_with(nullptr); }
+  ~GitServer() { runtime_.host().vmms.callers().set_handler(nullptr); }
 
   // For a connection from the gateway.
   kj::Promise<void> serve(kj::Own<kj::AsyncIoStream> stream);

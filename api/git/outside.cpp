@@ -72,7 +72,7 @@ Async<std::vector<std::string>> Outside::allowed_addresses(std::string tenant, R
     co_await looked_up_.wait();
   }
   const std::string found = co_await look_up(tenant, remote);
-  const NodeRanges ranges = runtime_.hypervisor().node_ranges();
+  const NodeRanges ranges = runtime_.host().networks.node_ranges();
   std::vector<std::string> allowed;
   for (std::string_view rest = found; !rest.empty();) {
     const std::string_view endpoint = take_field(rest, ',');

@@ -3,7 +3,7 @@
 #include <kj/compat/http.h>
 #include <kj/compat/tls.h>
 
-#include "ramet/actors/core/runtime.h"
+#include "ramet/actors/node/runtime.h"
 #include "ramet/actors/rules/git_remote.h"
 #include "ramet/api/git/git.h"
 
@@ -15,7 +15,7 @@ class Outside {
  public:
   static constexpr size_t kMaxLookupsPerTenant = 8;  // More wait.
 
-  explicit Outside(Runtime& runtime) : runtime_(runtime), io_(runtime.hypervisor().io()) {}
+  explicit Outside(Runtime& runtime) : runtime_(runtime), io_(runtime.host().io) {}
 
   // Where the repository is, after its server's redirects. Only the remote's own host gets its credentials.
   // The answer is remembered for a while, since git makes several requests for one fetch.

@@ -114,7 +114,7 @@ Repositories::Repositories(Runtime& runtime)
       catalog_(runtime.services().catalog),
       files_(catalog_.home()),
       outside_(runtime),
-      git_(runtime.hypervisor().io(), runtime.services().settings) {
+      git_(runtime.host().io, runtime.services().settings) {
   for (const RepositoryId& id : files_.list()) {
     if (const auto record = catalog_.find_repository(id); !record && !catalog_.is_in_handover(id.str())) {
       files_.remove(id);
@@ -146,7 +146,7 @@ RepositoryInfo Repositories::with_url(api::RepositoryInfo::Reader info) const {
 }
 
 kj::Promise<void> Repositories::make_space(const std::string& tenant) {
-  return runtime_.ask<msg::Done>(Message<msg::MakeSpace>::build([&](auto root) { root.setTenant(tenant); }))
+  return runtime_.ask_node(Message<msg::MakeSpace>::build([&](auto root) { root.setTenant(tenant); }))
       .then([this](auto&& /*done*/) { runtime_.services().disk.require_room("more in repositories"); });
 }
 
@@ -155,8 +155,9 @@ Async<RepositoryInfo> Repositories::create(std::string tenant,
   require_valid_repository_name(wishes->getName());
   const IdempotentResult wanted =
       blank_result(tenant, wishes->getIdempotencyKey(), "repository " + fingerprint(wishes));
-  if (const auto result = find_answer(catalog_, wanted)) {
-    co_return RepositoryInfo((*result)->getRepository());
+  const Idempotency::Claim claim = co_await runtime_.host().idempotency.claim(wanted);
+  if (claim.earlier) {
+    co_return RepositoryInfo((*claim.earlier)->getRepository());
   }
   const RepositoryId id = RepositoryId::generate();
   const auto blank = RepositoryInfo::build([&](auto root) {
@@ -169,7 +170,7 @@ Async<RepositoryInfo> Repositories::create(std::string tenant,
   co_await make_space(tenant);
 
   auto clearing = afterwards([this, id] { return remove_unless_recorded(id); });
-  const auto answer = std::make_shared<IdempotentResult>();
+  RepositoryInfo made;
   std::optional<Failure> failure;
   try {
     auto filling = fill(blank, Message<api::RepositoryOrigin>(wishes->getOrigin()), clearing.first);
@@ -182,18 +183,15 @@ Async<RepositoryInfo> Repositories::create(std::string tenant,
       root.getInfo().setStoredBytes(stored_bytes);
     });
     const std::string name = blank->getName();
-    co_await runtime_.hypervisor().claim_name(RepositoryKind::kPrefix, tenant, name);
-    auto recording = runtime_.commit(
-        [&services = runtime_.services(), wanted, record, stock, answer](Transaction& transaction) {
-          // A request with the same key may have been quicker.
-          const auto earlier = find_answer(transaction, wanted);
-          *answer = earlier.value_or(wanted.with([&](auto root) { root.setRepository(record->getInfo()); }));
-          if (!earlier) {
-            require_room(services, wanted->getTenant(), record->getInfo().getStoredBytes());
-            transaction.add_repository(record, stock.refs);
-            transaction.put_result(*answer, unix_nanos_now());
-          }
-        });
+    co_await runtime_.host().claim_name(RepositoryKind::kPrefix, tenant, name);
+    made = RepositoryInfo(record->getInfo());
+    auto recording = runtime_.commit([&services = runtime_.services(), wanted, record, stock,
+                                      hold = claim.hold](Transaction& transaction) {
+      require_room(services, wanted->getTenant(), record->getInfo().getStoredBytes());
+      transaction.add_repository(record, stock.refs);
+      transaction.put_result(wanted.with([&](auto root) { root.setRepository(record->getInfo()); }),
+                             unix_nanos_now());
+    });
     co_await kj::mv(recording);
   } catch (...) {
     failure = current_failure();
@@ -203,7 +201,7 @@ Async<RepositoryInfo> Repositories::create(std::string tenant,
   if (failure) {
     fail(failure->code, failure->message);
   }
-  co_return RepositoryInfo((*answer)->getRepository());
+  co_return made;
 }
 
 Async<void> Repositories::fill(RepositoryInfo repository, Message<api::RepositoryOrigin> origin,
@@ -233,7 +231,7 @@ Async<void> Repositories::fill(RepositoryInfo repository, Message<api::Repositor
   limit(making);
   making.keepsake = std::move(keepsake);
   making.writable = path;
-  auto preparing = runtime_.in_turn(Runtime::Queue::kShort, [files = files_, path] {
+  auto preparing = runtime_.executor().run(Queue::kCommits, [files = files_, path] {
     files.prepare();
     fs::create_directory(path);
   });
@@ -278,9 +276,7 @@ Async<Repositories::Stock> Repositories::take_stock(RepositoryInfo repository) {
 }
 
 kj::Promise<uint64_t> Repositories::sync_and_measure(const RepositoryId& id) {
-  const auto bytes = std::make_shared<uint64_t>();
-  return runtime_.in_turn(Runtime::Queue::kLong, [files = files_, id, bytes] { *bytes = files.sync(id); })
-      .then([bytes] { return *bytes; });
+  return runtime_.executor().run(Queue::kBulk, [files = files_, id] { return files.sync(id); });
 }
 
 kj::Promise<void> Repositories::remove(const RepositoryId& id) {
@@ -290,7 +286,7 @@ kj::Promise<void> Repositories::remove(const RepositoryId& id) {
 
 kj::Promise<void> Repositories::remove_unless_recorded(const RepositoryId& id) {
   // In line with the commits, of which one may be about to record it.
-  return runtime_.in_turn(Runtime::Queue::kShort, [&catalog = catalog_, files = files_, id] {
+  return runtime_.executor().run(Queue::kCommits, [&catalog = catalog_, files = files_, id] {
     // After a failed write, only the next node can tell.
     if (!catalog.is_in_handover(id.str()) && !catalog.find_repository(id) && !catalog.is_broken()) {
       files.remove(id);
@@ -375,9 +371,8 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, Push push) {
   Services& services = runtime_.services();
   const std::string tenant = repository->getTenant();
   co_await make_space(tenant);
-  auto reading =
-      within<PushCommands>(runtime_.hypervisor().io().provider->getTimer(), services.settings.deadlines.git,
-                           "the push's commands did not come", read_push_commands(push.body));
+  auto reading = within<PushCommands>(runtime_.timer(), services.settings.deadlines.git,
+                                      "the push's commands did not come", read_push_commands(push.body));
   const PushCommands head = co_await kj::mv(reading);
 
   Git::Call receiving = writer(
@@ -465,7 +460,7 @@ kj::Promise<void> Repositories::settle(const RepositoryId& id, uint32_t pushes) 
                                      to_failure(failure).message);
       // Time won't mend a repository that has too many refs.
       if (to_failure(failure).code != ErrorCode::NO_CAPACITY && !catalog_.is_broken()) {
-        kj::Timer& timer = runtime_.hypervisor().io().provider->getTimer();
+        kj::Timer& timer = runtime_.timer();
         tasks_.add(timer.afterDelay(kSettlePause).then([this, id, pushes] { return settle(id, pushes); }));
       }
     }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "ramet/actors/rules/idempotency_keys.h"
 #include "ramet/api/git/outside.h"
 #include "ramet/api/git/overwritten.h"
 #include "ramet/storage/catalog/repository_files.h"

@@ -35,7 +35,7 @@ class NodeServer final : public api::Node::Server {
  private:
   kj::Promise<void> info(InfoContext context) override {
     allow_cancellation(context);
-    return backend_.runtime.ask<api::NodeInfo>(Message<msg::DescribeNode>())
+    return backend_.runtime.ask_node<api::NodeInfo>(Message<msg::DescribeNode>())
         .then([context](const Message<api::NodeInfo>& info) mutable { context.getResults().setInfo(*info); });
   }
 
@@ -43,7 +43,7 @@ class NodeServer final : public api::Node::Server {
     allow_cancellation(context);
     // The node ends when the last copy of this is gone.
     using Reprieve = std::shared_ptr<void>;
-    auto suspended = backend_.runtime.ask<msg::Done>(Message<msg::SuspendAll>())
+    auto suspended = backend_.runtime.ask_node(Message<msg::SuspendAll>())
                          .then([end = backend_.on_shut_down](auto&& /*done*/) {
                            return Reprieve(nullptr, [end](void* /*nothing*/) { end(); });
                          })
@@ -58,25 +58,25 @@ class NodeServer final : public api::Node::Server {
   kj::Promise<void> measureMemory(MeasureMemoryContext context) override {
     allow_cancellation(context);
     // The kernel walks every VMM's page tables for this.
-    const auto bytes = std::make_shared<uint64_t>();
-    auto measured = backend_.runtime.in_background(
-        "", [bytes, &services = backend_.runtime.services()](const auto& /*stop*/) {
-          for (const VmId& vm : services.admission.vms()) {
-            const auto record = services.catalog.find_vm(vm);
-            *bytes += record ? measure_process_bytes((*record)->getVmmPid()) : 0;
-          }
-        });
-    return measured.then([context, bytes]() mutable { context.getResults().setVmmBytes(*bytes); });
+    auto measured = backend_.runtime.in_background("", [&services = backend_.runtime.services()] {
+      uint64_t bytes = 0;
+      for (const VmId& vm : services.admission.vms()) {
+        const auto record = services.catalog.find_vm(vm);
+        bytes += record ? measure_process_bytes((*record)->getVmmPid()) : 0;
+      }
+      return bytes;
+    });
+    return measured.then([context](uint64_t bytes) mutable { context.getResults().setVmmBytes(bytes); });
   }
 
   kj::Promise<void> checkStore(CheckStoreContext context) override {
     allow_cancellation(context);
-    const auto report = std::make_shared<Message<api::StoreReport>>();
-    auto checked = backend_.runtime.in_background(
-        "", [report, &catalog = backend_.runtime.services().catalog](const auto& stop) {
-          *report = storage::check_store(catalog, stop);
-        });
-    return checked.then([context, report]() mutable { context.getResults().setReport(**report); });
+    auto checked = backend_.runtime.in_background("", [&services = backend_.runtime.services()] {
+      return storage::check_store(services.catalog, services.stopping.get_token());
+    });
+    return checked.then([context](const Message<api::StoreReport>& report) mutable {
+      context.getResults().setReport(*report);
+    });
   }
 
   kj::Promise<void> vitals(VitalsContext context) override {
@@ -91,29 +91,29 @@ class NodeServer final : public api::Node::Server {
     if (context.getParams().getVms().size() > api::MAX_PAGE_SIZE) {
       fail(ErrorCode::INVALID_ARGUMENT, "one call measures up to ", api::MAX_PAGE_SIZE, " VMs");
     }
-    const auto measures = std::make_shared<std::vector<Message<api::VmMemory>>>();
-    auto measured =
-        backend_.runtime.in_background("", [measures, params = Message<MeasureVmsParams>(context.getParams()),
-                                            &catalog = backend_.catalog()](const auto& /*stop*/) {
+    auto measured = backend_.runtime.in_background(
+        "", [params = Message<MeasureVmsParams>(context.getParams()), &catalog = backend_.catalog] {
+          std::vector<Message<api::VmMemory>> measures;
           for (const auto id : params->getVms()) {
             if (const auto record = catalog.find_vm(VmId(id)); record && storage::has_vmm(**record)) {
-              measures->push_back(measure_vm(**record));
+              measures.push_back(measure_vm(**record));
             }
           }
+          return measures;
         });
-    return measured.then([context, measures]() mutable {
-      fill_structs(context.getResults().initVms(measures->size()), *measures);
+    return measured.then([context](const std::vector<Message<api::VmMemory>>& measures) mutable {
+      fill_structs(context.getResults().initVms(measures.size()), measures);
     });
   }
 
   kj::Promise<void> metrics(MetricsContext context) override {
     allow_cancellation(context);
     const auto text = std::make_shared<std::string>();
-    return backend_.runtime.ask<api::NodeInfo>(Message<msg::DescribeNode>())
+    return backend_.runtime.ask_node<api::NodeInfo>(Message<msg::DescribeNode>())
         .then([text, &runtime = backend_.runtime](const Message<api::NodeInfo>& info) {
-          // This reads every VM's record. Anyone may ask for it, so it takes no other work's place.
-          return runtime.in_turn(Runtime::Queue::kMetrics, [wanted = std::weak_ptr(text), info,
-                                                            &services = runtime.services()] {
+          // This reads every VM's record, unless its caller has left by then.
+          return runtime.executor().run(Queue::kMetrics, [wanted = std::weak_ptr(text), info,
+                                                          &services = runtime.services()] {
             if (const auto text = wanted.lock()) {
               *text = services.metrics.render(*info, count_by_state(services.catalog), services.actor_counts);
             }
@@ -152,7 +152,7 @@ class AdminServer final : public api::Admin::Server {
   kj::Promise<void> listTenants(ListTenantsContext context) override {
     const uint32_t limit = context.getParams().getLimit();
     require_valid_page_size(limit);
-    auto tenants = backend_.catalog().tenants(view(context.getParams().getCursor()), limit + 1);
+    auto tenants = backend_.catalog.tenants(view(context.getParams().getCursor()), limit + 1);
     if (tenants.size() > limit) {
       tenants.pop_back();
       context.getResults().setNextCursor(tenants.back()->getName());
@@ -168,14 +168,14 @@ class AdminServer final : public api::Admin::Server {
   }
 
   kj::Promise<void> actAs(ActAsContext context) override {
-    const auto tenant = backend_.catalog().tenant(view(context.getParams().getName()));
+    const auto tenant = backend_.catalog.tenant(view(context.getParams().getName()));
     context.getResults().setTenant(serve_tenant(backend_, rights_.acting_as(tenant->getName())));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> listNodes(ListNodesContext context) override {
     allow_cancellation(context);
-    return backend_.runtime.ask<api::NodeInfo>(Message<msg::DescribeNode>())
+    return backend_.runtime.ask_node<api::NodeInfo>(Message<msg::DescribeNode>())
         .then([context](const Message<api::NodeInfo>& info) mutable {
           auto node = context.getResults().initNodes(1)[0];
           node.setId(info->getId());
@@ -185,7 +185,7 @@ class AdminServer final : public api::Admin::Server {
   }
 
   kj::Promise<void> getNode(GetNodeContext context) override {
-    if (const std::string_view id = view(context.getParams().getId()); id != backend_.catalog().node_id()) {
+    if (const std::string_view id = view(context.getParams().getId()); id != backend_.catalog.node_id()) {
       fail(ErrorCode::NOT_FOUND, "there is no node '", printable(id), "'");
     }
     context.getResults().setNode(serve_node(backend_));

@@ -10,16 +10,18 @@ struct Backend {
   // `on_end` is called when the node is to end, and its caller has had the answer.
   Backend(Runtime& node, std::function<void()> on_end)
       : runtime(node),
-        timer(node.hypervisor().io().provider->getTimer()),
+        catalog(node.services().catalog),
+        deadlines(node.services().settings.deadlines),
+        timer(node.timer()),
         on_shut_down(std::move(on_end)),
         logins(node, timer),
         repositories(node),
         git_server(node, logins, repositories),
         builder(node, repositories) {}
 
-  [[nodiscard]] storage::Catalog& catalog() const { return runtime.services().catalog; }
-
   Runtime& runtime;
+  storage::Catalog& catalog;
+  const Deadlines& deadlines;
   kj::Timer& timer;
   std::function<void()> on_shut_down;
   Logins logins;

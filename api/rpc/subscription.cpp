@@ -68,9 +68,8 @@ class SubscriptionServer final : public api::Subscription::Server {
       }
     }
     if (events.empty()) {
-      auto more = position_ < now.last_event()
-                      ? runtime_.hypervisor().io().provider->getTimer().afterDelay(kj::MILLISECONDS)
-                      : runtime_.when_new_events();
+      auto more = position_ < now.last_event() ? runtime_.timer().afterDelay(kj::MILLISECONDS)
+                                               : runtime_.when_new_events();
       return more.then([this, context] { return deliver(context); });
     }
     fill_structs(context.getResults().initEvents(events.size()), events);

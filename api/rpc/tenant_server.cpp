@@ -14,21 +14,18 @@ namespace {
 class TenantServer final : public api::Tenant::Server {
  public:
   TenantServer(Backend& backend, Rights rights)
-      : backend_(backend),
-        runtime_(backend.runtime),
-        catalog_(backend.catalog()),
-        rights_(std::move(rights)) {}
+      : backend_(backend), runtime_(backend.runtime), catalog_(backend.catalog), rights_(std::move(rights)) {}
 
  private:
   kj::Promise<void> create(CreateContext context) override {
     allow_cancellation(context);
+    const auto params = context.getParams();
     const auto request = Message<msg::Create>::build([&](auto root) {
-      root.setSpec(context.getParams().getSpec());
-      root.setIdempotencyKey(context.getParams().getIdempotencyKey());
-      root.setTenant(rights_.tenant());
+      root.setSpec(params.getSpec());
+      root.setResult(*blank_result(rights_.tenant(), params.getIdempotencyKey(),
+                                   "create " + fingerprint(Message<api::VmSpec>(params.getSpec()))));
     });
-    OptionalSink output =
-        context.getParams().hasOutput() ? OptionalSink(context.getParams().getOutput()) : std::nullopt;
+    OptionalSink output = params.hasOutput() ? OptionalSink(params.getOutput()) : std::nullopt;
     return backend_.builder.create(request, kj::mv(output))
         .then([this, context](const IdempotentResult& result) mutable {
           context.getResults().setVm(serve_vm(runtime_, rights_, result->getVms()[0]));
@@ -43,16 +40,7 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> listVms(ListVmsContext context) override {
-    const auto request = Message<msg::ListVms>::build([&](auto root) {
-      root.setCursor(context.getParams().getCursor());
-      root.setLimit(context.getParams().getLimit());
-      root.setStates(context.getParams().getStates());
-      root.setLabels(context.getParams().getLabels());
-      root.setTenant(rights_.visible_tenant());
-    });
-    const auto page = list_vms(catalog_, *request);
-    context.getResults().setVms(page->getVms());
-    context.getResults().setNextCursor(page->getNextCursor());
+    list_vms(catalog_, rights_.visible_tenant(), context.getParams(), context.getResults());
     return kj::READY_NOW;
   }
 
@@ -69,15 +57,7 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> listSnapshots(ListSnapshotsContext context) override {
-    const auto request = Message<msg::ListSnapshots>::build([&](auto root) {
-      root.setCursor(context.getParams().getCursor());
-      root.setLimit(context.getParams().getLimit());
-      root.setLabels(context.getParams().getLabels());
-      root.setTenant(rights_.visible_tenant());
-    });
-    const auto page = list_snapshots(catalog_, *request);
-    context.getResults().setSnapshots(page->getSnapshots());
-    context.getResults().setNextCursor(page->getNextCursor());
+    list_snapshots(catalog_, rights_.visible_tenant(), context.getParams(), context.getResults());
     return kj::READY_NOW;
   }
 

@@ -18,7 +18,6 @@ namespace {
 using storage::ArchiveHeader;
 using storage::ArchiveWriter;
 using storage::Catalog;
-using IdempotentResult = Message<records::IdempotentResult>;
 using Wishes = Message<api::Tenant::BeginImportParams>;
 
 struct Transfer {
@@ -36,11 +35,12 @@ Transfer begin_transfer(Runtime& runtime, const std::string& tenant,
     check(::setsockopt(theirs->get(), SOL_SOCKET, option, &patience, sizeof patience),
           "give a socket a deadline");
   }
-  return {wrap_socket(*runtime.hypervisor().io().lowLevelProvider, std::move(sockets.first)),
-          runtime.in_background(tenant, [work = std::move(work), theirs](const std::stop_token& stop) {
-            const std::stop_callback interrupt(stop, [&] { ::shutdown(theirs->get(), SHUT_RDWR); });
-            work(*theirs);
-          })};
+  return {wrap_socket(*runtime.host().io.lowLevelProvider, std::move(sockets.first)),
+          runtime.in_background(
+              tenant, [work = std::move(work), theirs, stop = runtime.services().stopping.get_token()] {
+                const std::stop_callback interrupt(stop, [&] { ::shutdown(theirs->get(), SHUT_RDWR); });
+                work(*theirs);
+              })};
 }
 
 size_t moved(ssize_t count) {
@@ -97,7 +97,7 @@ void accept_header(Runtime& runtime, const std::string& tenant, records::Archive
   if (header.isSnapshot() && wishes->getIdempotencyKey().size() == 0) {
     runtime.services().catalog.require_free_name(tenant, view(header.getSnapshot().getName()));
   }
-  runtime.call<msg::Done>(Message<msg::MakeSpace>::build([&](auto root) { root.setTenant(tenant); }));
+  runtime.call(envelope("", Message<msg::MakeSpace>::build([&](auto root) { root.setTenant(tenant); })));
 }
 
 IdempotentResult receive_archive(Runtime& runtime, const std::string& tenant, const File& socket,
@@ -114,12 +114,13 @@ IdempotentResult receive_archive(Runtime& runtime, const std::string& tenant, co
       storage::read_archive(services.catalog, receive, tenant, services.guest().root_layer(), checks);
   incoming.reset();
   KJ_DEFER(services.catalog.release_pin(imported.snapshot.str()));
-  return runtime.call<records::IdempotentResult>(Message<msg::Import>::build([&](auto root) {
+  const auto request = Message<msg::Import>::build([&](auto root) {
     root.setSnapshot(imported.snapshot.str());
     root.setHeader(*renamed(*imported.header, wishes));
     root.setIdempotencyKey(wishes->getIdempotencyKey());
     root.setTenant(tenant);
-  }));
+  });
+  return content_of<records::IdempotentResult>(runtime.call(envelope("", request)));
 }
 
 class ArchiveSink final : public api::ByteSink::Server {
@@ -184,7 +185,8 @@ kj::Promise<void> export_vm(Runtime& runtime, const VmId& vm, api::ByteSink::Cli
     root.setVm(record->getPolicy());
   });
   return send_archive(runtime, record->getTenant(), kj::mv(sink), [&runtime, &catalog, vm, header] {
-    const SnapshotId snapshot(runtime.call<msg::Taken>(naming<msg::Capture>(vm))->getSnapshot().getId());
+    const auto taken = content_of<msg::Taken>(runtime.call(envelope(vm.str(), Message<msg::Capture>())));
+    const SnapshotId snapshot(taken->getSnapshot().getId());
     KJ_DEFER(catalog.release_pin(snapshot.str()));
     return ArchiveWriter(Catalog::View(catalog), snapshot, header);
   });

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/actors/core/runtime.h"
+#include "ramet/actors/node/runtime.h"
 #include "ramet/api/access/rights.h"
 
 // Exports and imports. A thread of its own reads or writes the archive, and a socket joins it to the client's

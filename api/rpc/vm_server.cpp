@@ -2,9 +2,11 @@
 
 #include "ramet/actors/core/task.h"
 #include "ramet/actors/guest/files.h"
+#include "ramet/actors/guest/process.h"
 #include "ramet/actors/rules/queries.h"
 #include "ramet/actors/rules/traits.h"
 #include "ramet/api/gateway/previews.h"
+#include "ramet/api/rpc/actor_calls.h"
 #include "ramet/api/rpc/transfers.h"
 #include "ramet/api/rpc/usage.h"
 #include "ramet/api/rpc/waking.h"
@@ -23,10 +25,32 @@ OptionalSink errors_of(Params params) {
   return params.hasStderr() ? OptionalSink(params.getStderr()) : std::nullopt;
 }
 
-class VmServer final : public api::Vm::Server {
+Send sending_to(Runtime& runtime) {
+  return [&runtime](const Envelope& request) { return runtime.send(request); };
+}
+
+// Serves a thing that has an actor on this node.
+template <typename Interface, typename Id>
+class ThingServer : public AnnotatedServer<Interface> {
+ public:
+  ThingServer(Runtime& runtime, Id id) : runtime_(runtime), id_(std::move(id)) {}
+
+ protected:
+  std::optional<kj::Promise<void>> answer_any(const Method& method, AnyCall call) override {
+    if (method.route != Route::ACTOR) {
+      return std::nullopt;
+    }
+    return answer_by_actor(method, call, id_.str(), sending_to(runtime_));
+  }
+
+  Runtime& runtime_;
+  Id id_;
+};
+
+class VmServer final : public ThingServer<api::Vm, VmId> {
  public:
   VmServer(Runtime& runtime, Rights rights, VmId id, std::string tenant)
-      : runtime_(runtime), rights_(std::move(rights)), id_(std::move(id)), tenant_(std::move(tenant)) {}
+      : ThingServer(runtime, std::move(id)), rights_(std::move(rights)), tenant_(std::move(tenant)) {}
 
  private:
   kj::Promise<void> info(InfoContext context) override {
@@ -34,50 +58,9 @@ class VmServer final : public api::Vm::Server {
     return kj::READY_NOW;
   }
 
-  kj::Promise<void> suspend(SuspendContext context) override {
-    return answer_with_info(context, naming<msg::Suspend>(id_));
-  }
-
-  kj::Promise<void> resume(ResumeContext context) override {
-    return answer_with_info(context, naming<msg::Resume>(id_));
-  }
-
-  kj::Promise<void> start(StartContext context) override {
-    return answer_with_info(context, naming<msg::Start>(id_));
-  }
-
-  kj::Promise<void> stop(StopContext context) override {
-    const auto params = context.getParams();
-    const bool is_default = params.getGraceMillis() == api::DEFAULT_GRACE_MILLIS && !params.getExactGrace();
-    return answer_with_info(context, naming<msg::Stop>(id_).with([&](auto root) {
-      root.setGraceMillis(is_default ? runtime_.services().settings.deadlines.stop.count()
-                                     : params.getGraceMillis());
-    }));
-  }
-
   kj::Promise<void> rollback(RollbackContext context) override {
-    return answer_with_info(context, naming<msg::Rollback>(id_).with([&](auto root) {
-      root.setSnapshot(context.getParams().getSnapshot());
-    }));
-  }
-
-  kj::Promise<void> update(UpdateContext context) override {
     allow_cancellation(context);
-    auto updated = runtime_.update_vm(naming<msg::Update>(id_).with([&](auto root) {
-      root.setPolicy(context.getParams().getPolicy());
-      root.setSetLabels(context.getParams().getSetLabels());
-      root.setRemoveLabels(context.getParams().getRemoveLabels());
-      root.setGrant(context.getParams().getGrant());
-      root.setRevoke(context.getParams().getRevoke());
-    }));
-    return updated.then(
-        [context](const Message<api::VmInfo>& info) mutable { context.getResults().setInfo(*info); });
-  }
-
-  kj::Promise<void> revokePreviews(RevokePreviewsContext context) override {
-    allow_cancellation(context);
-    return done(
-        runtime_.update_vm(naming<msg::Update>(id_).with([](auto root) { root.setRevokesPreviews(true); })));
+    return answer_rollback(context, id_.str(), sending_to(runtime_));
   }
 
   kj::Promise<void> exec(ExecContext context) override {
@@ -111,7 +94,7 @@ class VmServer final : public api::Vm::Server {
     require_no_nul("a user's name", user);
     const Waker waker = [&runtime = runtime_, id = id_](auto use) {
       return ramet::when_awake(runtime, id,
-                               [&runtime, id, use] { return use(runtime.hypervisor().agent(id)); });
+                               [&runtime, id, use] { return use(runtime.host().vmms.agent(id)); });
     };
     context.getResults().setFiles(serve_guest_files(waker, user));
     return kj::READY_NOW;
@@ -149,7 +132,7 @@ class VmServer final : public api::Vm::Server {
 
   kj::Promise<void> listCommands(ListCommandsContext context) override {
     allow_cancellation(context);
-    if (!runtime_.hypervisor().is_awake(id_)) {
+    if (!runtime_.host().vmms.is_awake(id_)) {
       fail(ErrorCode::WRONG_STATE, "VM ", id_,
            " is not running, and only its guest knows its commands; `resume` or `start` it");
     }
@@ -160,36 +143,17 @@ class VmServer final : public api::Vm::Server {
 
   kj::Promise<void> fork(ForkContext context) override {
     allow_cancellation(context);
-    const auto request = naming<msg::Fork>(id_).with([&](auto root) {
-      root.setCount(context.getParams().getCount());
-      root.setIdempotencyKey(context.getParams().getIdempotencyKey());
-      root.setTenant(tenant_);
-    });
-    return runtime_.ask<records::IdempotentResult>(request).then(
-        [this, context](const IdempotentResult& result) mutable {
-          context.getResults().setPauseNanos(result->getPauseNanos());
-          auto forks = context.getResults().initForks(result->getVms().size());
-          for (unsigned index = 0; index < forks.size(); ++index) {
-            const auto info = result->getVms()[index];
-            forks[index].setVm(serve_vm(runtime_, rights_, info));
-            forks[index].setInfo(info);
-          }
+    return runtime_.ask_node<records::IdempotentResult>(fork_request(context, id_.str(), tenant_))
+        .then([this, context](const IdempotentResult& result) mutable {
+          answer_fork(context, *result, [this](auto info) { return serve_vm(runtime_, rights_, info); });
         });
   }
 
   kj::Promise<void> snapshot(SnapshotContext context) override {
     allow_cancellation(context);
-    const auto request = naming<msg::TakeSnapshot>(id_).with([&](auto root) {
-      root.setName(context.getParams().getName());
-      root.setLabels(context.getParams().getLabels());
-      root.setIdempotencyKey(context.getParams().getIdempotencyKey());
-      root.setTenant(tenant_);
-    });
-    return runtime_.ask<records::IdempotentResult>(request).then([this, context](
-                                                                     const IdempotentResult& result) mutable {
-      context.getResults().setSnapshot(serve_snapshot(runtime_, SnapshotId(result->getSnapshot().getId())));
-      context.getResults().setInfo(result->getSnapshot());
-      context.getResults().setPauseNanos(result->getPauseNanos());
+    return answer_snapshot(context, id_.str(), tenant_, sending_to(runtime_)).then([this, context]() mutable {
+      auto results = context.getResults();
+      results.setSnapshot(serve_snapshot(runtime_, SnapshotId(results.asReader().getInfo().getId())));
     });
   }
 
@@ -199,21 +163,18 @@ class VmServer final : public api::Vm::Server {
   }
 
   kj::Promise<void> tree(TreeContext context) override {
-    const auto request = naming<msg::ListTree>(id_).with([&](auto root) {
-      root.setCursor(context.getParams().getCursor());
-      root.setLimit(context.getParams().getLimit());
+    const auto request = Message<msg::ListTree>::build([&](auto root) {
+      copy_fields(context.getParams(), root);
+      root.setTree(describe()->getTree());
     });
-    const auto page = list_tree(runtime_.services().catalog, *request);
-    context.getResults().setMembers(page->getMembers());
-    context.getResults().setNextCursor(page->getNextCursor());
+    copy_fields(*list_tree(runtime_.services().catalog, *request), context.getResults());
     return kj::READY_NOW;
   }
 
   // At once, so that the connection's throttle sees the large answer before it reads many more calls.
   kj::Promise<void> readConsole(ReadConsoleContext context) override {
     std::ignore = runtime_.services().catalog.vm(id_);
-    const auto part =
-        runtime_.hypervisor().run_directory().read_console(id_, context.getParams().getOffset());
+    const auto part = runtime_.host().vmms.run_directory().read_console(id_, context.getParams().getOffset());
     context.getResults().setData(data_of(part.data));
     context.getResults().setNextOffset(part.next_offset);
     return kj::READY_NOW;
@@ -222,27 +183,15 @@ class VmServer final : public api::Vm::Server {
   kj::Promise<void> writeConsole(WriteConsoleContext context) override {
     allow_cancellation(context);
     return when_awake([this, context]() mutable {
-      return runtime_.hypervisor().write_console(id_, bytes_of(context.getParams().getData()));
+      return runtime_.host().vmms.write_console(id_, bytes_of(context.getParams().getData()));
     });
-  }
-
-  kj::Promise<void> delete_(DeleteContext context) override {
-    allow_cancellation(context);
-    return done(runtime_.ask<msg::Done>(naming<msg::Delete>(id_)));
-  }
-
-  template <typename Context, typename Request>
-  kj::Promise<void> answer_with_info(Context context, const Message<Request>& request) {
-    allow_cancellation(context);
-    return runtime_.ask<api::VmInfo>(request).then(
-        [context](const Message<api::VmInfo>& info) mutable { context.getResults().setInfo(*info); });
   }
 
   kj::Promise<void> when_awake(const std::function<kj::Promise<void>()>& use) {
     return ramet::when_awake(runtime_, id_, use);
   }
 
-  AgentLink& agent() { return runtime_.hypervisor().agent(id_); }
+  AgentLink& agent() { return runtime_.host().vmms.agent(id_); }
 
   // Questions go around the actors, which may be waiting for the disk.
   [[nodiscard]] Message<api::VmInfo> describe() const {
@@ -250,15 +199,13 @@ class VmServer final : public api::Vm::Server {
     return describe_vm(*catalog.vm(id_), catalog.node_id());
   }
 
-  Runtime& runtime_;
   Rights rights_;
-  VmId id_;
   std::string tenant_;
 };
 
-class SnapshotServer final : public api::Snapshot::Server {
+class SnapshotServer final : public ThingServer<api::Snapshot, SnapshotId> {
  public:
-  SnapshotServer(Runtime& runtime, SnapshotId id) : runtime_(runtime), id_(std::move(id)) {}
+  using ThingServer::ThingServer;
 
  private:
   kj::Promise<void> info(InfoContext context) override {
@@ -270,15 +217,6 @@ class SnapshotServer final : public api::Snapshot::Server {
     allow_cancellation(context);
     return export_snapshot(runtime_, id_, context.getParams().getArchive());
   }
-
-  kj::Promise<void> delete_(DeleteContext context) override {
-    allow_cancellation(context);
-    const auto request = Message<msg::DeleteSnapshot>::build([&](auto root) { root.setSnapshot(id_.str()); });
-    return done(runtime_.ask<msg::Done>(request));
-  }
-
-  Runtime& runtime_;
-  SnapshotId id_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ramet/actors/core/runtime.h"
+#include "ramet/actors/node/runtime.h"
 #include "ramet/api/access/rights.h"
 
 // The API's capabilities for a VM and for a snapshot. They are for the I/O thread.

@@ -6,10 +6,10 @@ namespace ramet {
 
 kj::Promise<void> when_awake(Runtime& runtime, const VmId& vm,
                              const std::function<kj::Promise<void>()>& use) {
-  if (runtime.hypervisor().is_awake(vm)) {
+  if (runtime.host().vmms.is_awake(vm)) {
     return use();
   }
-  return runtime.ask<api::VmInfo>(naming<msg::Resume>(vm)).then([&runtime, vm, use](auto&& /*info*/) {
+  return runtime.ask_vm<api::VmInfo>(vm, Message<fleet::Resume>()).then([&runtime, vm, use](auto&& /*info*/) {
     return when_awake(runtime, vm, use);
   });
 }

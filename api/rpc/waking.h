@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ramet/actors/core/runtime.h"
 #include "ramet/actors/guest/ports.h"
+#include "ramet/actors/node/runtime.h"
 
 // Requests that wake their VM. They are for the I/O thread.
 namespace ramet {
@@ -15,7 +15,7 @@ template <typename Context>
 kj::Promise<void> answer_with_port(Runtime& runtime, const VmId& vm, uint16_t port, Context context) {
   allow_cancellation(context);
   return when_awake(runtime, vm, [=, &runtime]() mutable {
-    return open_guest_port(runtime.hypervisor().agent(vm), port, context.getParams().getOutput())
+    return open_guest_port(runtime.host().vmms.agent(vm), port, context.getParams().getOutput())
         .then(
             [context](GuestPort opened) mutable -> kj::Promise<void> {
               context.getResults().setInput(kj::mv(opened.input));
@@ -24,7 +24,7 @@ kj::Promise<void> answer_with_port(Runtime& runtime, const VmId& vm, uint16_t po
             },
             [=, &runtime](kj::Exception&& failure) -> kj::Promise<void> {
               // A suspension has come in between, and no byte was sent yet.
-              if (!runtime.hypervisor().is_awake(vm)) {
+              if (!runtime.host().vmms.is_awake(vm)) {
                 return answer_with_port(runtime, vm, port, context);
               }
               return kj::mv(failure);

@@ -21,9 +21,9 @@ class TemporaryVm {
   TemporaryVm(Runtime& runtime, const Request& request)
       : runtime_(runtime),
         created_(runtime
-                     .ask<records::IdempotentResult>(request.with([](auto root) {
+                     .ask_node<records::IdempotentResult>(request.with([](auto root) {
                        root.setBuilds(true);
-                       root.setIdempotencyKey("");
+                       root.getResult().setKey("");
                      }))
                      .fork()) {}
   TemporaryVm(const TemporaryVm&) = delete;
@@ -43,7 +43,7 @@ class TemporaryVm {
     auto removed =
         when_created()
             .then([&runtime = runtime_](const IdempotentResult& result) {
-              return done(runtime.ask<msg::Done>(naming<msg::Delete>(VmId(result->getVms()[0].getId()))));
+              return done(runtime.ask_vm(VmId(result->getVms()[0].getId()), Message<fleet::Delete>()));
             })
             .catch_([](kj::Exception&& /*it_is_gone*/) {})
             .fork();
@@ -96,14 +96,14 @@ bool may_have_secrets(const Services& services, const Request& request) {
   if (name.empty()) {
     return false;
   }
-  const SnapshotId id(services.catalog.published(view(request->getTenant()), name)->getId());
+  const SnapshotId id(services.catalog.published(view(request->getResult().getTenant()), name)->getId());
   const storage::Manifest manifest = services.catalog.snapshot(id);
   return has_agent(manifest->getGuest()) && manifest->getGuest().getSecrets() != records::Secrets::NONE;
 }
 
 Base describe_base(const Services& services, const Request& request) {
   const auto spec = request->getSpec();
-  const std::string tenant = request->getTenant();
+  const std::string tenant = request->getResult().getTenant();
   const auto traits = resolve_traits(services, tenant, *for_steps(spec));
   const kj::Array<capnp::word> egress = capnp::canonicalize(traits->getPolicy().getEgress());
   const auto size = traits->getSize();
@@ -136,8 +136,8 @@ Async<void> run_and_cache(Runtime& runtime, TemporaryVm& temporary, std::span<co
         concat("[", index + 1, "/", steps.size(), "] ", step.name, index < first ? " (cached)" : ""));
     if (index >= first) {
       co_await run_step(runtime, vm, step, log);
-      const auto caching = naming<msg::CacheStep>(vm).with([&](auto root) { root.setHash(step.hash); });
-      co_await runtime.ask<msg::Done>(caching);
+      const auto caching = Message<msg::CacheStep>::build([&](auto root) { root.setHash(step.hash); });
+      co_await runtime.ask_vm(vm, caching);
     }
   }
 }
@@ -155,21 +155,21 @@ Async<void> run_own(Runtime& runtime, VmId vm, std::span<const Step> steps, std:
 Async<IdempotentResult> Builder::create(Request request, OptionalSink output) {
   // The answer doesn't wait for the sink's.
   KJ_DEFER(if (output) { end_sink(*output).detach([](kj::Exception&& /*the_caller_is_gone*/) {}); });
-  const IdempotentResult wanted =
-      blank_result(request->getTenant(), request->getIdempotencyKey(), describe_creation(request->getSpec()));
-  if (const auto result = find_answer(services_.catalog, wanted)) {
-    co_return *result;
+  const IdempotentResult blank(request->getResult());
+  const Idempotency::Claim claim = co_await runtime_.host().idempotency.claim(blank);
+  if (claim.earlier) {
+    co_return *claim.earlier;
   }
   const Plan plan = co_await make_plan(request);
   const Request for_build = with_grants_of_steps(request, plan);
   kj::Promise<void> showing_boot = kj::READY_NOW;
   if (output && request->getSpec().getShowsBoot()) {
-    showing_boot = runtime_.hypervisor()
-                       .follow_boots(request->getTenant(), *output)
+    showing_boot = runtime_.host()
+                       .templates.follow_boots(request->getResult().getTenant(), *output)
                        .eagerlyEvaluate([](kj::Exception&& /*the_caller_reads_no_more*/) {});
   }
   for (unsigned attempt = 1;; ++attempt) {
-    const size_t cached = count_cached(request->getTenant(), plan.cached);
+    const size_t cached = count_cached(request->getResult().getTenant(), plan.cached);
     size_t reached = cached;
     try {
       if (cached < plan.cached.size()) {
@@ -178,11 +178,11 @@ Async<IdempotentResult> Builder::create(Request request, OptionalSink output) {
         co_await kj::mv(watching);
         reached = plan.cached.size();
       }
-      co_return co_await start(request, plan, wanted, output);
+      co_return co_await start(request, plan, claim.hold, output);
     } catch (...) {
       if (attempt == kMaxAttempts || current_failure().code == ErrorCode::STEP_FAILED ||
           current_failure().code == ErrorCode::QUOTA_EXCEEDED ||
-          count_cached(request->getTenant(), plan.cached) >= reached) {
+          count_cached(request->getResult().getTenant(), plan.cached) >= reached) {
         throw;
       }
     }
@@ -191,7 +191,7 @@ Async<IdempotentResult> Builder::create(Request request, OptionalSink output) {
 
 Async<Plan> Builder::make_plan(Request request) {
   const auto spec = request->getSpec();
-  const std::string tenant = request->getTenant();
+  const std::string tenant = request->getResult().getTenant();
   require_valid_recipe(spec);
   if (!spec.hasRecipe() && !spec.hasSecrets() && !may_have_secrets(services_, request)) {
     co_return Plan();
@@ -230,7 +230,8 @@ size_t Builder::count_cached(capnp::Text::Reader tenant, const std::vector<Step>
 std::shared_ptr<Builder::Build> Builder::join_build(const Request& request, const std::vector<Step>& steps) {
   std::erase_if(builds_,
                 [](const auto& entry) { return entry.second.expired() || entry.second.lock()->is_over; });
-  std::weak_ptr<Build>& known = builds_[concat(view(request->getTenant()), "/", steps.back().hash)];
+  std::weak_ptr<Build>& known =
+      builds_[concat(view(request->getResult().getTenant()), "/", steps.back().hash)];
   auto shared = known.lock();
   if (!shared) {
     known = shared = std::make_shared<Build>();
@@ -243,7 +244,7 @@ std::shared_ptr<Builder::Build> Builder::join_build(const Request& request, cons
 
 Async<void> Builder::build(Request request, std::vector<Step> steps, std::shared_ptr<StepLog> log) {
   KJ_DEFER(log->close());
-  const size_t cached = count_cached(request->getTenant(), steps);
+  const size_t cached = count_cached(request->getResult().getTenant(), steps);
   TemporaryVm temporary(runtime_, request.with([&](auto root) {
     root.setSpec(*for_steps(request->getSpec()));
     root.setCached(cached > 0 ? steps[cached - 1].hash : "");
@@ -256,13 +257,13 @@ Async<void> Builder::build(Request request, std::vector<Step> steps, std::shared
   }
 }
 
-Async<IdempotentResult> Builder::start(Request request, Plan plan, IdempotentResult wanted,
+Async<IdempotentResult> Builder::start(Request request, Plan plan, std::shared_ptr<void> hold,
                                        OptionalSink& output) {
   if (!plan.cached.empty()) {
     request = request.with([&](auto root) { root.setCached(plan.cached.back().hash); });
   }
   if (plan.own.empty()) {
-    co_return co_await runtime_.ask<records::IdempotentResult>(request);
+    co_return co_await runtime_.ask_node<records::IdempotentResult>(request, hold);
   }
   TemporaryVm temporary(runtime_, request);
   const IdempotentResult created = co_await temporary.when_created();
@@ -274,33 +275,20 @@ Async<IdempotentResult> Builder::start(Request request, Plan plan, IdempotentRes
     fail(failure->code, failure->message);
   }
 
-  const auto answer =
-      std::make_shared<IdempotentResult>(wanted.with([&](auto root) { root.setVms(created->getVms()); }));
-  const auto secrets =
-      request->getSpec().getSecrets().size() > 0 ? records::Secrets::SOME : records::Secrets::NONE;
-  auto recording = runtime_.commit([vm, wanted, answer, secrets](storage::Transaction& transaction) {
-    // A request with the same key may have been quicker.
-    if (const auto earlier = find_answer(transaction, wanted)) {
-      *answer = *earlier;
-      return;
-    }
-    transaction.update_vm(transaction.vm(vm).with([&](auto root) {
-      root.setBuilds(false);
-      root.getGuest().setSecrets(secrets);
-    }));
-    transaction.put_result(*answer, unix_nanos_now());
+  const auto finishing = Message<msg::FinishBuild>::build([&](auto root) {
+    root.setSecrets(request->getSpec().getSecrets().size() > 0 ? records::Secrets::SOME
+                                                               : records::Secrets::NONE);
+    root.setResult(request->getResult());
+    root.getResult().setVms(created->getVms());
   });
   // From here on the VM may have its result, even if this call is cancelled.
   temporary.keep();
-  auto outcome = failure_in(kj::mv(recording));
-  const std::optional<Failure> failure = co_await kj::mv(outcome);
-  if (failure || view((*answer)->getVms()[0].getId()) != vm.str()) {
+  auto recording = failure_in(done(runtime_.ask_vm(vm, finishing, hold)));
+  if (const std::optional<Failure> failure = co_await kj::mv(recording); failure) {
     co_await temporary.remove();
-  }
-  if (failure) {
     fail(failure->code, failure->message);
   }
-  co_return *answer;
+  co_return IdempotentResult(finishing->getResult());
 }
 
 Async<void> Builder::watch(kj::Promise<void> work, std::shared_ptr<StepLog> log, OptionalSink& output) {
@@ -310,8 +298,7 @@ Async<void> Builder::watch(kj::Promise<void> work, std::shared_ptr<StepLog> log,
   }
   auto outcome = failure_in(kj::mv(work));
   const std::optional<Failure> failure = co_await kj::mv(outcome);
-  auto patience =
-      runtime_.hypervisor().io().provider->getTimer().afterDelay(to_kj(services_.settings.deadlines.answer));
+  auto patience = runtime_.timer().afterDelay(to_kj(services_.settings.deadlines.answer));
   co_await following.exclusiveJoin(kj::mv(patience));
   if (failure) {
     fail(failure->code, failure->message);

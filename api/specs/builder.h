@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ramet/actors/guest/process.h"
 #include "ramet/api/specs/running.h"
 
 namespace ramet {
@@ -26,7 +27,8 @@ class Builder {
   [[nodiscard]] size_t count_cached(capnp::Text::Reader tenant, const std::vector<Step>& steps) const;
   std::shared_ptr<Build> join_build(const Message<msg::Create>& request, const std::vector<Step>& steps);
   Async<void> build(Message<msg::Create> request, std::vector<Step> steps, std::shared_ptr<StepLog> log);
-  Async<IdempotentResult> start(Message<msg::Create> request, Plan plan, IdempotentResult wanted,
+  // The hold on the request's key is kept by each message that may store its result.
+  Async<IdempotentResult> start(Message<msg::Create> request, Plan plan, std::shared_ptr<void> hold,
                                 OptionalSink& output);
 
   // Waits for the work, and a while for the caller to have read its log.

@@ -1,5 +1,6 @@
 #include "ramet/api/specs/running.h"
 
+#include "ramet/actors/guest/process.h"
 #include "ramet/api/rpc/waking.h"
 #include "ramet/api/specs/rules.h"
 
@@ -14,7 +15,7 @@ Async<Exit> run_action(Runtime& runtime, VmId vm, Action action, api::ByteSink::
                        api::ByteSink::Client errors) {
   std::optional<GuestProcess> started;
   auto starting = when_awake(runtime, vm, [&] {
-    return start_guest_process(runtime.hypervisor().agent(vm), *action.command, output, errors)
+    return start_guest_process(runtime.host().vmms.agent(vm), *action.command, output, errors)
         .then([&](GuestProcess process) { started = std::move(process); });
   });
   co_await kj::mv(starting);

@@ -1,9 +1,8 @@
-// Empties this node. It is marked as draining by then, so nothing is placed on it, but its VMs may still fork
-// and be snapshotted. So it goes round until nothing is left.
+#include "ramet/cluster/moving/drain.h"
 
 #include <deque>
 
-#include "ramet/cluster/moving/moves.h"
+#include "ramet/cluster/moving/stored_things.h"
 
 namespace ramet {
 namespace {
@@ -15,11 +14,14 @@ constexpr size_t kResultsAtOnce = 16;
 
 class Drain {
  public:
-  Drain(Cluster& cluster, std::optional<api::DrainWatcher::Client> watcher)
-      : cluster_(cluster), catalog_(cluster.catalog), reporter_(kj::mv(watcher)) {}
+  Drain(Moving& moving, Migrations& migrations, std::optional<api::DrainWatcher::Client> watcher)
+      : moving_(moving),
+        migrations_(migrations),
+        catalog_(moving.backend.catalog),
+        reporter_(kj::mv(watcher)) {}
 
   Async<Progress> run() {
-    kj::TimePoint last_success = cluster_.timer.now();
+    kj::TimePoint last_success = moving_.backend.timer.now();
     for (;;) {
       const uint64_t moved_before = moved_;
       refusal_.reset();
@@ -29,18 +31,18 @@ class Drain {
       if (is_drained) {
         break;
       }
-      if (!cluster_.members.is_draining(cluster_.self())) {
+      if (!moving_.peers.members.is_draining(moving_.peers.self())) {
         fail(ErrorCode::WRONG_STATE, "the drain was undone");
       }
-      last_success = moved_ > moved_before ? cluster_.timer.now() : last_success;
+      last_success = moved_ > moved_before ? moving_.backend.timer.now() : last_success;
       // What is being built, pushed to or migrated takes a while.
-      if (moved_ == moved_before && ((refusal_ && !is_busy_) ||
-                                     cluster_.timer.now() - last_success > to_kj(cluster_.deadlines.store))) {
+      if (moved_ == moved_before && ((refusal_ && !is_busy_) || moving_.backend.timer.now() - last_success >
+                                                                    to_kj(moving_.backend.deadlines.store))) {
         const Failure failure =
             refusal_.value_or(Failure{ErrorCode::UNAVAILABLE, "work is still under way on it"});
-        fail(failure.code, cluster_.self(), " is not empty: ", failure.message);
+        fail(failure.code, moving_.peers.self(), " is not empty: ", failure.message);
       }
-      co_await cluster_.timer.afterDelay(kRoundPause);
+      co_await moving_.backend.timer.afterDelay(kRoundPause);
     }
     co_return progress();
   }
@@ -54,7 +56,7 @@ class Drain {
   }
 
   Async<void> move_all() {
-    cluster_.mirror.require_etcd();
+    moving_.peers.mirror.require_etcd();
     catalog_.for_each_vm([this](const storage::VmRecord& vm) { waiting_.emplace_back(vm->getId()); });
     for (const auto& snapshot : catalog_.published("", "", SIZE_MAX)) {
       waiting_.emplace_back(snapshot->getId());
@@ -70,13 +72,13 @@ class Drain {
   }
 
   Async<void> move_next() {
-    while (!waiting_.empty() && cluster_.members.is_draining(cluster_.self())) {
+    while (!waiting_.empty() && moving_.peers.members.is_draining(moving_.peers.self())) {
       reporter_.report(progress());
       const std::string id = waiting_.front();
       waiting_.pop_front();
       const auto busy = counting(under_way_);
-      auto moving = failure_in(kj::evalNow([&] { return move(id); }));
-      const std::optional<Failure> failure = co_await kj::mv(moving);
+      auto leaving = failure_in(kj::evalNow([&] { return move(id); }));
+      const std::optional<Failure> failure = co_await kj::mv(leaving);
       if (!failure) {
         ++moved_;
       } else if (!catalog_.tenant_of(id).empty()) {
@@ -88,11 +90,11 @@ class Drain {
 
   kj::Promise<void> move(const std::string& id) {
     if (is_id(VmKind::kPrefix, id)) {
-      return done(cluster_.migrations.migrate(VmId(id), "", std::nullopt));
+      return done(migrations_.migrate(VmId(id), "", std::nullopt));
     }
-    return cluster_.to_its_end<void>(is_id(SnapshotKind::kPrefix, id)
-                                         ? move_snapshot(cluster_, SnapshotId(id))
-                                         : move_repository(cluster_, RepositoryId(id)));
+    return moving_.peers.tasks.to_its_end<void>(is_id(SnapshotKind::kPrefix, id)
+                                                    ? move_snapshot(moving_, SnapshotId(id))
+                                                    : move_repository(moving_, RepositoryId(id)));
   }
 
   // Once it is marked as drained, its catalog takes nothing new. So it is looked at once more after that.
@@ -100,7 +102,7 @@ class Drain {
     bool is_empty = co_await holds_nothing();
     if (is_empty) {
       co_await pass_on_accounts();
-      co_await cluster_.registrar.publish();
+      co_await moving_.peers.registrar.publish();
       co_await become(Directory::Standing::kDrained);
       is_empty = co_await holds_nothing();
       if (!is_empty) {
@@ -111,16 +113,16 @@ class Drain {
   }
 
   Async<void> become(Directory::Standing standing) {
-    const int64_t revision = co_await cluster_.directory.set_standing(cluster_.self(), standing);
-    co_await cluster_.mirror.catch_up(revision);
-    co_await cluster_.share(revision);
+    const int64_t revision = co_await moving_.peers.directory.set_standing(moving_.peers.self(), standing);
+    co_await moving_.peers.mirror.catch_up(revision);
+    co_await moving_.peers.publisher.share(revision);
   }
 
   // Holdings also count what is being made, or is about to arrive.
   Async<bool> holds_nothing() {
     for (const auto& tenant : catalog_.tenants("", SIZE_MAX)) {
       const std::string name = tenant->getName();
-      const Holdings held = co_await own_holdings(cluster_, name);
+      const Holdings held = co_await moving_.own_holdings(name);
       if (held->getVms() + held->getOthers() > 0) {
         co_return false;
       }
@@ -130,25 +132,25 @@ class Drain {
 
   // Another node gets the answers to idempotency keys, and the tenants' usage.
   Async<void> pass_on_accounts() {
-    const std::string successor = cluster_.placement.candidates().front();
+    const std::string successor = moving_.placement.candidates().front();
     std::string cursor;
     for (auto results = catalog_.results(cursor, kResultsAtOnce); !results.empty();
          results = catalog_.results(cursor, kResultsAtOnce)) {
-      auto request = cluster_.members.peer(successor).keepResultsRequest();
+      auto request = moving_.peers.members.peer(successor).keepResultsRequest();
       fill_structs(request.initResults(results.size()), results);
       co_await request.send();
     }
     for (const auto& tenant : catalog_.tenants("", SIZE_MAX)) {
-      auto passing = cluster_.to_its_end<void>(pass_meter(cluster_, tenant->getName(), successor));
+      auto passing = moving_.peers.tasks.to_its_end<void>(pass_meter(moving_, tenant->getName(), successor));
       co_await kj::mv(passing);
     }
   }
 
   // In this order, a failure is to the tenant's benefit.
-  static Async<void> pass_meter(Cluster& cluster, std::string tenant, std::string successor) {
-    auto request = cluster.members.peer(successor).inheritRequest();
+  static Async<void> pass_meter(Moving& moving, std::string tenant, std::string successor) {
+    auto request = moving.peers.members.peer(successor).inheritRequest();
     const auto meter = std::make_shared<Message<records::Meter>>();
-    auto clearing = cluster.runtime.commit([tenant, meter](storage::Transaction& transaction) {
+    auto clearing = moving.backend.runtime.commit([tenant, meter](storage::Transaction& transaction) {
       *meter = transaction.meter(tenant);
       transaction.add_to_meter(tenant, **meter, -1);
       transaction.delete_cached_steps(tenant);
@@ -159,7 +161,8 @@ class Drain {
     co_await request.send();
   }
 
-  Cluster& cluster_;
+  Moving& moving_;
+  Migrations& migrations_;
   const storage::Catalog& catalog_;
   Reporter<api::DrainWatcher> reporter_;
   std::deque<std::string> waiting_;
@@ -171,8 +174,9 @@ class Drain {
 
 }  // namespace
 
-Async<Progress> drain_node(Cluster& cluster, std::optional<api::DrainWatcher::Client> watcher) {
-  Drain drain(cluster, kj::mv(watcher));
+Async<Progress> drain_node(Moving& moving, Migrations& migrations,
+                           std::optional<api::DrainWatcher::Client> watcher) {
+  Drain drain(moving, migrations, kj::mv(watcher));
   co_return co_await drain.run();
 }
 

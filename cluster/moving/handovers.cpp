@@ -1,6 +1,6 @@
 #include "ramet/cluster/moving/handovers.h"
 
-#include "ramet/cluster/cluster.h"
+#include "ramet/storage/catalog/record_codec.h"
 
 namespace ramet {
 namespace {
@@ -12,10 +12,20 @@ constexpr auto kLookInterval = 5 * kj::MILLISECONDS;
 
 }  // namespace
 
+Handover Handovers::of(const std::string& thing, const std::string& target) const {
+  const auto listing = listing_of(backend_.catalog, thing).with([&](auto root) { root.setNode(target); });
+  return {generate_id("move"), {peers_.self(), target}, thing, storage::encode(listing)};
+}
+
+Party Handovers::own_party(const std::string& handover, std::function<kj::Promise<void>()> prepare) {
+  return {std::move(prepare),
+          [this, handover](std::optional<Verdict> verdict) { return done(settle(handover, verdict)); }};
+}
+
 kj::Promise<void> Handovers::give(const storage::PreparedHandover& handover,
                                   std::function<void(const storage::CatalogReader&)> check) {
-  return cluster_.runtime.in_turn(
-      Runtime::Queue::kShort, [&services = cluster_.runtime.services(), handover, check] {
+  return backend_.runtime.executor().run(
+      Queue::kCommits, [&services = backend_.runtime.services(), handover, check] {
         std::vector<VmId> reserved;
         KJ_ON_SCOPE_FAILURE(for (const VmId& vm : reserved) { services.admission.release(vm); });
         services.catalog.commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
@@ -42,7 +52,7 @@ kj::Promise<Message<msg::VmPage>> Handovers::settle(const std::string& id, std::
   using Page = Message<msg::VmPage>;
   auto first = kj::newPromiseAndFulfiller<Page>();
   const auto teller = std::make_shared<kj::Own<kj::PromiseFulfiller<Page>>>(kj::mv(first.fulfiller));
-  Site site{cluster_.self(),
+  Site site{peers_.self(),
             [this, id, teller](Verdict known) {
               return carry_out(id, known).then([teller](Page page) { (*teller)->fulfill(std::move(page)); },
                                                [teller](kj::Exception&& failure) {
@@ -50,32 +60,32 @@ kj::Promise<Message<msg::VmPage>> Handovers::settle(const std::string& id, std::
                                                  kj::throwFatalException(kj::mv(failure));
                                                });
             },
-            [this] { return cluster_.timer.afterDelay(kRetryPause); }};
-  cluster_.run(ramet::settle(cluster_.ledger, id, std::move(site), verdict));
+            [this] { return backend_.timer.afterDelay(kRetryPause); }};
+  peers_.tasks.add(ramet::settle(ledger_, id, std::move(site), verdict));
   return verdict ? kj::mv(first.promise) : Page();
 }
 
 kj::Promise<Message<msg::VmPage>> Handovers::carry_out(const std::string& id, Verdict verdict) {
-  const auto handover = cluster_.catalog.find_handover(id);
+  const auto handover = backend_.catalog.find_handover(id);
   if (!handover) {
     return Message<msg::VmPage>();
   }
   const bool is_committed = verdict == Verdict::COMMITTED;
   for (const auto arrival : (*handover)->getVms()) {
     if (is_committed) {
-      cluster_.relays.expect(VmId(arrival.getRecord().getId()), arrival.getFollowed());
+      relays_.expect(VmId(arrival.getRecord().getId()), arrival.getFollowed());
     }
   }
   const auto request = Message<msg::Conclude>::build([&](auto root) {
     root.setHandover(id);
     root.setVerdict(verdict);
   });
-  return cluster_.runtime.ask<msg::VmPage>(request).then(
+  return backend_.runtime.ask_node<msg::VmPage>(request).then(
       [this, handover = *handover](Message<msg::VmPage> page) {
         // The files of one that has left, or has not come.
         for (const auto thing : {handover->getLeaving(), handover->getRepository().getInfo().getId()}) {
           if (is_id(RepositoryKind::kPrefix, view(thing))) {
-            return cluster_.backend.repositories.remove_unless_recorded(RepositoryId(thing)).then([page] {
+            return backend_.repositories.remove_unless_recorded(RepositoryId(thing)).then([page] {
               return page;
             });
           }
@@ -85,14 +95,13 @@ kj::Promise<Message<msg::VmPage>> Handovers::carry_out(const std::string& id, Ve
 }
 
 Async<void> Handovers::when_settled(std::string subject) {
-  const kj::TimePoint start = cluster_.timer.now();
-  while (cluster_.catalog.is_in_handover(subject)) {
-    const auto patience =
-        cluster_.mirror.is_connected() ? cluster_.deadlines.answer : cluster_.deadlines.peer;
-    if (cluster_.timer.now() - start > to_kj(patience)) {
+  const kj::TimePoint start = backend_.timer.now();
+  while (backend_.catalog.is_in_handover(subject)) {
+    const auto patience = peers_.mirror.is_connected() ? backend_.deadlines.answer : backend_.deadlines.peer;
+    if (backend_.timer.now() - start > to_kj(patience)) {
       fail(ErrorCode::UNAVAILABLE, "the hand-over of ", printable(subject), " has no verdict yet; try again");
     }
-    co_await cluster_.timer.afterDelay(kLookInterval);
+    co_await backend_.timer.afterDelay(kLookInterval);
   }
 }
 

@@ -1,16 +1,25 @@
 #pragma once
 
-#include "ramet/actors/core/runtime.h"
-#include "ramet/cluster/moving/handover.h"
+#include "ramet/actors/node/runtime.h"
+#include "ramet/cluster/moving/relays.h"
+#include "ramet/cluster/peers/peers.h"
 
 namespace ramet {
-
-class Cluster;
 
 // This node's side of the hand-overs that it takes part in.
 class Handovers {
  public:
-  explicit Handovers(Cluster& cluster) : cluster_(cluster) {}
+  Handovers(Backend& backend, Peers& peers, Relays& relays)
+      : backend_(backend), peers_(peers), relays_(relays), ledger_(peers.etcd, peers.mirror) {}
+
+  // These three are for the source. The first makes a hand-over of a thing that this node has.
+  [[nodiscard]] Handover of(const std::string& thing, const std::string& target) const;
+  Party own_party(const std::string& handover, std::function<kj::Promise<void>()> prepare);
+
+  kj::Promise<void> run(const Handover& handover, const std::vector<Party>& parties,
+                        std::function<kj::Promise<void>()> approve = nullptr) {
+    return hand_over(ledger_, handover, parties, std::move(approve));
+  }
 
   // Reserves room for the VMs that are to run, and records the prepared hand-over. `check` may refuse it in
   // the same commit.
@@ -27,7 +36,10 @@ class Handovers {
  private:
   kj::Promise<Message<msg::VmPage>> carry_out(const std::string& id, Verdict verdict);
 
-  Cluster& cluster_;
+  Backend& backend_;
+  Peers& peers_;
+  Relays& relays_;
+  EtcdLedger ledger_;
 };
 
 }  // namespace ramet

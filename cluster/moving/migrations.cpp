@@ -2,7 +2,6 @@
 
 #include "ramet/actors/core/task.h"
 #include "ramet/actors/rules/queries.h"
-#include "ramet/cluster/moving/moves.h"
 #include "ramet/cluster/moving/transfer_sender.h"
 
 namespace ramet {
@@ -23,17 +22,16 @@ constexpr uint64_t kFewBytesOnFastLink = 32 * kMiB;
 constexpr uint32_t kMaxRounds = 20;
 constexpr uint32_t kMaxSlowdown = 64;
 
-storage::PreparedHandover arrival_of(Cluster& cluster, const std::string& id,
-                                     const storage::VmRecord& record) {
+storage::PreparedHandover arrival_of(Moving& moving, const std::string& id, const storage::VmRecord& record) {
   const VmId vm(record->getId());
-  const auto lineage = cluster.catalog.lineage(*record);
-  const auto followed = cluster.relays.followed(vm);
+  const auto lineage = moving.backend.catalog.lineage(*record);
+  const auto followed = moving.relays.followed(vm);
   return storage::PreparedHandover::build([&](auto root) {
     root.setId(id);
     auto arrival = root.initVms(1)[0];
     arrival.setRecord(*record);
-    cluster.catalog.vault().unseal(arrival.getRecord());
-    arrival.setMeter(*cluster.catalog.settled_meter(vm));
+    moving.backend.catalog.vault().unseal(arrival.getRecord());
+    arrival.setMeter(*moving.backend.catalog.settled_meter(vm));
     fill_structs(arrival.initLineage(lineage.size()), lineage);
     fill_texts(arrival.initFollowed(followed.size()), followed);
   });
@@ -47,7 +45,7 @@ class Migrations::Migration {
  public:
   Migration(Migrations& all, VmId vm, std::string target, Watcher watcher)
       : all_(all),
-        cluster_(all.cluster_),
+        moving_(all.moving_),
         vm_(std::move(vm)),
         target_(std::move(target)),
         reporter_(kj::mv(watcher)) {}
@@ -59,16 +57,16 @@ class Migrations::Migration {
     }
     const auto turn = counting(all_.running_);
     co_await choose_target(is_to_run);
-    const auto beginning = naming<msg::BeginMove>(vm_).with([&](auto root) { root.setTo(target_); });
-    co_await cluster_.runtime.ask<msg::Done>(beginning);
+    const auto beginning = Message<msg::BeginMove>::build([&](auto root) { root.setTo(target_); });
+    co_await moving_.backend.runtime.ask_vm(vm_, beginning);
 
-    TransferSender sender(cluster_, target_);
+    TransferSender sender(moving_.backend.runtime, moving_.peers.members, target_);
     sender.on_progress = [&] { reporter_.report(progress(sender)); };
     const std::optional<Failure> failure = co_await failure_in(move(sender));
     co_await clear_up();
     if (failure) {
-      cluster_.runtime.services().log->warn("{} did not migrate to {}: {}", vm_.str(), target_,
-                                            failure->message);
+      moving_.backend.runtime.services().log->warn("{} did not migrate to {}: {}", vm_.str(), target_,
+                                                   failure->message);
       fail(failure->code, failure->message);
     }
     phase_ = Phase::DONE;
@@ -94,56 +92,57 @@ class Migrations::Migration {
   }
 
   void trace(const std::string& step) const {
-    cluster_.runtime.services().log->debug("{} migrates: {}", vm_.str(), step);
+    moving_.backend.runtime.services().log->debug("{} migrates: {}", vm_.str(), step);
   }
 
   Async<void> choose_target(bool is_to_run) {
-    cluster_.mirror.require_etcd();
+    moving_.peers.mirror.require_etcd();
     const Need need = current_need().with([&](auto root) { root.setRuns(root.getRuns() || is_to_run); });
     if (target_.empty()) {
-      const std::vector<Placement::Offer> offers = co_await cluster_.placement.offers(need, cluster_.self());
+      const std::vector<Placement::Offer> offers =
+          co_await moving_.placement.offers(need, moving_.peers.self());
       target_ = offers.front().node;
-    } else if (cluster_.members.require_lease(target_); cluster_.members.is_draining(target_)) {
+    } else if (moving_.peers.members.require_lease(target_); moving_.peers.members.is_draining(target_)) {
       fail(ErrorCode::WRONG_STATE, target_, " is being drained");
     } else {
-      co_await cluster_.placement.offer_of(target_, need);
+      co_await moving_.placement.offer_of(target_, need);
     }
     knows_cpu_ = need->hasMachine();
-    cluster_.placement.note_placed(target_, need->getMemoryBytes());
+    moving_.placement.note_placed(target_, need->getMemoryBytes());
   }
 
   [[nodiscard]] Need current_need() const {
-    const storage::Catalog::View now(cluster_.catalog);
+    const storage::Catalog::View now(moving_.backend.catalog);
     return need_of(now, *now.vm(vm_));
   }
 
   Async<void> move(TransferSender& sender) {
     co_await copy(sender);
-    co_await unless_cancelled(done(cluster_.registrar.publish()));
+    co_await unless_cancelled(done(moving_.peers.registrar.publish()));
     phase_ = Phase::HANDING_OVER;
     sender.on_progress();
 
-    const Handover handover = handover_of(cluster_, vm_.str(), target_);
-    unseen_ = describe_vm(*cluster_.catalog.vm(vm_), target_).with([](auto root) {
+    const Handover handover = moving_.handovers.of(vm_.str(), target_);
+    unseen_ = describe_vm(*moving_.backend.catalog.vm(vm_), target_).with([](auto root) {
       root.setState(api::VmState::UNREACHABLE);
     });
     const std::vector<Party> parties = parties_of(handover.id, sender);
-    co_await hand_over(cluster_.ledger, handover, parties);
+    co_await moving_.handovers.run(handover, parties);
   }
 
   std::vector<Party> parties_of(const std::string& id, TransferSender& sender) {
-    const Party source = own_party(cluster_, id, [this, id] {
+    const Party source = moving_.handovers.own_party(id, [this, id] {
       stopped_ = Clock::now();
-      return done(cluster_.runtime.ask<msg::Done>(
-          naming<msg::Depart>(vm_).with([&](auto root) { root.setHandover(id); })));
+      return done(moving_.backend.runtime.ask_vm(
+          vm_, Message<msg::Depart>::build([&](auto root) { root.setHandover(id); })));
     });
     Party target = sender.as_party([this, id, &sender] {
-      const storage::VmRecord record = cluster_.catalog.vm(vm_);
+      const storage::VmRecord record = moving_.backend.catalog.vm(vm_);
       has_paused_ = record->getMove().getWakes();
       trace("it is prepared");
       return sender.send_vm(record).then([this, id, record] {
         trace("all is sent");
-        return arrival_of(cluster_, id, record);
+        return arrival_of(moving_, id, record);
       });
     });
     target.tell = [this, tell = target.tell](std::optional<Verdict> verdict) {
@@ -159,7 +158,7 @@ class Migrations::Migration {
       const auto start = Clock::now();
       const uint64_t before = sender.sent_bytes;
       ++rounds_;
-      const bool runs = storage::has_vmm(*cluster_.catalog.vm(vm_));
+      const bool runs = storage::has_vmm(*moving_.backend.catalog.vm(vm_));
       const storage::Manifest manifest = co_await store_round(runs);
       const auto stored = Clock::now();
       co_await unless_cancelled(blaming(target_, sender.send_contents(manifest)));
@@ -175,32 +174,32 @@ class Migrations::Migration {
       if (!is_gaining) {
         slowdown_ *= 2;
         slowing = nullptr;
-        slowing = cluster_.runtime.hypervisor().slow_down(vm_, slowdown_);
+        slowing = moving_.backend.runtime.host().activity.slow_down(vm_, slowdown_);
       }
     }
   }
 
   Async<storage::Manifest> store_round(bool runs) {
-    const auto request = naming<msg::Capture>(vm_).with([&](auto root) { root.setIsRound(runs); });
-    const auto taken = co_await cluster_.runtime.ask<msg::Taken>(request);
+    const auto request = Message<msg::Capture>::build([&](auto root) { root.setIsRound(runs); });
+    const auto taken = co_await moving_.backend.runtime.ask_vm<msg::Taken>(vm_, request);
     trace(concat("round ", rounds_, " is stored, after a pause of ", taken->getPauseNanos() / 1000, " us"));
     const SnapshotId snapshot(taken->getSnapshot().getId());
     // All stay pinned, or a layer that the target has might be merged into one that it lacks.
     pinned_.push_back(snapshot);
     if (!std::exchange(knows_cpu_, true)) {
       const Need need = current_need();
-      co_await cluster_.placement.offer_of(target_, need);
+      co_await moving_.placement.offer_of(target_, need);
     }
-    co_return cluster_.catalog.snapshot(snapshot);
+    co_return moving_.backend.catalog.snapshot(snapshot);
   }
 
   // A VM that is in a hand-over is dealt with by its verdict.
   Async<void> clear_up() {
-    if (!cluster_.catalog.is_in_handover(vm_.str())) {
-      auto ending = failure_in(done(cluster_.runtime.ask<msg::Done>(naming<msg::EndMove>(vm_))));
+    if (!moving_.backend.catalog.is_in_handover(vm_.str())) {
+      auto ending = failure_in(done(moving_.backend.runtime.ask_vm(vm_, Message<msg::EndMove>())));
       co_await kj::mv(ending);
     }
-    cluster_.run(release_pins(cluster_, pinned_));
+    moving_.release_pins(pinned_);
   }
 
   [[nodiscard]] Message<api::MigrationProgress> progress(const TransferSender& sender) const {
@@ -216,7 +215,7 @@ class Migrations::Migration {
   }
 
   Migrations& all_;
-  Cluster& cluster_;
+  Moving& moving_;
   VmId vm_;
   std::string target_;
   Reporter<api::MigrationWatcher> reporter_;
@@ -236,8 +235,8 @@ class Migrations::Migration {
 kj::Promise<Migrations::Outcome> Migrations::migrate(const VmId& vm, const std::string& target,
                                                      Watcher watcher) {
   // So that a retry is safe.
-  if (target == cluster_.self() && !known_.contains(vm)) {
-    return Outcome{describe_vm(*cluster_.catalog.vm(vm), target),
+  if (target == moving_.peers.self() && !known_.contains(vm)) {
+    return Outcome{describe_vm(*moving_.backend.catalog.vm(vm), target),
                    Message<api::MigrationProgress>::build([&](auto root) {
                      root.setPhase(Phase::DONE);
                      root.setTarget(target);
@@ -256,7 +255,7 @@ kj::Promise<Migrations::Outcome> Migrations::begin(const VmId& vm, const std::st
   }
   const auto migration = std::make_shared<Migration>(*this, vm, target, kj::mv(watcher));
   known_[vm] = migration;
-  return cluster_.to_its_end<Outcome>(migration->run(is_to_run).attach(kj::cp(migration)))
+  return moving_.peers.tasks.to_its_end<Outcome>(migration->run(is_to_run).attach(kj::cp(migration)))
       .attach(kj::defer([left = std::weak_ptr(migration)] {
         if (const auto unfinished = left.lock()) {
           unfinished->cancel();
@@ -265,7 +264,7 @@ kj::Promise<Migrations::Outcome> Migrations::begin(const VmId& vm, const std::st
 }
 
 kj::Promise<void> Migrations::cancel(const VmId& vm) {
-  std::ignore = cluster_.catalog.vm(vm);
+  std::ignore = moving_.backend.catalog.vm(vm);
   const auto migration = known_.contains(vm) ? known_.at(vm).lock() : nullptr;
   if (!migration || !migration->cancel()) {
     fail(ErrorCode::WRONG_STATE, "VM ", vm,
@@ -281,11 +280,11 @@ kj::Promise<void> Migrations::when_over(const VmId& vm) {
 Async<bool> Migrations::relocate(VmId vm) {
   // Another call may have found the node full, too.
   co_await when_over(vm);
-  const std::optional<storage::VmRecord> record = cluster_.catalog.find_vm(vm);
+  const std::optional<storage::VmRecord> record = moving_.backend.catalog.find_vm(vm);
   if (!record) {
     co_return true;
   }
-  const Admission& admission = cluster_.runtime.services().admission;
+  const Admission& admission = moving_.backend.runtime.services().admission;
   if (storage::has_vmm(**record) ||
       admission.room_for((*record)->getSize().getMemoryBytes(), read_host_memory()) > 0) {
     co_return false;

@@ -3,13 +3,11 @@
 #include <map>
 #include <utility>
 
+#include "ramet/cluster/moving/moving.h"
 #include "ramet/schema/id.h"
-#include "ramet/schema/rpc/async.h"
 #include "ramet/schema/rpc/condition.h"
 
 namespace ramet {
-
-class Cluster;
 
 // The migrations of VMs away from this node. A migration is rounds of snapshots, each of which sends what has
 // changed since the last while the VM runs. The last round is a suspension, and the target wakes the VM.
@@ -26,7 +24,7 @@ class Migrations {
     Message<api::MigrationProgress> progress;
   };
 
-  explicit Migrations(Cluster& cluster) : cluster_(cluster) {}
+  explicit Migrations(Moving& moving) : moving_(moving) {}
 
   // Without a target, to the best node. Dropping the promise cancels it, unless that is too late.
   kj::Promise<Outcome> migrate(const VmId& vm, const std::string& target, Watcher watcher);
@@ -43,7 +41,7 @@ class Migrations {
   kj::Promise<Outcome> begin(const VmId& vm, const std::string& target, Watcher watcher, bool is_to_run);
   kj::Promise<void> when_over(const VmId& vm);
 
-  Cluster& cluster_;
+  Moving& moving_;
   std::map<VmId, std::weak_ptr<Migration>> known_;
   size_t running_ = 0;
   Condition ended_;

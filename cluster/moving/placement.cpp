@@ -1,7 +1,5 @@
 #include "ramet/cluster/moving/placement.h"
 
-#include "ramet/cluster/cluster.h"
-
 namespace ramet {
 namespace {
 
@@ -57,11 +55,11 @@ Need need_of(const storage::CatalogReader& catalog, const SnapshotId& snapshot) 
 }
 
 std::vector<std::string> Placement::candidates(std::string_view affinity) const {
-  cluster_.mirror.require_etcd();
+  peers_.mirror.require_etcd();
   std::vector<std::pair<double, std::string>> loads;
-  for (const std::string& node : cluster_.members.reachable()) {
-    if (const auto beat = cluster_.members.heartbeat(node);
-        beat && !cluster_.members.is_draining(node) && cluster_.members.has_lease(node)) {
+  for (const std::string& node : peers_.members.reachable()) {
+    if (const auto beat = peers_.members.heartbeat(node);
+        beat && !peers_.members.is_draining(node) && peers_.members.has_lease(node)) {
       // As a share of the node's size, and as if its VMs used all that they have.
       const auto taken = static_cast<double>((*beat)->getCommittedMemoryBytes() + recent_bytes(node, *beat));
       loads.emplace_back((taken - static_cast<double>((*beat)->getAvailableMemoryBytes())) /
@@ -94,7 +92,7 @@ uint64_t Placement::recent_bytes(const std::string& node, const Message<api::Nod
 }
 
 void Placement::note_placed(const std::string& node, uint64_t memory_bytes) {
-  if (const auto beat = cluster_.members.heartbeat(node)) {
+  if (const auto beat = peers_.members.heartbeat(node)) {
     recent_[node] = {*beat, recent_bytes(node, *beat) + memory_bytes};
   }
 }
@@ -127,7 +125,7 @@ Async<std::vector<Placement::Offer>> Placement::offers(Need need, std::string ex
 }
 
 Async<Placement::Offer> Placement::offer_of(std::string node, Need need) {
-  auto request = cluster_.members.peer(node).offerRequest();
+  auto request = peers_.members.peer(node).offerRequest();
   request.setNeed(*need);
   try {
     const auto response = co_await request.send();
@@ -138,8 +136,8 @@ Async<Placement::Offer> Placement::offer_of(std::string node, Need need) {
 }
 
 Async<Placement::Offer> Placement::own_offer(Need need) {
-  co_await cluster_.runtime.hypervisor().check_cpu(bytes_of(need->getMachine()));
-  Services& services = cluster_.runtime.services();
+  co_await runtime_.host().starter.check_cpu(bytes_of(need->getMachine()));
+  Services& services = runtime_.services();
   const uint64_t memory_bytes = std::max(need->getMemoryBytes(), api::MIN_MEMORY_BYTES);
   const uint64_t room = need->getRuns() ? services.admission.room_for(memory_bytes, read_host_memory()) : 1;
   const uint64_t missing = missing_bytes(services.catalog, *need);
@@ -152,7 +150,7 @@ Async<Placement::Offer> Placement::own_offer(Need need) {
       (quota > 0 && services.stored_bytes() + missing > quota)) {
     fail(ErrorCode::NO_CAPACITY, "its store has no room for ", format_bytes(missing));
   }
-  co_return Offer{cluster_.self(), static_cast<uint32_t>(std::min<uint64_t>(room, UINT32_MAX)), missing};
+  co_return Offer{peers_.self(), static_cast<uint32_t>(std::min<uint64_t>(room, UINT32_MAX)), missing};
 }
 
 }  // namespace ramet

@@ -2,13 +2,11 @@
 
 #include <map>
 
-#include "ramet/schema/peer.capnp.h"
+#include "ramet/cluster/peers/peers.h"
 #include "ramet/schema/rpc/async.h"
 #include "ramet/storage/catalog/catalog_reader.h"
 
 namespace ramet {
-
-class Cluster;
 
 using Need = Message<peer::Need>;
 
@@ -28,7 +26,7 @@ class Placement {
     uint64_t missing_bytes = 0;
   };
 
-  explicit Placement(Cluster& cluster) : cluster_(cluster) {}
+  Placement(Runtime& runtime, Peers& peers) : runtime_(runtime), peers_(peers) {}
 
   // By their heartbeats, the one with the most free memory first. Requests with the same `affinity` begin
   // with the same node. Throws `noCapacity` if there is none.
@@ -52,7 +50,8 @@ class Placement {
 
   [[nodiscard]] uint64_t recent_bytes(const std::string& node, const Message<api::NodeInfo>& heartbeat) const;
 
-  Cluster& cluster_;
+  Runtime& runtime_;
+  Peers& peers_;
   std::map<std::string, Recent> recent_;
 };
 

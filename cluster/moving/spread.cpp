@@ -1,12 +1,10 @@
-// A fork that doesn't fit on its node. The parent is snapshotted, each node gets that snapshot and prepares
-// its share of the forks as suspended VMs, and one verdict makes them all or none.
+#include "ramet/cluster/moving/spread.h"
 
 #include <list>
 
 #include "ramet/actors/core/task.h"
 #include "ramet/actors/rules/queries.h"
 #include "ramet/actors/vm/vm_records.h"
-#include "ramet/cluster/moving/moves.h"
 #include "ramet/cluster/moving/transfer_sender.h"
 
 namespace ramet {
@@ -16,9 +14,9 @@ using storage::PreparedHandover;
 using storage::VmRecord;
 using Shares = std::map<std::string, std::vector<VmId>>;  // By node.
 
-Async<Shares> share_out(Cluster& cluster, Need need, uint32_t count) {
+Async<Shares> share_out(Moving& moving, Need need, uint32_t count) {
   const std::string none;
-  const std::vector<Placement::Offer> offers = co_await cluster.placement.offers(need, none);
+  const std::vector<Placement::Offer> offers = co_await moving.placement.offers(need, none);
   Shares shares;
   uint32_t left = count;
   for (const Placement::Offer& offer : offers) {
@@ -36,21 +34,21 @@ Async<Shares> share_out(Cluster& cluster, Need need, uint32_t count) {
 // What each node prepares for one fork.
 class SpreadForks {
  public:
-  SpreadForks(Cluster& cluster, const VmRecord& parent, const Message<msg::Taken>& taken,
-              const IdempotentResult& blank_result, Shares shares)
-      : cluster_(cluster),
+  SpreadForks(Moving& moving, const VmRecord& parent, const Message<msg::Taken>& taken,
+              const IdempotentResult& blank, Shares shares)
+      : moving_(moving),
         parent_(parent),
-        manifest_(cluster.catalog.snapshot(SnapshotId(taken->getSnapshot().getId()))),
-        lineage_(cluster.catalog.lineage(*parent)),
+        manifest_(moving.backend.catalog.snapshot(SnapshotId(taken->getSnapshot().getId()))),
+        lineage_(moving.backend.catalog.lineage(*parent)),
         shares_(std::move(shares)),
         pause_nanos_(taken->getPauseNanos()),
-        result_(complete(blank_result)) {
+        result_(complete(blank)) {
     handover.id = generate_id("move");
-    handover.nodes.push_back(cluster.self());
-    parties.push_back(own_party(cluster, handover.id, [this] { return prepare_own(); }));
+    handover.nodes.push_back(moving.peers.self());
+    parties.push_back(moving.handovers.own_party(handover.id, [this] { return prepare_own(); }));
     for (const auto& share : shares_) {
-      if (const std::string& node = share.first; node != cluster.self()) {
-        TransferSender& sender = senders_.emplace_back(cluster, node);
+      if (const std::string& node = share.first; node != moving.peers.self()) {
+        TransferSender& sender = senders_.emplace_back(moving.backend.runtime, moving.peers.members, node);
         handover.nodes.push_back(node);
         parties.push_back(sender.as_party([this, &sender, node] {
           return sender.send_snapshot(SnapshotId(manifest_->getId())).then([this, node] {
@@ -77,7 +75,7 @@ class SpreadForks {
       root.setPolicy(parent_->getPolicy());
       root.setLabels(parent_->getLabels());
       root.setTenant(parent_->getTenant());
-      root.setGrants(cluster_.catalog.find_vm(VmId(parent_->getId())).value_or(parent_)->getGrants());
+      root.setGrants(moving_.backend.catalog.find_vm(VmId(parent_->getId())).value_or(parent_)->getGrants());
       root.setSize(manifest_->getSize());
       root.setGuest(manifest_->getGuest());
       root.setIdentity(manifest_->getIdentity());
@@ -89,7 +87,7 @@ class SpreadForks {
     });
   }
 
-  [[nodiscard]] IdempotentResult complete(const IdempotentResult& blank_result) const {
+  [[nodiscard]] IdempotentResult complete(const IdempotentResult& blank) const {
     size_t count = 0;
     for (const auto& share : shares_) {
       count += share.second.size();
@@ -103,7 +101,7 @@ class SpreadForks {
       }
     }
     std::ranges::sort(infos, {}, [](const auto& info) { return view(info->getId()); });
-    return blank_result.with([&](auto root) {
+    return blank.with([&](auto root) {
       root.setPauseNanos(pause_nanos_);
       fill_structs(root.initVms(infos.size()), infos);
     });
@@ -116,7 +114,7 @@ class SpreadForks {
       auto arrivals = root.initVms(vms.size());
       for (unsigned index = 0; index < arrivals.size(); ++index) {
         arrivals[index].setRecord(*record_of(vms[index]));
-        cluster_.catalog.vault().unseal(arrivals[index].getRecord());
+        moving_.backend.catalog.vault().unseal(arrivals[index].getRecord());
         arrivals[index].setIsNew(true);
         // The first brings all the ancestors.
         auto lineage =
@@ -132,17 +130,12 @@ class SpreadForks {
   }
 
   kj::Promise<void> prepare_own() {
-    const PreparedHandover handover =
-        part_of(cluster_.self()).with([&](auto root) { root.setResult(*result_); });
-    return cluster_.handovers.give(handover, [result = result_](const storage::CatalogReader& catalog) {
-      // A request with the same key was quicker. The retry finds its answer.
-      if (find_answer(catalog, result)) {
-        storage::fail_as_moving("a fork");
-      }
-    });
+    const PreparedHandover own =
+        part_of(moving_.peers.self()).with([&](auto root) { root.setResult(*result_); });
+    return moving_.handovers.give(own);
   }
 
-  Cluster& cluster_;
+  Moving& moving_;
   VmRecord parent_;
   storage::Manifest manifest_;
   std::vector<Message<records::TreeMember>> lineage_;
@@ -153,47 +146,51 @@ class SpreadForks {
 };
 
 // By now the holdings have the forks.
-Async<void> require_quota(Cluster& cluster, std::string tenant) {
-  const auto info = cluster.catalog.tenant(tenant);
+Async<void> require_quota(Moving& moving, std::string tenant) {
+  const auto info = moving.backend.catalog.tenant(tenant);
   if (limits_vms(info->getQuota())) {
-    const Holdings here = co_await own_holdings(cluster, tenant);
-    const Holdings elsewhere = co_await cluster.holdings(tenant);
+    const Holdings here = co_await moving.own_holdings(tenant);
+    const Holdings elsewhere = co_await moving.backend.runtime.host().holdings_elsewhere(tenant);
     require_within_quota(*info, here + elsewhere, Growth::kNewVms);
   }
 }
 
 }  // namespace
 
-Async<IdempotentResult> spread_forks(Cluster& cluster, Message<msg::Fork> request) {
+Async<IdempotentResult> spread_forks(Moving& moving, Message<msg::Fork> request) {
   const VmId vm(request->getVm());
   const uint32_t count = request->getCount();
-  const VmRecord parent = cluster.catalog.vm(view(request->getTenant()), vm);
+  const IdempotentResult wanted = blank_result(*request);
+  const Idempotency::Claim claim = co_await moving.backend.runtime.host().idempotency.claim(wanted);
+  if (claim.earlier) {
+    co_return *claim.earlier;
+  }
+  const VmRecord parent = moving.backend.catalog.vm(view(request->getTenant()), vm);
   const std::string tenant = parent->getTenant();
-  const IdempotentResult wanted =
-      blank_result(request->getTenant(), request->getIdempotencyKey(), describe_fork(vm, count));
-  co_await cluster.backend.repositories.make_space(tenant);
+  co_await moving.backend.repositories.make_space(tenant);
 
   // The parent doesn't pause for a fork that can't be.
-  const Need guess =
-      need_of(storage::Catalog::View(cluster.catalog), *parent).with([](auto root) { root.setRuns(true); });
-  co_await share_out(cluster, guess, count);
-  const auto capture = naming<msg::Capture>(vm);
-  const auto taken = co_await cluster.runtime.ask<msg::Taken>(capture);
+  const Need guess = need_of(storage::Catalog::View(moving.backend.catalog), *parent).with([](auto root) {
+    root.setRuns(true);
+  });
+  co_await share_out(moving, guess, count);
+  const Message<msg::Capture> capture;
+  const auto taken = co_await moving.backend.runtime.ask_vm<msg::Taken>(vm, capture);
   const SnapshotId snapshot(taken->getSnapshot().getId());
-  KJ_DEFER(cluster.run(release_pins(cluster, std::vector(1, snapshot))));
-  if (cluster.catalog.snapshot(snapshot)->getMemory().size() == 0) {
-    fail_for_state(*cluster.catalog.vm(vm));
+  KJ_DEFER(moving.release_pins(std::vector(1, snapshot)));
+  if (moving.backend.catalog.snapshot(snapshot)->getMemory().size() == 0) {
+    fail_for_state(*moving.backend.catalog.vm(vm));
   }
 
-  const Need need = need_of(storage::Catalog::View(cluster.catalog), snapshot);
-  const Shares shares = co_await share_out(cluster, need, count);
-  const SpreadForks forks(cluster, parent, taken, wanted, shares);
+  const Need need = need_of(storage::Catalog::View(moving.backend.catalog), snapshot);
+  const Shares shares = co_await share_out(moving, need, count);
+  const SpreadForks forks(moving, parent, taken, wanted, shares);
   const std::function<kj::Promise<void>()> approve = [&]() -> kj::Promise<void> {
-    return require_quota(cluster, tenant);
+    return require_quota(moving, tenant);
   };
-  co_await hand_over(cluster.ledger, forks.handover, forks.parties, approve);
+  co_await moving.handovers.run(forks.handover, forks.parties, approve);
   for (const std::string& node : forks.handover.nodes) {
-    auto publishing = failure_in(cluster.publish(node));
+    auto publishing = moving.peers.publisher.try_to_publish(node);
     co_await kj::mv(publishing);
   }
   co_return forks.result();

@@ -52,8 +52,8 @@ fs::path path_within_repository(capnp::Text::Reader text) {
 
 class ReceiverServer final : public peer::TransferReceiver::Server {
  public:
-  explicit ReceiverServer(Cluster& cluster)
-      : cluster_(cluster), runtime_(cluster.runtime), catalog_(cluster.catalog) {}
+  explicit ReceiverServer(Moving& moving)
+      : moving_(moving), runtime_(moving.backend.runtime), catalog_(moving.backend.catalog) {}
 
   // Commits keep their order, so this one finds every pin, and the prepared hand-over is there or never will
   // be.
@@ -63,14 +63,15 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
         transaction.unpin(target);
       }
     });
-    cluster_.run(failure_in(kj::mv(released))
-                     .then([&cluster = cluster_, handover = unsettled_, repository = repository_](auto&&) {
-                       if (!handover.empty()) {
-                         cluster.handovers.settle_later(handover);
-                       }
-                       return repository ? cluster.backend.repositories.remove_unless_recorded(*repository)
-                                         : kj::READY_NOW;
-                     }));
+    moving_.peers.tasks.add(
+        failure_in(kj::mv(released))
+            .then([&moving = moving_, handover = unsettled_, repository = repository_](auto&&) {
+              if (!handover.empty()) {
+                moving.handovers.settle_later(handover);
+              }
+              return repository ? moving.backend.repositories.remove_unless_recorded(*repository)
+                                : kj::READY_NOW;
+            }));
   }
 
  private:
@@ -98,9 +99,9 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
     const auto params = context.getParams();
     const auto data =
         std::make_shared<std::vector<uint8_t>>(params.getData().begin(), params.getData().end());
-    return runtime_.in_turn(Runtime::Queue::kLong,
-                            [&disk = runtime_.services().disk, file = incoming(), data,
-                             offset = params.getOffset()] { file->write(disk, offset, *data); });
+    return runtime_.executor().run(Queue::kBulk,
+                                   [&disk = runtime_.services().disk, file = incoming(), data,
+                                    offset = params.getOffset()] { file->write(disk, offset, *data); });
   }
 
   kj::Promise<void> endLayer(EndLayerContext context) override {
@@ -108,13 +109,12 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
     const storage::LayerRecord layer(context.getParams().getLayer());
     const auto file = take_incoming();
     const storage::FileStore& files = catalog_.files();
-    auto checked = runtime_.in_background(
-        "", [file, &files, size = context.getParams().getSizeBytes()](const auto& /*stop*/) {
-          file->end(size);
-          storage::Layer::open(file->name.id().str(), File::duplicate(file->file.get())).verify();
-          file->file.sync();
-          files.sync();
-        });
+    auto checked = runtime_.in_background("", [file, &files, size = context.getParams().getSizeBytes()] {
+      file->end(size);
+      storage::Layer::open(file->name.id().str(), File::duplicate(file->file.get())).verify();
+      file->file.sync();
+      files.sync();
+    });
     return checked.then([this, layer, file, &files] {
       return commit([layer, file, &files](Transaction& transaction, Pins& pins) {
         // Another transfer may have brought it meanwhile.
@@ -132,7 +132,7 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
     const uint64_t size = context.getParams().getSizeBytes();
     auto pinned = commit([id](Transaction& transaction, Pins& pins) { pin(transaction, pins, id.str()); });
     return pinned.then([this, id, size, file = take_incoming()] {
-      return runtime_.in_turn(Runtime::Queue::kLong, [&files = catalog_.files(), id, size, file] {
+      return runtime_.executor().run(Queue::kBulk, [&files = catalog_.files(), id, size, file] {
         file->end(std::min(size, kMaxBootFileBytes));
         const std::string content = file->file.read_all();
         if (storage::FileStore::id_of_content(bytes_of(std::string_view(content))) != id) {
@@ -151,19 +151,19 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
       storage::fail_as_moving(id.str());
     }
     const bool is_first = !std::exchange(repository_, id);
-    return runtime_.in_turn(Runtime::Queue::kLong,
-                            [&catalog = catalog_, id, is_first, file = take_incoming(),
-                             path = path_within_repository(params.getPath()), size = params.getSizeBytes()] {
-                              const storage::RepositoryFiles repositories(catalog.home());
-                              if (is_first) {
-                                repositories.begin_copy(id);
-                              }
-                              file->end(size);
-                              file->file.sync();
-                              const fs::path target = repositories.path_of(id) / path;
-                              fs::create_directories(target.parent_path());
-                              catalog.files().move_out(file->name.id(), target);
-                            });
+    return runtime_.executor().run(
+        Queue::kBulk, [&catalog = catalog_, id, is_first, file = take_incoming(),
+                       path = path_within_repository(params.getPath()), size = params.getSizeBytes()] {
+          const storage::RepositoryFiles repositories(catalog.home());
+          if (is_first) {
+            repositories.begin_copy(id);
+          }
+          file->end(size);
+          file->file.sync();
+          const fs::path target = repositories.path_of(id) / path;
+          fs::create_directories(target.parent_path());
+          catalog.files().move_out(file->name.id(), target);
+        });
   }
 
   kj::Promise<void> endConsole(EndConsoleContext context) override {
@@ -171,10 +171,10 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
     if (catalog_.find_vm(vm)) {
       storage::fail_as_moving(vm.str());
     }
-    return runtime_.in_turn(
-        Runtime::Queue::kLong,
+    return runtime_.executor().run(
+        Queue::kBulk,
         [&files = catalog_.files(), file = take_incoming(), size = context.getParams().getSizeBytes(),
-         path = runtime_.hypervisor().run_directory().console_path(vm)] {
+         path = runtime_.host().vmms.run_directory().console_path(vm)] {
           file->end(size);
           files.move_out(file->name.id(), path);
         });
@@ -205,15 +205,15 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
     const storage::PreparedHandover handover(context.getParams().getHandover());
     kj::Promise<void> synced = kj::READY_NOW;
     if (repository_) {
-      synced = done(cluster_.backend.repositories.sync_and_measure(*repository_));
+      synced = done(moving_.backend.repositories.sync_and_measure(*repository_));
     }
     return synced.then([this, handover] {
       // The transfer may have begun before the drain.
-      if (cluster_.members.is_draining(cluster_.self())) {
-        fail(ErrorCode::UNAVAILABLE, cluster_.self(), " is being drained");
+      if (moving_.peers.members.is_draining(moving_.peers.self())) {
+        fail(ErrorCode::UNAVAILABLE, moving_.peers.self(), " is being drained");
       }
       unsettled_ = handover->getId();
-      return cluster_.handovers.give(handover);
+      return moving_.handovers.give(handover);
     });
   }
 
@@ -222,7 +222,7 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
     if (unsettled_.empty()) {
       return kj::READY_NOW;
     }
-    return cluster_.handovers.settle(std::exchange(unsettled_, ""), context.getParams().getVerdict())
+    return moving_.handovers.settle(std::exchange(unsettled_, ""), context.getParams().getVerdict())
         .then([context](const Message<msg::VmPage>& page) mutable {
           context.getResults().setVms(page->getVms());
         });
@@ -243,7 +243,7 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
 
   // The pins count only once their commit has succeeded.
   kj::Promise<void> commit(std::function<void(Transaction&, Pins&)> changes) {
-    return runtime_.in_turn(Runtime::Queue::kShort, [&catalog = catalog_, held = pins_,
+    return runtime_.executor().run(Queue::kCommits, [&catalog = catalog_, held = pins_,
                                                      changes = std::move(changes)] {
       Pins pins = *held;
       catalog.commit(Durability::kDeferred, [&](Transaction& transaction) { changes(transaction, pins); });
@@ -254,7 +254,7 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
   const std::shared_ptr<Incoming>& incoming() {
     // Discarding it may wait for the disk too.
     const auto discard = [&runtime = runtime_](Incoming* file) {
-      runtime.let_go(std::shared_ptr<Incoming>(file));
+      runtime.executor().post(Queue::kBulk, [last = std::shared_ptr<Incoming>(file)] {});
     };
     return incoming_ ? incoming_ : incoming_ = std::shared_ptr<Incoming>(new Incoming(catalog_), discard);
   }
@@ -264,7 +264,7 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
     return std::move(incoming_);
   }
 
-  Cluster& cluster_;
+  Moving& moving_;
   Runtime& runtime_;
   storage::Catalog& catalog_;
   std::shared_ptr<Pins> pins_ = std::make_shared<Pins>();  // For the thread that commits.
@@ -275,8 +275,8 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
 
 }  // namespace
 
-peer::TransferReceiver::Client serve_transfer_receiver(Cluster& cluster) {
-  return kj::heap<ReceiverServer>(cluster);
+peer::TransferReceiver::Client serve_transfer_receiver(Moving& moving) {
+  return kj::heap<ReceiverServer>(moving);
 }
 
 }  // namespace ramet

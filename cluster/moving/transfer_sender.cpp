@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "ramet/storage/catalog/repository_files.h"
+
 namespace ramet {
 namespace {
 
@@ -92,7 +94,7 @@ kj::Promise<void> blaming(const std::string& target, kj::Promise<void> work) {
 
 Async<void> TransferSender::connect() {
   if (!transfer_) {
-    transfer_ = co_await cluster_.members.open_transfer(target_);
+    transfer_ = co_await members_.open_transfer(target_);
   }
 }
 
@@ -102,12 +104,12 @@ Async<void> TransferSender::send_contents(storage::Manifest manifest) {
 }
 
 Async<void> TransferSender::send_snapshot(SnapshotId id) {
-  const storage::Manifest manifest = cluster_.catalog.snapshot(id);
+  const storage::Manifest manifest = catalog_.snapshot(id);
   co_await send_contents(manifest);
   auto request = transfer_->receiver.putSnapshotRequest();
   request.setManifest(*manifest);
   if (manifest->getMemory().size() > 0) {
-    request.setMachine(data_of(cluster_.catalog.machine(id).bytes()));
+    request.setMachine(data_of(catalog_.machine(id).bytes()));
   }
   co_await request.send();
 }
@@ -121,7 +123,7 @@ Async<void> TransferSender::send_vm(storage::VmRecord record) {
   auto sending = send_layers(Message<records::Guest>(record->getGuest()), disk);
   co_await kj::mv(sending);
 
-  const fs::path console = cluster_.runtime.hypervisor().run_directory().console_path(VmId(record->getId()));
+  const fs::path console = runtime_.host().vmms.run_directory().console_path(VmId(record->getId()));
   if (fs::exists(console)) {
     const auto file = std::make_shared<File>(File::open(console));
     auto request = transfer_->receiver.endConsoleRequest();
@@ -134,7 +136,7 @@ Async<void> TransferSender::send_vm(storage::VmRecord record) {
 
 Async<void> TransferSender::send_layers(Message<records::Guest> guest, std::vector<std::string> tops) {
   co_await connect();
-  const std::vector<OpenChain> chains = open_chains(cluster_.catalog, tops);
+  const std::vector<OpenChain> chains = open_chains(catalog_, tops);
   std::vector<std::string> boot_files(1, guest->getKernel());
   if (guest->hasInitramfs()) {
     boot_files.emplace_back(guest->getInitramfs());
@@ -158,7 +160,7 @@ Async<void> TransferSender::send_layers(Message<records::Guest> guest, std::vect
   }
   for (const std::string& id : boot_files) {
     if (present_.insert(id).second) {
-      const auto file = std::make_shared<File>(cluster_.catalog.files().open(FileId(id)));
+      const auto file = std::make_shared<File>(catalog_.files().open(FileId(id)));
       auto request = transfer_->receiver.endBootFileRequest();
       request.setId(id);
       const uint64_t size = co_await send_file(file);
@@ -188,13 +190,12 @@ Async<void> TransferSender::survey(std::vector<std::string> ids) {
 
 Async<uint64_t> TransferSender::send_file(std::shared_ptr<File> file) {
   const uint64_t size = file->size();
-  const auto chunks = std::make_shared<std::vector<Chunk>>();
   for (uint64_t offset = 0; offset < size;) {
-    auto reading = cluster_.runtime.in_turn(Runtime::Queue::kLong,
-                                            [file, offset, chunks] { *chunks = read_chunks(*file, offset); });
-    co_await kj::mv(reading);
-    offset = chunks->empty() ? size : chunks->back().offset + chunks->back().bytes.size();
-    for (const Chunk& chunk : *chunks) {
+    auto reading =
+        runtime_.executor().run(Queue::kBulk, [file, offset] { return read_chunks(*file, offset); });
+    const std::vector<Chunk> chunks = co_await kj::mv(reading);
+    offset = chunks.empty() ? size : chunks.back().offset + chunks.back().bytes.size();
+    for (const Chunk& chunk : chunks) {
       auto request = transfer_->receiver.writeRequest(
           capnp::MessageSize{chunk.bytes.size() / sizeof(capnp::word) + 8, 0});
       request.setOffset(chunk.offset);
@@ -210,7 +211,7 @@ Async<uint64_t> TransferSender::send_file(std::shared_ptr<File> file) {
 
 Async<void> TransferSender::send_repository(RepositoryId id) {
   co_await connect();
-  const fs::path directory = storage::RepositoryFiles(cluster_.catalog.home()).path_of(id);
+  const fs::path directory = storage::RepositoryFiles(catalog_.home()).path_of(id);
   for (const fs::path& path : files_in(directory)) {
     const auto file = std::make_shared<File>(File::open(directory / path));
     auto request = transfer_->receiver.endRepositoryFileRequest();

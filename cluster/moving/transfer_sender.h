@@ -1,6 +1,7 @@
 #pragma once
 
-#include "ramet/cluster/cluster.h"
+#include "ramet/cluster/peers/members.h"
+#include "ramet/cluster/peers/two_phase_commit.h"
 
 namespace ramet {
 
@@ -8,7 +9,11 @@ namespace ramet {
 // this exists. What is sent must be pinned, or in a hand-over.
 class TransferSender {
  public:
-  TransferSender(Cluster& cluster, std::string target) : cluster_(cluster), target_(std::move(target)) {}
+  TransferSender(Runtime& runtime, Members& members, std::string target)
+      : runtime_(runtime),
+        catalog_(runtime.services().catalog),
+        members_(members),
+        target_(std::move(target)) {}
 
   // The boot files and the layers of a snapshot, and then with the second its manifest.
   Async<void> send_contents(storage::Manifest manifest);
@@ -36,7 +41,9 @@ class TransferSender {
   Async<void> prepare(std::function<kj::Promise<storage::PreparedHandover>()> send_rest);
   Async<void> tell(std::optional<Verdict> verdict);
 
-  Cluster& cluster_;
+  Runtime& runtime_;
+  storage::Catalog& catalog_;
+  Members& members_;
   std::string target_;
   std::shared_ptr<Members::TransferConnection> transfer_;
   std::set<std::string> present_;

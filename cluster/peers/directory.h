@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ramet/cluster/moving/handover.h"
 #include "ramet/cluster/peers/mirror.h"
+#include "ramet/cluster/peers/two_phase_commit.h"
 
 namespace ramet {
 

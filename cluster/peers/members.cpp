@@ -20,10 +20,25 @@ constexpr auto kRedialPause = 250 * kj::MILLISECONDS;
 }  // namespace
 
 struct Members::Link {
+  Link(std::string id, peer::Peer::Client theirs, kj::TimePoint now,
+       kj::Own<kj::PromiseFulfiller<void>> cutter)
+      : node(std::move(id)), peer(kj::mv(theirs)), heard(now), cut(kj::mv(cutter)) {}
+  Link(const Link&) = delete;
+  ~Link() { fail_requests(); }
+
+  void fail_requests() {
+    requests.cancel(
+        to_exception({ErrorCode::UNAVAILABLE,
+                      concat("the connection with ", node, " broke; the request may have taken effect")}));
+  }
+
+  std::string node;
   peer::Peer::Client peer;
   kj::TimePoint heard;
   kj::Own<kj::PromiseFulfiller<void>> cut;
-  std::optional<Member::Heartbeat> heartbeat{};
+  std::optional<Member::Heartbeat> heartbeat;
+  Member::Address address;
+  kj::Canceler requests;  // To its actors.
 };
 
 // The first call gives a connection its role, and the connection ends with that.
@@ -35,7 +50,9 @@ class Members::Port final : public peer::Port::Server {
  private:
   kj::Promise<void> meet(MeetContext context) override {
     const auto params = context.getParams();
+    members_.require_own_version(params.getNode(), params.getVersion());
     auto actors = kj::heap<SinkStream>();
+    context.getResults().setVersion(peer::PROTOCOL_VERSION);
     context.getResults().setNode(members_.self());
     context.getResults().setPeer(members_.own_);
     context.getResults().setActors(actors->take_sink());
@@ -61,16 +78,16 @@ Members::Members(Runtime& runtime, MutualTls& tls, Mirror& mirror, const TcpAddr
     : runtime_(runtime),
       catalog_(runtime.services().catalog),
       log_(*runtime.services().log),
-      timer_(runtime.hypervisor().io().provider->getTimer()),
+      timer_(runtime.timer()),
       patience_(runtime.services().settings.deadlines.peer),
       tls_(tls),
       mirror_(mirror),
-      listener_(wrap_listener(runtime.hypervisor().io(), bind_tcp(listen))),
-      member_(runtime.actor_system(), runtime.services().actor_counts,
-              [&thread = runtime.io_thread(), alive = alive_](const auto& heartbeat) {
-                thread.post([alive, heartbeat](kj::AsyncIoContext& /*io*/) {
+      listener_(wrap_listener(runtime.host().io, bind_tcp(listen))),
+      member_(runtime,
+              [&thread = runtime.io_thread(), alive = alive_](const auto& heartbeat, const auto& address) {
+                thread.post([alive, heartbeat, address](kj::AsyncIoContext& /*io*/) {
                   if (*alive != nullptr) {
-                    (*alive)->hear(heartbeat);
+                    (*alive)->hear(heartbeat, address);
                   }
                 });
               }) {}
@@ -82,7 +99,7 @@ Members::~Members() {
 Async<void> Members::run(peer::Peer::Client own, ReceiverFactory make_receiver) {
   own_ = kj::mv(own);
   make_receiver_ = std::move(make_receiver);
-  own_heartbeat_ = co_await runtime_.ask<api::NodeInfo>(Message<msg::DescribeNode>());
+  own_heartbeat_ = co_await runtime_.ask_node<api::NodeInfo>(Message<msg::DescribeNode>());
   kj::TaskSet tasks(ignore_failures());
   tasks_ = &tasks;
   KJ_DEFER(tasks_ = nullptr);
@@ -146,7 +163,30 @@ void Members::require_reachable(const std::string& node) const {
   if (!records_.contains(node)) {
     fail(ErrorCode::NOT_FOUND, "there is no node '", printable(node), "'; `ramet nodes` lists them");
   }
-  fail(ErrorCode::UNAVAILABLE, node, " is unreachable");
+  fail(ErrorCode::UNAVAILABLE, node, " is unreachable", refusal_of(node));
+}
+
+void Members::require_own_version(const std::string& node, uint32_t version) {
+  if (version == peer::PROTOCOL_VERSION) {
+    refusals_.erase(node);
+    return;
+  }
+  const std::string refusal =
+      concat(printable(node), " speaks version ", version, " of the cluster's protocol, and ", self(),
+             " version ", peer::PROTOCOL_VERSION, "; upgrade all nodes together");
+  if (records_.contains(node) && std::exchange(refusals_[node], refusal) != refusal) {
+    log_.error("{}", refusal);
+  }
+  fail(ErrorCode::INCOMPATIBLE, refusal);
+}
+
+kj::Promise<Envelope> Members::send(const std::string& node, const Envelope& request) {
+  require_reachable(node);
+  if (node == self()) {
+    return runtime_.send(request);
+  }
+  Link& link = *links_.at(node);
+  return link.requests.wrap(member_.send(link.address, request));
 }
 
 peer::Peer::Client Members::peer(const std::string& node) {
@@ -219,12 +259,14 @@ Async<void> Members::dial(std::string node) {
   auto request = connection->peer<peer::Port>().meetRequest();
   request.setNode(self());
   request.setPeer(own_);
+  request.setVersion(peer::PROTOCOL_VERSION);
   request.setActors(actors->take_sink());
   auto meeting = within(timer_, patience_, "no answer", request.send().dropPipeline());
   auto met = co_await kj::mv(meeting);
   if (view(met.getNode()) != node) {
     fail(ErrorCode::UNAVAILABLE, view(met.getNode()), " answers at its address");
   }
+  require_own_version(node, met.getVersion());
   actors->join(met.getActors(), kj::READY_NOW);
   auto linked = connection->when_closed().exclusiveJoin(keep_link(node, met.getPeer(), kj::mv(actors), true));
   co_await kj::mv(linked);
@@ -238,14 +280,14 @@ Async<void> Members::keep_link(std::string node, peer::Peer::Client theirs, kj::
     co_await changed_.wait();
   }
   auto cut = kj::newPromiseAndFulfiller<void>();
-  Link link{kj::mv(theirs), timer_.now(), kj::mv(cut.fulfiller)};
+  Link link(node, kj::mv(theirs), timer_.now(), kj::mv(cut.fulfiller));
   links_.emplace(node, &link);
   KJ_DEFER(links_.erase(node); changed_.notify();
            if (link.heartbeat) { log_.warn("{} is unreachable", node); });
 
   auto sockets = make_socket_pair();
   (member_.*(has_dialled ? &Member::dial : &Member::answer))(std::move(sockets.second));
-  auto socket = wrap_socket(*runtime_.hypervisor().io().lowLevelProvider, std::move(sockets.first));
+  auto socket = wrap_socket(*runtime_.host().io.lowLevelProvider, std::move(sockets.first));
   auto joined =
       join_streams(*socket, *actors, [] { return kj::READY_NOW; }).exclusiveJoin(kj::mv(cut.promise));
   co_await kj::mv(joined);
@@ -267,7 +309,7 @@ Async<void> Members::follow_own_load() {
   for (;;) {
     co_await timer_.afterDelay(to_kj(patience_ / kBeatsPerDeadline));
     try {
-      own_heartbeat_ = co_await runtime_.ask<api::NodeInfo>(Message<msg::DescribeNode>());
+      own_heartbeat_ = co_await runtime_.ask_node<api::NodeInfo>(Message<msg::DescribeNode>());
     } catch (const kj::Exception&) {
       // The last one will do.
     }
@@ -287,12 +329,16 @@ Async<void> Members::beat() {
   }
 }
 
-void Members::hear(const Member::Heartbeat& heartbeat) {
+void Members::hear(const Member::Heartbeat& heartbeat, const Member::Address& address) {
   const auto found = links_.find(heartbeat->getId());
   if (found == links_.end()) {
     return;
   }
   found->second->heard = timer_.now();
+  // A late heartbeat of the last connection has an address that leads nowhere.
+  if (std::exchange(found->second->address, address) != address) {
+    found->second->fail_requests();
+  }
   if (!std::exchange(found->second->heartbeat, heartbeat)) {
     log_.info("{} is reachable", found->first);
     changed_.notify();

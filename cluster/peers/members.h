@@ -38,12 +38,37 @@ class Members {
   [[nodiscard]] bool is_draining(const std::string& node) const;
   [[nodiscard]] bool is_drained(const std::string& node) const;  // Or removed.
   [[nodiscard]] bool has_lease(const std::string& node) const;
+  // If the node was turned away, a colon and the reason. Otherwise empty.
+  [[nodiscard]] std::string refusal_of(const std::string& node) const {
+    return refusals_.contains(node) ? ": " + refusals_.at(node) : "";
+  }
+
   [[nodiscard]] std::optional<Member::Heartbeat> heartbeat(const std::string& node) const;
 
   // These throw `notFound` for a stranger, and else `unavailable`.
   void require_reachable(const std::string& node) const;
   void require_lease(const std::string& node) const;
   peer::Peer::Client peer(const std::string& node);
+
+  // A request to one of a node's actors, through CAF. It fails with `unavailable` when the node is lost.
+  kj::Promise<Envelope> send(const std::string& node, const Envelope& request);
+
+  // Yields what each node answers, or else what `absent` does for one that is unreachable.
+  template <typename Value>
+  kj::Promise<kj::Array<Value>> ask_each(
+      const std::function<kj::Promise<Value>(const std::string&)>& ask,
+      const std::function<kj::Promise<Value>(const std::string&)>& absent) {
+    auto answers = kj::heapArrayBuilder<kj::Promise<Value>>(records_.size());
+    for (const auto& entry : records_) {
+      answers.add(kj::evalNow([&] {
+                    return ask(entry.first);
+                  }).catch_([absent, node = entry.first](kj::Exception&& failure) -> kj::Promise<Value> {
+        return to_failure(failure).code == ErrorCode::UNAVAILABLE ? absent(node) : kj::mv(failure);
+      }));
+    }
+    return kj::joinPromises(answers.finish());
+  }
+
   Async<std::shared_ptr<TransferConnection>> open_transfer(std::string node);
 
   // Reads the members' records anew.
@@ -63,7 +88,10 @@ class Members {
   Async<void> follow_records();
   Async<void> follow_own_load();
   Async<void> beat();
-  void hear(const Member::Heartbeat& heartbeat);
+  void hear(const Member::Heartbeat& heartbeat, const Member::Address& address);
+
+  // Throws `incompatible` unless the node speaks this one's version of the protocol.
+  void require_own_version(const std::string& node, uint32_t version);
 
   Runtime& runtime_;
   const storage::Catalog& catalog_;
@@ -82,6 +110,7 @@ class Members {
   std::map<std::string, Record> records_;
   std::map<std::string, Link*> links_;
   std::set<std::string> dialled_;
+  std::map<std::string, std::string> refusals_;  // Why these nodes were last turned away.
   size_t strangers_ = 0;
   Condition changed_;
   kj::TaskSet* tasks_ = nullptr;

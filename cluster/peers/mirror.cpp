@@ -97,7 +97,7 @@ Mirror::Mirror(Runtime& runtime, Etcd& etcd, std::string address)
     : runtime_(runtime),
       catalog_(runtime.services().catalog),
       etcd_(etcd),
-      timer_(runtime.hypervisor().io().provider->getTimer()),
+      timer_(runtime.timer()),
       address_(std::move(address)) {}
 
 Async<void> Mirror::run() {

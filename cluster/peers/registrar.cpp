@@ -144,7 +144,7 @@ Message<records::Listing> listing_of(const storage::Catalog& catalog, const std:
 }
 
 Async<void> Registrar::run() {
-  kj::Timer& timer = runtime_.hypervisor().io().provider->getTimer();
+  kj::Timer& timer = runtime_.timer();
   for (;;) {
     auto news = runtime_.when_new_notices();
     is_wanted_ = false;

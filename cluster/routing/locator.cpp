@@ -1,7 +1,5 @@
 #include "ramet/cluster/routing/locator.h"
 
-#include "ramet/cluster/cluster.h"
-
 namespace ramet {
 namespace {
 
@@ -26,16 +24,16 @@ Async<Locator::Location> Locator::locate(std::string id, std::string tenant, Sea
 }
 
 Async<std::optional<Locator::Location>> Locator::search_for(std::string id, Search search) {
-  co_await cluster_.handovers.when_settled(id);
-  if (const std::string tenant = cluster_.catalog.tenant_of(id); !tenant.empty()) {
-    co_return Location{cluster_.self(), tenant};
+  co_await handovers_.when_settled(id);
+  if (const std::string tenant = catalog_.tenant_of(id); !tenant.empty()) {
+    co_return Location{peers_.self(), tenant};
   }
   bool has_etcd = true;
   std::string asked;
   for (unsigned moves = 0; moves < kMaxMoves; ++moves) {
     std::string owner;
     try {
-      owner = co_await cluster_.directory.owner(id);
+      owner = co_await peers_.directory.owner(id);
     } catch (const kj::Exception&) {
       has_etcd = false;
     }
@@ -43,11 +41,11 @@ Async<std::optional<Locator::Location>> Locator::search_for(std::string id, Sear
       break;
     }
     asked = owner;
-    if (cluster_.members.is_reachable(owner)) {
+    if (peers_.members.is_reachable(owner)) {
       if (std::optional<Location> found = co_await ask(owner, id); found) {
         co_return found;
       }
-    } else if (const auto listing = co_await cluster_.directory.listing(owner, id); listing) {
+    } else if (const auto listing = co_await peers_.directory.listing(owner, id); listing) {
       co_return Location{owner, (*listing)->getTenant(), listing};
     }
   }
@@ -58,7 +56,7 @@ Async<std::optional<Locator::Location>> Locator::search_for(std::string id, Sear
 }
 
 Async<std::optional<Locator::Location>> Locator::ask(std::string node, std::string id) {
-  auto request = cluster_.members.peer(node).findRequest();
+  auto request = peers_.members.peer(node).findRequest();
   request.setId(id);
   const auto response = co_await request.send();
   if (response.getTenant().size() == 0) {
@@ -70,8 +68,8 @@ Async<std::optional<Locator::Location>> Locator::ask(std::string node, std::stri
 Async<std::optional<Locator::Location>> Locator::ask_all(std::string id, bool is_in_doubt) {
   using Found = std::optional<Location>;
   const auto silent = std::make_shared<std::string>();
-  auto asking = ask_each<Found>(
-      cluster_, [this, id](const std::string& node) -> kj::Promise<Found> { return ask(node, id); },
+  auto asking = peers_.members.ask_each<Found>(
+      [this, id](const std::string& node) -> kj::Promise<Found> { return ask(node, id); },
       [silent](const std::string& node) {
         *silent = node;
         return kj::Promise<Found>(Found());
@@ -95,10 +93,11 @@ Async<void> Locator::at_owner(std::shared_ptr<LastSeen> thing, Attempt attempt, 
   std::optional<Failure> failure;
   std::string last;
   for (unsigned moves = 0; moves < kMaxMoves; ++moves) {
-    if (failure || !cluster_.members.is_reachable(thing->node)) {
+    if (failure || !peers_.members.is_reachable(thing->node)) {
       const Location location = co_await locate(id, any_tenant, thing->search);
       if (location.unreachable) {
-        fail(ErrorCode::UNAVAILABLE, id, " is on ", location.node, ", which is unreachable");
+        fail(ErrorCode::UNAVAILABLE, id, " is on ", location.node, ", which is unreachable",
+             peers_.members.refusal_of(location.node));
       }
       thing->node = location.node;
     }
@@ -126,7 +125,7 @@ Async<void> Locator::at_owner(std::shared_ptr<LastSeen> thing, Attempt attempt, 
 }
 
 Async<bool> Locator::relocate(std::string node, std::string id) {
-  auto request = cluster_.members.peer(node).relocateRequest();
+  auto request = peers_.members.peer(node).relocateRequest();
   request.setVm(id);
   try {
     const auto response = co_await request.send();

@@ -1,12 +1,10 @@
 #pragma once
 
+#include "ramet/cluster/moving/handovers.h"
 #include "ramet/schema/id.h"
-#include "ramet/schema/records.capnp.h"
 #include "ramet/schema/rpc/async.h"
 
 namespace ramet {
-
-class Cluster;
 
 // Finds the node that has a VM, a snapshot or a repository: this one, the one that etcd names, or else
 // whichever says so.
@@ -31,7 +29,8 @@ class Locator {
 
   using Attempt = std::function<kj::Promise<void>(const std::string& node)>;
 
-  explicit Locator(Cluster& cluster) : cluster_(cluster) {}
+  Locator(const storage::Catalog& catalog, Peers& peers, Handovers& handovers)
+      : catalog_(catalog), peers_(peers), handovers_(handovers) {}
 
   // Throws `notFound`, also for what is another tenant's than the one that is given, if any.
   Async<Location> locate(std::string id, std::string tenant = "", Search search = Search::kThorough);
@@ -48,7 +47,13 @@ class Locator {
   Async<std::optional<Location>> ask_all(std::string id, bool is_in_doubt);
   Async<bool> relocate(std::string node, std::string id);
 
-  Cluster& cluster_;
+  const storage::Catalog& catalog_;
+  Peers& peers_;
+  Handovers& handovers_;
 };
+
+inline std::shared_ptr<Locator::LastSeen> last_seen(std::string id, std::string node = "") {
+  return std::make_shared<Locator::LastSeen>(Locator::LastSeen{std::move(id), std::move(node)});
+}
 
 }  // namespace ramet

@@ -6,7 +6,7 @@
 
 #include "ramet/actors/rules/paging.h"
 #include "ramet/api/git/git.h"
-#include "ramet/cluster/routing/merged.h"
+#include "ramet/cluster/routing/merged_lists.h"
 
 namespace ramet {
 namespace {
@@ -38,9 +38,9 @@ std::optional<int64_t> time_in(std::string_view position) {
   return mark == std::string_view::npos ? std::nullopt : std::optional(nanos);
 }
 
-auto subscribe_at(Cluster& cluster, const Rights& rights, const std::string& node,
+auto subscribe_at(Routing& routing, const Rights& rights, const std::string& node,
                   const std::string& position) {
-  auto request = cluster.tenant_on(node, rights).subscribeRequest();
+  auto request = routing.tenant_on(node, rights).subscribeRequest();
   if (time_in(position)) {
     request.getFrom().setOldest();
   } else if (!position.empty()) {
@@ -51,8 +51,8 @@ auto subscribe_at(Cluster& cluster, const Rights& rights, const std::string& nod
 
 class MergedSubscription final : public api::Subscription::Server {
  public:
-  MergedSubscription(Cluster& cluster, Rights rights, Positions positions)
-      : cluster_(cluster), rights_(std::move(rights)), positions_(std::move(positions)) {}
+  MergedSubscription(Routing& routing, Rights rights, Positions positions)
+      : routing_(routing), rights_(std::move(rights)), positions_(std::move(positions)) {}
 
   [[nodiscard]] std::string cursor() const {
     std::string joined;
@@ -96,7 +96,7 @@ class MergedSubscription final : public api::Subscription::Server {
       if (failure_) {
         fail(failure_->code, failure_->message);
       }
-      auto waiting = filled_.wait().exclusiveJoin(cluster_.members.when_changed());
+      auto waiting = filled_.wait().exclusiveJoin(routing_.peers.members.when_changed());
       co_await kj::mv(waiting);
     }
   }
@@ -109,10 +109,12 @@ class MergedSubscription final : public api::Subscription::Server {
   }
 
   void follow_members() {
-    const auto has_left = [this](const auto& entry) { return !cluster_.members.all().contains(entry.first); };
+    const auto has_left = [this](const auto& entry) {
+      return !routing_.peers.members.all().contains(entry.first);
+    };
     std::erase_if(feeds_, has_left);
     std::erase_if(positions_, has_left);
-    for (const auto& entry : cluster_.members.all()) {
+    for (const auto& entry : routing_.peers.members.all()) {
       if (const std::string& node = entry.first; !feeds_.contains(node)) {
         Feed& feed = feeds_[node];
         feed.filling = fill(node, feed, positions_.try_emplace(node, node + "@0").first->second)
@@ -129,13 +131,13 @@ class MergedSubscription final : public api::Subscription::Server {
         filled_.notify();
         co_return;
       }
-      co_await cluster_.timer.afterDelay(kRetryPause);
+      co_await routing_.backend.timer.afterDelay(kRetryPause);
     }
   }
 
   Async<void> follow(std::string node, Feed& feed, std::string& position) {
     const int64_t since = time_in(position).value_or(0);
-    auto subscribed = co_await subscribe_at(cluster_, rights_, node, position);
+    auto subscribed = co_await subscribe_at(routing_, rights_, node, position);
     for (;;) {
       while (!feed.events.empty()) {
         co_await emptied_.wait();
@@ -152,7 +154,7 @@ class MergedSubscription final : public api::Subscription::Server {
     }
   }
 
-  Cluster& cluster_;
+  Routing& routing_;
   Rights rights_;
   Positions positions_;  // Of what was delivered.
   std::optional<Failure> failure_;
@@ -164,7 +166,7 @@ class MergedSubscription final : public api::Subscription::Server {
 }  // namespace
 
 kj::Promise<void> subscribe_everywhere(
-    Cluster& cluster, const Rights& rights,
+    Routing& routing, const Rights& rights,
     Call<api::Tenant::SubscribeParams, api::Tenant::SubscribeResults> context) {
   using Position = std::pair<std::string, std::string>;
   allow_cancellation(context);
@@ -174,8 +176,8 @@ kj::Promise<void> subscribe_everywhere(
     return is_now ? "" : given.contains(node) ? given.at(node) : node + "@0";
   };
   // Each node checks its part, and gives it a number unless it is by time.
-  const auto ask = [&cluster, rights, wanted](const std::string& node) {
-    return subscribe_at(cluster, rights, node, wanted(node))
+  const auto ask = [&routing, rights, wanted](const std::string& node) {
+    return subscribe_at(routing, rights, node, wanted(node))
         .then([node, position = wanted(node)](auto response) {
           return Position(node,
                           time_in(position).value_or(0) > 0 ? position : std::string(response.getCursor()));
@@ -185,10 +187,10 @@ kj::Promise<void> subscribe_everywhere(
     return kj::Promise<Position>(
         Position(node, wanted(node).empty() ? concat(node, "@", now) : wanted(node)));
   };
-  return ask_each<Position>(cluster, ask, assume)
-      .then([&cluster, rights, context](kj::Array<Position> positions) mutable {
+  return routing.peers.members.ask_each<Position>(ask, assume)
+      .then([&routing, rights, context](kj::Array<Position> positions) mutable {
         auto subscription =
-            kj::heap<MergedSubscription>(cluster, rights, Positions(positions.begin(), positions.end()));
+            kj::heap<MergedSubscription>(routing, rights, Positions(positions.begin(), positions.end()));
         context.getResults().setCursor(subscription->cursor());
         context.getResults().setSubscription(kj::mv(subscription));
       });

@@ -1,7 +1,8 @@
+#include "ramet/cluster/routing/merged_lists.h"
+
 #include "ramet/actors/rules/paging.h"
 #include "ramet/actors/rules/traits.h"
-#include "ramet/cluster/routing/merged.h"
-#include "ramet/cluster/routing/routed.h"
+#include "ramet/cluster/routing/routing.h"
 
 namespace ramet {
 namespace {
@@ -65,13 +66,14 @@ Part<Item> part_of(List list, capnp::Text::Reader next_cursor) {
 }
 
 template <typename Item>
-Async<Part<Item>> read_listings(Cluster& cluster, std::string node, std::string kind, std::string cursor,
+Async<Part<Item>> read_listings(Routing& routing, std::string node, std::string kind, std::string cursor,
                                 size_t limit, Reading<Item> read) {
   Part<Item> part{{}, cursor};
   for (size_t seen = 0; seen == 0 || (!part.next_cursor.empty() && part.records.size() < limit &&
                                       seen < kMaxRecordsPerPage);) {
     const size_t step = seen == 0 ? limit : api::MAX_PAGE_SIZE;
-    const Directory::Page page = co_await cluster.directory.listings(node, kind, part.next_cursor, step);
+    const Directory::Page page =
+        co_await routing.peers.directory.listings(node, kind, part.next_cursor, step);
     for (const Directory::Listing& listing : page.listings) {
       if (const auto item = read(*listing)) {
         part.records.push_back(*item);
@@ -84,24 +86,24 @@ Async<Part<Item>> read_listings(Cluster& cluster, std::string node, std::string 
 }
 
 template <typename Item, typename Kind, typename Params>
-Pager<Item> from_etcd(Cluster& cluster, const std::string& tenant, Params params, Reading<Item> read) {
+Pager<Item> from_etcd(Routing& routing, const std::string& tenant, Params params, Reading<Item> read) {
   require_valid_page_size(params.getLimit());
   const std::string cursor(view(params.getCursor()));
   if (!cursor.empty() && !is_id(Kind::kPrefix, cursor)) {
     fail_for_cursor(cursor);
   }
-  return [=, &cluster, limit = params.getLimit()](const std::string& node) -> kj::Promise<Part<Item>> {
+  return [=, &routing, limit = params.getLimit()](const std::string& node) -> kj::Promise<Part<Item>> {
     return read_listings<Item>(
-        cluster, node, std::string(Kind::kPrefix), cursor, limit, [=](records::Listing::Reader listing) {
+        routing, node, std::string(Kind::kPrefix), cursor, limit, [=](records::Listing::Reader listing) {
           return tenant.empty() || view(listing.getTenant()) == tenant ? read(listing) : std::nullopt;
         });
   };
 }
 
 template <typename Item, typename Context, typename Method, typename Get>
-Pager<Item> from_nodes(Cluster& cluster, const Rights& rights, Context context, Method method, Get get) {
-  return [=, &cluster](const std::string& node) mutable {
-    Tenant tenant = cluster.tenant_on(node, rights);
+Pager<Item> from_nodes(Routing& routing, const Rights& rights, Context context, Method method, Get get) {
+  return [=, &routing](const std::string& node) mutable {
+    Tenant tenant = routing.tenant_on(node, rights);
     return same_request(context, tenant, method).send().then([get](auto response) {
       return part_of<Item>(get(response), response.getNextCursor());
     });
@@ -109,10 +111,10 @@ Pager<Item> from_nodes(Cluster& cluster, const Rights& rights, Context context, 
 }
 
 template <typename Item, typename Context, typename Init>
-kj::Promise<void> answer(Cluster& cluster, Context context, const Pager<Item>& nodes,
+kj::Promise<void> answer(Routing& routing, Context context, const Pager<Item>& nodes,
                          const Pager<Item>& absent, Init init) {
   allow_cancellation(context);
-  return ask_each<Part<Item>>(cluster, nodes, absent)
+  return routing.peers.members.ask_each<Part<Item>>(nodes, absent)
       .then([context, init](kj::Array<Part<Item>> parts) mutable {
         const Part<Item> page = merge<Item>(parts, context.getParams().getLimit());
         fill_structs(init(context.getResults(), page.records.size()), page.records);
@@ -132,35 +134,45 @@ void add_to(api::TenantUsage::Builder total, api::TenantUsage::Reader more) {
 
 }  // namespace
 
-kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights,
+Message<api::VmInfo> as_unreachable(records::Listing::Reader listing) {
+  return Message<api::VmInfo>(listing.getVm()).with([&](auto root) {
+    root.setNode(listing.getNode());
+    root.setState(api::VmState::UNREACHABLE);
+    root.setCause(api::Cause::FAULT);
+    root.setReason("its node is unreachable");
+    root.setVmmPid(0);
+  });
+}
+
+kj::Promise<void> list_everywhere(Routing& routing, const Rights& rights,
                                   Call<api::Tenant::ListVmsParams, api::Tenant::ListVmsResults> context) {
   using Item = api::VmInfo;
   const auto params = context.getParams();
   const bool is_wanted = params.getStates().size() == 0 ||
                          std::ranges::count(items_of(params.getStates()), api::VmState::UNREACHABLE) > 0;
   const Pager<Item> listed = from_etcd<Item, VmKind>(
-      cluster, rights.visible_tenant(), params, [labels = Labels(params.getLabels())](auto listing) {
+      routing, rights.visible_tenant(), params, [labels = Labels(params.getLabels())](auto listing) {
         return labels.are_among(listing.getVm().getLabels()) ? std::optional(as_unreachable(listing))
                                                              : std::nullopt;
       });
   return answer<Item>(
-      cluster, context,
-      from_nodes<Item>(cluster, rights, context, &Tenant::listVmsRequest,
+      routing, context,
+      from_nodes<Item>(routing, rights, context, &Tenant::listVmsRequest,
                        [](auto& response) { return response.getVms(); }),
       is_wanted ? listed : [](const std::string& /*node*/) { return Part<Item>(); },
       [](auto results, size_t size) { return results.initVms(size); });
 }
 
 kj::Promise<void> list_everywhere(
-    Cluster& cluster, const Rights& rights,
+    Routing& routing, const Rights& rights,
     Call<api::Tenant::ListSnapshotsParams, api::Tenant::ListSnapshotsResults> context) {
   using Item = api::SnapshotInfo;
   const auto params = context.getParams();
   return answer<Item>(
-      cluster, context,
-      from_nodes<Item>(cluster, rights, context, &Tenant::listSnapshotsRequest,
+      routing, context,
+      from_nodes<Item>(routing, rights, context, &Tenant::listSnapshotsRequest,
                        [](auto& response) { return response.getSnapshots(); }),
-      from_etcd<Item, SnapshotKind>(cluster, rights.visible_tenant(), params,
+      from_etcd<Item, SnapshotKind>(routing, rights.visible_tenant(), params,
                                     [labels = Labels(params.getLabels())](auto listing) {
                                       return labels.are_among(listing.getSnapshot().getLabels())
                                                  ? std::optional(Message<Item>(listing.getSnapshot()))
@@ -170,48 +182,48 @@ kj::Promise<void> list_everywhere(
 }
 
 kj::Promise<void> list_everywhere(
-    Cluster& cluster, const Rights& rights,
+    Routing& routing, const Rights& rights,
     Call<api::Tenant::ListRepositoriesParams, api::Tenant::ListRepositoriesResults> context) {
   using Item = api::RepositoryInfo;
   auto listed = answer<Item>(
-      cluster, context,
-      from_nodes<Item>(cluster, rights, context, &Tenant::listRepositoriesRequest,
+      routing, context,
+      from_nodes<Item>(routing, rights, context, &Tenant::listRepositoriesRequest,
                        [](auto& response) { return response.getRepositories(); }),
-      from_etcd<Item, RepositoryKind>(cluster, rights.visible_tenant(), context.getParams(),
+      from_etcd<Item, RepositoryKind>(routing, rights.visible_tenant(), context.getParams(),
                                       [](auto listing) { return Message<Item>(listing.getRepository()); }),
       [](auto results, size_t size) { return results.initRepositories(size); });
-  return listed.then([&cluster, context]() mutable {
+  return listed.then([&routing, context]() mutable {
     for (auto info : context.getResults().getRepositories()) {
-      info.setUrl(cluster.backend.repositories.with_url(info)->getUrl());
+      info.setUrl(routing.backend.repositories.with_url(info)->getUrl());
     }
   });
 }
 
 // A bill must not lack a node, but one that was drained has left its part with another.
-kj::Promise<void> list_everywhere(Cluster& cluster, const Rights& rights,
+kj::Promise<void> list_everywhere(Routing& routing, const Rights& rights,
                                   Call<api::Tenant::UsageParams, api::Tenant::UsageResults> context) {
   using Item = api::VmUsage;
   const auto take = [context](auto& response) {
     add_to(kj::cp(context).getResults().getTotal(), response.getTotal());
     return response.getVms();
   };
-  const Pager<Item> absent = [&cluster](const std::string& node) {
-    if (!cluster.members.is_drained(node)) {
+  const Pager<Item> absent = [&routing](const std::string& node) {
+    if (!routing.peers.members.is_drained(node)) {
       fail(ErrorCode::UNAVAILABLE, node, " is unreachable, and has a part of the usage");
     }
     return Part<Item>();
   };
-  return answer<Item>(cluster, context,
-                      from_nodes<Item>(cluster, rights, context, &Tenant::usageRequest, take), absent,
+  return answer<Item>(routing, context,
+                      from_nodes<Item>(routing, rights, context, &Tenant::usageRequest, take), absent,
                       [](auto results, size_t size) { return results.initVms(size); });
 }
 
-kj::Promise<void> list_tree_everywhere(Cluster& cluster, api::VmInfo::Reader vm,
+kj::Promise<void> list_tree_everywhere(Routing& routing, api::VmInfo::Reader vm,
                                        Call<api::Vm::TreeParams, api::Vm::TreeResults> context) {
   using Item = api::TreeMember;
   const std::string tree = vm.getTree();
-  const Pager<Item> nodes = [&cluster, tree, params = context.getParams()](const std::string& node) {
-    auto request = cluster.members.peer(node).treeRequest();
+  const Pager<Item> nodes = [&routing, tree, params = context.getParams()](const std::string& node) {
+    auto request = routing.peers.members.peer(node).treeRequest();
     request.getRequest().setTree(tree);
     request.getRequest().setCursor(params.getCursor());
     request.getRequest().setLimit(params.getLimit());
@@ -229,8 +241,8 @@ kj::Promise<void> list_tree_everywhere(Cluster& cluster, api::VmInfo::Reader vm,
       root.setState(api::VmState::UNREACHABLE);
     });
   };
-  return answer<Item>(cluster, context, nodes,
-                      from_etcd<Item, VmKind>(cluster, "", context.getParams(), read),
+  return answer<Item>(routing, context, nodes,
+                      from_etcd<Item, VmKind>(routing, "", context.getParams(), read),
                       [](auto results, size_t size) { return results.initMembers(size); });
 }
 

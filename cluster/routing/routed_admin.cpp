@@ -1,17 +1,18 @@
-#include "ramet/cluster/routing/routed.h"
+// An administrator's calls, for the whole cluster.
+#include "ramet/cluster/routing/routing.h"
 
 namespace ramet {
 namespace {
 
 using Admin = api::Admin::Client;
 
-Async<void> require_nothing_held(Cluster& cluster, std::string tenant) {
-  for (const auto& entry : cluster.members.all()) {
-    if (!cluster.members.is_drained(entry.first)) {
-      cluster.members.require_reachable(entry.first);
+Async<void> require_nothing_held(Routing& routing, std::string tenant) {
+  for (const auto& entry : routing.peers.members.all()) {
+    if (!routing.peers.members.is_drained(entry.first)) {
+      routing.peers.members.require_reachable(entry.first);
     }
   }
-  const Holdings elsewhere = co_await cluster.holdings(tenant);
+  const Holdings elsewhere = co_await routing.backend.runtime.host().holdings_elsewhere(tenant);
   if (elsewhere->getVms() + elsewhere->getOthers() > 0) {
     fail(ErrorCode::WRONG_STATE, "tenant ", tenant, " still has VMs (", elsewhere->getVms(),
          "), or snapshots or repositories (", elsewhere->getOthers(),
@@ -19,45 +20,44 @@ Async<void> require_nothing_held(Cluster& cluster, std::string tenant) {
   }
 }
 
-Async<void> mark_draining(Cluster& cluster, std::string node, bool draining) {
-  const int64_t revision = co_await cluster.directory.set_standing(
+Async<void> mark_draining(Routing& routing, std::string node, bool draining) {
+  const int64_t revision = co_await routing.peers.directory.set_standing(
       node, draining ? Directory::Standing::kDraining : Directory::Standing::kServing);
-  co_await cluster.share(revision);
+  co_await routing.peers.publisher.share(revision);
 }
 
-Async<void> remove_node(Cluster& cluster, std::string node, api::Admin::Contents contents) {
-  if (!cluster.members.all().contains(node) || cluster.members.is_reachable(node)) {
-    cluster.members.require_reachable(node);
+Async<void> remove_node(Routing& routing, std::string node, api::Admin::Contents contents) {
+  if (!routing.peers.members.all().contains(node) || routing.peers.members.is_reachable(node)) {
+    routing.peers.members.require_reachable(node);
     fail(ErrorCode::WRONG_STATE, node, " is up; drain it and end it first");
   }
   const std::string all;
-  const Directory::Page held = co_await cluster.directory.listings(node, all, all, 1);
+  const Directory::Page held = co_await routing.peers.directory.listings(node, all, all, 1);
   if (!held.listings.empty() && contents != api::Admin::Contents::ABANDON) {
     fail(ErrorCode::WRONG_STATE, node,
          " still has VMs, snapshots or repositories; bring it back and drain it, or abandon them");
   }
   // One that is only cut off from this node has a lease that never ends.
-  const kj::TimePoint deadline = cluster.timer.now() + to_kj(4 * cluster.deadlines.peer);
-  while (cluster.members.has_lease(node)) {
-    if (cluster.timer.now() >= deadline) {
+  const kj::TimePoint deadline = routing.backend.timer.now() + to_kj(4 * routing.backend.deadlines.peer);
+  while (routing.peers.members.has_lease(node)) {
+    if (routing.backend.timer.now() >= deadline) {
       fail(ErrorCode::WRONG_STATE, node, " still reaches etcd; end it first");
     }
-    auto waiting = cluster.mirror.when_changed().exclusiveJoin(cluster.timer.atTime(deadline));
+    auto waiting = routing.peers.mirror.when_changed().exclusiveJoin(routing.backend.timer.atTime(deadline));
     co_await kj::mv(waiting);
   }
-  const int64_t revision = co_await cluster.directory.remove(node);
-  co_await cluster.share(revision);
+  const int64_t revision = co_await routing.peers.directory.remove(node);
+  co_await routing.peers.publisher.share(revision);
 }
 
-class RoutedAdmin final : public api::Admin::Server {
+class RoutedAdmin final : public AnnotatedServer<api::Admin> {
  public:
-  RoutedAdmin(Cluster& cluster, Rights rights)
-      : cluster_(cluster), rights_(std::move(rights)), own_(serve_admin(cluster.backend, rights_)) {}
+  RoutedAdmin(Routing& routing, Rights rights)
+      : routing_(routing), rights_(std::move(rights)), own_(serve_admin(routing.backend, rights_)) {}
 
  private:
-  kj::Promise<void> listTenants(ListTenantsContext context) override {
-    allow_cancellation(context);
-    return forward(context, own_, &Admin::listTenantsRequest);
+  std::optional<kj::Promise<void>> answer_any(const Method& method, AnyCall call) override {
+    return method.route == Route::HERE ? std::optional(forward(call, own_, method)) : std::nullopt;
   }
 
   kj::Promise<void> putTenant(PutTenantContext context) override {
@@ -67,20 +67,20 @@ class RoutedAdmin final : public api::Admin::Server {
 
   kj::Promise<void> deleteTenant(DeleteTenantContext context) override {
     allow_cancellation(context);
-    const std::string name = cluster_.catalog.tenant(view(context.getParams().getName()))->getName();
-    return require_nothing_held(cluster_, name).then([this, context] {
+    const std::string name = routing_.backend.catalog.tenant(view(context.getParams().getName()))->getName();
+    return require_nothing_held(routing_, name).then([this, context] {
       return change(context, &Admin::deleteTenantRequest);
     });
   }
 
   kj::Promise<void> actAs(ActAsContext context) override {
-    const auto tenant = cluster_.catalog.tenant(view(context.getParams().getName()));
-    context.getResults().setTenant(route_tenant(cluster_, rights_.acting_as(tenant->getName())));
+    const auto tenant = routing_.backend.catalog.tenant(view(context.getParams().getName()));
+    context.getResults().setTenant(route_tenant(routing_, rights_.acting_as(tenant->getName())));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> listNodes(ListNodesContext context) override {
-    const Members& members = cluster_.members;
+    const Members& members = routing_.peers.members;
     auto list = context.getResults().initNodes(members.all().size());
     unsigned index = 0;
     for (const auto& [id, record] : members.all()) {
@@ -99,7 +99,7 @@ class RoutedAdmin final : public api::Admin::Server {
 
   kj::Promise<void> getNode(GetNodeContext context) override {
     context.getResults().setNode(
-        cluster_.tenant_on(context.getParams().getId()).getNodeRequest().send().getNode());
+        routing_.tenant_on(context.getParams().getId()).getNodeRequest().send().getNode());
     return kj::READY_NOW;
   }
 
@@ -107,7 +107,7 @@ class RoutedAdmin final : public api::Admin::Server {
     allow_cancellation(context);
     const auto params = context.getParams();
     if (params.getNode().size() > 0) {
-      cluster_.members.require_reachable(params.getNode());
+      routing_.peers.members.require_reachable(params.getNode());
     }
     return at_owner(params.getVm(), [context, params](peer::Peer::Client owner) {
       auto request = owner.migrateRequest();
@@ -136,14 +136,14 @@ class RoutedAdmin final : public api::Admin::Server {
   kj::Promise<void> drain(DrainContext context) override {
     allow_cancellation(context);
     const std::string node = context.getParams().getNode();
-    cluster_.members.require_reachable(node);
-    if (std::ranges::all_of(cluster_.members.reachable(), [&](const auto& each) {
-          return each == node || cluster_.members.is_draining(each);
+    routing_.peers.members.require_reachable(node);
+    if (std::ranges::all_of(routing_.peers.members.reachable(), [&](const auto& each) {
+          return each == node || routing_.peers.members.is_draining(each);
         })) {
       fail(ErrorCode::NO_CAPACITY, "no other node is reachable and takes VMs");
     }
-    return mark_draining(cluster_, node, true).then([this, context, node]() mutable {
-      auto request = cluster_.members.peer(node).drainRequest();
+    return mark_draining(routing_, node, true).then([this, context, node]() mutable {
+      auto request = routing_.peers.members.peer(node).drainRequest();
       if (context.getParams().hasWatcher()) {
         request.setWatcher(context.getParams().getWatcher());
       }
@@ -154,39 +154,39 @@ class RoutedAdmin final : public api::Admin::Server {
 
   kj::Promise<void> undrain(UndrainContext context) override {
     allow_cancellation(context);
-    return mark_draining(cluster_, context.getParams().getNode(), false);
+    return mark_draining(routing_, context.getParams().getNode(), false);
   }
 
   kj::Promise<void> removeNode(RemoveNodeContext context) override {
     allow_cancellation(context);
-    return remove_node(cluster_, context.getParams().getNode(), context.getParams().getContents());
+    return remove_node(routing_, context.getParams().getNode(), context.getParams().getContents());
   }
 
-  template <typename Context, typename Method>
-  kj::Promise<void> change(Context context, Method method) {
-    cluster_.mirror.require_etcd();
+  template <typename Context, typename MakeRequest>
+  kj::Promise<void> change(Context context, MakeRequest method) {
+    routing_.peers.mirror.require_etcd();
     return forward(context, own_, method).then([this]() -> kj::Promise<void> {
-      return cluster_.publish(cluster_.self());
+      return routing_.peers.publisher.publish(routing_.peers.self());
     });
   }
 
   kj::Promise<void> at_owner(capnp::Text::Reader vm,
                              const std::function<kj::Promise<void>(peer::Peer::Client)>& call) {
-    return cluster_.locator.at_owner(
+    return routing_.locator.at_owner(
         last_seen(VmId(vm).str()),
-        [this, call](const std::string& node) { return call(cluster_.members.peer(node)); },
+        [this, call](const std::string& node) { return call(routing_.peers.members.peer(node)); },
         Locator::Room::kStay);
   }
 
-  Cluster& cluster_;
+  Routing& routing_;
   Rights rights_;
   Admin own_;
 };
 
 }  // namespace
 
-api::Admin::Client route_admin(Cluster& cluster, Rights rights) {
-  return kj::heap<RoutedAdmin>(cluster, std::move(rights));
+api::Admin::Client route_admin(Routing& routing, Rights rights) {
+  return kj::heap<RoutedAdmin>(routing, std::move(rights));
 }
 
 }  // namespace ramet

@@ -1,7 +1,8 @@
+// A tenant's calls, for the whole cluster.
 #include <boost/algorithm/string/join.hpp>
 
-#include "ramet/cluster/routing/merged.h"
-#include "ramet/cluster/routing/routed.h"
+#include "ramet/cluster/routing/creation.h"
+#include "ramet/cluster/routing/merged_lists.h"
 
 namespace ramet {
 namespace {
@@ -11,55 +12,49 @@ using Location = Locator::Location;
 
 class RoutedImport final : public api::Import::Server {
  public:
-  RoutedImport(Cluster& cluster, Rights rights, std::string node, api::Import::Client import,
-               peer::Hold::Client hold)
-      : cluster_(cluster),
-        rights_(std::move(rights)),
-        node_(std::move(node)),
-        import_(kj::mv(import)),
-        hold_(kj::mv(hold)) {}
+  RoutedImport(Routing& routing, Rights rights, std::string node, api::Import::Client import)
+      : routing_(routing), rights_(std::move(rights)), node_(std::move(node)), import_(kj::mv(import)) {}
 
  private:
   kj::Promise<void> wait(WaitContext context) override {
     allow_cancellation(context);
-    auto imported = forward(context, import_, &api::Import::Client::waitRequest).attach(kj::mv(hold_));
+    auto imported = forward(context, import_, &api::Import::Client::waitRequest);
     return imported.then([this, context]() mutable {
       auto results = context.getResults();
       const auto what = results.asReader().getImported();
       if (what.isVm()) {
-        results.setVm(route_vm(cluster_, rights_, what.getVm()));
+        results.setVm(route_vm(routing_, rights_, what.getVm()));
       } else {
-        results.setSnapshot(route_snapshot(cluster_, what.getSnapshot().getId(), node_));
+        results.setSnapshot(route_snapshot(routing_, what.getSnapshot().getId(), node_));
       }
-      // After a repeated key, it may be gone.
-      const std::string id = what.isVm() ? what.getVm().getId() : what.getSnapshot().getId();
-      return try_to_publish(cluster_, node_).then([this, id] {
-        return done<Location>(cluster_.locator.locate(id, rights_.tenant()));
-      });
+      return routing_.peers.publisher.try_to_publish(node_);
     });
   }
 
-  Cluster& cluster_;
+  Routing& routing_;
   Rights rights_;
   std::string node_;
   api::Import::Client import_;
-  peer::Hold::Client hold_;
 };
 
-class RoutedTenant final : public api::Tenant::Server {
+class RoutedTenant final : public AnnotatedServer<api::Tenant> {
  public:
-  RoutedTenant(Cluster& cluster, Rights rights)
-      : cluster_(cluster), rights_(std::move(rights)), own_(serve_tenant(cluster.backend, rights_)) {}
+  RoutedTenant(Routing& routing, Rights rights)
+      : routing_(routing), rights_(std::move(rights)), own_(serve_tenant(routing.backend, rights_)) {}
 
  private:
+  std::optional<kj::Promise<void>> answer_any(const Method& method, AnyCall call) override {
+    return method.route == Route::HERE ? std::optional(forward(call, own_, method)) : std::nullopt;
+  }
+
   kj::Promise<void> create(CreateContext context) override {
     allow_cancellation(context);
     const auto params = context.getParams();
-    auto placed = place_vm(cluster_, rights_, Message<api::VmSpec>(params.getSpec()),
+    auto placed = place_vm(routing_, rights_, Message<api::VmSpec>(params.getSpec()),
                            std::string(view(params.getIdempotencyKey())),
                            params.hasOutput() ? OptionalSink(params.getOutput()) : std::nullopt);
     return placed.then([this, context](const Message<api::VmInfo>& info) mutable {
-      context.getResults().setVm(route_vm(cluster_, rights_, *info));
+      context.getResults().setVm(route_vm(routing_, rights_, *info));
       context.getResults().setInfo(*info);
     });
   }
@@ -67,106 +62,91 @@ class RoutedTenant final : public api::Tenant::Server {
   kj::Promise<void> getVm(GetVmContext context) override {
     allow_cancellation(context);
     const std::string id = rights_.vm_in_scope(view(context.getParams().getId())).str();
-    return cluster_.locator.locate(id, rights_.visible_tenant())
+    return routing_.locator.locate(id, rights_.visible_tenant())
         .then([this, context, id](const Location& location) mutable {
-          context.getResults().setVm(route_vm(cluster_, rights_, id, location.tenant, location.node));
+          context.getResults().setVm(route_vm(routing_, rights_, id, location.tenant, location.node));
         });
   }
 
   kj::Promise<void> getSnapshot(GetSnapshotContext context) override {
     allow_cancellation(context);
     const std::string id =
-        cluster_.catalog.snapshot_id(rights_.tenant(), view(context.getParams().getIdOrName())).str();
-    return cluster_.locator.locate(id, rights_.visible_tenant())
+        routing_.backend.catalog.snapshot_id(rights_.tenant(), view(context.getParams().getIdOrName())).str();
+    return routing_.locator.locate(id, rights_.visible_tenant())
         .then([this, context, id](const Location& location) mutable {
-          context.getResults().setSnapshot(route_snapshot(cluster_, id, location.node));
+          context.getResults().setSnapshot(route_snapshot(routing_, id, location.node));
         });
   }
 
   kj::Promise<void> getRepository(GetRepositoryContext context) override {
-    const auto record = rights_.repository(cluster_.catalog, view(context.getParams().getIdOrName()));
-    context.getResults().setRepository(route_repository(cluster_, record->getInfo().getId(), ""));
+    const auto record = rights_.repository(routing_.backend.catalog, view(context.getParams().getIdOrName()));
+    context.getResults().setRepository(route_repository(routing_, record->getInfo().getId(), ""));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> listVms(ListVmsContext context) override {
-    return list_everywhere(cluster_, rights_, context);
+    return list_everywhere(routing_, rights_, context);
   }
   kj::Promise<void> listSnapshots(ListSnapshotsContext context) override {
-    return list_everywhere(cluster_, rights_, context);
+    return list_everywhere(routing_, rights_, context);
   }
   kj::Promise<void> listRepositories(ListRepositoriesContext context) override {
-    return list_everywhere(cluster_, rights_, context);
+    return list_everywhere(routing_, rights_, context);
   }
   kj::Promise<void> usage(UsageContext context) override {
-    return list_everywhere(cluster_, rights_, context);
+    return list_everywhere(routing_, rights_, context);
   }
   kj::Promise<void> subscribe(SubscribeContext context) override {
-    return subscribe_everywhere(cluster_, rights_, context);
-  }
-
-  kj::Promise<void> getNode(GetNodeContext context) override {
-    return here(context, &Tenant::getNodeRequest);
-  }
-  kj::Promise<void> info(InfoContext context) override { return here(context, &Tenant::infoRequest); }
-  kj::Promise<void> listTokens(ListTokensContext context) override {
-    return here(context, &Tenant::listTokensRequest);
+    return subscribe_everywhere(routing_, rights_, context);
   }
 
   kj::Promise<void> getAdmin(GetAdminContext context) override {
     rights_.require_admin();
-    context.getResults().setAdmin(route_admin(cluster_, rights_));
+    context.getResults().setAdmin(route_admin(routing_, rights_));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> beginImport(BeginImportContext context) override {
     allow_cancellation(context);
-    cluster_.mirror.require_etcd();
-    const std::string node = cluster_.placement.candidates().front();
-    kj::Promise<peer::Hold::Client> held = peer::Hold::Client(nullptr);
-    if (const auto key = context.getParams().getIdempotencyKey(); key.size() > 0) {
-      auto request = cluster_.members.peer(node).holdKeyRequest();
-      request.setTenant(rights_.tenant());
-      request.setKey(key);
-      held = request.send().then([](auto response) { return response.getHold(); });
-    }
-    return held.then([this, context, node](peer::Hold::Client hold) {
-      return forward(context, cluster_.tenant_on(node, rights_), &Tenant::beginImportRequest)
-          .then([this, context = context, node, hold]() mutable {
-            auto results = context.getResults();
-            results.setImport(kj::heap<RoutedImport>(cluster_, rights_, node, results.getImport(), hold));
-          });
-    });
+    routing_.peers.mirror.require_etcd();
+    const std::string node = routing_.placement.candidates().front();
+    return forward(context, routing_.tenant_on(node, rights_), &Tenant::beginImportRequest)
+        .then([this, context, node]() mutable {
+          auto results = context.getResults();
+          results.setImport(kj::heap<RoutedImport>(routing_, rights_, node, results.getImport()));
+        });
   }
 
   // A token for one thing is made at that thing's node, so that it ends with it.
   kj::Promise<void> createToken(CreateTokenContext context) override {
     allow_cancellation(context);
-    const Locator::Attempt make = [this, context](const std::string& node) {
-      cluster_.members.require_lease(node);
-      return forward(context, cluster_.tenant_on(node, rights_), &Tenant::createTokenRequest)
-          .then([this, node] { return try_to_publish(cluster_, node); });
+    const Locator::Attempt make = [this, context](const std::string& chosen) {
+      return routing_.make_on(chosen, [this, context](const std::string& node) {
+        return forward(context, routing_.tenant_on(node, rights_), &Tenant::createTokenRequest);
+      });
     };
     const auto scope = context.getParams().getScope();
     if (!scope.isVm() && !scope.isRepository()) {
-      return make(cluster_.self());
+      return make(routing_.peers.self());
     }
     const std::string id =
-        scope.isVm() ? VmId(scope.getVm()).str()
-                     : std::string(rights_.repository(cluster_.catalog, view(scope.getRepository().getId()))
-                                       ->getInfo()
-                                       .getId());
-    return cluster_.locator.locate(id, rights_.visible_tenant())
+        scope.isVm()
+            ? VmId(scope.getVm()).str()
+            : std::string(rights_.repository(routing_.backend.catalog, view(scope.getRepository().getId()))
+                              ->getInfo()
+                              .getId());
+    return routing_.locator.locate(id, rights_.visible_tenant())
         .then([this, id, make](const Location& location) -> kj::Promise<void> {
-          return cluster_.locator.at_owner(last_seen(id, location.node), make, Locator::Room::kStay);
+          return routing_.locator.at_owner(last_seen(id, location.node), make, Locator::Room::kStay);
         });
   }
 
   kj::Promise<void> revokeToken(RevokeTokenContext context) override {
-    cluster_.mirror.require_etcd();
-    return here(context, &Tenant::revokeTokenRequest)
+    allow_cancellation(context);
+    routing_.peers.mirror.require_etcd();
+    return forward(context, own_, &Tenant::revokeTokenRequest)
         .then([this]() -> kj::Promise<std::vector<std::string>> {
-          return cluster_.publish_and_count(cluster_.self());
+          return routing_.peers.publisher.publish_and_count(routing_.peers.self());
         })
         .then([](const std::vector<std::string>& missed) {
           if (!missed.empty()) {
@@ -182,26 +162,25 @@ class RoutedTenant final : public api::Tenant::Server {
   kj::Promise<void> createRepository(CreateRepositoryContext context) override {
     allow_cancellation(context);
     const auto params = context.getParams();
-    const Locator::Attempt make = [this, context, key = std::string(view(params.getIdempotencyKey()))](
-                                      const std::string& node) -> kj::Promise<void> {
-      return make_on(cluster_, node, rights_.tenant(), key, [this, context, node](bool /*is_answered*/) {
-        return forward(context, cluster_.tenant_on(node, rights_), &Tenant::createRepositoryRequest)
+    const Locator::Attempt make = [this, context](const std::string& chosen) {
+      return routing_.make_on(chosen, [this, context](const std::string& node) {
+        return forward(context, routing_.tenant_on(node, rights_), &Tenant::createRepositoryRequest)
             .then([this, context = context, node]() mutable {
               auto results = context.getResults();
-              results.setRepository(route_repository(cluster_, results.asReader().getInfo().getId(), node));
-              results.setInfo(*cluster_.backend.repositories.with_url(results.getInfo()));
+              results.setRepository(route_repository(routing_, results.asReader().getInfo().getId(), node));
+              results.setInfo(*routing_.backend.repositories.with_url(results.getInfo()));
             });
       });
     };
     const auto origin =
         params.getOrigin().isFork()
-            ? cluster_.catalog.find_repository(rights_.tenant(), view(params.getOrigin().getFork()))
+            ? routing_.backend.catalog.find_repository(rights_.tenant(), view(params.getOrigin().getFork()))
             : std::nullopt;
     if (origin) {
-      return cluster_.locator.at_owner(last_seen((*origin)->getInfo().getId()), make);
+      return routing_.locator.at_owner(last_seen((*origin)->getInfo().getId()), make);
     }
     // A retry goes to the node that has claimed the name.
-    return make(cluster_.placement
+    return make(routing_.placement
                     .candidates(params.getName().size() > 0 ? rights_.tenant() + params.getName().cStr()
                                                             : random_hex(8))
                     .front());
@@ -209,10 +188,9 @@ class RoutedTenant final : public api::Tenant::Server {
 
   kj::Promise<void> clearCache(ClearCacheContext context) override {
     allow_cancellation(context);
-    auto cleared = ask_each<uint64_t>(
-        cluster_,
+    auto cleared = routing_.peers.members.ask_each<uint64_t>(
         [this](const std::string& node) {
-          return cluster_.tenant_on(node, rights_).clearCacheRequest().send().then([](auto response) {
+          return routing_.tenant_on(node, rights_).clearCacheRequest().send().then([](auto response) {
             return response.getSteps();
           });
         },
@@ -224,21 +202,15 @@ class RoutedTenant final : public api::Tenant::Server {
     });
   }
 
-  template <typename Context, typename Method>
-  kj::Promise<void> here(Context context, Method method) {
-    allow_cancellation(context);
-    return forward(context, own_, method);
-  }
-
-  Cluster& cluster_;
+  Routing& routing_;
   Rights rights_;
   Tenant own_;
 };
 
 }  // namespace
 
-api::Tenant::Client route_tenant(Cluster& cluster, Rights rights) {
-  return kj::heap<RoutedTenant>(cluster, std::move(rights));
+api::Tenant::Client route_tenant(Routing& routing, Rights rights) {
+  return kj::heap<RoutedTenant>(routing, std::move(rights));
 }
 
 }  // namespace ramet

@@ -4,8 +4,7 @@
 namespace ramet::testing {
 namespace {
 
-Task<msg::Done> note_around(Task<msg::Done> awaited, std::string& log, char name,
-                            std::shared_ptr<int> held = {}) {
+Task<Done> note_around(Task<Done> awaited, std::string& log, char name, std::shared_ptr<int> held = {}) {
   log += name;
   co_await awaited;
   log += name;
@@ -15,12 +14,12 @@ Task<msg::Done> note_around(Task<msg::Done> awaited, std::string& log, char name
 
 TEST_CASE("Turns run one at a time and in order, also after a failure") {
   Turns turns;
-  Completer<msg::Done> first;
-  Completer<msg::Done> second;
+  Completer<Done> first;
+  Completer<Done> second;
   std::string log;
   const auto failing = turns.run([&] { return note_around(first.task(), log, 'a'); });
   const auto following = turns.run([&] { return note_around(second.task(), log, 'b'); });
-  second.complete(Message<msg::Done>());
+  second.complete(Message<Done>());
   CHECK(log == "a");
 
   first.complete(Failure{ErrorCode::CORRUPT, "broken"});
@@ -33,7 +32,7 @@ TEST_CASE("A task whose answer can't come any more is destroyed") {
   std::string log;
   const auto held = std::make_shared<int>();
   {
-    const Completer<msg::Done> never;
+    const Completer<Done> never;
     note_around(note_around(never.task(), log, 'a', held), log, 'b', held);
     CHECK(held.use_count() == 3);
   }

@@ -1,7 +1,7 @@
 // Runs the real hand-over protocol against a simulated ledger, network and disks, under seeded schedules in
 // which messages are late or lost, and nodes crash.
 
-#include "ramet/cluster/moving/handover.h"
+#include "ramet/cluster/peers/two_phase_commit.h"
 #include "ramet/schema/rpc/connection.h"
 #include "ramet/tests/testing.h"
 

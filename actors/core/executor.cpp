@@ -1,0 +1,47 @@
+#include "ramet/actors/core/executor.h"
+
+#include "ramet/actors/core/io_thread.h"
+
+namespace ramet {
+
+void Executor::post(Queue queue, std::function<void()> job) {
+  const std::lock_guard lock(mutex_);
+  Line& line = lines_.at(static_cast<size_t>(queue));
+  line.waiting.push_back(std::move(job));
+  if (line.workers == (queue == Queue::kParallel ? kMaxParallelJobs : 1)) {
+    return;
+  }
+  if (busy_threads_ + unclaimed_.size() == threads_.size()) {
+    threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+  }
+  ++line.workers;
+  unclaimed_.push_back(&line);
+  wanted_.notify_one();
+}
+
+void Executor::drain() {
+  std::unique_lock lock(mutex_);
+  drained_.wait(lock, [this] { return busy_threads_ == 0 && unclaimed_.empty(); });
+}
+
+void Executor::work(const std::stop_token& stop) {
+  block_signals();
+  std::unique_lock lock(mutex_);
+  while (wanted_.wait(lock, stop, [this] { return !unclaimed_.empty(); })) {
+    Line& line = *unclaimed_.front();
+    unclaimed_.pop_front();
+    ++busy_threads_;
+    while (!line.waiting.empty()) {
+      std::function<void()> job = std::move(line.waiting.front());
+      line.waiting.pop_front();
+      lock.unlock();
+      std::exchange(job, nullptr)();
+      lock.lock();
+    }
+    --line.workers;
+    --busy_threads_;
+    drained_.notify_all();
+  }
+}
+
+}  // namespace ramet
