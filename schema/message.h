@@ -4,6 +4,7 @@
 #include <capnp/schema.h>
 #include <capnp/serialize.h>
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <span>
@@ -34,6 +35,13 @@ inline Bytes bytes_of(capnp::Data::Reader data) {
 
 inline capnp::Data::Reader data_of(Bytes bytes) {
   return {bytes.data(), bytes.size()};
+}
+
+// Takes the text up to the next separator, and that, off the front.
+inline std::string_view take_field(std::string_view& text, char separator) {
+  const std::string_view field = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(text.size(), field.size() + 1));
+  return field;
 }
 
 // The bytes of a plain structure.

@@ -1,133 +1,66 @@
+// Reads one HTTP/1 message after another from a stream, for the gateway.
+//
+// KJ parses the fields and the chunks. Its server and client won't do here: they know only some methods, take
+// no interim answer, and upgrade to nothing but a WebSocket. What isn't HTTP, or ends too soon, is
+// `invalidArgument`.
 #pragma once
 
-#include <kj/async-io.h>
+#include <kj/compat/http.h>
 
-#include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/http/buffer_body.hpp>
-#include <boost/beast/http/parser.hpp>
 #include <optional>
 
-#include "ramet/schema/error.h"
+#include "ramet/api/gateway/http_head.h"
 #include "ramet/schema/message.h"
+#include "ramet/schema/rpc/async.h"
 #include "ramet/schema/size.h"
 
 namespace ramet {
 
-namespace http = boost::beast::http;
-
-// Reads one HTTP/1 message after another from a stream, with Beast's parser. What isn't HTTP, or ends too
-// soon, gives `invalidArgument`.
-template <bool kIsRequest>
-class HttpReader {
+class HttpReader final : private kj::AsyncInputStream {
  public:
-  using Parser = http::parser<kIsRequest, http::buffer_body>;
+  static constexpr size_t kMaxHeadBytes = 63 * kKiB;
 
-  static constexpr size_t kMaxHeadBytes = 63 * kKiB;  // Beast can't hold a field of 64 KiB.
+  enum class Side { kRequests, kAnswers };
 
-  explicit HttpReader(kj::AsyncInputStream& stream) : stream_(stream) {}
+  HttpReader(kj::AsyncInputStream& stream, Side side) : stream_(stream), side_(side) {}
 
-  Parser& parser() { return *parser_; }
-
-  // Begins the next message, and returns false if the stream has ended before it.
-  kj::Promise<bool> read_head(bool answers_head_request = false) {
-    parser_.emplace();
-    parser_->header_limit(kMaxHeadBytes);
-    parser_->body_limit(UINT64_MAX);
-    parser_->skip(answers_head_request);
-    return continue_head();
-  }
+  // Begins the next message. Yields nothing if the stream has ended before it. No message may follow one that
+  // is chunked, since KJ may have read beyond its end.
+  Async<std::optional<HttpHead>> read_head(bool answers_head_request = false);
 
   // The next piece, which lasts until the next call. An empty one is the end.
-  kj::Promise<Bytes> read_body() {
-    piece_.resize(kPieceBytes);
-    auto& body = parser_->get().body();
-    body.data = piece_.data();
-    body.size = piece_.size();
-    while (!parser_->is_done() && body.size > 0 && parse()) {
-    }
-    if (parser_->is_done() || body.size < piece_.size()) {
-      return Bytes(piece_).first(piece_.size() - body.size);
-    }
-    return fill().then([this](bool has_more) {
-      if (!has_more) {
-        end_message();
-      }
-      return read_body();
-    });
-  }
+  Async<Bytes> read_body();
 
-  // Resolves if the stream ends before it has anything more.
-  kj::Promise<void> when_hung_up() {
-    auto filled = buffer_.size() > 0 ? true : fill();
-    return filled.then([](bool has_more) -> kj::Promise<void> {
-      return has_more ? kj::Promise<void>(kj::NEVER_DONE) : kj::READY_NOW;
-    });
-  }
+  [[nodiscard]] bool is_chunked() const { return is_chunked_; }
+  [[nodiscard]] bool has_length() const { return left_bytes_.has_value(); }
+  [[nodiscard]] bool is_done() const { return left_bytes_ == 0; }
+
+  // After a message. Resolves if the stream ends before it has another.
+  Async<void> when_hung_up();
 
   // What has been read beyond the message.
-  [[nodiscard]] Bytes surplus() const {
-    return {static_cast<const uint8_t*>(buffer_.data().data()), buffer_.size()};
-  }
+  [[nodiscard]] std::string_view surplus() const { return std::string_view(buffer_).substr(taken_bytes_); }
 
  private:
-  static constexpr size_t kPieceBytes = 64 * kKiB;
+  // For KJ's reader of chunks.
+  kj::Promise<size_t> tryRead(void* target, size_t min_bytes, size_t max_bytes) override;
 
-  kj::Promise<bool> continue_head() {
-    while (!parser_->is_header_done() && parse()) {
-    }
-    if (parser_->is_header_done()) {
-      return true;
-    }
-    return fill().then([this](bool has_more) -> kj::Promise<bool> {
-      if (!has_more && parser_->got_some()) {
-        end_message();
-      }
-      return has_more ? continue_head() : false;
-    });
-  }
-
-  // Returns whether it got any further.
-  bool parse() {
-    if (buffer_.size() == 0) {
-      return false;
-    }
-    boost::beast::error_code error;
-    const size_t used = parser_->put(buffer_.data(), error);
-    buffer_.consume(used);
-    if (error == http::error::need_more && buffer_.size() > kMaxHeadBytes) {
-      error = http::error::header_limit;
-    }
-    if (error != http::error::need_more && error != http::error::need_buffer) {
-      require_ok(error);
-    }
-    return used > 0;
-  }
-
-  void end_message() {
-    boost::beast::error_code error;
-    parser_->put_eof(error);
-    require_ok(error);
-  }
-
-  static void require_ok(const boost::beast::error_code& error) {
-    if (error) {
-      fail(ErrorCode::INVALID_ARGUMENT, "the ", kIsRequest ? "request" : "answer",
-           " is not valid HTTP/1: ", error.message());
-    }
-  }
-
-  kj::Promise<bool> fill() {
-    const auto room = buffer_.prepare(kPieceBytes);
-    return stream_.tryRead(room.data(), 1, room.size()).then([this](size_t size) {
-      buffer_.commit(size);
-      return size > 0;
-    });
-  }
+  void parse_first_line(std::string_view line, HttpHead& head) const;
+  void parse_fields(std::string text, HttpHead& head) const;
+  void find_length(const HttpHead& head, bool answers_head_request);
+  std::string_view take(size_t max_bytes);
+  kj::Promise<bool> fill();
+  [[noreturn]] void refuse(std::string_view cause) const;
 
   kj::AsyncInputStream& stream_;
-  boost::beast::flat_buffer buffer_;
-  std::optional<Parser> parser_;
-  std::vector<uint8_t> piece_;
+  Side side_;
+  std::string buffer_;
+  size_t taken_bytes_ = 0;
+  std::string piece_;
+  std::optional<uint64_t> left_bytes_;
+  bool is_chunked_ = false;
+  kj::Own<kj::HttpInputStream> decoder_;
+  kj::Own<kj::AsyncInputStream> chunks_;
 };
 
 }  // namespace ramet

@@ -1,5 +1,10 @@
 #include "ramet/api/gateway/preview_exchange.h"
 
+#include <algorithm>
+#include <boost/algorithm/string/classification.hpp>
+#include <boost/algorithm/string/split.hpp>
+
+#include "ramet/api/gateway/http_reader.h"
 #include "ramet/api/gateway/preview_headers.h"
 #include "ramet/schema/rpc/byte_streams.h"
 #include "ramet/schema/rpc/connection.h"
@@ -22,8 +27,7 @@ kj::Promise<void> write_text(kj::AsyncOutputStream& stream, std::string text) {
   return written.attach(kj::mv(owned));
 }
 
-template <bool kIsRequest>
-kj::Promise<void> copy_body(HttpReader<kIsRequest>& reader, Framing framing,
+kj::Promise<void> copy_body(HttpReader& reader, Framing framing,
                             const std::function<kj::Promise<void>(std::string)>& write) {
   return reader.read_body().then([&reader, framing, write](Bytes piece) {
     auto written =
@@ -36,58 +40,66 @@ kj::Promise<void> copy_body(HttpReader<kIsRequest>& reader, Framing framing,
   });
 }
 
-http::status status_for(ErrorCode code) {
+constexpr unsigned kSwitchingProtocols = 101;
+constexpr unsigned kUnavailable = 503;
+
+HttpHead head_for(ErrorCode code) {
   switch (code) {
     case ErrorCode::INVALID_ARGUMENT:
-      return http::status::bad_request;
+      return {.status = 400, .reason = "Bad Request"};
     case ErrorCode::UNAUTHENTICATED:
-      return http::status::unauthorized;
+      return {.status = 401, .reason = "Unauthorized"};
     case ErrorCode::PERMISSION_DENIED:
-      return http::status::forbidden;
+      return {.status = 403, .reason = "Forbidden"};
     case ErrorCode::NOT_FOUND:
-      return http::status::not_found;
+      return {.status = 404, .reason = "Not Found"};
     case ErrorCode::PORT_CLOSED:
     case ErrorCode::GUEST_FAILED:
-      return http::status::bad_gateway;
+      return {.status = 502, .reason = "Bad Gateway"};
     case ErrorCode::DEADLINE_EXCEEDED:
-      return http::status::gateway_timeout;
+      return {.status = 504, .reason = "Gateway Timeout"};
     default:
-      return http::status::service_unavailable;
+      return {.status = kUnavailable, .reason = "Service Unavailable"};
   }
+}
+
+bool has_connection_option(const HttpHead& head, std::string_view option) {
+  std::vector<std::string> options;
+  boost::split(options, head["Connection"], boost::is_any_of(", \t"));
+  return std::ranges::any_of(options, [&](const std::string& each) { return boost::iequals(each, option); });
 }
 
 // Anyone may be asking, so only the causes that a visitor can act on are spelt out.
 std::string refusal_for(const Failure& failure, const std::string& asking_origin) {
-  const http::status status = status_for(failure.code);
-  const bool may_tell = status != http::status::service_unavailable || failure.code == ErrorCode::WRONG_STATE;
+  HttpHead fields = head_for(failure.code);
+  const bool may_tell = fields.status != kUnavailable || failure.code == ErrorCode::WRONG_STATE;
   const std::string body = concat(
       "ramet: ", may_tell ? failure.message : concat("the VM can't be reached (", name_of(failure.code), ")"),
       "\n");
-  http::fields fields;
-  fields.set(http::field::content_type, "text/plain; charset=utf-8");
-  fields.set(http::field::content_length, std::to_string(body.size()));
-  fields.set(http::field::cache_control, "no-store");
-  fields.set(http::field::connection, "close");
+  fields.set("Content-Type", "text/plain; charset=utf-8");
+  fields.set("Content-Length", std::to_string(body.size()));
+  fields.set("Cache-Control", "no-store");
+  fields.set("Connection", "close");
   fields.set("X-Content-Type-Options", "nosniff");
   fields.set("X-Ramet-Error", std::string(name_of(failure.code)));
   if (!asking_origin.empty()) {
     allow_origin(fields, asking_origin);
   }
-  return to_text(concat("HTTP/1.1 ", static_cast<int>(status), " ", http::obsolete_reason(status)), fields) +
-         body;
+  return fields.text() + body;
 }
 
 // One request, whose head has been read, and its answer.
 class Exchange {
  public:
-  Exchange(const Visit& visit, kj::AsyncIoStream& client, HttpReader<true>& request)
+  Exchange(const Visit& visit, kj::AsyncIoStream& client, HttpReader& request, HttpHead head)
       : visit_(visit),
         client_(client),
         request_(request),
-        head_(request.parser().get().base()),
-        is_upgrade_(request.parser().upgrade()),
-        keeps_alive_(request.parser().keep_alive() && head_.version() >= 11 && !is_upgrade_),
-        answer_(guest_) {}
+        head_(std::move(head)),
+        is_upgrade_(!head_.is_http_1_0 && head_.has("Upgrade") && has_connection_option(head_, "upgrade")),
+        keeps_alive_(!head_.is_http_1_0 && !has_connection_option(head_, "close") && !is_upgrade_ &&
+                     !request.is_chunked()),
+        answer_(guest_, HttpReader::Side::kAnswers) {}
 
   [[nodiscard]] bool has_answered() const { return has_answered_; }
 
@@ -100,7 +112,7 @@ class Exchange {
       return answer_preflight();
     }
     if (!credentials_.from_header.empty() || !credentials_.from_query.empty()) {
-      asking_origin_ = std::string(head_[http::field::origin]);
+      asking_origin_ = head_["Origin"];
     }
     return open().then([this] { return write_text(guest_, head_for_guest()); }).then([this] {
       auto abandoned = pass_request().then([] { return Then::kClose; });
@@ -110,32 +122,29 @@ class Exchange {
 
  private:
   kj::Promise<Then> answer_preflight() {
-    const Then then = keeps_alive_ && request_.parser().is_done() ? Then::kGoOn : Then::kClose;
-    http::fields answer = answer_to_preflight(head_);
-    answer.set(http::field::connection, then == Then::kGoOn ? "keep-alive" : "close");
+    const Then then = keeps_alive_ && request_.is_done() ? Then::kGoOn : Then::kClose;
+    HttpHead answer = answer_to_preflight(head_);
+    answer.set("Connection", then == Then::kGoOn ? "keep-alive" : "close");
     has_answered_ = true;
-    return write_text(client_, to_text("HTTP/1.1 204 No Content", answer)).then([then] { return then; });
+    return write_text(client_, answer.text()).then([then] { return then; });
   }
 
   kj::Promise<void> open() {
-    if (head_.count(http::field::host) != 1 ||
-        (head_.count(http::field::transfer_encoding) > 0 && !request_.parser().chunked()) ||
-        head_.method() == http::verb::connect) {
-      fail(ErrorCode::INVALID_ARGUMENT,
-           "a request needs one Host header and a known length, and can't be CONNECT");
+    if (!head_.has("Host") || head_["Host"].find(',') != std::string::npos || head_.method == "CONNECT") {
+      fail(ErrorCode::INVALID_ARGUMENT, "a request needs one Host header, and can't be CONNECT");
     }
-    if (visit_.site.is_git(std::string(head_[http::field::host]))) {
+    if (visit_.site.is_git(head_["Host"])) {
       asking_origin_.clear();
       auto request = visit_.previews.openGitRequest();
       request.setOutput(guest_.take_sink());
       return request.send().then([this](auto opened) { join(opened); });
     }
-    const auto target = visit_.site.target_of(std::string(head_[http::field::host]));
+    const auto target = visit_.site.target_of(head_["Host"]);
     if (!target) {
       fail(ErrorCode::NOT_FOUND, "no preview has this host name; `ramet url VM PORT` prints one");
     }
     if (!visit_.keeps_host) {
-      own_origin_ = concat(visit_.site.scheme(), "://", head_[http::field::host]);
+      own_origin_ = concat(visit_.site.scheme(), "://", head_["Host"]);
       local_port_ = target->port;
     }
     auto request = visit_.previews.openRequest();
@@ -161,15 +170,15 @@ class Exchange {
 
   std::string head_for_guest() {
     drop_hop_fields(head_);
-    if (request_.parser().chunked()) {
-      head_.set(http::field::transfer_encoding, "chunked");
+    if (request_.is_chunked()) {
+      head_.set("Transfer-Encoding", "chunked");
     }
-    head_.set(http::field::connection, is_upgrade_ ? "Upgrade" : "close");
+    head_.set("Connection", is_upgrade_ ? "Upgrade" : "close");
     note_forwarding(head_, visit_.visitor.text(), visit_.is_from_proxy, visit_.site);
     if (local_port_) {
       address_to_localhost(head_, own_origin_, *local_port_);
     }
-    return to_text(concat(head_.method_string(), " ", head_.target(), " HTTP/1.1"), head_);
+    return head_.text();
   }
 
   // Resolves only if the client hangs up.
@@ -180,7 +189,7 @@ class Exchange {
         return kj::NEVER_DONE;
       });
     };
-    return copy_body(request_, request_.parser().chunked() ? Framing::kChunked : Framing::kAsIs, write)
+    return copy_body(request_, request_.is_chunked() ? Framing::kChunked : Framing::kAsIs, write)
         .then([this] {
           return watching_.wrap(request_.when_hung_up())
               .catch_([this](kj::Exception&& /*or_broken*/) -> kj::Promise<void> {
@@ -190,37 +199,36 @@ class Exchange {
   }
 
   kj::Promise<Then> pass_answer() {
-    auto head = kj::evalNow([this] { return answer_.read_head(head_.method() == http::verb::head); });
-    return head.then(
-        [this](bool has_answer) {
-          if (!has_answer) {
-            fail(ErrorCode::GUEST_FAILED, "the server in the VM hung up without an answer");
-          }
-          return pass_answer(answer_.parser().get().base());
-        },
-        [](kj::Exception&& exception) -> kj::Promise<Then> {
-          const Failure failure = to_failure(exception);
-          fail(failure.code == ErrorCode::INVALID_ARGUMENT ? ErrorCode::GUEST_FAILED : failure.code,
-               failure.message);
-        });
+    return answer_.read_head(head_.method == "HEAD")
+        .then(
+            [this](std::optional<HttpHead> head) {
+              if (!head) {
+                fail(ErrorCode::GUEST_FAILED, "the server in the VM hung up without an answer");
+              }
+              return pass_answer(*head);
+            },
+            [](kj::Exception&& exception) -> kj::Promise<Then> {
+              const Failure failure = to_failure(exception);
+              fail(failure.code == ErrorCode::INVALID_ARGUMENT ? ErrorCode::GUEST_FAILED : failure.code,
+                   failure.message);
+            });
   }
 
-  kj::Promise<Then> pass_answer(ResponseHead& head) {
-    const bool switches = head.result() == http::status::switching_protocols;
-    if (switches && (!is_upgrade_ || !request_.parser().is_done())) {
+  kj::Promise<Then> pass_answer(HttpHead& head) {
+    const bool switches = head.status == kSwitchingProtocols;
+    if (switches && (!is_upgrade_ || !request_.is_done())) {
       fail(ErrorCode::GUEST_FAILED, "the server in the VM switched protocols unasked");
     }
-    const bool is_interim = head.result_int() < 200 && !switches;
-    const bool has_length = answer_.parser().is_done() || answer_.parser().content_length();
-    const Framing framing = has_length || head_.version() < 11 ? Framing::kAsIs : Framing::kChunked;
-    const Then then = keeps_alive_ && request_.parser().is_done() ? Then::kGoOn : Then::kClose;
+    const bool is_interim = head.status < 200 && !switches;
+    const Framing framing = answer_.has_length() || head_.is_http_1_0 ? Framing::kAsIs : Framing::kChunked;
+    const Then then = keeps_alive_ && request_.is_done() ? Then::kGoOn : Then::kClose;
 
     drop_hop_fields(head);
     if (framing == Framing::kChunked) {
-      head.set(http::field::transfer_encoding, "chunked");
+      head.set("Transfer-Encoding", "chunked");
     }
     if (!is_interim && (switches || then == Then::kClose)) {
-      head.set(http::field::connection, switches ? "Upgrade" : "close");
+      head.set("Connection", switches ? "Upgrade" : "close");
     }
     if (!is_interim && !new_cookie_.empty()) {
       add_token_cookies(head, new_cookie_, visit_.site);
@@ -232,8 +240,7 @@ class Exchange {
       redirect_from_localhost(head, own_origin_, *local_port_);
     }
     has_answered_ = !is_interim;
-    auto written =
-        write_text(client_, to_text(concat("HTTP/1.1 ", head.result_int(), " ", head.reason()), head));
+    auto written = write_text(client_, head.text());
     return written.then([=, this]() -> kj::Promise<Then> {
       if (is_interim) {
         return pass_answer();
@@ -246,8 +253,8 @@ class Exchange {
   kj::Promise<void> tunnel() {
     is_tunnel_ = true;
     watching_.cancel("the tunnel reads from now on");
-    return write_text(guest_, std::string(view(request_.surplus())))
-        .then([this] { return write_text(client_, std::string(view(answer_.surplus()))); })
+    return write_text(guest_, std::string(request_.surplus()))
+        .then([this] { return write_text(client_, std::string(answer_.surplus())); })
         .then([this] {
           return join_streams(client_, guest_, [this] { return visit_.timer.afterDelay(kHalfOpenDeadline); });
         });
@@ -255,12 +262,12 @@ class Exchange {
 
   const Visit& visit_;
   kj::AsyncIoStream& client_;
-  HttpReader<true>& request_;
-  RequestHead head_;
+  HttpReader& request_;
+  HttpHead head_;
   bool is_upgrade_;
   bool keeps_alive_;
   SinkStream guest_;
-  HttpReader<false> answer_;
+  HttpReader answer_;
   Credentials credentials_;
   std::string asking_origin_;
   std::string own_origin_;
@@ -274,13 +281,15 @@ class Exchange {
 class Conversation {
  public:
   Conversation(Visit visit, kj::Own<kj::AsyncIoStream> client)
-      : visit_(visit), client_(kj::mv(client)), request_(*client_) {}
+      : visit_(visit), client_(kj::mv(client)), request_(*client_, HttpReader::Side::kRequests) {}
 
   kj::Promise<void> run() {
-    auto head = kj::evalNow([this] { return request_.read_head(); });
-    return head.exclusiveJoin(visit_.timer.afterDelay(kRequestHeadDeadline).then([] { return false; }))
-        .then([this](bool has_request) -> kj::Promise<Then> {
-          return has_request ? exchange_.emplace(visit_, *client_, request_).run() : Then::kClose;
+    auto silence =
+        visit_.timer.afterDelay(kRequestHeadDeadline).then([] { return std::optional<HttpHead>(); });
+    return request_.read_head()
+        .exclusiveJoin(kj::mv(silence))
+        .then([this](std::optional<HttpHead> head) -> kj::Promise<Then> {
+          return head ? exchange_.emplace(visit_, *client_, request_, std::move(*head)).run() : Then::kClose;
         })
         .catch_([this](kj::Exception&& failure) -> kj::Promise<Then> {
           // An answer that breaks off ends with the connection, which shows that it isn't whole.
@@ -313,7 +322,7 @@ class Conversation {
 
   Visit visit_;
   kj::Own<kj::AsyncIoStream> client_;
-  HttpReader<true> request_;
+  HttpReader request_;
   std::optional<Exchange> exchange_;
   std::array<uint8_t, 4 * kKiB> unwanted_;
 };

@@ -83,9 +83,6 @@ class Git {
   kj::TaskSet reaping_{ignore_failures()};
 };
 
-// Takes the text up to the next separator, and that, off the front.
-std::string_view take_field(std::string_view& text, char separator);
-
 bool is_object_id(std::string_view text);
 
 }  // namespace ramet
