@@ -1,5 +1,6 @@
 #include "large_fleet.h"
 #include "ramet/storage/catalog/catalog.h"
+#include "ramet/storage/catalog/changes/vms.h"
 
 namespace ramet::testing {
 namespace {
@@ -35,11 +36,11 @@ void LargeFleet::grow_to(size_t count) {
     for (const size_t goal = vms.size() + (count - vms.size()) / (kNodes - index); vms.size() < goal;) {
       catalog.commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
         for (size_t added = 0; added < kVmsPerCommit && vms.size() < goal; ++added) {
-          transaction.add_vm(parent.with([&](auto root) {
+          storage::add_vm(transaction, parent.with([&](auto root) {
             root.setId(vms.emplace_back(VmId::generate().str()));
             root.setParent(parent->getId());
           }),
-                             {});
+                          {});
         }
       });
     }

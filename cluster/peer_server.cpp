@@ -6,6 +6,7 @@
 #include "ramet/cluster/moving/drain.h"
 #include "ramet/cluster/moving/spread.h"
 #include "ramet/cluster/moving/stored_things.h"
+#include "ramet/storage/catalog/changes/usage.h"
 
 namespace ramet {
 namespace {
@@ -100,7 +101,7 @@ class PeerServer final : public peer::Peer::Server {
     allow_cancellation(context);
     return runtime_.commit(
         [params = Message<InheritParams>(context.getParams())](storage::Transaction& transaction) {
-          transaction.add_to_meter(view(params->getTenant()), params->getMeter());
+          storage::add_to_meter(transaction, view(params->getTenant()), params->getMeter());
         });
   }
 

@@ -1,6 +1,7 @@
 #include "ramet/actors/core/idempotency.h"
 
 #include "ramet/actors/rules/traits.h"
+#include "ramet/storage/catalog/changes/caches.h"
 
 namespace ramet {
 namespace {
@@ -79,7 +80,7 @@ kj::Promise<void> Idempotency::keep(std::vector<IdempotentResult> results) {
           for (const IdempotentResult& result : results) {
             const std::string_view tenant = view(result->getTenant());
             if (transaction.find_tenant(tenant) && !transaction.find_result(tenant, view(result->getKey()))) {
-              transaction.put_result(result, unix_nanos_now());
+              storage::put_result(transaction, result, unix_nanos_now());
             }
           }
         });

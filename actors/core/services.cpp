@@ -2,6 +2,7 @@
 
 #include "ramet/schema/error.h"
 #include "ramet/storage/catalog/chain.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
 
 namespace ramet {
 namespace {
@@ -51,7 +52,7 @@ void StoredGuest::pin(storage::Transaction& transaction, const storage::FileStor
   }
   if (root_file) {
     const auto layer = storage::LayerRecord::build([&](auto root) { root.setId(root_layer()); });
-    transaction.put_layer(storage::with_sealed_file(layer, files, *root_file));
+    storage::put_layer(transaction, storage::with_sealed_file(layer, files, *root_file));
     transaction.pin(root_layer());
   }
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ramet/schema/error.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
 
 namespace ramet {
 
@@ -72,7 +73,7 @@ std::vector<VmId> Merger::users_of(records::Layer::Reader layer) const {
 void Merger::restore_postponed() {
   for (const LayerId& hint : std::exchange(postponed_, {})) {
     services_.catalog.commit(Durability::kDeferred,
-                             [&](Transaction& transaction) { transaction.hint_merge(hint); });
+                             [&](Transaction& transaction) { storage::hint_merge(transaction, hint); });
   }
 }
 
@@ -82,7 +83,7 @@ void Merger::work_off_hints(const std::stop_token& stop) {
        hint = catalog.next_merge_hint()) {
     // First, so that a hint that comes meanwhile stays. A merge that fails waits for its chain's next change.
     catalog.commit(Durability::kDeferred,
-                   [&](Transaction& transaction) { transaction.drop_merge_hint(*hint); });
+                   [&](Transaction& transaction) { storage::drop_merge_hint(transaction, *hint); });
     try {
       const auto claim_space = [this](uint64_t bytes) {
         return services_.disk.claim("the merged layer", bytes);
@@ -93,7 +94,7 @@ void Merger::work_off_hints(const std::stop_token& stop) {
     } catch (...) {
       if (stop.stop_requested()) {
         catalog.commit(Durability::kDeferred,
-                       [&](Transaction& transaction) { transaction.hint_merge(*hint); });
+                       [&](Transaction& transaction) { storage::hint_merge(transaction, *hint); });
       } else if (current_failure().code == ErrorCode::NO_CAPACITY) {
         postponed_.insert(*hint);
       } else {

@@ -2,6 +2,7 @@
 
 #include "ramet/actors/rules/queries.h"
 #include "ramet/actors/vm/vm_actor.h"
+#include "ramet/storage/catalog/changes/handovers.h"
 
 namespace ramet {
 namespace {
@@ -27,8 +28,9 @@ Task<msg::VmPage> HandoverVerdicts::conclude(Message<msg::Conclude> request) {
     }
     staying.emplace_back(leaving);
   }
-  commit(storage::Durability::kSynced,
-         [&](storage::Transaction& transaction) { transaction.conclude(*handover, request->getVerdict()); });
+  commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
+    storage::conclude_handover(transaction, *handover, request->getVerdict());
+  });
   for (const auto arrival : (*handover)->getVms()) {
     const VmId vm(arrival.getRecord().getId());
     if (is_committed) {

@@ -5,6 +5,7 @@
 #include "ramet/actors/node/handover_verdicts.h"
 #include "ramet/actors/node/vm_factory.h"
 #include "ramet/actors/vm/vm_actor.h"
+#include "ramet/storage/catalog/changes/caches.h"
 
 namespace ramet {
 namespace {
@@ -30,7 +31,7 @@ class Node : public ActorState<NodeActor> {
         guest.pin(transaction, catalog().files());
         editions.insert(guest.edition());
       }
-      transaction.delete_templates_except(editions);
+      storage::delete_templates_except(transaction, editions);
     });
     catalog().remove_unreferenced_files();
     const auto sweeping = effect([](Host& host) { return host.vmms.sweep(); });

@@ -4,6 +4,8 @@
 
 #include "ramet/actors/vm/vm_actor.h"
 #include "ramet/actors/vm/vm_records.h"
+#include "ramet/storage/catalog/changes/caches.h"
+#include "ramet/storage/catalog/changes/usage.h"
 
 namespace ramet {
 namespace {
@@ -142,7 +144,7 @@ void ResourceMonitor::note_alive() {
   } else if (Clock::now() >= next_sign_of_life_) {
     next_sign_of_life_ = Clock::now() + kSignOfLifeInterval;
     commit(storage::Durability::kDeferred,
-           [](storage::Transaction& transaction) { transaction.note_alive(); });
+           [](storage::Transaction& transaction) { storage::note_alive(transaction); });
   }
 }
 
@@ -243,7 +245,7 @@ Task<Done> ResourceMonitor::evict_down_to(uint64_t quota_bytes, std::string tena
     if (!victim && !tenant.empty() && catalog().has_templates(tenant) &&
         !services().admission.has_starting(tenant)) {
       commit(storage::Durability::kSynced,
-             [&](storage::Transaction& transaction) { transaction.delete_templates_of(tenant); });
+             [&](storage::Transaction& transaction) { storage::delete_templates_of(transaction, tenant); });
       continue;
     }
     if (!victim) {
@@ -252,7 +254,7 @@ Task<Done> ResourceMonitor::evict_down_to(uint64_t quota_bytes, std::string tena
     const std::string_view target = view((*victim)->getTarget());
     if (!is_id(VmKind::kPrefix, target)) {
       commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
-        transaction.delete_cached_step(view((*victim)->getTenant()), target);
+        storage::delete_cached_step(transaction, view((*victim)->getTenant()), target);
       });
       continue;
     }

@@ -6,6 +6,7 @@
 #include "ramet/actors/snapshot/template_actor.h"
 #include "ramet/actors/tree/fork_tree_actor.h"
 #include "ramet/actors/vm/vm_actor.h"
+#include "ramet/storage/catalog/changes/caches.h"
 
 namespace ramet {
 namespace {
@@ -187,8 +188,8 @@ std::optional<storage::CachedStep> VmFactory::pin_cached(msg::Create::Reader req
               transaction.find_cached_step(view(request.getResult().getTenant()), view(request.getCached()));
           step) {
         transaction.pin(view((*step)->getSnapshot()));
-        transaction.put_cached_step(
-            step->with([](auto root) { root.setLastUsedUnixNanos(unix_nanos_now()); }));
+        storage::put_cached_step(transaction,
+                                 step->with([](auto root) { root.setLastUsedUnixNanos(unix_nanos_now()); }));
       }
     });
   }
@@ -204,7 +205,7 @@ Task<records::IdempotentResult> VmFactory::from_cached(NewVms batch,
   if (const auto failure = co_await growing.failure(); failure && cannot_be_restored(*failure)) {
     log().warn("a cached step can't be restored: {}", failure->message);
     commit(Durability::kSynced, [&](Transaction& transaction) {
-      transaction.delete_cached_step(view((*step)->getTenant()), view((*step)->getHash()));
+      storage::delete_cached_step(transaction, view((*step)->getTenant()), view((*step)->getHash()));
     });
   }
   co_return co_await growing;

@@ -1,5 +1,8 @@
 #include "ramet/actors/snapshot/snapshot_actor.h"
 
+#include "ramet/storage/catalog/changes/caches.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
+
 namespace ramet {
 namespace {
 
@@ -46,7 +49,7 @@ class Snapshot : public ActorState<SnapshotActor> {
     std::string base_snapshot;
     // From here on the manifest itself keeps its base, which may else be merged away.
     commit(Durability::kDeferred, [&](Transaction& transaction) {
-      transaction.put_snapshot(transaction.snapshot(id_).with([&](auto root) {
+      storage::put_snapshot(transaction, transaction.snapshot(id_).with([&](auto root) {
         if (root.getParent().size() > 0 &&
             transaction.snapshot(SnapshotId(root.getParent().asReader()))->getDurable()) {
           base_snapshot = root.getParent().asReader();
@@ -87,15 +90,16 @@ class Snapshot : public ActorState<SnapshotActor> {
     const auto result =
         IdempotentResult(request->getResult()).with([&](auto root) { root.setSnapshot(*info); });
     commit(Durability::kSynced, [&](Transaction& transaction) {
-      transaction.publish(info);
-      transaction.put_result(result, unix_nanos_now());
+      storage::publish_snapshot(transaction, info);
+      storage::put_result(transaction, result, unix_nanos_now());
     });
     log().info("{} taken of {}", id_.str(), view(manifest->getVm()));
     co_return result;
   }
 
   Task<Done> handle(Message<api::Snapshot::DeleteParams> /*request*/) {
-    commit(Durability::kSynced, [&](Transaction& transaction) { transaction.unpublish(id_); });
+    commit(Durability::kSynced,
+           [&](Transaction& transaction) { storage::unpublish_snapshot(transaction, id_); });
     log().info("{} deleted", id_.str());
     co_return {};
   }
@@ -132,7 +136,7 @@ class Snapshot : public ActorState<SnapshotActor> {
       const storage::Manifest manifest = transaction.snapshot(id_);
       storage::mark_sealed(transaction, files, view(manifest->getDisk()));
       const storage::Owner owner{manifest->getTenant(), manifest->getVm()};
-      transaction.put_snapshot(manifest.with([&](auto root) {
+      storage::put_snapshot(transaction, manifest.with([&](auto root) {
         root.setMemory(storage::add_sealed_layer(transaction, files, file, view(stored->getBase()), owner));
         root.setDurable(true);
       }));

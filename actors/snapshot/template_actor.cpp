@@ -1,6 +1,8 @@
 #include "ramet/actors/snapshot/template_actor.h"
 
 #include "ramet/actors/guest/boot_console.h"
+#include "ramet/storage/catalog/changes/caches.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
 
 namespace ramet {
 namespace {
@@ -58,18 +60,20 @@ class Template : public ActorState<TemplateActor> {
     });
     files.sync();
     commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
-      transaction.put_snapshot(storage::Manifest::build([&](auto root) {
-        root.setId(snapshot.str());
-        root.setSize(*size_);
-        root.setGuest(*guest_.boot);
-        root.setCreatedUnixNanos(record->getCreatedUnixNanos());
-        root.setDisk(disk ? add_sealed_layer(transaction, files, *disk, guest_.root_layer(), {tenant_, ""})
-                          : guest_.root_layer());
-        root.setMemory(add_sealed_layer(transaction, files, memory, "", {tenant_, ""}));
-        root.setDurable(true);
-      }));
-      transaction.put_machine(snapshot, Message<saved::Machine>::parse(bytes_of(booted->getMachine())));
-      transaction.put_template(record);
+      storage::put_snapshot(transaction, storage::Manifest::build([&](auto root) {
+                              root.setId(snapshot.str());
+                              root.setSize(*size_);
+                              root.setGuest(*guest_.boot);
+                              root.setCreatedUnixNanos(record->getCreatedUnixNanos());
+                              root.setDisk(disk ? add_sealed_layer(transaction, files, *disk,
+                                                                   guest_.root_layer(), {tenant_, ""})
+                                                : guest_.root_layer());
+                              root.setMemory(add_sealed_layer(transaction, files, memory, "", {tenant_, ""}));
+                              root.setDurable(true);
+                            }));
+      storage::put_machine(transaction, snapshot,
+                           Message<saved::Machine>::parse(bytes_of(booted->getMachine())));
+      storage::put_template(transaction, record);
     });
     return record;
   }

@@ -5,6 +5,8 @@
 #include "ramet/actors/rules/queries.h"
 #include "ramet/actors/snapshot/snapshot_actor.h"
 #include "ramet/actors/vm/vm_records.h"
+#include "ramet/storage/catalog/changes/caches.h"
+#include "ramet/storage/catalog/changes/vms.h"
 
 namespace ramet {
 namespace {
@@ -86,9 +88,9 @@ class ForkTree : public ActorState<ForkTreeActor> {
         if (parent && traits.hasGrants()) {
           member = member.with([&](auto root) { root.setGrants((*parent)->getGrants()); });
         }
-        transaction.add_vm(member, std::chrono::nanoseconds(result->getPauseNanos()));
+        storage::add_vm(transaction, member, std::chrono::nanoseconds(result->getPauseNanos()));
       }
-      transaction.put_result(result, unix_nanos_now());
+      storage::put_result(transaction, result, unix_nanos_now());
     });
     return result;
   }

@@ -6,6 +6,7 @@
 #include "ramet/actors/tree/fork_tree_actor.h"
 #include "ramet/actors/vm/vm_records.h"
 #include "ramet/actors/vm/vm_supervisor.h"
+#include "ramet/storage/catalog/changes/caches.h"
 
 namespace ramet {
 namespace {
@@ -218,12 +219,12 @@ class Vm : public ActorState<VmActor> {
     const SnapshotId snapshot(taken->getSnapshot().getId());
     KJ_DEFER(release_pin(snapshot.str()));
     commit(Durability::kSynced, [&](Transaction& transaction) {
-      transaction.put_cached_step(storage::CachedStep::build([&](auto root) {
-        root.setTenant(record->getTenant());
-        root.setHash(request->getHash());
-        root.setSnapshot(snapshot.str());
-        root.setLastUsedUnixNanos(unix_nanos_now());
-      }));
+      storage::put_cached_step(transaction, storage::CachedStep::build([&](auto root) {
+                                 root.setTenant(record->getTenant());
+                                 root.setHash(request->getHash());
+                                 root.setSnapshot(snapshot.str());
+                                 root.setLastUsedUnixNanos(unix_nanos_now());
+                               }));
     });
     co_return {};
   }

@@ -5,6 +5,8 @@
 #include "ramet/actors/vm/vm_lifecycle.h"
 #include "ramet/schema/error.h"
 #include "ramet/storage/catalog/chain.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
+#include "ramet/storage/catalog/changes/vms.h"
 
 namespace ramet {
 namespace {
@@ -118,10 +120,10 @@ VmRecord record_exit(Transaction& transaction, const storage::FileStore& files, 
     root.setVmmPid(0);
     root.setLastUsedUnixNanos(unix_nanos_now());
   });
-  transaction.update_vm(record);
+  storage::update_vm(transaction, record);
   if (record->getState() == VmState::STOPPED &&
       record->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
-    transaction.delete_vm(vm, record->getCause());
+    storage::delete_vm(transaction, vm, record->getCause());
   }
   return record;
 }
@@ -130,7 +132,7 @@ void record_top_layer(Transaction& transaction, const storage::FileStore& files,
                       capnp::Text::Reader top_layer) {
   const VmRecord record = transaction.vm(vm);
   if (top_layer == record->getNextLayer()) {
-    transaction.update_vm(storage::shift_layers(transaction, files, record));
+    storage::update_vm(transaction, storage::shift_layers(transaction, files, record));
   } else if (top_layer != record->getTopLayer()) {
     fail(ErrorCode::CORRUPT, "the VMM of ", vm, " writes to ", printable(view(top_layer)),
          ", which its record doesn't name");
@@ -143,9 +145,9 @@ Manifest record_cut(Transaction& transaction, const storage::FileStore& files, c
   const VmRecord record = transaction.vm(vm);
   auto manifest =
       manifest_of(*record, snapshot).with([&](auto root) { root.setParent(record->getSnapshot()); });
-  transaction.put_snapshot(manifest);
-  transaction.put_machine(snapshot, Message<saved::Machine>::parse(bytes_of(frozen.getMachine())));
-  transaction.update_vm(record.with([&](auto root) { root.setSnapshot(snapshot.str()); }));
+  storage::put_snapshot(transaction, manifest);
+  storage::put_machine(transaction, snapshot, Message<saved::Machine>::parse(bytes_of(frozen.getMachine())));
+  storage::update_vm(transaction, record.with([&](auto root) { root.setSnapshot(snapshot.str()); }));
   return manifest;
 }
 
@@ -157,11 +159,12 @@ Manifest record_copy(Transaction& transaction, const VmId& vm) {
     if (record->getState() == VmState::SUSPENDED) {
       const SnapshotId original(record->getSnapshot());
       root.setMemory(transaction.snapshot(original)->getMemory());
-      transaction.put_machine(copy, transaction.machine(original));
+      storage::put_machine(transaction, copy, transaction.machine(original));
     }
   });
-  transaction.put_snapshot(manifest);
-  transaction.update_vm(record.with([](auto root) { root.setLastUsedUnixNanos(unix_nanos_now()); }));
+  storage::put_snapshot(transaction, manifest);
+  storage::update_vm(transaction,
+                     record.with([](auto root) { root.setLastUsedUnixNanos(unix_nanos_now()); }));
   return manifest;
 }
 
@@ -180,7 +183,7 @@ void record_rollback(Transaction& transaction, const VmId& vm, const SnapshotId&
     root.setLastUsedUnixNanos(unix_nanos_now());
     clear_vmm(root);
   });
-  transaction.replace_vm(record, api::Event::Kind::VM_ROLLED_BACK);
+  storage::replace_vm(transaction, record, api::Event::Kind::VM_ROLLED_BACK);
 }
 
 void record_update(Transaction& transaction, const VmId& vm, fleet::Update::Reader request) {
@@ -200,7 +203,7 @@ void record_update(Transaction& transaction, const VmId& vm, fleet::Update::Read
     labels.write_to(root);
     grants.write_to(root);
   });
-  transaction.replace_vm(updated, api::Event::Kind::VM_UPDATED);
+  storage::replace_vm(transaction, updated, api::Event::Kind::VM_UPDATED);
 }
 
 }  // namespace ramet

@@ -4,6 +4,9 @@
 #include "ramet/actors/rules/queries.h"
 #include "ramet/actors/snapshot/snapshot_actor.h"
 #include "ramet/actors/vm/vm_records.h"
+#include "ramet/storage/catalog/changes/caches.h"
+#include "ramet/storage/catalog/changes/usage.h"
+#include "ramet/storage/catalog/changes/vms.h"
 
 namespace ramet {
 
@@ -20,8 +23,9 @@ Message<api::VmInfo> VmSteps::info() const {
 }
 
 void VmSteps::change(const Change& change_record) const {
-  commit(Durability::kSynced,
-         [&](Transaction& transaction) { transaction.update_vm(change_record(transaction.vm(id_))); });
+  commit(Durability::kSynced, [&](Transaction& transaction) {
+    storage::update_vm(transaction, change_record(transaction.vm(id_)));
+  });
 }
 
 void VmSteps::become(VmState state, Cause cause, const std::string& reason) const {
@@ -72,7 +76,8 @@ Task<Done> VmSteps::adopt_vmm(VmRecord left) {
 
 // Nobody knows when the VMM ended, and its tenant has the benefit of the doubt.
 Task<api::VmInfo> VmSteps::conclude_unseen(Message<msg::Exited> exit) {
-  commit(Durability::kDeferred, [&](Transaction& transaction) { transaction.stop_meter_at_last_alive(id_); });
+  commit(Durability::kDeferred,
+         [&](Transaction& transaction) { storage::stop_meter_at_last_alive(transaction, id_); });
   co_return co_await conclude(exit, false);
 }
 
@@ -411,9 +416,10 @@ Task<api::VmInfo> VmSteps::update(Message<fleet::Update> request) {
 Task<Done> VmSteps::revoke_previews() {
   services().disk.require_room_for_revocation();
   commit(Durability::kSynced, [&](Transaction& transaction) {
-    transaction.replace_vm(
-        transaction.vm(id_).with([](auto root) { root.setPreviewEpoch(root.getPreviewEpoch() + 1); }),
-        api::Event::Kind::VM_UPDATED);
+    storage::replace_vm(transaction, transaction.vm(id_).with([](auto root) {
+      root.setPreviewEpoch(root.getPreviewEpoch() + 1);
+    }),
+                        api::Event::Kind::VM_UPDATED);
   });
   co_return co_await announce_update();
 }
@@ -430,18 +436,18 @@ Task<Done> VmSteps::enforce_egress() {
 
 Task<Done> VmSteps::finish_build(Message<msg::FinishBuild> request) {
   commit(Durability::kSynced, [&](Transaction& transaction) {
-    transaction.update_vm(transaction.vm(id_).with([&](auto root) {
+    storage::update_vm(transaction, transaction.vm(id_).with([&](auto root) {
       root.setBuilds(false);
       root.getGuest().setSecrets(request->getSecrets());
     }));
-    transaction.put_result(IdempotentResult(request->getResult()), unix_nanos_now());
+    storage::put_result(transaction, IdempotentResult(request->getResult()), unix_nanos_now());
   });
   co_return {};
 }
 
 void VmSteps::set_held(const std::optional<msg::HeldVms::Held::Reader>& held) const {
   if (const auto changed = with_hold(record(), held)) {
-    commit(Durability::kSynced, [&](Transaction& transaction) { transaction.update_vm(*changed); });
+    commit(Durability::kSynced, [&](Transaction& transaction) { storage::update_vm(transaction, *changed); });
     log().warn("{} {}{}", id_.str(), held ? "is held: " : "writes again",
                held ? view(held->getReason()) : "");
   }
@@ -449,7 +455,7 @@ void VmSteps::set_held(const std::optional<msg::HeldVms::Held::Reader>& held) co
 
 // A step that is under way then fails, for lack of a VMM or of a record.
 Task<Done> VmSteps::remove(Cause cause) {
-  commit(Durability::kSynced, [&](Transaction& transaction) { transaction.delete_vm(id_, cause); });
+  commit(Durability::kSynced, [&](Transaction& transaction) { storage::delete_vm(transaction, id_, cause); });
   log().info("{} deleted ({})", id_.str(), enum_name(cause));
   end_vmm(Followers::kFail, "deleted");
   co_return {};

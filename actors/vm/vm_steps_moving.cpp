@@ -1,6 +1,7 @@
 // The steps by which a VM leaves its node, arrives on one, or stays after all.
 
 #include "ramet/actors/vm/vm_steps.h"
+#include "ramet/storage/catalog/changes/handovers.h"
 
 namespace ramet {
 
@@ -49,10 +50,10 @@ Task<Done> VmSteps::depart(Message<msg::Depart> request) {
   }
   commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
     std::ignore = transaction.vm(id_);
-    transaction.put_handover(storage::PreparedHandover::build([&](auto root) {
-      root.setId(request->getHandover());
-      root.setLeaving(id_.str());
-    }));
+    storage::put_handover(transaction, storage::PreparedHandover::build([&](auto root) {
+                            root.setId(request->getHandover());
+                            root.setLeaving(id_.str());
+                          }));
   });
   co_return {};
 }
@@ -60,7 +61,7 @@ Task<Done> VmSteps::depart(Message<msg::Depart> request) {
 Task<Done> VmSteps::leave(Message<msg::Leave> request) {
   commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
     if (const auto handover = transaction.find_handover(view(request->getHandover()))) {
-      transaction.conclude(*handover, records::Verdict::COMMITTED);
+      storage::conclude_handover(transaction, *handover, records::Verdict::COMMITTED);
     }
   });
   log().info("{} has left", id_.str());

@@ -6,6 +6,7 @@
 
 #include "ramet/actors/rules/traits.h"
 #include "ramet/api/access/digest.h"
+#include "ramet/storage/catalog/changes/tokens.h"
 
 namespace ramet {
 namespace {
@@ -160,7 +161,8 @@ kj::Promise<Logins::Issued> Logins::issue(const Rights& issuer,
     root.setInfo(*issued.info);
     root.setHash(sha256_hex(issued.secret));
   });
-  return runtime_.commit([record](storage::Transaction& transaction) { transaction.add_token(record); })
+  return runtime_
+      .commit([record](storage::Transaction& transaction) { storage::add_token(transaction, record); })
       .then([issued] { return issued; });
 }
 
@@ -172,8 +174,8 @@ kj::Promise<void> Logins::revoke(const Rights& revoker, const TokenId& id) {
   // The catalog's own word of it may come after this answer.
   const auto ended = std::make_shared<std::vector<TokenId>>();
   auto deleted = runtime_.commit([id, ended](storage::Transaction& transaction) {
-    transaction.delete_token(id);
-    *ended = transaction.deleted_tokens();
+    storage::delete_token(transaction, id);
+    *ended = transaction.notes.deleted_tokens;
   });
   return deleted.then(
       [this, ended] { std::ranges::for_each(*ended, [this](const TokenId& each) { end_session(each); }); });

@@ -5,6 +5,8 @@
 
 #include "ramet/actors/rules/traits.h"
 #include "ramet/api/gateway/preview_address.h"
+#include "ramet/storage/catalog/changes/caches.h"
+#include "ramet/storage/catalog/changes/repositories.h"
 #include "ramet/storage/catalog/git_refs.h"
 
 namespace ramet {
@@ -188,9 +190,9 @@ Async<RepositoryInfo> Repositories::create(std::string tenant,
     auto recording = runtime_.commit([&services = runtime_.services(), wanted, record, stock,
                                       hold = claim.hold](Transaction& transaction) {
       require_room(services, wanted->getTenant(), record->getInfo().getStoredBytes());
-      transaction.add_repository(record, stock.refs);
-      transaction.put_result(wanted.with([&](auto root) { root.setRepository(record->getInfo()); }),
-                             unix_nanos_now());
+      storage::add_repository(transaction, record, stock.refs);
+      storage::put_result(transaction, wanted.with([&](auto root) { root.setRepository(record->getInfo()); }),
+                          unix_nanos_now());
     });
     co_await kj::mv(recording);
   } catch (...) {
@@ -280,7 +282,8 @@ kj::Promise<uint64_t> Repositories::sync_and_measure(const RepositoryId& id) {
 }
 
 kj::Promise<void> Repositories::remove(const RepositoryId& id) {
-  auto deleted = runtime_.commit([id](Transaction& transaction) { transaction.delete_repository(id); });
+  auto deleted =
+      runtime_.commit([id](Transaction& transaction) { storage::delete_repository(transaction, id); });
   return deleted.then([removed = remove_unless_recorded(id)]() mutable { return kj::mv(removed); });
 }
 
@@ -441,7 +444,7 @@ Async<std::string> Repositories::change_refs(RepositoryInfo repository, std::vec
   auto opening = runtime_.commit([id](Transaction& transaction) {
     const auto opened =
         transaction.repository(id).with([](auto root) { root.setOpenPushes(root.getOpenPushes() + 1); });
-    transaction.update_repository(opened, std::nullopt);
+    storage::update_repository(transaction, opened, std::nullopt);
   });
   co_await kj::mv(opening);
 
@@ -492,7 +495,7 @@ Async<void> Repositories::settle_now(RepositoryId id, uint32_t pushes) {
         root.getInfo().setDefaultBranch(stock->default_branch);
       }
     });
-    transaction.update_repository(settled, stock ? std::optional(stock->refs) : std::nullopt);
+    storage::update_repository(transaction, settled, stock ? std::optional(stock->refs) : std::nullopt);
   });
   co_await kj::mv(recording);
   if (!stock) {

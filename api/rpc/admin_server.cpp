@@ -3,6 +3,7 @@
 #include "ramet/actors/rules/paging.h"
 #include "ramet/actors/rules/traits.h"
 #include "ramet/api/rpc/tenant_server.h"
+#include "ramet/storage/catalog/changes/tenants.h"
 #include "ramet/storage/catalog/check.h"
 
 namespace ramet {
@@ -144,7 +145,7 @@ class AdminServer final : public api::Admin::Server {
       *info = info->with([&](auto root) {
         root.setCreatedUnixNanos(before ? (*before)->getCreatedUnixNanos() : unix_nanos_now());
       });
-      transaction.put_tenant(*info);
+      storage::put_tenant(transaction, *info);
     });
     return recorded.then([context, info]() mutable { context.getResults().setInfo(**info); });
   }
@@ -163,8 +164,10 @@ class AdminServer final : public api::Admin::Server {
 
   kj::Promise<void> deleteTenant(DeleteTenantContext context) override {
     allow_cancellation(context);
-    return backend_.runtime.commit([name = std::string(context.getParams().getName())](
-                                       Transaction& transaction) { transaction.delete_tenant(name); });
+    return backend_.runtime.commit(
+        [name = std::string(context.getParams().getName())](Transaction& transaction) {
+          storage::delete_tenant(transaction, name);
+        });
   }
 
   kj::Promise<void> actAs(ActAsContext context) override {

@@ -7,6 +7,7 @@
 #include "ramet/api/rpc/transfers.h"
 #include "ramet/api/rpc/usage.h"
 #include "ramet/api/rpc/vm_server.h"
+#include "ramet/storage/catalog/changes/caches.h"
 
 namespace ramet {
 namespace {
@@ -150,7 +151,7 @@ class TenantServer final : public api::Tenant::Server {
     const auto steps = std::make_shared<uint64_t>();
     auto cleared = runtime_.commit([steps, tenant = rights_.tenant()](storage::Transaction& transaction) {
       *steps = transaction.count_cached_steps(tenant);
-      transaction.delete_cached_steps(tenant);
+      storage::delete_cached_steps(transaction, tenant);
     });
     return cleared.then([context, steps]() mutable { context.getResults().setSteps(*steps); });
   }

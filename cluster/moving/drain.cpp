@@ -3,6 +3,8 @@
 #include <deque>
 
 #include "ramet/cluster/moving/stored_things.h"
+#include "ramet/storage/catalog/changes/caches.h"
+#include "ramet/storage/catalog/changes/usage.h"
 
 namespace ramet {
 namespace {
@@ -152,8 +154,8 @@ class Drain {
     const auto meter = std::make_shared<Message<records::Meter>>();
     auto clearing = moving.backend.runtime.commit([tenant, meter](storage::Transaction& transaction) {
       *meter = transaction.meter(tenant);
-      transaction.add_to_meter(tenant, **meter, -1);
-      transaction.delete_cached_steps(tenant);
+      storage::add_to_meter(transaction, tenant, **meter, -1);
+      storage::delete_cached_steps(transaction, tenant);
     });
     co_await kj::mv(clearing);
     request.setTenant(tenant);

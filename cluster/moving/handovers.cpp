@@ -1,5 +1,6 @@
 #include "ramet/cluster/moving/handovers.h"
 
+#include "ramet/storage/catalog/changes/handovers.h"
 #include "ramet/storage/catalog/record_codec.h"
 
 namespace ramet {
@@ -32,7 +33,7 @@ kj::Promise<void> Handovers::give(const storage::PreparedHandover& handover,
           if (check) {
             check(transaction);
           }
-          transaction.put_handover(handover);
+          storage::put_handover(transaction, handover);
           std::vector<VmId> waking;
           for (const auto arrival : handover->getVms()) {
             if (arrival.getRecord().getMove().getWakes()) {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "ramet/storage/catalog/chain.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
 
 namespace ramet {
 namespace {
@@ -119,7 +120,7 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
       return commit([layer, file, &files](Transaction& transaction, Pins& pins) {
         // Another transfer may have brought it meanwhile.
         if (!transaction.find_layer(LayerId(layer->getId()))) {
-          transaction.put_layer(storage::with_sealed_file(layer, files, file->name.id()));
+          storage::put_layer(transaction, storage::with_sealed_file(layer, files, file->name.id()));
         }
         pin(transaction, pins, layer->getId());
       });
@@ -185,9 +186,10 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
     return commit(
         [params = Message<PutSnapshotParams>(context.getParams())](Transaction& transaction, Pins& pins) {
           if (const SnapshotId id(params->getManifest().getId()); !transaction.find_snapshot(id)) {
-            transaction.put_snapshot(storage::Manifest(params->getManifest()));
+            storage::put_snapshot(transaction, storage::Manifest(params->getManifest()));
             if (params->hasMachine()) {
-              transaction.put_machine(id, Message<saved::Machine>::parse(bytes_of(params->getMachine())));
+              storage::put_machine(transaction, id,
+                                   Message<saved::Machine>::parse(bytes_of(params->getMachine())));
             }
           }
           pin(transaction, pins, params->getManifest().getId());
@@ -196,8 +198,9 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
 
   kj::Promise<void> borrow(BorrowContext context) override {
     allow_cancellation(context);
-    return commit([info = storage::SnapshotInfo(context.getParams().getInfo())](
-                      Transaction& transaction, Pins& /*pins*/) { transaction.put_borrowed(info); });
+    return commit(
+        [info = storage::SnapshotInfo(context.getParams().getInfo())](
+            Transaction& transaction, Pins& /*pins*/) { storage::put_borrowed(transaction, info); });
   }
 
   kj::Promise<void> prepare(PrepareContext context) override {

@@ -3,6 +3,9 @@
 #include "ramet/api/gateway/previews.h"
 #include "ramet/cluster/peers/etcd_keys.h"
 #include "ramet/schema/peer.capnp.h"
+#include "ramet/storage/catalog/changes/notices.h"
+#include "ramet/storage/catalog/changes/tenants.h"
+#include "ramet/storage/catalog/changes/tokens.h"
 #include "ramet/storage/catalog/record_codec.h"
 
 namespace ramet {
@@ -21,9 +24,9 @@ void mirror_tenant(Transaction& transaction, const Etcd::Entry& change) {
     return;
   }
   if (change.value) {
-    transaction.put_tenant(storage::decode<api::TenantInfo>(change.key, *change.value));
+    storage::put_tenant(transaction, storage::decode<api::TenantInfo>(change.key, *change.value));
   } else if (name != kDefaultTenant && transaction.find_tenant(name) && transaction.owns_nothing(name)) {
-    transaction.delete_tenant(name);
+    storage::delete_tenant(transaction, name);
   }
 }
 
@@ -34,10 +37,10 @@ void mirror_token(Transaction& transaction, const Etcd::Entry& change) {
     return;
   }
   if (!change.value) {
-    transaction.delete_token(id);
+    storage::delete_token(transaction, id);
   } else if (const auto token = storage::decode<records::Token>(change.key, *change.value);
              transaction.find_tenant(view(token->getInfo().getTenant()))) {
-    transaction.insert_token(token);
+    storage::insert_token(transaction, token);
   }
 }
 
@@ -204,16 +207,16 @@ Async<void> Mirror::join(const Copy& copy) {
     require_same_tenants(catalog_, copy);
   }
   auto enlisting = runtime_.commit([copy, is_known](Transaction& transaction) {
-    transaction.enlist_things();
+    storage::enlist_things(transaction);
     for (const auto& tenant : transaction.tenants("", SIZE_MAX)) {
       const std::string key = concat(shared_keys::kTenants, view(tenant->getName()));
       if (!copy.contains(key) && !(is_known && transaction.owns_nothing(view(tenant->getName())))) {
-        transaction.notify(key, Change::PRESENT);
+        storage::leave_notice(transaction, key, Change::PRESENT);
       }
     }
     for (const auto& token : transaction.tokens("", "", SIZE_MAX)) {
       if (!is_known) {
-        transaction.notify(view(token->getId()), Change::PRESENT);
+        storage::leave_notice(transaction, view(token->getId()), Change::PRESENT);
       }
     }
   });
@@ -245,14 +248,14 @@ Async<void> Mirror::announce(int64_t lease) {
 
 kj::Promise<void> Mirror::apply(std::vector<Etcd::Entry> changes, int64_t revision) {
   auto applied = runtime_.commit([changes = std::move(changes)](Transaction& transaction) {
-    transaction.begin_mirroring();
+    transaction.notes.is_mirroring = true;
     for (const Etcd::Entry& change : changes) {
       if (change.key.starts_with(shared_keys::kTenants)) {
         mirror_tenant(transaction, change);
       } else if (change.key.starts_with(shared_keys::kTokens)) {
         mirror_token(transaction, change);
       } else {
-        transaction.put_shared(change.key, change.value);
+        storage::put_shared(transaction, change.key, change.value);
       }
     }
   });

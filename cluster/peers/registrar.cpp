@@ -4,6 +4,7 @@
 
 #include "ramet/actors/rules/queries.h"
 #include "ramet/cluster/peers/etcd_keys.h"
+#include "ramet/storage/catalog/changes/notices.h"
 #include "ramet/storage/catalog/record_codec.h"
 
 namespace ramet {
@@ -192,7 +193,7 @@ Async<void> Registrar::send_all() {
     auto dropping = runtime_.commit(
         [notices = batch.notices](storage::Transaction& transaction) {
           for (const Notice& notice : notices) {
-            transaction.drop_notice(*notice);
+            storage::drop_notice(transaction, *notice);
           }
         },
         storage::Durability::kDeferred);

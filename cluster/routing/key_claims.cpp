@@ -1,6 +1,7 @@
 #include "ramet/cluster/routing/key_claims.h"
 
 #include "ramet/cluster/peers/etcd_keys.h"
+#include "ramet/storage/catalog/changes/caches.h"
 
 namespace ramet {
 namespace {
@@ -9,7 +10,7 @@ using Found = std::optional<IdempotentResult>;
 
 // An hour's claims share a lease, which outlasts their results.
 constexpr std::chrono::hours kLeaseInterval{1};
-constexpr auto kLeaseLifetime = storage::Transaction::kResultLifetime + 2 * kLeaseInterval;
+constexpr auto kLeaseLifetime = storage::kResultLifetime + 2 * kLeaseInterval;
 
 Async<Found> first_result(Members& members, std::vector<std::string> nodes, std::string tenant,
                           std::string key) {

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "ramet/schema/error.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
 #include "ramet/storage/catalog/merge.h"
 
 namespace ramet::storage {
@@ -233,18 +234,18 @@ ImportedArchive read_archive(Catalog& catalog, const ByteReader& input, const st
     const auto add = [&](const NewFile& file, std::string_view parent) {
       return add_sealed_layer(transaction, catalog.files(), file.id(), parent, {tenant, ""});
     };
-    transaction.put_snapshot(Manifest::build([&](auto root) {
-      root.setId(id.str());
-      root.setSize(size);
-      root.setGuest(boot.guest());
-      root.setCreatedUnixNanos(header->getCreatedUnixNanos());
-      root.setVm(header->isSnapshot() ? header->getSnapshot().getVm() : header->getSource());
-      root.setDisk(add(disk_file, shares_image ? std::string(own_image) : add(image_file, "")));
-      root.setMemory(has_memory ? add(memory_file, "") : "");
-      root.setDurable(true);
-    }));
+    put_snapshot(transaction, Manifest::build([&](auto root) {
+                   root.setId(id.str());
+                   root.setSize(size);
+                   root.setGuest(boot.guest());
+                   root.setCreatedUnixNanos(header->getCreatedUnixNanos());
+                   root.setVm(header->isSnapshot() ? header->getSnapshot().getVm() : header->getSource());
+                   root.setDisk(add(disk_file, shares_image ? std::string(own_image) : add(image_file, "")));
+                   root.setMemory(has_memory ? add(memory_file, "") : "");
+                   root.setDurable(true);
+                 }));
     if (has_memory) {
-      transaction.put_machine(id, Reader::parse<saved::Machine>(bytes_of(header->getMachine())));
+      put_machine(transaction, id, Reader::parse<saved::Machine>(bytes_of(header->getMachine())));
     }
     transaction.pin(id.str());
   });

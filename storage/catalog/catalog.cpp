@@ -1,5 +1,8 @@
 #include "ramet/storage/catalog/catalog.h"
 
+#include "ramet/storage/catalog/changes/snapshots.h"
+#include "ramet/storage/catalog/changes/tenants.h"
+#include "ramet/storage/catalog/changes/vms.h"
 #include "ramet/storage/catalog/keys.h"
 #include "ramet/storage/catalog/record_codec.h"
 #include "ramet/storage/catalog/repository_files.h"
@@ -32,9 +35,9 @@ void Catalog::migrate(const Message<records::Node>& node) {
   Database::Batch changes(*database_);
   Transaction transaction(changes, vault_);
   if (!node->getHasTenants()) {
-    transaction.introduce_tenants();
+    introduce_tenants(transaction);
   }
-  transaction.seal_passwords();
+  seal_passwords(transaction);
   changes.put(keys::kNode, encode(node.with([&](auto root) {
                 root.setNeedsCompaction(root.hasId());
                 root.setId(node_id_);
@@ -78,22 +81,22 @@ Garbage Catalog::commit(Durability durability, const std::function<void(Transact
   Database::Batch batch(*database_);
   Transaction transaction(batch, vault_);
   changes(transaction);
-  Garbage garbage = transaction.collect();
-  const bool synced = in_doubt_ || !garbage.files.empty() || transaction.has_events();
+  Garbage garbage = collect_garbage(transaction);
+  const bool synced = in_doubt_ || !garbage.files.empty() || transaction.notes.has_events;
   in_doubt_ = true;
   batch.commit(synced ? Durability::kSynced : durability);
   in_doubt_ = false;
 
-  if (transaction.has_events() && listeners_.on_events) {
+  if (transaction.notes.has_events && listeners_.on_events) {
     listeners_.on_events();
   }
-  if (transaction.has_merge_hints() && listeners_.on_merge_hints) {
+  if (transaction.notes.has_merge_hints && listeners_.on_merge_hints) {
     listeners_.on_merge_hints();
   }
-  if (!transaction.deleted_tokens().empty() && listeners_.on_deleted_tokens) {
-    listeners_.on_deleted_tokens(transaction.deleted_tokens());
+  if (!transaction.notes.deleted_tokens.empty() && listeners_.on_deleted_tokens) {
+    listeners_.on_deleted_tokens(transaction.notes.deleted_tokens);
   }
-  if (transaction.has_notices() && listeners_.on_notices) {
+  if (transaction.notes.has_notices && listeners_.on_notices) {
     listeners_.on_notices();
   }
   lock.unlock();

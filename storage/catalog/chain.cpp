@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "ramet/schema/error.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
+#include "ramet/storage/catalog/changes/vms.h"
 #include "ramet/storage/catalog/merge.h"
 
 namespace ramet::storage {
@@ -75,14 +77,14 @@ std::string add_sealed_layer(Transaction& transaction, const FileStore& files, c
     root.setTenant(owner.tenant);
     root.setVm(owner.vm);
   });
-  transaction.put_layer(with_sealed_file(record, files, file));
+  put_layer(transaction, with_sealed_file(record, files, file));
   return record->getId();
 }
 
 void mark_sealed(Transaction& transaction, const FileStore& files, std::string_view top) {
   for (const LayerRecord& layer : transaction.chain(top)) {
     if (!layer->getSealed()) {
-      transaction.put_layer(with_sealed_file(layer, files, FileId(layer->getFile())));
+      put_layer(transaction, with_sealed_file(layer, files, FileId(layer->getFile())));
     }
   }
 }
@@ -106,7 +108,7 @@ void verify_chain(Catalog& catalog, std::string_view top) {
     catalog.commit(Durability::kDeferred, [&](Transaction& transaction) {
       const auto now = transaction.find_layer(LayerId(layer->getId()));
       if (now && (*now)->getFile() == layer->getFile()) {
-        transaction.put_layer(now->with([&](auto root) { root.setVerified(stamp); }));
+        put_layer(transaction, now->with([&](auto root) { root.setVerified(stamp); }));
       }
     });
   }
@@ -121,7 +123,7 @@ VmRecord shift_layers(Transaction& transaction, const FileStore& files, const Vm
     root.setTenant(record->getTenant());
     root.setVm(record->getId());
   });
-  transaction.put_layer(layer);
+  put_layer(transaction, layer);
   return record.with([&](auto root) {
     root.setDisk(layer->getId());
     root.setTopLayer(record->getNextLayer());
@@ -179,7 +181,7 @@ void salvage_disk(Catalog& catalog, const VmId& vm) {
     for (const FileId& file : added) {
       base = add_sealed_layer(transaction, files, file, base, {now->getTenant(), vm.str()});
     }
-    transaction.update_vm(now.with([&](auto root) {
+    update_vm(transaction, now.with([&](auto root) {
       root.setDisk(base);
       root.setTopLayer("");
       root.setNextLayer("");

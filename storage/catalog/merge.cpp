@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ramet/schema/error.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
 
 namespace ramet::storage {
 namespace {
@@ -84,8 +85,8 @@ std::optional<LayerRecord> merge_run(Catalog& catalog, const Run& run, std::vect
   catalog.commit(Durability::kSynced, [&](Transaction& transaction) {
     if (auto top = transaction.find_layer(LayerId(run.back()->getId()))) {
       top = top->with([&](auto root) { root.setParent(run.front()->getParent()); });
-      transaction.put_layer(top_hides_all ? *top : with_sealed_file(*top, catalog.files(), output.id()));
-      transaction.hint_merge(LayerId((*top)->getId()));
+      put_layer(transaction, top_hides_all ? *top : with_sealed_file(*top, catalog.files(), output.id()));
+      hint_merge(transaction, LayerId((*top)->getId()));
       merge = top;
     }
   });

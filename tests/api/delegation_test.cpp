@@ -1,6 +1,7 @@
 // Nothing outlives the right that made it, and a new VM gets only what it was given.
 
 #include "ramet/storage/catalog/catalog.h"
+#include "ramet/storage/catalog/changes/vms.h"
 #include "ramet/tests/api/granted.h"
 #include "ramet/tests/api/previewed.h"
 #include "ramet/tests/cluster/trio.h"
@@ -98,8 +99,9 @@ TEST_CASE_METHOD(StandIn, "A snapshot that has secrets takes back only the VMs o
     // The stand-in would write real ones to this host.
     storage::Catalog catalog(node.home());
     catalog.commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
-      transaction.update_vm(transaction.vm(VmId(vm)).with(
-          [](auto root) { root.getGuest().setSecrets(records::Secrets::SOME); }));
+      storage::update_vm(transaction, transaction.vm(VmId(vm)).with([](auto root) {
+        root.getGuest().setSecrets(records::Secrets::SOME);
+      }));
     });
   }
   node.up();

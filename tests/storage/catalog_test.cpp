@@ -1,4 +1,7 @@
 #include "ramet/storage/catalog/catalog.h"
+#include "ramet/storage/catalog/changes/caches.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
+#include "ramet/storage/catalog/changes/vms.h"
 #include "ramet/storage/catalog/keys.h"
 #include "ramet/storage/catalog/record_codec.h"
 #include "ramet/tests/testing.h"
@@ -40,16 +43,17 @@ void add_family(Catalog& catalog) {
   std::ignore = catalog.files().create(FileId(std::string("file-1")));
   std::ignore = catalog.files().create(FileId(std::string("file-2")));
   catalog.commit(Durability::kSynced, [](Transaction& transaction) {
-    transaction.put_layer(layer("layer-1", "", "file-1"));
-    transaction.put_layer(layer("layer-2", "layer-1", "file-2"));
-    transaction.add_vm(vm("vm-1", nullptr, "layer-1"), {});
-    transaction.add_vm(vm("vm-2", "vm-1", "layer-2"), {});
+    storage::put_layer(transaction, layer("layer-1", "", "file-1"));
+    storage::put_layer(transaction, layer("layer-2", "layer-1", "file-2"));
+    storage::add_vm(transaction, vm("vm-1", nullptr, "layer-1"), {});
+    storage::add_vm(transaction, vm("vm-2", "vm-1", "layer-2"), {});
   });
 }
 
 void remove(Catalog& catalog, const std::string& id) {
-  catalog.commit(Durability::kSynced,
-                 [&](Transaction& transaction) { transaction.delete_vm(VmId(id), api::Cause::REQUEST); });
+  catalog.commit(Durability::kSynced, [&](Transaction& transaction) {
+    storage::delete_vm(transaction, VmId(id), api::Cause::REQUEST);
+  });
 }
 
 TEST_CASE("A fork keeps its ancestors' layers, and the last VM frees them all") {
@@ -139,8 +143,8 @@ TEST_CASE("A commit that fails changes nothing, and the others survive a restart
     add_family(catalog);
     const Failure failure = failure_of([&] {
       catalog.commit(Durability::kSynced, [](Transaction& transaction) {
-        transaction.delete_vm(VmId(std::string("vm-2")), api::Cause::REQUEST);
-        transaction.delete_vm(VmId(std::string("vm-9")), api::Cause::REQUEST);
+        storage::delete_vm(transaction, VmId(std::string("vm-2")), api::Cause::REQUEST);
+        storage::delete_vm(transaction, VmId(std::string("vm-9")), api::Cause::REQUEST);
       });
     });
     CHECK(failure.code == ErrorCode::NOT_FOUND);
@@ -170,8 +174,9 @@ TEST_CASE("A result is kept for its lifetime, and then forgotten") {
   Catalog catalog = store.open();
   const auto put = [&](const char* key, std::chrono::nanoseconds now) {
     catalog.commit(Durability::kDeferred, [&](Transaction& transaction) {
-      transaction.put_result(Message<records::IdempotentResult>::build([&](auto root) { root.setKey(key); }),
-                             now.count());
+      storage::put_result(transaction,
+                          Message<records::IdempotentResult>::build([&](auto root) { root.setKey(key); }),
+                          now.count());
     });
   };
   put("old", std::chrono::hours(0));

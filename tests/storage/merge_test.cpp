@@ -1,4 +1,5 @@
 #include "ramet/storage/catalog/merge.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
 #include "ramet/storage/catalog/check.h"
 #include "ramet/tests/testing.h"
 
@@ -45,7 +46,7 @@ struct Growing {
   void merge_all() {
     while (const auto hint = catalog.next_merge_hint()) {
       catalog.commit(Durability::kDeferred,
-                     [&](Transaction& transaction) { transaction.drop_merge_hint(*hint); });
+                     [&](Transaction& transaction) { storage::drop_merge_hint(transaction, *hint); });
       storage::merge_near(catalog, *hint, [](uint64_t /*bytes*/) { return nullptr; });
     }
   }
