@@ -1,17 +1,12 @@
 #include "ramet/cli/json.h"
 
-#include "ramet/schema/network/egress.h"
+#include "ramet/cli/specs/policy.h"
 
 namespace ramet::cli {
 namespace {
 
 Json number_or_null(uint64_t number) {
   return number == 0 ? Json() : Json(number);
-}
-
-Json egress_json(api::Egress::Reader egress) {
-  const std::vector<std::string> words = to_words(egress);
-  return egress.isAllow() ? Json(words) : Json(words.front());
 }
 
 Json signature_json(api::Commit::Signature::Reader signature) {
@@ -35,28 +30,26 @@ Json to_json(capnp::List<api::Label>::Reader labels) {
 }
 
 Json to_json(api::VmInfo::Reader vm) {
-  const auto policy = vm.getPolicy();
-  return {{"id", view(vm.getId())},
-          {"state", enum_name(vm.getState())},
-          {"cause", enum_name(vm.getCause())},
-          {"reason", text_or_null(vm.getReason())},
-          {"tenant", view(vm.getTenant())},
-          {"node", view(vm.getNode())},
-          {"parent", text_or_null(vm.getParent())},
-          {"tree", view(vm.getTree())},
-          {"cpus", vm.getSize().getCpus()},
-          {"memory_bytes", vm.getSize().getMemoryBytes()},
-          {"disk_bytes", vm.getSize().getDiskBytes()},
-          {"idle_timeout_millis", number_or_null(policy.getIdleTimeoutMillis())},
-          {"persistence", enum_name(policy.getPersistence())},
-          {"priority", policy.getPriority()},
-          {"egress", egress_json(policy.getEgress())},
-          {"public_ports", items_of(policy.getPublicPorts())},
-          {"dev_port", number_or_null(vm.getDevPort())},
-          {"grants", to_json_array(vm.getGrants())},
-          {"labels", to_json(vm.getLabels())},
-          {"created", format_time(vm.getCreatedUnixNanos())},
-          {"vmm_pid", number_or_null(vm.getVmmPid())}};
+  Json json = {{"id", view(vm.getId())},
+               {"state", enum_name(vm.getState())},
+               {"cause", enum_name(vm.getCause())},
+               {"reason", text_or_null(vm.getReason())},
+               {"tenant", view(vm.getTenant())},
+               {"node", view(vm.getNode())},
+               {"parent", text_or_null(vm.getParent())},
+               {"tree", view(vm.getTree())},
+               {"cpus", vm.getSize().getCpus()},
+               {"memory_bytes", vm.getSize().getMemoryBytes()},
+               {"disk_bytes", vm.getSize().getDiskBytes()}};
+  for (const Trait& trait : policy_traits()) {
+    json[trait.json_key] = trait.to_json(vm.getPolicy());
+  }
+  json.update({{"dev_port", number_or_null(vm.getDevPort())},
+               {"grants", to_json_array(vm.getGrants())},
+               {"labels", to_json(vm.getLabels())},
+               {"created", format_time(vm.getCreatedUnixNanos())},
+               {"vmm_pid", number_or_null(vm.getVmmPid())}});
+  return json;
 }
 
 Json to_json(api::SnapshotInfo::Reader snapshot) {

@@ -1,9 +1,9 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
 
-#include "ramet/cli/command_line.h"
-#include "ramet/cli/output.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/schema/error.h"
 #include "ramet/storage/layers/file.h"
 
@@ -16,6 +16,22 @@ void open_standard_descriptors() {
        null = File::open("/dev/null", O_RDWR)) {
     null.release();
   }
+}
+
+int run_command_line(int argc, char** argv) {
+  // What follows "--" is the guest's or ssh's, and no parser of ours may touch it.
+  char** const end = argv + argc;
+  char** const separator = std::find(argv, end, std::string_view("--"));
+  const auto is_given = [&](std::string_view word) { return std::find(argv, separator, word) != separator; };
+  const bool has_tail = (is_given("exec") || is_given("ssh") || is_given("complete")) && separator != end;
+  Parser parser({has_tail ? separator + 1 : end, end});
+  // In the order of the help.
+  for (const auto add : {add_daemon, add_doctor, add_node, add_creation, add_exec, add_copy, add_ports,
+                         add_lifecycle, add_things, add_lists, add_events, add_services, add_archives,
+                         add_fsck, add_repositories, add_tenants, add_nodes, add_manual}) {
+    add(parser);
+  }
+  return parser.run(has_tail ? static_cast<int>(separator - argv) : argc, argv);
 }
 
 int run(int argc, char** argv) {

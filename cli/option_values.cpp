@@ -9,16 +9,6 @@
 namespace ramet::cli {
 namespace {
 
-uint32_t parse_between(const std::string& text, uint32_t least, uint32_t most, const char* what) {
-  uint32_t number = 0;
-  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (parsed.ec != std::errc() || parsed.ptr != text.data() + text.size() || number < least ||
-      number > most) {
-    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not ", what, " from ", least, " to ", most);
-  }
-  return number;
-}
-
 template <typename Parse>
 auto parse_list(const std::string& text, Parse parse) {
   std::vector<decltype(parse(text))> values;
@@ -46,8 +36,14 @@ std::pair<std::string, std::string> split_assignment(const char* usage, const st
   return {assignment.substr(0, equals), assignment.substr(equals + 1)};
 }
 
-uint32_t parse_priority(const std::string& text) {
-  return parse_between(text, 0, api::MAX_PRIORITY, "a number");
+uint32_t parse_between(const std::string& text, uint32_t least, uint32_t most, const char* what) {
+  uint32_t number = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (parsed.ec != std::errc() || parsed.ptr != text.data() + text.size() || number < least ||
+      number > most) {
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(text), "' is not ", what, " from ", least, " to ", most);
+  }
+  return number;
 }
 
 uint16_t parse_port(const std::string& text) {

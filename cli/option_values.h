@@ -37,7 +37,8 @@ std::string parse_word(const std::string& text);
 // NAME=VALUE. `usage` begins the complaint about anything else.
 std::pair<std::string, std::string> split_assignment(const char* usage, const std::string& assignment);
 
-uint32_t parse_priority(const std::string& text);
+// `what` is a noun with its article.
+uint32_t parse_between(const std::string& text, uint32_t least, uint32_t most, const char* what);
 uint16_t parse_port(const std::string& text);
 
 // "TERM", "SIGTERM" or "15".

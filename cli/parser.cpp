@@ -1,5 +1,8 @@
 #include "ramet/cli/parser.h"
 
+#include <CLI/CLI.hpp>
+
+#include "ramet/cli/commands/commands.h"
 #include "ramet/cli/option_values.h"
 
 namespace ramet::cli {
@@ -12,6 +15,15 @@ constexpr const char* kEnvironmentHelp = R"(Environment:
   RAMET_TENANT    The same as --tenant
   RAMET_CA_FILE   The authority that signed the node's certificate, if not one of the system's)";
 
+void take_value(const std::string& name, const std::function<void(const std::string&)>& take,
+                const std::string& text) {
+  try {
+    take(text);
+  } catch (...) {
+    throw CLI::ValidationError(name, current_failure().message);
+  }
+}
+
 // What is typed between "ramet" and a command's arguments, with a space after each word.
 std::string words_of(const CLI::App* command) {
   return command->get_parent() == nullptr ? ""
@@ -20,67 +32,140 @@ std::string words_of(const CLI::App* command) {
 
 }  // namespace
 
-Parser::Parser() : app_("Debian VMs that fork while they run.", "ramet") {
-  app_.set_version_flag("--version", "ramet " RAMET_VERSION);
-  app_.footer(kEnvironmentHelp);
-  app_.require_subcommand(0, 1);
-  add_global_options(&app_);
-}
-
-void Parser::add_global_options(CLI::App* command) {
-  command->add_flag("--json", json_, "Print JSON");
-  add_parsed(command, "--tenant", tenant_, parse_word, "As an administrator, act as this tenant")
-      ->type_name("NAME");
-}
-
-CLI::App* Parser::add_command(CLI::App* parent, const char* name, const char* summary) {
-  CLI::App* command = parent->add_subcommand(name, summary);
-  command->footer("");
-  add_global_options(command);
+Command Command::add(const char* name, const char* summary) {
+  Command command(parser_, app_->add_subcommand(name, summary));
+  parser_.add_global_options(command.footer(""));
   return command;
 }
 
-CLI::App* Parser::add_group(const char* name, const char* summary) {
-  return add_command(&app_, name, summary);
+Command& Command::flag(const char* name, bool& value, const char* help) {
+  last_ = app_->add_flag(name, value, help);
+  return *this;
 }
 
-CLI::App* Parser::add(CLI::App* parent, const char* name, const char* summary, std::function<int()> action) {
-  CLI::App* command = add_command(parent, name, summary);
-  actions_[command] = std::move(action);
-  return command;
+Command& Command::text(const char* name, const char* type, std::string& value, const char* help) {
+  last_ = app_->add_option(name, value, help)->type_name(type);
+  return *this;
+}
+
+Command& Command::arguments(const char* name, std::vector<std::string>& values, const char* help) {
+  last_ = app_->add_option(name, values, help);
+  return required();
+}
+
+Command& Command::option(const std::string& name, const char* type,
+                         const std::function<void(const std::string&)>& take, const char* help) {
+  last_ = app_->add_option_function<std::string>(
+                  name, [=](const std::string& text) { take_value(name, take, text); }, help)
+              ->type_name(type);
+  return *this;
+}
+
+Command& Command::repeated(const char* name, const char* type,
+                           const std::function<void(const std::string&)>& take, const char* help) {
+  const auto take_all = [=](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      take_value(name, take, text);
+    }
+  };
+  last_ = app_->add_option_function<std::vector<std::string>>(name, take_all, help)
+              ->type_name(type)
+              ->allow_extra_args(false);
+  return *this;
+}
+
+Command& Command::required() {
+  last_->required();
+  return *this;
+}
+
+Command& Command::excludes(const char* other) {
+  last_->excludes(app_->get_option(other));
+  return *this;
+}
+
+Command& Command::needs(const char* other) {
+  last_->needs(app_->get_option(other));
+  return *this;
+}
+
+Command& Command::hidden() {
+  if (last_ == nullptr) {
+    app_->group("");
+  } else {
+    last_->group("");
+  }
+  return *this;
+}
+
+Command& Command::footer(const char* text) {
+  app_->footer(text);
+  return *this;
+}
+
+Command& Command::json_means(const char* help) {
+  app_->get_option("--json")->description(help);
+  return *this;
+}
+
+void Command::calls_vm(void (*action)(Client&, const std::string&, Format)) {
+  auto& id = parser_.hold<std::string>();
+  vm(id).calls([action, &id](Client& client, Format format) { action(client, id, format); });
+}
+
+void Command::set_action(std::function<int()> action) {
+  parser_.actions_[app_] = std::move(action);
+}
+
+Parser::Parser(std::vector<std::string> tail)
+    : app_(std::make_unique<CLI::App>("Debian VMs that fork while they run.", "ramet")),
+      tail_(std::move(tail)) {
+  app_->set_version_flag("--version", "ramet " RAMET_VERSION);
+  app_->footer(kEnvironmentHelp);
+  app_->require_subcommand(0, 1);
+  add_global_options(Command(*this, app_.get()));
+}
+
+Parser::~Parser() = default;
+
+void Parser::add_global_options(Command command) {
+  command.flag("--json", json_, "Print JSON")
+      .option("--tenant", "NAME", tenant_, parse_word, "As an administrator, act as this tenant");
 }
 
 Target Parser::target() const {
   Target target = Target::from_environment();
-  if (!tenant_.empty()) {
-    target.tenant = tenant_;
-  }
+  target.tenant = tenant_.empty() ? target.tenant : tenant_;
   return target;
 }
 
 const CLI::App* Parser::chosen() const {
-  const CLI::App* command = &app_;
+  const CLI::App* command = app_.get();
   while (!command->get_subcommands().empty()) {
     command = command->get_subcommands().front();
   }
   return command;
 }
 
-std::string Parser::explain(const CLI::ParseError& error) const {
-  const CLI::App* command = chosen();
-  const std::string words = words_of(command);
-  const std::string problem =
-      !actions_.contains(command) && !command->remaining().empty()
-          ? concat("there is no command '", words, printable(command->remaining().front()), "'")
-          : printable(error.what());
-  return concat(problem, "; see `ramet ", words, "--help`");
-}
-
-int Parser::run() const {
+int Parser::run(int argc, char** argv) {
+  try {
+    app_->parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return app_->exit(help);
+  } catch (const CLI::ParseError& error) {
+    const CLI::App* command = chosen();
+    const std::string words = words_of(command);
+    const std::string problem =
+        !actions_.contains(command) && !command->remaining().empty()
+            ? concat("there is no command '", words, printable(command->remaining().front()), "'")
+            : printable(error.what());
+    say(words == "exec " && tail_.empty() ? kExecUsage : concat(problem, "; see `ramet ", words, "--help`"));
+    return kUsageError;
+  }
   if (const auto action = actions_.find(chosen()); action != actions_.end()) {
     return action->second();
   }
-  std::cerr << app_.help();
+  std::cerr << app_->help();
   return kUsageError;
 }
 

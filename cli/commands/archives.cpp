@@ -1,5 +1,4 @@
 // `ramet export` and `ramet import`.
-
 #include <kj/async-unix.h>
 #include <kj/debug.h>
 #include <unistd.h>
@@ -8,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ramet/api/client/blocking_io.h"
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
 #include "ramet/schema/size.h"
@@ -87,8 +86,6 @@ kj::Promise<void> fail_on_signal(kj::UnixEventPort& port, int number) {
       [](siginfo_t /*signal*/) { fail(ErrorCode::UNAVAILABLE, "the export was interrupted"); });
 }
 
-}  // namespace
-
 void export_archive(Client& client, const std::string& id, const std::string& file, Format format) {
   const auto destination = std::make_shared<Destination>(file);
   const auto send = [&](auto request) {
@@ -131,6 +128,21 @@ void import_archive(Client& client, const std::string& file, const std::string& 
   } else {
     print_new(imported.getSnapshot(), format);
   }
+}
+
+}  // namespace
+
+void add_archives(Parser& parser) {
+  auto& name = parser.hold<std::string>();
+  auto& file = parser.hold<std::string>();
+  parser.add("export", "Write a VM or a snapshot to an archive, without stopping it")
+      .argument("ID", name, "A VM's id, or a snapshot's id or name")
+      .argument("FILE", file, "The archive, which is replaced, or - for the standard output")
+      .calls([&](Client& client, Format format) { export_archive(client, name, file, format); });
+  parser.add("import", "Make a VM or a snapshot from an archive, and print its id")
+      .argument("FILE", file, "The archive, or - for the standard input")
+      .option("--name", "NAME", name, parse_word, "Another name for the snapshot")
+      .calls([&](Client& client, Format format) { import_archive(client, file, name, format); });
 }
 
 }  // namespace ramet::cli

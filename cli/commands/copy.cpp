@@ -1,6 +1,6 @@
 #include "ramet/cli/commands/copy.h"
 
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/schema/error.h"
 
 namespace ramet::cli {
@@ -59,6 +59,14 @@ fs::path destination(const fs::path& source, const fs::path& target, bool target
   return target / (name.empty() || name == ".." ? "." : name);
 }
 
+namespace {
+
+constexpr const char* kCopyHelp = R"(Example: ramet cp ./app VM:/srv
+
+Folders are copied whole, with their modes and symbolic links. If TO is a folder, the copy goes into it.
+Write FOLDER/. to copy only what it holds.)";
+
+// One of the two is VM:PATH. Returns the exit code, since it goes on past a file that it must skip.
 int copy(Client& client, const std::string& source, const std::string& target, const std::string& user) {
   const Place from = Place::parse(source);
   const Place to = Place::parse(target);
@@ -70,6 +78,20 @@ int copy(Client& client, const std::string& source, const std::string& target, c
   Copying copying{client, client.call(request).getFiles()};
   (from.vm.empty() ? upload : download)(copying, from.path, to.path);
   return copying.has_skipped ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+}  // namespace
+
+void add_copy(Parser& parser) {
+  auto& from = parser.hold<std::string>();
+  auto& to = parser.hold<std::string>();
+  auto& user = parser.hold<std::string>();
+  parser.add("cp", "Copy a file or a folder to or from a VM")
+      .footer(kCopyHelp)
+      .argument("FROM", from, "PATH or VM:PATH")
+      .argument("TO", to, "VM:PATH or PATH")
+      .text("--user", "TEXT", user, "The guest's user: a name or a number (default: root)")
+      .calls([&](Client& client, Format /*format*/) { return copy(client, from, to, user); });
 }
 
 }  // namespace ramet::cli

@@ -1,5 +1,4 @@
-// `ramet up` and `ramet down`: a node in the background.
-
+// `ramet up` and `ramet down`.
 #include <unistd.h>
 
 #include <array>
@@ -7,7 +6,7 @@
 #include <thread>
 
 #include "ramet/actors/host/system/program.h"
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/node/home.h"
 #include "ramet/node/host.h"
 #include "ramet/node/local_cluster.h"
@@ -128,8 +127,6 @@ void bring_down(const Target& target) {
   say("the node is down");
 }
 
-}  // namespace
-
 void up(const Target& target, const fs::path& config_file, std::optional<uint32_t> nodes, Format format) {
   const fs::path& home = target.home;
   if (nodes && (*nodes < 1 || *nodes > kMaxLocalNodes)) {
@@ -166,6 +163,19 @@ void down(const Target& target) {
     }
     stop_local_etcd(target.home);
   }
+}
+
+}  // namespace
+
+void add_daemon(Parser& parser) {
+  auto& config = parser.hold<std::string>();
+  auto& nodes = parser.hold<std::optional<uint32_t>>();
+  parser.add("up", "Start a node in the background, and return when it is ready")
+      .text("--config", "FILE", config, kConfigHelp)
+      .option("--nodes", "N", nodes, parse_count,
+              "Start etcd and a cluster of so many nodes on this host, to try it")
+      .runs([&] { up(parser.target(), config, nodes, parser.format()); });
+  parser.add("down", "Suspend the node's VMs, and end it").runs([&] { down(parser.target()); });
 }
 
 }  // namespace ramet::cli

@@ -1,3 +1,4 @@
+// `ramet doctor` and `ramet image`.
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -10,7 +11,7 @@
 
 #include "ramet/actors/host/system/memory.h"
 #include "ramet/actors/host/system/program.h"
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/node/emulated/emulator.h"
 #include "ramet/node/host.h"
 #include "ramet/schema/error.h"
@@ -195,8 +196,6 @@ std::vector<Finding> examine(const Target& target, const fs::path& config_file) 
   return findings;
 }
 
-}  // namespace
-
 void renew_images(const Target& target, const fs::path& config_file) {
   std::ranges::for_each(configs_of_recipes(load_config(target.home, config_file)), renew_image);
   say("new VMs get it from the node's next start; existing ones keep theirs");
@@ -219,6 +218,19 @@ int doctor(const Target& target, const fs::path& config_file, Format format) {
     print(array);
   }
   return healthy ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace
+
+void add_doctor(Parser& parser) {
+  auto& config = parser.hold<std::string>();
+  parser.add("doctor", "Say what this host offers, and what to do about it")
+      .text("--config", "FILE", config, kConfigHelp)
+      .runs([&] { return doctor(parser.target(), config, parser.format()); });
+  parser.add("image", "Manage the guest images on this host")
+      .add("renew", "Build them again, with today's packages and security updates")
+      .text("--config", "FILE", config, kConfigHelp)
+      .runs([&] { renew_images(parser.target(), config); });
 }
 
 }  // namespace ramet::cli

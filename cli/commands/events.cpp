@@ -1,6 +1,7 @@
+// `ramet events`.
 #include <iomanip>
 
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/cli/json.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
@@ -8,6 +9,11 @@
 
 namespace ramet::cli {
 namespace {
+
+struct EventOptions {
+  std::string after;
+  bool from_oldest = false;
+};
 
 bool has_usage(api::Event::Reader event) {
   return event.getDetails().isVm() && event.getDetails().getVm().hasUsage();
@@ -66,8 +72,7 @@ std::string describe(api::Event::Reader event) {
   return plain_line(text);
 }
 
-}  // namespace
-
+// Follows them until the node or the reader is gone.
 void events(Client& client, const EventOptions& options, Format format) {
   auto request = client.tenant().subscribeRequest();
   if (options.from_oldest) {
@@ -91,6 +96,17 @@ void events(Client& client, const EventOptions& options, Format format) {
     }
     fail(ErrorCode::UNAVAILABLE, "the node is gone; `ramet events --after ", cursor, "` goes on from here");
   }
+}
+
+}  // namespace
+
+void add_events(Parser& parser) {
+  auto& options = parser.hold<EventOptions>();
+  parser.add("events", "Print changes of VMs, snapshots and repositories, one a line")
+      .flag("--all", options.from_oldest, "Begin with the oldest that is kept")
+      .option("--after", "CURSOR", options.after, parse_word, "Begin after the event with this cursor")
+      .excludes("--all")
+      .calls([&](Client& client, Format format) { events(client, options, format); });
 }
 
 }  // namespace ramet::cli

@@ -1,3 +1,4 @@
+// `ramet exec`, `attach` and `kill`.
 #include <kj/async-unix.h>
 #include <unistd.h>
 
@@ -5,15 +6,25 @@
 #include <nlohmann/json.hpp>
 
 #include "ramet/api/client/blocking_io.h"
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/cli/commands/terminal.h"
-#include "ramet/cli/option_values.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/rpc/byte_streams.h"
 #include "ramet/schema/size.h"
 
 namespace ramet::cli {
 namespace {
+
+struct ExecOptions {
+  std::string attach_to;  // A detached command's id, in place of all the rest.
+  std::vector<std::string> argv;
+  std::string user;
+  std::string directory;
+  std::vector<std::string> environment;  // NAME=VALUE
+  std::chrono::milliseconds timeout{};
+  bool terminal = false;
+  bool detach = false;
+};
 
 // As timeout(1) and the shell have them.
 constexpr int kTimedOut = 124;
@@ -139,8 +150,6 @@ int run(Client& client, const std::string& vm, const ExecOptions& options, Forma
   return follow(client, begin(client, request), options, options.terminal);
 }
 
-}  // namespace
-
 void signal_command(Client& client, const std::string& vm, const std::string& command, uint8_t signal) {
   auto request = client.vm(vm).signalCommandRequest();
   request.setId(command);
@@ -148,6 +157,7 @@ void signal_command(Client& client, const std::string& vm, const std::string& co
   client.call(request);
 }
 
+// Returns the command's exit code, or else one of those that `ramet exec --help` lists.
 int exec(const Target& target, const std::string& vm, const ExecOptions& options, Format format) {
   try {
     if (!options.detach) {
@@ -165,6 +175,54 @@ int exec(const Target& target, const std::string& vm, const ExecOptions& options
     }
     return failure.code == ErrorCode::PERMISSION_DENIED ? kCannotRun : kRametFailed;
   }
+}
+
+constexpr const char* kExecHelp = R"(Example: ramet exec VM -- sh -c 'echo $HOSTNAME'
+
+The exit code is the command's, or 128 plus the signal that ended it. Otherwise: 124 timed out,
+125 Ramet failed, 126 the program can't be run, 127 there is no such program.)";
+
+}  // namespace
+
+void add_exec(Parser& parser) {
+  auto& vm = parser.hold<std::string>();
+  auto& options = parser.hold<ExecOptions>();
+  options.argv = parser.tail();
+  parser.add("exec", "Run a command in a VM: ramet exec VM -- PROGRAM ...")
+      .vm(vm)
+      .footer(kExecHelp)
+      .option("--timeout", "DURATION", options.timeout, parse_duration,
+              "Kill it and all it started after this long, such as 5s (0: never)")
+      .flag("-t,--terminal", options.terminal, "Give it a terminal, for a shell or an editor")
+      .flag("-d,--detach", options.detach, "Leave it running, and print its id for `ramet attach`")
+      .text("--user", "TEXT", options.user, "A name or a number (default: root)")
+      .text("--cwd", "TEXT", options.directory,
+            "The working directory (default: the spec's, or the user's home)")
+      .repeated("--env", "NAME=VALUE", options.environment, std::identity(),
+                "Set a variable; may be repeated")
+      .json_means("Print JSON, with --detach")
+      .runs([&] {
+        if (options.argv.empty()) {
+          say(kExecUsage);
+          return kUsageError;
+        }
+        return exec(parser.target(), vm, options, parser.format());
+      });
+  parser.add("attach", "Follow a detached command, as exec would; Ctrl-] leaves its terminal")
+      .vm(vm)
+      .argument("COMMAND", options.attach_to, "Its id, from `ramet ps`")
+      .json_means("No effect: the output is the command's own")
+      .runs([&] { return exec(parser.target(), vm, options, parser.format()); });
+
+  auto& command = parser.hold<std::string>();
+  auto& signal = parser.hold<std::optional<uint8_t>>();
+  parser.add("kill", "Send a signal to a command in a VM")
+      .vm(vm)
+      .argument("COMMAND", command, "Its id, from `ramet ps`")
+      .option("-s,--signal", "SIGNAL", signal, parse_signal, "A name or a number (default: TERM)")
+      .calls([&](Client& client, Format /*format*/) {
+        signal_command(client, vm, command, signal.value_or(SIGTERM));
+      });
 }
 
 }  // namespace ramet::cli

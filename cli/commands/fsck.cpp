@@ -1,6 +1,7 @@
+// `ramet fsck`.
 #include <nlohmann/json.hpp>
 
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/node/home.h"
 #include "ramet/schema/size.h"
 #include "ramet/storage/catalog/check.h"
@@ -23,8 +24,6 @@ Message<api::StoreReport> examine(const Target& target) {
   Client client(io, target);
   return Message<api::StoreReport>(client.call(client.node().checkStoreRequest()).getReport());
 }
-
-}  // namespace
 
 int fsck(const Target& target, Format format) {
   const auto report = examine(target);
@@ -55,6 +54,14 @@ int fsck(const Target& target, Format format) {
                ", problems: ", report->getProblemCount()));
   }
   return report->getProblemCount() == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace
+
+void add_fsck(Parser& parser) {
+  parser.add("fsck", "Check every record and every stored page").runs([&] {
+    return fsck(parser.target(), parser.format());
+  });
 }
 
 }  // namespace ramet::cli

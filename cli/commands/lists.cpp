@@ -1,16 +1,22 @@
 // `ramet ls`, `ramet tree` and `ramet ps`.
-
 #include <algorithm>
 #include <iostream>
 #include <map>
 
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/cli/listing.h"
+#include "ramet/cli/specs/spec_options.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
 
 namespace ramet::cli {
 namespace {
+
+struct ListOptions {
+  bool snapshots = false;
+  std::vector<api::VmState> states;
+  std::vector<std::string> labels;
+};
 
 using Member = Message<api::TreeMember>;
 
@@ -103,8 +109,6 @@ void draw_tree(const std::vector<Member>& members) {
   }
 }
 
-}  // namespace
-
 void list(Client& client, const ListOptions& options, Format format) {
   (options.snapshots ? list_snapshots : list_vms)(client, options, format);
 }
@@ -134,6 +138,20 @@ void tree(Client& client, const std::string& vm, Format format) {
                      {"pause_nanos", member->getPauseNanos()}});
   }
   print(array);
+}
+
+}  // namespace
+
+void add_lists(Parser& parser) {
+  auto& options = parser.hold<ListOptions>();
+  parser.add("ls", "List the VMs: a table on a terminal, or else their ids")
+      .flag("--snapshots", options.snapshots, "List the snapshots instead")
+      .option("--state", "STATE,...", options.states, parse_states, "Only those in one of these states")
+      .excludes("--snapshots")
+      .labels(options.labels, "Only those with this label; may be repeated")
+      .calls([&](Client& client, Format format) { list(client, options, format); });
+  parser.add("tree", "Show a VM's fork tree").calls_vm(tree);
+  parser.add("ps", "List a VM's commands: a table on a terminal, or else their ids").calls_vm(list_commands);
 }
 
 }  // namespace ramet::cli

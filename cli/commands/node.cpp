@@ -1,5 +1,4 @@
-// `ramet node`: a node in the foreground, on this host or around the emulated host.
-
+// `ramet node`.
 #include <kj/async-unix.h>
 #include <malloc.h>
 #include <sys/stat.h>
@@ -8,13 +7,21 @@
 #include <csignal>
 
 #include "ramet/api/client/blocking_io.h"
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/node/home.h"
 #include "ramet/node/node_host.h"
 #include "ramet/node/own_system.h"
 
 namespace ramet::cli {
 namespace {
+
+struct NodeOptions {
+  fs::path config_file;
+  fs::path home;              // From `up`: in place of RAMET_HOME.
+  int ready_descriptor = -1;  // From `up`: log to a file, and report here.
+  std::string jail_group;     // Unless the configuration has one.
+  bool inside_emulated_host = false;
+};
 
 void prepare_process() {
   // Before any thread starts, so that all of them block these.
@@ -58,8 +65,6 @@ LogPlace log_place(const NodeOptions& options) {
   return options.ready_descriptor >= 0 ? LogPlace::kFile : LogPlace::kErrors;
 }
 
-}  // namespace
-
 int run_node(const fs::path& home, const NodeOptions& options) {
   Report report(options.ready_descriptor);
   try {
@@ -87,6 +92,22 @@ int run_node(const fs::path& home, const NodeOptions& options) {
     say(failure.message);
     return EXIT_FAILURE;
   }
+}
+
+}  // namespace
+
+void add_node(Parser& parser) {
+  auto& options = parser.hold<NodeOptions>();
+  parser.add("node", "Run a node in the foreground")
+      .option("--config", "FILE", options.config_file, std::identity(), kConfigHelp)
+      .text("--jail-group", "GROUP", options.jail_group, "In place of an empty jail.group")
+      .option("--home", "DIRECTORY", options.home, std::identity(), "")
+      .hidden()
+      .option("--ready-descriptor", "N", options.ready_descriptor, parse_count, "")
+      .hidden()
+      .flag("--inside-emulated-host", options.inside_emulated_host, "")
+      .hidden()
+      .runs([&] { return run_node(options.home.empty() ? parser.target().home : options.home, options); });
 }
 
 }  // namespace ramet::cli

@@ -1,8 +1,9 @@
-#include "ramet/cli/commands/nodes.h"
-
+// `ramet nodes`, `console`, `migrate`, `drain`, `forget` and `certify`.
 #include <chrono>
 
+#include "ramet/cli/commands/commands.h"
 #include "ramet/cli/listing.h"
+#include "ramet/node/certificates.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
 
@@ -55,8 +56,6 @@ class Watcher final : public Interface::Server {
   Clock::time_point next_;
 };
 
-}  // namespace
-
 void list_nodes(Client& client, Format format) {
   const auto response = client.call(client.admin().listNodesRequest());
   const auto nodes = items_of(response.getNodes());
@@ -65,6 +64,7 @@ void list_nodes(Client& client, Format format) {
       {"ID", "STATE", "ADDRESS", "RUNNING", "COMMITTED", "AVAILABLE", "STORED", "HOST"}, row_of, format);
 }
 
+// With a new token for an administrator, unless it has no lifetime.
 void print_console_url(Client& client, std::optional<std::chrono::milliseconds> lifetime, Format format) {
   std::string url = client.call(client.node().infoRequest()).getInfo().getConsoleUrl();
   if (url.empty()) {
@@ -88,6 +88,7 @@ void print_console_url(Client& client, std::optional<std::chrono::milliseconds> 
   }
 }
 
+// Without a node, to the best.
 void migrate(Client& client, const std::string& vm, const std::string& node, Format format) {
   auto request = client.admin().migrateRequest();
   request.setVm(vm);
@@ -138,6 +139,61 @@ void forget_node(Client& client, const std::string& node, api::Admin::Contents c
   request.setContents(contents);
   client.call(request);
   say(node + " has left the cluster");
+}
+
+}  // namespace
+
+void add_nodes(Parser& parser) {
+  parser.add("nodes", "List the cluster's nodes: a table on a terminal, or else their ids").calls(list_nodes);
+
+  auto& lifetime = parser.hold<std::optional<std::chrono::milliseconds>>() = std::chrono::hours(12);
+  auto& omits_token = parser.hold<bool>();
+  parser.add("console", "Print the address of the web console, which logs you in")
+      .option("--expires-in", "DURATION", lifetime, parse_duration, "Its token's lifetime (default: 12h)")
+      .flag("--no-token", omits_token, "Make no token; the page then asks for one")
+      .excludes("--expires-in")
+      .calls([&](Client& client, Format format) {
+        print_console_url(client, omits_token ? std::nullopt : lifetime, format);
+      });
+
+  auto& vm = parser.hold<std::string>();
+  auto& node = parser.hold<std::string>();
+  auto& undoes = parser.hold<bool>();
+  parser.add("migrate", "Move a VM to another node, while it runs")
+      .footer("Ctrl-C cancels it too.")
+      .vm(vm)
+      .option("--to", "NODE", node, parse_word, "From `ramet nodes` (default: the best one)")
+      .flag("--cancel", undoes, "Cancel its migration")
+      .excludes("--to")
+      .calls([&](Client& client, Format format) {
+        undoes ? cancel_migration(client, vm) : migrate(client, vm, node, format);
+      });
+  parser.add("drain", "Move all VMs, snapshots and repositories off a node")
+      .argument("NODE", node, "From `ramet nodes`")
+      .flag("--undo", undoes, "Let it take VMs again")
+      .calls([&](Client& client, Format format) {
+        undoes ? undrain(client, node) : drain(client, node, format);
+      });
+
+  auto& abandons = parser.hold<bool>();
+  parser.add("forget", "Remove a node that is down from the cluster")
+      .argument("NODE", node, "From `ramet nodes`")
+      .flag("--abandon", abandons, "Forget its VMs, snapshots and repositories too")
+      .calls([&](Client& client, Format /*format*/) {
+        forget_node(client, node, abandons ? api::Admin::Contents::ABANDON : api::Admin::Contents::NONE);
+      });
+
+  auto& directory = parser.hold<std::string>();
+  auto& hosts = parser.hold<std::vector<std::string>>();
+  parser.add("certify", "Make a node's certificate, and the cluster's authority if need be")
+      .footer(
+          "Prints the folder to give that host as cluster.certificates. The authority's key stays in "
+          "DIRECTORY.")
+      .option("DIRECTORY", "TEXT", directory, parse_word, "Where the authority is kept")
+      .required()
+      .arguments("HOST", hosts, "The node's names and addresses")
+      .json_means("No effect")
+      .runs([&] { std::cout << certify(directory, hosts).string() << "\n"; });
 }
 
 }  // namespace ramet::cli

@@ -1,12 +1,11 @@
-// `ramet url`, `connect`, `ssh` and `ssh-config`.
-
+// The commands that reach a VM's ports.
 #include <unistd.h>
 
 #include <boost/algorithm/string/replace.hpp>
 #include <nlohmann/json.hpp>
 
 #include "ramet/api/client/blocking_io.h"
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/node/host.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
@@ -55,8 +54,7 @@ void join_standard_streams(Client& client, Request& request) {
   client.call(connected.getStream().waitRequest());
 }
 
-}  // namespace
-
+// Port 0 is the dev server's.
 void url(Client& client, const std::string& vm, uint16_t port, std::chrono::milliseconds lifetime,
          Format format) {
   auto request = client.vm(vm).previewRequest();
@@ -78,6 +76,7 @@ void revoke_previews(Client& client, const std::string& vm) {
   say(concat("the URLs that were made for ", vm, " work no more, unless their port is public"));
 }
 
+// Joins the standard input and output to a port, or without one to the SSH server.
 void connect(Client& client, const std::string& vm, std::optional<uint16_t> port) {
   if (port) {
     auto request = client.vm(vm).connectRequest();
@@ -89,6 +88,7 @@ void connect(Client& client, const std::string& vm, std::optional<uint16_t> port
   }
 }
 
+// Becomes ssh. The destination is [USER@]VM.
 void ssh(const Target& target, const std::string& destination, const std::vector<std::string>& arguments) {
   const size_t at = destination.rfind('@');
   const VmId vm(destination.substr(at + 1));
@@ -119,6 +119,41 @@ void ssh_config(const Target& target, Format format) {
   } else {
     std::cout << config;
   }
+}
+
+std::optional<uint16_t> parse_port_or_ssh(const std::string& text) {
+  return text == "ssh" ? std::nullopt : std::optional(parse_port(text));
+}
+
+}  // namespace
+
+void add_ports(Parser& parser) {
+  auto& vm = parser.hold<std::string>();
+  auto& port = parser.hold<std::optional<uint16_t>>();
+  auto& lifetime = parser.hold<std::chrono::milliseconds>();
+  auto& revokes = parser.hold<bool>();
+  parser.add("url", "Print the URL of a web server in a VM")
+      .vm(vm)
+      .option("PORT", "TEXT", port, parse_port, "The port on which it listens (default: the dev server's)")
+      .option("--expires-in", "DURATION", lifetime, parse_duration,
+              "Its token's lifetime, such as 1h (default: the VM's)")
+      .flag("--revoke", revokes, "End all the URLs that were made for this VM so far")
+      .excludes("PORT")
+      .excludes("--expires-in")
+      .calls([&](Client& client, Format format) {
+        revokes ? revoke_previews(client, vm) : url(client, vm, port.value_or(0), lifetime, format);
+      });
+  parser.add("connect", "Join the standard input and output to a port of a VM")
+      .vm(vm)
+      .option("PORT", "TEXT", port, parse_port_or_ssh, "A number, or ssh for a server that needs no key")
+      .required()
+      .calls([&](Client& client, Format /*format*/) { connect(client, vm, port); });
+  parser.add("ssh", "Log in to a VM with ssh: ramet ssh [USER@]VM [-- OPTIONS COMMAND]")
+      .argument("VM", vm, "The VM's id, after USER@ unless that is root")
+      .runs([&] { ssh(parser.target(), vm, parser.tail()); });
+  parser.add("ssh-config", "Print what lets ssh, scp, rsync and editors reach any VM by its id").runs([&] {
+    return ssh_config(parser.target(), parser.format());
+  });
 }
 
 }  // namespace ramet::cli

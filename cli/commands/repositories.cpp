@@ -1,15 +1,36 @@
-#include "ramet/cli/commands/repositories.h"
-
+// `ramet repo`. A repository is given by its id or its name.
 #include <kj/encoding.h>
 
 #include "ramet/api/client/blocking_io.h"
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/cli/listing.h"
+#include "ramet/cli/specs/grants.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
 
 namespace ramet::cli {
 namespace {
+
+// With neither `fork` nor `url`, the repository starts empty.
+struct OriginOptions {
+  std::string fork;
+  std::string url;
+  std::string password;
+};
+
+// Of the token that is made for the URL.
+struct GitUrlOptions {
+  bool without_token = false;
+  api::Access access = api::Access::WRITE;
+  std::optional<std::chrono::milliseconds> lifetime;
+};
+
+// What to read. Empty parts are the default branch and the root.
+struct GitPlace {
+  std::string repository;
+  std::string revision;
+  std::string path;
+};
 
 Row row_of(api::RepositoryInfo::Reader repository) {
   return {repository.getId(),
@@ -79,8 +100,6 @@ void print_url_with_token(Client& client, api::RepositoryInfo::Reader repository
     say(concat("the URL holds ", describe_new(token.getInfo())));
   }
 }
-
-}  // namespace
 
 void create_repository(Client& client, const std::string& name, const OriginOptions& origin, Format format) {
   auto request = client.tenant().createRepositoryRequest();
@@ -204,6 +223,84 @@ void restore_ref(Client& client, const std::string& repository, const std::strin
     say(concat(printable(view(restored.getRef().getName())), " is ", view(restored.getRef().getObject()),
                " again"));
   }
+}
+
+constexpr const char* kRevisionHelp = "A branch, a tag or a commit (default: the default branch)";
+constexpr const char* kUrlHelp = R"help(Example: git clone "$(ramet repo url app)"
+
+Each call makes a token for this repository alone, which `ramet token revoke` ends.)help";
+
+void add_readers(Parser& parser, Command& group) {
+  auto& place = parser.hold<GitPlace>();
+  auto& count = parser.hold<std::optional<uint32_t>>();
+  auto& other = parser.hold<std::string>();
+  const auto add = [&](const char* name, const char* summary) {
+    return group.add(name, summary).argument("REPO", place.repository, "The repository's name or id");
+  };
+  add("branches", "List the branches: a table on a terminal, or else their names")
+      .calls([&](Client& client, Format format) { list_branches(client, place.repository, format); });
+  add("log", "List the newest commits: a table on a terminal, or else their ids")
+      .text("REVISION", "TEXT", place.revision, kRevisionHelp)
+      .text("--path", "PATH", place.path, "Only those that changed this")
+      .option("--count", "N", count, parse_count, "How many (default: 100; 0: all)")
+      .calls(
+          [&](Client& client, Format format) { list_commits(client, place, count.value_or(100), format); });
+  add("tree", "List a directory: a table on a terminal, or else the names")
+      .text("PATH", "TEXT", place.path, "The directory (default: the root)")
+      .text("--revision", "TEXT", place.revision, kRevisionHelp)
+      .calls([&](Client& client, Format format) { list_tree(client, place, format); });
+  add("show", "Print a file")
+      .argument("PATH", place.path, "From the repository's root")
+      .text("--revision", "TEXT", place.revision, kRevisionHelp)
+      .json_means("No effect: the output is the file's own")
+      .calls([&](Client& client, Format /*format*/) { show_file(client, place); });
+  add("diff", "Print what a revision changed, as a patch")
+      .text("REVISION", "TEXT", place.revision,
+            "A branch, a tag or a commit, or main...fix for what fix has changed since it left main")
+      .text("--base", "REVISION", other, "What to compare it with (default: its first parent)")
+      .json_means("List the changed files in JSON instead")
+      .calls([&](Client& client, Format format) { show_diff(client, place, other, format); });
+  add("overwritten", "List what pushes have deleted or rewound in the last 30 days")
+      .calls([&](Client& client, Format format) { list_overwritten(client, place.repository, format); });
+  add("restore", "Put back what a push has deleted or rewound")
+      .argument("ID", other, "From `ramet repo overwritten`")
+      .calls([&](Client& client, Format format) { restore_ref(client, place.repository, other, format); });
+}
+
+}  // namespace
+
+void add_repositories(Parser& parser) {
+  Command group = parser.add("repo", "Host git repositories, and read them");
+  auto& name = parser.hold<std::string>();
+  auto& origin = parser.hold<OriginOptions>();
+  group.add("create", "Make a repository, and print its id")
+      .option("NAME", "TEXT", name, parse_word, "A name to use in place of its id")
+      .option("--fork", "REPO", origin.fork, parse_repository_name,
+              "Copy the branches and tags of a hosted repository")
+      .option("--from", "URL", origin.url, parse_git_url, "Copy them from another server")
+      .excludes("--fork")
+      .option("--password-env", "NAME", origin.password, required_environment,
+              "The environment variable with that server's password or token")
+      .needs("--from")
+      .calls([&](Client& client, Format format) { create_repository(client, name, origin, format); });
+  group.add("ls", "List the repositories: a table on a terminal, or else their ids").calls(list_repositories);
+
+  auto& names = parser.hold<std::vector<std::string>>();
+  group.add("rm", "Delete repositories; their forks and clones live on")
+      .arguments("REPO", names, "Their names or ids")
+      .calls([&](Client& client, Format format) { return remove_repositories(client, names, format); });
+
+  auto& url = parser.hold<GitUrlOptions>();
+  group.add("url", "Print a URL with which git clones and pushes")
+      .footer(kUrlHelp)
+      .argument("REPO", name, "The repository's name or id")
+      .flag("--no-token", url.without_token, "Make no token; git will ask for one")
+      .option("--access", "ACCESS", url.access, parse_choice<api::Access>, "read or write (default: write)")
+      .excludes("--no-token")
+      .option("--expires-in", "DURATION", url.lifetime, parse_duration, kLifetimeHelp)
+      .excludes("--no-token")
+      .calls([&](Client& client, Format format) { repository_url(client, name, url, format); });
+  add_readers(parser, group);
 }
 
 }  // namespace ramet::cli

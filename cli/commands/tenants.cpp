@@ -1,14 +1,32 @@
-#include "ramet/cli/commands/tenants.h"
-
+// `ramet tenant`, `token`, `usage` and `cache`.
 #include <iomanip>
 
-#include "ramet/cli/commands.h"
+#include "ramet/cli/commands/commands.h"
 #include "ramet/cli/listing.h"
+#include "ramet/cli/specs/grants.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
 
 namespace ramet::cli {
 namespace {
+
+// What is left out stays as it is.
+struct QuotaOptions {
+  std::optional<uint64_t> vms;
+  std::optional<uint64_t> cpus;
+  std::optional<uint64_t> memory_bytes;
+  std::optional<uint64_t> stored_bytes;
+};
+
+// Without any of the first three, the token is for the whole tenant.
+struct TokenOptions {
+  bool admin = false;
+  bool standalone = false;
+  std::string vm;
+  std::optional<Message<api::Grant>> repository;  // A hosted one.
+  std::optional<std::chrono::milliseconds> lifetime;
+  std::string description;
+};
 
 std::string format_count(uint64_t count) {
   return std::to_string(count);
@@ -86,8 +104,6 @@ void print_usage(api::TenantInfo::Reader tenant, api::TenantUsage::Reader total,
       ", memory: ", format_share(total.getMemoryBytes(), quota.getMemoryBytes(), format_bytes),
       ", stored: ", format_share(total.getUsage().getStoredBytes(), quota.getStoredBytes(), format_bytes)));
 }
-
-}  // namespace
 
 void set_tenant(Client& client, const std::string& name, const QuotaOptions& options, Format format) {
   const auto present = quota_of(client, name);
@@ -182,6 +198,69 @@ void clear_cache(Client& client, Format format) {
   } else {
     say(concat("forgot ", steps, steps == 1 ? " cached step" : " cached steps"));
   }
+}
+
+constexpr const char* kTokenHelp = R"(Example: RAMET_TOKEN=$(ramet token create --tenant acme) ramet ls
+
+Without --admin, --vm or --repo, the token may do all that its tenant may.)";
+
+Message<api::Grant> parse_hosted_grant(const std::string& text) {
+  auto grant = parse_grant(text);
+  if (!grant->getSource().isHosted()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "it must be a hosted repository, not a URL");
+  }
+  return grant;
+}
+
+void add_tokens(Parser& parser) {
+  Command group = parser.add("token", "Make and revoke tokens");
+  auto& token = parser.hold<TokenOptions>();
+  group.add("create", "Make a token, and print its secret")
+      .footer(kTokenHelp)
+      .flag("--admin", token.admin, "For the node and all its tenants")
+      .option("--vm", "VM", token.vm, parse_word, "To use one VM")
+      .excludes("--admin")
+      .option("--repo", "REPO[:write]", token.repository, parse_hosted_grant,
+              "To read one repository, or also to push to it")
+      .excludes("--admin")
+      .excludes("--vm")
+      .option("--expires-in", "DURATION", token.lifetime, parse_duration, kLifetimeHelp)
+      .text("--description", "TEXT", token.description, "A note for `ramet token ls`")
+      .flag("--standalone", token.standalone,
+            "As an administrator, let it outlive the token that you use now")
+      .calls([&](Client& client, Format format) { create_token(client, token, format); });
+  group.add("ls", "List the tokens: a table on a terminal, or else their ids").calls(list_tokens);
+  auto& ids = parser.hold<std::vector<std::string>>();
+  group.add("revoke", "End tokens, on open connections too")
+      .arguments("ID", ids, "Their ids, from `ramet token ls`")
+      .calls([&](Client& client, Format format) { return revoke_tokens(client, ids, format); });
+}
+
+}  // namespace
+
+void add_tenants(Parser& parser) {
+  Command group = parser.add("tenant", "Make tenants, and set their quotas");
+  auto& name = parser.hold<std::string>();
+  auto& quota = parser.hold<QuotaOptions>();
+  group.add("set", "Make a tenant, or change its quota")
+      .footer("0 is no limit. What is left out stays as it is.")
+      .argument("NAME", name, "Small letters, digits and dashes")
+      .option("--vms", "N", quota.vms, parse_count, "Its VMs, in any state")
+      .option("--cpus", "N", quota.cpus, parse_count, "The vCPUs of those that run")
+      .option("--memory", "SIZE", quota.memory_bytes, parse_size, "The memory of those that run")
+      .option("--storage", "SIZE", quota.stored_bytes, parse_size,
+              "Its VMs, snapshots, cached steps and repositories")
+      .calls([&](Client& client, Format format) { set_tenant(client, name, quota, format); });
+  group.add("ls", "List the tenants: a table on a terminal, or else their names").calls(list_tenants);
+  auto& names = parser.hold<std::vector<std::string>>();
+  group.add("rm", "Delete tenants that have no VM, snapshot or repository")
+      .arguments("NAME", names, "Their names")
+      .calls([&](Client& client, Format format) { return remove_tenants(client, names, format); });
+  add_tokens(parser);
+  parser.add("usage", "Show what a tenant and each of its VMs have used").calls(usage);
+  parser.add("cache", "Manage the cached steps of specs")
+      .add("clear", "Forget a tenant's cached steps, so that they run again")
+      .calls(clear_cache);
 }
 
 }  // namespace ramet::cli

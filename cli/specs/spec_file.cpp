@@ -3,6 +3,7 @@
 #include "ramet/api/client/client.h"
 #include "ramet/cli/option_values.h"
 #include "ramet/cli/specs/grants.h"
+#include "ramet/cli/specs/policy.h"
 #include "ramet/node/config/toml_value.h"
 #include "ramet/schema/network/egress.h"
 
@@ -40,22 +41,12 @@ void read_environment(Value table, capnp::List<Recipe::Variable>::Builder variab
   });
 }
 
-void read_ports(Value items, capnp::List<uint16_t>::Builder ports) {
-  unsigned index = 0;
-  items.for_each_item([&](Value item) { ports.set(index++, port_of(item)); });
-}
-
 void read_policy(Value table, api::PolicyChange::Builder policy) {
-  table.read_table({
-      {"idle_timeout", [&](Value value) { policy.getIdleTimeout().setMillis(value.idle_timeout().count()); }},
-      {"persistence",
-       [&](Value value) { policy.getPersistence().setValue(parse_choice<api::Persistence>(value.text())); }},
-      {"priority",
-       [&](Value value) { policy.getPriority().setValue(value.number<int64_t>(0, api::MAX_PRIORITY)); }},
-      {"egress", [&](Value value) { policy.getEgress().setValue(*parse_egress(value.texts())); }},
-      {"public_ports",
-       [&](Value value) { read_ports(value, policy.getPublicPorts().initValue(value.item_count())); }},
-  });
+  TomlValue::Keys keys;
+  for (const Trait& trait : policy_traits()) {
+    keys.emplace(trait.key, [&](Value value) { trait.from_spec(policy, value); });
+  }
+  table.read_table(keys);
 }
 
 std::vector<std::string> secret_names_of(Value items) {

@@ -106,20 +106,8 @@ void fill_secrets(api::VmSpec::Builder spec, const std::vector<std::string>& wor
 }  // namespace
 
 void fill_policy(api::PolicyChange::Builder change, const Traits& traits) {
-  if (traits.idle_timeout) {
-    change.getIdleTimeout().setMillis(traits.idle_timeout->count());
-  }
-  if (traits.persistence) {
-    change.getPersistence().setValue(*traits.persistence);
-  }
-  if (traits.priority) {
-    change.getPriority().setValue(*traits.priority);
-  }
-  if (traits.egress) {
-    change.getEgress().setValue(**traits.egress);
-  }
-  if (traits.public_ports) {
-    change.getPublicPorts().setValue(kj::arrayPtr(traits.public_ports->data(), traits.public_ports->size()));
+  for (const auto& apply : traits.policy) {
+    apply(change);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -12,12 +13,8 @@ namespace ramet::cli {
 
 // What `create` and `set` take alike.
 struct Traits {
-  std::optional<std::chrono::milliseconds> idle_timeout;
-  std::optional<api::Persistence> persistence;
-  std::optional<uint32_t> priority;
-  std::optional<Message<api::Egress>> egress;
-  std::optional<std::vector<uint16_t>> public_ports;
-  std::vector<std::string> labels;  // KEY=VALUE
+  std::vector<std::function<void(api::PolicyChange::Builder)>> policy;  // One change for each option.
+  std::vector<std::string> labels;                                      // KEY=VALUE
   std::vector<Message<api::Grant>> grants;
   std::string password;  // For those of the grants that are URLs.
 };

@@ -190,7 +190,7 @@ TEST_CASE_METHOD(Specs, "Options override a spec, and leave the rest of it") {
   options.cpus = 4;
   options.secrets = {"GIVEN=a=b", "EMPTY="};
   Traits traits;
-  traits.priority = 1;
+  traits.policy.emplace_back([](api::PolicyChange::Builder change) { change.getPriority().setValue(1); });
   traits.labels = {"b=new"};
   traits.grants = {parse_grant("app"), parse_grant("docs:write"), parse_grant("https://example.com/a.git")};
   traits.password = "word";

@@ -1,6 +1,8 @@
-#include "ramet/cli/manual.h"
+// The man page and the shells' completions, which are made from the parser.
 
-#include "ramet/cli/option_values.h"
+#include <CLI/CLI.hpp>
+
+#include "ramet/cli/commands/commands.h"
 
 namespace ramet::cli {
 namespace {
@@ -135,8 +137,6 @@ std::vector<std::string> candidates(const Parser& parser, const Place& place, co
   return ids_from_node(parser, arguments[std::min(place.arguments, arguments.size() - 1)]->get_name());
 }
 
-}  // namespace
-
 void print_man_page(const CLI::App& root) {
   std::cout << ".TH RAMET 1\n.SH NAME\nramet \\- " << for_roff(root.get_description())
             << "\n.SH SYNOPSIS\n.B ramet\n.I COMMAND\n.RI [ OPTIONS ]\n.SH OPTIONS\nAll but \\-\\-version "
@@ -148,8 +148,8 @@ void print_man_page(const CLI::App& root) {
                "setting.\n";
 }
 
-void print_completions(Parser& parser, const std::vector<std::string>& words) {
-  Place place{parser.root()};
+void print_completions(const Parser& parser, const std::vector<std::string>& words) {
+  Place place{&parser.root()};
   for (size_t index = 0; index + 1 < words.size(); ++index) {
     if (words[index] == "--") {
       return;
@@ -162,6 +162,13 @@ void print_completions(Parser& parser, const std::vector<std::string>& words) {
       std::cout << candidate << "\n";
     }
   }
+}
+
+}  // namespace
+
+void add_manual(Parser& parser) {
+  parser.add("man-page", "").hidden().runs([&] { print_man_page(parser.root()); });
+  parser.add("complete", "").hidden().runs([&] { print_completions(parser, parser.tail()); });
 }
 
 }  // namespace ramet::cli
