@@ -1,9 +1,9 @@
+// The same Debian guest on either side.
 #pragma once
 
 #include "linux_host.h"
 #include "qemu_peer.h"
 
-// The same Debian guest on either side.
 namespace ramet::testing {
 
 // On QEMU it has no agent, and no network but this forwarded port. A shell waits on its serial port.

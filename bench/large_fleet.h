@@ -1,10 +1,10 @@
+// Three nodes, with the tests' VMM, that can be filled with suspended VMs.
 #pragma once
 
 #include "ramet/tests/rig/test_cluster.h"
 
 namespace ramet::testing {
 
-// Three nodes, with the tests' VMM, that can be filled with suspended VMs.
 class LargeFleet {
  public:
   static constexpr size_t kNodes = 3;

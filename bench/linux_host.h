@@ -1,9 +1,9 @@
+// Running a comparison where Linux guests run: here, or else with both its sides in one emulated host.
 #pragma once
 
 #include "ramet/node/config/config.h"
 #include "report.h"
 
-// Running a comparison where Linux guests run: here, or else with both its sides in one emulated host.
 namespace ramet::testing {
 
 constexpr const char* kInsideFlag = "--inside-emulated-host";

@@ -1,3 +1,4 @@
+// A QEMU process with KVM, its monitor and its guest's serial port.
 #pragma once
 
 #include <deque>
@@ -6,7 +7,6 @@
 
 namespace ramet::testing {
 
-// A QEMU process with KVM, its monitor and its guest's serial port.
 class Qemu {
  public:
   using Json = nlohmann::json;

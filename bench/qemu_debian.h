@@ -1,3 +1,4 @@
+// Measures QEMU with the Debian guest.
 #pragma once
 
 #include "ramet/node/config/config.h"

@@ -1,3 +1,4 @@
+// Does with QEMU what the benchmarks do with Ramet.
 #pragma once
 
 #include "qemu.h"

@@ -1,3 +1,4 @@
+// Collects a benchmark's figures, and prints them with their targets.
 #pragma once
 
 #include <chrono>

@@ -1,10 +1,10 @@
+// The API's structs, as `--json` shows them.
 #pragma once
 
 #include <nlohmann/json.hpp>
 
 #include "ramet/cli/output.h"
 
-// The API's structs, as `--json` shows them.
 namespace ramet::cli {
 
 Json text_or_null(capnp::Text::Reader text);

@@ -1,3 +1,4 @@
+// How the commands fetch and show lists.
 #pragma once
 
 #include <unistd.h>
@@ -7,7 +8,6 @@
 #include "ramet/api/client/client.h"
 #include "ramet/cli/json.h"
 
-// How the commands fetch and show lists.
 namespace ramet::cli {
 
 // The first `most` items of a paged list. `items_in` finds them in a page.

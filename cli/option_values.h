@@ -1,3 +1,4 @@
+// The command line's values, other than quantities. Each throws `invalidArgument`, with what it would take.
 #pragma once
 
 #include <strings.h>
@@ -5,7 +6,6 @@
 #include "ramet/schema/error.h"
 #include "ramet/schema/message.h"
 
-// The command line's values, other than quantities. Each throws `invalidArgument`, with what it would take.
 namespace ramet::cli {
 
 // In the order of their values.

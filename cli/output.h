@@ -1,3 +1,4 @@
+// How the commands show things.
 #pragma once
 
 #include <iostream>
@@ -7,7 +8,6 @@
 #include "ramet/schema/api.capnp.h"
 #include "ramet/schema/message.h"
 
-// How the commands show things.
 namespace ramet::cli {
 
 enum class Format { kText, kJson };

@@ -1,3 +1,4 @@
+// What guests and other users write must not command the operator's terminal.
 #pragma once
 
 #include <functional>
@@ -6,7 +7,6 @@
 
 #include "ramet/schema/api.capnp.h"
 
-// What guests and other users write must not command the operator's terminal.
 namespace ramet::cli {
 
 // Keeps line breaks and tabs, drops colours and carriage returns, and shows other control characters as '?'.

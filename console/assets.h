@@ -1,3 +1,4 @@
+// The files of the console's page, which are built into the program.
 #pragma once
 
 #include <optional>
@@ -10,7 +11,6 @@ struct Asset {
   std::string_view content;
 };
 
-// The files of the console's page, which are built into the program.
 std::optional<Asset> find_asset(std::string_view path);
 
 }  // namespace ramet::console

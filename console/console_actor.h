@@ -1,3 +1,4 @@
+// The actor that keeps the console's view of the fleet.
 #pragma once
 
 #include "ramet/actors/fleet/link.h"

@@ -1,3 +1,4 @@
+// The console's copy of a fleet, and the answers to the page's questions. console.capnp says what those mean.
 #pragma once
 
 #include <deque>
@@ -8,7 +9,6 @@
 
 namespace ramet::console {
 
-// The console's copy of a fleet, and the answers to the page's questions. console.capnp says what those mean.
 class FleetIndex {
  public:
   static constexpr size_t kKeptEvents = 100'000;

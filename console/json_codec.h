@@ -1,3 +1,4 @@
+// Cap'n Proto's own JSON, with Data in base64 and the API's capabilities as null.
 #pragma once
 
 #include <capnp/dynamic.h>
@@ -7,7 +8,6 @@
 
 namespace ramet::console {
 
-// Cap'n Proto's own JSON, with Data in base64 and the API's capabilities as null.
 class JsonCodec {
  public:
   JsonCodec();

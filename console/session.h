@@ -1,3 +1,4 @@
+// The conversation with one open page of the console.
 #pragma once
 
 #include <kj/compat/http.h>

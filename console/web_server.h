@@ -1,3 +1,5 @@
+// Serves the console and the metrics, each on its port if it has one. It has a thread of its own and is a
+// client of its node like any other, so it can hold up no VM, and a page can do only what its token may.
 #pragma once
 
 #include "ramet/actors/core/io_thread.h"
@@ -9,8 +11,6 @@ class actor_system;
 
 namespace ramet::console {
 
-// Serves the console and the metrics, each on its port if it has one. It has a thread of its own and is a
-// client of its node like any other, so it can hold up no VM, and a page can do only what its token may.
 class WebServer {
  public:
   using Log = std::shared_ptr<spdlog::logger>;

@@ -1,3 +1,5 @@
+// Writes a log on a thread of its own. A line is normally in the file when log() returns, so a crash loses
+// none. But once the disk has kept one waiting, nobody waits for it until the backlog is written.
 #pragma once
 
 #include <spdlog/details/log_msg_buffer.h>
@@ -10,8 +12,6 @@
 
 namespace ramet {
 
-// Writes a log on a thread of its own. A line is normally in the file when log() returns, so a crash loses
-// none. But once the disk has kept one waiting, nobody waits for it until the backlog is written.
 class BackgroundSink final : public spdlog::sinks::sink {
  public:
   explicit BackgroundSink(spdlog::sink_ptr target);

@@ -1,3 +1,4 @@
+// Makes the certificates with which a cluster's nodes know each other.
 #pragma once
 
 #include <string>

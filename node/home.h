@@ -1,3 +1,4 @@
+// A node's home: the directory with its state, its log and its lock.
 #pragma once
 
 #include <sys/file.h>

@@ -1,8 +1,8 @@
+// What this host offers, and where Ramet's own files are on it.
 #pragma once
 
 #include "ramet/node/config/config.h"
 
-// What this host offers, and where Ramet's own files are on it.
 namespace ramet {
 
 struct KvmSupport {

@@ -1,10 +1,10 @@
+// A cluster on one host, to try things on. Its first node has the home, and HOME/cluster has the rest.
 #pragma once
 
 #include <vector>
 
 #include "ramet/storage/layers/file.h"
 
-// A cluster on one host, to try things on. Its first node has the home, and HOME/cluster has the rest.
 namespace ramet {
 
 constexpr uint32_t kMaxLocalNodes = 16;

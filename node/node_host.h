@@ -1,3 +1,4 @@
+// Runs a whole node, with its listeners, in the program that hosts it.
 #pragma once
 
 #include "ramet/node/node_log.h"

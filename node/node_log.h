@@ -1,3 +1,4 @@
+// Makes a node's log and its audit log.
 #pragma once
 
 #include "ramet/node/config/config.h"

@@ -1,3 +1,4 @@
+// The actor system of a node that is embedded in no other program. Its destructor waits for all actors.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,6 @@ class actor_system;
 
 namespace ramet {
 
-// The actor system of a node that is embedded in no other program. Its destructor waits for all actors.
 class OwnSystem {
  public:
   explicit OwnSystem(bool is_clustered);

@@ -1,3 +1,4 @@
+// Serves a runtime's API, by itself or as part of a cluster.
 #pragma once
 
 #include "ramet/actors/node/runtime.h"

@@ -1,3 +1,5 @@
+// Every error in Ramet is a kj::Exception whose text carries an api::ErrorCode, so it crosses promises and
+// RPC connections unchanged.
 #pragma once
 
 #include <kj/exception.h>
@@ -9,8 +11,6 @@
 
 #include "ramet/schema/api.capnp.h"
 
-// Every error in Ramet is a kj::Exception whose text carries an api::ErrorCode, so it crosses promises and
-// RPC connections unchanged.
 namespace ramet {
 
 using api::ErrorCode;

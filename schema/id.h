@@ -1,3 +1,4 @@
+// The ids of VMs, snapshots and the rest, each kind with a type of its own.
 #pragma once
 
 #include <capnp/blob.h>

@@ -1,3 +1,4 @@
+// `Message`, which makes a Cap'n Proto struct a value, and small helpers for bytes, text and lists.
 #pragma once
 
 #include <capnp/message.h>

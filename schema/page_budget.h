@@ -1,10 +1,10 @@
+// Says when a page of a list is full, by its entries or by its bytes. Every page then fits into a message.
 #pragma once
 
 #include "ramet/schema/api.capnp.h"
 
 namespace ramet {
 
-// Says when a page of a list is full, by its entries or by its bytes. Every page then fits into a message.
 class PageBudget {
  public:
   explicit PageBudget(size_t limit) : limit_(limit) {}

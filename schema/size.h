@@ -1,3 +1,4 @@
+// Sizes in bytes, and the limits on those of a VM.
 #pragma once
 
 #include <cstdint>

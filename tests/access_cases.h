@@ -1,3 +1,5 @@
+// What terminals, files and previews promise. These run against the agent on this host, and scaled down in a
+// Debian guest.
 #pragma once
 
 #include <pty.h>
@@ -6,8 +8,6 @@
 #include "ramet/api/client/blocking_io.h"
 #include "ramet/tests/testing.h"
 
-// What terminals, files and previews promise. These run against the agent on this host, and scaled down in a
-// Debian guest.
 namespace ramet::testing {
 
 // A program whose controlling terminal the test types on.

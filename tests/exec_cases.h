@@ -1,11 +1,11 @@
+// What exec promises. These run at full size against the agent on this host, and scaled down in a Debian
+// guest.
 #pragma once
 
 #include <list>
 
 #include "ramet/tests/testing.h"
 
-// What exec promises. These run at full size against the agent on this host, and scaled down in a Debian
-// guest.
 namespace ramet::testing {
 
 inline void check_output_arrives_whole(const TestNode& node, const std::string& vm, size_t size) {

@@ -1,3 +1,4 @@
+// What all the tests include.
 #pragma once
 
 #if __has_include(<catch2/catch_test_macros.hpp>)

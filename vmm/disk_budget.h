@@ -1,3 +1,5 @@
+// Decides whether a guest's next write may take more of the host's disk, as control::Vmm.limitDisk describes.
+// It needs no node for that, so the limits hold while the node is away. Any thread may use it.
 #pragma once
 
 #include <functional>
@@ -8,8 +10,6 @@
 
 namespace ramet::vmm {
 
-// Decides whether a guest's next write may take more of the host's disk, as control::Vmm.limitDisk describes.
-// It needs no node for that, so the limits hold while the node is away. Any thread may use it.
 class DiskBudget {
  public:
   using Stall = Message<control::Stall>;

@@ -1,3 +1,5 @@
+// Parks worker threads between two pieces of work, where they hold no lock, not even the allocator's. It
+// starts closed.
 #pragma once
 
 #include <condition_variable>
@@ -7,8 +9,6 @@
 
 namespace ramet::vmm {
 
-// Parks worker threads between two pieces of work, where they hold no lock, not even the allocator's. It
-// starts closed.
 class Gate {
  public:
   // A thread counts as inside until `work` begins, since its start takes locks too.

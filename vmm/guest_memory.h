@@ -1,3 +1,4 @@
+// A guest's RAM, which is reached only through checked ranges.
 #pragma once
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// Gives a guest huge pages where it works. A restored guest begins without new ones, since each touch of free
+// RAM would cost an idle fork 2 MiB, and a write to shared RAM splits them. But they keep the guest fast, and
+// the next fork() has 512 times fewer entries to copy.
 #pragma once
 
 #include <atomic>
@@ -8,9 +11,6 @@
 
 namespace ramet::vmm {
 
-// Gives a guest huge pages where it works. A restored guest begins without new ones, since each touch of free
-// RAM would cost an idle fork 2 MiB, and a write to shared RAM splits them. But they keep the guest fast, and
-// the next fork() has 512 times fewer entries to copy.
 class HugePages {
  public:
   // Has a change run while nothing else touches the RAM. It does not wait for that.

@@ -1,9 +1,9 @@
+// What stands between the host and a VMM that its guest has taken over. A fork tree enters it once, and its
+// forks inherit it. docs/security.md gives the reasons.
 #pragma once
 
 #include <sys/types.h>
 
-// What stands between the host and a VMM that its guest has taken over. A fork tree enters it once, and its
-// forks inherit it. docs/security.md gives the reasons.
 namespace ramet::vmm {
 
 // Like fork(), for a process with one thread. The child is process 1 of new namespaces, runs as this user of

@@ -1,3 +1,4 @@
+// The keeper: a process that holds a VM frozen at one instant, starts its forks and writes its snapshot.
 #pragma once
 
 #include "ramet/schema/control.capnp.h"

@@ -1,9 +1,9 @@
+// Where things lie in the guest's address space. boot/dsdt.asl tells the guest the same, and stored snapshots
+// depend on all of it: add to this, and move nothing.
 #pragma once
 
 #include "ramet/schema/size.h"
 
-// Where things lie in the guest's address space. boot/dsdt.asl tells the guest the same, and stored snapshots
-// depend on all of it: add to this, and move nothing.
 namespace ramet::vmm::layout {
 
 constexpr uint64_t kStartInfo = 0x6000;

@@ -1,3 +1,4 @@
+// A whole machine: its RAM, its vCPUs and its devices, booted or restored.
 #pragma once
 
 #include <chrono>

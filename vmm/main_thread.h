@@ -1,3 +1,4 @@
+// The VMM's main thread, which pauses, saves and forks for the process's role.
 #pragma once
 
 #include <kj/async-io.h>

@@ -1,9 +1,9 @@
+// Guest RAM to and from layer files.
 #pragma once
 
 #include "ramet/storage/layers/layer_stack.h"
 #include "ramet/vmm/guest_memory.h"
 
-// Guest RAM to and from layer files.
 namespace ramet::vmm {
 
 using MappedLayers = std::map<std::string, File>;  // By name.

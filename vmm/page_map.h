@@ -1,3 +1,5 @@
+// What /proc/PID/pagemap says of a chunk of guest RAM, which is as large as a huge page. The file must be
+// this process's own.
 #pragma once
 
 #include <bitset>
@@ -5,8 +7,6 @@
 #include "ramet/schema/size.h"
 #include "ramet/storage/layers/file.h"
 
-// What /proc/PID/pagemap says of a chunk of guest RAM, which is as large as a huge page. The file must be
-// this process's own.
 namespace ramet::vmm {
 
 constexpr size_t kChunkPages = kHugePageBytes / kPageBytes;

@@ -1,3 +1,4 @@
+// A VMM as a Unix process.
 #pragma once
 
 #include <string_view>
@@ -5,7 +6,6 @@
 
 #include "ramet/schema/control.capnp.h"
 
-// A VMM as a Unix process.
 namespace ramet::vmm {
 
 // Ends the process without running a destructor. The node reads `last_words` from the standard error file.

@@ -1,3 +1,4 @@
+// The role of a process that runs a VM and serves control::Vmm.
 #pragma once
 
 #include "ramet/vmm/huge_pages.h"
@@ -6,7 +7,6 @@
 
 namespace ramet::vmm {
 
-// The role of a process that runs a VM and serves control::Vmm.
 class RunningVm final : public Role {
  public:
   struct Endpoints {

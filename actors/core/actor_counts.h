@@ -1,3 +1,4 @@
+// Counts a node's actors by kind, in an actor system that may have others too. Any thread may use it.
 #pragma once
 
 #include <condition_variable>
@@ -8,7 +9,6 @@
 
 namespace ramet {
 
-// Counts a node's actors by kind, in an actor system that may have others too. Any thread may use it.
 class ActorCounts {
  public:
   // Counts as one until its last copy is gone.

@@ -1,3 +1,4 @@
+// What a node's own work needs of the rest of its cluster. It is for the I/O thread.
 #pragma once
 
 #include <kj/async.h>
@@ -7,7 +8,6 @@
 
 namespace ramet {
 
-// What a node's own work needs of the rest of its cluster. It is for the I/O thread.
 class ClusterHooks {
  public:
   // The sum over the other nodes. For one that is unreachable, the last that it said.

@@ -1,3 +1,5 @@
+// The thread whose event loop has all of a node's connections, so that bytes pass between them without a
+// hand-over.
 #pragma once
 
 #include <kj/async-io.h>
@@ -11,8 +13,6 @@
 
 namespace ramet {
 
-// The thread whose event loop has all of a node's connections, so that bytes pass between them without a
-// hand-over.
 class IoThread {
  public:
   using Job = std::function<void(kj::AsyncIoContext&)>;

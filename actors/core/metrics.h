@@ -1,3 +1,4 @@
+// A node's load and the times of its operations, for the console and for Prometheus. Any thread may use it.
 #pragma once
 
 #include <chrono>
@@ -9,7 +10,6 @@ namespace ramet {
 
 using Operation = api::Vitals::Operation;
 
-// A node's load and the times of its operations, for the console and for Prometheus. Any thread may use it.
 class Metrics {
  public:
   Metrics();

@@ -1,3 +1,4 @@
+// What a node's actors and its I/O thread share: its settings, its catalog and its accounts.
 #pragma once
 
 #include <spdlog/logger.h>

@@ -1,3 +1,4 @@
+// The settings of a node's engine. config/ramet.toml describes each.
 #pragma once
 
 #include <chrono>

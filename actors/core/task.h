@@ -1,3 +1,6 @@
+// Coroutines for work inside one actor, which reads from top to bottom and yet never blocks its mailbox. A
+// task starts at once, and runs to its end whether or not anybody waits for it. If the actor ends first, the
+// tasks that wait for an answer are destroyed.
 #pragma once
 
 #include <coroutine>
@@ -15,9 +18,6 @@
 #include "ramet/schema/id.h"
 #include "ramet/schema/messages.capnp.h"
 
-// Coroutines for work inside one actor, which reads from top to bottom and yet never blocks its mailbox. A
-// task starts at once, and runs to its end whether or not anybody waits for it. If the actor ends first, the
-// tasks that wait for an answer are destroyed.
 namespace ramet {
 
 using fleet::Done;

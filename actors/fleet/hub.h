@@ -1,3 +1,5 @@
+// The actors of fleet.h over one link, which turn messages into calls of the API. So they are the same for a
+// node in this process and for a cluster elsewhere.
 #pragma once
 
 #include "ramet/actors/fleet.h"
@@ -7,8 +9,6 @@ namespace ramet::fleet {
 
 class Hub;
 
-// The actors of fleet.h over one link, which turn messages into calls of the API. So they are the same for a
-// node in this process and for a cluster elsewhere.
 class Actors {
  public:
   // Throws unless it can log in.

@@ -1,3 +1,4 @@
+// A login to a node's API, on a thread of its own. The call after a lost connection makes a new one.
 #pragma once
 
 #include <optional>
@@ -9,7 +10,6 @@
 
 namespace ramet::fleet {
 
-// A login to a node's API, on a thread of its own. The call after a lost connection makes a new one.
 class Link {
  public:
   using Tenant = api::Tenant::Client;

@@ -1,3 +1,5 @@
+// The node's way to one guest's agent. It connects on first use, and again whenever the connection breaks. If
+// clients follow commands through it, it outlasts a suspension, and their calls wait for the next VMM.
 #pragma once
 
 #include <functional>
@@ -14,8 +16,6 @@
 
 namespace ramet {
 
-// The node's way to one guest's agent. It connects on first use, and again whenever the connection breaks. If
-// clients follow commands through it, it outlasts a suspension, and their calls wait for the next VMM.
 class AgentLink : public kj::Refcounted {
  public:
   using Agent = agent::Agent::Client;

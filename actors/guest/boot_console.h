@@ -1,3 +1,4 @@
+// What the node reads from the serial console of a guest that boots.
 #pragma once
 
 #include <kj/timer.h>
@@ -6,7 +7,6 @@
 #include "ramet/actors/host/run_directory.h"
 #include "ramet/schema/api.capnp.h"
 
-// What the node reads from the serial console of a guest that boots.
 namespace ramet {
 
 // Stands between a failure and the lines of the console that follow it.

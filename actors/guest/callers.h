@@ -1,3 +1,4 @@
+// Takes the connections that programs in guests make to their node.
 #pragma once
 
 #include <map>
@@ -6,7 +7,6 @@
 
 namespace ramet {
 
-// Takes the connections that programs in guests make to their node.
 class GuestCallers {
  public:
   static constexpr size_t kMaxCallersPerVm = 16;  // More wait in the guest.

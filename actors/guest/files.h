@@ -1,3 +1,4 @@
+// Serves the API's `Files` through a guest's agent.
 #pragma once
 
 #include "ramet/actors/guest/agent_link.h"

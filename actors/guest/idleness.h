@@ -1,3 +1,4 @@
+// Tells when a running VM has become idle.
 #pragma once
 
 #include "ramet/actors/host/vmm_link.h"

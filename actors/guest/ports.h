@@ -1,3 +1,4 @@
+// Opens streams to a guest's ports.
 #pragma once
 
 #include "ramet/actors/guest/agent_link.h"

@@ -1,3 +1,4 @@
+// Starts and follows commands in a guest.
 #pragma once
 
 #include "ramet/actors/guest/agent_link.h"

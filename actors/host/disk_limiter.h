@@ -1,3 +1,5 @@
+// The node's side of each VMM's limits on its disk. It shares a tenant's room out among its VMs, learns whose
+// writes wait, and has VMMs let go of files that were merged away. It lives on the I/O thread.
 #pragma once
 
 #include "ramet/actors/core/services.h"
@@ -5,8 +7,6 @@
 
 namespace ramet {
 
-// The node's side of each VMM's limits on its disk. It shares a tenant's room out among its VMs, learns whose
-// writes wait, and has VMMs let go of files that were merged away. It lives on the I/O thread.
 class DiskLimiter {
  public:
   DiskLimiter(Services& services, kj::Timer& timer) : services_(services), timer_(timer) {}

@@ -1,3 +1,8 @@
+// Keeps the store's filesystem from filling up. Any thread may use it.
+//
+// The floor is what must stay free: `storage.floor`, for the catalog and the logs, and then the room to
+// suspend every running VM, and then what snapshots and merges have claimed. Whatever else grows must leave
+// that much. Free space is what the filesystem says, so it has every file in it, also the deleted ones.
 #pragma once
 
 #include <map>
@@ -8,11 +13,6 @@
 
 namespace ramet {
 
-// Keeps the store's filesystem from filling up. Any thread may use it.
-//
-// The floor is what must stay free: `storage.floor`, for the catalog and the logs, and then the room to
-// suspend every running VM, and then what snapshots and merges have claimed. Whatever else grows must leave
-// that much. Free space is what the filesystem says, so it has every file in it, also the deleted ones.
 class DiskSpace {
  public:
   using Claim = std::shared_ptr<void>;

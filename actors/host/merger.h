@@ -1,3 +1,4 @@
+// Works off the catalog's merge hints, on a thread of its own at a low priority.
 #pragma once
 
 #include <condition_variable>
@@ -9,7 +10,6 @@
 
 namespace ramet {
 
-// Works off the catalog's merge hints, on a thread of its own at a low priority.
 class Merger {
  public:
   // Is called on that thread, with the running VMs that may still have the replaced files open.

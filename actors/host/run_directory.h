@@ -1,3 +1,4 @@
+// Each VM's control socket, console log and last words. A new node finds its VMMs here.
 #pragma once
 
 #include <functional>
@@ -8,7 +9,6 @@
 
 namespace ramet {
 
-// Each VM's control socket, console log and last words. A new node finds its VMMs here.
 class RunDirectory {
  public:
   // What a VMM needs for a start, and the node's end of its socket.

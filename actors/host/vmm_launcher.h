@@ -1,3 +1,4 @@
+// Starts `ramet-vmm` processes.
 #pragma once
 
 #include <kj/async-io.h>

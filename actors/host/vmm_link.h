@@ -1,3 +1,4 @@
+// The node's connection to one VMM. It closes when the VMM ends.
 #pragma once
 
 #include "ramet/actors/core/io_thread.h"
@@ -6,7 +7,6 @@
 
 namespace ramet {
 
-// The node's connection to one VMM. It closes when the VMM ends.
 class VmmLink : public kj::Refcounted {
  public:
   VmmLink(kj::AsyncIoContext& io, const RunDirectory& run, VmId vm, File socket, kj::Own<AgentLink> agent);

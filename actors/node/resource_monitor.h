@@ -1,3 +1,5 @@
+// The part of a node's actor that keeps it above its floor of memory and within its storage quota, and
+// records which VMs are held for lack of disk space.
 #pragma once
 
 #include <set>
@@ -6,8 +8,6 @@
 
 namespace ramet {
 
-// The part of a node's actor that keeps it above its floor of memory and within its storage quota, and
-// records which VMs are held for lack of disk space.
 class ResourceMonitor : public ActorState<NodeActor> {
  public:
   using ActorState::ActorState;

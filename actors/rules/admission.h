@@ -1,3 +1,4 @@
+// The account of the memory and the CPUs that running VMs have reserved.
 #pragma once
 
 #include <functional>

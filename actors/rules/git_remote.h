@@ -1,3 +1,4 @@
+// Parses the address of a git repository on another server.
 #pragma once
 
 #include <string>

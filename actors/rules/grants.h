@@ -1,3 +1,4 @@
+// The rules for a VM's grants, which let its git use repositories.
 #pragma once
 
 #include <map>

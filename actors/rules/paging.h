@@ -1,10 +1,10 @@
+// Lists, a page at a time. A cursor is the id of the last record that was looked at.
 #pragma once
 
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
 #include "ramet/schema/page_budget.h"
 
-// Lists, a page at a time. A cursor is the id of the last record that was looked at.
 namespace ramet {
 
 // A filter that few records pass must not occupy the node for long.

@@ -1,10 +1,10 @@
+// What a node answers from its catalog and settings alone.
 #pragma once
 
 #include "ramet/actors/core/services.h"
 #include "ramet/actors/rules/paging.h"
 #include "ramet/schema/messages.capnp.h"
 
-// What a node answers from its catalog and settings alone.
 namespace ramet {
 
 Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& node_id);

@@ -1,3 +1,4 @@
+// Checks a tenant's quota against what all nodes hold for it.
 #pragma once
 
 #include "ramet/schema/message.h"

@@ -1,3 +1,5 @@
+// What users say about their VMs and snapshots: names, labels and policies. Whatever breaks the rules in
+// api.capnp gives `invalidArgument`.
 #pragma once
 
 #include <map>
@@ -5,8 +7,6 @@
 #include "ramet/schema/api.capnp.h"
 #include "ramet/schema/message.h"
 
-// What users say about their VMs and snapshots: names, labels and policies. Whatever breaks the rules in
-// api.capnp gives `invalidArgument`.
 namespace ramet {
 
 using LabelList = capnp::List<api::Label>;

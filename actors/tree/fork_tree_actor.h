@@ -1,11 +1,11 @@
+// The VMs that descend from one `create`. It adds members, all or none, and has the snapshots that they were
+// forked from written in the background, one at a time, so that each needs only its changes since the last.
 #pragma once
 
 #include "ramet/actors/core/context.h"
 
 namespace ramet {
 
-// The VMs that descend from one `create`. It adds members, all or none, and has the snapshots that they were
-// forked from written in the background, one at a time, so that each needs only its changes since the last.
 using ForkTreeActor = caf::typed_actor<Answers<msg::AddMembers, records::IdempotentResult>,  //
                                        Answers<msg::Settle, Done>>;
 

@@ -1,3 +1,5 @@
+// Every change of state that a VM's record may undergo. A record begins as `running`. In any state it can be
+// deleted, or rolled back, which makes it `suspended` or `stopped`.
 #pragma once
 
 #include <algorithm>
@@ -7,8 +9,6 @@
 
 namespace ramet {
 
-// Every change of state that a VM's record may undergo. A record begins as `running`. In any state it can be
-// deleted, or rolled back, which makes it `suspended` or `stopped`.
 constexpr bool can_become(api::VmState from, api::VmState to) {
   using State = api::VmState;
   constexpr std::array<std::pair<State, State>, 14> kTransitions = {{

@@ -1,3 +1,4 @@
+// What each step of a VM's life does to the catalog.
 #pragma once
 
 #include "ramet/schema/fleet.capnp.h"
@@ -5,7 +6,6 @@
 #include "ramet/storage/catalog/changes/transaction.h"
 #include "ramet/storage/catalog/file_store.h"
 
-// What each step of a VM's life does to the catalog.
 namespace ramet {
 
 // Throws `wrongState`, with the state, its reason, and what to do about it.

@@ -1,11 +1,11 @@
+// The steps of a VM's life, inside its actor. Each is to have the VM to itself. A step that
+// fails leaves the VM as it was. So does a crash, unless the step's last commit has happened.
 #pragma once
 
 #include "ramet/actors/vm/vm_actor.h"
 
 namespace ramet {
 
-// The steps of a VM's life, inside its actor. Each is to have the VM to itself. A step that
-// fails leaves the VM as it was. So does a crash, unless the step's last commit has happened.
 class VmSteps : public ActorState<VmActor> {
  public:
   VmSteps(VmActor::pointer self, Context context, VmId id)

@@ -1,3 +1,4 @@
+// The audit log. Each method's $audit says whether its calls are in it.
 #pragma once
 
 #include <spdlog/logger.h>

@@ -1,3 +1,4 @@
+// The hash by which tokens and cached steps are known.
 #pragma once
 
 #include <kj/encoding.h>

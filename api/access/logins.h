@@ -1,3 +1,4 @@
+// Tokens, and the sessions of those who have logged in with one.
 #pragma once
 
 #include <capnp/membrane.h>

@@ -1,10 +1,10 @@
+// What a login may see and do.
 #pragma once
 
 #include "ramet/storage/catalog/catalog_reader.h"
 
 namespace ramet {
 
-// What a login may see and do.
 class Rights {
  public:
   // Those of the node's own token.

@@ -1,3 +1,4 @@
+// Blocking I/O, for descriptors that an event loop can't watch, or whose flags other processes share.
 #pragma once
 
 #include <kj/async-io.h>
@@ -5,7 +6,6 @@
 #include "ramet/schema/api.capnp.h"
 #include "ramet/storage/layers/file.h"
 
-// Blocking I/O, for descriptors that an event loop can't watch, or whose flags other processes share.
 namespace ramet {
 
 // A shell adds this to the signal that ended a program.

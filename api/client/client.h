@@ -1,3 +1,4 @@
+// Connects to a node's API and logs in.
 #pragma once
 
 #include <kj/compat/tls.h>

@@ -1,3 +1,4 @@
+// Accepts HTTP or HTTPS connections, and has each request passed to the port that its host name stands for.
 #pragma once
 
 #include "ramet/api/gateway/preview_address.h"
@@ -7,7 +8,6 @@
 
 namespace ramet {
 
-// Accepts HTTP or HTTPS connections, and has each request passed to the port that its host name stands for.
 class HttpGateway {
  public:
   // They are shared fairly among addresses. A trusted proxy has as many of its own, since it speaks for many.

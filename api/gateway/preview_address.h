@@ -1,3 +1,4 @@
+// The host names under which the gateway shows previews and repositories.
 #pragma once
 
 #include <optional>

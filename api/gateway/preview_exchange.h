@@ -1,3 +1,4 @@
+// Proxies the requests of one connection to the gateway.
 #pragma once
 
 #include <kj/async-io.h>

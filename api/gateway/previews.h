@@ -1,12 +1,12 @@
+// Who may see a preview. Its token is "EXPIRY-SIGNATURE", and then a dot and the id of the API token that
+// made it, if that has one. The signature is an HMAC of those, the VM, the port and the VM's preview epoch,
+// under the key in HOME/preview.key. So nothing is stored for it. A cluster has the key of its first node.
 #pragma once
 
 #include "ramet/api/rpc/backend.h"
 #include "ramet/schema/previews.capnp.h"
 #include "ramet/schema/rpc/byte_streams.h"
 
-// Who may see a preview. Its token is "EXPIRY-SIGNATURE", and then a dot and the id of the API token that
-// made it, if that has one. The signature is an HMAC of those, the VM, the port and the VM's preview epoch,
-// under the key in HOME/preview.key. So nothing is stored for it. A cluster has the key of its first node.
 namespace ramet {
 
 void describe_preview(const Services& services, api::VmInfo::Reader vm, api::TokenInfo::Reader maker,

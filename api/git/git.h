@@ -1,3 +1,4 @@
+// Runs git for tenants: in a jail, with none of the host's configuration, and within limits.
 #pragma once
 
 #include <list>
@@ -11,7 +12,6 @@
 
 namespace ramet {
 
-// Runs git for tenants: in a jail, with none of the host's configuration, and within limits.
 class Git {
  public:
   static constexpr size_t kMaxProcesses = 128;

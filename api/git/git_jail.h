@@ -1,3 +1,4 @@
+// Confines the git processes that work for tenants.
 #pragma once
 
 #include "ramet/api/git/git.h"

@@ -1,3 +1,5 @@
+// git over HTTP. A guest's requests are checked against its VM's grants, and all others against their tokens.
+// Either way, a request ends when its right does.
 #pragma once
 
 #include "ramet/api/access/logins.h"
@@ -5,8 +7,6 @@
 
 namespace ramet {
 
-// git over HTTP. A guest's requests are checked against its VM's grants, and all others against their tokens.
-// Either way, a request ends when its right does.
 class GitServer {
  public:
   GitServer(Runtime& runtime, Logins& logins, Repositories& repositories);

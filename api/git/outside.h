@@ -1,3 +1,5 @@
+// The node's way to other git servers. A name is looked up once, and only the addresses that were checked are
+// dialled, so a name that changes its mind gains nothing.
 #pragma once
 
 #include <kj/compat/http.h>
@@ -9,8 +11,6 @@
 
 namespace ramet {
 
-// The node's way to other git servers. A name is looked up once, and only the addresses that were checked are
-// dialled, so a name that changes its mind gains nothing.
 class Outside {
  public:
   static constexpr size_t kMaxLookupsPerTenant = 8;  // More wait.

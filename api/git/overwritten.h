@@ -1,3 +1,5 @@
+// What pushes delete or rewind is kept for 30 days, as the hidden ref refs/ramet/overwritten/ID. The id is
+// "UNIX_MILLIS-RANDOM/" and the ref's name without "refs/".
 #pragma once
 
 #include "ramet/actors/rules/paging.h"
@@ -5,8 +7,6 @@
 #include "ramet/api/git/push_commands.h"
 #include "ramet/storage/catalog/catalog_reader.h"
 
-// What pushes delete or rewind is kept for 30 days, as the hidden ref refs/ramet/overwritten/ID. The id is
-// "UNIX_MILLIS-RANDOM/" and the ref's name without "refs/".
 namespace ramet {
 
 using OverwrittenRef = Message<api::OverwrittenRef>;

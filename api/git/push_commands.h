@@ -1,3 +1,4 @@
+// Reads what a push asks for, before git acts on it.
 #pragma once
 
 #include <kj/async-io.h>

@@ -1,3 +1,4 @@
+// The repositories that a node hosts: their making, their pushes and their end.
 #pragma once
 
 #include "ramet/api/git/outside.h"

@@ -1,10 +1,10 @@
+// One request of git's smart HTTP protocol, once it is known to be allowed.
 #pragma once
 
 #include <kj/compat/http.h>
 
 #include "ramet/api/git/repositories.h"
 
-// One request of git's smart HTTP protocol, once it is known to be allowed.
 namespace ramet {
 
 struct GitHeaders {

@@ -1,3 +1,4 @@
+// What the API's servers share. It is for the I/O thread, and must outlive them and their calls.
 #pragma once
 
 #include "ramet/api/git/git_server.h"
@@ -5,7 +6,6 @@
 
 namespace ramet {
 
-// What the API's servers share. It is for the I/O thread, and must outlive them and their calls.
 struct Backend {
   // `on_end` is called when the node is to end, and its caller has had the answer.
   Backend(Runtime& node, std::function<void()> on_end)

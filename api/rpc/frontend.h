@@ -1,3 +1,4 @@
+// Accepts the API's connections, on a unix socket and on TCP with TLS, and checks the administrator's token.
 #pragma once
 
 #include <kj/async-unix.h>
@@ -8,7 +9,6 @@
 
 namespace ramet {
 
-// Accepts the API's connections, on a unix socket and on TCP with TLS, and checks the administrator's token.
 class Frontend {
  public:
   // Over TCP, these are shared fairly among tenants, and those that are yet to log in among addresses.

@@ -1,3 +1,4 @@
+// Reads a TLS certificate with its private key.
 #pragma once
 
 #include <kj/compat/tls.h>

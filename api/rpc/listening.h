@@ -1,3 +1,4 @@
+// What the API's listener and the HTTP gateway have in common.
 #pragma once
 
 #include <kj/compat/tls.h>
@@ -10,7 +11,6 @@
 #include "ramet/schema/network/address.h"
 #include "ramet/storage/layers/file.h"
 
-// What the API's listener and the HTTP gateway have in common.
 namespace ramet {
 
 struct TcpAddress {

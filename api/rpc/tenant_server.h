@@ -1,8 +1,8 @@
+// The public API of a node, for its I/O thread.
 #pragma once
 
 #include "ramet/api/rpc/backend.h"
 
-// The public API of a node, for its I/O thread.
 namespace ramet {
 
 // It takes an empty token for the administrator's, so it belongs behind a Frontend.

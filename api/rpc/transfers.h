@@ -1,10 +1,10 @@
+// Exports and imports. A thread of its own reads or writes the archive, and a socket joins it to the client's
+// stream, so each goes at the other's pace. If the client goes, the socket closes, and the thread clears up.
 #pragma once
 
 #include "ramet/actors/node/runtime.h"
 #include "ramet/api/access/rights.h"
 
-// Exports and imports. A thread of its own reads or writes the archive, and a socket joins it to the client's
-// stream, so each goes at the other's pace. If the client goes, the socket closes, and the thread clears up.
 namespace ramet {
 
 kj::Promise<void> export_vm(Runtime& runtime, const VmId& vm, api::ByteSink::Client sink);

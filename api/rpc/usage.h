@@ -1,3 +1,4 @@
+// Reports what tenants and VMs have used.
 #pragma once
 
 #include "ramet/actors/core/services.h"

@@ -1,9 +1,9 @@
+// The API's capabilities for a VM and for a snapshot. They are for the I/O thread.
 #pragma once
 
 #include "ramet/actors/node/runtime.h"
 #include "ramet/api/access/rights.h"
 
-// The API's capabilities for a VM and for a snapshot. They are for the I/O thread.
 namespace ramet {
 
 api::Vm::Client serve_vm(Runtime& runtime, const Rights& rights, VmId id, std::string tenant);

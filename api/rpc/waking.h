@@ -1,9 +1,9 @@
+// Requests that wake their VM. They are for the I/O thread.
 #pragma once
 
 #include "ramet/actors/guest/ports.h"
 #include "ramet/actors/node/runtime.h"
 
-// Requests that wake their VM. They are for the I/O thread.
 namespace ramet {
 
 // A VM that is awake needs no word with the actors. `use` is called with no turn of the event loop after the

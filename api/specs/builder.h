@@ -1,3 +1,5 @@
+// Makes VMs of specs: runs the steps that are not cached, in a VM of their own, has the new VM restored from
+// the last, and gives it its secrets. It is for the I/O thread.
 #pragma once
 
 #include "ramet/actors/guest/process.h"
@@ -5,8 +7,6 @@
 
 namespace ramet {
 
-// Makes VMs of specs: runs the steps that are not cached, in a VM of their own, has the new VM restored from
-// the last, and gives it its secrets. It is for the I/O thread.
 class Builder {
  public:
   Builder(Runtime& runtime, Repositories& repositories)

@@ -1,8 +1,8 @@
+// From a spec to the commands that a guest runs for it. None of this has effects.
 #pragma once
 
 #include "ramet/api/git/repositories.h"
 
-// From a spec to the commands that a guest runs for it. None of this has effects.
 namespace ramet {
 
 struct Action {

@@ -1,9 +1,9 @@
+// What recipe.capnp demands. All else gives `invalidArgument`, and is named.
 #pragma once
 
 #include "ramet/schema/api.capnp.h"
 #include "ramet/schema/message.h"
 
-// What recipe.capnp demands. All else gives `invalidArgument`, and is named.
 namespace ramet {
 
 void require_valid_recipe(api::VmSpec::Reader spec);

@@ -1,9 +1,9 @@
+// Steps in a guest, and what the API does with the services that they leave there.
 #pragma once
 
 #include "ramet/api/specs/plan.h"
 #include "ramet/api/specs/step_log.h"
 
-// Steps in a guest, and what the API does with the services that they leave there.
 namespace ramet {
 
 // Fails with `stepFailed`, the step's name and the end of its output.

@@ -1,3 +1,4 @@
+// What steps print. No reader holds them up: one that falls behind misses what is no longer kept.
 #pragma once
 
 #include "ramet/schema/rpc/async.h"
@@ -6,7 +7,6 @@
 
 namespace ramet {
 
-// What steps print. No reader holds them up: one that falls behind misses what is no longer kept.
 class StepLog : public std::enable_shared_from_this<StepLog> {
  public:
   static constexpr size_t kKeptBytes = kMiB;

@@ -1,3 +1,4 @@
+// The two directions of `ramet cp`.
 #pragma once
 
 #include <optional>
@@ -5,7 +6,6 @@
 #include "ramet/api/client/client.h"
 #include "ramet/schema/message.h"
 
-// The two directions of `ramet cp`.
 namespace ramet::cli {
 
 struct Copying {

@@ -1,3 +1,4 @@
+// The user's terminal, while a command in a guest has one too.
 #pragma once
 
 #include <kj/async-io.h>
@@ -6,7 +7,6 @@
 #include "ramet/schema/api.capnp.h"
 #include "ramet/schema/message.h"
 
-// The user's terminal, while a command in a guest has one too.
 namespace ramet::cli {
 
 // 80 by 24 if there is none.

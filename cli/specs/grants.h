@@ -1,10 +1,10 @@
+// Repositories and grants as people write them. Each throws `invalidArgument`, and never repeats a URL, which
+// may hold a password.
 #pragma once
 
 #include "ramet/schema/api.capnp.h"
 #include "ramet/schema/message.h"
 
-// Repositories and grants as people write them. Each throws `invalidArgument`, and never repeats a URL, which
-// may hold a password.
 namespace ramet::cli {
 
 // Over HTTP or HTTPS.

@@ -1,3 +1,4 @@
+// Reads a spec from its TOML file.
 #pragma once
 
 #include "ramet/schema/api.capnp.h"

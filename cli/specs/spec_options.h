@@ -1,3 +1,4 @@
+// What the command line's options say about a VM, and how that enters a request.
 #pragma once
 
 #include <chrono>
@@ -8,7 +9,6 @@
 #include "ramet/schema/api.capnp.h"
 #include "ramet/storage/layers/file.h"
 
-// What the command line's options say about a VM, and how that enters a request.
 namespace ramet::cli {
 
 // What `create` and `set` take alike.

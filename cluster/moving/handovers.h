@@ -1,3 +1,4 @@
+// This node's side of the hand-overs that it takes part in.
 #pragma once
 
 #include "ramet/actors/node/runtime.h"
@@ -6,7 +7,6 @@
 
 namespace ramet {
 
-// This node's side of the hand-overs that it takes part in.
 class Handovers {
  public:
   Handovers(Backend& backend, Peers& peers, Relays& relays)

@@ -1,3 +1,5 @@
+// The migrations of VMs away from this node. A migration is rounds of snapshots, each of which sends what has
+// changed since the last while the VM runs. The last round is a suspension, and the target wakes the VM.
 #pragma once
 
 #include <map>
@@ -9,8 +11,6 @@
 
 namespace ramet {
 
-// The migrations of VMs away from this node. A migration is rounds of snapshots, each of which sends what has
-// changed since the last while the VM runs. The last round is a suspension, and the target wakes the VM.
 class Migrations {
  public:
   // More wait for their turn.

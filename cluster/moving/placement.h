@@ -1,3 +1,4 @@
+// Decides which node gets a VM, a snapshot or a repository.
 #pragma once
 
 #include <map>

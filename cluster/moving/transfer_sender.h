@@ -1,3 +1,5 @@
+// Sends stored things to one other node, but for what that has already. The target keeps them for as long as
+// this exists. What is sent must be pinned, or in a hand-over.
 #pragma once
 
 #include "ramet/cluster/peers/members.h"
@@ -5,8 +7,6 @@
 
 namespace ramet {
 
-// Sends stored things to one other node, but for what that has already. The target keeps them for as long as
-// this exists. What is sent must be pinned, or in a hand-over.
 class TransferSender {
  public:
   TransferSender(Runtime& runtime, Members& members, std::string target)

@@ -1,3 +1,4 @@
+// The settings with which a node joins a cluster.
 #pragma once
 
 #include <vector>

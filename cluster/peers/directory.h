@@ -1,3 +1,4 @@
+// What etcd knows of where things are, and who may give out a name.
 #pragma once
 
 #include "ramet/cluster/peers/mirror.h"
@@ -5,7 +6,6 @@
 
 namespace ramet {
 
-// What etcd knows of where things are, and who may give out a name.
 class Directory {
  public:
   using Listing = Message<records::Listing>;

@@ -1,3 +1,5 @@
+// A client of etcd's v3 API, in its JSON form. All keys lie behind "ramet/". Every failure is `unavailable`,
+// and a change that has failed may yet take effect. Nothing is sent twice.
 #pragma once
 
 #include <kj/compat/http.h>
@@ -10,8 +12,6 @@
 
 namespace ramet {
 
-// A client of etcd's v3 API, in its JSON form. All keys lie behind "ramet/". Every failure is `unavailable`,
-// and a change that has failed may yet take effect. Nothing is sent twice.
 class Etcd {
  public:
   // etcd's default limit is 128, of which a conditional operation takes one more.

@@ -1,8 +1,8 @@
+// Every key in etcd. A "thing" is a VM, a published snapshot or a repository.
 #pragma once
 
 #include "ramet/storage/catalog/shared_keys.h"
 
-// Every key in etcd. A "thing" is a VM, a published snapshot or a repository.
 namespace ramet::etcd_keys {
 
 constexpr std::string_view kShared = "shared/";  // And one of storage/catalog/shared_keys.h.

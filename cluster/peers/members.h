@@ -1,3 +1,6 @@
+// The other nodes, and this one's connection with each. Of two nodes, the one with the lower id dials. A node
+// is reachable from its first heartbeat until it has been silent for deadlines.peer, which breaks all calls
+// to it.
 #pragma once
 
 #include "ramet/actors/node/member_actor.h"
@@ -7,9 +10,6 @@
 
 namespace ramet {
 
-// The other nodes, and this one's connection with each. Of two nodes, the one with the lower id dials. A node
-// is reachable from its first heartbeat until it has been silent for deadlines.peer, which breaks all calls
-// to it.
 class Members {
  public:
   using Record = Message<peer::Member>;

@@ -1,3 +1,5 @@
+// A node's standing connection with etcd. It makes the node a member, keeps its lease alive, and keeps the
+// catalog's copy of the shared keys. So members, tenants, tokens and names are known while etcd is down.
 #pragma once
 
 #include "ramet/actors/node/runtime.h"
@@ -5,8 +7,6 @@
 
 namespace ramet {
 
-// A node's standing connection with etcd. It makes the node a member, keeps its lease alive, and keeps the
-// catalog's copy of the shared keys. So members, tenants, tokens and names are known while etcd is down.
 class Mirror {
  public:
   Mirror(Runtime& runtime, Etcd& etcd, std::string address);

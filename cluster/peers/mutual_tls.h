@@ -1,10 +1,10 @@
+// Connections on which both ends have shown a certificate of the cluster's authority.
 #pragma once
 
 #include "ramet/cluster/peers/cluster_settings.h"
 
 namespace ramet {
 
-// Connections on which both ends have shown a certificate of the cluster's authority.
 class MutualTls {
  public:
   using Stream = kj::Own<kj::AsyncIoStream>;

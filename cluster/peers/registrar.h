@@ -1,11 +1,11 @@
+// Tells etcd what this node has made, changed or deleted. Each change leaves a notice in its own commit, so
+// neither a crash nor etcd's absence loses one.
 #pragma once
 
 #include "ramet/cluster/peers/mirror.h"
 
 namespace ramet {
 
-// Tells etcd what this node has made, changed or deleted. Each change leaves a notice in its own commit, so
-// neither a crash nor etcd's absence loses one.
 class Registrar {
  public:
   Registrar(Runtime& runtime, Etcd& etcd, Mirror& mirror) : runtime_(runtime), etcd_(etcd), mirror_(mirror) {}

@@ -1,11 +1,3 @@
-#pragma once
-
-#include <string>
-#include <vector>
-
-#include "ramet/schema/records.capnp.h"
-#include "ramet/schema/rpc/async.h"
-
 // How a change that spans nodes happens on all of them or on none. It is a two-phase commit whose verdict
 // lies in etcd, so no node waits for another's return:
 //
@@ -15,6 +7,14 @@
 //   4. Each node carries out the verdict. One that isn't told it closes the hand-over, and so learns it.
 //
 // Nothing here knows etcd, the disk or the network, so that tests can run it under any schedule.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ramet/schema/records.capnp.h"
+#include "ramet/schema/rpc/async.h"
+
 namespace ramet {
 
 using records::Verdict;

@@ -1,3 +1,5 @@
+// Finds the node that has a VM, a snapshot or a repository: this one, the one that etcd names, or else
+// whichever says so.
 #pragma once
 
 #include "ramet/cluster/moving/handovers.h"
@@ -6,8 +8,6 @@
 
 namespace ramet {
 
-// Finds the node that has a VM, a snapshot or a repository: this one, the one that etcd names, or else
-// whichever says so.
 class Locator {
  public:
   struct Location {

@@ -1,9 +1,9 @@
+// The calls that ask every node, and merge the answers. For a node that is unreachable, the lists have what
+// etcd knows.
 #pragma once
 
 #include "ramet/cluster/routing/routing.h"
 
-// The calls that ask every node, and merge the answers. For a node that is unreachable, the lists have what
-// etcd knows.
 namespace ramet {
 
 template <typename Params, typename Results>

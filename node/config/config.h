@@ -1,3 +1,4 @@
+// Reads and writes a node's configuration file.
 #pragma once
 
 #include "ramet/actors/core/settings.h"

@@ -1,3 +1,4 @@
+// Refuses TOML that is nested too deeply to parse.
 #pragma once
 
 #include <optional>

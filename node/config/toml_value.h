@@ -1,3 +1,4 @@
+// One value in a TOML file. Each way to read it throws if it isn't of that kind.
 #pragma once
 
 #include <toml++/toml.h>
@@ -13,7 +14,6 @@
 
 namespace ramet {
 
-// One value in a TOML file. Each way to read it throws if it isn't of that kind.
 class TomlValue {
  public:
   using Reader = std::function<void(const TomlValue&)>;

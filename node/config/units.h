@@ -1,10 +1,10 @@
+// Quantities as people write them. Each throws `invalidArgument`.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <string>
 
-// Quantities as people write them. Each throws `invalidArgument`.
 namespace ramet {
 
 uint32_t parse_count(const std::string& text);

@@ -1,10 +1,10 @@
+// Where KVM can't run Linux, the node runs in the machine of emulator.h.
 #pragma once
 
 #include "ramet/node/config/config.h"
 #include "ramet/schema/previews.capnp.h"
 #include "ramet/schema/rpc/connection.h"
 
-// Where KVM can't run Linux, the node runs in the machine of emulator.h.
 namespace ramet {
 
 // The outside: QEMU, and the connection to the node in it.

@@ -1,8 +1,8 @@
+// The machine that the emulated host is: a small VM on QEMU's software CPU, which emulates AMD-V.
 #pragma once
 
 #include "ramet/node/config/config.h"
 
-// The machine that the emulated host is: a small VM on QEMU's software CPU, which emulates AMD-V.
 namespace ramet {
 
 // As the emulated host sees them: the real host's loopback, and its own port for the cluster.

@@ -1,3 +1,4 @@
+// IP addresses and ranges.
 #pragma once
 
 #include <array>

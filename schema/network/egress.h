@@ -1,3 +1,4 @@
+// Parses and applies egress policies.
 #pragma once
 
 #include "ramet/schema/api.capnp.h"

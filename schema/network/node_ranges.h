@@ -1,3 +1,4 @@
+// Where a node lets its guests connect to, and where it connects to for a tenant.
 #pragma once
 
 #include "ramet/schema/control.capnp.h"
@@ -5,7 +6,6 @@
 
 namespace ramet {
 
-// Where a node lets its guests connect to, and where it connects to for a tenant.
 class NodeRanges {
  public:
   explicit NodeRanges(control::Network::Reader network);

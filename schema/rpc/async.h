@@ -1,3 +1,9 @@
+// A promise that is written as a coroutine, which KJ has only in later releases. It runs at once up to its
+// first wait, and dropping the promise destroys it where it waits. Its parameters are to be values, or to
+// outlive it.
+//
+// GCC 12 to 14 crash on coroutines that use KJ's types, whose destructors may throw, unless the result has no
+// destructor. So this refers to a promise inside the coroutine, which the caller must take.
 #pragma once
 
 #include <kj/async.h>
@@ -12,12 +18,6 @@
 
 namespace ramet {
 
-// A promise that is written as a coroutine, which KJ has only in later releases. It runs at once up to its
-// first wait, and dropping the promise destroys it where it waits. Its parameters are to be values, or to
-// outlive it.
-//
-// GCC 12 to 14 crash on coroutines that use KJ's types, whose destructors may throw, unless the result has no
-// destructor. So this refers to a promise inside the coroutine, which the caller must take.
 template <typename Value>
 using Async = kj::Promise<Value>&&;
 

@@ -1,3 +1,4 @@
+// Between KJ's streams and the API's ByteSinks. Each side goes at the other's pace.
 #pragma once
 
 #include <kj/async-io.h>
@@ -6,7 +7,6 @@
 
 #include "ramet/schema/api.capnp.h"
 
-// Between KJ's streams and the API's ByteSinks. Each side goes at the other's pace.
 namespace ramet {
 
 // Holds on to the sink until it has answered: dropping it would cancel the writes that are under way.

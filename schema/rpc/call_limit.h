@@ -1,3 +1,4 @@
+// Bounds the calls that a peer may leave open.
 #pragma once
 
 #include <capnp/rpc-twoparty.h>

@@ -1,3 +1,4 @@
+// A condition variable for promises on one event loop.
 #pragma once
 
 #include <kj/async.h>
@@ -6,7 +7,6 @@
 
 namespace ramet {
 
-// A condition variable for promises on one event loop.
 class Condition {
  public:
   // Resolves at the next notify().

@@ -1,3 +1,4 @@
+// One end of a Cap'n Proto RPC connection. Destroying it closes the stream and breaks its capabilities.
 #pragma once
 
 #include <capnp/rpc-twoparty.h>
@@ -7,7 +8,6 @@
 
 namespace ramet {
 
-// One end of a Cap'n Proto RPC connection. Destroying it closes the stream and breaks its capabilities.
 class Connection {
  public:
   // Without a bootstrap capability to offer, this end is the client.

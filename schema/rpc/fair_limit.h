@@ -1,3 +1,6 @@
+// A number of slots that no owner can take all of. An owner gets another slot only while it has fewer than
+// are free, which is half of them if it is alone. Its first slot may come from a reserve of the same size.
+// Any thread may use it, and copies share their slots.
 #pragma once
 
 #include <map>
@@ -7,9 +10,6 @@
 
 namespace ramet {
 
-// A number of slots that no owner can take all of. An owner gets another slot only while it has fewer than
-// are free, which is half of them if it is alone. Its first slot may come from a reserve of the same size.
-// Any thread may use it, and copies share their slots.
 class FairLimit {
  public:
   // A slot is given back with its last copy, which may outlive the limit.

@@ -1,3 +1,4 @@
+// A stream that sends what is ready as one write.
 #pragma once
 
 #include <kj/async-io.h>

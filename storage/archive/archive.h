@@ -1,8 +1,3 @@
-#pragma once
-
-#include "ramet/storage/archive/zstd_stream.h"
-#include "ramet/storage/catalog/chain.h"
-
 // A snapshot with all that it needs, as one zstd frame with a checksum. In it, with little-endian numbers:
 //
 //   "RAMETARC" | format version (4 bytes)
@@ -11,6 +6,11 @@
 //
 // Each of the last three is a list of runs in ascending order, which ends with an empty one. A run is its
 // first page, its count of pages, and 1 if their bytes follow or 0 if they are zero (4 bytes each).
+#pragma once
+
+#include "ramet/storage/archive/zstd_stream.h"
+#include "ramet/storage/catalog/chain.h"
+
 namespace ramet::storage {
 
 using ArchiveHeader = Message<records::ArchiveHeader>;

@@ -1,3 +1,4 @@
+// One zstd frame with its checksum, as a stream.
 #pragma once
 
 #include <functional>
@@ -9,7 +10,6 @@
 struct ZSTD_CCtx_s;
 struct ZSTD_DCtx_s;
 
-// One zstd frame with its checksum, as a stream.
 namespace ramet::storage {
 
 using ByteWriter = std::function<void(Bytes)>;

@@ -1,3 +1,4 @@
+// A node's records, and the files that they refer to. Any thread may use it.
 #pragma once
 
 #include <mutex>
@@ -7,7 +8,6 @@
 
 namespace ramet::storage {
 
-// A node's records, and the files that they refer to. Any thread may use it.
 class Catalog : public CatalogReader {
  public:
   // The catalog at one instant. No file is removed while a view exists, so all that it names can be opened.

@@ -1,3 +1,4 @@
+// The questions that can be asked of the catalog, at one instant or within a transaction.
 #pragma once
 
 #include <map>

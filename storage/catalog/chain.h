@@ -1,10 +1,10 @@
+// Chains of layers: their records together with their files. A chain is named by its top layer's id, and an
+// empty name is an empty chain.
 #pragma once
 
 #include "ramet/storage/catalog/catalog.h"
 #include "ramet/storage/layers/layer_stack.h"
 
-// Chains of layers: their records together with their files. A chain is named by its top layer's id, and an
-// empty name is an empty chain.
 namespace ramet::storage {
 
 // Changes when the host boots, and with it what its page cache held.

@@ -1,3 +1,4 @@
+// Checks a whole store, for `ramet fsck`.
 #pragma once
 
 #include <stop_token>

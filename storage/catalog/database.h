@@ -1,3 +1,4 @@
+// The catalog's keys and values in RocksDB, whose types go no further.
 #pragma once
 
 #include <atomic>

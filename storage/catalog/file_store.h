@@ -1,3 +1,4 @@
+// The directory of layers and boot files. The catalog decides which of them are in use.
 #pragma once
 
 #include <atomic>
@@ -10,7 +11,6 @@
 
 namespace ramet::storage {
 
-// The directory of layers and boot files. The catalog decides which of them are in use.
 class FileStore {
  public:
   // A boot file's name: the beginning of its SHA-256.

@@ -1,3 +1,4 @@
+// Reads the catalog's copy of a repository's refs.
 #pragma once
 
 #include "ramet/storage/catalog/catalog_reader.h"

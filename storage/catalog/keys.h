@@ -1,3 +1,4 @@
+// Every key in the catalog. A value is a 4-byte format version, then the Cap'n Proto struct named here.
 #pragma once
 
 #include <iomanip>
@@ -7,7 +8,6 @@
 #include "ramet/schema/id.h"
 #include "ramet/storage/catalog/shared_keys.h"
 
-// Every key in the catalog. A value is a 4-byte format version, then the Cap'n Proto struct named here.
 namespace ramet::storage::keys {
 
 // Sorts as the number does.

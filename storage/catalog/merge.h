@@ -1,10 +1,10 @@
+// Keeps chains short, and frees the pages that later layers have replaced or trimmed.
 #pragma once
 
 #include <stop_token>
 
 #include "ramet/storage/catalog/chain.h"
 
-// Keeps chains short, and frees the pages that later layers have replaced or trimmed.
 namespace ramet::storage {
 
 // A deeper chain is merged even where its layers are shared, which costs space.

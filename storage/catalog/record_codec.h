@@ -1,3 +1,4 @@
+// Turns records into the catalog's values, with their format's version, and back.
 #pragma once
 
 #include <optional>

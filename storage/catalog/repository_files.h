@@ -1,3 +1,4 @@
+// The bare git repositories in HOME/repositories. git writes them, and the catalog says which ones count.
 #pragma once
 
 #include <vector>
@@ -7,7 +8,6 @@
 
 namespace ramet::storage {
 
-// The bare git repositories in HOME/repositories. git writes them, and the catalog says which ones count.
 class RepositoryFiles {
  public:
   explicit RepositoryFiles(const fs::path& home) : directory_(fs::absolute(home) / "repositories") {}

@@ -1,8 +1,8 @@
+// The keys in etcd of which every node of a cluster keeps a copy, without their prefix.
 #pragma once
 
 #include "ramet/schema/error.h"
 
-// The keys in etcd of which every node of a cluster keeps a copy, without their prefix.
 namespace ramet::storage::shared_keys {
 
 // Signs previews' tokens, and tells one cluster from another.

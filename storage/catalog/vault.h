@@ -1,3 +1,6 @@
+// Encrypts the passwords of grants, so that a copy of the catalog gives none away. The key is in
+// HOME/passwords.key, and is made with the first password. A sealed password is a nonce, followed by what
+// libsodium's secretbox makes of the password.
 #pragma once
 
 #include "ramet/schema/message.h"
@@ -6,9 +9,6 @@
 
 namespace ramet::storage {
 
-// Encrypts the passwords of grants, so that a copy of the catalog gives none away. The key is in
-// HOME/passwords.key, and is made with the first password. A sealed password is a nonce, followed by what
-// libsodium's secretbox makes of the password.
 class Vault {
  public:
   explicit Vault(const fs::path& home) : key_path_(home / "passwords.key") {}

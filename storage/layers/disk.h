@@ -1,3 +1,4 @@
+// A VM's disk: a stack of sealed layers, and the one on top that takes its writes.
 #pragma once
 
 #include "ramet/schema/size.h"

@@ -1,3 +1,4 @@
+// Maps the pages of a disk or of memory to the places that hold them.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Descriptors, files and unix sockets, with errors that name their cause.
 #pragma once
 
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+// Descriptors in Cap'n Proto's terms: as capabilities to pass, and as streams.
 #pragma once
 
 #include <kj/async-io.h>
@@ -5,7 +6,6 @@
 #include "ramet/schema/control.capnp.h"
 #include "ramet/storage/layers/file.h"
 
-// Descriptors in Cap'n Proto's terms: as capabilities to pass, and as streams.
 namespace ramet {
 
 control::File::Client offer_file(File file);

@@ -1,3 +1,6 @@
+// Says where an unsealed layer's flushed pages lie, inside the layer's own file. It is a list of 16-byte
+// entries, each an extent and a checksum. It begins behind the first sector of the header page, and the last
+// entry of each page names the slot in which it goes on.
 #pragma once
 
 #include "ramet/storage/layers/extent_map.h"
@@ -5,9 +8,6 @@
 
 namespace ramet::storage {
 
-// Says where an unsealed layer's flushed pages lie, inside the layer's own file. It is a list of 16-byte
-// entries, each an extent and a checksum. It begins behind the first sector of the header page, and the last
-// entry of each page names the slot in which it goes on.
 class Journal {
  public:
   // Visits the extents up to the first entry that was not written. Returns how many slots the file must keep

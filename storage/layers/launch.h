@@ -1,3 +1,4 @@
+// How a control::Launch and its descriptors cross the socket that control::Preparation describes.
 #pragma once
 
 #include <optional>
@@ -7,7 +8,6 @@
 #include "ramet/schema/message.h"
 #include "ramet/storage/layers/file.h"
 
-// How a control::Launch and its descriptors cross the socket that control::Preparation describes.
 namespace ramet {
 
 class OutgoingLaunch {

@@ -1,3 +1,4 @@
+// Reads and writes one layer file of pages.
 #pragma once
 
 #include <string>

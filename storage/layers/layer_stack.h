@@ -1,3 +1,4 @@
+// Layers seen from above, through one flat map: a read never searches layer by layer.
 #pragma once
 
 #include <vector>
@@ -6,7 +7,6 @@
 
 namespace ramet::storage {
 
-// Layers seen from above, through one flat map: a read never searches layer by layer.
 class LayerStack {
  public:
   void push(Layer layer);

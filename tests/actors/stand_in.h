@@ -1,10 +1,10 @@
+// A node on tests/doubles/test_vmm.cpp, with one VM.
 #pragma once
 
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {
 
-// A node on tests/doubles/test_vmm.cpp, with one VM.
 struct StandIn {
   explicit StandIn(const std::string& config = "") : node(TestNode::with_test_vmm() + config) {
     node.up();

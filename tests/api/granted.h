@@ -1,3 +1,4 @@
+// A VM that has a grant for a repository.
 #pragma once
 
 #include "ramet/tests/actors/stand_in.h"

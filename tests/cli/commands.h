@@ -1,3 +1,4 @@
+// A stand-in node, with more ways to run its command line.
 #pragma once
 
 #include "ramet/node/host.h"
@@ -5,7 +6,6 @@
 
 namespace ramet::testing {
 
-// A stand-in node, with more ways to run its command line.
 struct Commands : StandIn {
   // For a command that prints exactly one.
   [[nodiscard]] std::string line(const Words& arguments) const {

@@ -1,3 +1,4 @@
+// Three nodes that are up.
 #pragma once
 
 #include "ramet/tests/rig/test_cluster.h"
@@ -6,7 +7,6 @@
 
 namespace ramet::testing {
 
-// Three nodes that are up.
 struct Trio {
   static constexpr const char* kImpatient = "\n[deadlines]\npeer = '2s'\n";
 

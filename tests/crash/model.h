@@ -1,3 +1,4 @@
+// What the cells of a freestanding guest may hold.
 #pragma once
 
 #include <array>
@@ -9,7 +10,6 @@
 
 namespace ramet::testing {
 
-// What the cells of a freestanding guest may hold.
 struct Content {
   static constexpr size_t kCells = 4;
   using Values = std::set<uint8_t>;

@@ -1,8 +1,8 @@
+// Runs churn.py in a guest, which writes and checks its RAM and its files.
 #pragma once
 
 #include "ramet/tests/testing.h"
 
-// Runs churn.py in a guest, which writes and checks its RAM and its files.
 namespace ramet::testing {
 
 inline void start_churn(const TestNode& node, const std::string& vm) {

@@ -1,3 +1,5 @@
+// A real Debian guest on Ramet's VMM: on hardware KVM if there is any, and else in the emulated host. The
+// tests share one node, so that the guest boots once. They run in a PrivateNetwork.
 #pragma once
 
 #include "ramet/tests/rig/private_network.h"
@@ -5,8 +7,6 @@
 
 namespace ramet::testing {
 
-// A real Debian guest on Ramet's VMM: on hardware KVM if there is any, and else in the emulated host. The
-// tests share one node, so that the guest boots once. They run in a PrivateNetwork.
 struct Debian {
   static constexpr const char* kConfig =
       "[defaults]\nmemory = '256M'\ndisk = '1G'\n[network]\nallow = ['10.0.1.0/24']\nmax_connections = 64\n";

@@ -1,3 +1,4 @@
+// What the tests and the library that injects faults tell each other.
 #pragma once
 
 #include <array>

@@ -1,8 +1,8 @@
+// A virtio-blk driver that makes one request at a time, and polls for its end. Addresses are identity-mapped.
 #pragma once
 
 #include <cstdint>
 
-// A virtio-blk driver that makes one request at a time, and polls for its end. Addresses are identity-mapped.
 class Disk {
  public:
   static constexpr uint32_t kRead = 0;

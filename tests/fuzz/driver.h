@@ -1,3 +1,4 @@
+// A guest's driver that keeps to the ring's format, so that the fuzzer reaches what lies behind it.
 #pragma once
 
 #include "fuzzing.h"
@@ -8,7 +9,6 @@
 
 namespace ramet::fuzz {
 
-// A guest's driver that keeps to the ring's format, so that the fuzzer reaches what lies behind it.
 class Driver {
  public:
   static constexpr uint16_t kQueueSize = 16;

@@ -1,3 +1,4 @@
+// Cap'n Proto structs that are well formed, and hold whatever the fuzzer likes.
 #pragma once
 
 #include <capnp/dynamic.h>
@@ -6,7 +7,6 @@
 
 #include "fuzzing.h"
 
-// Cap'n Proto structs that are well formed, and hold whatever the fuzzer likes.
 namespace ramet::fuzz {
 
 // Gives an object for a field that is a capability.

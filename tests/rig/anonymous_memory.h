@@ -1,3 +1,4 @@
+// Measures a process's anonymous memory.
 #pragma once
 
 #include "ramet/actors/host/system/proc_sizes.h"

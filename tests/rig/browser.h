@@ -1,3 +1,4 @@
+// Runs the console's tests in a browser.
 #pragma once
 
 #include "ramet/node/host.h"

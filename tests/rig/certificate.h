@@ -1,3 +1,4 @@
+// Makes a TLS certificate for a test.
 #pragma once
 
 #include "ramet/tests/rig/test_node.h"

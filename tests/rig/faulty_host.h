@@ -1,3 +1,5 @@
+// A node's host, whose disk fails at a chosen step, and forgets what was not synced when it crashes. Make it
+// before the node is up.
 #pragma once
 
 #include <random>
@@ -7,8 +9,6 @@
 
 namespace ramet::testing {
 
-// A node's host, whose disk fails at a chosen step, and forgets what was not synced when it crashes. Make it
-// before the node is up.
 class FaultyHost {
  public:
   struct Strike {

@@ -1,10 +1,10 @@
+// A VM that runs tests/freestanding, driven through its console.
 #pragma once
 
 #include "ramet/tests/rig/test_node.h"
 
 namespace ramet::testing {
 
-// A VM that runs tests/freestanding, driven through its console.
 class FreestandingVm {
  public:
   struct Forks;

@@ -1,3 +1,5 @@
+// std::async, for work that may fail. KJ aborts if one of its exceptions ends on another thread than threw
+// it.
 #pragma once
 
 #include <future>
@@ -6,8 +8,6 @@
 
 namespace ramet::testing {
 
-// std::async, for work that may fail. KJ aborts if one of its exceptions ends on another thread than threw
-// it.
 template <typename Work>
 auto in_thread(Work work) {
   return std::async(std::launch::async, [work = std::move(work)] {

@@ -1,3 +1,4 @@
+// Gives tests network namespaces of their own.
 #pragma once
 
 #include "ramet/tests/rig/test_node.h"

@@ -1,3 +1,5 @@
+// Real nodes and a real etcd. This process and etcd are moved into a network namespace with a bridge, and
+// each node gets a namespace of its own on that.
 #pragma once
 
 #include <deque>
@@ -6,8 +8,6 @@
 
 namespace ramet::testing {
 
-// Real nodes and a real etcd. This process and etcd are moved into a network namespace with a bridge, and
-// each node gets a namespace of its own on that.
 class TestCluster {
  public:
   static constexpr uint16_t kPort = 7401;

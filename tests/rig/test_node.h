@@ -1,3 +1,4 @@
+// Runs real nodes and their command line, for tests and benchmarks.
 #pragma once
 
 #include <functional>

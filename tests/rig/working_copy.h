@@ -1,10 +1,10 @@
+// A repository on this host, driven by stock git with none of the user's configuration.
 #pragma once
 
 #include "ramet/tests/rig/test_node.h"
 
 namespace ramet::testing {
 
-// A repository on this host, driven by stock git with none of the user's configuration.
 class WorkingCopy {
  public:
   WorkingCopy();

@@ -1,3 +1,4 @@
+// Builds the guest's ACPI tables.
 #pragma once
 
 #include "ramet/vmm/guest_memory.h"

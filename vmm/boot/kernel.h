@@ -1,3 +1,4 @@
+// Loads a Linux kernel into guest RAM.
 #pragma once
 
 #include "ramet/vmm/guest_memory.h"

@@ -1,3 +1,4 @@
+// Boots a kernel through its PVH entry point.
 #pragma once
 
 #include "ramet/vmm/guest_memory.h"

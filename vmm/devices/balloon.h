@@ -1,10 +1,10 @@
+// virtio-balloon, for its free page reporting alone: it never asks the guest to inflate.
 #pragma once
 
 #include "ramet/vmm/devices/virtio_device.h"
 
 namespace ramet::vmm {
 
-// virtio-balloon, for its free page reporting alone: it never asks the guest to inflate.
 class Balloon final : public VirtioDevice {
  public:
   explicit Balloon(GuestMemory& memory) : memory_(memory) {}

@@ -1,3 +1,5 @@
+// virtio-blk. A request for which the host has no room stays in its queue, and is tried again. The guest
+// sees a slow disk, and no error.
 #pragma once
 
 #include "ramet/storage/layers/disk.h"
@@ -6,8 +8,6 @@
 
 namespace ramet::vmm {
 
-// virtio-blk. A request for which the host has no room stays in its queue, and is tried again. The guest
-// sees a slow disk, and no error.
 class Block final : public VirtioDevice {
  public:
   Block(storage::Disk& disk, DiskBudget& budget) : disk_(disk), budget_(budget) { budget_.note_progress(); }

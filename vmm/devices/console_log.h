@@ -1,3 +1,5 @@
+// Where a guest's serial output goes: a file whose offsets keep growing, and of which only the end takes
+// space.
 #pragma once
 
 #include "ramet/schema/control.capnp.h"
@@ -6,8 +8,6 @@
 
 namespace ramet::vmm {
 
-// Where a guest's serial output goes: a file whose offsets keep growing, and of which only the end takes
-// space.
 class ConsoleLog {
  public:
   static constexpr uint64_t kKeptBytes = control::CONSOLE_BYTES;

@@ -1,10 +1,10 @@
+// virtio-rng, from the host's generator.
 #pragma once
 
 #include "ramet/vmm/devices/virtio_device.h"
 
 namespace ramet::vmm {
 
-// virtio-rng, from the host's generator.
 class Entropy final : public VirtioDevice {
  public:
   [[nodiscard]] Description describe() const override;

@@ -1,3 +1,4 @@
+// virtio-net. Its cable leads through the firewall to libslirp.
 #pragma once
 
 #include <chrono>
@@ -7,7 +8,6 @@
 
 namespace ramet::vmm {
 
-// virtio-net. Its cable leads through the firewall to libslirp.
 class Net final : public VirtioDevice {
  public:
   explicit Net(net::Policy policy) : firewall_(std::move(policy)) {}

@@ -1,3 +1,4 @@
+// A 16550 UART whose transmitter is never busy.
 #pragma once
 
 #include <deque>
@@ -8,7 +9,6 @@
 
 namespace ramet::vmm {
 
-// A 16550 UART whose transmitter is never busy.
 class Serial {
  public:
   static constexpr size_t kMaxInputBytes = 4 * kKiB;

@@ -1,3 +1,4 @@
+// A virtio device, unaware of its transport, which never makes two calls at once.
 #pragma once
 
 #include <poll.h>
@@ -6,7 +7,6 @@
 
 namespace ramet::vmm {
 
-// A virtio device, unaware of its transport, which never makes two calls at once.
 class VirtioDevice {
  public:
   struct Description {

@@ -1,3 +1,4 @@
+// The virtio-mmio registers of one device, and the thread that does its work.
 #pragma once
 
 #include <atomic>
@@ -9,7 +10,6 @@
 
 namespace ramet::vmm {
 
-// The virtio-mmio registers of one device, and the thread that does its work.
 class VirtioMmio {
  public:
   static constexpr uint64_t kDoorbellOffset = 0x50;

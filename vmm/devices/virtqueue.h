@@ -1,3 +1,4 @@
+// A virtio split queue, and the chains of buffers that a guest puts in it.
 #pragma once
 
 #include <atomic>

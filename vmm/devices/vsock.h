@@ -1,3 +1,4 @@
+// virtio-vsock. Only the host opens connections; the guest's attempts are refused.
 #pragma once
 
 #include <deque>
@@ -8,7 +9,6 @@
 
 namespace ramet::vmm {
 
-// virtio-vsock. Only the host opens connections; the guest's attempts are refused.
 class Vsock final : public VirtioDevice {
  public:
   static constexpr size_t kMaxConnections = 1024;

@@ -1,3 +1,4 @@
+// One stream between a host socket and a guest port, with vsock's credit-based flow control.
 #pragma once
 
 #include <linux/virtio_vsock.h>
@@ -9,7 +10,6 @@ namespace ramet::vmm {
 
 using VsockHeader = virtio_vsock_hdr;
 
-// One stream between a host socket and a guest port, with vsock's credit-based flow control.
 class VsockConnection {
  public:
   // What the guest may send before the host's side has taken any of it.

@@ -1,3 +1,5 @@
+// Programs in the guest that connect to a port of its loopback, to reach the node. They wait in the kernel's
+// queue until the node comes for them.
 #pragma once
 
 #include <kj/async-io.h>
@@ -7,8 +9,6 @@
 
 namespace ramet::guest {
 
-// Programs in the guest that connect to a port of its loopback, to reach the node. They wait in the kernel's
-// queue until the node comes for them.
 class Callers {
  public:
   // Port 0 is any free one.

@@ -1,3 +1,4 @@
+// A command and its streams. It belongs to the agent, and to no connection.
 #pragma once
 
 #include <optional>
@@ -7,7 +8,6 @@
 
 namespace ramet::guest {
 
-// A command and its streams. It belongs to the agent, and to no connection.
 class Command : public kj::Refcounted {
  public:
   // With an empty `cgroup` path, only the command's process group can be killed. `background` gets the work

@@ -1,3 +1,4 @@
+// What the agent does to a Debian guest as a whole, such as setting its clock and its identity.
 #pragma once
 
 #include <thread>

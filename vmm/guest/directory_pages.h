@@ -1,3 +1,5 @@
+// Answers `Files.list`. It keeps the rest of a directory's sorted names for the next page, so that the
+// directory is read only once.
 #pragma once
 
 #include <sys/stat.h>
@@ -11,8 +13,6 @@ namespace ramet::guest {
 
 void describe_file(api::FileInfo::Builder info, const fs::path& path, const struct stat& status);
 
-// Answers `Files.list`. It keeps the rest of a directory's sorted names for the next page, so that the
-// directory is read only once.
 class DirectoryPages {
  public:
   void answer(api::Files::ListParams::Reader params, api::Files::ListResults::Builder results);

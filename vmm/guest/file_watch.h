@@ -1,3 +1,4 @@
+// Serves `Files.watch`, with inotify.
 #pragma once
 
 #include <kj/async-io.h>

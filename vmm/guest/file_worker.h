@@ -1,3 +1,4 @@
+// The process that serves one user's calls on the guest's files.
 #pragma once
 
 #include <string_view>

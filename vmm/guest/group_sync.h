@@ -1,3 +1,5 @@
+// Puts changes to files on the guest's disk. The calls that arrive together share one sync, so that a client
+// that sends many files at once doesn't wait for the disk once for each.
 #pragma once
 
 #include <kj/async.h>
@@ -8,8 +10,6 @@
 
 namespace ramet::guest {
 
-// Puts changes to files on the guest's disk. The calls that arrive together share one sync, so that a client
-// that sends many files at once doesn't wait for the disk once for each.
 class GroupSync {
  public:
   // Resolves when these files and directories are durable as they are now.

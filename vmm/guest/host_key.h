@@ -1,3 +1,4 @@
+// Makes a guest's SSH host key.
 #pragma once
 
 #include <string>

@@ -1,3 +1,5 @@
+// One of a command's output pipes. It keeps what it has read until the node acknowledges it, and stops
+// reading when that is too much.
 #pragma once
 
 #include <kj/async-io.h>
@@ -9,8 +11,6 @@
 
 namespace ramet::guest {
 
-// One of a command's output pipes. It keeps what it has read until the node acknowledges it, and stops
-// reading when that is too much.
 class Output {
  public:
   static constexpr size_t kKeptBytes = size_t{2} * agent::MAX_CHUNK_BYTES;

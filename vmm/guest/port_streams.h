@@ -1,11 +1,11 @@
+// Joins the node's streams to ports of the guest's loopback, or to an SSH server. agent.capnp has the
+// protocol.
 #pragma once
 
 #include "ramet/vmm/guest/service.h"
 
 namespace ramet::guest {
 
-// Joins the node's streams to ports of the guest's loopback, or to an SSH server. agent.capnp has the
-// protocol.
 class PortStreams {
  public:
   // SSH sessions get a cgroup under `cgroup_root`, unless that is empty.

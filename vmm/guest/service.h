@@ -1,3 +1,4 @@
+// Serves the agent's protocol to the node.
 #pragma once
 
 #include <map>

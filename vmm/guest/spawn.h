@@ -1,3 +1,4 @@
+// Starts a command's first process, as its user and in its cgroup.
 #pragma once
 
 #include "ramet/schema/api.capnp.h"

@@ -1,3 +1,4 @@
+// Chooses and checks the CPU that a guest sees.
 #pragma once
 
 #include "ramet/schema/machine.capnp.h"

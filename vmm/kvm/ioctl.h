@@ -1,3 +1,4 @@
+// Makes KVM's ioctls, with their errors named.
 #pragma once
 
 // In C++, Debian 12's version of this macro adds a member to the structure, which changes its ioctl's number.

@@ -1,3 +1,5 @@
+// Interrupts one thread's KVM_RUN with a signal. It goes through a timer, which can reach only this process's
+// threads. So the jail allows no call that sends signals, with which a fork could reach its relatives.
 #pragma once
 
 #include <ctime>
@@ -6,8 +8,6 @@
 
 namespace ramet::vmm {
 
-// Interrupts one thread's KVM_RUN with a signal. It goes through a timer, which can reach only this process's
-// threads. So the jail allows no call that sends signals, with which a fork could reach its relatives.
 class Kick {
  public:
   Kick();

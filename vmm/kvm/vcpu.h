@@ -1,3 +1,4 @@
+// One virtual CPU: its thread, its exits and its saved state.
 #pragma once
 
 #include <thread>

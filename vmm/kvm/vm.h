@@ -1,3 +1,4 @@
+// A KVM machine, with its interrupt controllers and its clock.
 #pragma once
 
 #include <functional>

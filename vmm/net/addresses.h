@@ -1,9 +1,9 @@
+// The network that every guest sees, with the same addresses. The image's initramfs sets the same, and stored
+// snapshots depend on them.
 #pragma once
 
 #include "ramet/schema/network/address.h"
 
-// The network that every guest sees, with the same addresses. The image's initramfs sets the same, and stored
-// snapshots depend on them.
 namespace ramet::vmm::net {
 
 using MacAddress = std::array<uint8_t, 6>;

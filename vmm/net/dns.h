@@ -1,3 +1,4 @@
+// Parses and builds the DNS messages that the firewall looks at.
 #pragma once
 
 #include "ramet/schema/network/address.h"

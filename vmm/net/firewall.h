@@ -1,3 +1,5 @@
+// Stands between the guest and libslirp, and holds both directions to the policy. It has no socket, and
+// changes frames in place.
 #pragma once
 
 #include <deque>
@@ -9,8 +11,6 @@
 
 namespace ramet::vmm::net {
 
-// Stands between the guest and libslirp, and holds both directions to the policy. It has no socket, and
-// changes frames in place.
 class Firewall {
  public:
   // Beyond this, the address that was resolved the longest ago is no longer allowed by its name.

@@ -1,8 +1,8 @@
+// Ethernet frames, as far as the firewall reads and makes them.
 #pragma once
 
 #include "ramet/vmm/net/addresses.h"
 
-// Ethernet frames, as far as the firewall reads and makes them.
 namespace ramet::vmm::net {
 
 using Frame = std::vector<uint8_t>;

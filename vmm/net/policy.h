@@ -1,3 +1,4 @@
+// Where a guest may connect to: both its node and its own rules must agree.
 #pragma once
 
 #include "ramet/schema/network/egress.h"
@@ -5,7 +6,6 @@
 
 namespace ramet::vmm::net {
 
-// Where a guest may connect to: both its node and its own rules must agree.
 class Policy {
  public:
   explicit Policy(control::Network::Reader network);

@@ -1,3 +1,4 @@
+// libslirp, which turns the guest's frames into calls on the host's sockets. It checks no destination.
 #pragma once
 
 #include <functional>
@@ -10,7 +11,6 @@ struct Slirp;
 
 namespace ramet::vmm::net {
 
-// libslirp, which turns the guest's frames into calls on the host's sockets. It checks no destination.
 class Stack {
  public:
   // Gets the frames for the guest, and must not throw.

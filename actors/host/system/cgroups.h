@@ -1,9 +1,3 @@
-#pragma once
-
-#include "ramet/storage/layers/file.h"
-
-namespace ramet {
-
 // The caps of a node's VMMs and keepers, in a cgroup v2 of its own:
 //
 //   ROOT/node/            the node, if it began in ROOT
@@ -13,6 +7,12 @@ namespace ramet {
 // A shared page stays charged to whoever touched it first, so one VM can't have a cap on memory of its own.
 // All the state is in these directories, and a new node carries on with it. A move can take many
 // milliseconds.
+#pragma once
+
+#include "ramet/storage/layers/file.h"
+
+namespace ramet {
+
 class Cgroups {
  public:
   struct Totals {

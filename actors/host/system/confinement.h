@@ -1,3 +1,4 @@
+// The node's side of the jail: whom VMMs run as, and their caps. Any thread may use it.
 #pragma once
 
 #include <spdlog/logger.h>
@@ -13,7 +14,6 @@
 
 namespace ramet {
 
-// The node's side of the jail: whom VMMs run as, and their caps. Any thread may use it.
 class Confinement {
  public:
   // Throws if the settings name a user or a cgroup that can't be used.

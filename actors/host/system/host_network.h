@@ -1,3 +1,4 @@
+// What the host's own addresses and resolvers mean for its guests.
 #pragma once
 
 #include "ramet/actors/core/settings.h"

@@ -1,3 +1,4 @@
+// Measures the memory of the host and of its processes.
 #pragma once
 
 #include <cstdint>

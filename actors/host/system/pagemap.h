@@ -1,3 +1,4 @@
+// Opens a process's page map.
 #pragma once
 
 #include <sys/types.h>

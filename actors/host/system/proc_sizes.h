@@ -1,10 +1,10 @@
+// The sizes that files of /proc give in lines such as "MemTotal:  1234 kB". A missing line counts as zero.
 #pragma once
 
 #include <fstream>
 
 #include "ramet/schema/size.h"
 
-// The sizes that files of /proc give in lines such as "MemTotal:  1234 kB". A missing line counts as zero.
 namespace ramet {
 
 // Reads on from where the stream is.

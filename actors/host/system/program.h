@@ -1,3 +1,4 @@
+// Starts and reaps other programs.
 #pragma once
 
 #include <kj/async-io.h>

@@ -1,8 +1,8 @@
+// The snapshots, layers and files that each kind of record keeps alive.
 #pragma once
 
 #include "ramet/storage/catalog/catalog_reader.h"
 
-// The snapshots, layers and files that each kind of record keeps alive.
 namespace ramet::storage {
 
 using Targets = std::vector<std::string>;

@@ -1,3 +1,4 @@
+// One atomic change to the catalog. The other files of this folder have the changes themselves.
 #pragma once
 
 #include <chrono>
