@@ -121,10 +121,6 @@ VmRecord record_exit(Transaction& transaction, const storage::FileStore& files, 
     root.setLastUsedUnixNanos(unix_nanos_now());
   });
   storage::update_vm(transaction, record);
-  if (record->getState() == VmState::STOPPED &&
-      record->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
-    storage::delete_vm(transaction, vm, record->getCause());
-  }
   return record;
 }
 

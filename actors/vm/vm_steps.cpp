@@ -344,6 +344,10 @@ Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
   VmRecord last;
   commit(Durability::kSynced, [&](Transaction& transaction) {
     last = record_exit(transaction, catalog().files(), id_, *exit, requested);
+    if (last->getState() == VmState::STOPPED &&
+        last->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
+      storage::delete_vm(transaction, id_, last->getCause());
+    }
   });
   end_vmm(Followers::kFail, "stopped");
   log().log(last->getCause() == Cause::FAULT ? spdlog::level::err : spdlog::level::info, "{} {}{}{}",

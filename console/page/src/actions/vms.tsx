@@ -2,12 +2,13 @@ import { useState } from "preact/hooks";
 
 import * as api from "../api";
 import * as format from "../format";
-import { useLive } from "../live";
+import { useLive, useOverview } from "../live";
 import { Choice, Field, type Form, showDialog } from "../parts/dialog";
 import { runTask } from "../parts/tasks";
 import { Problem } from "../parts/widgets";
 import { go, route } from "../route";
 import type { Label, SnapshotInfo, VmInfo } from "../schema";
+import { migrate } from "./moves";
 import { TenantChoice } from "./tenants";
 
 function labelsOf(form: Form): Label[] {
@@ -77,7 +78,7 @@ export function createVm(from?: SnapshotInfo): void {
   });
 }
 
-export function fork(vm: VmInfo): void {
+function fork(vm: VmInfo): void {
   showDialog({
     title: `Fork ${format.nameOf(vm)}`,
     body: (
@@ -107,7 +108,7 @@ export function fork(vm: VmInfo): void {
   });
 }
 
-export function takeSnapshot(vm: VmInfo): void {
+function takeSnapshot(vm: VmInfo): void {
   showDialog({
     title: `Snapshot ${format.nameOf(vm)}`,
     body: <Field label="Name" name="name" placeholder="optional" />,
@@ -128,7 +129,7 @@ const stateChanges = {
   start: ["Starting", "Started"],
 } as const;
 
-export function changeState(vm: VmInfo, method: keyof typeof stateChanges): void {
+function changeState(vm: VmInfo, method: keyof typeof stateChanges): void {
   const [doing, done] = stateChanges[method];
   void runTask(`${doing} ${format.nameOf(vm)}`, async () => {
     await api.vm(vm.id).call(method);
@@ -136,7 +137,7 @@ export function changeState(vm: VmInfo, method: keyof typeof stateChanges): void
   });
 }
 
-export function stop(vm: VmInfo): void {
+function stop(vm: VmInfo): void {
   const loss =
     vm.policy.persistence === "ephemeral"
       ? "It is ephemeral, so it is then deleted, with its disk."
@@ -184,7 +185,7 @@ function SnapshotChoice({ vm }: { vm: VmInfo }) {
   );
 }
 
-export function rollBack(vm: VmInfo): void {
+function rollBack(vm: VmInfo): void {
   showDialog({
     title: `Roll back ${format.nameOf(vm)}?`,
     body: (
@@ -205,7 +206,7 @@ export function rollBack(vm: VmInfo): void {
   });
 }
 
-export function deleteVm(vm: VmInfo): void {
+function deleteVm(vm: VmInfo): void {
   showDialog({
     title: `Delete ${format.nameOf(vm)}?`,
     body: (
@@ -226,4 +227,31 @@ export function deleteVm(vm: VmInfo): void {
       },
     },
   });
+}
+
+export function VmActions({ vm }: { vm: VmInfo }) {
+  const { nodes } = useOverview();
+  const isOff = vm.state === "stopped" || vm.state === "failed";
+  const [verb, method] = isOff
+    ? (["Start", "start"] as const)
+    : vm.state === "suspended"
+      ? (["Resume", "resume"] as const)
+      : (["Suspend", "suspend"] as const);
+  return (
+    <fieldset disabled={vm.state === "unreachable"}>
+      <button class="primary" disabled={isOff} onClick={() => fork(vm)}>
+        Fork
+      </button>
+      <button onClick={() => takeSnapshot(vm)}>Snapshot</button>
+      <button onClick={() => changeState(vm, method)}>{verb}</button>
+      <button onClick={() => rollBack(vm)}>Roll back</button>
+      {nodes.length > 1 && <button onClick={() => migrate(vm, nodes)}>Migrate</button>}
+      <button disabled={isOff} onClick={() => stop(vm)}>
+        Stop
+      </button>
+      <button class="warning" onClick={() => deleteVm(vm)}>
+        Delete
+      </button>
+    </fieldset>
+  );
 }

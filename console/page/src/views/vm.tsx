@@ -1,8 +1,7 @@
-import { migrate } from "../actions/moves";
-import { changeState, deleteVm, fork, rollBack, stop, takeSnapshot } from "../actions/vms";
+import { VmActions } from "../actions/vms";
 import * as api from "../api";
 import * as format from "../format";
-import { useLive, useOverview } from "../live";
+import { useLive } from "../live";
 import { Card, Empty, Facts, Heading, IdLink, Labels, Loaded, Problem, State, When } from "../parts/widgets";
 import { href, route } from "../route";
 import type { VmInfo } from "../schema";
@@ -23,33 +22,6 @@ const tabs = {
   previews: "Previews",
   usage: "Usage",
 };
-
-function Actions({ vm }: { vm: VmInfo }) {
-  const { nodes } = useOverview();
-  const isOff = vm.state === "stopped" || vm.state === "failed";
-  const [verb, method] = isOff
-    ? (["Start", "start"] as const)
-    : vm.state === "suspended"
-      ? (["Resume", "resume"] as const)
-      : (["Suspend", "suspend"] as const);
-  return (
-    <fieldset disabled={vm.state === "unreachable"}>
-      <button class="primary" disabled={isOff} onClick={() => fork(vm)}>
-        Fork
-      </button>
-      <button onClick={() => takeSnapshot(vm)}>Snapshot</button>
-      <button onClick={() => changeState(vm, method)}>{verb}</button>
-      <button onClick={() => rollBack(vm)}>Roll back</button>
-      {nodes.length > 1 && <button onClick={() => migrate(vm, nodes)}>Migrate</button>}
-      <button disabled={isOff} onClick={() => stop(vm)}>
-        Stop
-      </button>
-      <button class="warning" onClick={() => deleteVm(vm)}>
-        Delete
-      </button>
-    </fieldset>
-  );
-}
 
 function VmFacts({ vm }: { vm: VmInfo }) {
   const { idleTimeoutMillis, persistence, egress } = vm.policy;
@@ -97,7 +69,7 @@ export function VmView({ id }: { id: string }) {
       {(vm) => (
         <>
           <Heading title={format.nameOf(vm)} above={["VMs", "vms"]} beside={<State state={vm.state} />}>
-            <Actions vm={vm} />
+            <VmActions vm={vm} />
           </Heading>
           {vm.reason && <Problem>{vm.reason}</Problem>}
           <VmFacts vm={vm} />
