@@ -335,6 +335,11 @@ interface Vm {
   start @11 () -> (info :VmInfo) $scope(vm) $audit(always) $route(actor);
   # Boots a stopped or failed VM from its disk, or wakes a suspended one. Returns when it takes commands.
 
+  reboot @27 (graceMillis :UInt64 = .defaultGraceMillis, exactGrace :Bool) -> (info :VmInfo)
+      $scope(vm) $audit(always) $route(actor);
+  # Like `stop` and then `start`, but no other request comes between them, no other VM takes its room, and an ephemeral
+  # VM is not deleted. A retry reboots it again.
+
   rollback @12 (snapshot :Text) -> (info :VmInfo) $scope(tenant) $audit(always) $route(custom) $message("Rollback");
   # Replaces the VM's memory, disk and size with those of a snapshot of its tenant. The id, policy, grants and
   # labels stay. A VM that ran goes on running. Any other is suspended afterwards, or stopped if the snapshot has no

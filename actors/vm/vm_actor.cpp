@@ -37,12 +37,17 @@ class Vm : public ActorState<VmActor> {
   }
 
   Task<api::VmInfo> handle(Message<fleet::Stop> request) {
-    const bool is_default =
-        request->getGraceMillis() == api::DEFAULT_GRACE_MILLIS && !request->getExactGrace();
-    const auto grace = is_default ? services().settings.deadlines.stop : grace_of(request->getGraceMillis());
+    const auto grace = grace_of(*request);
     steps_.hurry_shutdown(grace);
     const auto stopping = with_room([this, grace] { return steps_.stop(grace); });
     co_return co_await stopping;
+  }
+
+  Task<api::VmInfo> handle(Message<fleet::Reboot> request) {
+    const auto grace = grace_of(*request);
+    steps_.hurry_shutdown(grace);
+    const auto rebooting = with_room([this, grace] { return steps_.reboot(grace); });
+    co_return co_await rebooting;
   }
 
   Task<api::VmInfo> handle(Message<fleet::Rollback> request) {
@@ -136,7 +141,11 @@ class Vm : public ActorState<VmActor> {
   }
 
  private:
-  static std::chrono::milliseconds grace_of(uint64_t millis) {
+  [[nodiscard]] std::chrono::milliseconds grace_of(auto request) const {
+    const uint64_t millis = request.getGraceMillis();
+    if (millis == api::DEFAULT_GRACE_MILLIS && !request.getExactGrace()) {
+      return services().settings.deadlines.stop;
+    }
     if (millis > api::MAX_WAIT_MILLIS) {
       fail(ErrorCode::INVALID_ARGUMENT, "a guest may have up to 365 days to shut down");
     }

@@ -232,11 +232,16 @@ Task<api::VmInfo> VmSteps::start() {
   co_return co_await resume();
 }
 
-Task<Done> VmSteps::launch() {
-  const std::string tenant = record()->getTenant();
-  // A guest can't boot without writing.
-  if (record()->getState() != VmState::SUSPENDED && services().room_until_held(tenant) == 0) {
+// A guest can't boot without writing.
+void VmSteps::require_room_to_boot() const {
+  if (const std::string tenant = record()->getTenant(); services().room_until_held(tenant) == 0) {
     fail(ErrorCode::QUOTA_EXCEEDED, far_over_quota(tenant));
+  }
+}
+
+Task<Done> VmSteps::launch() {
+  if (record()->getState() != VmState::SUSPENDED) {
+    require_room_to_boot();
   }
   services().admit({id_}, Share::of(*record()));
   co_return co_await launch_admitted();
@@ -340,11 +345,28 @@ Task<api::VmInfo> VmSteps::stop(std::chrono::milliseconds grace) {
   co_return last;
 }
 
-Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested) {
+Task<api::VmInfo> VmSteps::reboot(std::chrono::milliseconds grace) {
+  require_room_to_boot();
+  if (!has_vmm(*record()) && record()->getState() != VmState::SUSPENDED) {
+    co_return co_await start();
+  }
+  const auto exit = co_await shut_down(grace);
+  const bool ran = has_vmm(*record());
+  const auto concluding = conclude(exit, true, true);
+  if (ran) {
+    services().admission.reserve(id_, Share::of(*record()));
+  }
+  co_await concluding;
+  const auto launching = ran ? launch_reserved() : launch();
+  co_await launching;
+  co_return info();
+}
+
+Task<api::VmInfo> VmSteps::conclude(Message<msg::Exited> exit, bool requested, bool boots_again) {
   VmRecord last;
   commit(Durability::kSynced, [&](Transaction& transaction) {
     last = record_exit(transaction, catalog().files(), id_, *exit, requested);
-    if (last->getState() == VmState::STOPPED &&
+    if (!boots_again && last->getState() == VmState::STOPPED &&
         last->getPolicy().getPersistence() == api::Persistence::EPHEMERAL) {
       storage::delete_vm(transaction, id_, last->getCause());
     }

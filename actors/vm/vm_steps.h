@@ -19,6 +19,7 @@ class VmSteps : public ActorState<VmActor> {
   Task<api::VmInfo> resume();
   Task<api::VmInfo> start();
   Task<api::VmInfo> stop(std::chrono::milliseconds grace);
+  Task<api::VmInfo> reboot(std::chrono::milliseconds grace);
   Task<api::VmInfo> roll_back(std::string snapshot_name);
   Task<api::VmInfo> update(Message<fleet::Update> request);
   Task<Done> revoke_previews();
@@ -41,8 +42,8 @@ class VmSteps : public ActorState<VmActor> {
   Task<Done> leave(Message<msg::Leave> request);  // It needs no turn, since the VM takes no request by now.
   Task<Done> end_move();
 
-  // Records that the VMM has ended.
-  Task<api::VmInfo> conclude(Message<msg::Exited> exit, bool requested);
+  // Records that the VMM has ended. An ephemeral VM that has stopped is deleted, unless it is to boot again.
+  Task<api::VmInfo> conclude(Message<msg::Exited> exit, bool requested, bool boots_again = false);
 
  private:
   using Change = std::function<storage::VmRecord(const storage::VmRecord&)>;
@@ -60,6 +61,7 @@ class VmSteps : public ActorState<VmActor> {
   Task<msg::Frozen> freeze(SnapshotId snapshot, control::Vmm::AfterCut then);
   Task<Done> store_whole(api::Cause cause);
 
+  void require_room_to_boot() const;
   Task<Done> launch();
   Task<Done> launch_admitted();
   void require_right_to_secrets(records::Snapshot::Reader manifest) const;

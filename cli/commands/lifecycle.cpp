@@ -25,13 +25,18 @@ void resume(Client& client, const std::string& vm, Format format) {
   report_state(client.call(client.vm(vm).resumeRequest()).getInfo(), format);
 }
 
-void stop(Client& client, const std::string& vm, std::optional<std::chrono::milliseconds> grace,
-          Format format) {
-  auto request = client.vm(vm).stopRequest();
+using Grace = std::optional<std::chrono::milliseconds>;
+
+void set_grace(auto& request, Grace grace) {
   if (grace) {
     request.setGraceMillis(grace->count());
     request.setExactGrace(true);
   }
+}
+
+void stop(Client& client, const std::string& vm, Grace grace, Format format) {
+  auto request = client.vm(vm).stopRequest();
+  set_grace(request, grace);
   const auto stopped = call_patiently(client, request, "waiting for the guest to shut down");
   report_state(stopped.getInfo(), format);
   if (format == Format::kText &&
@@ -45,6 +50,12 @@ void start(Client& client, const std::string& vm, Format format) {
   report_state(call_patiently(client, request, "waiting for the guest to boot").getInfo(), format);
 }
 
+void reboot(Client& client, const std::string& vm, Grace grace, Format format) {
+  auto request = client.vm(vm).rebootRequest();
+  set_grace(request, grace);
+  report_state(call_patiently(client, request, "waiting for the guest to reboot").getInfo(), format);
+}
+
 void rollback(Client& client, const std::string& vm, const std::string& snapshot, Format format) {
   auto request = client.vm(vm).rollbackRequest();
   request.setSnapshot(snapshot);
@@ -55,7 +66,7 @@ void rollback(Client& client, const std::string& vm, const std::string& snapshot
 
 void add_lifecycle(Parser& parser) {
   auto& vm = parser.hold<std::string>();
-  auto& grace = parser.hold<std::optional<std::chrono::milliseconds>>();
+  auto& grace = parser.hold<Grace>();
   auto& snapshot = parser.hold<std::string>();
   parser.add("suspend", "Store a VM whole and end its process; the next command wakes it").calls_vm(suspend);
   parser.add("resume", "Wake a suspended VM").calls_vm(resume);
@@ -64,6 +75,10 @@ void add_lifecycle(Parser& parser) {
       .option("--timeout", "DURATION", grace, parse_duration, kGraceHelp)
       .calls([&](Client& client, Format format) { stop(client, vm, grace, format); });
   parser.add("start", "Boot a stopped or failed VM").calls_vm(start);
+  parser.add("reboot", "Shut a VM down, and boot it again from its disk")
+      .vm(vm)
+      .option("--timeout", "DURATION", grace, parse_duration, kGraceHelp)
+      .calls([&](Client& client, Format format) { reboot(client, vm, grace, format); });
   parser.add("rollback", "Return a VM to a snapshot, and discard what it has done since")
       .vm(vm)
       .argument("SNAPSHOT", snapshot, "Its id or name")

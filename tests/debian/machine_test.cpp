@@ -50,6 +50,21 @@ TEST_CASE_METHOD(Debian, "A guest reboots with its disk and its name, and powers
   CHECK(node.inspect(vm)["cause"] == "guest");
 }
 
+TEST_CASE_METHOD(Debian,
+                 "`ramet reboot` boots a new kernel on the same disk, even of an ephemeral VM that slept",
+                 "[debian]") {
+  const std::string vm = node.create({"--persistence", "ephemeral"});
+  const std::string first_boot =
+      node.shell(vm, "echo unflushed > /root/file; touch /dev/shm/file; cat /proc/sys/kernel/random/boot_id");
+  node.ramet({"suspend", vm});
+
+  node.ramet({"reboot", vm});
+
+  CHECK(node.state(vm) == "running");
+  CHECK(node.shell(vm, "cat /proc/sys/kernel/random/boot_id") != first_boot);
+  CHECK(node.shell(vm, "hostname; cat /root/file; ls /dev/shm") == vm + "\nunflushed");
+}
+
 TEST_CASE_METHOD(Debian, "A VM's work survives the death of its node", "[debian]") {
   const std::string vm = node.create();
   node.shell(vm, "echo ram > /dev/shm/file");

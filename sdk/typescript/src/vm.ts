@@ -46,6 +46,11 @@ export interface Paused {
   pauseMillis: number;
 }
 
+function graceIn(options: StopOptions) {
+  const { grace } = checks.stop(options, "options");
+  return { graceMillis: grace === undefined ? undefined : toMillis(grace), exactGrace: grace !== undefined };
+}
+
 /** A virtual machine. It lives until it is deleted, as by `await using`, whatever becomes of this handle. */
 export class Vm implements AsyncDisposable {
   readonly id: string;
@@ -193,9 +198,14 @@ export class Vm implements AsyncDisposable {
 
   /** Shuts the guest down. Its disk stays, unless the VM is ephemeral. */
   async stop(options: StopOptions = {}): Promise<VmInfo> {
-    const { grace } = checks.stop(options, "options");
-    const graceMillis = grace === undefined ? undefined : toMillis(grace);
-    return this.#infoAfter((vm) => vm.stop(fields({ graceMillis, exactGrace: grace !== undefined })));
+    const grace = graceIn(options);
+    return this.#infoAfter((vm) => vm.stop(fields(grace)));
+  }
+
+  /** Shuts the guest down as `stop` does, and boots it again. An ephemeral VM is not deleted. */
+  async reboot(options: StopOptions = {}): Promise<VmInfo> {
+    const grace = graceIn(options);
+    return this.#infoAfter((vm) => vm.reboot(fields(grace)));
   }
 
   /** Boots a stopped or failed VM from its disk, or wakes a suspended one. */

@@ -157,6 +157,22 @@ function stop(vm: VmInfo): void {
   });
 }
 
+function reboot(vm: VmInfo): void {
+  showDialog({
+    title: `Reboot ${format.nameOf(vm)}?`,
+    body: <p>The guest shuts down, and boots again. Its processes and memory are lost. Its disk stays.</p>,
+    action: {
+      verb: "Reboot",
+      doing: `Rebooting ${format.nameOf(vm)}`,
+      losesWork: true,
+      work: () => async () => {
+        await api.vm(vm.id).call("reboot");
+        return `Rebooted ${format.nameOf(vm)}`;
+      },
+    },
+  });
+}
+
 /** Offers the VM's own snapshots, or any of its tenant's that a search finds. */
 function SnapshotChoice({ vm }: { vm: VmInfo }) {
   const [words, setWords] = useState("");
@@ -246,6 +262,9 @@ export function VmActions({ vm }: { vm: VmInfo }) {
       <button onClick={() => changeState(vm, method)}>{verb}</button>
       <button onClick={() => rollBack(vm)}>Roll back</button>
       {nodes.length > 1 && <button onClick={() => migrate(vm, nodes)}>Migrate</button>}
+      <button disabled={isOff} onClick={() => reboot(vm)}>
+        Reboot
+      </button>
       <button disabled={isOff} onClick={() => stop(vm)}>
         Stop
       </button>

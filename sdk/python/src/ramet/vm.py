@@ -195,8 +195,12 @@ class Vm(NodeObject):
 
         The default grace is the node's `deadlines.stop`.
         """
-        exact = {} if grace is None else {"graceMillis": to_millis(grace), "exactGrace": True}
-        return _info_in(await self._handle.call("stop", **exact))
+        return _info_in(await self._handle.call("stop", **_exactly(grace)))
+
+    @checked
+    async def reboot(self, grace: Duration | None = None) -> VmInfo:
+        """Shuts the guest down as `stop` does, and boots it again. An ephemeral VM is not deleted."""
+        return _info_in(await self._handle.call("reboot", **_exactly(grace)))
 
     async def start(self) -> VmInfo:
         """Boots a stopped or failed VM from its disk."""
@@ -239,6 +243,10 @@ class Forks(list[Vm]):
 
     async def __aexit__(self, *failure: object) -> None:
         await asyncio.gather(*(vm.__aexit__(*failure) for vm in self))
+
+
+def _exactly(grace: Duration | None) -> Struct:
+    return {} if grace is None else {"graceMillis": to_millis(grace), "exactGrace": True}
 
 
 def _info_in(results: Struct) -> VmInfo:
