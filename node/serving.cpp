@@ -1,5 +1,7 @@
 #include "ramet/node/serving.h"
 
+#include <future>
+
 #include "ramet/api/gateway/previews.h"
 #include "ramet/cluster/cluster.h"
 

@@ -4,6 +4,17 @@
 
 namespace ramet {
 
+// A thread that has had no job for so long ends, so that a burst leaves nothing behind.
+constexpr std::chrono::seconds kThreadPatience(2);
+
+Executor::~Executor() {
+  drain();
+  const std::lock_guard lock(mutex_);
+  for (std::jthread& thread : threads_) {
+    thread.request_stop();
+  }
+}
+
 void Executor::post(Queue queue, std::function<void()> job) {
   const std::lock_guard lock(mutex_);
   Line& line = lines_.at(static_cast<size_t>(queue));
@@ -12,7 +23,10 @@ void Executor::post(Queue queue, std::function<void()> job) {
     return;
   }
   if (busy_threads_ + unclaimed_.size() == threads_.size()) {
-    threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+    Threads added(1);
+    added.front() =
+        std::jthread([this, own = added.begin()](const std::stop_token& stop) { work(stop, own); });
+    threads_.splice(threads_.end(), added);
   }
   ++line.workers;
   unclaimed_.push_back(&line);
@@ -24,10 +38,10 @@ void Executor::drain() {
   drained_.wait(lock, [this] { return busy_threads_ == 0 && unclaimed_.empty(); });
 }
 
-void Executor::work(const std::stop_token& stop) {
+void Executor::work(const std::stop_token& stop, Threads::iterator own) {
   block_signals();
   std::unique_lock lock(mutex_);
-  while (wanted_.wait(lock, stop, [this] { return !unclaimed_.empty(); })) {
+  while (wanted_.wait_for(lock, stop, kThreadPatience, [this] { return !unclaimed_.empty(); })) {
     Line& line = *unclaimed_.front();
     unclaimed_.pop_front();
     ++busy_threads_;
@@ -41,6 +55,11 @@ void Executor::work(const std::stop_token& stop) {
     --line.workers;
     --busy_threads_;
     drained_.notify_all();
+  }
+  if (!stop.stop_requested()) {
+    const std::jthread earlier = std::exchange(last_retired_, std::move(*own));
+    threads_.erase(own);
+    lock.unlock();
   }
 }
 

@@ -5,9 +5,10 @@
 #include <array>
 #include <condition_variable>
 #include <deque>
+#include <list>
 #include <mutex>
 #include <thread>
-#include <vector>
+#include <utility>
 
 #include "ramet/actors/core/outcome.h"
 
@@ -29,7 +30,7 @@ class Executor {
 
   Executor() = default;
   Executor(const Executor&) = delete;
-  ~Executor() { drain(); }
+  ~Executor();
 
   // The job must not throw.
   void post(Queue queue, std::function<void()> job);
@@ -65,7 +66,9 @@ class Executor {
     size_t workers = 0;
   };
 
-  void work(const std::stop_token& stop);
+  using Threads = std::list<std::jthread>;
+
+  void work(const std::stop_token& stop, Threads::iterator own);
 
   std::mutex mutex_;
   std::condition_variable_any wanted_;
@@ -73,7 +76,8 @@ class Executor {
   std::array<Line, static_cast<size_t>(Queue::kParallel) + 1> lines_;
   std::deque<Line*> unclaimed_;  // One entry for each worker that a line is yet to get.
   size_t busy_threads_ = 0;
-  std::vector<std::jthread> threads_;
+  Threads threads_;
+  std::jthread last_retired_;  // A thread can't join itself, so the next that retires does that.
 };
 
 }  // namespace ramet

@@ -21,7 +21,10 @@ Mailbox::Mailbox(caf::actor_system& system) : companion_(system.spawn<caf::actor
 }
 
 Mailbox::~Mailbox() {
-  caf::actor_cast<caf::actor_companion*>(companion_)->disconnect();
+  // This waits for a handler that runs. CAF declares disconnect() for it, and doesn't define that.
+  auto* companion = caf::actor_cast<caf::actor_companion*>(companion_);
+  companion->on_enqueue([](caf::mailbox_element_ptr /*too_late*/) {});
+  companion->cleanup(caf::exit_reason::normal, nullptr);
   std::unique_lock lock(pending_->mutex);
   const auto left = std::exchange(pending_->requests, {});
   lock.unlock();

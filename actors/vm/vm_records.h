@@ -27,8 +27,7 @@ std::optional<storage::VmRecord> with_hold(const storage::VmRecord& record,
 // Sets what a record says of its VMM.
 void set_vmm(records::Vm::Builder record, msg::Launched::Reader vmm);
 
-// The VM is off, for a request or else by itself. An ephemeral one that has stopped is deleted. Returns its
-// record.
+// The VM is off, for a request or else by itself. Returns its record.
 storage::VmRecord record_exit(storage::Transaction& transaction, const storage::FileStore& files,
                               const VmId& vm, msg::Exited::Reader exit, bool requested);
 

@@ -2,6 +2,8 @@
 // send.
 #pragma once
 
+#include <functional>
+
 #include "ramet/actors/core/envelope.h"
 #include "ramet/schema/rpc/methods.h"
 

@@ -119,14 +119,14 @@ class Sweep {
   Words wait_until_at_rest() {
     Words vms;
     eventually("every VM ran, once", [&] {
-      size_t seats = 0;
+      size_t reserved = 0;
       for (size_t index = 0; index < nodes_.size(); ++index) {
-        seats += Api(nodes_[index]).node_info()->getRunningVms();
+        reserved += Api(nodes_[index]).node_info()->getRunningVms();
       }
       const Result listed = nodes_[kBystander].run({"ls"});
       vms = lines_of(listed.out);
       return listed.code == 0 && lines_of(nodes_[kBystander].run({"ls", "--state", "running"}).out) == vms &&
-             seats == vms.size() && count_vmms() == vms.size() &&
+             reserved == vms.size() && count_vmms() == vms.size() &&
              (vms.size() == 1 || vms.size() == 1 + kForks);
     });
     return vms;

@@ -2,6 +2,7 @@
 #include "ramet/node/host.h"
 #include "ramet/storage/layers/file_capability.h"
 #include "ramet/tests/rig/test_node.h"
+#include "ramet/tests/testing.h"
 
 namespace ramet::testing {
 namespace {

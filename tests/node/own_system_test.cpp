@@ -5,6 +5,7 @@
 #include "ramet/actors/host/system/program.h"
 #include "ramet/node/own_system.h"
 #include "ramet/storage/layers/file.h"
+#include "ramet/tests/testing.h"
 
 namespace ramet::testing {
 namespace {
