@@ -78,7 +78,13 @@ class Message {
 
   // The copy visits every pointer, so what it yields can be read without further checks.
   explicit Message(Reader source) {
-    const size_t word_count = source.totalSize().wordCount + 1;
+    const capnp::MessageSize size = source.totalSize();
+    // Reading one without a table of capabilities would crash.
+    if (size.capCount > 0) {
+      throw kj::Exception(kj::Exception::Type::FAILED, "", 0,
+                          kj::str("ramet:invalidArgument: a capability stands where only data may"));
+    }
+    const size_t word_count = size.wordCount + 1;
     auto words = std::make_shared<kj::Array<capnp::word>>(kj::heapArray<capnp::word>(1 + word_count));
     std::memset(words->asBytes().begin(), 0, words->asBytes().size());
     const uint64_t segment_table = word_count << 32;

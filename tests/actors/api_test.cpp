@@ -91,5 +91,26 @@ TEST_CASE_METHOD(StandIn, "Calls pipeline from create to a command's exit") {
   CHECK(api.client.call(process.waitRequest()).getExit().getCode() == 7);
 }
 
+TEST_CASE_METHOD(StandIn,
+                 "A capability in a field that the node doesn't know is refused, and harms nothing") {
+  Api api(node);
+  auto handle = api.client.vm(vm);
+  const auto update = capnp::Schema::from<api::Vm>().getMethodByName("update");
+  auto request = handle.typelessRequest(capnp::typeId<api::Vm>(), update.getOrdinal(), nullptr
+#if CAPNP_VERSION_MAJOR >= 1
+                                        ,
+                                        {}
+#endif
+  );
+  auto policy = request.initAsAnyStruct(0, 1).getPointerSection()[0].initAsAnyStruct(0, 64);
+  policy.getPointerSection()[63].setAs<api::Vm>(handle);
+
+  const Failure failure = failure_of([&] { request.send().wait(api.io.waitScope); });
+
+  CHECK(failure.code == ErrorCode::INVALID_ARGUMENT);
+  CHECK(failure.message == containing("capability"));
+  CHECK(node.state(vm) == "running");
+}
+
 }  // namespace
 }  // namespace ramet::testing
