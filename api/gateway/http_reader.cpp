@@ -16,30 +16,50 @@ const kj::HttpHeaderTable& known_fields() {
   return kTable;
 }
 
+bool has_lone_line_break(std::string_view text) {
+  for (size_t at = 0; (at = text.find_first_of(kLineEnd, at)) != std::string_view::npos;
+       at += kLineEnd.size()) {
+    if (!text.substr(at).starts_with(kLineEnd)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 template <typename Number>
-bool parse_number(std::string_view text, Number& number) {
-  const auto parsed = std::from_chars(text.begin(), text.end(), number);
+bool parse_number(std::string_view text, Number& number, int base = 10) {
+  const auto parsed = std::from_chars(text.begin(), text.end(), number, base);
   return parsed.ec == std::errc() && parsed.ptr == text.end();
 }
 
 }  // namespace
 
-Async<std::optional<HttpHead>> HttpReader::read_head(bool answers_head_request) {
-  size_t searched = 0;
-  while (surplus().find(kHeadEnd, searched) == std::string_view::npos && surplus().size() < kMaxHeadBytes) {
-    searched = surplus().size() - std::min(surplus().size(), kHeadEnd.size());
-    if (const bool has_more = co_await fill(); !has_more) {
-      if (surplus().empty()) {
-        co_return std::nullopt;
+Async<std::string_view> HttpReader::read_until(std::string_view end, const char* part) {
+  for (size_t searched = 0;;) {
+    if (const size_t found = surplus().substr(0, kMaxHeadBytes).find(end, searched);
+        found != std::string_view::npos) {
+      if (has_lone_line_break(surplus().substr(0, found))) {
+        refuse(concat(part, " has a CR or an LF by itself"));
       }
-      refuse("it ends within its head");
+      co_return take(found + end.size());
+    }
+    if (surplus().size() >= kMaxHeadBytes) {
+      refuse(concat(part, " has more than ", format_bytes(kMaxHeadBytes)));
+    }
+    searched = surplus().size() - std::min(surplus().size(), end.size());
+    if (const bool has_more = co_await fill(); !has_more) {
+      refuse(concat("it ends within ", part));
     }
   }
-  const size_t end = surplus().substr(0, kMaxHeadBytes).find(kHeadEnd);
-  if (end == std::string_view::npos) {
-    refuse("its head has more than " + format_bytes(kMaxHeadBytes));
+}
+
+Async<std::optional<HttpHead>> HttpReader::read_head(bool answers_head_request) {
+  if (surplus().empty()) {
+    if (const bool has_more = co_await fill(); !has_more) {
+      co_return std::nullopt;
+    }
   }
-  const std::string_view text = take(end + kHeadEnd.size());
+  const std::string_view text = co_await read_until(kHeadEnd, "its head");
   HttpHead head;
   parse_first_line(text.substr(0, text.find(kLineEnd)), head);
   parse_fields(std::string(text.substr(text.find(kLineEnd) + kLineEnd.size())), head);
@@ -68,6 +88,17 @@ void HttpReader::parse_first_line(std::string_view line, HttpHead& head) const {
 
 // KJ joins with commas the values of a repeated field that it knows, such as Host or Content-Length.
 void HttpReader::parse_fields(std::string text, HttpHead& head) const {
+  size_t count = 0;
+  for (std::string_view rest = text; rest != kLineEnd; ++count) {
+    std::string_view line = take_field(rest, '\n');
+    // KJ would take a folded line, and a space before the colon.
+    if (take_field(line, ':').find_first_of(" \t") != std::string_view::npos) {
+      refuse("one of its fields is malformed");
+    }
+  }
+  if (count > kMaxFields) {
+    refuse(concat("it has more than ", kMaxFields, " fields"));
+  }
   kj::HttpHeaders fields(known_fields());
   if (text != kLineEnd && !fields.tryParse(kj::arrayPtr(text.data(), text.size()))) {
     refuse("one of its fields is malformed");
@@ -81,6 +112,7 @@ void HttpReader::find_length(const HttpHead& head, bool answers_head_request) {
   const bool is_answer = side_ == Side::kAnswers;
   const bool is_encoded = head.has("Transfer-Encoding");
   is_chunked_ = false;
+  chunk_left_bytes_.reset();
   left_bytes_ = 0;
   if (is_answer && (answers_head_request || head.status < 200 || head.status == 204 || head.status == 304)) {
     return;
@@ -98,58 +130,54 @@ void HttpReader::find_length(const HttpHead& head, bool answers_head_request) {
   }
 }
 
-Async<Bytes> HttpReader::read_body() {
-  if (is_chunked_) {
-    try {
-      // KJ reads chunks only behind a head of its own.
-      if (decoder_.get() == nullptr) {
-        buffer_.insert(taken_bytes_, "Transfer-Encoding: chunked\r\n\r\n");
-        decoder_ = kj::newHttpInputStream(*this, known_fields());
-        auto message = co_await decoder_->readMessage();
-        chunks_ = kj::mv(message.body);
-      }
-      piece_.resize(kPieceBytes);
-      const size_t size = co_await chunks_->tryRead(piece_.data(), 1, piece_.size());
-      co_return bytes_of(std::string_view(piece_).substr(0, size));
-    } catch (const kj::Exception& exception) {
-      if (is_ours(exception) || exception.getType() == kj::Exception::Type::DISCONNECTED) {
-        throw;
-      }
-      refuse("one of its chunks is malformed");
+// Extensions and trailers are dropped, as RFC 9112 allows.
+Async<void> HttpReader::begin_chunk() {
+  constexpr const char* kPart = "a line between its chunks";
+  if (chunk_left_bytes_) {
+    if (const std::string_view rest = co_await read_until(kLineEnd, kPart); rest != kLineEnd) {
+      refuse("one of its chunks is longer than it says");
     }
   }
+  const std::string_view line = co_await read_until(kLineEnd, kPart);
+  const std::string size = boost::trim_right_copy(std::string(line.substr(0, line.find(';'))));
+  if (!parse_number(size, chunk_left_bytes_.emplace(), 16)) {
+    refuse("one of its chunks is malformed");
+  }
+  for (size_t trailer_bytes = 0; chunk_left_bytes_ == 0 && !is_done();) {
+    const std::string_view trailer = co_await read_until(kLineEnd, kPart);
+    trailer_bytes += trailer.size();
+    if (trailer == kLineEnd) {
+      left_bytes_ = 0;
+    } else if (trailer_bytes > kMaxHeadBytes) {
+      refuse("its trailers have more than " + format_bytes(kMaxHeadBytes));
+    }
+  }
+}
+
+Async<Bytes> HttpReader::read_body() {
+  if (is_chunked_ && !is_done() && chunk_left_bytes_.value_or(0) == 0) {
+    co_await begin_chunk();
+  }
+  std::optional<uint64_t>& left_bytes = is_chunked_ ? chunk_left_bytes_ : left_bytes_;
   if (surplus().empty() && !is_done()) {
-    if (const bool has_more = co_await fill(); !has_more && has_length()) {
+    if (const bool has_more = co_await fill(); !has_more && left_bytes) {
       refuse("it ends within its body");
     }
   }
-  const std::string_view piece = take(left_bytes_.value_or(kPieceBytes));
-  if (left_bytes_) {
-    *left_bytes_ -= piece.size();
+  const std::string_view piece = take(left_bytes.value_or(kPieceBytes));
+  if (left_bytes) {
+    *left_bytes -= piece.size();
   }
   co_return bytes_of(piece);
 }
 
 Async<void> HttpReader::when_hung_up() {
-  while (is_chunked_ || surplus().empty()) {
-    take(surplus().size());
+  while (surplus().empty()) {
     if (const bool has_more = co_await fill(); !has_more) {
       co_return;
     }
   }
   co_await kj::Promise<void>(kj::NEVER_DONE);
-}
-
-kj::Promise<size_t> HttpReader::tryRead(void* target, size_t min_bytes, size_t max_bytes) {
-  if (surplus().size() >= min_bytes) {
-    return take(max_bytes).copy(static_cast<char*>(target), max_bytes);
-  }
-  return fill().then([=, this](bool has_more) {
-    if (!has_more) {
-      refuse("it ends within its body");
-    }
-    return tryRead(target, min_bytes, max_bytes);
-  });
 }
 
 std::string_view HttpReader::take(size_t max_bytes) {

@@ -1,8 +1,8 @@
 // Reads one HTTP/1 message after another from a stream, for the gateway.
 //
-// KJ parses the fields and the chunks. Its server and client won't do here: they know only some methods, take
-// no interim answer, and upgrade to nothing but a WebSocket. What isn't HTTP, or ends too soon, is
-// `invalidArgument`.
+// KJ parses the fields. Its server and client won't do for a proxy: they know only some methods, take no
+// interim answer or chunk extension, and upgrade to nothing but a WebSocket. What isn't HTTP, or ends too
+// soon, is `invalidArgument`.
 #pragma once
 
 #include <kj/compat/http.h>
@@ -16,16 +16,16 @@
 
 namespace ramet {
 
-class HttpReader final : private kj::AsyncInputStream {
+class HttpReader {
  public:
   static constexpr size_t kMaxHeadBytes = 63 * kKiB;
+  static constexpr size_t kMaxFields = 256;  // KJ copies the values so far for each repeat of a field.
 
   enum class Side { kRequests, kAnswers };
 
   HttpReader(kj::AsyncInputStream& stream, Side side) : stream_(stream), side_(side) {}
 
-  // Begins the next message. Yields nothing if the stream has ended before it. No message may follow one that
-  // is chunked, since KJ may have read beyond its end.
+  // Begins the next message. Yields nothing if the stream has ended before it.
   Async<std::optional<HttpHead>> read_head(bool answers_head_request = false);
 
   // The next piece, which lasts until the next call. An empty one is the end.
@@ -42,8 +42,10 @@ class HttpReader final : private kj::AsyncInputStream {
   [[nodiscard]] std::string_view surplus() const { return std::string_view(buffer_).substr(taken_bytes_); }
 
  private:
-  // For KJ's reader of chunks.
-  kj::Promise<size_t> tryRead(void* target, size_t min_bytes, size_t max_bytes) override;
+  // Up to the next `end`, which is taken too. It lasts until the next read. CR and LF must come as a pair, or
+  // else a proxy in front might see other lines.
+  Async<std::string_view> read_until(std::string_view end, const char* part);
+  Async<void> begin_chunk();
 
   void parse_first_line(std::string_view line, HttpHead& head) const;
   void parse_fields(std::string text, HttpHead& head) const;
@@ -56,11 +58,9 @@ class HttpReader final : private kj::AsyncInputStream {
   Side side_;
   std::string buffer_;
   size_t taken_bytes_ = 0;
-  std::string piece_;
   std::optional<uint64_t> left_bytes_;
   bool is_chunked_ = false;
-  kj::Own<kj::HttpInputStream> decoder_;
-  kj::Own<kj::AsyncInputStream> chunks_;
+  std::optional<uint64_t> chunk_left_bytes_;  // Nothing before the first chunk.
 };
 
 }  // namespace ramet

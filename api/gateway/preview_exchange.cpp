@@ -97,8 +97,7 @@ class Exchange {
         request_(request),
         head_(std::move(head)),
         is_upgrade_(!head_.is_http_1_0 && head_.has("Upgrade") && has_connection_option(head_, "upgrade")),
-        keeps_alive_(!head_.is_http_1_0 && !has_connection_option(head_, "close") && !is_upgrade_ &&
-                     !request.is_chunked()),
+        keeps_alive_(!head_.is_http_1_0 && !has_connection_option(head_, "close") && !is_upgrade_),
         answer_(guest_, HttpReader::Side::kAnswers) {}
 
   [[nodiscard]] bool has_answered() const { return has_answered_; }

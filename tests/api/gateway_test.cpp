@@ -143,14 +143,40 @@ TEST_CASE_METHOD(Previewed, "One connection carries request after request") {
         "HTTP/1.1 200 OK\r\nContent-Length: 6\r\nConnection: close\r\n\r\nindex\n");
 }
 
+TEST_CASE_METHOD(Previewed, "Chunks may have extensions and trailers, and any method passes") {
+  const Preview preview(node, vm, port);
+  CHECK(preview.get("/chunks").out == "one two");
+  CHECK(preview.get("/chunks/cut").code != 0);
+
+  const std::string fields =
+      concat("\r\nHost: ", preview.host(), "\r\nX-Ramet-Token: ", preview.token, "\r\n");
+  const std::string chunked = "POST /sink HTTP/1.1" + fields + "Transfer-Encoding: chunked\r\n\r\n";
+  const std::string answers =
+      converse(chunked + "A ;x=\"y\"\r\n0123456789\r\n1\r\n!\r\n0\r\nX-Sum: 1\r\n\r\n" +
+               "MKCALENDAR /head HTTP/1.0" + fields + "\r\n");
+  CHECK(answers.starts_with("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n11HTTP/1.1 200 OK"));
+  CHECK(answers == containing("MKCALENDAR /head"));
+  for (const char* chunks :
+       {"1\r\nlonger\r\n0\r\n\r\n", "-1\r\n", "1 junk\r\n", "1;a\nb\r\n", "10000000000000000\r\n", "\r\n"}) {
+    CAPTURE(chunks);
+    CHECK(converse(chunked + chunks).starts_with("HTTP/1.1 400"));
+  }
+}
+
 TEST_CASE_METHOD(Previewed, "What goes wrong on either side of the gateway is named") {
   const Preview preview(node, vm, port);
   const std::string start =
       concat("POST /sink?ramet_token=", preview.token, " HTTP/1.1\r\nHost: ", preview.host(), "\r\n");
+  std::string many_fields;
+  for (int count = 0; count < 256; ++count) {
+    many_fields += "TE: a\r\n";
+  }
   for (const std::string& request :
        Words{"\x16\x03\x01 not HTTP\r\n\r\n", "GET / HTTP/1.1\r\n\r\n", start + "Host: second\r\n\r\n",
              start + "Transfer-Encoding: gzip\r\n\r\n", start + "Transfer-Encoding: chunked\r\n\r\nxyz\r\n",
              start + "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+             start + "Content-Length : 0\r\n\r\n", start + "X: a\nContent-Length: 0\r\n\r\n",
+             start + "X: a\r\n folded: b\r\n\r\n", start + many_fields + "\r\n",
              start + "X-Long: " + std::string(70000, 'x') + "\r\n\r\n"}) {
     CAPTURE(printable(request));
     CHECK(converse(request).starts_with("HTTP/1.1 400"));

@@ -10,6 +10,7 @@ usage: web_server.py PORT [ADDRESS]
   /socket       a WebSocket that says its Host, and then echoes one message
   /refuse       answers 413 at once
   /cut          half of the body that it promises
+  /chunks       two chunks, with an extension and a trailer; /chunks/cut lacks the end
   /garbage      no HTTP at all
   /git/PATH     git's smart HTTP for git/PATH, with the password "secret" if PATH has "private" in it
   /moved/URL    redirects to http://URL
@@ -161,6 +162,11 @@ class Handler(socketserver.StreamRequestHandler):
     def serve_cut(self, path):
         self.send_head("200 OK", "Content-Length: 8")
         self.wfile.write(b"half")
+
+    def serve_chunks(self, path):
+        self.send_head("200 OK", "Transfer-Encoding: chunked")
+        self.wfile.write(b"4;name=value\r\none \r\n3\r\ntwo\r\n")
+        self.wfile.write(b"" if path.endswith("/cut") else b"0\r\nX-Sum: 1\r\n\r\n")
 
     def serve_garbage(self, path):
         self.wfile.write(b"\x00\x01 no HTTP\r\n\r\n")
