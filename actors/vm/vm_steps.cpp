@@ -350,6 +350,9 @@ Task<api::VmInfo> VmSteps::reboot(std::chrono::milliseconds grace) {
   if (!has_vmm(*record()) && record()->getState() != VmState::SUSPENDED) {
     co_return co_await start();
   }
+  if (record()->getState() == VmState::SUSPENDED) {
+    services().disk.require_room_to_run(1, record()->getSize().getMemoryBytes());
+  }
   const auto exit = co_await shut_down(grace);
   const bool ran = has_vmm(*record());
   const auto concluding = conclude(exit, true, true);

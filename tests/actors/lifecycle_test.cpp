@@ -46,6 +46,26 @@ TEST_CASE_METHOD(StandIn, "A dead VMM fails its VM, with the reason, and harms n
   CHECK(node.shell(fork, "echo alive") == "alive");
 }
 
+TEST_CASE_METHOD(StandIn, "A reboot leaves a VM running, from any state, even an ephemeral one") {
+  const std::string ephemeral = node.create({"--persistence", "ephemeral"});
+  const pid_t first = vmm_of(ephemeral);
+  node.ramet({"reboot", ephemeral});
+  CHECK(node.history(ephemeral) == Words{"vmCreated running request", "vmChangedState stopped request",
+                                         "vmChangedState starting request",
+                                         "vmChangedState running request"});
+  CHECK(vmm_of(ephemeral) != first);
+
+  for (const char* command : {"suspend", "stop"}) {
+    for (const char* grace : {"0", "1m"}) {
+      node.ramet({command, vm});
+      node.ramet({"reboot", vm, "--timeout", grace});
+      CHECK(node.state(vm) == "running");
+    }
+  }
+  CHECK(Api(node).node_info()->getRunningVms() == 2);
+  CHECK(node.run({"reboot", vm, "--timeout", "400d"}).err == containing("365 days"));
+}
+
 TEST_CASE_METHOD(StandIn, "A guest that powers off is stopped") {
   tell_vmm(vm, "off");
   eventually("it stopped", [&] { return node.state(vm) == "stopped"; });

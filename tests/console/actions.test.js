@@ -78,6 +78,9 @@ test("A VM is snapshotted, rolled back, stopped and started, and asks before it 
   await hasState("stopped");
   await page.button("Start").click();
   await hasState("running");
+  await page.button("Reboot").click();
+  await page.confirm("Reboot");
+  await page.getByText("Rebooted").waitFor();
   await page.button("Suspend").click();
   await page.button("Resume").click();
   await hasState("running");

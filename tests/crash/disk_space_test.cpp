@@ -80,6 +80,7 @@ TEST_CASE("At the disk's floor a writer is held, a quiet VM goes on, and the nod
     node.ramet({"url", writer, "--revoke"});
     node.ramet({"set", writer, "--egress", "none"});
     CHECK(node.run({"resume", quiet}).err == containing("no room on the node's disk"));
+    CHECK(node.run({"reboot", quiet}).err == containing("no room on the node's disk"));
     node.ramet({"stop", quiet, "--timeout", "100ms"});
   }
   SECTION("changes don't use up the room for deletions") {

@@ -45,6 +45,8 @@ class VmTest(NodeTest):
         with self.assertRaises(ramet.WrongState):
             await vm.exec("true")
         self.assertEqual((await vm.start()).state, "running")
+        before = await vm.info()
+        self.assertNotIn((await vm.reboot(grace="1m")).vmm_pid, [None, before.vmm_pid])
 
     async def test_forks_have_their_parent_and_go_with_their_block(self) -> None:
         vm = await self.create()

@@ -43,6 +43,8 @@ nodeTest("a VM goes through its states, and its errors have codes", async (ramet
   assert.equal((await vm.stop()).state, "stopped");
   await fails(vm.exec("true"), "wrongState", new RegExp(vm.id));
   assert.equal((await vm.start()).state, "running");
+  const before = await vm.info();
+  assert.notEqual((await vm.reboot({ grace: "1m" })).vmmPid ?? before.vmmPid, before.vmmPid);
   await vm.delete();
   await fails(vm.delete(), "notFound");
   await fails(vm.files.stat("/"), "notFound");
