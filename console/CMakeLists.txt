@@ -1,5 +1,5 @@
 set(page ${CMAKE_CURRENT_BINARY_DIR}/page)
-file(GLOB_RECURSE page_sources CONFIGURE_DEPENDS page/*)
+file(GLOB_RECURSE page_sources CONFIGURE_DEPENDS page/* ../schema/*.capnp ../schema/*.py)
 add_custom_command(
   OUTPUT ${page}/dist/main.js
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/page/build ${page}

@@ -1,6 +1,6 @@
 @0xb7d2c94e1f60a835;
-# What api.capnp says of each method, besides its parameters. The node has no other list of its methods, and the build
-# fails for one that lacks any of the first three.
+# What the public schemas say of their methods and fields, besides their types. The node has no other list of its
+# methods, and the build fails for one that lacks any of the first three annotations.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::annotations");
@@ -15,6 +15,15 @@ annotation deletes @0xe3a1f07c5b92d464 (method) :Void;
 annotation message @0xe3a1f07c5b92d465 (method) :Text;
 # The method's parameters are a message for embedded actors, under this name in `ramet::fleet`. A method of `Vm` with
 # $route(actor) is one anyway, under its own name.
+
+annotation optional @0xe3a1f07c5b92d466 (field) :Void;
+# Empty, 0 or null stands for "none" in this field, which the SDKs show as None or undefined.
+
+annotation internal @0xe3a1f07c5b92d467 (field) :Void;
+# The SDKs' records leave this field out.
+
+annotation required @0xe3a1f07c5b92d468 (field) :Void;
+# The SDKs refuse an argument that lacks this field.
 
 enum Scope {
   # The narrowest token that may call the method. A tenant's may call all but `admin`, and an administrator's all.

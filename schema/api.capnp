@@ -9,14 +9,16 @@
 # overtake each other: where their order matters, wait for the first one's answer. A change that the node has begun, or
 # has in line, is not undone by cancelling its call.
 #
-# annotations.capnp explains the marks behind each method, such as which tokens may call it.
+# annotations.capnp explains the marks behind each method and field, such as which tokens may call it.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
 
 using import "annotations.capnp".audit;
 using import "annotations.capnp".deletes;
+using import "annotations.capnp".internal;
 using import "annotations.capnp".message;
+using import "annotations.capnp".optional;
 using import "annotations.capnp".route;
 using import "annotations.capnp".scope;
 using Git = import "git.capnp";
@@ -29,7 +31,7 @@ enum ErrorCode {
   invalidArgument @1;    # The request is wrong as it stands.
   notFound @2;           # Nothing that this token may see has this id.
   unauthenticated @3;    # The token is missing, wrong, expired or revoked.
-  permissionDenied @4;
+  permissionDenied @4;   # The token's scope, or the rights of the guest's user, don't allow this.
   wrongState @5;         # The object's state doesn't allow this.
   noCapacity @6;         # The node lacks the room. Nothing was created.
   unavailable @7;        # A passing condition: try again.
@@ -42,7 +44,7 @@ enum ErrorCode {
   userNotFound @14;      # exec: the guest has no such user.
   alreadyExists @15;     # Something else has this name.
   cursorExpired @16;     # The events after this cursor are no longer kept. Subscribe from now, and list again.
-  fileNotFound @17;      # `Files`: the guest has nothing at this path.
+  fileNotFound @17;      # The guest or the repository has nothing at this path.
   portClosed @18;        # Nothing listens on this port of the guest.
   quotaExceeded @19;     # The tenant's quota doesn't allow it. Nothing was created.
   stepFailed @20;        # A step of a recipe, or the start of a service. The message names it, and ends with its output.
@@ -590,7 +592,7 @@ enum Persistence {
 }
 
 struct VmPolicy {
-  idleTimeoutMillis @0 :UInt64;  # After so long without activity, the VM is suspended. 0: never.
+  idleTimeoutMillis @0 :UInt64 $optional;  # After so long without activity, the VM is suspended. 0: never.
   persistence @1 :Persistence;
   priority @2 :UInt8 = 5;        # Of sticky VMs, the lowest is evicted first, and then the least recently used.
   egress @3 :Egress;
@@ -667,35 +669,35 @@ enum Cause {
 struct VmInfo {
   id @0 :Text;
   state @1 :VmState;
-  reason @2 :Text;             # Why the VM failed, is held, or was not shut down cleanly.
+  reason @2 :Text $optional;   # Why the VM failed, is held, or was not shut down cleanly.
   node @3 :Text;
-  parent @4 :Text;             # The VM that it was forked from, which may be gone. Empty after `create`.
+  parent @4 :Text $optional;   # The VM that it was forked from, which may be gone. Empty after `create`.
   tree @5 :Text;
   size @6 :VmSize;
   createdUnixNanos @7 :Int64;
-  vmmPid @8 :UInt32;           # Its process on the node's host, or 0. For operators.
+  vmmPid @8 :UInt32 $optional;  # Its process on the node's host, or 0. For operators.
   policy @9 :VmPolicy;
   labels @10 :List(Label);     # Sorted by key.
   cause @11 :Cause;            # Of its state.
   tenant @12 :Text;
   grants @13 :List(Git.GrantInfo);
-  devPort @14 :UInt16;         # That of its dev server, or 0.
-  previewEpoch @15 :UInt32;    # How often its previews have been revoked.
-  abridged @16 :Bool;
+  devPort @14 :UInt16 $optional;  # That of its dev server, or 0.
+  previewEpoch @15 :UInt32 $internal;  # How often its previews have been revoked.
+  abridged @16 :Bool $internal;
   # Only in the answer to a fork that would exceed `maxPageBytes`: the labels, the grants, the egress and the public
   # ports are left out. They are the parent's, and `Vm.info` gives them.
 }
 
 struct SnapshotInfo {
   id @0 :Text;
-  name @1 :Text;
+  name @1 :Text $optional;
   labels @2 :List(Label);
   vm @3 :Text;  # The VM that it was taken of, which may be gone.
   size @4 :VmSize;
   createdUnixNanos @5 :Int64;
   hasMemory @6 :Bool;
   tenant @7 :Text = "default";
-  egress @8 :Egress;  # That of its VM. Null in a snapshot that did not record it, whose VMs get the node's default.
+  egress @8 :Egress $optional;  # That of its VM. Null in a snapshot that did not record it, whose VMs get the node's default.
 }
 
 struct EventPosition {
@@ -721,7 +723,7 @@ struct Event {
     none @6 :Void;
     vm :group {
       state @7 :VmState;  # Its new one, or its last.
-      reason @8 :Text;
+      reason @8 :Text $optional;
       usage @10 :Tenants.Usage;  # Its compute, when it is deleted or evicted.
     }
     push :group {
@@ -751,7 +753,7 @@ struct Event {
 
 struct TreeMember {
   id @0 :Text;
-  parent @1 :Text;        # Empty for the root.
+  parent @1 :Text $optional;  # Empty for the root.
   pauseNanos @2 :UInt64;  # How long the parent stood still for this fork.
   union {
     deleted @3 :Void;     # Listed for as long as it has descendants.
@@ -800,7 +802,7 @@ struct FileInfo {
   uid @4 :UInt32;
   gid @5 :UInt32;
   modifiedUnixNanos @6 :Int64;
-  linkTarget @7 :Text;
+  linkTarget @7 :Text $optional;
 
   enum Kind {
     other @0;  # A device, a pipe or a socket.
@@ -848,25 +850,25 @@ struct NodeInfo {
   pendingSnapshots @6 :UInt32;      # Snapshots of forks that are still being written.
   host @7 :Text;                    # "hardware KVM", "software KVM" or "emulated host".
   storedBytes @8 :UInt64;           # What all layers and repositories take on disk.
-  quotaBytes @9 :UInt64;            # 0: none.
+  quotaBytes @9 :UInt64 $optional;  # 0: none.
   tidying @10 :Bool;                # Work in the background may yet change `storedBytes`.
   cacheBytes @11 :UInt64;           # The part of the node's RAM that is bounded caches.
   jailed @12 :Bool;                 # New VMMs run unprivileged, in namespaces, under seccomp.
-  cgroup @13 :Text;                 # Where its VMs are capped. Empty if they are not.
+  cgroup @13 :Text $optional;       # Where its VMs are capped. Empty if they are not.
   cappedProcesses @14 :UInt32;      # VMMs and keepers in cgroups of their own.
   memoryCapBytes @15 :UInt64;       # The sum of the fork trees' caps.
-  consoleUrl @16 :Text;             # Empty if it serves no console.
+  consoleUrl @16 :Text $optional;   # Empty if it serves no console.
   freeDiskBytes @17 :UInt64;
   diskFloorBytes @18 :UInt64;       # What stays free: `storage.floor`, and the room to suspend the VMs that run.
 }
 
 struct MemberInfo {
   id @0 :Text;
-  address @1 :Text;     # Where the other nodes reach it.
+  address @1 :Text $optional;  # Where the other nodes reach it.
   reachable @2 :Bool;   # From the node that answers.
   draining @3 :Bool;
   reachesEtcd @4 :Bool; # Its lease is alive, as far as the node that answers can tell.
-  info @5 :NodeInfo;    # From its last heartbeat. Null unless it is reachable.
+  info @5 :NodeInfo $optional;  # From its last heartbeat. Null unless it is reachable.
 }
 
 struct StoreReport {

@@ -4,6 +4,9 @@
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
 
+using import "annotations.capnp".optional;
+using import "annotations.capnp".required;
+
 const maxGrants :UInt32 = 64;
 const maxUrlBytes :UInt32 = 2048;           # Also a user name, or a password.
 const maxPackBytes :UInt64 = 0x80000000;    # 2 GiB: one push, or one import.
@@ -21,7 +24,7 @@ struct Remote {
   # settings let a guest connect. It follows up to 5 redirects under the same rule, and sends the credentials to no
   # other host.
 
-  url @0 :Text;       # A user name and a password in it count as those below.
+  url @0 :Text $required;  # A user name and a password in it count as those below.
   username @1 :Text;
   password @2 :Text;  # Or a token. No call returns it, and no guest, snapshot or export gets it.
 }
@@ -63,7 +66,7 @@ struct RepositoryInfo {
   name @1 :Text;
   tenant @2 :Text;
 
-  url @3 :Text;
+  url @3 :Text $optional;
   # For git over HTTP, with a token as the password and any user name. Empty if the node has no HTTP gateway.
 
   defaultBranch @4 :Text;  # "main" in an empty repository. If no branch has this name, the first that exists takes over.
@@ -110,7 +113,7 @@ struct TreeEntry {
 struct ChangedFile {
   kind @0 :Kind;
   path @1 :Text;
-  oldPath @2 :Text;  # Of one that was renamed.
+  oldPath @2 :Text $optional;  # Of one that was renamed.
 
   enum Kind {
     modified @0;
@@ -129,6 +132,6 @@ struct OverwrittenRef {
 
 struct RefChange {
   name @0 :Text;    # Such as "refs/heads/main".
-  before @1 :Text;  # Empty for a new one.
-  after @2 :Text;   # Empty for one that was deleted.
+  before @1 :Text $optional;  # Empty for a new one.
+  after @2 :Text $optional;  # Empty for one that was deleted.
 }

@@ -4,6 +4,7 @@
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
 
+using import "annotations.capnp".required;
 using Git = import "git.capnp";
 
 const maxRecipeItems :UInt32 = 256;        # In any one list.
@@ -42,7 +43,7 @@ struct Recipe {
 
   struct User {
     # One that exists gets the groups and the right.
-    name @0 :Text;
+    name @0 :Text $required;
     groups @1 :List(Text);
     sudo @2 :Bool;  # Without a password.
   }
@@ -66,14 +67,14 @@ struct Recipe {
   }
 
   struct File {
-    path @0 :Text;  # Missing directories are made.
-    content @1 :Data;
-    mode @2 :UInt16 = 0x1a4;  # 0644
+    path @0 :Text $required;  # Missing directories are made.
+    content @1 :Data $required;
+    mode @2 :UInt16 = 0x1a4;  # 0644 by default.
     user @3 :Text;  # Who writes it.
   }
 
   struct Script {
-    script @0 :Text;
+    script @0 :Text $required;
     user @1 :Text;
     directory @2 :Text;
   }
@@ -81,8 +82,8 @@ struct Recipe {
   struct Service {
     # A systemd service, which starts at each boot, and again if it fails.
 
-    name @0 :Text;  # Letters, digits, dashes and underscores.
-    command @1 :Text;
+    name @0 :Text $required;  # Letters, digits, dashes and underscores.
+    command @1 :Text $required;
     user @2 :Text;
     directory @3 :Text;
 
@@ -94,10 +95,10 @@ struct Recipe {
   struct DevServer {
     # A service that has answered before the state is cached, so a new VM's first request meets a warm process.
 
-    command @0 :Text;  # It gets the port in PORT.
+    command @0 :Text $required;  # It gets the port in PORT.
     install @1 :Text;  # An optional script, which is a step of its own.
-    port @2 :UInt16 = 3000;
-    healthPath @3 :Text = "/";  # It is healthy when a GET of this has a status below 400.
+    port @2 :UInt16 = 3000;     # 3000 by default.
+    healthPath @3 :Text = "/";  # It is healthy when a GET of this, by default "/", has a status below 400.
     user @4 :Text;
     directory @5 :Text;
     needsSecrets @6 :Bool;      # As for a service.

@@ -4,6 +4,7 @@
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
 
+using import "annotations.capnp".optional;
 using Git = import "git.capnp";
 
 const defaultTenant :Text = "default";  # It always exists, and is the administrators' own.
@@ -19,11 +20,11 @@ struct TenantInfo {
 struct Quota {
   # 0 is no limit. What would exceed one fails with `quotaExceeded`. Lowering one ends no running VM.
 
-  vms @0 :UInt64;          # In any state.
-  cpus @1 :UInt64;         # Of the VMs that run.
-  memoryBytes @2 :UInt64;  # Of the VMs that run.
+  vms @0 :UInt64 $optional;  # In any state.
+  cpus @1 :UInt64 $optional;  # Of the VMs that run.
+  memoryBytes @2 :UInt64 $optional;  # Of the VMs that run.
 
-  storedBytes @3 :UInt64;
+  storedBytes @3 :UInt64 $optional;
   # Above this, the tenant's cached builds and sticky VMs are evicted. If none is left, it gets no new VM, snapshot or
   # repository, and can't push. A quarter above it, or 64 MiB if that is more, its VMs that write are held.
 }
@@ -45,13 +46,13 @@ struct Scope {
 }
 
 struct TokenInfo {
-  id @0 :Text;
+  id @0 :Text $optional;
   tenant @1 :Text;
   scope @2 :Scope;
   description @3 :Text;
   createdUnixNanos @4 :Int64;
-  expiresUnixNanos @5 :Int64;  # 0: never.
-  maker @6 :Text;              # The token with which it ends, or empty.
+  expiresUnixNanos @5 :Int64 $optional;  # 0: never.
+  maker @6 :Text $optional;    # The token with which it ends, or empty.
 }
 
 struct Usage {

@@ -1,4 +1,4 @@
-"""Appends the messages that derive from api.capnp to a C++ header. Fails for a method that lacks an annotation."""
+"""Appends the messages that derive from api.capnp to a C++ header, or names a missing annotation."""
 
 import sys
 
@@ -23,7 +23,9 @@ using WithLifecycle = List<{lines}, More...>;
 
 
 def reply_to(schemas: Schemas, title: str, method: Node) -> str:
-    results = [field["name"] for field in schemas.nodes[method["resultStructType"]]["struct"].get("fields", [])]
+    results = [
+        field["name"] for field in schemas.nodes[method["resultStructType"]]["struct"].get("fields", [])
+    ]
     if results not in ([], ["info"]):
         sys.exit(f"api.capnp: {title} has $route(actor), and so must return `info` or nothing")
     return "api::VmInfo" if results else "Done"
@@ -42,7 +44,9 @@ def main(header: str) -> None:
                 sys.exit(f"api.capnp: {title} lacks {' and '.join(missing)}; see annotations.capnp")
             own_name = capitalized(method["name"])
             if name_of(interface) == "Vm" and marks["route"] == "actor":
-                lines.append(f"Line<{marks.setdefault('message', own_name)}, {reply_to(schemas, title, method)}>")
+                lines.append(
+                    f"Line<{marks.setdefault('message', own_name)}, {reply_to(schemas, title, method)}>"
+                )
             if "message" in marks:
                 aliases.append(f"using {marks['message']} = api::{name_of(interface)}::{own_name}Params;")
     with open(header, "a") as file:

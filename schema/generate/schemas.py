@@ -16,7 +16,9 @@ def parse(text: str) -> Any:
     """Reads Cap'n Proto's text format, which unlike its JSON can show a schema."""
     words = {"(": "{", ")": "}", "=": ":", "true": "True", "false": "False", "<opaque pointer>": "None"}
     token = r'"(?:\\.|[^"\\])*"|[()=]|<opaque pointer>|\b[a-z]\w*'
-    return ast.literal_eval(re.sub(token, lambda m: words.get(m[0], m[0] if m[0][0] == '"' else repr(m[0])), text))
+    return ast.literal_eval(
+        re.sub(token, lambda m: words.get(m[0], m[0] if m[0][0] == '"' else repr(m[0])), text)
+    )
 
 
 class Schemas:
@@ -40,7 +42,9 @@ class Schemas:
             declaration = self.nodes[annotation["id"]]
             kind, value = next(iter(annotation["value"].items()))
             if kind == "enum":
-                value = self.enumerants(self.nodes[declaration["annotation"]["type"]["enum"]["typeId"]])[value]
+                value = self.enumerants(self.nodes[declaration["annotation"]["type"]["enum"]["typeId"]])[
+                    value
+                ]
             found[name_of(declaration)] = value
         return found
 
@@ -51,7 +55,9 @@ class Schemas:
     def comment(self, node: Node, member: int | None = None) -> str:
         """That of a declaration, or of its field or method at this position, on one line."""
         source = self.sources.get(node["id"], {})
-        return " ".join((source if member is None else source["members"][member]).get("docComment", "").split())
+        if member is not None:
+            source = source["members"][member] if "members" in source else {}
+        return " ".join(source.get("docComment", "").split())
 
 
 def name_of(node: Node) -> str:

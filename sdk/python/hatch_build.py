@@ -5,7 +5,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PUBLIC_SCHEMA = ("annotations.capnp", "api.capnp", "git.capnp", "nodes.capnp", "recipe.capnp", "tenants.capnp")
+PUBLIC_SCHEMA = [f"{name}.capnp" for name in ("annotations", "api", "git", "nodes", "recipe", "tenants")]
 
 
 class SchemaHook(BuildHookInterface[Any]):

@@ -1,4 +1,4 @@
-// Compiles the public schema into src/generated. Needs `capnp` and its standard imports.
+// Compiles the public schema into src/generated. Needs `capnp`, its standard imports, and Python.
 
 import { execFileSync } from "node:child_process";
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
@@ -10,8 +10,9 @@ const schema = fileURLToPath(new URL("../../../schema/", import.meta.url));
 const generated = new URL("../src/generated/", import.meta.url);
 const sources = ["api", "git", "nodes", "recipe", "tenants"].map((name) => `${schema}${name}.capnp`);
 
-// For `-> stream`, capnp-es both defines StreamResult and imports it from a module that it doesn't have.
-const missingModule = /^import .* from "capnp-es\/capnp\/stream";\n/m;
+// For `-> stream`, capnp-es both defines StreamResult and imports it from a module that it doesn't have. It
+// also imports the annotations, which it never uses.
+const needless = /^import .* from "(capnp-es\/capnp\/stream|\.\/annotations\.js)";\n/gm;
 
 const request = execFileSync("capnp", ["compile", "--output=-", `--src-prefix=${schema}`, ...sources], {
   maxBuffer: Infinity,
@@ -21,5 +22,8 @@ const { files } = await compileAll(request, { ts: true });
 rmSync(generated, { recursive: true, force: true });
 mkdirSync(generated);
 for (const [name, code] of files) {
-  writeFileSync(new URL(name, generated), code.replace(missingModule, ""));
+  writeFileSync(new URL(name, generated), code.replace(needless, ""));
 }
+execFileSync("python3", ["-B", `${schema}generate/typescript_sdk.py`, fileURLToPath(generated)], {
+  stdio: "inherit",
+});

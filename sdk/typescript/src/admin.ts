@@ -5,7 +5,6 @@ import { type Admin$Client, Admin_Contents, type Node$Client, type Tenant$Client
 import { DrainWatcher$Server, MigrationWatcher$Server } from "./generated/nodes.js";
 import { type Abortable, abortable } from "./options.js";
 import type { Remote } from "./remote.js";
-import type { Tenant } from "./tenant.js";
 import type * as plain from "./types.js";
 import { size, type Size, toBytes } from "./units.js";
 import * as decode from "./wire/decode.js";
@@ -56,9 +55,9 @@ const checkRemoveNode = check.object<RemoveNodeOptions>({ abandon: optional(chec
 
 /**
  * The tenants and the nodes. For administrators. Outside a cluster, the calls after `listNodes` fail with
- * `wrongState`.
+ * `wrongState`. Programs know this as `Admin`, which tenant.ts defines, since each leads to the other.
  */
-export class Admin {
+export class Administration<Tenant> {
   readonly #remote: Remote<Admin$Client>;
   readonly #wrap: (tenant: Remote<Tenant$Client>) => Tenant;
 

@@ -1,27 +1,6 @@
-/** What went wrong. `ErrorCode` in schema/api.capnp explains each. */
-export type ErrorCode =
-  | "internal"
-  | "invalidArgument"
-  | "notFound"
-  | "unauthenticated"
-  | "permissionDenied"
-  | "wrongState"
-  | "noCapacity"
-  | "unavailable"
-  | "deadlineExceeded"
-  | "corrupt"
-  | "incompatible"
-  | "guestFailed"
-  | "programNotFound"
-  | "directoryNotFound"
-  | "userNotFound"
-  | "alreadyExists"
-  | "cursorExpired"
-  | "fileNotFound"
-  | "portClosed"
-  | "quotaExceeded"
-  | "stepFailed"
-  | "remoteFailed";
+import type { ErrorCode } from "./generated/choices.js";
+
+export type { ErrorCode };
 
 /** A failure of the node or of the way to it, or an argument that the SDK refuses. */
 export class RametError extends Error {

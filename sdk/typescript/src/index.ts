@@ -1,4 +1,5 @@
 export type * from "./admin.js";
+export type { Quota } from "./admin.js";
 export { connect, type Ramet } from "./client.js";
 export { CommandError } from "./command.js";
 export type * from "./command.js";

@@ -1,7 +1,8 @@
 // Ready-made parts of a spec, and the way to join them.
 
 import * as check from "./check.js";
-import { checkSpec, type DevServer, devServerFields, type Spec } from "./spec.js";
+import { devServerFields } from "./generated/inputs.js";
+import { checkSpec, type DevServer, type Spec } from "./spec.js";
 
 export interface NodeOptions {
   /** Also run the project's dev server: with `{}`, its "dev" script, after installing its dependencies. */

@@ -2,34 +2,13 @@
 
 import * as check from "./check.js";
 import { optional } from "./check.js";
-import { duration, type Duration, size, type Size } from "./units.js";
+import { type Access, namesOfAccess } from "./generated/choices.js";
+import type { DevServer, Policy, Remote, Script, Service, SpecFile, User } from "./generated/inputs.js";
+import * as inputs from "./generated/inputs.js";
+import { checkEgress, type Egress, type Labels } from "./shapes.js";
+import { size, type Size } from "./units.js";
 
-export type Labels = Record<string, string>;
-/** Only with "rewrite" may a VM delete or rewind a hosted repository's default branch. */
-export type Access = "read" | "write" | "rewrite";
-export type Persistence = "persistent" | "sticky" | "ephemeral";
-
-/** Where a guest may connect to. A list allows addresses, ranges and names, such as "*.example.com". */
-export type Egress = "none" | "open" | readonly string[];
-
-export interface Policy {
-  /** After so long without activity, the VM is suspended. 0: never. */
-  idleTimeout?: Duration;
-  /** A sticky VM may be evicted while it doesn't run. An ephemeral one is deleted when it idles or stops. */
-  persistence?: Persistence;
-  /** From 0 to 10. Of sticky VMs, the lowest is evicted first. */
-  priority?: number;
-  egress?: Egress;
-  /** Their previews need no token. */
-  publicPorts?: readonly number[];
-}
-
-/** A repository on another server, over HTTP or HTTPS. No guest gets its password. */
-export interface Remote {
-  url: string;
-  username?: string;
-  password?: string;
-}
+export type { Access, DevServer, Egress, Labels, Policy, Remote, Script, Service, SpecFile, User };
 
 /** A hosted repository's id or name, or an outside repository or its URL. */
 export type RepositorySource = string | Remote;
@@ -51,55 +30,8 @@ export interface Checkout extends Grant {
   user?: string;
 }
 
-export interface User {
-  name: string;
-  groups?: readonly string[];
-  /** Without a password. */
-  sudo?: boolean;
-}
-
 /** See `bun` and `node`. */
 export type Runtime = { name: "node" } | { name: "bun"; version?: string };
-
-export interface SpecFile {
-  /** Missing directories are made. */
-  path: string;
-  content: string | Uint8Array;
-  /** Default: 0o644. */
-  mode?: number;
-  user?: string;
-}
-
-export interface Script {
-  /** It is run by `bash -e`. */
-  script: string;
-  user?: string;
-  directory?: string;
-}
-
-/** A systemd service, which starts at each boot, and again if it fails. */
-export interface Service {
-  name: string;
-  command: string;
-  user?: string;
-  directory?: string;
-  /** It starts in each new VM, once that has its secrets, rather than in the cached state. */
-  needsSecrets?: boolean;
-}
-
-/**
- * A service that has answered before the state is cached, so a new VM's first request meets a warm process.
- */
-export interface DevServer extends Omit<Service, "name"> {
-  /** A script that runs first, as a step of its own. */
-  install?: string;
-  /** The command gets it in PORT. Default: 3000. */
-  port?: number;
-  /** It is healthy when a GET of this has a status below 400. Default: "/". */
-  healthPath?: string;
-  /** Default: the node's. */
-  healthTimeout?: Duration;
-}
 
 /** The steps that run on top of the image, in this order. The state after each is cached for the tenant. */
 export interface Recipe {
@@ -142,13 +74,6 @@ const texts = optional(check.list(check.text));
 const variables = optional(check.dictionary(check.text));
 const listOf = <T>(fields: check.Fields<T>) => optional(check.list(check.object(fields)));
 
-const egressName = check.matching<Egress>(
-  '"none", "open" or an array',
-  (value) => value === "none" || value === "open",
-);
-const egress: check.Check<Egress> = (value, path) =>
-  (Array.isArray(value) ? check.list(check.text) : egressName)(value, path);
-
 const runtimeKeys = check.object({ name: check.oneOf("node", "bun"), version: optionalText });
 const runtime: check.Check<Runtime> = (value, path) => {
   const checked = runtimeKeys(value, path);
@@ -158,16 +83,11 @@ const runtime: check.Check<Runtime> = (value, path) => {
   return checked;
 };
 
-const place = { user: optionalText, directory: optionalText };
-const serviceFields = { command: check.text, ...place, needsSecrets: optional(check.flag) };
+/** @internal */
+export const checkAccess = check.oneOf(...namesOfAccess);
 
 /** @internal */
-export const checkAccess = check.oneOf("read", "write", "rewrite");
-
-/** @internal */
-export const checkSource = check.textOr(
-  check.object<Remote>({ url: check.text, username: optionalText, password: optionalText }),
-);
+export const checkSource = check.textOr(check.object(inputs.remoteFields));
 
 const grantFields: check.Fields<Grant> = { repository: checkSource, access: optional(checkAccess) };
 
@@ -175,26 +95,8 @@ const grantFields: check.Fields<Grant> = { repository: checkSource, access: opti
 export const checkGrant = check.object(grantFields);
 
 /** @internal */
-export const policyFields: check.Fields<Policy> = {
-  idleTimeout: optional(duration),
-  persistence: optional(check.oneOf("persistent", "sticky", "ephemeral")),
-  priority: optional(check.uint8),
-  egress: optional(egress),
-  publicPorts: optional(check.list(check.uint16)),
-};
-
-/** @internal */
-export const devServerFields: check.Fields<DevServer> = {
-  ...serviceFields,
-  install: optionalText,
-  port: optional(check.uint16),
-  healthPath: optionalText,
-  healthTimeout: optional(duration),
-};
-
-/** @internal */
 export const recipeFields: check.Fields<Recipe> = {
-  users: listOf<User>({ name: check.text, groups: texts, sudo: optional(check.flag) }),
+  users: listOf(inputs.userFields),
   environment: variables,
   directory: optionalText,
   packages: texts,
@@ -205,15 +107,10 @@ export const recipeFields: check.Fields<Recipe> = {
     path: optionalText,
     user: optionalText,
   }),
-  files: listOf<SpecFile>({
-    path: check.text,
-    content: check.bytes,
-    mode: optional(check.mode),
-    user: optionalText,
-  }),
-  setup: optional(check.list(check.textOr(check.object<Script>({ script: check.text, ...place })))),
-  services: listOf<Service>({ name: check.text, ...serviceFields }),
-  devServer: optional(check.object(devServerFields)),
+  files: listOf(inputs.specFileFields),
+  setup: optional(check.list(check.textOr(check.object(inputs.scriptFields)))),
+  services: listOf(inputs.serviceFields),
+  devServer: optional(check.object(inputs.devServerFields)),
 };
 
 /** @internal */
@@ -224,9 +121,9 @@ export const checkSpec = check.object<Spec>({
   memory: optional(size),
   disk: optional(size),
   labels: variables,
-  ...policyFields,
+  ...inputs.policyFields,
   ...recipeFields,
-  buildEgress: optional(egress),
+  buildEgress: optional(checkEgress),
   secrets: variables,
   grants: optional(check.list(checkGrant)),
 });

@@ -5,7 +5,7 @@ import { type Deferred, deferred, optionalResult } from "./deferred.js";
 import { RametError, toError } from "./errors.js";
 import { type ByteSink$Client, ByteSink$Server } from "./generated/api.js";
 import type { Remote } from "./remote.js";
-import * as encode from "./wire/encode.js";
+import { data } from "./wire/fields.js";
 
 const chunkBytes = 128 << 10;
 const windowBytes = 512 << 10;
@@ -253,7 +253,7 @@ export class ByteWriter {
         await this.#unanswered.shift();
       }
       const chunk = bytes.subarray(offset, offset + chunkBytes);
-      const write = this.#sink.write((params) => encode.data((length) => params._initData(length), chunk));
+      const write = this.#sink.write((params) => data((length) => params._initData(length), chunk));
       this.#unanswered.push(optionalResult(write.promise()));
     }
   }

@@ -1,9 +1,10 @@
-import { Admin, RametNode } from "./admin.js";
+import { Administration, RametNode } from "./admin.js";
 import * as check from "./check.js";
 import { optional } from "./check.js";
 import { deferred } from "./deferred.js";
 import { type SubscribeOptions, Subscription } from "./events.js";
-import * as api from "./generated/api.js";
+import type * as api from "./generated/api.js";
+import { namesOfVmState } from "./generated/choices.js";
 import { type Idempotent, idempotent, keyOf } from "./options.js";
 import type { Remote } from "./remote.js";
 import { Repository } from "./repository.js";
@@ -61,17 +62,7 @@ export interface TokenOptions {
 
 const name = optional(check.text);
 const labels = optional(check.dictionary(check.text));
-const state = check.oneOf(
-  "starting",
-  "running",
-  "suspending",
-  "suspended",
-  "migrating",
-  "stopped",
-  "failed",
-  "unreachable",
-  "held",
-);
+const state = check.oneOf(...namesOfVmState);
 const wideScope = check.oneOf("tenant", "admin");
 const vmScope = check.object({ vm: check.text });
 const repositoryScope = check.object({ repository: check.text, access: checkAccess });
@@ -95,6 +86,8 @@ const checks = {
     (check.isPlain(value) ? ("vm" in value ? vmScope : repositoryScope) : wideScope)(value, path),
 };
 
+export type Admin = Administration<Tenant>;
+
 /** Everything that one token may do. */
 export class Tenant {
   readonly #remote: Remote<api.Tenant$Client>;
@@ -106,7 +99,7 @@ export class Tenant {
 
   /** For administrators. */
   get admin(): Admin {
-    return new Admin(this.#remote, (remote) => new Tenant(remote));
+    return new Administration(this.#remote, (remote) => new Tenant(remote));
   }
 
   /** For administrators. */
@@ -148,7 +141,7 @@ export class Tenant {
   /** The oldest first. */
   listVms(filter: VmFilter = {}): AsyncGenerator<plain.VmInfo, void> {
     const { states = [], labels } = checks.vmFilter(filter, "filter");
-    const numbers = states.map((state) => valueOf(api.VmState, state));
+    const numbers = states.map((state) => valueOf(namesOfVmState, state));
     return this.#remote.pages(
       (tenant, cursor) =>
         tenant.listVms((params) => {

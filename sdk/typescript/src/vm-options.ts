@@ -2,16 +2,9 @@
 
 import * as check from "./check.js";
 import { optional } from "./check.js";
+import { type Policy, policyFields } from "./generated/inputs.js";
 import { type Abortable, abortable, type Idempotent, idempotent } from "./options.js";
-import {
-  checkGrant,
-  checkSource,
-  type Grant,
-  type Labels,
-  type Policy,
-  policyFields,
-  type RepositorySource,
-} from "./spec.js";
+import { checkGrant, checkSource, type Grant, type Labels, type RepositorySource } from "./spec.js";
 import { duration, type Duration } from "./units.js";
 
 export interface ForkOptions extends Idempotent {

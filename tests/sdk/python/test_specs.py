@@ -175,7 +175,8 @@ class SchemaTest(unittest.TestCase):
 
     def test_the_package_has_the_public_schema_and_its_types(self) -> None:
         names = sorted(path.name for path in SCHEMA.iterdir())
-        self.assertEqual(names, ["api.capnp", "git.capnp", "nodes.capnp", "recipe.capnp", "tenants.capnp"])
+        public = ["annotations", "api", "git", "nodes", "recipe", "tenants"]
+        self.assertEqual(names, [f"{name}.capnp" for name in public])
         self.assertTrue(SCHEMA.with_name("py.typed").exists())
 
     def test_each_error_code_has_an_exception(self) -> None:

@@ -168,7 +168,7 @@ export function createToken(): void {
   });
 }
 
-export function revokeToken({ id, description }: TokenInfo): void {
+export function revokeToken({ id = "", description }: TokenInfo): void {
   showDialog({
     title: `Revoke ${description || format.shortId(id)}?`,
     body: <p>Whoever uses this token is disconnected at once, and the commands that they run are ended.</p>,

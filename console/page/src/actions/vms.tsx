@@ -8,6 +8,7 @@ import { runTask } from "../parts/tasks";
 import { Problem } from "../parts/widgets";
 import { go, route } from "../route";
 import type { Label, SnapshotInfo, VmInfo } from "../schema";
+import { confirmDeletion, confirmLoss } from "./deletion";
 import { migrate } from "./moves";
 import { TenantChoice } from "./tenants";
 
@@ -142,35 +143,16 @@ function stop(vm: VmInfo): void {
     vm.policy.persistence === "ephemeral"
       ? "It is ephemeral, so it is then deleted, with its disk."
       : "Its processes and memory are lost. Its disk stays.";
-  showDialog({
-    title: `Stop ${format.nameOf(vm)}?`,
-    body: <p>The guest shuts down. {loss}</p>,
-    action: {
-      verb: "Stop",
-      doing: `Stopping ${format.nameOf(vm)}`,
-      losesWork: true,
-      work: () => async () => {
-        await api.vm(vm.id).call("stop");
-        return `Stopped ${format.nameOf(vm)}`;
-      },
-    },
-  });
+  confirmLoss(["Stop", "Stopping", "Stopped"], format.nameOf(vm), `The guest shuts down. ${loss}`, () =>
+    api.vm(vm.id).call("stop"),
+  );
 }
 
 function reboot(vm: VmInfo): void {
-  showDialog({
-    title: `Reboot ${format.nameOf(vm)}?`,
-    body: <p>The guest shuts down, and boots again. Its processes and memory are lost. Its disk stays.</p>,
-    action: {
-      verb: "Reboot",
-      doing: `Rebooting ${format.nameOf(vm)}`,
-      losesWork: true,
-      work: () => async () => {
-        await api.vm(vm.id).call("reboot");
-        return `Rebooted ${format.nameOf(vm)}`;
-      },
-    },
-  });
+  const loss = "The guest shuts down, and boots again. Its processes and memory are lost. Its disk stays.";
+  confirmLoss(["Reboot", "Rebooting", "Rebooted"], format.nameOf(vm), loss, () =>
+    api.vm(vm.id).call("reboot"),
+  );
 }
 
 /** Offers the VM's own snapshots, or any of its tenant's that a search finds. */
@@ -223,25 +205,16 @@ function rollBack(vm: VmInfo): void {
 }
 
 function deleteVm(vm: VmInfo): void {
-  showDialog({
-    title: `Delete ${format.nameOf(vm)}?`,
-    body: (
-      <p>
-        The memory and disk of <code>{vm.id}</code> are lost. Its forks and snapshots live on.
-      </p>
-    ),
-    action: {
-      verb: "Delete",
-      doing: `Deleting ${format.nameOf(vm)}`,
-      losesWork: true,
-      work: () => async () => {
-        await api.vm(vm.id).call("delete");
-        if (route.value.path[1] === vm.id) {
-          go("vms");
-        }
-        return `Deleted ${format.nameOf(vm)}`;
-      },
-    },
+  const loss = (
+    <>
+      The memory and disk of <code>{vm.id}</code> are lost. Its forks and snapshots live on.
+    </>
+  );
+  confirmDeletion(format.nameOf(vm), loss, async () => {
+    await api.vm(vm.id).call("delete");
+    if (route.value.path[1] === vm.id) {
+      go("vms");
+    }
   });
 }
 

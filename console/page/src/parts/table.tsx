@@ -2,8 +2,10 @@ import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
 import * as format from "../format";
+import type { Live } from "../live";
 import { route, setQuery } from "../route";
 import { useStore } from "../store";
+import { Card, Loaded } from "./widgets";
 
 export const pageSize = 50;
 
@@ -51,6 +53,21 @@ export function Table<Row>({ name, rows, columns, keyOf, empty }: TableProps<Row
         </tbody>
       </table>
     </div>
+  );
+}
+
+interface ListingProps<Page, Row> extends Omit<TableProps<Row>, "rows"> {
+  live: Live<Page>;
+  rowsOf: (page: Page) => Row[];
+  pager: (page: Page) => ComponentChildren;
+}
+
+/** A card with one page of a list. */
+export function Listing<Page, Row>({ live, rowsOf, pager, ...table }: ListingProps<Page, Row>) {
+  return (
+    <Card>
+      <Loaded live={live}>{(page) => [<Table rows={rowsOf(page)} {...table} />, pager(page)]}</Loaded>
+    </Card>
   );
 }
 

@@ -4,7 +4,7 @@ import * as api from "../api";
 import * as format from "../format";
 import { never, useLive } from "../live";
 import { Field, showDialog } from "../parts/dialog";
-import { pageSize, Table, useCursor } from "../parts/table";
+import { Listing, pageSize, Table, useCursor } from "../parts/table";
 import { Card, Empty, Facts, Heading, Loaded, When } from "../parts/widgets";
 import { go, href } from "../route";
 import type { Commit, RepositoryInfo } from "../schema";
@@ -53,35 +53,26 @@ export function RepositoriesView() {
           New repository
         </button>
       </Heading>
-      <Card>
-        <Loaded live={live}>
-          {({ repositories, nextCursor }) => (
-            <>
-              <Table
-                name="Repositories"
-                rows={repositories}
-                keyOf={({ id }) => id}
-                empty={
-                  <Empty title="No repositories">
-                    Ramet hosts git repositories that VMs clone and push to.
-                  </Empty>
-                }
-                columns={[
-                  {
-                    name: "Repository",
-                    cell: ({ id, name }) => <a href={href(["repositories", id])}>{name}</a>,
-                  },
-                  { name: "Tenant", cell: ({ tenant }) => tenant },
-                  { name: "Default branch", cell: ({ defaultBranch }) => defaultBranch },
-                  { name: "Stored", class: "number", cell: ({ storedBytes }) => format.bytes(storedBytes) },
-                  { name: "Created", cell: ({ createdUnixNanos }) => <When unixNanos={createdUnixNanos} /> },
-                ]}
-              />
-              {pager(nextCursor)}
-            </>
-          )}
-        </Loaded>
-      </Card>
+      <Listing
+        live={live}
+        name="Repositories"
+        rowsOf={({ repositories }) => repositories}
+        keyOf={({ id }) => id}
+        empty={
+          <Empty title="No repositories">Ramet hosts git repositories that VMs clone and push to.</Empty>
+        }
+        columns={[
+          {
+            name: "Repository",
+            cell: ({ id, name }) => <a href={href(["repositories", id])}>{name}</a>,
+          },
+          { name: "Tenant", cell: ({ tenant }) => tenant },
+          { name: "Default branch", cell: ({ defaultBranch }) => defaultBranch },
+          { name: "Stored", class: "number", cell: ({ storedBytes }) => format.bytes(storedBytes) },
+          { name: "Created", cell: ({ createdUnixNanos }) => <When unixNanos={createdUnixNanos} /> },
+        ]}
+        pager={({ nextCursor }) => pager(nextCursor)}
+      />
     </>
   );
 }

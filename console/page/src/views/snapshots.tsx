@@ -3,8 +3,8 @@ import { createVm } from "../actions/vms";
 import * as api from "../api";
 import * as format from "../format";
 import { useLive } from "../live";
-import { type Column, Pager, Search, Table, usePage } from "../parts/table";
-import { Card, Empty, Heading, IdLink, Labels, Loaded, When } from "../parts/widgets";
+import { type Column, Listing, Pager, Search, usePage } from "../parts/table";
+import { Empty, Heading, IdLink, Labels, When } from "../parts/widgets";
 import { route } from "../route";
 import type { SnapshotInfo } from "../schema";
 import { useStore } from "../store";
@@ -68,22 +68,15 @@ export function SnapshotsView() {
           {live.value && format.counted(live.value.matches, "snapshot")}
         </span>
       </div>
-      <Card>
-        <Loaded live={live}>
-          {({ snapshots, matches }) => (
-            <>
-              <Table
-                name="Snapshots"
-                rows={snapshots}
-                keyOf={({ id }) => id}
-                columns={columns}
-                empty={empty}
-              />
-              <Pager matches={matches} />
-            </>
-          )}
-        </Loaded>
-      </Card>
+      <Listing
+        live={live}
+        name="Snapshots"
+        rowsOf={({ snapshots }) => snapshots}
+        keyOf={({ id }) => id}
+        columns={columns}
+        empty={empty}
+        pager={({ matches }) => <Pager matches={matches} />}
+      />
     </>
   );
 }

@@ -4,8 +4,8 @@ import * as api from "../api";
 import { ticks } from "../connection";
 import * as format from "../format";
 import { useLive } from "../live";
-import { type Column, pageSize, Table, useCursor } from "../parts/table";
-import { Card, Empty, Heading, IdLink, Loaded, Meter, When } from "../parts/widgets";
+import { type Column, Listing, pageSize, useCursor } from "../parts/table";
+import { Empty, Heading, IdLink, Meter, When } from "../parts/widgets";
 import { href } from "../route";
 import type { Scope, TenantInfo, TenantUsage, TokenInfo } from "../schema";
 
@@ -76,22 +76,15 @@ export function TenantsView() {
           New tenant
         </button>
       </Heading>
-      <Card>
-        <Loaded live={live}>
-          {({ tenants, nextCursor }) => (
-            <>
-              <Table
-                name="Tenants"
-                rows={tenants}
-                keyOf={({ name }) => name}
-                columns={tenantColumns}
-                empty={null}
-              />
-              {pager(nextCursor)}
-            </>
-          )}
-        </Loaded>
-      </Card>
+      <Listing
+        live={live}
+        name="Tenants"
+        rowsOf={({ tenants }) => tenants}
+        keyOf={({ name }) => name}
+        columns={tenantColumns}
+        empty={null}
+        pager={({ nextCursor }) => pager(nextCursor)}
+      />
     </>
   );
 }
@@ -110,7 +103,7 @@ function ScopeText({ scope: { admin, vm, repository } }: { scope: Scope }) {
 const tokenColumns: Column<TokenInfo>[] = [
   {
     name: "Token",
-    cell: ({ id }) => (
+    cell: ({ id = "" }) => (
       <span class="id" title={id}>
         {format.shortId(id)}
       </span>
@@ -150,22 +143,15 @@ export function TokensView() {
           New token
         </button>
       </Heading>
-      <Card>
-        <Loaded live={live}>
-          {({ tokens, nextCursor }) => (
-            <>
-              <Table
-                name="Tokens"
-                rows={tokens}
-                keyOf={({ id }) => id}
-                columns={tokenColumns}
-                empty={<Empty title="No tokens" />}
-              />
-              {pager(nextCursor)}
-            </>
-          )}
-        </Loaded>
-      </Card>
+      <Listing
+        live={live}
+        name="Tokens"
+        rowsOf={({ tokens }) => tokens}
+        keyOf={({ id = "" }) => id}
+        columns={tokenColumns}
+        empty={<Empty title="No tokens" />}
+        pager={({ nextCursor }) => pager(nextCursor)}
+      />
     </>
   );
 }

@@ -1,18 +1,12 @@
 import * as api from "../api";
 import * as format from "../format";
 import { useLive } from "../live";
-import { Pager, Table, usePage } from "../parts/table";
-import { Card, Empty, Heading, Loaded, When } from "../parts/widgets";
+import { Listing, Pager, usePage } from "../parts/table";
+import { Card, Empty, Heading, When } from "../parts/widgets";
 import { href } from "../route";
-import type { VmInfo } from "../schema";
+import type { Tree } from "../schema";
 import { ForkTree } from "./fork_tree";
 import { VmName } from "./vms";
-
-interface Tree {
-  oldest: VmInfo;
-  members: number;
-  running: number;
-}
 
 export function TreesView() {
   const page = usePage();
@@ -23,32 +17,25 @@ export function TreesView() {
   return (
     <>
       <Heading title="Fork trees" />
-      <Card>
-        <Loaded live={live}>
-          {({ trees, matches }) => (
-            <>
-              <Table
-                name="Fork trees"
-                rows={trees}
-                keyOf={({ oldest }) => oldest.tree}
-                empty={<Empty title="No fork trees">Each new VM begins one, and its forks join it.</Empty>}
-                columns={[
-                  {
-                    name: "Oldest VM",
-                    cell: ({ oldest }) => <VmName vm={oldest} to={["trees", oldest.tree]} />,
-                  },
-                  { name: "VMs", class: "number", cell: ({ members }) => format.count(members) },
-                  { name: "Running", class: "number", cell: ({ running }) => format.count(running) },
-                  { name: "Size", cell: ({ oldest }) => format.size(oldest.size) },
-                  { name: "Tenant", cell: ({ oldest }) => oldest.tenant },
-                  { name: "Created", cell: ({ oldest }) => <When unixNanos={oldest.createdUnixNanos} /> },
-                ]}
-              />
-              <Pager matches={matches} />
-            </>
-          )}
-        </Loaded>
-      </Card>
+      <Listing
+        live={live}
+        name="Fork trees"
+        rowsOf={({ trees }) => trees}
+        keyOf={({ oldest }) => oldest.tree}
+        empty={<Empty title="No fork trees">Each new VM begins one, and its forks join it.</Empty>}
+        columns={[
+          {
+            name: "Oldest VM",
+            cell: ({ oldest }) => <VmName vm={oldest} to={["trees", oldest.tree]} />,
+          },
+          { name: "VMs", class: "number", cell: ({ members }) => format.count(members) },
+          { name: "Running", class: "number", cell: ({ running }) => format.count(running) },
+          { name: "Size", cell: ({ oldest }) => format.size(oldest.size) },
+          { name: "Tenant", cell: ({ oldest }) => oldest.tenant },
+          { name: "Created", cell: ({ oldest }) => <When unixNanos={oldest.createdUnixNanos} /> },
+        ]}
+        pager={({ matches }) => <Pager matches={matches} />}
+      />
     </>
   );
 }

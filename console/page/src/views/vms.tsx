@@ -3,8 +3,8 @@ import { createVm } from "../actions/vms";
 import * as api from "../api";
 import * as format from "../format";
 import { useLive, useOverview } from "../live";
-import { type Column, Pager, Search, Table, usePage } from "../parts/table";
-import { Card, Empty, Heading, Labels, Loaded, State, When } from "../parts/widgets";
+import { type Column, Listing, Pager, Search, usePage } from "../parts/table";
+import { Empty, Heading, Labels, State, When } from "../parts/widgets";
 import { href, route, setQuery } from "../route";
 import { type VmInfo, vmStates } from "../schema";
 import { useStore } from "../store";
@@ -109,16 +109,15 @@ export function VmsView() {
           {live.value?.complete === false && " so far…"}
         </span>
       </div>
-      <Card>
-        <Loaded live={live}>
-          {({ vms, matches }) => (
-            <>
-              <Table name="VMs" rows={vms} keyOf={({ id }) => id} columns={columns} empty={empty} />
-              <Pager matches={matches} />
-            </>
-          )}
-        </Loaded>
-      </Card>
+      <Listing
+        live={live}
+        name="VMs"
+        rowsOf={({ vms }) => vms}
+        keyOf={({ id }) => id}
+        columns={columns}
+        empty={empty}
+        pager={({ matches }) => <Pager matches={matches} />}
+      />
     </>
   );
 }

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ._generated import TRAITS
 from ._link import Enumerant, Struct
 from ._units import to_bytes, to_millis
 from .errors import InvalidArgument
-from .spec import Checkout, DevServer, Egress, Grant, Policy, RepositorySource, Runtime, Spec
+from .spec import Checkout, DevServer, Egress, Grant, RepositorySource, Runtime, Spec
 
 _Rules = Mapping[str, tuple[str, Callable[[Any], Any]]]
 """For each key that may be given: the schema's field, and how its value is made."""
@@ -51,7 +52,7 @@ def grant(given: Grant) -> Struct:
 
 
 def _egress(given: Egress) -> Struct:
-    return {"value": {given: None} if isinstance(given, str) else {"allow": list(given)}}
+    return {given: None} if isinstance(given, str) else {"allow": list(given)}
 
 
 def _checkout(given: Checkout) -> Struct:
@@ -92,12 +93,12 @@ _RECIPE: _Rules = {
     "services": ("services", _each(lambda service: _struct(service, _SERVICE))),
     "dev_server": ("devServer", _dev_server),
 }
-_POLICY: _Rules = {
-    "idle_timeout": ("idleTimeout", lambda timeout: {"millis": to_millis(timeout)}),
-    "persistence": ("persistence", lambda name: {"value": Enumerant(name)}),
-    "priority": ("priority", lambda priority: {"value": priority}),
-    "egress": ("egress", _egress),
-    "public_ports": ("publicPorts", lambda ports: {"value": list(ports)}),
+_FORMS: Mapping[str, Callable[[Any], Any]] = {
+    "millis": to_millis,
+    "bytes": to_bytes,
+    "enum": Enumerant,
+    "list": list,
+    "struct": _egress,
 }
 _SPEC: _Rules = {
     **_as_is("image", "snapshot"),
@@ -105,14 +106,18 @@ _SPEC: _Rules = {
     "memory": ("memory", lambda size: {"bytes": to_bytes(size)}),
     "disk": ("disk", lambda size: {"bytes": to_bytes(size)}),
     "labels": ("labels", labels),
-    "build_egress": ("buildEgress", _egress),
+    "build_egress": ("buildEgress", lambda egress: {"value": _egress(egress)}),
     "secrets": ("secrets", variables),
     "grants": ("grants", _each(grant)),
 }
 
 
-def policy(given: Policy) -> Struct:
-    return _struct(given, _POLICY)
+def policy(given: Mapping[str, Any]) -> Struct:
+    return {
+        union: {member: _FORMS[form](given[key]) if form in _FORMS else given[key]}
+        for key, (union, member, form) in TRAITS.items()
+        if key in given
+    }
 
 
 def vm_spec(given: Spec) -> Struct:

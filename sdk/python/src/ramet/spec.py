@@ -4,20 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Required, TypedDict, Unpack, cast
 
 from ._checking import checked
-from ._units import Duration, Mode, Size, UInt8, UInt16, UInt32
-from .records import Access, Persistence
-
-Egress = Literal["none", "open"] | Sequence[str]
-"""Where a guest may connect to. A list allows names, "*.example.com", addresses and ranges."""
-
-
-class Remote(TypedDict, total=False):
-    """A repository on another server. Its password or token never reaches a guest."""
-
-    url: Required[str]
-    username: str
-    password: str
-
+from ._generated import *  # noqa: F403
+from ._generated import Access, DevServer, Egress, Policy, Remote, Script, Service, SpecFile, User
+from ._units import Size, UInt32
 
 RepositorySource = str | Remote
 """The id or the name of a hosted repository, or the URL of another, alone or with its credentials."""
@@ -38,64 +27,11 @@ class Checkout(Grant, total=False):
     user: str
 
 
-class User(TypedDict, total=False):
-    name: Required[str]
-    groups: Sequence[str]
-    sudo: bool
-
-
 class Runtime(TypedDict, total=False):
     """See `bun` and `node`."""
 
     name: Required[Literal["bun", "node"]]
     version: str
-
-
-class SpecFile(TypedDict, total=False):
-    path: Required[str]
-    content: Required[str | bytes]
-    mode: Mode
-    user: str
-
-
-class Script(TypedDict, total=False):
-    script: Required[str]
-    user: str
-    directory: str
-
-
-class Service(TypedDict, total=False):
-    """A systemd service. With `needs_secrets` it starts in each new VM, and otherwise in the cached state."""
-
-    name: Required[str]
-    command: Required[str]
-    user: str
-    directory: str
-    needs_secrets: bool
-
-
-class DevServer(TypedDict, total=False):
-    """A service that has answered before the state is cached. One of the pieces must give its `command`."""
-
-    command: str
-    install: str
-    port: UInt16
-    """3000 by default. The command gets it in PORT."""
-    health_path: str
-    health_timeout: Duration
-    user: str
-    directory: str
-    needs_secrets: bool
-
-
-class Policy(TypedDict, total=False):
-    """What `Vm.update` can change later."""
-
-    idle_timeout: Duration | None
-    persistence: Persistence
-    priority: UInt8
-    egress: Egress
-    public_ports: Sequence[UInt16]
 
 
 class Spec(Policy, total=False):

@@ -1,38 +1,19 @@
 // Writes checked arguments into the schema's structs.
 
-import type { Data, List } from "capnp-es";
-
 import type { Command, CommandOptions } from "../command.js";
-import * as api from "../generated/api.js";
-import * as git from "../generated/git.js";
+import type * as api from "../generated/api.js";
+import { namesOfAccess } from "../generated/choices.js";
+import type * as git from "../generated/git.js";
+import { policy } from "../generated/inputs.js";
 import type * as steps from "../generated/recipe.js";
 import type * as tenants from "../generated/tenants.js";
 import * as input from "../spec.js";
 import type { Scope } from "../types.js";
 import { toBytes, toMillis } from "../units.js";
 import { valueOf } from "./enums.js";
-import { assign } from "./fields.js";
+import { assign, data, egress, type Init, structs, values } from "./fields.js";
 
-type Init<T> = (length: number) => List<T>;
-
-export function structs<From, To>(
-  init: Init<To>,
-  items: readonly From[] = [],
-  write: (to: To, from: From) => void,
-) {
-  const list = init(items.length);
-  items.forEach((item, index) => write(list.get(index), item));
-}
-
-export function values<T>(init: Init<T>, items: readonly T[] = []): void {
-  const list = init(items.length);
-  items.forEach((item, index) => list.set(index, item));
-}
-
-export function data(init: (length: number) => Data, content: string | Uint8Array): void {
-  const bytes = typeof content === "string" ? Buffer.from(content) : content;
-  init(bytes.length).copyBuffer(bytes);
-}
+export { data, policy, structs, values };
 
 // In order, so that equal specs share their cached steps, however they were written.
 function sorted(entries: Record<string, string> = {}): [string, string][] {
@@ -48,32 +29,6 @@ function variables(
   from: Record<string, string> | undefined,
 ): void {
   structs(init, sorted(from), (to, [name, value]) => assign(to, { name, value }));
-}
-
-function egress(to: api.Egress, from: input.Egress): void {
-  if (typeof from === "string") {
-    to[from] = true;
-  } else {
-    values((length) => to._initAllow(length), from);
-  }
-}
-
-export function policy(to: api.PolicyChange, from: input.Policy): void {
-  if (from.idleTimeout !== undefined) {
-    to.idleTimeout.millis = toMillis(from.idleTimeout);
-  }
-  if (from.persistence !== undefined) {
-    to.persistence.value = valueOf(api.Persistence, from.persistence);
-  }
-  if (from.priority !== undefined) {
-    to.priority.value = from.priority;
-  }
-  if (from.egress !== undefined) {
-    egress(to.egress._initValue(), from.egress);
-  }
-  if (from.publicPorts !== undefined) {
-    values((length) => to.publicPorts._initValue(length), from.publicPorts);
-  }
 }
 
 // No hosted repository has "://" in its name.
@@ -101,7 +56,7 @@ export function origin(to: git.RepositoryOrigin, given: input.RepositorySource):
 
 export function grant(to: git.Grant, from: input.Grant): void {
   source(to._initSource(), from.repository);
-  to.access = valueOf(git.Access, from.access ?? "read");
+  to.access = valueOf(namesOfAccess, from.access ?? "read");
 }
 
 function checkout(to: steps.Recipe_Checkout, { repository, access, ...same }: input.Checkout): void {
@@ -192,6 +147,6 @@ export function scope(to: tenants.Scope, from: Scope): void {
   } else if ("vm" in from) {
     to.vm = from.vm;
   } else {
-    assign(to._initRepository(), { id: from.repository, access: valueOf(git.Access, from.access) });
+    assign(to._initRepository(), { id: from.repository, access: valueOf(namesOfAccess, from.access) });
   }
 }

@@ -1,0 +1,29 @@
+// The schema's unions and maps, in the shapes that TypeScript has for them.
+
+import * as check from "./check.js";
+import type { Access } from "./generated/choices.js";
+
+export type Labels = Record<string, string>;
+
+/** Where a guest may connect to. A list allows addresses, ranges and names, such as "*.example.com". */
+export type Egress = "none" | "open" | readonly string[];
+
+/** What a token may do: all in its tenant, all on the node, use one VM, or use one repository. */
+export type Scope = "tenant" | "admin" | { vm: string } | { repository: string; access: Access };
+
+export interface GrantInfo {
+  /** A hosted repository's id, or an outside one's URL. */
+  repository: string;
+  access: Access;
+  /** What git is given inside the VM. */
+  guestUrl: string;
+}
+
+const egressName = check.matching<Egress>(
+  '"none", "open" or an array',
+  (value) => value === "none" || value === "open",
+);
+
+/** @internal */
+export const checkEgress: check.Check<Egress> = (value, path) =>
+  (Array.isArray(value) ? check.list(check.text) : egressName)(value, path);
