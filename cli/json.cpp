@@ -1,21 +1,91 @@
 #include "ramet/cli/json.h"
 
-#include "ramet/cli/specs/policy.h"
+#include "ramet/schema/error.h"
+#include "ramet/schema/network/egress.h"
 
 namespace ramet::cli {
 namespace {
 
-Json number_or_null(uint64_t number) {
-  return number == 0 ? Json() : Json(number);
+using capnp::DynamicValue;
+
+// The ids of $optional and $internal in annotations.capnp.
+constexpr uint64_t kOptional = 0xe3a1f07c5b92d466;
+constexpr uint64_t kInternal = 0xe3a1f07c5b92d467;
+
+bool has_mark(capnp::StructSchema::Field field, uint64_t id) {
+  return std::ranges::any_of(items_of(field.getProto().getAnnotations()),
+                             [id](auto mark) { return mark.getId() == id; });
 }
 
-Json signature_json(api::Commit::Signature::Reader signature) {
-  return {{"name", view(signature.getName())},
-          {"email", view(signature.getEmail())},
-          {"time", format_time(signature.getUnixNanos())}};
+std::string snake_case(std::string_view name) {
+  std::string words;
+  for (const unsigned char letter : name) {
+    words += std::isupper(letter) != 0 ? concat('_', static_cast<char>(std::tolower(letter)))
+                                       : std::string(1, static_cast<char>(letter));
+  }
+  return words;
+}
+
+Json value_to_json(const DynamicValue::Reader& value, capnp::Type type) {
+  if (type == capnp::Schema::from<capnp::List<api::Label>>()) {
+    return to_json(value.as<capnp::List<api::Label>>());
+  }
+  if (type == capnp::Schema::from<api::GrantInfo>()) {
+    return to_json(value.as<api::GrantInfo>());
+  }
+  if (type == capnp::Schema::from<api::Egress>()) {
+    const std::vector<std::string> words = to_words(value.as<api::Egress>());
+    return value.as<api::Egress>().isAllow() ? Json(words) : Json(words.front());
+  }
+  switch (value.getType()) {
+    case DynamicValue::BOOL:
+      return value.as<bool>();
+    case DynamicValue::UINT:
+      return value.as<uint64_t>();
+    case DynamicValue::FLOAT:
+      return value.as<double>();
+    case DynamicValue::TEXT:
+      return view(value.as<capnp::Text>());
+    case DynamicValue::ENUM: {
+      const auto known = type.asEnum().getEnumerants();
+      const uint16_t ordinal = value.as<capnp::DynamicEnum>().getRaw();
+      return ordinal < known.size() ? view(known[ordinal].getProto().getName()) : "unknown";
+    }
+    case DynamicValue::STRUCT:
+      return to_json(value.as<capnp::DynamicStruct>());
+    case DynamicValue::LIST: {
+      Json array = Json::array();
+      for (const auto item : value.as<capnp::DynamicList>()) {
+        array.push_back(value_to_json(item, type.asList().getElementType()));
+      }
+      return array;
+    }
+    default:
+      return value.as<int64_t>();
+  }
 }
 
 }  // namespace
+
+Json to_json(capnp::DynamicStruct::Reader record) {
+  constexpr std::string_view kTime = "UnixNanos";
+  Json object = Json::object();
+  for (const auto field : record.getSchema().getFields()) {
+    const std::string_view name = view(field.getProto().getName());
+    const Json value = value_to_json(record.get(field), field.getType());
+    const bool is_none =
+        has_mark(field, kOptional) && (!record.has(field) || value == 0 || value == Json(""));
+    if (name == "size" || name == "policy") {
+      object.update(value);
+    } else if (name == "unixNanos" || name.ends_with(kTime)) {
+      const std::string stem = snake_case(name.substr(0, name.size() - kTime.size()));
+      object[stem.empty() ? "time" : stem] = is_none ? Json() : Json(format_time(value.get<int64_t>()));
+    } else if (!has_mark(field, kInternal)) {
+      object[snake_case(name)] = is_none ? Json() : value;
+    }
+  }
+  return object;
+}
 
 Json text_or_null(capnp::Text::Reader text) {
   return text.size() == 0 ? Json() : Json(view(text));
@@ -29,43 +99,6 @@ Json to_json(capnp::List<api::Label>::Reader labels) {
   return object;
 }
 
-Json to_json(api::VmInfo::Reader vm) {
-  Json json = {{"id", view(vm.getId())},
-               {"state", enum_name(vm.getState())},
-               {"cause", enum_name(vm.getCause())},
-               {"reason", text_or_null(vm.getReason())},
-               {"tenant", view(vm.getTenant())},
-               {"node", view(vm.getNode())},
-               {"parent", text_or_null(vm.getParent())},
-               {"tree", view(vm.getTree())},
-               {"cpus", vm.getSize().getCpus()},
-               {"memory_bytes", vm.getSize().getMemoryBytes()},
-               {"disk_bytes", vm.getSize().getDiskBytes()}};
-  for (const Trait& trait : policy_traits()) {
-    json[trait.json_key] = trait.to_json(vm.getPolicy());
-  }
-  json.update({{"dev_port", number_or_null(vm.getDevPort())},
-               {"grants", to_json_array(vm.getGrants())},
-               {"labels", to_json(vm.getLabels())},
-               {"created", format_time(vm.getCreatedUnixNanos())},
-               {"vmm_pid", number_or_null(vm.getVmmPid())}});
-  return json;
-}
-
-Json to_json(api::SnapshotInfo::Reader snapshot) {
-  return {{"id", view(snapshot.getId())},
-          {"name", text_or_null(snapshot.getName())},
-          {"tenant", view(snapshot.getTenant())},
-          {"vm", view(snapshot.getVm())},
-          {"has_memory", snapshot.getHasMemory()},
-          {"cpus", snapshot.getSize().getCpus()},
-          {"memory_bytes", snapshot.getSize().getMemoryBytes()},
-          {"disk_bytes", snapshot.getSize().getDiskBytes()},
-          {"egress", snapshot.hasEgress() ? egress_json(snapshot.getEgress()) : Json()},
-          {"labels", to_json(snapshot.getLabels())},
-          {"created", format_time(snapshot.getCreatedUnixNanos())}};
-}
-
 Json to_json(api::CommandInfo::Reader command) {
   return {{"id", view(command.getId())},
           {"running", command.getRunning()},
@@ -74,73 +107,10 @@ Json to_json(api::CommandInfo::Reader command) {
           {"summary", view(command.getSummary())}};
 }
 
-Json to_json(api::RepositoryInfo::Reader repository) {
-  return {{"id", view(repository.getId())},
-          {"name", view(repository.getName())},
-          {"tenant", view(repository.getTenant())},
-          {"url", text_or_null(repository.getUrl())},
-          {"default_branch", view(repository.getDefaultBranch())},
-          {"stored_bytes", repository.getStoredBytes()},
-          {"created", format_time(repository.getCreatedUnixNanos())}};
-}
-
-Json to_json(api::Branch::Reader branch) {
-  return {{"name", view(branch.getName())}, {"commit", view(branch.getCommit())}};
-}
-
-Json to_json(api::Commit::Reader commit) {
-  Json parents = Json::array();
-  for (const auto parent : commit.getParents()) {
-    parents.push_back(view(parent));
-  }
-  return {{"id", view(commit.getId())},
-          {"parents", parents},
-          {"author", signature_json(commit.getAuthor())},
-          {"committer", signature_json(commit.getCommitter())},
-          {"message", view(commit.getMessage())}};
-}
-
-Json to_json(api::TreeEntry::Reader entry) {
-  return {{"name", view(entry.getName())},
-          {"kind", enum_name(entry.getKind())},
-          {"size_bytes", entry.getSizeBytes()},
-          {"id", view(entry.getId())}};
-}
-
-Json to_json(api::ChangedFile::Reader file) {
-  return {{"kind", enum_name(file.getKind())},
-          {"path", view(file.getPath())},
-          {"old_path", text_or_null(file.getOldPath())}};
-}
-
-Json to_json(api::OverwrittenRef::Reader ref) {
-  return {{"id", view(ref.getId())},
-          {"name", view(ref.getName())},
-          {"object", view(ref.getObject())},
-          {"time", format_time(ref.getUnixNanos())}};
-}
-
-Json to_json(api::RefChange::Reader change) {
-  return {{"name", view(change.getName())},
-          {"before", text_or_null(change.getBefore())},
-          {"after", text_or_null(change.getAfter())}};
-}
-
 Json to_json(api::GrantInfo::Reader grant) {
   return {{"repository", view(grant.isHosted() ? grant.getHosted() : grant.getOutside())},
           {"access", enum_name(grant.getAccess())},
           {"guest_url", view(grant.getGuestUrl())}};
-}
-
-Json to_json(api::TenantInfo::Reader tenant) {
-  const auto quota = tenant.getQuota();
-  return {{"name", view(tenant.getName())},
-          {"quota",
-           {{"vms", number_or_null(quota.getVms())},
-            {"cpus", number_or_null(quota.getCpus())},
-            {"memory_bytes", number_or_null(quota.getMemoryBytes())},
-            {"stored_bytes", number_or_null(quota.getStoredBytes())}}},
-          {"created", format_time(tenant.getCreatedUnixNanos())}};
 }
 
 Json to_json(api::TokenInfo::Reader token) {
@@ -174,12 +144,6 @@ Json to_json(api::MemberInfo::Reader node) {
                  {"stored_bytes", info.getStoredBytes()}});
   }
   return json;
-}
-
-Json to_json(api::Usage::Reader usage) {
-  return {{"cpu_seconds", usage.getCpuSeconds()},
-          {"memory_byte_seconds", usage.getMemoryByteSeconds()},
-          {"stored_bytes", usage.getStoredBytes()}};
 }
 
 Json to_json(api::VmUsage::Reader vm) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ramet/schema/message.h"
+#include "ramet/schema/rpc/byte_streams.h"
 #include "ramet/schema/size.h"
 
 namespace ramet::cli {
@@ -30,34 +31,6 @@ void append_plainly(std::string& plain, unsigned char byte) {
   }
 }
 
-class LineSink final : public api::ByteSink::Server {
- public:
-  explicit LineSink(std::function<void(std::string_view)> take) : take_(std::move(take)) {}
-
- private:
-  kj::Promise<void> write(WriteContext context) override {
-    for (const char byte : view(bytes_of(context.getParams().getData()))) {
-      if (byte == '\n' || line_.size() == kMaxLineBytes) {
-        take_(std::exchange(line_, {}));
-      }
-      if (byte != '\n') {
-        line_ += byte;
-      }
-    }
-    return kj::READY_NOW;
-  }
-
-  kj::Promise<void> end(EndContext /*context*/) override {
-    if (!line_.empty()) {
-      take_(std::exchange(line_, {}));
-    }
-    return kj::READY_NOW;
-  }
-
-  std::function<void(std::string_view)> take_;
-  std::string line_;
-};
-
 }  // namespace
 
 std::string plain_text(std::string_view text) {
@@ -83,7 +56,20 @@ std::string plain_line(std::string_view text) {
 }
 
 api::ByteSink::Client line_sink(std::function<void(std::string_view)> take) {
-  return kj::heap<LineSink>(std::move(take));
+  const auto line = std::make_shared<std::string>();
+  const auto split = [line, take](std::string_view data) {
+    for (const char byte : data) {
+      if (byte == '\n' || line->size() == kMaxLineBytes) {
+        take(std::exchange(*line, {}));
+      }
+      line->append(byte == '\n' ? 0 : 1, byte);
+    }
+  };
+  return sink_to(split, [line, take = std::move(take)] {
+    if (!line->empty()) {
+      take(std::exchange(*line, {}));
+    }
+  });
 }
 
 }  // namespace ramet::cli

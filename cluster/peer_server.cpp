@@ -11,7 +11,7 @@
 namespace ramet {
 namespace {
 
-class PeerServer final : public peer::Peer::Server {
+class PeerServer final : public CancellableServer<peer::Peer> {
  public:
   PeerServer(Moving& moving, Migrations& migrations)
       : moving_(moving), migrations_(migrations), runtime_(moving.backend.runtime) {}
@@ -54,7 +54,6 @@ class PeerServer final : public peer::Peer::Server {
   }
 
   kj::Promise<void> relay(RelayContext context) override {
-    allow_cancellation(context);
     return moving_.relays.serve(
         context.getParams(), [context](auto agent) mutable { context.getResults().setAgent(kj::mv(agent)); });
   }
@@ -92,13 +91,11 @@ class PeerServer final : public peer::Peer::Server {
   }
 
   kj::Promise<void> keepResults(KeepResultsContext context) override {
-    allow_cancellation(context);
     const auto results = items_of(context.getParams().getResults());
     return runtime_.host().idempotency.keep({results.begin(), results.end()});
   }
 
   kj::Promise<void> inherit(InheritContext context) override {
-    allow_cancellation(context);
     return runtime_.commit(
         [params = Message<InheritParams>(context.getParams())](storage::Transaction& transaction) {
           storage::add_to_meter(transaction, view(params->getTenant()), params->getMeter());
@@ -137,7 +134,6 @@ class PeerServer final : public peer::Peer::Server {
   }
 
   kj::Promise<void> cancelMigration(CancelMigrationContext context) override {
-    allow_cancellation(context);
     return migrations_.cancel(VmId(context.getParams().getVm()));
   }
 
@@ -162,7 +158,6 @@ class PeerServer final : public peer::Peer::Server {
 
   template <typename Context, typename Promise, typename Fill>
   static kj::Promise<void> answer(Context& context, Promise work, Fill fill) {
-    allow_cancellation(context);
     return fill_when_ready(context, kj::mv(work), fill);
   }
 

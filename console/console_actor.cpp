@@ -289,12 +289,12 @@ ConsoleActor::behavior_type be_console(ConsoleActor::pointer self, const fleet::
       [console](const Message<Close>& /*request*/) { console->close(); });
 }
 
-class ModelServer final : public Model::Server {
+class ModelServer final : public CancellableServer<Model> {
  public:
   ModelServer(caf::actor_system& system, fleet::Link::Dial dial)
       : mailbox_(system), fleet_(system, std::move(dial)), actor_(system.spawn(be_console, fleet_.fleet())) {}
   ModelServer(const ModelServer&) = delete;
-  ~ModelServer() { caf::anon_send(actor_, Message<Close>()); }
+  ~ModelServer() override { caf::anon_send(actor_, Message<Close>()); }
 
  private:
   kj::Promise<void> overview(OverviewContext context) override { return ask(context); }
@@ -308,7 +308,6 @@ class ModelServer final : public Model::Server {
 
   template <typename Params, typename Results>
   kj::Promise<void> ask(capnp::CallContext<Params, Results> context) {
-    allow_cancellation(context);
     return mailbox_.ask<Message<Results>>(actor_, Message<Params>(context.getParams()))
         .then([context](const Message<Results>& results) mutable { context.setResults(*results); });
   }

@@ -50,25 +50,13 @@ struct Output {
   uint64_t dropped_bytes = 0;
 };
 
-class Collector final : public api::ByteSink::Server {
- public:
-  Collector(std::shared_ptr<Output> output, uint64_t limit_bytes)
-      : output_(std::move(output)), limit_bytes_(limit_bytes) {}
-
- private:
-  kj::Promise<void> write(WriteContext context) override {
-    const std::string_view data = view(bytes_of(context.getParams().getData()));
-    const std::string_view kept = data.substr(0, limit_bytes_ - output_->bytes.size());
-    output_->bytes += kept;
-    output_->dropped_bytes += data.size() - kept.size();
-    return kj::READY_NOW;
-  }
-
-  kj::Promise<void> end(EndContext /*context*/) override { return kj::READY_NOW; }
-
-  std::shared_ptr<Output> output_;
-  uint64_t limit_bytes_;
-};
+api::ByteSink::Client collect(const std::shared_ptr<Output>& output, uint64_t limit_bytes) {
+  return sink_to([=](std::string_view data) {
+    const std::string_view kept = data.substr(0, limit_bytes - output->bytes.size());
+    output->bytes += kept;
+    output->dropped_bytes += data.size() - kept.size();
+  });
+}
 
 kj::Promise<void> feed(api::ByteSink::Client sink, Bytes input) {
   constexpr size_t kPieceBytes = 64 << 10;
@@ -142,8 +130,8 @@ Answer<Ran> call(const Subject& subject, const Message<Run>& request) {
   const auto errors = std::make_shared<Output>();
   auto starting = find_vm(subject).execRequest();
   starting.setCommand(request->getCommand());
-  starting.setStdout(kj::heap<Collector>(output, request->getOutputLimitBytes()));
-  starting.setStderr(kj::heap<Collector>(errors, request->getOutputLimitBytes()));
+  starting.setStdout(collect(output, request->getOutputLimitBytes()));
+  starting.setStderr(collect(errors, request->getOutputLimitBytes()));
   return starting.send().then([=](auto started) {
     // The wait tells of any failure that matters.
     auto feeding = feed(started.getStdin(), bytes_of(request->getInput()))

@@ -175,21 +175,19 @@ kj::Promise<void> deliver(Session& session, agent::FileWorker::Reader::Client re
   });
 }
 
-class ContentServer final : public api::ByteSink::Server {
+class ContentServer final : public CancellableServer<api::ByteSink> {
  public:
   ContentServer(Session& session, api::ByteSink::Client content)
       : session_(kj::addRef(session)), use_(session.agent().use()), content_(kj::mv(content)) {}
 
  private:
   kj::Promise<void> write(WriteContext context) override {
-    allow_cancellation(context);
     auto request = content_.writeRequest();
     request.setData(context.getParams().getData());
     return session_->guard(request.send());
   }
 
-  kj::Promise<void> end(EndContext context) override {
-    allow_cancellation(context);
+  kj::Promise<void> end(EndContext /*context*/) override {
     return session_->guard(done(content_.endRequest().send()))
         .then([this] { return session_->when_durable(); })
         .attach(kj::mv(use_));
@@ -200,14 +198,13 @@ class ContentServer final : public api::ByteSink::Server {
   api::ByteSink::Client content_;
 };
 
-class WatchServer final : public api::FileWatch::Server {
+class WatchServer final : public CancellableServer<api::FileWatch> {
  public:
   WatchServer(Session& session, api::FileWatch::Client watch)
       : session_(kj::addRef(session)), watch_(kj::mv(watch)) {}
 
  private:
   kj::Promise<void> next(NextContext context) override {
-    allow_cancellation(context);
     return session_->guard(watch_.nextRequest().send().then([context](auto response) mutable {
       const auto told = response.getChanges();
       require_one_page(told.size());
@@ -227,14 +224,14 @@ class WatchServer final : public api::FileWatch::Server {
   api::FileWatch::Client watch_;
 };
 
-class FilesServer final : public api::Files::Server {
+class FilesServer final : public CancellableServer<api::Files> {
  public:
   FilesServer(Waker when_awake, std::string user)
       : when_awake_(std::move(when_awake)), user_(std::move(user)) {}
 
  private:
   kj::Promise<void> read(ReadContext context) override {
-    return in_session(context, context.getParams().getPath(), [context](Session& session) mutable {
+    return in_session(context.getParams().getPath(), [context](Session& session) mutable {
       auto request = session.worker().openRequest();
       request.setPath(context.getParams().getPath());
       request.setOffset(context.getParams().getOffset());
@@ -315,7 +312,7 @@ class FilesServer final : public api::Files::Server {
 
   template <typename Context, typename Method>
   kj::Promise<void> change(Context context, capnp::Text::Reader path, Method method) {
-    return in_session(context, path, [=](Session& session) mutable {
+    return in_session(path, [=](Session& session) mutable {
       return session.guard(done(pass_on(session, context, method))).then([&session] {
         return session.when_durable();
       });
@@ -324,7 +321,7 @@ class FilesServer final : public api::Files::Server {
 
   template <typename Context, typename Method, typename Answer>
   kj::Promise<void> ask(Context context, Method method, Answer answer) {
-    return in_session(context, context.getParams().getPath(), [=](Session& session) mutable {
+    return in_session(context.getParams().getPath(), [=](Session& session) mutable {
       return session.guard(pass_on(session, context, method).then([&session, answer](auto response) mutable {
         answer(session, response);
       }));
@@ -348,10 +345,7 @@ class FilesServer final : public api::Files::Server {
     }
   }
 
-  template <typename Context>
-  kj::Promise<void> in_session(Context& context, capnp::Text::Reader path,
-                               std::function<kj::Promise<void>(Session&)> work) {
-    allow_cancellation(context);
+  kj::Promise<void> in_session(capnp::Text::Reader path, std::function<kj::Promise<void>(Session&)> work) {
     require_valid_path(path);
     return with_current_rights(std::move(work), kMaxWorkersPerCall);
   }

@@ -42,26 +42,22 @@ class Channel : public kj::Refcounted {
   kj::ForkedPromise<void> delivered_;
 };
 
-class StreamServer final : public api::PortStream::Server {
+class StreamServer final : public CancellableServer<api::PortStream> {
  public:
   explicit StreamServer(kj::Own<Channel> channel) : channel_(kj::mv(channel)) {}
 
  private:
-  kj::Promise<void> wait(WaitContext context) override {
-    allow_cancellation(context);
-    return channel_->when_delivered();
-  }
+  kj::Promise<void> wait(WaitContext /*context*/) override { return channel_->when_delivered(); }
 
   kj::Own<Channel> channel_;
 };
 
-class InputServer final : public api::ByteSink::Server {
+class InputServer final : public CancellableServer<api::ByteSink> {
  public:
   explicit InputServer(kj::Own<Channel> channel) : channel_(kj::mv(channel)) {}
 
  private:
   kj::Promise<void> write(WriteContext context) override {
-    allow_cancellation(context);
     return channel_->write(context.getParams().getData());
   }
 

@@ -271,10 +271,10 @@ class Session : public kj::Refcounted {
   bool forgotten_ = false;
 };
 
-class ProcessServer final : public api::Process::Server {
+class ProcessServer final : public CancellableServer<api::Process> {
  public:
   explicit ProcessServer(kj::Own<Session> session) : session_(kj::mv(session)) {}
-  ~ProcessServer() { session_->forget(); }
+  ~ProcessServer() override { session_->forget(); }
 
   void follow(OptionalSink output, OptionalSink errors) {
     auto exit = session_->follow(kj::mv(output), kj::mv(errors));
@@ -283,18 +283,15 @@ class ProcessServer final : public api::Process::Server {
 
  private:
   kj::Promise<void> wait(WaitContext context) override {
-    allow_cancellation(context);
     return exit_.addBranch().then(
         [context](const Exit& exit) mutable { context.getResults().setExit(*exit); });
   }
 
   kj::Promise<void> signal(SignalContext context) override {
-    allow_cancellation(context);
     return session_->signal(context.getParams().getNumber());
   }
 
   kj::Promise<void> resize(ResizeContext context) override {
-    allow_cancellation(context);
     return session_->resize(Message<api::TerminalSize>(context.getParams().getSize()));
   }
 
@@ -302,20 +299,16 @@ class ProcessServer final : public api::Process::Server {
   kj::ForkedPromise<Exit> exit_ = nullptr;
 };
 
-class InputServer final : public api::ByteSink::Server {
+class InputServer final : public CancellableServer<api::ByteSink> {
  public:
   explicit InputServer(kj::Own<Session> session) : session_(kj::mv(session)) {}
 
  private:
   kj::Promise<void> write(WriteContext context) override {
-    allow_cancellation(context);
     return session_->write(bytes_of(context.getParams().getData()));
   }
 
-  kj::Promise<void> end(EndContext context) override {
-    allow_cancellation(context);
-    return session_->close_input();
-  }
+  kj::Promise<void> end(EndContext /*context*/) override { return session_->close_input(); }
 
   kj::Own<Session> session_;
 };

@@ -228,13 +228,12 @@ class AuditProxy final : public DynamicCapability::Server {
   Caller caller_;
 };
 
-class AuditedGateway final : public api::Gateway::Server {
+class AuditedGateway final : public CancellableServer<api::Gateway> {
  public:
   AuditedGateway(api::Gateway::Client gateway, Log log) : gateway_(kj::mv(gateway)), log_(std::move(log)) {}
 
  private:
   kj::Promise<void> login(LoginContext context) override {
-    allow_cancellation(context);
     auto request = gateway_.loginRequest();
     request.setToken(context.getParams().getToken());
     api::Tenant::Client tenant = request.send().getTenant();

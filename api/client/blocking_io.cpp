@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "ramet/schema/error.h"
+#include "ramet/schema/rpc/byte_streams.h"
 #include "ramet/schema/size.h"
 #include "ramet/storage/layers/file_capability.h"
 
@@ -19,21 +20,6 @@ bool waited_for(int descriptor, short event) {
   pollfd wanted{descriptor, event, 0};
   return errno == EINTR || (errno == EAGAIN && (::poll(&wanted, 1, -1) > 0 || errno == EINTR));
 }
-
-class DescriptorSink final : public api::ByteSink::Server {
- public:
-  explicit DescriptorSink(int descriptor) : descriptor_(descriptor) {}
-
- private:
-  kj::Promise<void> write(WriteContext context) override {
-    write_output(descriptor_, view(bytes_of(context.getParams().getData())));
-    return kj::READY_NOW;
-  }
-
-  kj::Promise<void> end(EndContext /*context*/) override { return kj::READY_NOW; }
-
-  int descriptor_;
-};
 
 }  // namespace
 
@@ -75,7 +61,7 @@ kj::Own<kj::AsyncInputStream> standard_input(kj::AsyncIoContext& io) {
 }
 
 api::ByteSink::Client sink_for(int descriptor) {
-  return kj::heap<DescriptorSink>(descriptor);
+  return ramet::sink_to([descriptor](std::string_view data) { write_output(descriptor, data); });
 }
 
 }  // namespace ramet

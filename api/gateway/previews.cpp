@@ -66,15 +66,12 @@ bool is_public(api::VmPolicy::Reader policy, uint16_t port) {
   return std::ranges::count(items_of(policy.getPublicPorts()), port) > 0;
 }
 
-class GitStream final : public api::PortStream::Server {
+class GitStream final : public CancellableServer<api::PortStream> {
  public:
   explicit GitStream(kj::Promise<void> served) : served_(served.fork()) {}
 
  private:
-  kj::Promise<void> wait(WaitContext context) override {
-    allow_cancellation(context);
-    return served_.addBranch();
-  }
+  kj::Promise<void> wait(WaitContext /*context*/) override { return served_.addBranch(); }
 
   kj::ForkedPromise<void> served_;
 };
@@ -160,7 +157,7 @@ class Visitor final : public capnp::MembranePolicy, public kj::Refcounted {
   FairLimit::Slot slot_;
 };
 
-class PreviewsServer final : public previews::Previews::Server {
+class PreviewsServer final : public CancellableServer<previews::Previews> {
  public:
   explicit PreviewsServer(Backend& backend) : backend_(backend) {}
 

@@ -191,7 +191,7 @@ void fill_changes(api::Repository::DiffResults::Builder results, std::string_vie
   results.setNextCursor(listed.empty() ? "" : concat(from.base, ".", from.position.cursor(changes.size())));
 }
 
-class RepositoryServer final : public api::Repository::Server {
+class RepositoryServer final : public CancellableServer<api::Repository> {
  public:
   RepositoryServer(const storage::Catalog& catalog, Repositories& repositories, RepositoryId id)
       : catalog_(catalog), repositories_(repositories), id_(std::move(id)) {}
@@ -202,10 +202,7 @@ class RepositoryServer final : public api::Repository::Server {
     return kj::READY_NOW;
   }
 
-  kj::Promise<void> delete_(DeleteContext context) override {
-    allow_cancellation(context);
-    return repositories_.remove(id_);
-  }
+  kj::Promise<void> delete_(DeleteContext /*context*/) override { return repositories_.remove(id_); }
 
   kj::Promise<void> listBranches(ListBranchesContext context) override {
     const uint32_t limit = context.getParams().getLimit();
@@ -238,7 +235,6 @@ class RepositoryServer final : public api::Repository::Server {
   }
 
   kj::Promise<void> restore(RestoreContext context) override {
-    allow_cancellation(context);
     const RepositoryInfo repository = now();
     const OverwrittenRef ref = find_overwritten(catalog_, id_, view(context.getParams().getId()));
     context.getResults().setRef(*ref);
@@ -246,7 +242,6 @@ class RepositoryServer final : public api::Repository::Server {
   }
 
   Async<void> list_commits(ListCommitsContext context) {
-    allow_cancellation(context);
     const auto params = context.getParams();
     const std::string path = path_in_repository(params.getPath());
     const Position from = co_await find_position(params);
@@ -271,7 +266,6 @@ class RepositoryServer final : public api::Repository::Server {
   }
 
   Async<void> list_tree(ListTreeContext context) {
-    allow_cancellation(context);
     const auto params = context.getParams();
     const std::string path = path_in_repository(params.getPath());
     const Position from = co_await find_position(params);
@@ -292,7 +286,6 @@ class RepositoryServer final : public api::Repository::Server {
   }
 
   Async<void> read_file(ReadFileContext context) {
-    allow_cancellation(context);
     const auto params = context.getParams();
     const std::string path = path_in_repository(params.getPath());
     const Revision revision = co_await resolve(params.getRevision());
@@ -302,7 +295,6 @@ class RepositoryServer final : public api::Repository::Server {
   }
 
   Async<void> compare(DiffContext context) {
-    allow_cancellation(context);
     const auto params = context.getParams();
     if (params.getLimit() != 0) {
       require_valid_page_size(params.getLimit());

@@ -29,19 +29,17 @@ std::map<api::VmState, uint64_t> count_by_state(const storage::Catalog& catalog)
   return counts;
 }
 
-class NodeServer final : public api::Node::Server {
+class NodeServer final : public CancellableServer<api::Node> {
  public:
   explicit NodeServer(Backend& backend) : backend_(backend) {}
 
  private:
   kj::Promise<void> info(InfoContext context) override {
-    allow_cancellation(context);
     return backend_.runtime.ask_node<api::NodeInfo>(Message<msg::DescribeNode>())
         .then([context](const Message<api::NodeInfo>& info) mutable { context.getResults().setInfo(*info); });
   }
 
-  kj::Promise<void> shutDown(ShutDownContext context) override {
-    allow_cancellation(context);
+  kj::Promise<void> shutDown(ShutDownContext /*context*/) override {
     // The node ends when the last copy of this is gone.
     using Reprieve = std::shared_ptr<void>;
     auto suspended = backend_.runtime.ask_node(Message<msg::SuspendAll>())
@@ -57,7 +55,6 @@ class NodeServer final : public api::Node::Server {
   }
 
   kj::Promise<void> measureMemory(MeasureMemoryContext context) override {
-    allow_cancellation(context);
     // The kernel walks every VMM's page tables for this.
     auto measured = backend_.runtime.in_background("", [&services = backend_.runtime.services()] {
       uint64_t bytes = 0;
@@ -71,7 +68,6 @@ class NodeServer final : public api::Node::Server {
   }
 
   kj::Promise<void> checkStore(CheckStoreContext context) override {
-    allow_cancellation(context);
     auto checked = backend_.runtime.in_background("", [&services = backend_.runtime.services()] {
       return storage::check_store(services.catalog, services.stopping.get_token());
     });
@@ -88,7 +84,6 @@ class NodeServer final : public api::Node::Server {
   }
 
   kj::Promise<void> measureVms(MeasureVmsContext context) override {
-    allow_cancellation(context);
     if (context.getParams().getVms().size() > api::MAX_PAGE_SIZE) {
       fail(ErrorCode::INVALID_ARGUMENT, "one call measures up to ", api::MAX_PAGE_SIZE, " VMs");
     }
@@ -108,7 +103,6 @@ class NodeServer final : public api::Node::Server {
   }
 
   kj::Promise<void> metrics(MetricsContext context) override {
-    allow_cancellation(context);
     const auto text = std::make_shared<std::string>();
     return backend_.runtime.ask_node<api::NodeInfo>(Message<msg::DescribeNode>())
         .then([text, &runtime = backend_.runtime](const Message<api::NodeInfo>& info) {
@@ -127,13 +121,12 @@ class NodeServer final : public api::Node::Server {
   kj::Promise<void> farewell_ = nullptr;
 };
 
-class AdminServer final : public api::Admin::Server {
+class AdminServer final : public CancellableServer<api::Admin> {
  public:
   AdminServer(Backend& backend, Rights rights) : backend_(backend), rights_(std::move(rights)) {}
 
  private:
   kj::Promise<void> putTenant(PutTenantContext context) override {
-    allow_cancellation(context);
     require_valid_tenant_name(context.getParams().getName());
     const auto info =
         std::make_shared<Message<api::TenantInfo>>(Message<api::TenantInfo>::build([&](auto root) {
@@ -163,7 +156,6 @@ class AdminServer final : public api::Admin::Server {
   }
 
   kj::Promise<void> deleteTenant(DeleteTenantContext context) override {
-    allow_cancellation(context);
     return backend_.runtime.commit(
         [name = std::string(context.getParams().getName())](Transaction& transaction) {
           storage::delete_tenant(transaction, name);
@@ -177,7 +169,6 @@ class AdminServer final : public api::Admin::Server {
   }
 
   kj::Promise<void> listNodes(ListNodesContext context) override {
-    allow_cancellation(context);
     return backend_.runtime.ask_node<api::NodeInfo>(Message<msg::DescribeNode>())
         .then([context](const Message<api::NodeInfo>& info) mutable {
           auto node = context.getResults().initNodes(1)[0];

@@ -31,7 +31,7 @@ std::string load_admin_token(const fs::path& path) {
 }  // namespace
 
 // One connection's gateway.
-class Frontend::LoginGateway final : public api::Gateway::Server {
+class Frontend::LoginGateway final : public CancellableServer<api::Gateway> {
  public:
   // A connection with `on_login` is remote.
   LoginGateway(Frontend& frontend, kj::Own<kj::PromiseFulfiller<void>> on_login)
@@ -42,7 +42,6 @@ class Frontend::LoginGateway final : public api::Gateway::Server {
 
  private:
   kj::Promise<void> login(LoginContext context) override {
-    allow_cancellation(context);
     const auto token = context.getParams().getToken();
     const bool remote = on_login_.get() != nullptr;
     if (remote && token.size() == 0) {

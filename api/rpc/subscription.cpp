@@ -29,7 +29,7 @@ uint64_t parse_cursor(const Catalog& catalog, std::string_view cursor) {
        "the events after this cursor are no longer kept; subscribe from now, and list the VMs again");
 }
 
-class SubscriptionServer final : public api::Subscription::Server {
+class SubscriptionServer final : public CancellableServer<api::Subscription> {
  public:
   SubscriptionServer(Runtime& runtime, const std::string& tenant, uint64_t position, bool from_oldest)
       : runtime_(runtime),
@@ -42,7 +42,6 @@ class SubscriptionServer final : public api::Subscription::Server {
 
  private:
   kj::Promise<void> next(NextContext context) override {
-    allow_cancellation(context);
     require_valid_page_size(context.getParams().getLimit());
     return deliver(context);
   }

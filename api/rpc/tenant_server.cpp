@@ -12,14 +12,13 @@
 namespace ramet {
 namespace {
 
-class TenantServer final : public api::Tenant::Server {
+class TenantServer final : public CancellableServer<api::Tenant> {
  public:
   TenantServer(Backend& backend, Rights rights)
       : backend_(backend), runtime_(backend.runtime), catalog_(backend.catalog), rights_(std::move(rights)) {}
 
  private:
   kj::Promise<void> create(CreateContext context) override {
-    allow_cancellation(context);
     const auto params = context.getParams();
     const auto request = Message<msg::Create>::build([&](auto root) {
       root.setSpec(params.getSpec());
@@ -86,7 +85,6 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> createToken(CreateTokenContext context) override {
-    allow_cancellation(context);
     return backend_.logins.issue(rights_, context.getParams())
         .then([context](const Logins::Issued& issued) mutable {
           context.getResults().setSecret(issued.secret);
@@ -107,7 +105,6 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> revokeToken(RevokeTokenContext context) override {
-    allow_cancellation(context);
     return backend_.logins.revoke(rights_, TokenId(context.getParams().getId()));
   }
 
@@ -117,7 +114,6 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> createRepository(CreateRepositoryContext context) override {
-    allow_cancellation(context);
     const Message<api::Tenant::CreateRepositoryParams> wishes(context.getParams());
     return backend_.repositories.create(rights_.tenant(), wishes)
         .then([this, context](const RepositoryInfo& info) mutable {
@@ -147,7 +143,6 @@ class TenantServer final : public api::Tenant::Server {
   }
 
   kj::Promise<void> clearCache(ClearCacheContext context) override {
-    allow_cancellation(context);
     const auto steps = std::make_shared<uint64_t>();
     auto cleared = runtime_.commit([steps, tenant = rights_.tenant()](storage::Transaction& transaction) {
       *steps = transaction.count_cached_steps(tenant);

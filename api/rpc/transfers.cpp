@@ -123,14 +123,13 @@ IdempotentResult receive_archive(Runtime& runtime, const std::string& tenant, co
   return content_of<records::IdempotentResult>(runtime.call(envelope("", request)));
 }
 
-class ArchiveSink final : public api::ByteSink::Server {
+class ArchiveSink final : public CancellableServer<api::ByteSink> {
  public:
   ArchiveSink(kj::Own<kj::AsyncIoStream> stream, kj::Promise<void> outcome)
       : stream_(kj::mv(stream)), outcome_(outcome.fork()) {}
 
  private:
   kj::Promise<void> write(WriteContext context) override {
-    allow_cancellation(context);
     const auto data = context.getParams().getData();
     return kj::evalNow([&] { return stream_->write(data.begin(), data.size()); })
         .catch_([this](kj::Exception&& /*the_reader_knows_why*/) { return outcome_.addBranch(); });
@@ -145,7 +144,7 @@ class ArchiveSink final : public api::ByteSink::Server {
   kj::ForkedPromise<void> outcome_;
 };
 
-class ImportServer final : public api::Import::Server {
+class ImportServer final : public CancellableServer<api::Import> {
  public:
   ImportServer(Runtime& runtime, Rights rights, kj::ForkedPromise<void> outcome,
                std::shared_ptr<IdempotentResult> result)
@@ -156,7 +155,6 @@ class ImportServer final : public api::Import::Server {
 
  private:
   kj::Promise<void> wait(WaitContext context) override {
-    allow_cancellation(context);
     return outcome_.addBranch().then([this, context]() mutable {
       if (const IdempotentResult& result = *result_; result->hasSnapshot()) {
         context.getResults().setSnapshot(serve_snapshot(runtime_, SnapshotId(result->getSnapshot().getId())));

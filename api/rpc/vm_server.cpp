@@ -59,30 +59,25 @@ class VmServer final : public ThingServer<api::Vm, VmId> {
   }
 
   kj::Promise<void> rollback(RollbackContext context) override {
-    allow_cancellation(context);
     return answer_rollback(context, id_.str(), sending_to(runtime_));
   }
 
   kj::Promise<void> exec(ExecContext context) override {
-    allow_cancellation(context);
     require_valid_command(context.getParams().getCommand());
     return when_awake([this, context] { return answer_exec(agent(), context, CommandId::generate()); });
   }
 
   kj::Promise<void> attach(AttachContext context) override {
-    allow_cancellation(context);
     std::ignore = CommandId(context.getParams().getId());
     return when_awake([this, context] { return answer_attach(agent(), context); });
   }
 
   kj::Promise<void> spawn(SpawnContext context) override {
-    allow_cancellation(context);
     require_valid_command(context.getParams().getCommand());
     return when_awake([this, context] { return answer_spawn(agent(), context, CommandId::generate()); });
   }
 
   kj::Promise<void> signalCommand(SignalCommandContext context) override {
-    allow_cancellation(context);
     const auto params = context.getParams();
     return when_awake([this, command = CommandId(params.getId()), number = params.getNumber()] {
       return signal_guest_command(agent(), command, number);
@@ -116,12 +111,10 @@ class VmServer final : public ThingServer<api::Vm, VmId> {
   }
 
   kj::Promise<void> readServiceLog(ReadServiceLogContext context) override {
-    allow_cancellation(context);
     return read_service_log(runtime_, id_, context.getParams());
   }
 
   kj::Promise<void> restartService(RestartServiceContext context) override {
-    allow_cancellation(context);
     return restart_service(runtime_, id_, context.getParams().getName());
   }
 
@@ -131,7 +124,6 @@ class VmServer final : public ThingServer<api::Vm, VmId> {
   }
 
   kj::Promise<void> listCommands(ListCommandsContext context) override {
-    allow_cancellation(context);
     if (!runtime_.host().vmms.is_awake(id_)) {
       fail(ErrorCode::WRONG_STATE, "VM ", id_,
            " is not running, and only its guest knows its commands; `resume` or `start` it");
@@ -142,7 +134,6 @@ class VmServer final : public ThingServer<api::Vm, VmId> {
   }
 
   kj::Promise<void> fork(ForkContext context) override {
-    allow_cancellation(context);
     return runtime_.ask_node<records::IdempotentResult>(fork_request(context, id_.str(), tenant_))
         .then([this, context](const IdempotentResult& result) mutable {
           answer_fork(context, *result, [this](auto info) { return serve_vm(runtime_, rights_, info); });
@@ -150,7 +141,6 @@ class VmServer final : public ThingServer<api::Vm, VmId> {
   }
 
   kj::Promise<void> snapshot(SnapshotContext context) override {
-    allow_cancellation(context);
     return answer_snapshot(context, id_.str(), tenant_, sending_to(runtime_)).then([this, context]() mutable {
       auto results = context.getResults();
       results.setSnapshot(serve_snapshot(runtime_, SnapshotId(results.asReader().getInfo().getId())));
@@ -158,7 +148,6 @@ class VmServer final : public ThingServer<api::Vm, VmId> {
   }
 
   kj::Promise<void> exportTo(ExportToContext context) override {
-    allow_cancellation(context);
     return export_vm(runtime_, id_, context.getParams().getArchive());
   }
 
@@ -181,7 +170,6 @@ class VmServer final : public ThingServer<api::Vm, VmId> {
   }
 
   kj::Promise<void> writeConsole(WriteConsoleContext context) override {
-    allow_cancellation(context);
     return when_awake([this, context]() mutable {
       return runtime_.host().vmms.write_console(id_, bytes_of(context.getParams().getData()));
     });
@@ -214,7 +202,6 @@ class SnapshotServer final : public ThingServer<api::Snapshot, SnapshotId> {
   }
 
   kj::Promise<void> exportTo(ExportToContext context) override {
-    allow_cancellation(context);
     return export_snapshot(runtime_, id_, context.getParams().getArchive());
   }
 };

@@ -13,7 +13,6 @@ kj::Promise<void> when_awake(Runtime& runtime, const VmId& vm, const std::functi
 // Answers a call that has an `output`, with an `input` and a `stream`.
 template <typename Context>
 kj::Promise<void> answer_with_port(Runtime& runtime, const VmId& vm, uint16_t port, Context context) {
-  allow_cancellation(context);
   return when_awake(runtime, vm, [=, &runtime]() mutable {
     return open_guest_port(runtime.host().vmms.agent(vm), port, context.getParams().getOutput())
         .then(

@@ -3,27 +3,13 @@
 #include <algorithm>
 
 #include "ramet/schema/message.h"
+#include "ramet/schema/rpc/byte_streams.h"
 
 namespace ramet {
 namespace {
 
 constexpr size_t kLastWordsBytes = 4 * kKiB;
 constexpr size_t kChunkBytes = 64 * kKiB;
-
-class LogSink final : public api::ByteSink::Server {
- public:
-  explicit LogSink(std::shared_ptr<StepLog> log) : log_(std::move(log)) {}
-
- private:
-  kj::Promise<void> write(WriteContext context) override {
-    log_->append(view(bytes_of(context.getParams().getData())));
-    return kj::READY_NOW;
-  }
-
-  kj::Promise<void> end(EndContext /*context*/) override { return kj::READY_NOW; }
-
-  std::shared_ptr<StepLog> log_;
-};
 
 }  // namespace
 
@@ -46,7 +32,7 @@ void StepLog::close() {
 }
 
 api::ByteSink::Client StepLog::sink() {
-  return kj::heap<LogSink>(shared_from_this());
+  return sink_to([log = shared_from_this()](std::string_view data) { log->append(data); });
 }
 
 std::string_view StepLog::from(uint64_t offset) const {

@@ -10,6 +10,7 @@
 #include "ramet/cli/commands/commands.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
+#include "ramet/schema/rpc/byte_streams.h"
 #include "ramet/schema/size.h"
 
 namespace ramet::cli {
@@ -62,24 +63,6 @@ class Destination {
   uint64_t size_ = 0;
 };
 
-class DestinationSink final : public api::ByteSink::Server {
- public:
-  explicit DestinationSink(std::shared_ptr<Destination> destination) : destination_(std::move(destination)) {}
-
- private:
-  kj::Promise<void> write(WriteContext context) override {
-    destination_->write(bytes_of(context.getParams().getData()));
-    return kj::READY_NOW;
-  }
-
-  kj::Promise<void> end(EndContext /*context*/) override {
-    destination_->finish();
-    return kj::READY_NOW;
-  }
-
-  std::shared_ptr<Destination> destination_;
-};
-
 kj::Promise<void> fail_on_signal(kj::UnixEventPort& port, int number) {
   kj::UnixEventPort::captureSignal(number);
   return port.onSignal(number).then(
@@ -89,7 +72,8 @@ kj::Promise<void> fail_on_signal(kj::UnixEventPort& port, int number) {
 void export_archive(Client& client, const std::string& id, const std::string& file, Format format) {
   const auto destination = std::make_shared<Destination>(file);
   const auto send = [&](auto request) {
-    request.setArchive(kj::heap<DestinationSink>(destination));
+    request.setArchive(sink_to([destination](std::string_view data) { destination->write(bytes_of(data)); },
+                               [destination] { destination->finish(); }));
     return done(request.send());
   };
   auto exported =

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ramet/cli/commands/commands.h"
+#include "ramet/cli/json.h"
 #include "ramet/node/home.h"
 #include "ramet/schema/size.h"
 #include "ramet/storage/catalog/check.h"
@@ -27,28 +28,17 @@ Message<api::StoreReport> examine(const Target& target) {
 
 int fsck(const Target& target, Format format) {
   const auto report = examine(target);
-  Json problems = Json::array();
-  for (const auto problem : report->getProblems()) {
-    std::vector<std::string> affected;
-    std::string line(view(problem.getDescription()));
-    for (const auto id : problem.getAffected()) {
-      line += concat(affected.empty() ? "; this affects " : " ", view(id));
-      affected.emplace_back(view(id));
-    }
-    problems.push_back({{"description", view(problem.getDescription())}, {"affected", affected}});
-    if (format == Format::kText) {
-      std::cout << line << "\n";
-    }
-  }
   if (format == Format::kJson) {
-    print({{"vms", report->getVms()},
-           {"snapshots", report->getSnapshots()},
-           {"layers", report->getLayers()},
-           {"checked_bytes", report->getCheckedBytes()},
-           {"stray_files", report->getStrayFiles()},
-           {"problem_count", report->getProblemCount()},
-           {"problems", problems}});
+    print(to_json(*report));
   } else {
+    for (const auto problem : report->getProblems()) {
+      std::cout << view(problem.getDescription())
+                << (problem.getAffected().size() > 0 ? "; this affects" : "");
+      for (const auto id : problem.getAffected()) {
+        std::cout << " " << view(id);
+      }
+      std::cout << "\n";
+    }
     say(concat("checked ", format_bytes(report->getCheckedBytes()), "; VMs: ", report->getVms(),
                ", snapshots: ", report->getSnapshots(), ", layers: ", report->getLayers(),
                ", problems: ", report->getProblemCount()));

@@ -6,6 +6,7 @@
 
 #include "ramet/api/client/blocking_io.h"
 #include "ramet/cli/commands/commands.h"
+#include "ramet/cli/json.h"
 #include "ramet/node/host.h"
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
@@ -63,9 +64,7 @@ void url(Client& client, const std::string& vm, uint16_t port, std::chrono::mill
   const auto response = client.call(request);
   const auto preview = response.getPreview();
   if (format == Format::kJson) {
-    print({{"url", view(preview.getUrl())},
-           {"origin", view(preview.getOrigin())},
-           {"token", view(preview.getToken())}});
+    print(to_json(preview));
   } else {
     std::cout << view(preview.getUrl()) << "\n";
   }

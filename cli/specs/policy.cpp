@@ -1,7 +1,5 @@
 #include "ramet/cli/specs/policy.h"
 
-#include <nlohmann/json.hpp>
-
 #include "ramet/cli/option_values.h"
 #include "ramet/node/config/units.h"
 #include "ramet/schema/network/egress.h"
@@ -9,9 +7,7 @@
 namespace ramet::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Change = api::PolicyChange::Builder;
-using Policy = api::VmPolicy::Reader;
 using Text = const std::string&;
 using Value = const TomlValue&;
 
@@ -20,13 +16,10 @@ void set_ports(Change change, const std::vector<uint16_t>& ports) {
 }
 
 constexpr std::array kTraits = {
-    Trait{"idle_timeout", "DURATION", "Suspend it after so long without activity, such as 60s (0: never)",
-          [](Change change, Text text) { change.getIdleTimeout().setMillis(parse_duration(text).count()); },
-          [](Change change, Value value) { change.getIdleTimeout().setMillis(value.idle_timeout().count()); },
-          "idle_timeout_millis",
-          [](Policy policy) {
-            return policy.getIdleTimeoutMillis() == 0 ? Json() : Json(policy.getIdleTimeoutMillis());
-          }},
+    Trait{
+        "idle_timeout", "DURATION", "Suspend it after so long without activity, such as 60s (0: never)",
+        [](Change change, Text text) { change.getIdleTimeout().setMillis(parse_duration(text).count()); },
+        [](Change change, Value value) { change.getIdleTimeout().setMillis(value.idle_timeout().count()); }},
     Trait{"persistence", "KIND",
           "persistent, sticky (may be evicted) or ephemeral (deleted when it idles or stops)",
           [](Change change, Text text) {
@@ -34,40 +27,31 @@ constexpr std::array kTraits = {
           },
           [](Change change, Value value) {
             change.getPersistence().setValue(parse_choice<api::Persistence>(value.text()));
-          },
-          "persistence", [](Policy policy) { return Json(enum_name(policy.getPersistence())); }},
+          }},
     Trait{"priority", "N", "From 0 to 10, at first 5: of sticky VMs, the lowest is evicted first",
           [](Change change, Text text) {
             change.getPriority().setValue(parse_between(text, 0, api::MAX_PRIORITY, "a number"));
           },
           [](Change change, Value value) {
             change.getPriority().setValue(value.number<int64_t>(0, api::MAX_PRIORITY));
-          },
-          "priority", [](Policy policy) { return Json(policy.getPriority()); }},
+          }},
     Trait{"egress", "POLICY",
           "Where it may connect to: open, none, or names and ranges, such as example.com,192.0.2.0/24",
           [](Change change, Text text) { change.getEgress().setValue(*parse_egress_option(text)); },
-          [](Change change, Value value) { change.getEgress().setValue(*parse_egress(value.texts())); },
-          "egress", [](Policy policy) { return egress_json(policy.getEgress()); }},
+          [](Change change, Value value) { change.getEgress().setValue(*parse_egress(value.texts())); }},
     Trait{"public_ports", "PORT,...", "Those whose previews need no token, or none",
           [](Change change, Text text) { set_ports(change, parse_ports(text)); },
           [](Change change, Value value) {
             std::vector<uint16_t> ports;
             value.for_each_item([&](Value port) { ports.push_back(port.number<int64_t>(1, UINT16_MAX)); });
             set_ports(change, ports);
-          },
-          "public_ports", [](Policy policy) { return Json(items_of(policy.getPublicPorts())); }},
+          }},
 };
 
 }  // namespace
 
 std::span<const Trait> policy_traits() {
   return kTraits;
-}
-
-Json egress_json(api::Egress::Reader egress) {
-  const std::vector<std::string> words = to_words(egress);
-  return egress.isAllow() ? Json(words) : Json(words.front());
 }
 
 }  // namespace ramet::cli

@@ -1,7 +1,6 @@
-// Each trait of a VM's policy, as an option of `create` and `set`, as a key of a spec, and in JSON.
+// Each trait of a VM's policy, as an option of `create` and `set`, and as a key of a spec.
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
 #include <span>
 
 #include "ramet/node/config/toml_value.h"
@@ -15,12 +14,8 @@ struct Trait {
   const char* help;
   void (*from_option)(api::PolicyChange::Builder change, const std::string& text);
   void (*from_spec)(api::PolicyChange::Builder change, const TomlValue& value);
-  const char* json_key;
-  nlohmann::ordered_json (*to_json)(api::VmPolicy::Reader policy);
 };
 
 std::span<const Trait> policy_traits();
-
-nlohmann::ordered_json egress_json(api::Egress::Reader egress);
 
 }  // namespace ramet::cli

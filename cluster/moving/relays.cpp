@@ -50,14 +50,14 @@ struct Relays::Follow {
   Condition changed;
 };
 
-class Relays::Relay final : public agent::Agent::Server {
+class Relays::Relay final : public CancellableServer<agent::Agent> {
  public:
   explicit Relay(std::shared_ptr<Follow> follow) : follow_(std::move(follow)), link_(*follow_->link) {
     ++follow_->agents;
     follow_->changed.notify();
   }
 
-  ~Relay() {
+  ~Relay() override {
     if (--follow_->agents == 0 && follow_->use.get() != nullptr) {
       follow_->relays.await_follower(follow_);
     }
@@ -65,7 +65,6 @@ class Relays::Relay final : public agent::Agent::Server {
 
  private:
   kj::Promise<void> hello(HelloContext context) override {
-    allow_cancellation(context);
     return link_.call([this, context](Agent& /*agent*/) mutable {
       context.getResults().setInstance(link_.instance());
       return kj::Promise<void>(kj::READY_NOW);
@@ -119,7 +118,6 @@ class Relays::Relay final : public agent::Agent::Server {
   // Only the follower knows what may be repeated.
   template <typename Context, typename Method>
   kj::Promise<void> pass(Context context, Method method) {
-    allow_cancellation(context);
     return link_.call_once(
         [context, method](Agent& agent) mutable { return forward(context, agent, method); });
   }

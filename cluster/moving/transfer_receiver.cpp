@@ -51,14 +51,14 @@ fs::path path_within_repository(capnp::Text::Reader text) {
   return path;
 }
 
-class ReceiverServer final : public peer::TransferReceiver::Server {
+class ReceiverServer final : public CancellableServer<peer::TransferReceiver> {
  public:
   explicit ReceiverServer(Moving& moving)
       : moving_(moving), runtime_(moving.backend.runtime), catalog_(moving.backend.catalog) {}
 
   // Commits keep their order, so this one finds every pin, and the prepared hand-over is there or never will
   // be.
-  ~ReceiverServer() {
+  ~ReceiverServer() override {
     auto released = commit([](Transaction& transaction, Pins& pins) {
       for (const std::string& target : pins) {
         transaction.unpin(target);
@@ -79,7 +79,6 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
   using Pins = std::vector<std::string>;
 
   kj::Promise<void> survey(SurveyContext context) override {
-    allow_cancellation(context);
     const auto present = std::make_shared<Pins>();
     auto surveyed = commit(
         [present, params = Message<SurveyParams>(context.getParams())](Transaction& transaction, Pins& pins) {
@@ -96,7 +95,6 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
   }
 
   kj::Promise<void> write(WriteContext context) override {
-    allow_cancellation(context);
     const auto params = context.getParams();
     const auto data =
         std::make_shared<std::vector<uint8_t>>(params.getData().begin(), params.getData().end());
@@ -106,7 +104,6 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
   }
 
   kj::Promise<void> endLayer(EndLayerContext context) override {
-    allow_cancellation(context);
     const storage::LayerRecord layer(context.getParams().getLayer());
     const auto file = take_incoming();
     const storage::FileStore& files = catalog_.files();
@@ -128,7 +125,6 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
   }
 
   kj::Promise<void> endBootFile(EndBootFileContext context) override {
-    allow_cancellation(context);
     const FileId id(context.getParams().getId());
     const uint64_t size = context.getParams().getSizeBytes();
     auto pinned = commit([id](Transaction& transaction, Pins& pins) { pin(transaction, pins, id.str()); });
@@ -145,7 +141,6 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
   }
 
   kj::Promise<void> endRepositoryFile(EndRepositoryFileContext context) override {
-    allow_cancellation(context);
     const auto params = context.getParams();
     const RepositoryId id(params.getRepository());
     if (catalog_.find_repository(id) || catalog_.is_in_handover(id.str())) {
@@ -182,7 +177,6 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
   }
 
   kj::Promise<void> putSnapshot(PutSnapshotContext context) override {
-    allow_cancellation(context);
     return commit(
         [params = Message<PutSnapshotParams>(context.getParams())](Transaction& transaction, Pins& pins) {
           if (const SnapshotId id(params->getManifest().getId()); !transaction.find_snapshot(id)) {
@@ -197,14 +191,12 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
   }
 
   kj::Promise<void> borrow(BorrowContext context) override {
-    allow_cancellation(context);
     return commit(
         [info = storage::SnapshotInfo(context.getParams().getInfo())](
             Transaction& transaction, Pins& /*pins*/) { storage::put_borrowed(transaction, info); });
   }
 
   kj::Promise<void> prepare(PrepareContext context) override {
-    allow_cancellation(context);
     const storage::PreparedHandover handover(context.getParams().getHandover());
     kj::Promise<void> synced = kj::READY_NOW;
     if (repository_) {
@@ -221,7 +213,6 @@ class ReceiverServer final : public peer::TransferReceiver::Server {
   }
 
   kj::Promise<void> settle(SettleContext context) override {
-    allow_cancellation(context);
     if (unsettled_.empty()) {
       return kj::READY_NOW;
     }

@@ -9,13 +9,12 @@ namespace ramet {
 namespace {
 
 // A create may be tried on several nodes, each of which ends the sink that it is given.
-class EndlessSink final : public api::ByteSink::Server {
+class EndlessSink final : public CancellableServer<api::ByteSink> {
  public:
   explicit EndlessSink(api::ByteSink::Client sink) : sink_(kj::mv(sink)) {}
 
  private:
   kj::Promise<void> write(WriteContext context) override {
-    allow_cancellation(context);
     return same_request(context, sink_, &api::ByteSink::Client::writeRequest).send();
   }
 

@@ -49,7 +49,7 @@ auto subscribe_at(Routing& routing, const Rights& rights, const std::string& nod
   return request.send();
 }
 
-class MergedSubscription final : public api::Subscription::Server {
+class MergedSubscription final : public CancellableServer<api::Subscription> {
  public:
   MergedSubscription(Routing& routing, Rights rights, Positions positions)
       : routing_(routing), rights_(std::move(rights)), positions_(std::move(positions)) {}
@@ -69,7 +69,6 @@ class MergedSubscription final : public api::Subscription::Server {
   };
 
   kj::Promise<void> next(NextContext context) override {
-    allow_cancellation(context);
     require_valid_page_size(context.getParams().getLimit());
     return take(context.getParams().getLimit()).then([context](const std::vector<Event>& events) mutable {
       fill_structs(context.getResults().initEvents(events.size()), events);
@@ -169,7 +168,6 @@ kj::Promise<void> subscribe_everywhere(
     Routing& routing, const Rights& rights,
     Call<api::Tenant::SubscribeParams, api::Tenant::SubscribeResults> context) {
   using Position = std::pair<std::string, std::string>;
-  allow_cancellation(context);
   const auto from = context.getParams().getFrom();
   const Positions given = from.isAfter() ? parse_cursor(view(from.getAfter())) : Positions();
   const auto wanted = [given, is_now = from.isNow()](const std::string& node) {

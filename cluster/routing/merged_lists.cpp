@@ -113,7 +113,6 @@ Pager<Item> from_nodes(Routing& routing, const Rights& rights, Context context, 
 template <typename Item, typename Context, typename Init>
 kj::Promise<void> answer(Routing& routing, Context context, const Pager<Item>& nodes,
                          const Pager<Item>& absent, Init init) {
-  allow_cancellation(context);
   return routing.peers.members.ask_each<Part<Item>>(nodes, absent)
       .then([context, init](kj::Array<Part<Item>> parts) mutable {
         const Part<Item> page = merge<Item>(parts, context.getParams().getLimit());

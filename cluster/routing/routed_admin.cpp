@@ -61,12 +61,10 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
   }
 
   kj::Promise<void> putTenant(PutTenantContext context) override {
-    allow_cancellation(context);
     return change(context, &Admin::putTenantRequest);
   }
 
   kj::Promise<void> deleteTenant(DeleteTenantContext context) override {
-    allow_cancellation(context);
     const std::string name = routing_.backend.catalog.tenant(view(context.getParams().getName()))->getName();
     return require_nothing_held(routing_, name).then([this, context] {
       return change(context, &Admin::deleteTenantRequest);
@@ -104,7 +102,6 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
   }
 
   kj::Promise<void> migrate(MigrateContext context) override {
-    allow_cancellation(context);
     const auto params = context.getParams();
     if (params.getNode().size() > 0) {
       routing_.peers.members.require_reachable(params.getNode());
@@ -124,7 +121,6 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
   }
 
   kj::Promise<void> cancelMigration(CancelMigrationContext context) override {
-    allow_cancellation(context);
     return at_owner(context.getParams().getVm(),
                     [vm = context.getParams().getVm()](peer::Peer::Client owner) {
                       auto request = owner.cancelMigrationRequest();
@@ -134,7 +130,6 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
   }
 
   kj::Promise<void> drain(DrainContext context) override {
-    allow_cancellation(context);
     const std::string node = context.getParams().getNode();
     routing_.peers.members.require_reachable(node);
     if (std::ranges::all_of(routing_.peers.members.reachable(), [&](const auto& each) {
@@ -153,12 +148,10 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
   }
 
   kj::Promise<void> undrain(UndrainContext context) override {
-    allow_cancellation(context);
     return mark_draining(routing_, context.getParams().getNode(), false);
   }
 
   kj::Promise<void> removeNode(RemoveNodeContext context) override {
-    allow_cancellation(context);
     return remove_node(routing_, context.getParams().getNode(), context.getParams().getContents());
   }
 

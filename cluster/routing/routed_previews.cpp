@@ -6,7 +6,7 @@
 namespace ramet {
 namespace {
 
-class RoutedPreviews final : public previews::Previews::Server {
+class RoutedPreviews final : public CancellableServer<previews::Previews> {
  public:
   explicit RoutedPreviews(Routing& routing) : routing_(routing), own_(make_previews(routing.backend)) {}
 
@@ -14,7 +14,6 @@ class RoutedPreviews final : public previews::Previews::Server {
   using Client = previews::Previews::Client;
 
   kj::Promise<void> open(OpenContext context) override {
-    allow_cancellation(context);
     const auto thing = last_seen(VmId(context.getParams().getVm()).str());
     thing->search = Locator::Search::kQuick;
     auto opened = routing_.locator.at_owner(thing, [this, context](const std::string& node) {
@@ -29,7 +28,6 @@ class RoutedPreviews final : public previews::Previews::Server {
   }
 
   kj::Promise<void> openGit(OpenGitContext context) override {
-    allow_cancellation(context);
     return forward(context, own_, &Client::openGitRequest);
   }
 

@@ -12,7 +12,6 @@ class RoutedRepository final : public RoutedThing<api::Repository> {
  private:
   // The URL leads to this node's gateway.
   kj::Promise<void> info(InfoContext context) override {
-    allow_cancellation(context);
     const Locator::Attempt ask = [this, context](const std::string& node) {
       return forward(context, open_on(node), &api::Repository::Client::infoRequest);
     };

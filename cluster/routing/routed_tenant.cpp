@@ -1,5 +1,6 @@
 // A tenant's calls, for the whole cluster.
 #include <boost/algorithm/string/join.hpp>
+#include <numeric>
 
 #include "ramet/cluster/routing/creation.h"
 #include "ramet/cluster/routing/merged_lists.h"
@@ -10,14 +11,13 @@ namespace {
 using Tenant = api::Tenant::Client;
 using Location = Locator::Location;
 
-class RoutedImport final : public api::Import::Server {
+class RoutedImport final : public CancellableServer<api::Import> {
  public:
   RoutedImport(Routing& routing, Rights rights, std::string node, api::Import::Client import)
       : routing_(routing), rights_(std::move(rights)), node_(std::move(node)), import_(kj::mv(import)) {}
 
  private:
   kj::Promise<void> wait(WaitContext context) override {
-    allow_cancellation(context);
     auto imported = forward(context, import_, &api::Import::Client::waitRequest);
     return imported.then([this, context]() mutable {
       auto results = context.getResults();
@@ -48,7 +48,6 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
   }
 
   kj::Promise<void> create(CreateContext context) override {
-    allow_cancellation(context);
     const auto params = context.getParams();
     auto placed = place_vm(routing_, rights_, Message<api::VmSpec>(params.getSpec()),
                            std::string(view(params.getIdempotencyKey())),
@@ -60,7 +59,6 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
   }
 
   kj::Promise<void> getVm(GetVmContext context) override {
-    allow_cancellation(context);
     const std::string id = rights_.vm_in_scope(view(context.getParams().getId())).str();
     return routing_.locator.locate(id, rights_.visible_tenant())
         .then([this, context, id](const Location& location) mutable {
@@ -69,7 +67,6 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
   }
 
   kj::Promise<void> getSnapshot(GetSnapshotContext context) override {
-    allow_cancellation(context);
     const std::string id =
         routing_.backend.catalog.snapshot_id(rights_.tenant(), view(context.getParams().getIdOrName())).str();
     return routing_.locator.locate(id, rights_.visible_tenant())
@@ -107,7 +104,6 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
   }
 
   kj::Promise<void> beginImport(BeginImportContext context) override {
-    allow_cancellation(context);
     routing_.peers.mirror.require_etcd();
     const std::string node = routing_.placement.candidates().front();
     return forward(context, routing_.tenant_on(node, rights_), &Tenant::beginImportRequest)
@@ -119,7 +115,6 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
 
   // A token for one thing is made at that thing's node, so that it ends with it.
   kj::Promise<void> createToken(CreateTokenContext context) override {
-    allow_cancellation(context);
     const Locator::Attempt make = [this, context](const std::string& chosen) {
       return routing_.make_on(chosen, [this, context](const std::string& node) {
         return forward(context, routing_.tenant_on(node, rights_), &Tenant::createTokenRequest);
@@ -142,7 +137,6 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
   }
 
   kj::Promise<void> revokeToken(RevokeTokenContext context) override {
-    allow_cancellation(context);
     routing_.peers.mirror.require_etcd();
     return forward(context, own_, &Tenant::revokeTokenRequest)
         .then([this]() -> kj::Promise<std::vector<std::string>> {
@@ -160,7 +154,6 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
 
   // A fork is made where its origin is.
   kj::Promise<void> createRepository(CreateRepositoryContext context) override {
-    allow_cancellation(context);
     const auto params = context.getParams();
     const Locator::Attempt make = [this, context](const std::string& chosen) {
       return routing_.make_on(chosen, [this, context](const std::string& node) {
@@ -187,7 +180,6 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
   }
 
   kj::Promise<void> clearCache(ClearCacheContext context) override {
-    allow_cancellation(context);
     auto cleared = routing_.peers.members.ask_each<uint64_t>(
         [this](const std::string& node) {
           return routing_.tenant_on(node, rights_).clearCacheRequest().send().then([](auto response) {

@@ -60,25 +60,21 @@ class RoutedVm final : public RoutedThing<api::Vm> {
   api::Vm::Client open_on(const std::string& node) override { return vm_on(routing_, node, thing_->id); }
 
   kj::Promise<void> info(InfoContext context) override {
-    allow_cancellation(context);
     return inspect().then([context](const Info& info) mutable { context.getResults().setInfo(*info); });
   }
 
   kj::Promise<void> exec(ExecContext context) override {
-    allow_cancellation(context);
     require_valid_command(context.getParams().getCommand());
     const CommandId id = CommandId::generate();
     return answer_exec(*routing_.followers.link_to(thing_, id), context, id);
   }
 
   kj::Promise<void> attach(AttachContext context) override {
-    allow_cancellation(context);
     return answer_attach(*routing_.followers.link_to(thing_, CommandId(context.getParams().getId())),
                          context);
   }
 
   kj::Promise<void> spawn(SpawnContext context) override {
-    allow_cancellation(context);
     require_valid_command(context.getParams().getCommand());
     const CommandId id = CommandId::generate();
     return answer_spawn(*routing_.followers.link_to(thing_, id), context, id);
@@ -92,7 +88,6 @@ class RoutedVm final : public RoutedThing<api::Vm> {
 
   // The URL leads to this node's gateway, which finds the VM wherever it is.
   kj::Promise<void> preview(PreviewContext context) override {
-    allow_cancellation(context);
     return inspect().then([this, context](const Info& info) mutable {
       describe_preview(routing_.backend.runtime.services(), *info, rights_.token(), context.getParams(),
                        context.getResults().initPreview());
@@ -100,13 +95,11 @@ class RoutedVm final : public RoutedThing<api::Vm> {
   }
 
   kj::Promise<void> tree(TreeContext context) override {
-    allow_cancellation(context);
     return inspect().then(
         [this, context](const Info& info) { return list_tree_everywhere(routing_, *info, context); });
   }
 
   kj::Promise<void> fork(ForkContext context) override {
-    allow_cancellation(context);
     return make([this, context,
                  request = fork_request(context, thing_->id, tenant_)](const std::string& node) {
       return fork_on(node, request).then([this, context = context](const IdempotentResult& result) mutable {
@@ -133,7 +126,6 @@ class RoutedVm final : public RoutedThing<api::Vm> {
   }
 
   kj::Promise<void> snapshot(SnapshotContext context) override {
-    allow_cancellation(context);
     return make([this, context](const std::string& node) {
       return answer_snapshot(context, thing_->id, tenant_, sending_to(node))
           .then([this, context = context, node]() mutable {
@@ -146,7 +138,6 @@ class RoutedVm final : public RoutedThing<api::Vm> {
   // It is not safe to repeat, so a VM that finds no room stays where it is. If the caller leaves early, the
   // loan may end before the VM's actor has the snapshot, and the VM is then left as it was.
   kj::Promise<void> rollback(RollbackContext context) override {
-    allow_cancellation(context);
     return routing_.locator.at_owner(
         thing_,
         [this, context](const std::string& node) mutable {

@@ -41,13 +41,27 @@ kj::Promise<void> copy_through(kj::AsyncInputStream& source, kj::AsyncOutputStre
   });
 }
 
-class PipeSink final : public api::ByteSink::Server {
+struct FunctionSink final : api::ByteSink::Server {
+  kj::Promise<void> write(WriteContext context) override {
+    take(view(bytes_of(context.getParams().getData())));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> end(EndContext /*context*/) override {
+    finish();
+    return kj::READY_NOW;
+  }
+
+  std::function<void(std::string_view)> take;
+  std::function<void()> finish;
+};
+
+class PipeSink final : public CancellableServer<api::ByteSink> {
  public:
   explicit PipeSink(kj::Own<kj::AsyncOutputStream> pipe) : pipe_(kj::mv(pipe)) {}
 
  private:
   kj::Promise<void> write(WriteContext context) override {
-    allow_cancellation(context);
     const auto data = context.getParams().getData();
     return pipe_.get() == nullptr ? kj::READY_NOW : pipe_->write(data.begin(), data.size());
   }
@@ -61,6 +75,13 @@ class PipeSink final : public api::ByteSink::Server {
 };
 
 }  // namespace
+
+api::ByteSink::Client sink_to(std::function<void(std::string_view)> take, std::function<void()> finish) {
+  auto sink = kj::heap<FunctionSink>();
+  sink->take = std::move(take);
+  sink->finish = std::move(finish);
+  return kj::mv(sink);
+}
 
 kj::Promise<void> end_sink(api::ByteSink::Client sink) {
   auto ended = done(sink.endRequest().send());

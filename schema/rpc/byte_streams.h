@@ -6,8 +6,13 @@
 #include <functional>
 
 #include "ramet/schema/api.capnp.h"
+#include "ramet/schema/message.h"
 
 namespace ramet {
+
+// A sink for a reader that never waits. The bytes last until `take` returns.
+api::ByteSink::Client sink_to(
+    std::function<void(std::string_view)> take, std::function<void()> finish = [] {});
 
 // Holds on to the sink until it has answered: dropping it would cancel the writes that are under way.
 kj::Promise<void> end_sink(api::ByteSink::Client sink);

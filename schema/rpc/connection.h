@@ -64,6 +64,20 @@ void allow_cancellation([[maybe_unused]] Context& context) {
 #endif
 }
 
+// A server all of whose calls may be cancelled.
+template <typename Interface>
+class CancellableServer : public Interface::Server {
+ public:
+  virtual ~CancellableServer() noexcept(false) = default;
+
+  capnp::Capability::Server::DispatchCallResult dispatchCall(
+      uint64_t interface_id, uint16_t method_id,
+      capnp::CallContext<capnp::AnyPointer, capnp::AnyPointer> call) override {
+    allow_cancellation(call);
+    return Interface::Server::dispatchCall(interface_id, method_id, call);
+  }
+};
+
 // Drops a promise's result.
 template <typename Value>
 kj::Promise<void> done(kj::Promise<Value>&& promise) {

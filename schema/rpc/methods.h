@@ -55,17 +55,15 @@ kj::Promise<void> forward(Context context, Client target, MakeRequest make_reque
 
 // A server that answers some of its methods by their annotations, with no code for each.
 template <typename Interface>
-class AnnotatedServer : public Interface::Server {
+class AnnotatedServer : public CancellableServer<Interface> {
  public:
-  virtual ~AnnotatedServer() noexcept(false) = default;
-
   capnp::Capability::Server::DispatchCallResult dispatchCall(uint64_t interface_id, uint16_t method_id,
                                                              AnyCall call) final {
     const Method* method = Method::find(interface_id, method_id);
     auto answer = method != nullptr && interface_id == capnp::typeId<Interface>() ? answer_any(*method, call)
                                                                                   : std::nullopt;
     if (!answer) {
-      return Interface::Server::dispatchCall(interface_id, method_id, call);
+      return CancellableServer<Interface>::dispatchCall(interface_id, method_id, call);
     }
 #if CAPNP_VERSION_MAJOR < 1
     allow_cancellation(call);
