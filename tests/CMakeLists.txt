@@ -2,6 +2,7 @@ find_package(Catch2 REQUIRED)
 include(Catch)
 
 add_subdirectory(freestanding)
+add_subdirectory(embedding EXCLUDE_FROM_ALL)  # For the linters.
 add_subdirectory(fuzz)
 
 add_executable(ramet-test-vmm doubles/test_vmm.cpp)
@@ -31,6 +32,9 @@ set_source_files_properties(main.cpp
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS RAMET_SKIPPED_STATUS=${skipped})
 target_compile_options(ramet-tests PRIVATE -O0)
 target_precompile_headers(ramet-tests PRIVATE testing.h)
+
+set_source_files_properties(actors/embedding_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS "RAMET_BINARY_DIR=\"${PROJECT_BINARY_DIR}\";RAMET_CXX_FLAGS=\"${CMAKE_CXX_FLAGS}\"")
 
 set(slowness 1)
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize)

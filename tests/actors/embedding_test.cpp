@@ -244,6 +244,34 @@ TEST_CASE_METHOD(Host, "An embedded node takes nothing of its host, and leaves n
   ::unsetenv("RAMET_HOME");
 }
 
+TEST_CASE("A second CAF process, built outside the checkout, messages and monitors a VM's actor") {
+  const TemporaryDirectory outside;
+  fs::copy(RAMET_SOURCE_DIR "/tests/embedding", outside / "source");
+  for (const Words& step :
+       {Words{"cmake", "--install", RAMET_BINARY_DIR, "--prefix", outside / "usr"},
+        Words{"cmake", "-S", outside / "source", "-B", outside / "build",
+              "-DCMAKE_CXX_FLAGS=" RAMET_CXX_FLAGS, "-DCMAKE_PREFIX_PATH=" + (outside / "usr").string()},
+        Words{"cmake", "--build", outside / "build"}}) {
+    const Result result = Background(step).wait();
+    INFO(result.out << result.err);
+    REQUIRE(result.code == 0);
+  }
+  const StandIn rig;
+  const std::string program = outside / "build/two-processes";
+  const Background first({program, "publish", rig.node.home(), rig.vm});
+  eventually("the actor was published", [&] { return first.output_so_far().ends_with('\n'); });
+
+  Background second({program, "monitor", lines_of(first.output_so_far()).at(0)});
+  eventually("it suspended the VM",
+             [&] { return second.output_so_far().ends_with("suspended\n") || !is_alive(second.pid()); });
+  CHECK(rig.node.state(rig.vm) == "suspended");
+  rig.node.ramet({"rm", rig.vm});
+
+  const Result result = second.wait();
+  CHECK(result.err.empty());
+  CHECK(result.out == concat("from a fork\nsuspended\nnotFound: VM ", rig.vm, " has been deleted\n"));
+}
+
 TEST_CASE_METHOD(Host, "Two nodes live in one actor system") {
   const TestNode one(TestNode::with_freestanding_guest());
   const TestNode other(TestNode::with_freestanding_guest());
