@@ -2,6 +2,7 @@
 
 import sys
 
+from records import Records
 from schemas import Node, Schemas, capitalized, name_of
 
 REQUIRED = ("scope", "audit", "route")
@@ -32,7 +33,8 @@ def reply_to(schemas: Schemas, title: str, method: Node) -> str:
 
 
 def main(header: str) -> None:
-    schemas = Schemas()
+    schemas = Records()
+    schemas.traits()  # The node pairs them by position too.
     aliases, lines = [], []
     for interface in schemas.declared:
         if "interface" not in interface or not interface["displayName"].startswith("api.capnp:"):

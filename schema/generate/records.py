@@ -1,8 +1,9 @@
 """Describes the structs that the node's answers hold, in terms that suit any language."""
 
 import re
+import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from schemas import Node, Schemas, capitalized, name_of
 
@@ -96,10 +97,13 @@ class Records(Schemas):
     def traits(self) -> list[tuple[Field, Field]]:
         """Each union of `PolicyChange`, with its comment from `VmPolicy`, and the member that sets it."""
         unions, values = self.fields(self.named("PolicyChange")), self.fields(self.named("VmPolicy"))
-        return [
-            (Field(union.path, union.type, value.comment, {}, False), self.fields(union.type.node or {})[1])
-            for union, value in zip(unions, values, strict=True)
-        ]
+        setters = [self.fields(union.type.node or {})[-1] for union in unions]
+        wanted = [union.name + "Millis" * (setter.name == "millis") for union, setter in zip(unions, setters)]
+        if wanted != [value.name for value in values]:
+            sys.exit(
+                f"api.capnp: to match PolicyChange, VmPolicy must have {', '.join(wanted)}, in this order"
+            )
+        return [(replace(u, comment=v.comment), setter) for u, v, setter in zip(unions, values, setters)]
 
     def _type(self, described: Node) -> Type:
         kind, details = next(iter(described.items()))

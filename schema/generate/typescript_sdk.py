@@ -18,7 +18,6 @@ PLAIN = ("VmPolicy.idleTimeoutMillis", "RepositoryInfo.url", "TokenInfo.id", "No
 
 # For a field that no rule fits: its name, its type, and how it is read.
 SPECIAL = {
-    "VmPolicy.idleTimeoutMillis": ("idleTimeout", "number", "Number(from.idleTimeoutMillis)"),
     "Vitals.Timing.nanos": ("millis", "number", "shapes.millis(from.nanos)"),
     "FileInfo.kind": ("kind", "choices.FileInfoKind", 'choices.namesOfFileInfoKind[from.kind] ?? "other"'),
     "TreeMember.state": (
@@ -88,9 +87,9 @@ def member(field: Field) -> tuple[str, str, str]:
     if field.path in SPECIAL:
         return SPECIAL[field.path]
     value = f"from.{field.name}"
-    name, (hint, expression) = field.name, read(field.type, value)
+    name, (hint, expression) = field.stem, read(field.type, value)
     if field.unit == "UnixNanos":
-        name, hint, expression = field.stem, "Date", f"shapes.time({value})"
+        hint, expression = "Date", f"shapes.time({value})"
     elif field.unit == "Nanos":
         name, expression = f"{field.stem}Millis", f"shapes.millis({value})"
     if "optional" in field.marks and not field.path.startswith(PLAIN):

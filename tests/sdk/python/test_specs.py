@@ -177,6 +177,12 @@ class SchemaTest(unittest.TestCase):
         names = sorted(path.name for path in SCHEMA.iterdir())
         public = ["annotations", "api", "git", "nodes", "recipe", "tenants"]
         self.assertEqual(names, [f"{name}.capnp" for name in public])
+
+    def test_a_star_import_brings_the_public_names_and_no_module(self) -> None:
+        names: dict[str, object] = {}
+        exec("from ramet import *", names)
+        self.assertLessEqual({"connect", "node", "NotFound", "VmInfo", "DevServer"}, names.keys())
+        self.assertFalse({"vm", "client", "typing"} & names.keys())
         self.assertTrue(SCHEMA.with_name("py.typed").exists())
 
     def test_each_error_code_has_an_exception(self) -> None:

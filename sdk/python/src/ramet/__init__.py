@@ -8,6 +8,9 @@ async with ramet.connect() as client:
 
 # ruff: noqa: F403
 
+import inspect
+import typing
+
 from ._codes import *
 from ._generated import *
 from ._units import Duration as Duration, Size as Size
@@ -52,3 +55,6 @@ from .streams import (
 )
 from .tenant import Tenant as Tenant
 from .vm import Forks as Forks, Vm as Vm
+
+if not typing.TYPE_CHECKING:
+    __all__ = [name for name, value in vars().items() if name[0] != "_" and not inspect.ismodule(value)]
