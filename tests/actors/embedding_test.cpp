@@ -247,11 +247,11 @@ TEST_CASE_METHOD(Host, "An embedded node takes nothing of its host, and leaves n
 TEST_CASE("A second CAF process, built outside the checkout, messages and monitors a VM's actor") {
   const TemporaryDirectory outside;
   fs::copy(RAMET_SOURCE_DIR "/tests/embedding", outside / "source");
-  for (const Words& step :
-       {Words{"cmake", "--install", RAMET_BINARY_DIR, "--prefix", outside / "usr"},
-        Words{"cmake", "-S", outside / "source", "-B", outside / "build",
-              "-DCMAKE_CXX_FLAGS=" RAMET_CXX_FLAGS, "-DCMAKE_PREFIX_PATH=" + (outside / "usr").string()},
-        Words{"cmake", "--build", outside / "build"}}) {
+  for (const Words& step : {Words{"cmake", "--install", RAMET_BINARY_DIR, "--prefix", outside / "usr"},
+                            Words{"cmake", "-S", outside / "source", "-B", outside / "build",
+                                  concat("-DCMAKE_CXX_FLAGS=", RAMET_CXX_FLAGS),
+                                  "-DCMAKE_PREFIX_PATH=" + (outside / "usr").string()},
+                            Words{"cmake", "--build", outside / "build"}}) {
     const Result result = Background(step).wait();
     INFO(result.out << result.err);
     REQUIRE(result.code == 0);
