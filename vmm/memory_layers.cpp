@@ -84,8 +84,11 @@ class Chunk {
         first_page_(first_page),
         touched_(touched_pages(pagemap, pages(0, kChunkPages))),
         suspect_(touched_) {
+    // A zero page is suspect even if it is shared. When Linux splits a huge page, it puts its one page of
+    // zeros in the place of each that the guest has zeroed.
     for (size_t index = 0; !suspects.empty() && index < kChunkPages; ++index) {
-      suspect_[index] = touched_[index] && suspects[first_page + index];
+      suspect_[index] =
+          touched_[index] && (suspects[first_page + index] || storage::is_zero(pages(index, 1)));
     }
   }
 

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <csignal>
 
 #include "ramet/actors/host/system/program.h"
@@ -25,9 +27,9 @@ class Chain {
   }
 
   // Returns how many pages it recorded.
-  uint64_t add(const GuestMemory& memory) {
+  uint64_t add(const GuestMemory& memory, const std::vector<bool>& suspects = {}) {
     Layer layer = Layer::create("layer", File::open(directory_ / std::to_string(length_), O_RDWR | O_CREAT));
-    vmm::store_memory(memory, File::open("/proc/self/pagemap"), open(), layer);
+    vmm::store_memory(memory, File::open("/proc/self/pagemap"), open(), layer, suspects);
     ++length_;
     uint64_t pages = 0;
     layer.extents().for_each([&](const storage::Extent& extent) { pages += extent.page_count; });
@@ -81,6 +83,24 @@ TEST_CASE("A snapshot holds only the pages that changed since its base") {
   CHECK(chain.add(memory) == 4 * kMiB / kPageBytes);
   memory.at(5 * kPageBytes, 1)[0] ^= 1;
   CHECK(chain.add(memory) == 1);
+}
+
+TEST_CASE("A zeroed page is stored even if the kernel has replaced it with its shared page of zeros") {
+  GuestMemory memory(4 * kMiB);
+  memory.write(0, bytes_of(std::string_view(random_text(4 * kMiB, 1))));
+  Chain chain;
+  chain.add(memory);
+  // This has on every kernel the effect that the splitting of a huge page has from Linux 6.12 on.
+  const MutableBytes page = memory.at(5 * kPageBytes, kPageBytes);
+  REQUIRE(::madvise(page.data(), page.size(), MADV_DONTNEED) == 0);
+  REQUIRE(storage::is_zero(page));
+  const auto suspects = vmm::find_unshared_pages(memory, File::open("/proc/self/pagemap"));
+  REQUIRE(!suspects[5]);
+  CHECK(chain.add(memory, suspects) == 1);
+
+  GuestMemory restored(4 * kMiB);
+  vmm::load_memory(restored, chain.open());
+  CHECK((view(restored.bytes()) == view(memory.bytes())));
 }
 
 TEST_CASE("Pages that the guest has freed are stored as zero, until it uses them again") {
