@@ -23,9 +23,17 @@ constexpr uint64_t kFaultsPerChunk = 4;
 constexpr size_t kRunPerChunkAhead = 4;
 constexpr size_t kMaxChunksAhead = 16;
 
+// So many are joined at once. The kernel interrupts every CPU of the host for each call, and each copy from a
+// file stops the guest. But a fork waits for the batch, at about half a millisecond for each chunk.
+constexpr size_t kChunksPerBatch = 8;
+
 // Neither a copy in advance nor the end of a relative leaves a chunk like this.
 bool is_written_part_way(const PageSet& own) {
   return own.any() && !own.all() && (own >> own.count()).none();
+}
+
+int collapse(MutableBytes range) {
+  return ::madvise(range.data(), range.size(), MADV_COLLAPSE) == 0 ? 0 : errno;
 }
 
 uint64_t count_faults() {
@@ -56,48 +64,77 @@ void HugePages::start(File pagemap) {
 }
 
 void HugePages::sweep(const File& pagemap) {
-  uint64_t own_bytes = 0;
-  size_t run = 0;
-  size_t foreseen_end = 0;
-  for (size_t index = 0; index < done_.size() && gate_.enter(); ++index) {
-    const MutableBytes chunk = memory_.bytes().subspan(index * kHugePageBytes, kHugePageBytes);
-    auto done = done_[index];
-    const PageSet own = done ? PageSet() : unshared_pages(pagemap, chunk);
-    own_bytes += own.count() * kPageBytes;
-    if (is_written_part_way(own)) {
-      foreseen_end = index + std::min(run / kRunPerChunkAhead, kMaxChunksAhead);
+  Progress progress;
+  for (size_t first = 0; first < done_.size() && gate_.enter(); first += kChunksPerBatch) {
+    std::vector<size_t> batch;
+    for (size_t index = first; index < std::min(done_.size(), first + kChunksPerBatch); ++index) {
+      const bool joins = !done_[index] && deserves_joining(index, pagemap, progress);
+      if (joins) {
+        batch.push_back(index);
+      }
+      progress.run = joins || done_[index] ? progress.run + 1 : 0;
     }
-    if (is_working_ && own.count() >= kChunkPages / 2) {
-      done = join(chunk);
-    } else if (!done && index < foreseen_end && touched_pages(pagemap, chunk).all()) {
-      // The kernel would leave a shared huge page as it is. This splits it, and changes no byte.
-      ::madvise(chunk.data(), kPageBytes, MADV_POPULATE_WRITE);
-      done = join(chunk);
-    }
-    run = done ? run + 1 : 0;
+    join(batch);
     gate_.leave();
     is_copying_.wait(true);
   }
-  if (!is_working_ && own_bytes >= kWorkingBytes) {
+  if (!is_working_ && progress.own_bytes >= kWorkingBytes) {
     is_working_ = true;
     memory_.allow_huge_pages(true);
     sweep(pagemap);
   }
 }
 
-bool HugePages::join(MutableBytes chunk) {
-  const int error = ::madvise(chunk.data(), chunk.size(), MADV_COLLAPSE) == 0 ? 0 : errno;
-  // The kernel refuses a file's mapping.
-  if (error == EINVAL && memory_.has_pages_from_file(chunk)) {
-    begin_copy(chunk);
-  }
-  return error == 0 || error == EINVAL;
+MutableBytes HugePages::chunks(size_t first, size_t count) const {
+  return memory_.bytes().subspan(first * kHugePageBytes, count * kHugePageBytes);
 }
 
-void HugePages::begin_copy(MutableBytes chunk) {
+bool HugePages::deserves_joining(size_t index, const File& pagemap, Progress& progress) const {
+  const MutableBytes chunk = chunks(index, 1);
+  const PageSet own = unshared_pages(pagemap, chunk);
+  progress.own_bytes += own.count() * kPageBytes;
+  if (is_written_part_way(own)) {
+    progress.foreseen_end = index + std::min(progress.run / kRunPerChunkAhead, kMaxChunksAhead);
+  }
+  if (is_working_ && own.count() >= kChunkPages / 2) {
+    return true;
+  }
+  if (index >= progress.foreseen_end || !touched_pages(pagemap, chunk).all()) {
+    return false;
+  }
+  // The kernel would leave a shared huge page as it is. This splits it, and changes no byte.
+  ::madvise(chunk.data(), kPageBytes, MADV_POPULATE_WRITE);
+  return true;
+}
+
+// A chunk stays undone if the next sweep should try again, as when the kernel has no huge page now.
+void HugePages::join(const std::vector<size_t>& indices) {
+  std::vector<MutableBytes> from_files;
+  for (size_t start = 0, end = 0; start < indices.size(); start = end) {
+    while (end < indices.size() && indices[end] - indices[start] == end - start) {
+      ++end;
+    }
+    const int error_of_run = collapse(chunks(indices[start], end - start));
+    for (const size_t index : std::span(indices).subspan(start, end - start)) {
+      // The kernel refuses a file's mapping, at no cost, and then leaves the rest of the run alone.
+      const int error = error_of_run == EINVAL ? collapse(chunks(index, 1)) : error_of_run;
+      if (error == EINVAL && memory_.has_pages_from_file(chunks(index, 1))) {
+        from_files.push_back(chunks(index, 1));
+      }
+      done_[index] = error == 0 || error == EINVAL;
+    }
+  }
+  if (!from_files.empty()) {
+    begin_copy(std::move(from_files));
+  }
+}
+
+void HugePages::begin_copy(std::vector<MutableBytes> from_files) {
   is_copying_ = true;
-  standstill_([this, chunk] {
-    memory_.copy_from_files(chunk);
+  standstill_([this, from_files = std::move(from_files)] {
+    for (const MutableBytes chunk : from_files) {
+      memory_.copy_from_files(chunk);
+    }
     is_copying_ = false;
     is_copying_.notify_one();
   });

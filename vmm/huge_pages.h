@@ -30,9 +30,17 @@ class HugePages {
   void unpark();
 
  private:
-  // False if the next sweep should try again, as when the kernel has no huge page now.
-  bool join(MutableBytes chunk);
-  void begin_copy(MutableBytes chunk);
+  // What a sweep has seen so far.
+  struct Progress {
+    uint64_t own_bytes = 0;
+    size_t run = 0;  // Of chunks in a row that are huge pages, or about to be.
+    size_t foreseen_end = 0;
+  };
+
+  [[nodiscard]] MutableBytes chunks(size_t first, size_t count) const;
+  [[nodiscard]] bool deserves_joining(size_t index, const File& pagemap, Progress& progress) const;
+  void join(const std::vector<size_t>& indices);
+  void begin_copy(std::vector<MutableBytes> from_files);
 
   GuestMemory& memory_;
   Standstill standstill_;
