@@ -10,7 +10,7 @@ $Cxx.namespace("ramet::agent");
 
 using Api = import "api.capnp";
 
-const protocolVersion :UInt32 = 3;  # 1 has no callers, and 2 doesn't sync changes to files.
+const protocolVersion :UInt32 = 4;  # 1 has no callers, 2 doesn't sync changes to files, and 3 can't slew its clock.
 const vsockPort :UInt32 = 700;         # Below 1024, so that only root can take it.
 const streamPort :UInt32 = 701;        # See `StreamAnswer`.
 const callerPort :UInt16 = 702;        # Of vsock, and of the guest's loopback. See `awaitCaller`.
@@ -75,6 +75,11 @@ interface Agent {
   awaitCaller @16 ();
   # Returns when a program in the guest has connected to `callerPort` on 127.0.0.1, to reach the node's git server. The
   # node then connects to that port of vsock, and the agent joins the two.
+
+  readClock @17 () -> (unixNanos :Int64);
+
+  slewClock @18 (nanos :Int64);
+  # Has the clock gain so much, or lose it, by running a little faster or slower. Replaces any earlier slew.
 
   enum Stream {
     out @0;

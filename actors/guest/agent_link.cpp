@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "ramet/actors/guest/guest_clock.h"
 #include "ramet/schema/rpc/gathering_stream.h"
 #include "ramet/storage/layers/file_capability.h"
 
@@ -11,10 +12,6 @@ namespace {
 constexpr Connection::Limits kGuestLimits{kMiB, 0};  // An agent makes no calls.
 constexpr auto kFirstPause = 2 * kj::MILLISECONDS;
 constexpr auto kLongestPause = 250 * kj::MILLISECONDS;
-
-// The clock is wrong by at most the time that its call took.
-constexpr std::chrono::milliseconds kClockTolerance{100};
-constexpr unsigned kClockAttempts = 5;
 
 // Leaves some of vsock's connections for the agent's own.
 constexpr size_t kMaxStreams = 1000;
@@ -91,6 +88,7 @@ void AgentLink::hang_up(Phase next) {
   phase_ = next;
   ++generation_;
   dialing_.cancel("the node has hung up");
+  keeping_clock_ = nullptr;
   agent_ = nullptr;
   connection_ = nullptr;
   changed_.notify();
@@ -240,6 +238,8 @@ void AgentLink::watch_connection() {
   watching_ = connection_->when_closed()
                   .then([this, generation = generation_] { note_break(generation); })
                   .eagerlyEvaluate([](kj::Exception&& /*we_closed_it*/) {});
+  keeping_clock_ = keep_guest_clock(timer(), agent_, version_)
+                       .eagerlyEvaluate([](kj::Exception&& /*the_next_connection_sets_it*/) {});
 }
 
 void AgentLink::note_break(uint64_t generation) {
@@ -259,7 +259,7 @@ kj::Promise<void> AgentLink::greet() {
     instance_ = hello.getInstance();
     version_ = hello.getVersion();
   }));
-  steps.add(set_clock(kClockAttempts));
+  steps.add(set_guest_clock(agent_));
   kj::Promise<void> taken_over = kj::READY_NOW;
   if (pending_take_over_) {
     std::array<uint8_t, 32> entropy{};
@@ -273,18 +273,6 @@ kj::Promise<void> AgentLink::greet() {
   }
   steps.add(kj::mv(taken_over));
   return kj::joinPromises(steps.finish());
-}
-
-kj::Promise<void> AgentLink::set_clock(unsigned attempts_left) {
-  const auto sent = std::chrono::steady_clock::now();
-  auto request = agent_.setClockRequest();
-  request.setUnixNanos(unix_nanos_now());
-  return request.send().then([this, sent, attempts_left](auto&& /*response*/) -> kj::Promise<void> {
-    if (attempts_left > 1 && std::chrono::steady_clock::now() - sent > kClockTolerance) {
-      return set_clock(attempts_left - 1);
-    }
-    return kj::READY_NOW;
-  });
 }
 
 kj::Promise<void> AgentLink::recover(const kj::Exception& failure, uint64_t generation) {

@@ -99,7 +99,6 @@ class AgentLink : public kj::Refcounted {
   kj::Promise<void> dial_relay();
   std::pair<kj::Own<kj::AsyncIoStream>, kj::Promise<void>> join_socket(uint32_t port);
   kj::Promise<void> greet();
-  kj::Promise<void> set_clock(unsigned attempts_left);
   void watch_connection();
   void note_break(uint64_t generation);
   void hang_up(Phase next);
@@ -132,6 +131,7 @@ class AgentLink : public kj::Refcounted {
   kj::Canceler dialing_;
   kj::ForkedPromise<void> ready_ = nullptr;
   kj::Promise<void> watching_ = nullptr;
+  kj::Promise<void> keeping_clock_ = nullptr;
   kj::TaskSet told_;
 };
 

@@ -73,6 +73,7 @@ void start_role(const char* role, const File& socket, const File& last_words, co
 
 class IdleSystem final : public guest::System {
   void set_clock(int64_t /*unix_nanos*/) override {}
+  void slew_clock(int64_t /*nanos*/) override {}
   void reseed(Bytes /*entropy*/) override {}
   void rename(const std::string& /*name*/) override {}
   void complete_identity(const std::string& /*name*/) override {}

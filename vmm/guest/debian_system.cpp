@@ -2,6 +2,7 @@
 
 #include <linux/random.h>
 #include <sys/ioctl.h>
+#include <sys/timex.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -105,6 +106,13 @@ void attempt(const char* what, const std::function<void()>& step) {
 void DebianSystem::set_clock(int64_t unix_nanos) {
   const timespec time = to_timespec(unix_nanos);
   check(::clock_settime(CLOCK_REALTIME, &time), "set the clock");
+}
+
+void DebianSystem::slew_clock(int64_t nanos) {
+  timex adjustment{};
+  adjustment.modes = ADJ_OFFSET_SINGLESHOT;
+  adjustment.offset = nanos / 1000;
+  check(::adjtimex(&adjustment), "slew the clock");
 }
 
 void DebianSystem::reseed(Bytes entropy) {

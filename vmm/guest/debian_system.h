@@ -10,6 +10,7 @@ namespace ramet::guest {
 class DebianSystem final : public System {
  public:
   void set_clock(int64_t unix_nanos) override;
+  void slew_clock(int64_t nanos) override;
   void reseed(Bytes entropy) override;
   void rename(const std::string& name) override;
   void complete_identity(const std::string& name) override;

@@ -31,6 +31,16 @@ kj::Promise<void> Service::setClock(SetClockContext context) {
   return kj::READY_NOW;
 }
 
+kj::Promise<void> Service::readClock(ReadClockContext context) {
+  context.getResults().setUnixNanos(unix_nanos_now());
+  return kj::READY_NOW;
+}
+
+kj::Promise<void> Service::slewClock(SlewClockContext context) {
+  system_.slew_clock(context.getParams().getNanos());
+  return kj::READY_NOW;
+}
+
 kj::Promise<void> Service::takeOver(TakeOverContext context) {
   system_.reseed(bytes_of(context.getParams().getEntropy()));
   std::set<std::string_view> followed;

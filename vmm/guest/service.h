@@ -15,6 +15,7 @@ class System {
   virtual ~System() = default;
 
   virtual void set_clock(int64_t unix_nanos) = 0;
+  virtual void slew_clock(int64_t nanos) = 0;
   virtual void reseed(Bytes entropy) = 0;
 
   // Gives the machine an identity of its own, unless it has this name already.
@@ -45,6 +46,8 @@ class Service final : public agent::Agent::Server {
  private:
   kj::Promise<void> hello(HelloContext context) override;
   kj::Promise<void> setClock(SetClockContext context) override;
+  kj::Promise<void> readClock(ReadClockContext context) override;
+  kj::Promise<void> slewClock(SlewClockContext context) override;
   kj::Promise<void> takeOver(TakeOverContext context) override;
   kj::Promise<void> start(StartContext context) override;
   kj::Promise<void> read(ReadContext context) override;
