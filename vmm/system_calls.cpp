@@ -73,7 +73,8 @@ void allow_descriptors(Filter& filter) {
        {SYS_read,       SYS_write,       SYS_readv,      SYS_writev,    SYS_pread64,       SYS_pwrite64,
         SYS_lseek,      SYS_fstat,       SYS_newfstatat, SYS_fdatasync, SYS_fallocate,     SYS_ftruncate,
         SYS_close,      SYS_close_range, SYS_dup2,       SYS_poll,      SYS_epoll_create1, SYS_epoll_ctl,
-        SYS_epoll_wait, SYS_epoll_pwait, SYS_eventfd2,   SYS_signalfd4, SYS_memfd_create,  SYS_fstatfs}) {
+        SYS_epoll_wait, SYS_epoll_pwait, SYS_eventfd2,   SYS_signalfd4, SYS_memfd_create,  SYS_fstatfs,
+        SYS_preadv2,    SYS_dup3}) {
     filter.allow(call);
   }
   // Not those that name an owner, to whom the kernel would send signals.

@@ -42,6 +42,12 @@ void Disk::read(uint64_t offset, MutableBytes target) const {
   }
 }
 
+bool Disk::read_if_cached(uint64_t offset, MutableBytes target) const {
+  require_within(offset, target.size());
+  return offset % kPageBytes == 0 && target.size() % kPageBytes == 0 &&
+         stack_.read_if_cached(offset / kPageBytes, target);
+}
+
 void Disk::write(uint64_t offset, Bytes source) {
   require_within(offset, source.size());
   while (!source.empty()) {

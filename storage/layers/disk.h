@@ -10,7 +10,8 @@ namespace ramet::storage {
 // a VM that writes little goes on while those that filled the disk are held.
 constexpr uint64_t kGraceBytes = 8 * kMiB;
 
-// A copy-on-write disk: layers that it shares and never changes, under one of its own.
+// A copy-on-write disk: layers that it shares and never changes, under one of its own. Any threads may read
+// it while one writes, trims or flushes. Such a read may fail for a page that is being changed.
 class Disk {
  public:
   Disk(uint64_t size_bytes, LayerStack shared, Layer top);
@@ -23,6 +24,9 @@ class Disk {
   // At any offset and length within the disk. Nothing else may write to `source` meanwhile.
   void read(uint64_t offset, MutableBytes target) const;
   void write(uint64_t offset, Bytes source);
+
+  // Reads whole pages that the host has in memory, and is false for anything else.
+  [[nodiscard]] bool read_if_cached(uint64_t offset, MutableBytes target) const;
 
   // Zeroes the whole pages in this range, and gives back their space.
   void trim(uint64_t offset, uint64_t size);

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
@@ -51,6 +52,11 @@ void File::read_at(uint64_t offset, MutableBytes target) const {
     offset += count;
     target = target.subspan(count);
   }
+}
+
+bool File::read_cached_at(uint64_t offset, MutableBytes target) const {
+  const iovec whole{target.data(), target.size()};
+  return ::preadv2(descriptor_, &whole, 1, static_cast<off_t>(offset), RWF_NOWAIT) == std::ssize(target);
 }
 
 void File::write_at(uint64_t offset, Bytes source) const {

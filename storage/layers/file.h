@@ -39,6 +39,9 @@ class File {
   void read_at(uint64_t offset, MutableBytes target) const;
   void write_at(uint64_t offset, Bytes source) const;
 
+  // False unless the page cache has all of it. It never waits for the disk, and never throws.
+  [[nodiscard]] bool read_cached_at(uint64_t offset, MutableBytes target) const;
+
   // From the start to the end, whatever the size claims: files in /proc claim none.
   [[nodiscard]] std::string read_all() const;
 

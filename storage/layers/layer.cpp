@@ -17,7 +17,8 @@ constexpr std::array<char, 8> kMagic = {'R', 'A', 'M', 'E', 'T', 'L', 'Y', 'R'};
 constexpr uint32_t kMaxPages = api::MAX_DISK_BYTES / kPageBytes;
 constexpr uint32_t kMaxSlots = 2 * kMaxPages;  // The journal takes some.
 constexpr uint32_t kPagesPerRead = 256;
-constexpr off_t kSyncFailedOffset = 64;  // In the header page.
+constexpr size_t kMaxRememberedGroups = 4096;  // They take 2 MiB, and cover 1 GiB.
+constexpr off_t kSyncFailedOffset = 64;        // In the header page.
 
 struct Header {
   std::array<char, 8> magic{};
@@ -46,6 +47,19 @@ Header read_header(const File& file) {
 template <typename Span>
 Span page_at(Span pages, size_t index) {
   return pages.subspan(index * kPageBytes, kPageBytes);
+}
+
+MutableBytes bytes_of_checksums(std::span<uint64_t> checksums) {
+  return {reinterpret_cast<uint8_t*>(checksums.data()), checksums.size_bytes()};
+}
+
+// The index of the first page that fails its check, or else their count.
+size_t count_good_pages(Bytes pages, std::span<const uint64_t> expected) {
+  size_t index = 0;
+  while (index < expected.size() && checksum(page_at(pages, index)) == expected[index]) {
+    ++index;
+  }
+  return index;
 }
 
 // Visits the pages that have slots, a few at a time, with a buffer of their size.
@@ -169,18 +183,56 @@ void Layer::load_index() {
 
 void Layer::read(uint32_t first_slot, MutableBytes pages) const {
   std::vector<uint64_t> expected(pages.size() / kPageBytes);
-  if (unsealed_checksums_.empty()) {
+  if (!copy_unsealed_checksums(first_slot, expected)) {
     file_.read_at(checksums_offset(slot_count_) + first_slot * sizeof(uint64_t),
-                  {reinterpret_cast<uint8_t*>(expected.data()), expected.size() * sizeof(uint64_t)});
-  } else {
-    std::copy_n(unsealed_checksums_.begin() + first_slot, expected.size(), expected.begin());
+                  bytes_of_checksums(expected));
   }
   file_.read_at(offset_of(first_slot), pages);
-  for (size_t index = 0; index < expected.size(); ++index) {
-    if (checksum(page_at(pages, index)) != expected[index]) {
-      fail(ErrorCode::CORRUPT, "slot ", first_slot + index, " of layer ", name_, " fails its checksum");
-    }
+  if (const size_t good = count_good_pages(pages, expected); good < expected.size()) {
+    fail(ErrorCode::CORRUPT, "slot ", first_slot + good, " of layer ", name_, " fails its checksum");
   }
+}
+
+bool Layer::read_if_cached(uint32_t first_slot, MutableBytes pages) const {
+  std::vector<uint64_t> expected(pages.size() / kPageBytes);
+  const bool has_checksums =
+      copy_unsealed_checksums(first_slot, expected) || copy_remembered_checksums(first_slot, expected);
+  return has_checksums && file_.read_cached_at(offset_of(first_slot), pages) &&
+         count_good_pages(pages, expected) == expected.size();
+}
+
+// False for a layer that was sealed when it was opened, and so has them in its file.
+bool Layer::copy_unsealed_checksums(uint32_t first_slot, std::span<uint64_t> target) const {
+  const std::lock_guard lock(*checksums_mutex_);
+  if (unsealed_checksums_.empty()) {
+    return false;
+  }
+  std::copy_n(unsealed_checksums_.begin() + first_slot, target.size(), target.begin());
+  return true;
+}
+
+// Reading a page's checksum from the file would take as long as reading the page.
+bool Layer::copy_remembered_checksums(uint32_t first_slot, std::span<uint64_t> target) const {
+  const std::lock_guard lock(*checksums_mutex_);
+  for (uint32_t index = 0; index < target.size(); ++index) {
+    const uint32_t group = (first_slot + index) / kGroupSlots;
+    auto found = remembered_checksums_.find(group);
+    if (found == remembered_checksums_.end()) {
+      const uint32_t start = group * kGroupSlots;
+      ChecksumGroup checksums{};
+      const auto wanted = std::span(checksums).first(std::min(kGroupSlots, slot_count_ - start));
+      if (!file_.read_cached_at(checksums_offset(slot_count_) + start * sizeof(uint64_t),
+                                bytes_of_checksums(wanted))) {
+        return false;
+      }
+      if (remembered_checksums_.size() == kMaxRememberedGroups) {
+        remembered_checksums_.clear();
+      }
+      found = remembered_checksums_.emplace(group, checksums).first;
+    }
+    target[index] = found->second[(first_slot + index) % kGroupSlots];
+  }
+  return true;
 }
 
 void Layer::verify() const {
@@ -243,6 +295,7 @@ void Layer::write_zeros(uint32_t first_page, uint32_t page_count) {
       continue;
     }
     punch_hole(offset_of(piece.first_slot), piece.page_count * kPageBytes);
+    const std::lock_guard lock(*checksums_mutex_);
     std::fill_n(unsealed_checksums_.begin() + piece.first_slot, piece.page_count, kZeroChecksum);
   }
 }
@@ -261,7 +314,7 @@ void Layer::flush() {
   }
   journal_.append(file_, unjournaled_, [this] {
     const uint32_t slot = next_slots(1);
-    unsealed_checksums_.resize(++slot_count_);
+    add_slots(slot + 1);
     return slot;
   });
   sync();
@@ -316,13 +369,21 @@ uint32_t Layer::next_slots(uint64_t count) const {
   return slot_count_;
 }
 
-void Layer::record(const Extent& extent, Bytes pages) {
-  slot_count_ = std::max(slot_count_, extent.first_slot + extent.page_count);
+void Layer::add_slots(uint32_t slot_count) {
+  const std::lock_guard lock(*checksums_mutex_);
+  slot_count_ = std::max(slot_count_, slot_count);
   unsealed_checksums_.resize(slot_count_);
+}
+
+void Layer::record(const Extent& extent, Bytes pages) {
+  std::vector<uint64_t> checksums(extent.page_count);
   for (uint32_t index = 0; index < extent.page_count; ++index) {
-    unsealed_checksums_[extent.first_slot + index] = checksum(page_at(pages, index));
+    checksums[index] = checksum(page_at(pages, index));
   }
+  add_slots(extent.first_slot + extent.page_count);
   extents_.assign(extent);
+  const std::lock_guard lock(*checksums_mutex_);
+  std::ranges::copy(checksums, unsealed_checksums_.begin() + extent.first_slot);
 }
 
 void Layer::seal_and_sync() {
@@ -339,8 +400,10 @@ void Layer::seal_and_sync() {
   sync();
   unjournaled_ = {};
   durable_ = true;
+  // The descriptor keeps its number, which a reading thread may be about to use.
   if (reader_) {
-    file_ = std::move(reader_);
+    check(::dup3(reader_.get(), file_.get(), O_CLOEXEC), "make layer ", name_, " read-only");
+    reader_ = {};
   }
 }
 
@@ -355,8 +418,7 @@ void Layer::write_index_and_header() {
       stored.setFirstSlot(extent.first_slot);
     });
   });
-  file_.write_at(checksums_offset(slot_count_), {reinterpret_cast<const uint8_t*>(unsealed_checksums_.data()),
-                                                 unsealed_checksums_.size() * sizeof(uint64_t)});
+  file_.write_at(checksums_offset(slot_count_), bytes_of_checksums(unsealed_checksums_));
   file_.write_at(index_offset(slot_count_), index.bytes());
   // A write that ran out of space may have left bytes beyond the last slot.
   check(::ftruncate(file_.get(), static_cast<off_t>(index_offset(slot_count_) + index.bytes().size())),

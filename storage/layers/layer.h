@@ -1,7 +1,11 @@
 // Reads and writes one layer file of pages.
 #pragma once
 
+#include <array>
+#include <memory>
+#include <mutex>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "ramet/schema/size.h"
@@ -23,6 +27,9 @@ void for_each_run_of_pages(Bytes pages, const std::function<void(uint32_t, uint3
 // A new layer takes writes, with its checksums and index in memory. Sealing puts those in the file, and the
 // header last. From then on the file never changes. Slots are page-aligned, so they can be mapped. Until it
 // is sealed, a journal says where the flushed pages lie.
+//
+// One thread at a time may change it. Any others may read meanwhile, but a page that is just being rewritten
+// may fail its check for them.
 class Layer {
  public:
   // A top layer's separate runs of pages, each of which takes RAM. Beyond this, its writes fail.
@@ -47,6 +54,9 @@ class Layer {
   // Reads whole pages, and checks each.
   void read(uint32_t first_slot, MutableBytes pages) const;
 
+  // The same, but false if that would wait for the disk, or would throw.
+  [[nodiscard]] bool read_if_cached(uint32_t first_slot, MutableBytes pages) const;
+
   // Checks every page.
   void verify() const;
 
@@ -68,9 +78,15 @@ class Layer {
   void seal_and_sync();
 
  private:
+  static constexpr uint32_t kGroupSlots = 64;
+  using ChecksumGroup = std::array<uint64_t, kGroupSlots>;
+
   Layer(std::string name, File file) : name_(std::move(name)), file_(std::move(file)) {}
 
   void load_index();
+  [[nodiscard]] bool copy_unsealed_checksums(uint32_t first_slot, std::span<uint64_t> target) const;
+  [[nodiscard]] bool copy_remembered_checksums(uint32_t first_slot, std::span<uint64_t> target) const;
+  void add_slots(uint32_t slot_count);
   void write_index_and_header();
   void sync();
   void write_again() const;
@@ -87,6 +103,8 @@ class Layer {
   ExtentMap extents_;
   uint32_t slot_count_ = 0;
   std::vector<uint64_t> unsealed_checksums_;
+  mutable std::unordered_map<uint32_t, ChecksumGroup> remembered_checksums_;  // Of a sealed layer, by group.
+  std::unique_ptr<std::mutex> checksums_mutex_ = std::make_unique<std::mutex>();  // Never held in a wait.
   Journal journal_;
   ExtentMap unjournaled_;
   bool sync_has_failed_ = false;

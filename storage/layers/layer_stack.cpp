@@ -75,20 +75,37 @@ std::vector<int> LayerStack::descriptors() const {
 }
 
 void LayerStack::read(uint64_t first_page, MutableBytes pages) const {
-  extents_.visit(first_page, pages.size() / kPageBytes, [&](const Extent& extent) {
+  read_with(first_page, pages, [](const Layer& layer, uint32_t first_slot, MutableBytes target) {
+    layer.read(first_slot, target);
+    return true;
+  });
+}
+
+bool LayerStack::read_if_cached(uint64_t first_page, MutableBytes pages) const {
+  return read_with(first_page, pages, &Layer::read_if_cached);
+}
+
+bool LayerStack::read_with(uint64_t first_page, MutableBytes pages,
+                           const std::function<bool(const Layer&, uint32_t, MutableBytes)>& read) const {
+  std::unique_lock lock(*extents_mutex_);
+  const std::vector<Extent> pieces = extents_.pieces(first_page, pages.size() / kPageBytes);
+  lock.unlock();
+  for (const Extent& extent : pieces) {
     const MutableBytes target =
         pages.subspan((extent.first_page - first_page) * kPageBytes, extent.page_count * kPageBytes);
     if (extent.is_zero()) {
       std::fill(target.begin(), target.end(), 0);
-    } else {
-      layers_[extent.layer].read(extent.first_slot, target);
+    } else if (!read(layers_[extent.layer], extent.first_slot, target)) {
+      return false;
     }
-  });
+  }
+  return true;
 }
 
 void LayerStack::expose(const Extent& extent_of_top) {
   Extent extent = extent_of_top;
   extent.layer = layers_.size() - 1;
+  const std::lock_guard lock(*extents_mutex_);
   extents_.assign(extent);
 }
 

@@ -1,4 +1,5 @@
-// Layers seen from above, through one flat map: a read never searches layer by layer.
+// Layers seen from above, through one flat map: a read never searches layer by layer. As with a layer, other
+// threads may read while one writes or seals, but not while it adds or removes a layer.
 #pragma once
 
 #include <vector>
@@ -27,6 +28,7 @@ class LayerStack {
 
   // Reads whole pages. Those that no layer holds are zero.
   void read(uint64_t first_page, MutableBytes pages) const;
+  [[nodiscard]] bool read_if_cached(uint64_t first_page, MutableBytes pages) const;
 
   // Visits in order what the layers hold, in pieces of at most kCopyPages. Longer runs of zeros come whole,
   // and without bytes.
@@ -40,11 +42,16 @@ class LayerStack {
   [[nodiscard]] std::vector<Layer>& layers() { return layers_; }
 
  private:
+  // Zeroes the pages that no layer holds, and has `read` fill the others. It stops when that returns false.
+  bool read_with(uint64_t first_page, MutableBytes pages,
+                 const std::function<bool(const Layer&, uint32_t first_slot, MutableBytes)>& read) const;
+
   void expose(const Extent& extent_of_top);
   void expose_range(uint32_t first_page, uint32_t page_count);
 
   std::vector<Layer> layers_;
   ExtentMap extents_;
+  std::unique_ptr<std::mutex> extents_mutex_ = std::make_unique<std::mutex>();  // Never held during I/O.
 };
 
 }  // namespace ramet::storage

@@ -176,5 +176,27 @@ TEST_CASE("Damage to any part of a layer is found and named") {
   CHECK(failure.message == containing("victim"));
 }
 
+TEST_CASE("A read that may not wait gives a sealed layer's pages, and never a damaged one") {
+  const TemporaryDirectory directory;
+  constexpr uint32_t kPages = 130;
+  const std::string data = random_text(kPages * kPageBytes, 1);
+  const File file = File::open(directory / "layer", O_RDWR | O_CREAT);
+  auto written = storage::Layer::create("layer", File::duplicate(file.get()));
+  written.write(0, bytes_of(std::string_view(data)));
+  written.seal_and_sync();
+  const auto layer = storage::Layer::open("layer", File::duplicate(file.get()));
+
+  std::vector<uint8_t> pages(70 * kPageBytes);
+  if (!holds_or_skips(file.read_cached_at(0, pages), "this filesystem can't read without waiting")) {
+    return;
+  }
+  for (const uint32_t first : {0, 60, 0}) {
+    REQUIRE(layer.read_if_cached(first, pages));
+    CHECK((view(pages) == std::string_view(data).substr(first * kPageBytes, pages.size())));
+  }
+  file.write_at(storage::Layer::offset_of(kPages - 1), bytes_of(std::string_view("damage")));
+  CHECK(!layer.read_if_cached(60, pages));
+}
+
 }  // namespace
 }  // namespace ramet::testing
