@@ -3,6 +3,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <fstream>
 
 #include "ramet/schema/error.h"
@@ -12,7 +13,11 @@ namespace {
 
 constexpr const char* kMountPoint = "/sys/fs/cgroup";
 constexpr std::string_view kTreePrefix = "tree-";
-constexpr uint64_t kCpuPeriodMicros = 100'000;
+
+// A VM that has used up its time stands still until the period ends, so that is short. The kernel takes no
+// quota below a millisecond.
+constexpr double kCpuPeriodMicros = 10'000;
+constexpr double kLeastQuotaMicros = 1000;
 
 void set(const fs::path& file, const std::string& value) {
   check(::write(File::open(file, O_WRONLY).get(), value.data(), value.size()), "write to ", file);
@@ -79,7 +84,8 @@ void Cgroups::add(pid_t pid, uint64_t memory_bytes, double cpus) const {
   fs::create_directories(own);
   set(tree / "cgroup.subtree_control", "+cpu");
   set(tree / "memory.max", std::to_string(shares_of(tree) * memory_bytes));
-  set(own / "cpu.max", concat(static_cast<uint64_t>(cpus * kCpuPeriodMicros), " ", kCpuPeriodMicros));
+  const double quota = std::max(cpus * kCpuPeriodMicros, kLeastQuotaMicros);
+  set(own / "cpu.max", concat(std::lround(quota), " ", std::lround(quota / cpus)));
   const std::string number = std::to_string(pid);
   if (::write(File::open(own / "cgroup.procs", O_WRONLY).get(), number.data(), number.size()) < 0 &&
       errno != ESRCH) {
