@@ -6,14 +6,18 @@ using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::control");
 
 using Api = import "api.capnp";
+using CpuKind = import "machine.capnp".CpuKind;
 
-const protocolVersion :UInt32 = 3;  # 1 was launched in another way, and 2 has no limit on its disk.
+const protocolVersion :UInt32 = 4;  # 1 and 3 were launched in other ways, and 2 has no limit on its disk.
 const maxFilesPerMessage :UInt32 = 200;
 const consoleBytes :UInt64 = 0x100000;  # 1 MiB: the end of the console's file that is sure to be there.
 
 const poweredOff :Text = "powered off";
 # A VMM's standard error is a file that takes its last words: this text, or why it failed. It catches every fatal
 # signal that can be caught, so silence means SIGKILL.
+
+const canRun :Text = "can run";
+# The last words of a trial that has succeeded.
 
 struct Preparation {
   # What a new `ramet-vmm` reads from its standard input. The numbers are descriptors that it inherits.
@@ -27,8 +31,9 @@ struct Preparation {
     # A socket. The VMM does all that it can without knowing its VM, and then shuts its own direction down. It takes
     # descriptors until the node has done so too. The first holds a `Launch`; if none has come, the VMM ends.
 
-    check @4 :Data;
-    # A saved `Machine`. The VMM ends at once, and has last words if this host lacks that CPU.
+    tryRestore @4 :Data;
+    tryBoot @5 :CpuKind;
+    # The VMM enters its jail, tries the CPU of this saved `Machine` or of this kind in a scratch vCPU, and ends.
   }
 
   struct Jail {
@@ -52,6 +57,7 @@ struct Launch {
   memoryLayers @9 :List(Layer);  # Oldest first.
   machine @10 :Data;             # A saved `Machine` to restore. Without one, the kernel boots.
   network @11 :Network;
+  cpu @12 :CpuKind;              # For this boot, and for any later one.
 
   struct Layer {
     id @0 :Text;

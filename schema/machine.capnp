@@ -21,6 +21,17 @@ struct CpuModel {
   kvmCpuidEntries @0 :Data;  # What every vCPU is offered, before its own APIC id is filled in.
   tscKhz @1 :UInt32;
   msrIndices @2 :List(UInt32);  # In the order in which they must be restored.
+  archCapabilities @3 :UInt64;  # The MSR that tells the guest to which flaws its CPU is immune.
+}
+
+enum CpuKind {
+  # How a model is chosen, from what the host offers.
+
+  host @0;
+  v2 @1;  # The levels of the x86-64 psABI.
+  v3 @2;
+  v4 @3;
+  movable @4;  # `v3`, or `v2` on a host that lacks that.
 }
 
 struct Vcpu {
@@ -60,6 +71,7 @@ struct Virtio {
     stateless @8 :Void;
     vsock @9 :Vsock;
     net @10 :Net;
+    block @11 :Block;
   }
 
   struct Queue {
@@ -71,6 +83,10 @@ struct Virtio {
     nextAvailable @5 :UInt16;
     nextUsed @6 :UInt16;
   }
+}
+
+struct Block {
+  unanswered @0 :List(UInt16);  # The first descriptors of the requests that it has taken. A restore does them again.
 }
 
 struct Vsock {

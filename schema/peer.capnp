@@ -14,7 +14,7 @@ using Previews = import "previews.capnp".Previews;
 using Records = import "records.capnp";
 using Tenants = import "tenants.capnp";
 
-const protocolVersion :UInt32 = 1;
+const protocolVersion :UInt32 = 2;
 # Of this file, of messages.capnp, and of the API as nodes call it. Nodes of different versions refuse each other, so
 # only `Port.meet` and `Member` must stay as they are. The first release's nodes name none, which reads as 0.
 
@@ -121,7 +121,7 @@ interface TransferReceiver {
 
 struct Need {
   memoryBytes @0 :UInt64;
-  machine @1 :Data;                # A `saved::Machine` with only its CPU model. Empty for a VM that boots.
+  machine @1 :Data;                # A `saved::Machine` with only its CPU model and first vCPU. Empty for a VM that boots.
   chains @2 :List(List(Records.Layer));  # Oldest first.
   runs @3 :Bool;                   # Else it takes no memory yet.
 }

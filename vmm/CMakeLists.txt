@@ -18,9 +18,11 @@ add_custom_command(
 
 add_library(ramet_machine STATIC
   boot/acpi.cpp boot/kernel.cpp boot/pvh.cpp dsdt.hex
+  cpu/description.cpp cpu/features.cpp cpu/model.cpp cpu/msrs.cpp cpu/topology.cpp
   devices/balloon.cpp devices/block.cpp devices/console_log.cpp devices/entropy.cpp devices/net.cpp
   devices/serial.cpp devices/virtio_mmio.cpp devices/virtqueue.cpp devices/vsock.cpp devices/vsock_connection.cpp
-  kvm/cpu_model.cpp kvm/kick.cpp kvm/vcpu.cpp kvm/vm.cpp
+  devices/block_request.cpp devices/workers.cpp
+  kvm/host_cpu.cpp kvm/kick.cpp kvm/vcpu.cpp kvm/vcpu_msrs.cpp kvm/vm.cpp
   net/dns.cpp net/firewall.cpp net/packet.cpp net/policy.cpp net/stack.cpp
   disk_budget.cpp gate.cpp guest_memory.cpp huge_pages.cpp jail.cpp machine.cpp memory_layers.cpp page_map.cpp
   system_calls.inc)
@@ -41,3 +43,8 @@ target_link_libraries(ramet_agent PUBLIC ramet_layers PRIVATE -l:libsodium.a)
 add_executable(ramet-agent guest/debian_system.cpp guest/main.cpp)
 target_link_libraries(ramet-agent PRIVATE ramet_agent ramet_static_runtime)
 target_link_options(ramet-agent PRIVATE -s)
+
+# `ramet selftest` copies it into its guests.
+add_executable(ramet-probe guest/probe.cpp)
+target_link_libraries(ramet-probe PRIVATE ramet_static_runtime)
+target_link_options(ramet-probe PRIVATE -s)

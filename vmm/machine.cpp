@@ -3,6 +3,8 @@
 #include <kj/debug.h>
 
 #include "ramet/schema/id.h"
+#include "ramet/vmm/cpu/msrs.h"
+#include "ramet/vmm/kvm/host_cpu.h"
 #include "ramet/vmm/layout.h"
 
 namespace ramet::vmm {
@@ -22,10 +24,11 @@ Machine::Machine(Chassis& chassis, storage::Disk& disk, DiskBudget& budget, Cons
                  const net::Policy& network, const std::optional<MachineState>& state, HaltHandler on_halt)
     : chassis_(chassis),
       on_halt_(std::move(on_halt)),
-      cpu_model_(state ? CpuModel((*state)->getCpuModel()) : host_cpu_model(chassis.kvm)),
       vm_(chassis.blank_vm ? std::move(chassis.blank_vm) : make_blank_vm(chassis.kvm), chassis.memory),
+      cpu_model_(state ? CpuModel((*state)->getCpuModel())
+                       : choose_cpu_model(chassis.kvm, vm_.file(), chassis.cpu_kind)),
       serial_(console, vm_.interrupt_line(layout::kSerialIrq)),
-      block_(disk, budget),
+      block_(disk, budget, device_gate_),
       balloon_(chassis.memory),
       net_(network) {
   KJ_ON_SCOPE_FAILURE(dismiss_threads());
@@ -80,9 +83,7 @@ void Machine::restore(saved::Machine::Reader state) {
     fail(ErrorCode::CORRUPT, "the saved machine has ", state.getVcpus().size(), " vCPUs and ",
          state.getVirtio().size(), " devices, not ", vcpus_.size(), " and ", transports_.size());
   }
-  for (unsigned index = 0; index < vcpus_.size(); ++index) {
-    vcpus_[index]->restore(state.getVcpus()[index]);
-  }
+  restore_vcpus(state.getVcpus());
   vm_.restore(state);
   serial_.restore(state.getSerial());
   for (unsigned index = 0; index < state.getVirtio().size(); ++index) {
@@ -95,6 +96,22 @@ void Machine::restore(saved::Machine::Reader state) {
   generation_changed(false);
 }
 
+// The TSCs were read one after another. All go on from the last reading, and differ only by what the guest
+// itself has added to each.
+void Machine::restore_vcpus(capnp::List<saved::Vcpu>::Reader states) {
+  const auto adjustment = [this](saved::Vcpu::Reader state) {
+    return saved_msr(*cpu_model_, state, msr::kTscAdjust);
+  };
+  uint64_t tsc = 0;
+  for (const auto state : states) {
+    tsc = std::max(tsc, saved_msr(*cpu_model_, state, msr::kTsc) - adjustment(state));
+  }
+  const uint64_t offset = vcpus_.front()->tsc_offset_for(tsc);
+  for (unsigned index = 0; index < vcpus_.size(); ++index) {
+    vcpus_[index]->restore(states[index], offset + adjustment(states[index]));
+  }
+}
+
 void Machine::renew_generation_id() {
   constexpr uint64_t kIdBytes = 16;
   fill_random(chassis_.memory.at(layout::kGenerationId, kIdBytes));
@@ -102,7 +119,8 @@ void Machine::renew_generation_id() {
 
 std::chrono::steady_clock::time_point Machine::pause() {
   // Devices first, while the guest still runs: a slow disk request then doesn't lengthen the pause. Requests
-  // that arrive meanwhile wait in their queues, which are in guest RAM.
+  // that arrive meanwhile wait in their queues, which are in guest RAM. The disk saves those that it has
+  // taken and not answered.
   device_gate_.close();
   device_gate_.wait_until_empty();
 

@@ -24,6 +24,7 @@ struct Chassis {
   File kvm;
   File blank_vm;  // Optional: made ahead, for the first machine.
   uint32_t cpus;
+  saved::CpuKind cpu_kind;  // For each boot.
   GuestMemory memory;
   uint64_t disk_bytes;
   BootFiles boot;
@@ -70,6 +71,7 @@ class Machine final : private Bus {
   void dismiss_threads();
   void boot();
   void restore(saved::Machine::Reader state);
+  void restore_vcpus(capnp::List<saved::Vcpu>::Reader states);
   void renew_generation_id();
 
   uint8_t read_port(uint16_t port) override;
@@ -83,8 +85,10 @@ class Machine final : private Bus {
   HaltHandler on_halt_;
   std::atomic<bool> halted_ = false;
   bool paused_ = true;
-  CpuModel cpu_model_;
   KvmVm vm_;
+  CpuModel cpu_model_;
+  Gate device_gate_;
+  Gate vcpu_gate_;
 
   Serial serial_;
   Block block_;
@@ -93,8 +97,6 @@ class Machine final : private Bus {
   Balloon balloon_;
   Net net_;
 
-  Gate device_gate_;
-  Gate vcpu_gate_;
   std::vector<std::unique_ptr<VirtioMmio>> transports_;
   std::vector<std::unique_ptr<Vcpu>> vcpus_;
 };

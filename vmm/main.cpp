@@ -6,6 +6,8 @@
 #include <iostream>
 
 #include "ramet/storage/layers/launch.h"
+#include "ramet/vmm/cpu/model.h"
+#include "ramet/vmm/kvm/host_cpu.h"
 #include "ramet/vmm/memory_layers.h"
 #include "ramet/vmm/process.h"
 #include "ramet/vmm/running_vm.h"
@@ -21,13 +23,13 @@ storage::LayerStack open_layers(IncomingLaunch& launch, capnp::List<control::Lau
   return stack;
 }
 
-MachineState parse_state(capnp::Data::Reader data, const CpuModel& host) {
+MachineState parse_state(capnp::Data::Reader data, const CpuDescription& offer) {
   auto state = MachineState::parse(bytes_of(data));
   if (state->getVersion() != saved::FORMAT_VERSION) {
     fail(ErrorCode::INCOMPATIBLE, "the saved machine has format version ", state->getVersion(),
          ", and this release reads version ", saved::FORMAT_VERSION);
   }
-  require_cpu_features(state->getCpuModel(), *host);
+  require_cpu(cpu_of(*state), offer);
   return state;
 }
 
@@ -43,10 +45,13 @@ Message<control::Preparation> read_preparation() {
   return preparation;
 }
 
-[[noreturn]] void check_cpu(const File& kvm, capnp::Data::Reader machine) {
-  const CpuModel host = host_cpu_model(kvm);
-  require_tsc_rate(kvm, parse_state(machine, host)->getCpuModel().getTscKhz(), host->getTscKhz());
-  ::_exit(0);
+[[noreturn]] void check_cpu(const File& kvm, control::Preparation::Reader task, const CpuDescription& offer) {
+  if (task.isTryRestore()) {
+    try_to_restore(kvm, *parse_state(task.getTryRestore(), offer));
+  } else {
+    try_to_boot(kvm, task.getTryBoot());
+  }
+  end_process(view(control::CAN_RUN.get()));
 }
 
 IncomingLaunch wait_as_spare(File launcher) {
@@ -62,12 +67,12 @@ IncomingLaunch wait_as_spare(File launcher) {
 
 std::unique_ptr<Role> first_role(const Message<control::Preparation>& preparation) {
   File kvm(preparation->getKvm());
-  if (preparation->isCheck()) {
-    check_cpu(kvm, preparation->getCheck());
-  }
-  close_all_except({kvm.get(), preparation->getLauncher()});
+  close_all_except({kvm.get(), preparation->isLauncher() ? preparation->getLauncher() : -1});
   continue_under_tree_init(*preparation);
-  const CpuModel host = host_cpu_features(kvm);
+  const CpuDescription offer = ask_for_offer(kvm);
+  if (!preparation->isLauncher()) {
+    check_cpu(kvm, *preparation, offer);
+  }
   File blank_vm = make_blank_vm(kvm);
 
   IncomingLaunch incoming = wait_as_spare(File(preparation->getLauncher()));
@@ -78,13 +83,14 @@ std::unique_ptr<Role> first_role(const Message<control::Preparation>& preparatio
       std::move(kvm),
       std::move(blank_vm),
       size.getCpus(),
+      launch.getCpu(),
       GuestMemory(size.getMemoryBytes()),
       size.getDiskBytes(),
       {incoming.take(launch.getKernel()), incoming.take(launch.getInitramfs()), launch.getCommandLine()}};
 
   std::optional<MachineState> state;
   if (launch.hasMachine()) {
-    state = parse_state(launch.getMachine(), host);
+    state = parse_state(launch.getMachine(), offer);
     chassis.memory.allow_huge_pages(false);
     chassis.mapped_layers = load_memory(chassis.memory, open_layers(incoming, launch.getMemoryLayers()));
   }

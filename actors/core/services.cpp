@@ -57,8 +57,8 @@ void StoredGuest::pin(storage::Transaction& transaction, const storage::FileStor
   }
 }
 
-std::string StoredGuest::edition() const {
-  return concat(std::hex, storage::checksum(boot.bytes()), "/", root_layer());
+std::string StoredGuest::edition(saved::CpuKind cpu) const {
+  return concat(std::hex, storage::checksum(boot.bytes()), "/", root_layer(), "/", static_cast<int>(cpu));
 }
 
 Services::Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> logger)

@@ -31,7 +31,7 @@ struct StoredGuest {
   void pin(storage::Transaction& transaction, const storage::FileStore& files) const;
 
   // Changes whenever a booted guest would.
-  [[nodiscard]] std::string edition() const;
+  [[nodiscard]] std::string edition(saved::CpuKind cpu) const;
 };
 
 // What a node's actors share. Any thread may use it.

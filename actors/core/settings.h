@@ -3,8 +3,10 @@
 
 #include <chrono>
 #include <map>
+#include <optional>
 #include <vector>
 
+#include "ramet/schema/machine.capnp.h"
 #include "ramet/schema/size.h"
 #include "ramet/storage/layers/file.h"
 
@@ -55,6 +57,12 @@ struct JailSettings {
   std::string group;            // Empty: that user's, or the node's own.
   std::string cgroup = "auto";  // Or a directory, or empty for none.
   double cpus_per_vcpu = 1.5;
+  double cpus_for_devices = 1.5;
+
+  // A cap below one CPU is meant to slow the guest down, and its vCPUs would take what the devices leave.
+  [[nodiscard]] double cpu_cap(uint32_t vcpus) const {
+    return vcpus * cpus_per_vcpu + (cpus_per_vcpu < 1 ? 0 : cpus_for_devices);
+  }
 };
 
 struct NodeSettings {
@@ -63,6 +71,7 @@ struct NodeSettings {
   fs::path kvm_device = "/dev/kvm";
   std::string host_kind;  // For NodeInfo.
   GuestSettings guest;
+  std::optional<saved::CpuKind> guest_cpu;       // None: "auto".
   std::string image_name;                        // By which a spec may ask for `guest`.
   std::map<std::string, fs::path> other_images;  // Directories with vmlinuz, initramfs and root.ext4.
   fs::path git_ca_file;                          // Empty: the system's.
@@ -81,6 +90,10 @@ struct NodeSettings {
   AdmissionSettings admission;
   IdleSettings idle;
   Deadlines deadlines;
+
+  [[nodiscard]] saved::CpuKind cpu_kind() const {
+    return guest_cpu.value_or(is_clustered ? saved::CpuKind::MOVABLE : saved::CpuKind::HOST);
+  }
 };
 
 }  // namespace ramet

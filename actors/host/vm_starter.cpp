@@ -12,7 +12,7 @@ using Launched = VmStarter::Launched;
 constexpr auto kConsolePollInterval = 5 * kj::MILLISECONDS;
 
 // A cluster has about as many as it has kinds of hosts.
-constexpr size_t kMaxRememberedMachines = 256;
+constexpr size_t kMaxRememberedModels = 256;
 
 }  // namespace
 
@@ -151,19 +151,21 @@ kj::Promise<void> VmStarter::wait_for_console(const VmId& vm, const std::string&
 }
 
 kj::Promise<void> VmStarter::check_cpu(Bytes machine) {
-  if (machine.empty() || runnable_machines_.contains(std::string(view(machine)))) {
+  if (machine.empty()) {
+    return kj::READY_NOW;
+  }
+  const Message<saved::CpuModel> model(Message<saved::Machine>::parse(machine)->getCpuModel());
+  if (runnable_models_.contains(std::string(view(model.bytes())))) {
     return kj::READY_NOW;
   }
   const auto last_words = std::make_shared<File>(make_memory_file("last-words"));
-  auto ended = launcher_.check_cpu(machine, *last_words).fork();
-  tasks_.add(done(ended.addBranch()));
+  auto ended = launcher_.try_cpu(machine, *last_words).fork();
+  tasks_.add(ended.addBranch());
   return within(timer_, deadlines_.answer, "the VMM did not check the CPU", ended.addBranch())
-      .then([this, last_words, checked = std::string(view(machine))](int status) {
-        if (status != 0) {
-          fail(ErrorCode::INCOMPATIBLE, printable(parse_failure(last_words->read_all()).message));
-        }
-        if (runnable_machines_.size() < kMaxRememberedMachines) {
-          runnable_machines_.insert(checked);
+      .then([this, last_words, model] {
+        require_passed_trial(*last_words);
+        if (runnable_models_.size() < kMaxRememberedModels) {
+          runnable_models_.emplace(view(model.bytes()));
         }
       });
 }

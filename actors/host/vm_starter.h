@@ -35,7 +35,7 @@ class VmStarter {
   // Ends a part of a boot as soon as it is lost, and adds the console's last lines to its failure.
   kj::Promise<void> watch_boot(const VmId& vm, uint64_t offset, kj::Promise<void> booting);
 
-  // Fails with `incompatible` if this host can't run a `saved::Machine`.
+  // Fails with `incompatible` if this host can't run a `saved::Machine`. Each CPU model is tried only once.
   kj::Promise<void> check_cpu(Bytes machine);
 
  private:
@@ -55,7 +55,7 @@ class VmStarter {
   GuestNetworks& networks_;
   Keepers& keepers_;
   VmmLauncher launcher_;
-  std::set<std::string> runnable_machines_;
+  std::set<std::string> runnable_models_;
   kj::TaskSet tasks_{ignore_failures()};
 };
 

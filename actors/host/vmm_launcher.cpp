@@ -78,6 +78,7 @@ kj::Promise<void> VmmLauncher::launch(const LaunchPlan& plan, RunDirectory::Endp
     root.getTopLayer().setDescriptor(outgoing.add(store.open(top_layer, O_RDWR)));
     root.getTopLayer().setReader(outgoing.add(store.open(top_layer)));
     root.setNetwork(*plan.network);
+    root.setCpu(services_.settings.cpu_kind());
     if (plan.machine) {
       root.setMachine(data_of(plan.machine->bytes()));
     }
@@ -109,9 +110,9 @@ void VmmLauncher::note_success() {
                 .eagerlyEvaluate([](kj::Exception&& /*the_next_launch_says_why*/) {});
 }
 
-kj::Promise<int> VmmLauncher::check_cpu(Bytes machine, const File& last_words) {
-  const auto task = Message<control::Preparation>::build([&](auto root) { root.setCheck(data_of(machine)); });
-  return reap(io_, start(task, last_words));
+kj::Promise<void> VmmLauncher::try_cpu(Bytes machine, const File& last_words) {
+  const auto task = VmmTask::build([&](auto root) { root.setTryRestore(data_of(machine)); });
+  return done(reap(io_, start(task, last_words)));
 }
 
 void VmmLauncher::dismiss_spare() {
@@ -121,26 +122,13 @@ void VmmLauncher::dismiss_spare() {
   }
 }
 
-pid_t VmmLauncher::start(const Message<control::Preparation>& task, const File& errors) const {
-  const File kvm = File::open(services_.settings.kvm_device, O_RDWR);
-  const auto preparation = task.with([&](auto root) {
-    root.setVersion(control::PROTOCOL_VERSION);
-    root.setKvm(kvm.get());
-    services_.confinement.write_jail(root);
-  });
-  const File input = make_memory_file("preparation");
-  input.write_at(0, preparation.bytes());
-  Program program{{services_.settings.vmm_program}, input.get(), -1, errors.get(), {kvm.get()}};
-  if (task->isLauncher()) {
-    program.inherited.push_back(task->getLauncher());
-  }
-  return program.start();
+pid_t VmmLauncher::start(const VmmTask& task, const File& errors) const {
+  return start_vmm(services_.settings, services_.confinement.user(), task, errors);
 }
 
 VmmLauncher::Process VmmLauncher::prepare(const File& errors) const {
   auto ends = make_socket_pair();
-  const auto task =
-      Message<control::Preparation>::build([&](auto root) { root.setLauncher(ends.second.get()); });
+  const auto task = VmmTask::build([&](auto root) { root.setLauncher(ends.second.get()); });
   return {start(task, errors), std::move(ends.first)};
 }
 

@@ -35,8 +35,8 @@ class VmmLauncher {
   // Says that the last launch has its VM running.
   void note_success();
 
-  // Yields the status of a VMM that only checks a `saved::Machine`.
-  kj::Promise<int> check_cpu(Bytes machine, const File& last_words);
+  // Resolves when a VMM that only tries the CPU of a `saved::Machine` has ended.
+  kj::Promise<void> try_cpu(Bytes machine, const File& last_words);
 
  private:
   struct Process {
@@ -44,7 +44,7 @@ class VmmLauncher {
     File socket;
   };
 
-  [[nodiscard]] pid_t start(const Message<control::Preparation>& task, const File& errors) const;
+  [[nodiscard]] pid_t start(const VmmTask& task, const File& errors) const;
   [[nodiscard]] Process prepare(const File& errors) const;
   void dismiss_spare();
 

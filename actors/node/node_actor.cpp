@@ -29,7 +29,7 @@ class Node : public ActorState<NodeActor> {
       std::set<std::string> editions;
       for (const StoredGuest& guest : services().guests) {
         guest.pin(transaction, catalog().files());
-        editions.insert(guest.edition());
+        editions.insert(guest.edition(services().settings.cpu_kind()));
       }
       storage::delete_templates_except(transaction, editions);
     });

@@ -18,7 +18,7 @@ class Template : public ActorState<TemplateActor> {
 
   Task<records::Template> handle(Message<msg::GetSnapshot> request) {
     const auto stored = catalog().find_template(tenant_, *size_, guest_.image);
-    if (stored && view((*stored)->getEdition()) == guest_.edition() &&
+    if (stored && view((*stored)->getEdition()) == guest_.edition(services().settings.cpu_kind()) &&
         (*stored)->getSnapshot() != request->getUnusable()) {
       co_return *stored;
     }
@@ -53,7 +53,7 @@ class Template : public ActorState<TemplateActor> {
     auto record = Message<records::Template>::build([&](auto root) {
       root.setSnapshot(snapshot.str());
       root.setTenant(tenant_);
-      root.setEdition(guest_.edition());
+      root.setEdition(guest_.edition(services().settings.cpu_kind()));
       root.setImage(guest_.image);
       root.setCreatedUnixNanos(unix_nanos_now());
       root.setSize(*size_);

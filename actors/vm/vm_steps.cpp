@@ -405,6 +405,14 @@ Task<api::VmInfo> VmSteps::roll_back(std::string snapshot_name) {
   require_right_to_secrets(*manifest);
   // The VM's present is not given up for a past that can't be run.
   co_await verify_memory(manifest);
+
+  // A stopped VM has no memory to lose, and this is how it gets at the disk of a snapshot from another CPU.
+  if (manifest->getMemory().size() > 0 && record()->getState() != VmState::STOPPED) {
+    const auto checking = effect([machine = catalog().machine(snapshot)](Host& host) {
+      return host.starter.check_cpu(machine.bytes());
+    });
+    co_await checking;
+  }
   storage::stack_of(storage::open_chain(storage::Catalog::View(catalog()), view(manifest->getDisk())));
 
   std::ignore = catalog().files().open(FileId(manifest->getGuest().getKernel()));

@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <future>
+
 #include "ramet/actors/core/task.h"
 #include "ramet/actors/rules/traits.h"
 #include "ramet/api/rpc/vm_server.h"
@@ -78,12 +80,23 @@ ArchiveHeader renamed(records::ArchiveHeader::Reader header, const Wishes& wishe
   return ArchiveHeader(header).with([&](auto root) { root.getSnapshot().setName(wishes->getName()); });
 }
 
+void require_runnable(Runtime& runtime, Bytes machine) {
+  const auto outcome = std::make_shared<std::promise<Outcome<Message<Done>>>>();
+  auto checked = outcome->get_future();
+  runtime.io_thread().call([&](kj::AsyncIoContext& /*io*/) {
+    runtime.host().run<Done>([machine](Host& host) { return host.starter.check_cpu(machine); },
+                             [outcome](auto result) { outcome->set_value(std::move(result)); });
+  });
+  value_of(checked.get());
+}
+
 // The header comes from anywhere. What it asks for is refused before its pages are stored.
 void accept_header(Runtime& runtime, const std::string& tenant, records::ArchiveHeader::Reader header,
                    const Wishes& wishes) {
   const Labels labels(header.getLabels());
   if (header.isVm()) {
     require_valid_policy(header.getVm());
+    require_runnable(runtime, bytes_of(header.getMachine()));
   } else if (header.isSnapshot()) {
     require_valid_snapshot_name(header.getSnapshot().getName());
     std::ignore = EgressRules(header.getSnapshot().getEgress());

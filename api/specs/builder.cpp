@@ -120,7 +120,7 @@ Base describe_base(const Services& services, const Request& request) {
   }
   base.name = concat(spec.getSnapshot().size() > 0
                          ? std::string(services.catalog.published(tenant, view(spec.getSnapshot()))->getId())
-                         : services.guest(view(spec.getImage())).edition(),
+                         : services.guest(view(spec.getImage())).edition(services.settings.cpu_kind()),
                      " ", size.getCpus(), " ", size.getMemoryBytes(), " ", size.getDiskBytes(), " ",
                      view(bytes_of(egress.asBytes())));
   return base;

@@ -22,6 +22,9 @@ Need build_need(const storage::CatalogReader& catalog, api::VmSize::Reader size,
       root.setMachine(data_of(Message<saved::Machine>::build([&](auto machine) {
                                 machine.setVersion(whole->getVersion());
                                 machine.setCpuModel(whole->getCpuModel());
+                                if (whole->getVcpus().size() > 0) {
+                                  machine.initVcpus(1).setWithCaveats(0, whole->getVcpus()[0]);
+                                }
                               }).bytes()));
     }
   });

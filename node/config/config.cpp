@@ -12,6 +12,14 @@ namespace {
 
 using Value = const TomlValue&;
 
+const std::map<std::string, std::optional<saved::CpuKind>>& cpu_kinds() {
+  using saved::CpuKind;
+  static const std::map<std::string, std::optional<CpuKind>> kinds = {
+      {"auto", std::nullopt},     {"host", CpuKind::HOST},    {"baseline", CpuKind::MOVABLE},
+      {"x86-64-v2", CpuKind::V2}, {"x86-64-v3", CpuKind::V3}, {"x86-64-v4", CpuKind::V4}};
+  return kinds;
+}
+
 std::vector<std::string> ranges_of(Value value) {
   std::vector<std::string> ranges = value.texts();
   std::ranges::for_each(ranges, IpRange::parse);
@@ -69,6 +77,7 @@ void read_guest(Value section, Config& config) {
       {"image", [&](Value value) { config.image = image_of(value); }},
       {"name", [&](Value value) { config.node.image_name = value.text(); }},
       {"other_images", [&](Value value) { config.other_images = other_images_of(value); }},
+      {"cpu", [&](Value value) { config.node.guest_cpu = value.one_of(cpu_kinds()); }},
       {"mirror", [&](Value value) { config.mirror = value.text(); }},
       {"security_mirror", [&](Value value) { config.security_mirror = value.text(); }},
       {"kernel", [&](Value value) { guest.kernel = value.existing_path(); }},
@@ -172,6 +181,7 @@ void read_jail(Value section, JailSettings& jail) {
       {"group", [&](Value value) { jail.group = value.text(); }},
       {"cgroup", [&](Value value) { jail.cgroup = cgroup_of(value); }},
       {"cpus_per_vcpu", [&](Value value) { jail.cpus_per_vcpu = value.number(0.01, 8.0); }},
+      {"cpus_for_devices", [&](Value value) { jail.cpus_for_devices = value.number(0.0, 64.0); }},
   });
 }
 
@@ -318,6 +328,11 @@ Config load_config(const fs::path& home, const fs::path& file) {
   return config;
 }
 
+std::string name_of(std::optional<saved::CpuKind> cpu) {
+  const auto found = std::ranges::find_if(cpu_kinds(), [&](const auto& kind) { return kind.second == cpu; });
+  return found == cpu_kinds().end() ? "auto" : found->first;
+}
+
 std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster,
                     spdlog::level::level_enum log_level) {
   const auto millis = [](std::chrono::milliseconds value) {
@@ -338,6 +353,7 @@ std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster
       {"guest", toml::table{{"image", ""},
                             {"name", settings.image_name},
                             {"other_images", other_images},
+                            {"cpu", name_of(settings.guest_cpu)},
                             {"kernel", guest.kernel.string()},
                             {"initramfs", guest.initramfs.string()},
                             {"root_disk", guest.root_disk.string()},
@@ -357,7 +373,8 @@ std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster
       {"jail", toml::table{{"enabled", settings.jail.enabled},
                            {"user", settings.jail.user},
                            {"cgroup", settings.jail.cgroup},
-                           {"cpus_per_vcpu", settings.jail.cpus_per_vcpu}}},
+                           {"cpus_per_vcpu", settings.jail.cpus_per_vcpu},
+                           {"cpus_for_devices", settings.jail.cpus_for_devices}}},
       {"gateway", toml::table{{"url", settings.preview_url}}},
       {"console", toml::table{{"url", settings.console_url}}},
       {"git", toml::table{{"ca_file", settings.git_ca_file.string()}}},

@@ -37,7 +37,11 @@ struct Config {
 };
 
 // In the homes of a local cluster, `ramet up --nodes` writes this, which is read after the configuration.
+// So does `ramet selftest` in its scratch home.
 constexpr const char* kOverlayFile = "cluster.toml";
+
+// As guest.cpu is written.
+std::string name_of(std::optional<saved::CpuKind> cpu);
 
 // Reads `file` or, if that is empty, HOME/ramet.toml if there is one. A mistake is named with its line.
 Config load_config(const fs::path& home, const fs::path& file);

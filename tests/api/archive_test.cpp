@@ -33,6 +33,22 @@ TEST_CASE_METHOD(StandIn, "An export keeps a VM's policy and labels, and a snaps
   CHECK(other.node.run({"import", "--name", "x", node.home() / "vm.ramet"}).err == containing("holds a VM"));
 }
 
+TEST_CASE_METHOD(StandIn,
+                 "A VM from another CPU is refused by its header, and its snapshot replaces no VM's memory") {
+  const std::string archive = node.ramet({"export", vm, "-"});
+  const std::string stored = node.ramet({"export", node.snapshot(vm), "-"});
+  const StandIn other;
+  std::ofstream(other.node.home() / "lacks-cpu") << "ramet:incompatible: this host lacks AVX";
+  // Its end is never looked at.
+  CHECK(other.node.run({"import", "-"}, archive + "more").err == containing("lacks AVX"));
+
+  const std::string snapshot = lines_of(other.node.run({"import", "-"}, stored).out).at(0);
+  CHECK(other.node.run({"rollback", other.vm, snapshot}).err == containing("lacks AVX"));
+  CHECK(other.node.state(other.vm) == "running");
+  other.node.ramet({"stop", other.vm});
+  CHECK(other.node.run({"rollback", other.vm, snapshot}).code == 0);
+}
+
 TEST_CASE_METHOD(StandIn, "A failed export leaves the last one in place") {
   fs::create_directory(node.home() / "backups");
   const fs::path file = node.home() / "backups/vm.ramet";

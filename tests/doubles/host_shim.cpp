@@ -3,6 +3,8 @@
 //
 //   meminfo, boot_id   are read in place of the kernel's
 //   clock              holds the seconds by which `ramet` finds the wall clock ahead
+//   no_tasks           makes KVM_RUN fail as at a limit on tasks, in the processes that start from now on
+//   no_namespaces      makes mount() fail, as AppArmor does in a user namespace
 //   faults             a FaultPlan. With it, syncs don't reach the real disk, but these:
 //   synced/INODE       what a file held at its last sync, or a directory's lines of "INODE NAME"
 //   links/INODE        keeps such a file, and its number, after its removal
@@ -10,11 +12,10 @@
 //   until that
 //                      page is written again
 
-#include "host_shim.h"
-
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/kvm.h>
 #include <netinet/in.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -30,6 +31,8 @@
 #include <cstdlib>
 #include <string>
 #include <tuple>
+
+#include "host_shim.h"
 
 namespace ramet::testing {
 namespace {
@@ -65,6 +68,8 @@ long read_clock_offset() {
 
 FaultPlan* const plan = map_plan();
 const long clock_offset = read_clock_offset();
+const bool has_no_tasks = ::access(in_shim("no_tasks").c_str(), F_OK) == 0;
+const bool has_no_namespaces = ::access(in_shim("no_namespaces").c_str(), F_OK) == 0;
 
 std::string path_of(int descriptor) {
   std::string path(256, 0);
@@ -328,6 +333,26 @@ int clock_gettime(clockid_t clock, timespec* time) {
   const int result = real(clock, time);
   time->tv_sec += clock == CLOCK_REALTIME ? ramet::testing::clock_offset : 0;
   return result;
+}
+
+int ioctl(int descriptor, unsigned long request, ...) {
+  va_list arguments;
+  va_start(arguments, request);
+  void* argument = va_arg(arguments, void*);
+  va_end(arguments);
+  if (request == KVM_RUN && ramet::testing::has_no_tasks) {
+    errno = EAGAIN;
+    return -1;
+  }
+  return static_cast<int>(::syscall(SYS_ioctl, descriptor, request, argument));
+}
+
+int mount(const char* source, const char* target, const char* type, unsigned long flags, const void* data) {
+  if (ramet::testing::has_no_namespaces) {
+    errno = EACCES;
+    return -1;
+  }
+  return static_cast<int>(::syscall(SYS_mount, source, target, type, flags, data));
 }
 
 int open64(const char* path, int flags, ...) __attribute__((alias("open")));

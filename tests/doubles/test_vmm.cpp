@@ -250,10 +250,11 @@ void run(const std::vector<std::string>& arguments) {
   if (arguments.size() == 1) {
     const std::string input = File::duplicate(STDIN_FILENO).read_all();
     const auto preparation = Message<control::Preparation>::parse(bytes_of(std::string_view(input)));
-    if (preparation->isCheck()) {
-      const std::string words = fs::exists(fault("lacks-cpu")) ? read_file(fault("lacks-cpu")) : "";
+    if (!preparation->isLauncher()) {
+      const std::string words =
+          fs::exists(fault("lacks-cpu")) ? read_file(fault("lacks-cpu")) : control::CAN_RUN.get().cStr();
       File(STDERR_FILENO).write_at(0, bytes_of(std::string_view(words)));
-      ::_exit(words.empty() ? 0 : 1);
+      ::_exit(0);
     }
     ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
     ::prctl(PR_SET_NAME, "ramet-spare");

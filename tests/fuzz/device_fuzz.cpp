@@ -95,7 +95,9 @@ void fuzz_block(Input& input) {
   storage::Disk disk = make_disk();
   vmm::DiskBudget budget;
   budget.set({}, UINT64_MAX, 0);
-  vmm::Block block(disk, budget);
+  vmm::Gate gate;
+  gate.open();
+  vmm::Block block(disk, budget, gate);
   drive(input, driver, block, [&] {
     const uint64_t sector = input.take() % 8 == 0 ? input.take<uint64_t>() : input.take();
     const virtio_blk_outhdr header{input.take() % 16U, 0, sector};
@@ -104,6 +106,7 @@ void fuzz_block(Input& input) {
     data.resize(std::max(data.size(), size_t{input.take()} % 17 * 512));
     driver.offer(0, {{object_bytes(header)}, {data, input.take() % 17 * 512U}, {{}, 1}});
   });
+  block.reset();
   // No request may leave the disk unreadable.
   std::vector<uint8_t> start(32 * kPageBytes);
   disk.read(0, start);

@@ -3,12 +3,14 @@
 
 #include "driver.h"
 #include "made_up.h"
+#include "ramet/vmm/cpu/model.h"
+#include "ramet/vmm/cpu/msrs.h"
+#include "ramet/vmm/cpu/topology.h"
 #include "ramet/vmm/devices/block.h"
 #include "ramet/vmm/devices/net.h"
 #include "ramet/vmm/devices/serial.h"
 #include "ramet/vmm/devices/virtio_mmio.h"
 #include "ramet/vmm/devices/vsock.h"
-#include "ramet/vmm/kvm/cpu_model.h"
 
 namespace ramet::fuzz {
 namespace {
@@ -40,8 +42,10 @@ std::optional<Message<saved::Machine>> make_up_state(Input& input) {
 
 void try_state(saved::Machine::Reader state, const vmm::GuestMemory& memory) {
   tolerate([&] {
-    vmm::require_cpu_features(state.getCpuModel(), *vmm::CpuModel());
-    vmm::cpuid_for_vcpu(state.getCpuModel(), 1, 2);
+    const vmm::CpuDescription cpu = vmm::cpu_of(state);
+    vmm::cpuid_for_vcpu(cpu, 1, 2);
+    vmm::msrs_of(cpu);
+    vmm::require_cpu(cpu, vmm::choose_cpu(cpu, saved::CpuKind::HOST));
   });
   vmm::ConsoleLog log(make_memory_file("console"), bytes_of(state.getSerial().getScrollback()));
   vmm::Serial serial(log, [](bool /*raised*/) {});
@@ -52,7 +56,9 @@ void try_state(saved::Machine::Reader state, const vmm::GuestMemory& memory) {
   storage::Disk disk = make_disk();
   vmm::DiskBudget budget;
   budget.set({}, UINT64_MAX, 0);
-  vmm::Block block(disk, budget);
+  vmm::Gate gate;
+  gate.open();
+  vmm::Block block(disk, budget, gate);
   vmm::Vsock vsock;
   vmm::Net net(policy);
   for (const auto device : state.getVirtio()) {

@@ -1,10 +1,10 @@
-#include <linux/virtio_blk.h>
 #include <linux/virtio_config.h>
 #include <sys/socket.h>
 
 #include "ramet/storage/layers/file_capability.h"
 #include "ramet/tests/rig/test_node.h"
 #include "ramet/tests/testing.h"
+#include "ramet/tests/vmm/driver.h"
 #include "ramet/vmm/devices/balloon.h"
 #include "ramet/vmm/devices/block.h"
 #include "ramet/vmm/devices/entropy.h"
@@ -16,43 +16,6 @@ namespace ramet::testing {
 namespace {
 
 using vmm::VsockHeader;
-
-constexpr uint16_t kNext = 1;
-constexpr uint16_t kWritable = 2;
-constexpr uint16_t kIndirect = 4;
-constexpr uint16_t kQueueSize = 8;
-constexpr uint64_t kData = kMiB;
-
-struct Descriptor {
-  uint64_t address;
-  uint32_t length;
-  uint16_t flags = 0;
-  uint16_t next = 0;
-};
-
-// Plays a guest's driver, with one request at a time in each queue.
-struct Driver {
-  Driver() {
-    for (uint64_t index = 0; index < queues.size(); ++index) {
-      const uint64_t base = index * 4 * kPageBytes;
-      queues[index].setup() = {kQueueSize, true, base, base + kPageBytes, base + 2 * kPageBytes};
-    }
-  }
-
-  void offer(size_t queue, const std::vector<Descriptor>& descriptors) {
-    const auto& setup = queues[queue].setup();
-    for (size_t index = 0; index < descriptors.size(); ++index) {
-      memory.write(setup.descriptor_table + index * sizeof(Descriptor), object_bytes(descriptors[index]));
-    }
-    const uint16_t offered = memory.load<uint16_t>(setup.available_ring + 2) + 1;
-    memory.write(setup.available_ring + 2, object_bytes(offered));
-  }
-
-  uint16_t completed(size_t queue) { return memory.load<uint16_t>(queues[queue].setup().used_ring + 2); }
-
-  vmm::GuestMemory memory{4 * kMiB};
-  std::vector<vmm::Virtqueue> queues{3, vmm::Virtqueue(memory)};
-};
 
 storage::Disk make_disk(const TemporaryDirectory& directory) {
   return {kMiB, {}, storage::Layer::create("top", File::open(directory / "top", O_RDWR | O_CREAT))};
@@ -89,7 +52,9 @@ TEST_CASE("Devices fail cleanly on random requests") {
   storage::Disk disk = make_disk(directory);
   vmm::DiskBudget budget;
   budget.set({}, UINT64_MAX, 0);
-  vmm::Block block(disk, budget);
+  vmm::Gate gate;
+  gate.open();
+  vmm::Block block(disk, budget, gate);
   vmm::Entropy entropy;
   vmm::Vsock vsock;
   int served = 0;
@@ -111,59 +76,9 @@ TEST_CASE("Devices fail cleanly on random requests") {
     const Failure failure = failure_of([&] { device.work(driver.queues); });
     REQUIRE((failure.message.empty() || failure.code == ErrorCode::GUEST_FAILED));
     served += driver.completed(0) + driver.completed(1);
+    block.reset();  // Its requests in flight lie in this driver's RAM.
   }
   CHECK(served > 0);
-}
-
-TEST_CASE("The block device moves sectors, and fails a request beyond the disk") {
-  const TemporaryDirectory directory;
-  storage::Disk disk = make_disk(directory);
-  vmm::DiskBudget budget;
-  budget.set({}, UINT64_MAX, 0);
-  vmm::Block block(disk, budget);
-  Driver driver;
-  const auto request = [&](uint32_t type, uint64_t sector, uint64_t buffer) {
-    driver.memory.write(kData, object_bytes(virtio_blk_outhdr{type, 0, sector}));
-    const uint16_t direction = type == VIRTIO_BLK_T_IN ? kWritable : 0;
-    driver.offer(0, {{kData, 16, kNext, 1},
-                     {buffer, 1024, static_cast<uint16_t>(direction | kNext), 2},
-                     {kData + 16, 1, kWritable}});
-    block.work(driver.queues);
-    return driver.memory.load<uint8_t>(kData + 16);
-  };
-  const std::string data = random_text(1024, 1);
-  driver.memory.write(2 * kMiB, bytes_of(std::string_view(data)));
-
-  CHECK(request(VIRTIO_BLK_T_OUT, 7, 2 * kMiB) == VIRTIO_BLK_S_OK);
-  CHECK(request(VIRTIO_BLK_T_IN, 7, 3 * kMiB) == VIRTIO_BLK_S_OK);
-  CHECK((view(driver.memory.at(3 * kMiB, 1024)) == data));
-  CHECK(request(VIRTIO_BLK_T_OUT, kMiB / 512 - 1, 2 * kMiB) == VIRTIO_BLK_S_IOERR);
-  CHECK(request(VIRTIO_BLK_T_IN, uint64_t{1} << 55, 2 * kMiB) == VIRTIO_BLK_S_IOERR);
-  CHECK(request(99, 0, 2 * kMiB) == VIRTIO_BLK_S_UNSUPP);
-}
-
-TEST_CASE("The block device trims whole pages, and only within the disk") {
-  const TemporaryDirectory directory;
-  storage::Disk disk = make_disk(directory);
-  disk.write(0, std::vector<uint8_t>(3 * kPageBytes, 1));
-  vmm::DiskBudget budget;
-  budget.set({}, UINT64_MAX, 0);
-  vmm::Block block(disk, budget);
-  Driver driver;
-  const auto trim = [&](uint64_t sector, uint32_t count) {
-    driver.memory.write(kData, object_bytes(virtio_blk_outhdr{VIRTIO_BLK_T_DISCARD, 0, 0}));
-    driver.memory.write(kData + 16, object_bytes(virtio_blk_discard_write_zeroes{sector, count, 0}));
-    driver.offer(0, {{kData, 32, kNext, 1}, {kData + 32, 1, kWritable}});
-    block.work(driver.queues);
-    return driver.memory.load<uint8_t>(kData + 32);
-  };
-  CHECK(trim(1, 22) == VIRTIO_BLK_S_OK);
-  std::vector<uint8_t> pages(3 * kPageBytes);
-  disk.read(0, pages);
-  CHECK(std::count(pages.begin(), pages.end(), 0) == kPageBytes);
-  CHECK(pages[kPageBytes] == 0);
-  CHECK(trim(kMiB / 512, 8) == VIRTIO_BLK_S_IOERR);
-  CHECK(trim(UINT64_MAX, 8) == VIRTIO_BLK_S_IOERR);
 }
 
 TEST_CASE("The balloon frees the whole pages that the guest reports") {

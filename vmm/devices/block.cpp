@@ -1,31 +1,36 @@
 #include "ramet/vmm/devices/block.h"
 
-#include <linux/virtio_blk.h>
-
-#include <array>
+#include <sys/eventfd.h>
 
 #include "ramet/schema/error.h"
 
 namespace ramet::vmm {
 namespace {
 
-constexpr uint64_t kSectorBytes = 512;
-constexpr uint64_t kMaxRequestBytes = 64 * kMiB;
-constexpr uint64_t kMaxTrimBytes = 128 * kMiB;
 constexpr uint64_t kMaxBytesPerTurn = 4 * kMiB;
-constexpr int kLongestRetryMillis = 250;
+constexpr size_t kMaxReaders = 32;
+constexpr int kThreadRetryMillis = 100;
 
-// Data passes through a buffer that the guest can't change between its checksum and its write. It is on the
-// stack, which forks reuse.
-using Bounce = std::array<uint8_t, 256 * kKiB>;
+// Each publication takes a cache line away from the guest's CPU.
+constexpr size_t kAnswersPerPublication = 8;
 
 }  // namespace
 
+Block::Block(storage::Disk& disk, DiskBudget& budget, Gate& gate)
+    : disk_(disk),
+      budget_(budget),
+      outcomes_event_(check(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")),
+      readers_(gate, kMaxReaders),
+      writer_(gate, 1) {
+  budget_.note_progress();
+}
+
 VirtioDevice::Description Block::describe() const {
+  constexpr uint64_t kSectorBytes = BlockRequest::kSectorBytes;
   virtio_blk_config config{};
   config.capacity = disk_.size_bytes() / kSectorBytes;
   config.seg_max = Virtqueue::kMaxSize - 2;  // The header and the status take a descriptor each.
-  config.max_discard_sectors = kMaxTrimBytes / kSectorBytes;
+  config.max_discard_sectors = BlockRequest::kMaxTrimBytes / kSectorBytes;
   config.max_discard_seg = 1;
   config.discard_sector_alignment = kPageBytes / kSectorBytes;
   constexpr uint64_t kFeatures =
@@ -35,103 +40,156 @@ VirtioDevice::Description Block::describe() const {
 }
 
 bool Block::work(std::span<Virtqueue> queues) {
-  for (uint64_t moved = 0; moved < kMaxBytesPerTurn;) {
-    auto chain = queues[0].pop();
+  answer_outcomes(queues[0]);
+  uint64_t moved = 0;
+  while (moved < kMaxBytesPerTurn) {
+    auto chain = next_chain(queues[0]);
     if (!chain) {
-      return false;
+      break;
     }
-    const uint64_t room = chain->writable.remaining();
-    moved += std::max(kPageBytes, room + chain->readable.remaining());
-    uint8_t& status = chain->writable.take_last_byte();
-    const std::optional<uint8_t> outcome = serve(*chain);
-    if (!outcome) {
-      queues[0].unpop();
-      retry_millis_ = std::clamp(2 * retry_millis_, 1, kLongestRetryMillis);
-      return false;
+    BlockRequest request(std::move(*chain));
+    moved += std::max(kPageBytes, request.size());
+    begin(std::move(request), queues[0]);
+  }
+  publish(queues[0]);
+  return moved >= kMaxBytesPerTurn;
+}
+
+std::optional<Chain> Block::next_chain(Virtqueue& queue) {
+  if (!restored_heads_.empty()) {
+    const uint16_t head = restored_heads_.front();
+    restored_heads_.pop_front();
+    return queue.walk(head);
+  }
+  // Only a driver that offers one descriptor many times can have more.
+  return unanswered_.size() < Virtqueue::kMaxSize ? queue.pop() : std::nullopt;
+}
+
+void Block::begin(BlockRequest request, Virtqueue& queue) {
+  if (!request.fits(disk_)) {
+    answer(request, queue, VIRTIO_BLK_S_IOERR);
+    return;
+  }
+  transferred_bytes_ += request.size();
+  if (request.is_read() && request.read_if_cached(disk_)) {
+    answer(request, queue, VIRTIO_BLK_S_OK);
+    return;
+  }
+  const auto taken = unanswered_.insert(unanswered_.end(), std::move(request));
+  if (taken->is_read()) {
+    readers_.add([this, taken] { return serve_as_reader(taken); });
+  } else {
+    writer_.add([this, taken] { return serve_as_writer(taken); });
+  }
+}
+
+void Block::answer_outcomes(Virtqueue& queue) {
+  std::unique_lock lock(outcomes_mutex_);
+  const std::vector<Outcome> outcomes = std::exchange(outcomes_, {});
+  if (eventfd_t count = 0; !outcomes.empty()) {
+    ::eventfd_read(outcomes_event_.get(), &count);
+  }
+  lock.unlock();
+
+  for (const Outcome& outcome : outcomes) {
+    if (outcome.status) {
+      answer(*outcome.request, queue, *outcome.status);
+      unanswered_.erase(outcome.request);
+    } else {
+      writer_.add([this, taken = outcome.request] { return serve_as_writer(taken); });
     }
-    end_stall();
-    status = *outcome;
-    queues[0].complete(*chain, room - chain->writable.remaining());
+  }
+}
+
+void Block::answer(BlockRequest& request, Virtqueue& queue, uint8_t status) {
+  request.answer(queue, status);
+  if (++unpublished_ == kAnswersPerPublication) {
+    publish(queue);
+  }
+}
+
+void Block::publish(Virtqueue& queue) {
+  if (std::exchange(unpublished_, 0) > 0) {
+    queue.publish();
+  }
+}
+
+bool Block::serve_as_reader(Taken request) {
+  try {
+    report({request, request->carry_out(disk_)});
+  } catch (const kj::Exception&) {
+    // A page fails its check while the writer changes it. Only there is a failure sure to be damage.
+    report({request, std::nullopt});
   }
   return true;
 }
 
-void Block::end_stall() {
-  if (std::exchange(retry_millis_, kNoRetry) != kNoRetry) {
-    budget_.note_progress();
-  }
-}
-
-std::optional<uint8_t> Block::serve(Chain& chain) {
-  virtio_blk_outhdr header{};
-  chain.readable.read(writable_object_bytes(header));
-  const uint64_t size = chain.readable.remaining() + chain.writable.remaining();
-  const bool transfers = header.type == VIRTIO_BLK_T_IN || header.type == VIRTIO_BLK_T_OUT;
-  if (transfers && (header.sector > disk_.size_bytes() / kSectorBytes || size > kMaxRequestBytes ||
-                    size > disk_.size_bytes() - header.sector * kSectorBytes)) {
-    return VIRTIO_BLK_S_IOERR;
-  }
+bool Block::serve_as_writer(Taken request) {
+  uint8_t status = VIRTIO_BLK_S_IOERR;
   try {
-    if (header.type == VIRTIO_BLK_T_OUT && !budget_.allows(disk_, size)) {
-      return std::nullopt;
+    if (request->is_write() && !budget_.allows(disk_, request->size())) {
+      return false;
     }
-    transferred_bytes_ += size;
-    return carry_out(header.type, header.sector * kSectorBytes, chain);
+    status = request->carry_out(disk_);
   } catch (const kj::Exception& exception) {
     if (const Failure failure = to_failure(exception); failure.code == ErrorCode::NO_CAPACITY) {
       budget_.note_failure(failure.message);
-      return std::nullopt;
+      return false;
     }
     // A damaged block fails this request, as on a real disk.
-    return VIRTIO_BLK_S_IOERR;
+  }
+  budget_.note_progress();
+  report({request, status});
+  return true;
+}
+
+void Block::report(Outcome outcome) {
+  const std::lock_guard lock(outcomes_mutex_);
+  outcomes_.push_back(outcome);
+  if (outcomes_.size() == 1) {
+    ::eventfd_write(outcomes_event_.get(), 1);
   }
 }
 
-uint8_t Block::carry_out(uint32_t type, uint64_t offset, Chain& chain) {
-  switch (type) {
-    case VIRTIO_BLK_T_IN:
-      read(offset, chain.writable);
-      return VIRTIO_BLK_S_OK;
-    case VIRTIO_BLK_T_OUT:
-      write(offset, chain.readable);
-      return VIRTIO_BLK_S_OK;
-    case VIRTIO_BLK_T_FLUSH:
-      disk_.flush();
-      return VIRTIO_BLK_S_OK;
-    case VIRTIO_BLK_T_DISCARD:
-      trim(chain.readable);
-      return VIRTIO_BLK_S_OK;
-    default:
-      return VIRTIO_BLK_S_UNSUPP;
-  }
+VirtioDevice::Interest Block::interest() {
+  const bool has_reader = readers_.staff();
+  const bool has_writer = writer_.staff();
+  return {{{outcomes_event_.get(), POLLIN, 0}}, has_reader && has_writer ? -1 : kThreadRetryMillis};
 }
 
-void Block::read(uint64_t offset, Buffers& target) {
-  Bounce bounce;
-  for (; target.remaining() > 0; offset += bounce.size()) {
-    const MutableBytes step = MutableBytes(bounce).first(std::min(bounce.size(), target.remaining()));
-    disk_.read(offset, step);
-    target.write(step);
-  }
+void Block::reset() {
+  // Once the driver has reset the device, nothing may write to its buffers.
+  readers_.cancel();
+  writer_.cancel();
+  const std::lock_guard lock(outcomes_mutex_);
+  eventfd_t count = 0;
+  ::eventfd_read(outcomes_event_.get(), &count);
+  outcomes_.clear();
+  unanswered_.clear();
+  restored_heads_.clear();
+  unpublished_ = 0;
+  budget_.note_progress();
 }
 
-void Block::write(uint64_t offset, Buffers& source) {
-  Bounce bounce;
-  for (; source.remaining() > 0; offset += bounce.size()) {
-    const MutableBytes step = MutableBytes(bounce).first(std::min(bounce.size(), source.remaining()));
-    source.read(step);
-    disk_.write(offset, step);
-  }
+// Some of these may have been carried out. The guest can't know that, so doing them again changes nothing.
+void Block::save(saved::Virtio::Device::Builder state) const {
+  std::vector<uint16_t> heads;
+  std::ranges::transform(unanswered_, std::back_inserter(heads), &BlockRequest::head);
+  heads.insert(heads.end(), restored_heads_.begin(), restored_heads_.end());
+  state.initBlock().setUnanswered(kj::arrayPtr<const uint16_t>(heads.data(), heads.size()));
 }
 
-void Block::trim(Buffers& ranges) {
-  virtio_blk_discard_write_zeroes range{};
-  ranges.read(writable_object_bytes(range));
-  const uint64_t size = range.num_sectors * kSectorBytes;
-  if (ranges.remaining() > 0 || size > kMaxTrimBytes || range.sector > disk_.size_bytes() / kSectorBytes) {
-    fail(ErrorCode::GUEST_FAILED, "the guest's driver asks to trim more than it may");
+void Block::restore(saved::Virtio::Device::Reader state) {
+  if (!state.isBlock()) {
+    return;
   }
-  disk_.trim(range.sector * kSectorBytes, size);
+  const auto heads = state.getBlock().getUnanswered();
+  if (heads.size() > Virtqueue::kMaxSize) {
+    fail(ErrorCode::CORRUPT, "the saved disk has ", heads.size(), " requests in flight");
+  }
+  for (const uint16_t head : heads) {
+    restored_heads_.push_back(head);
+  }
 }
 
 }  // namespace ramet::vmm

@@ -26,8 +26,8 @@ class VirtioDevice {
 
   [[nodiscard]] virtual Description describe() const = 0;
 
-  // Does a bounded amount of work, since a pause waits for it, and returns whether there may be more. No
-  // request is left half done.
+  // Does a bounded amount of work, since a pause waits for it, and returns whether there may be more. A
+  // request that is taken and left unanswered is the device's to save.
   virtual bool work(std::span<Virtqueue> queues) = 0;
 
   [[nodiscard]] virtual Interest interest() { return {}; }

@@ -90,9 +90,7 @@ std::optional<Chain> Virtqueue::pop() {
   if (!setup_.ready) {
     return std::nullopt;
   }
-  if (setup_.size > kMaxSize || !std::has_single_bit(setup_.size)) {
-    violation("an impossible queue size");
-  }
+  require_possible_size();
   if (waiting() == 0) {
     // Ask for the doorbell, and look again: the driver may have added a request before it saw this.
     word(setup_.used_ring + kEntriesOffset + setup_.size * sizeof(UsedEntry)).store(next_available_);
@@ -102,6 +100,13 @@ std::optional<Chain> Virtqueue::pop() {
   }
   const uint64_t position = next_available_++ % setup_.size;
   return walk(word(setup_.available_ring + kEntriesOffset + position * sizeof(uint16_t)).load());
+}
+
+// The driver can change it at any time, also while a request is in flight.
+void Virtqueue::require_possible_size() const {
+  if (setup_.size > kMaxSize || !std::has_single_bit(setup_.size)) {
+    violation("an impossible queue size");
+  }
 }
 
 uint16_t Virtqueue::waiting() const {
@@ -148,6 +153,7 @@ void Virtqueue::complete(const Chain& chain, uint64_t written_bytes) {
 }
 
 void Virtqueue::stage(const Chain& chain, uint64_t written_bytes) {
+  require_possible_size();
   const UsedEntry entry{chain.head, static_cast<uint32_t>(written_bytes)};
   const uint64_t position = next_used_++ % setup_.size;
   memory_->write(setup_.used_ring + kEntriesOffset + position * sizeof entry, object_bytes(entry));

@@ -63,6 +63,9 @@ class Virtqueue {
   // Puts the last popped chain back, untouched.
   void unpop() { --next_available_; }
 
+  // Reads again a chain that was popped before a save.
+  [[nodiscard]] Chain walk(uint16_t head) const;
+
   void complete(const Chain& chain, uint64_t written_bytes);
 
   // The same in two steps, for chains that the driver must see all at once.
@@ -82,7 +85,7 @@ class Virtqueue {
  private:
   [[nodiscard]] std::atomic_ref<uint16_t> word(uint64_t address) const;
   [[nodiscard]] uint16_t waiting() const;
-  [[nodiscard]] Chain walk(uint16_t head) const;
+  void require_possible_size() const;
 
   const GuestMemory* memory_;
   Setup setup_;

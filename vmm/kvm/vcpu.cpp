@@ -2,7 +2,11 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <atomic>
+
+#include "ramet/vmm/cpu/msrs.h"
+#include "ramet/vmm/cpu/topology.h"
 
 namespace ramet::vmm {
 namespace {
@@ -32,21 +36,28 @@ kvm_segment flat_segment(uint16_t selector, uint8_t type) {
 
 Vcpu::Vcpu(const File& kvm, const KvmVm& vm, CpuModel model, uint32_t index, uint32_t count)
     : model_(std::move(model)),
+      is_first_(index == 0),
       file_(kvm_call(vm.file(), KVM_CREATE_VCPU, uint64_t{index}, "create a vCPU")),
+      msrs_(file_, model_),
       shared_(kvm_call(kvm, KVM_GET_VCPU_MMAP_SIZE, 0, "query KVM"), MAP_SHARED, file_.get()),
       xsave_bytes_(std::max<size_t>(sizeof(kvm_xsave), kvm_extension(vm.file(), KVM_CAP_XSAVE2))),
       has_xcrs_(kvm_extension(kvm, KVM_CAP_XCRS) > 0) {
   // A child that inherited this mapping would keep the whole KVM machine alive.
   check(::madvise(shared_.bytes().data(), shared_.bytes().size(), MADV_DONTFORK), "keep a vCPU from forks");
   match_tsc_rate(kvm);
-  const CpuidList cpuid = cpuid_for_vcpu(*model_, index, count);
+  const CpuidList cpuid = cpuid_for_vcpu(CpuDescription::of(*model_), index, count);
   kvm_call(file_, KVM_SET_CPUID2, &cpuid, "set the vCPU's features");
 }
 
 void Vcpu::match_tsc_rate(const File& kvm) {
   const uint64_t wanted_khz = model_->getTscKhz();
   const uint64_t host_khz = kvm_call(file_, KVM_GET_TSC_KHZ, 0, "read the TSC's rate");
-  if (require_tsc_rate(kvm, wanted_khz, host_khz) && ::ioctl(file_.get(), KVM_SET_TSC_KHZ, wanted_khz) < 0) {
+  // A host measures its rate anew at each boot, and KVM too takes 250 parts in a million for the same.
+  if (std::max(wanted_khz, host_khz) - std::min(wanted_khz, host_khz) <= host_khz / 4000) {
+    return;
+  }
+  // Without scaling, KVM would accept a higher rate, and make the TSC jump to keep up.
+  if (kvm_extension(kvm, KVM_CAP_TSC_CONTROL) == 0 || ::ioctl(file_.get(), KVM_SET_TSC_KHZ, wanted_khz) < 0) {
     fail(ErrorCode::INCOMPATIBLE, "the guest's TSC runs at ", wanted_khz,
          " kHz, and this host can't scale its ", host_khz, " kHz to that");
   }
@@ -84,9 +95,11 @@ bool Vcpu::run_until_interrupted(Bus& bus) {
       return true;
     }
     if (result < 0 && errno == EAGAIN) {
-      continue;  // A secondary CPU was woken from its wait for the first.
+      wait_after_refusal();
+      return true;
     }
     check(result, "run the guest");
+    refusals_ = 0;
     switch (run.exit_reason) {
       case KVM_EXIT_IO:
         handle_port_io(bus);
@@ -113,6 +126,18 @@ bool Vcpu::run_until_interrupted(Bus& bus) {
   }
 }
 
+// KVM answers EAGAIN when a secondary CPU is woken from its wait for the first. But newer kernels also start
+// a thread at a machine's first run, and answer the same to every vCPU for as long as the host refuses that.
+void Vcpu::wait_after_refusal() {
+  constexpr unsigned kMaxRefusals = 1000;
+  if (is_first_ && ++refusals_ == kMaxRefusals) {
+    fail(ErrorCode::NO_CAPACITY,
+         "KVM can't start a thread for the guest: the host, or the node's cgroup or user, is at its limit on "
+         "tasks");
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
 void Vcpu::handle_port_io(Bus& bus) {
   const auto& io = shared().io;
   const MutableBytes data = shared_.bytes().subspan(io.data_offset, size_t{io.size} * io.count);
@@ -130,13 +155,11 @@ void Vcpu::prepare_boot() {
   // What firmware would do: without it, RAM is uncached and string instructions are slow.
   constexpr uint64_t kEnabledWriteBack = 0x806;
   constexpr uint64_t kFastStrings = 1;
-  MsrList list;
-  list.add({kMsrMtrrDefaultType, 0, 0});
-  list.add({kMsrMiscEnable, 0, 0});
-  transfer_msrs(KVM_GET_MSRS, list, "read");
-  list.entries[0].data = kEnabledWriteBack;
-  list.entries[1].data |= kFastStrings;
-  transfer_msrs(KVM_SET_MSRS, list, "set");
+  msrs_.write(msr::kMtrrDefaultType, kEnabledWriteBack);
+  msrs_.write(msr::kMiscEnable, msrs_.read(msr::kMiscEnable).value_or(0) | kFastStrings);
+  if (std::ranges::count(CpuDescription::of(*model_).msrs, msr::kArchCapabilities) > 0) {
+    msrs_.write(msr::kArchCapabilities, model_->getArchCapabilities());
+  }
 }
 
 void Vcpu::enter_protected_mode(uint32_t entry_point, uint32_t ebx) {
@@ -181,23 +204,14 @@ void Vcpu::save(saved::Vcpu::Builder state) const {
   state.setKvmDebugregs(fetch(file_, KVM_GET_DEBUGREGS, debug, "save the debug registers"));
   kvm_lapic_state lapic{};
   state.setKvmLapicState(fetch(file_, KVM_GET_LAPIC, lapic, "save the local APIC"));
-
-  MsrList msrs;
-  for (const uint32_t index : model_->getMsrIndices()) {
-    msrs.add({index, 0, 0});
-  }
-  transfer_msrs(KVM_GET_MSRS, msrs, "save");
-  auto values = state.initMsrValues(msrs.count);
-  for (uint32_t position = 0; position < msrs.count; ++position) {
-    values.set(position, msrs.entries[position].data);
-  }
+  msrs_.save(state);
 
   // Last, because the calls above may turn a pending event into an injected one.
   kvm_vcpu_events events{};
   state.setKvmVcpuEvents(fetch(file_, KVM_GET_VCPU_EVENTS, events, "save the pending events"));
 }
 
-void Vcpu::restore(saved::Vcpu::Reader state) {
+void Vcpu::restore(saved::Vcpu::Reader state, uint64_t tsc_offset) {
   put<kvm_mp_state>(file_, KVM_SET_MP_STATE, state.getKvmMpState(), "restore the vCPU's run state");
   put<kvm_regs>(file_, KVM_SET_REGS, state.getKvmRegs(), "restore the registers");
   put<kvm_sregs>(file_, KVM_SET_SREGS, state.getKvmSregs(), "restore the segment registers");
@@ -210,34 +224,25 @@ void Vcpu::restore(saved::Vcpu::Reader state) {
   }
   put<kvm_debugregs>(file_, KVM_SET_DEBUGREGS, state.getKvmDebugregs(), "restore the debug registers");
   put<kvm_lapic_state>(file_, KVM_SET_LAPIC, state.getKvmLapicState(), "restore the local APIC");
-
-  const auto indices = model_->getMsrIndices();
-  const auto values = state.getMsrValues();
-  if (values.size() != indices.size()) {
-    fail(ErrorCode::CORRUPT, "the saved vCPU has ", values.size(), " values for ", indices.size(), " MSRs");
-  }
-  MsrList msrs;
-  uint64_t tsc = 0;
-  for (uint32_t position = 0; position < indices.size(); ++position) {
-    tsc = indices[position] == kMsrTsc ? values[position] : tsc;
-    // A timer that fired during the save may read as zero and not yet be in the APIC. Once too often is
-    // harmless.
-    const bool may_be_lost = indices[position] == kMsrTscDeadline && values[position] == 0;
-    msrs.add({indices[position], 0, may_be_lost ? tsc : values[position]});
-  }
-  transfer_msrs(KVM_SET_MSRS, msrs, "restore");
-
+  transfer_tsc_offset(KVM_SET_DEVICE_ATTR, tsc_offset);
+  msrs_.restore(state);
   put<kvm_vcpu_events>(file_, KVM_SET_VCPU_EVENTS, state.getKvmVcpuEvents(), "restore the pending events");
   // Tells the guest's lockup detectors that it was paused. It fails for a guest that doesn't use kvmclock.
   ::ioctl(file_.get(), KVM_KVMCLOCK_CTRL, 0);
 }
 
-void Vcpu::transfer_msrs(unsigned long request, MsrList& list, const char* action) const {
-  const auto done = static_cast<uint32_t>(kvm_call(file_, request, &list, "reach the vCPU's MSRs"));
-  if (done < list.count) {
-    fail(ErrorCode::INCOMPATIBLE, "this host's KVM can't ", action, " MSR 0x", std::hex,
-         list.entries[done].index);
-  }
+// A write to the TSC's MSR won't do: within a second of the present value, KVM may take it as a request to
+// synchronize the vCPUs, and ignore the value.
+uint64_t Vcpu::tsc_offset_for(uint64_t tsc) const {
+  uint64_t offset = 0;
+  transfer_tsc_offset(KVM_GET_DEVICE_ATTR, offset);
+  return offset + tsc - msrs_.read(msr::kTsc).value_or(0);
+}
+
+void Vcpu::transfer_tsc_offset(unsigned long request, uint64_t& offset) const {
+  const kvm_device_attr attribute{0, KVM_VCPU_TSC_CTRL, KVM_VCPU_TSC_OFFSET,
+                                  reinterpret_cast<uintptr_t>(&offset)};
+  kvm_call(file_, request, &attribute, "reach the TSC's offset");
 }
 
 }  // namespace ramet::vmm

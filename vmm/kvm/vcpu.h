@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "ramet/vmm/gate.h"
-#include "ramet/vmm/kvm/cpu_model.h"
 #include "ramet/vmm/kvm/kick.h"
+#include "ramet/vmm/kvm/vcpu_msrs.h"
 #include "ramet/vmm/kvm/vm.h"
 
 namespace ramet::vmm {
@@ -46,22 +46,29 @@ class Vcpu {
   void prepare_boot();
   void enter_protected_mode(uint32_t entry_point, uint32_t ebx);
   void save(saved::Vcpu::Builder state) const;
-  void restore(saved::Vcpu::Reader state);
+  void restore(saved::Vcpu::Reader state, uint64_t tsc_offset);
+
+  // The offset at which the TSC would have this value now, in every vCPU of the machine.
+  [[nodiscard]] uint64_t tsc_offset_for(uint64_t tsc) const;
 
  private:
   // Returns whether the guest can go on.
   bool run_until_interrupted(Bus& bus);
   void handle_port_io(Bus& bus);
+  void wait_after_refusal();
 
   void match_tsc_rate(const File& kvm);
-  void transfer_msrs(unsigned long request, MsrList& list, const char* action) const;
+  void transfer_tsc_offset(unsigned long request, uint64_t& offset) const;
   [[nodiscard]] kvm_run& shared() const { return *reinterpret_cast<kvm_run*>(shared_.bytes().data()); }
 
   CpuModel model_;
+  bool is_first_;
   File file_;
+  VcpuMsrs msrs_;
   Mapping shared_;
   size_t xsave_bytes_;
   bool has_xcrs_;
+  unsigned refusals_ = 0;  // Of KVM_RUN, in a row.
   Kick kick_;
   std::jthread thread_;
 };

@@ -1,9 +1,5 @@
 #include "ramet/actors/host/system/confinement.h"
 
-#include <grp.h>
-#include <pwd.h>
-#include <unistd.h>
-
 #include "ramet/schema/error.h"
 
 namespace ramet {
@@ -21,25 +17,8 @@ constexpr std::chrono::seconds kLongestExit{5};
 }  // namespace
 
 Confinement::Confinement(const NodeSettings& settings, std::shared_ptr<spdlog::logger> log)
-    : settings_(settings), log_(std::move(log)), uid_(::geteuid()), gid_(::getegid()) {
+    : settings_(settings), log_(std::move(log)), user_(JailUser::of(settings.jail)) {
   const JailSettings& jail = settings.jail;
-  if (jail.enabled && uid_ == 0) {
-    const passwd* user = ::getpwnam(jail.user.c_str());
-    if (user == nullptr || user->pw_uid == 0) {
-      fail(ErrorCode::INVALID_ARGUMENT, "jail.user must name a user other than root, not '",
-           printable(jail.user), "'");
-    }
-    uid_ = user->pw_uid;
-    gid_ = user->pw_gid;
-  }
-  if (jail.enabled && !jail.group.empty()) {
-    const group* entry = ::getgrnam(jail.group.c_str());
-    if (entry == nullptr || entry->gr_gid == 0) {
-      fail(ErrorCode::INVALID_ARGUMENT, "jail.group must name a group other than root, not '",
-           printable(jail.group), "'");
-    }
-    gid_ = entry->gr_gid;
-  }
   const bool automatic = jail.cgroup == "auto";
   const fs::path root = automatic ? Cgroups::find_delegated() : fs::path(jail.cgroup);
   if (root.empty()) {
@@ -56,13 +35,6 @@ Confinement::Confinement(const NodeSettings& settings, std::shared_ptr<spdlog::l
   }
   note_exit();
   thread_ = std::jthread([this](const std::stop_token& stop) { work(stop); });
-}
-
-void Confinement::write_jail(control::Preparation::Builder preparation) const {
-  if (settings_.jail.enabled) {
-    preparation.getJail().setUid(uid_);
-    preparation.getJail().setGid(gid_);
-  }
 }
 
 void Confinement::describe(api::NodeInfo::Builder info) const {
@@ -82,8 +54,8 @@ void Confinement::cap(pid_t pid, api::VmSize::Reader size) {
   const uint64_t ram = size.getMemoryBytes();
   const uint64_t buffers = settings_.network.max_connections * kConnectionBytes;
   const std::lock_guard lock(mutex_);
-  waiting_.push_back({pid, ram + ram / kRamPerTableByte + kVmmBytes + buffers,
-                      size.getCpus() * settings_.jail.cpus_per_vcpu});
+  waiting_.push_back(
+      {pid, ram + ram / kRamPerTableByte + kVmmBytes + buffers, settings_.jail.cpu_cap(size.getCpus())});
   changed_.notify_one();
 }
 

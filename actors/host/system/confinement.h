@@ -10,7 +10,7 @@
 
 #include "ramet/actors/core/settings.h"
 #include "ramet/actors/host/system/cgroups.h"
-#include "ramet/schema/control.capnp.h"
+#include "ramet/actors/host/system/vmm_process.h"
 
 namespace ramet {
 
@@ -19,7 +19,7 @@ class Confinement {
   // Throws if the settings name a user or a cgroup that can't be used.
   Confinement(const NodeSettings& settings, std::shared_ptr<spdlog::logger> log);
 
-  void write_jail(control::Preparation::Builder preparation) const;
+  [[nodiscard]] JailUser user() const { return user_; }
   void describe(api::NodeInfo::Builder info) const;
 
   // These two take effect in the background, so that no start waits for a cgroup.
@@ -39,8 +39,7 @@ class Confinement {
 
   const NodeSettings& settings_;
   std::shared_ptr<spdlog::logger> log_;
-  uid_t uid_;
-  gid_t gid_;
+  JailUser user_;
   std::optional<Cgroups> cgroups_;
 
   std::mutex mutex_;
