@@ -17,7 +17,7 @@ target_compile_options(ramet-host-shim PRIVATE -U_FORTIFY_SOURCE -fno-sanitize=a
 target_link_options(ramet-host-shim PRIVATE -fno-sanitize=all)
 
 # Runs nodes for tests and benchmarks alike.
-add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/private_network.cpp
+add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/guest_ram.cpp rig/private_network.cpp
   rig/small_disk.cpp rig/test_cluster.cpp rig/test_node.cpp rig/working_copy.cpp)
 ramet_folder(ramet_rig tests)
 target_link_libraries(ramet_rig PUBLIC ramet_options nlohmann_json::nlohmann_json)

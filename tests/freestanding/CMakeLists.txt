@@ -1,4 +1,4 @@
-add_executable(ramet-freestanding start.S guest.cpp)
+add_executable(ramet-freestanding start.S guest.cpp loads.cpp)
 target_compile_options(ramet-freestanding PRIVATE
   -ffreestanding -fno-pie -fno-stack-protector -fno-exceptions -fno-asynchronous-unwind-tables -fcf-protection=none
   -mgeneral-regs-only -mno-red-zone -fno-sanitize=all -O2)

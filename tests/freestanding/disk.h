@@ -1,34 +1,60 @@
-// A virtio-blk driver that makes one request at a time, and polls for its end. Addresses are identity-mapped.
+// A virtio-blk driver that polls. It has one slot for each request in flight, and all vCPUs may use it at
+// once.
 #pragma once
 
-#include <cstdint>
+#include "machine.h"
 
 class Disk {
  public:
   static constexpr uint32_t kRead = 0;
   static constexpr uint32_t kWrite = 1;
   static constexpr uint32_t kFlush = 4;
+  static constexpr uint32_t kSlots = 64;
 
   // Returns the device's status, which is 0 for success.
   uint8_t request(uint32_t type, uint64_t offset, uint64_t buffer, uint32_t size) {
-    if (!started_) {
+    submit(0, type, offset, buffer, size);
+    while (is_busy(0)) {
+    }
+    return status(0);
+  }
+
+  void submit(uint32_t slot, uint32_t type, uint64_t offset, uint64_t buffer, uint32_t size) {
+    lock();
+    if (base_ == 0) {
       start();
     }
-    header_ = {type, 0, offset / 512};
-    descriptors_[0] = {address_of(header_), sizeof header_, kNext, static_cast<uint16_t>(size == 0 ? 2 : 1)};
-    descriptors_[1] = {buffer, size, static_cast<uint16_t>(type == kRead ? kNext | kWritable : kNext), 2};
-    descriptors_[2] = {address_of(status_), 1, kWritable, 0};
+    const auto head = static_cast<uint16_t>(3 * slot);
+    const auto data = static_cast<uint16_t>(head + 1);
+    const auto last = static_cast<uint16_t>(head + 2);
+    slots_[slot] = {{type, 0, offset / 512}, 0xff, true};
+    descriptors_[head] = {address_of(slots_[slot].header), sizeof(Header), kNext, size == 0 ? last : data};
+    descriptors_[data] = {buffer, size, static_cast<uint16_t>(type == kRead ? kNext | kWritable : kNext),
+                          last};
+    descriptors_[last] = {address_of(slots_[slot].status), 1, kWritable, 0};
+    const uint16_t position = available_.index;
+    available_.heads[position % kQueueSize] = head;
     __atomic_add_fetch(&available_.index, 1, __ATOMIC_SEQ_CST);
-    set(0x50, 0);
-    while (__atomic_load_n(&used_.index, __ATOMIC_SEQ_CST) != available_.index) {
+    const bool wants_doorbell = __atomic_load_n(&used_.doorbell_at, __ATOMIC_SEQ_CST) == position;
+    unlock();
+    if (wants_doorbell) {
+      set(0x50, 0);
     }
-    return status_;
   }
+
+  bool is_busy(uint32_t slot) {
+    if (__atomic_load_n(&seen_, __ATOMIC_SEQ_CST) != __atomic_load_n(&used_.index, __ATOMIC_SEQ_CST)) {
+      take_answers();
+    }
+    return __atomic_load_n(&slots_[slot].is_busy, __ATOMIC_SEQ_CST);
+  }
+
+  [[nodiscard]] uint8_t status(uint32_t slot) const { return slots_[slot].status; }
 
  private:
   static constexpr uint16_t kNext = 1;
   static constexpr uint16_t kWritable = 2;
-  static constexpr uint32_t kQueueSize = 4;
+  static constexpr uint32_t kQueueSize = 256;
 
   struct Header {
     uint32_t type;
@@ -36,46 +62,95 @@ class Disk {
     uint64_t sector;
   };
 
-  struct Descriptor {
+  struct Slot {
+    Header header;
+    uint8_t status;
+    bool is_busy;
+  };
+
+  struct alignas(16) Descriptor {
     uint64_t address;
     uint32_t length;
     uint16_t flags;
     uint16_t next;
   };
 
-  // Every request begins with descriptor 0, so the entries are never looked at.
-  struct Ring {
-    uint16_t flags = 1;  // No interrupts.
-    uint16_t index = 0;
-    uint64_t
-        entries[kQueueSize + 1]{};  // NOLINT(modernize-avoid-c-arrays): there is no standard library here.
-  } __attribute__((packed, aligned(4)));
+  struct alignas(64) Available {
+    uint16_t flags;
+    uint16_t index;
+    Array<uint16_t, kQueueSize> heads;
+    uint16_t interrupt_at;  // It stays 0, so the device raises its line seldom, and that is masked.
+  };
+
+  struct alignas(64) Used {
+    struct Entry {
+      uint32_t head;
+      uint32_t written_bytes;
+    };
+
+    uint16_t flags;
+    uint16_t index;
+    Array<Entry, kQueueSize> entries;
+    uint16_t doorbell_at;
+  };
 
   template <typename Value>
   static uint64_t address_of(const Value& value) {
     return reinterpret_cast<uint64_t>(&value);
   }
 
-  static void set(uint64_t offset, uint32_t value) {
-    *reinterpret_cast<volatile uint32_t*>(0xd0000000 + offset) = value;  // NOLINT(performance-no-int-to-ptr)
+  void lock() {
+    while (__atomic_exchange_n(&is_locked_, true, __ATOMIC_ACQUIRE)) {
+    }
+  }
+  void unlock() { __atomic_store_n(&is_locked_, false, __ATOMIC_RELEASE); }
+
+  void take_answers() {
+    lock();
+    for (; seen_ != __atomic_load_n(&used_.index, __ATOMIC_SEQ_CST);
+         __atomic_add_fetch(&seen_, 1, __ATOMIC_SEQ_CST)) {
+      Slot& answered = slots_[used_.entries[seen_ % kQueueSize].head / 3];
+      // A second answer to one request counts as a failure.
+      answered.status = answered.is_busy ? answered.status : 0xfe;
+      __atomic_store_n(&answered.is_busy, false, __ATOMIC_SEQ_CST);
+    }
+    unlock();
+  }
+
+  void set(uint64_t offset, uint32_t value) const { word_at<uint32_t>(base_ + offset) = value; }
+
+  // Ramet's disk is its first device. QEMU's microvm has a row of places for one.
+  void find() {
+    constexpr uint32_t kBlockDevice = 2;
+    base_ = 0xd0000000;
+    for (uint64_t next = 0xfeb00000; word_at<uint32_t>(base_ + 8) != kBlockDevice; next += 0x200) {
+      base_ = next;
+    }
   }
 
   void start() {
-    set(0x24, 1);  // The upper features:
-    set(0x20, 1);  // version 1.
+    find();
+    set(0x70, 0x03);
+    set(0x24, 0);                 // The lower features:
+    set(0x20, 1 << 29 | 1 << 9);  // event indices, and flushes.
+    set(0x24, 1);                 // The upper features:
+    set(0x20, 1);                 // version 1.
+    set(0x70, 0x0b);
     set(0x38, kQueueSize);
     set(0x80, address_of(descriptors_));
     set(0x90, address_of(available_));
     set(0xa0, address_of(used_));
     set(0x44, 1);     // The queue is ready,
     set(0x70, 0x0f);  // and so is the driver.
-    started_ = true;
   }
 
-  Descriptor descriptors_[kQueueSize]{};  // NOLINT(modernize-avoid-c-arrays)
-  Ring available_;
-  Ring used_;
-  Header header_{};
-  uint8_t status_ = 0;
-  bool started_ = false;
+  Array<Descriptor, kQueueSize> descriptors_{};
+  Available available_{};
+  Used used_{};
+  Array<Slot, kSlots> slots_{};
+  uint64_t base_ = 0;
+  uint16_t seen_ = 0;
+  bool is_locked_ = false;
 };
+
+extern Disk disk;

@@ -16,22 +16,26 @@
 //   A  the same, in pages that lie far apart
 //   b  keeps rewriting 32 MiB, until more is typed
 //   v  says "whole N" if its RAM has all the N writes of those three, and else "torn N"
+//   0  zeroes what `w` wrote, and says "wrote 0"
+//   P  takes one more byte, and has so many vCPUs write and verify RAM and disk, until more is typed
+//   V  says "whole N" if they have found no fault in their N writes, and else "torn FAULTS"
+//   R  takes two more bytes, reads the first times 4096 pages of the disk at random, and says "read STATUS".
+//   If
+//      the second is 1, it writes and flushes meanwhile
 //   g  says its VM generation id
 //   o  powers off
 //   r  resets
 //   t  causes a triple fault
 
-#include <cstdint>
-
 #include "disk.h"
+#include "loads.h"
+
+constinit Disk disk;
 
 namespace {
 
-constexpr uint16_t kSerial = 0x3f8;
-constexpr uint64_t kMiB = 1 << 20;
 constexpr uint64_t kOwnMemoryEnd = 2 * kMiB;
 constexpr uint64_t kBuffer = 12 * kMiB;  // For the disk. `c` finds it changed.
-constexpr uint64_t kPageBytes = 4096;
 
 struct MemoryRange {
   uint64_t address;
@@ -40,24 +44,10 @@ struct MemoryRange {
 };
 
 struct StartInfo {
-  uint64_t unused[5];  // NOLINT(modernize-avoid-c-arrays): there is no standard library here.
+  Array<uint64_t, 5> unused;
   const MemoryRange* ranges;
   uint32_t range_count;
 };
-
-void write_port(uint16_t port, uint8_t value) {
-  asm volatile("outb %0, %1" : : "a"(value), "d"(port));
-}
-
-uint8_t read_port(uint16_t port) {
-  uint8_t value = 0;
-  asm volatile("inb %1, %0" : "=a"(value) : "d"(port));
-  return value;
-}
-
-volatile uint64_t& word_at(uint64_t address) {
-  return *reinterpret_cast<volatile uint64_t*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
 
 void print_number(uint64_t number) {
   uint64_t power = 1;
@@ -75,10 +65,6 @@ void say(const char* text, uint64_t number) {
   }
   print_number(number);
   write_port(kSerial, '\n');
-}
-
-bool has_input() {
-  return (read_port(kSerial + 5) & 1) != 0;
 }
 
 char next_command() {
@@ -182,13 +168,13 @@ void fill_buffer(uint64_t size, uint64_t word) {
   }
 }
 
-uint8_t write_disk_cell(Disk& disk, uint8_t cell, uint8_t value) {
+uint8_t write_disk_cell(uint8_t cell, uint8_t value) {
   fill_buffer(kPageBytes, value * 0x0101010101010101);
   return disk.request(Disk::kWrite, cell * 2 * kPageBytes, kBuffer, kPageBytes);
 }
 
 // 255 stands for a page that can't be read, or is torn.
-uint64_t read_cells(Disk& disk) {
+uint64_t read_cells() {
   uint64_t cells = 0;
   for (uint64_t cell = 0; cell < 4; ++cell) {
     bool good = disk.request(Disk::kRead, cell * 2 * kPageBytes, kBuffer, kPageBytes) == 0;
@@ -199,7 +185,7 @@ uint64_t read_cells(Disk& disk) {
   return cells;
 }
 
-uint8_t transfer_all(Disk& disk, uint32_t direction) {
+uint8_t transfer_all(uint32_t direction) {
   uint8_t status = 0;
   for (uint64_t offset = 0; offset < 64 * kMiB; offset += kMiB) {
     status |= disk.request(direction, offset, kBuffer, kMiB);
@@ -207,7 +193,7 @@ uint8_t transfer_all(Disk& disk, uint32_t direction) {
   return status;
 }
 
-void obey_for_storage(char command, Disk& disk, uint64_t& counter) {
+void obey_for_storage(char command, uint64_t& counter) {
   if (command == 'm' || command == 'd') {
     const auto cell = static_cast<uint8_t>(next_command() & 3);
     const auto value = static_cast<uint8_t>(next_command());
@@ -215,7 +201,7 @@ void obey_for_storage(char command, Disk& disk, uint64_t& counter) {
       word_at(cell_address(cell)) = value;
       say("ram ", 0);
     } else {
-      say("disk ", write_disk_cell(disk, cell, value));
+      say("disk ", write_disk_cell(cell, value));
     }
   } else if (command == 'p') {
     ++counter;
@@ -226,10 +212,10 @@ void obey_for_storage(char command, Disk& disk, uint64_t& counter) {
   } else if (command == 'f') {
     say("flush ", disk.request(Disk::kFlush, 0, 0, 0));
   } else if (command == 's') {
-    say("cells ", read_cells(disk));
+    say("cells ", read_cells());
   } else if (command == 'y') {
     fill_buffer(kMiB, ~0ULL);
-    say("filled ", transfer_all(disk, Disk::kWrite));
+    say("filled ", transfer_all(Disk::kWrite));
   } else if (command == 'z') {
     constexpr uint64_t kPieceBytes = 16 * kPageBytes;
     const uint64_t offset = ++counter * 37 % 1024 * kPieceBytes;
@@ -238,7 +224,7 @@ void obey_for_storage(char command, Disk& disk, uint64_t& counter) {
     }
     say("changed ", disk.request(Disk::kWrite, offset, 32 * kMiB + offset, kPieceBytes));
   } else if (command == 'x') {
-    say("read ", transfer_all(disk, Disk::kRead));
+    say("read ", transfer_all(Disk::kRead));
   }
 }
 
@@ -247,7 +233,6 @@ void obey_for_storage(char command, Disk& disk, uint64_t& counter) {
 extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
   write_port(kSerial + 1, 1);  // Interrupt on input.
   say("ready ", 0);
-  Disk disk;
   Dirtier dirtier(info);
   for (uint64_t pass = 0, counter = 0;;) {
     switch (const char command = next_command()) {
@@ -255,6 +240,23 @@ extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
         write_pass(info, ++pass);
         say("wrote ", pass);
         break;
+      case '0':
+        write_pass(info, pass = 0);
+        say("wrote ", pass);
+        break;
+      case 'P':
+        work_in_parallel(next_command());
+        break;
+      case 'V': {
+        const auto [writes, faults] = parallel_work_so_far();
+        say(faults == 0 ? "whole " : "torn ", faults == 0 ? writes : faults);
+        break;
+      }
+      case 'R': {
+        const uint64_t count = static_cast<uint8_t>(next_command()) * uint64_t{4096};
+        say("read ", read_at_random(count, next_command() == 1));
+        break;
+      }
       case 'c':
         say(holds_pass(info, pass) ? "good " : "bad ", pass);
         break;
@@ -280,7 +282,7 @@ extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
         asm volatile("ud2");
         break;
       default:
-        obey_for_storage(command, disk, counter);
+        obey_for_storage(command, counter);
     }
   }
 }

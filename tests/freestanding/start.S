@@ -8,6 +8,9 @@
 #define USER_DATA 0x1b
 #define USER_CODE 0x23
 #define TASK 0x28
+#define CODE_32 0x38
+#define MAX_CPUS 32
+#define SECONDARY_STACK_BYTES 4096
 #define PROTECTION_FAULT 13
 #define SERIAL_VECTOR 0x24
 
@@ -69,6 +72,7 @@ _start:
   movl $0x1ff, 0xfee000f0
   movl $0x700, 0xfee00350
 
+  enter_long_mode:
   mov $0x620, %eax  // PAE and SSE
   mov %eax, %cr4
   mov $top_table, %eax
@@ -82,10 +86,44 @@ _start:
   lgdt gdt_pointer
   ljmp $KERNEL_CODE, $long_mode
 
+// The other vCPUs begin in real mode, at a copy of these 64 bytes, and have 0 in EBX.
+.code16
+.globl trampoline
+trampoline:
+  lgdtl %cs:3f - trampoline
+  mov $0x33, %eax
+  mov %eax, %cr0
+  ljmpl $CODE_32, $secondary_start
+3:.word gdt_pointer - gdt - 1
+  .long gdt
+  .org trampoline + 64
+
+.code32
+secondary_start:
+  mov $KERNEL_DATA, %eax
+  mov %eax, %ds
+  xor %ebx, %ebx
+  jmp enter_long_mode
+
 .code64
+secondary_long_mode:
+  mov $1, %edi
+  lock xadd %edi, started_cpus
+  imul $SECONDARY_STACK_BYTES, %edi, %eax
+  add $(secondary_stacks - 8), %eax
+  mov %eax, %esp
+  push $USER_DATA
+  push %rax
+  push $0x3002
+  push $USER_CODE
+  push $secondary_main
+  iretq
+
 long_mode:
   mov $KERNEL_DATA, %eax
   mov %eax, %ss
+  test %ebx, %ebx
+  jz secondary_long_mode
   mov $kernel_stack, %esp
   lidt idt_pointer
   mov $TASK, %eax
@@ -121,6 +159,7 @@ triple_fault:
 gdt:
   .quad 0, 0x00af9b000000ffff, 0x00cf93000000ffff, 0x00cff3000000ffff, 0x00affb000000ffff
   .quad 0x0000890000000000 + task_state_end - task_state - 1, 0
+  .quad 0x00cf9b000000ffff
 gdt_pointer:
   .word gdt_pointer - gdt - 1
   .quad gdt
@@ -147,3 +186,7 @@ idt: .skip 4096
 kernel_stack:
   .skip 16384
 user_stack:
+secondary_stacks:
+  .skip MAX_CPUS * SECONDARY_STACK_BYTES
+.globl started_cpus
+started_cpus: .skip 4
