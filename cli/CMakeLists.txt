@@ -7,9 +7,9 @@ ramet_folder(ramet_options cli)
 target_link_libraries(ramet_options PUBLIC ramet_node PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB commands CONFIGURE_DEPENDS commands/*.cpp)
-add_executable(ramet ${commands} json.cpp main.cpp output.cpp parser.cpp)
+add_executable(ramet ${commands} json.cpp main.cpp output.cpp parser.cpp scratch_node.cpp)
 # It mostly waits for its node, and compiles much faster with less optimization.
 target_compile_options(ramet PRIVATE -O1 ${uses_kj_promises})
 target_link_libraries(ramet PRIVATE ramet_options CLI11::CLI11 PkgConfig::SYSTEMD nlohmann_json::nlohmann_json)
-set_source_files_properties(parser.cpp PROPERTIES COMPILE_DEFINITIONS RAMET_VERSION="${PROJECT_VERSION}")
-add_dependencies(ramet ramet-vmm ramet-agent ramet-qemu-plugin)
+set_source_files_properties(commands/selftest.cpp parser.cpp PROPERTIES COMPILE_DEFINITIONS RAMET_VERSION="${PROJECT_VERSION}")
+add_dependencies(ramet ramet-vmm ramet-agent ramet-probe ramet-qemu-plugin)

@@ -99,6 +99,10 @@ fs::path shared_directory(const Config& config) {
   return ramet_program(config, "ramet").parent_path().parent_path() / "share/ramet";
 }
 
+fs::path vmm_program(const Config& config) {
+  return config.node.vmm_program.empty() ? ramet_program(config, "ramet-vmm") : config.node.vmm_program;
+}
+
 fs::path find_program(const std::string& name) {
   std::istringstream directories(environment("PATH") + ":/usr/sbin:/sbin");
   for (std::string directory; std::getline(directories, directory, ':');) {
@@ -167,9 +171,7 @@ std::optional<std::chrono::days> age_of_image(const Config& config) {
 
 NodeSettings complete_settings(const Config& config) {
   NodeSettings settings = config.node;
-  if (settings.vmm_program.empty()) {
-    settings.vmm_program = ramet_program(config, "ramet-vmm");
-  }
+  settings.vmm_program = vmm_program(config);
   for (const std::string& other : config.other_images) {
     Config wanted = config;
     wanted.image = other;

@@ -28,6 +28,7 @@ fs::path sibling_program(const char* name);
 // Ramet's programs lie side by side, and config/ is in ../share/ramet.
 fs::path ramet_program(const Config& config, const char* name);
 fs::path shared_directory(const Config& config);
+fs::path vmm_program(const Config& config);
 
 // Empty if there is none in PATH or the system's directories.
 fs::path find_program(const std::string& name);

@@ -63,6 +63,8 @@ ramet_suite("The API through a cluster of one" "--filenames-as-tags;[#exec_test]
   ENVIRONMENT RAMET_TEST_NODES=1)
 ramet_suite("Tenants kept apart in a cluster" "--filenames-as-tags;[#isolation_test]" 900 ENVIRONMENT RAMET_TEST_NODES=2)
 ramet_suite("Faults at each phase of a hand-over" "[slow][phases]" 7200 LABELS slow)
+ramet_suite("Ten minutes of races on real cores" "[slow][races]" 1800 PROCESSORS 2 LABELS slow)
+ramet_suite("The self-test" "[slow][selftest]" 3600 LABELS slow)
 ramet_suite("A Debian guest migrates" "[migration]" 2400 PROCESSORS 2 LABELS slow)
 ramet_suite("A Debian guest migrates back and forth 10 times" "[slow][travels]" 7200 PROCESSORS 2 LABELS slow)
 ramet_suite("Crashes and I/O errors" "[crash]~[slow]" 900)

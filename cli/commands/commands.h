@@ -9,6 +9,7 @@ namespace ramet::cli {
 
 void add_daemon(Parser& parser);
 void add_doctor(Parser& parser);
+void add_selftest(Parser& parser);
 void add_node(Parser& parser);
 void add_creation(Parser& parser);
 void add_exec(Parser& parser);

@@ -1,19 +1,18 @@
 // `ramet doctor` and `ramet image`.
-#include <sched.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <fstream>
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "ramet/actors/host/system/memory.h"
 #include "ramet/actors/host/system/program.h"
+#include "ramet/actors/host/system/vmm_process.h"
+#include "ramet/api/git/git_jail.h"
 #include "ramet/cli/commands/commands.h"
 #include "ramet/node/emulated/emulator.h"
 #include "ramet/node/host.h"
+#include "ramet/node/kernel_tuning.h"
 #include "ramet/schema/error.h"
 
 namespace ramet::cli {
@@ -94,15 +93,16 @@ Finding check_disk(api::NodeInfo::Reader node) {
   return {"disk", kOk, finding};
 }
 
-Finding check_huge_pages() {
-  std::string modes;
-  std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
-  if (modes.empty() || modes.find("[never]") != std::string::npos) {
-    return {"huge pages", kNote,
-            "transparent huge pages are off, which makes a fork's pause about ten times longer",
-            "write madvise to /sys/kernel/mm/transparent_hugepage/enabled"};
+std::vector<Finding> check_kernel() {
+  const KernelFacts kernel = KernelFacts::read();
+  std::vector<Finding> findings;
+  for (const Tuning& tuning : tuning_for(kernel)) {
+    findings.push_back({tuning.name, tuning.is_required ? kProblem : kNote, tuning.finding, tuning.advice});
   }
-  return {"huge pages", kOk, "guest RAM can have transparent huge pages"};
+  if (findings.empty()) {
+    findings.push_back({"kernel", kOk, concat("Linux ", kernel.release, " needs no tuning")});
+  }
+  return findings;
 }
 
 Finding check_memory(const Config& config) {
@@ -115,26 +115,60 @@ Finding check_memory(const Config& config) {
   return {"memory", kOk, finding};
 }
 
-bool can_make_namespaces() {
-  constexpr uint64_t kNamespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
-  const auto child =
-      static_cast<pid_t>(::syscall(SYS_clone, kNamespaces | SIGCHLD, nullptr, nullptr, nullptr, nullptr));
-  if (child == 0) {
-    ::_exit(0);
-  }
-  return child > 0 && wait_for_process(child) == 0;
+// Starts the real VMM as the node would, which enters its jail and makes a vCPU.
+void try_vmm(const Config& config, saved::CpuKind cpu) {
+  NodeSettings settings = config.node;
+  settings.vmm_program = vmm_program(config);
+  const File last_words = make_memory_file("last-words");
+  const auto task = VmmTask::build([&](auto root) { root.setTryBoot(cpu); });
+  wait_for_process(start_vmm(settings, JailUser::of(settings.jail), task, last_words));
+  require_passed_trial(last_words);
 }
 
-Finding check_jail(bool enabled, bool emulated) {
+void try_git_jail(const fs::path& home) {
+  Program git{jail_options({}, home)};
+  git.argv.insert(git.argv.begin(), "bwrap");
+  git.argv.insert(git.argv.end(), {"--", "git", "--version"});
+  const File errors = make_memory_file("errors");
+  git.errors = errors.get();
+  if (wait_for_process(git.start()) != 0) {
+    const std::string said = errors.read_all();
+    fail(ErrorCode::INTERNAL, printable(said.substr(0, said.find('\n'))));
+  }
+}
+
+Finding check_cpu(Config config) {
+  config.node.jail.enabled = false;
+  try {
+    try_vmm(config, config.node.cpu_kind());
+  } catch (...) {
+    return {"cpu", kProblem, current_failure().message, "see guest.cpu in the configuration"};
+  }
+  const bool is_own = config.node.cpu_kind() == saved::CpuKind::HOST;
+  return {"cpu", kOk,
+          is_own ? "guests get this host's CPU, and can move only to hosts that have all its features"
+                 : "guests get a baseline CPU, and can move to other hosts of this vendor and level"};
+}
+
+Finding check_jail(Config config, bool enabled, bool on_kvm) {
   if (!enabled) {
     return {"jail", kNote, "VMMs are not jailed, and have the node's rights", "set jail.enabled = true"};
   }
   if (find_program("bwrap").empty()) {
     return {"jail", kProblem, "git runs in bubblewrap, and there is no bwrap", "install bubblewrap"};
   }
-  if (!emulated && !can_make_namespaces()) {
-    return {"jail", kProblem, "this host doesn't let this user make the namespaces in which VMMs run",
-            "allow user namespaces (the sysctl user.max_user_namespaces, or the container's profile)"};
+  try {
+    config.node.jail.enabled = true;
+    if (on_kvm) {
+      try_vmm(config, saved::CpuKind::HOST);
+      try_git_jail(config.node.home);
+    }
+  } catch (...) {
+    return {"jail", kProblem, "the jail can't be entered: " + current_failure().message,
+            KernelFacts::read().restricts_user_namespaces
+                ? concat("AppArmor restricts user namespaces; install the profile ",
+                         (shared_directory(config) / "ramet.apparmor").string(), ", as it says")
+                : "allow user namespaces (the sysctl user.max_user_namespaces, or the container's profile)"};
   }
   return {"jail", kOk, "VMMs run unprivileged, in their fork tree's namespaces, under a seccomp allow-list"};
 }
@@ -151,7 +185,7 @@ Finding check_caps(api::NodeInfo::Reader node) {
 }
 
 // A running node says what is in force, whatever the configuration says now.
-std::vector<Finding> check_node(const Target& target, const Config& config, bool emulated) {
+std::vector<Finding> check_node(const Target& target, const Config& config, bool on_kvm) {
   try {
     auto io = kj::setupAsyncIo();
     Client client(io, target);
@@ -159,14 +193,14 @@ std::vector<Finding> check_node(const Target& target, const Config& config, bool
                                                       client.node().infoRequest().send().dropPipeline());
     const auto response = asked.wait(io.waitScope);
     const auto info = response.getInfo();
-    return {check_jail(info.getJailed(), emulated),
+    return {check_jail(config, info.getJailed(), on_kvm),
             check_caps(info),
             check_disk(info),
             {"node", kOk,
              concat(view(info.getId()), " is up (", view(info.getHost()), "); VMs running: ",
                     info.getRunningVms(), "; stored: ", format_bytes(info.getStoredBytes()))}};
   } catch (...) {
-    return {check_jail(config.node.jail.enabled, emulated), {"node", kNote, current_failure().message}};
+    return {check_jail(config, config.node.jail.enabled, on_kvm), {"node", kNote, current_failure().message}};
   }
 }
 
@@ -187,12 +221,17 @@ std::vector<Finding> examine(const Target& target, const fs::path& config_file) 
     findings.push_back({"start", kProblem, current_failure().message});
   }
   const bool emulated = config.mode != HostMode::kKvm && needs_emulation(config, kvm);
-  findings.push_back(emulated ? check_emulation(config) : check_huge_pages());
+  const bool on_kvm = !emulated && kvm.kind != KvmSupport::Kind::kNone;
+  std::ranges::copy(emulated ? std::vector{check_emulation(config)} : check_kernel(),
+                    std::back_inserter(findings));
+  if (on_kvm) {
+    findings.push_back(check_cpu(config));
+  }
   if (emulated || !config.image.empty()) {
     findings.push_back(check_image_tools());
   }
   findings.push_back(check_memory(config));
-  std::ranges::copy(check_node(target, config, emulated), std::back_inserter(findings));
+  std::ranges::copy(check_node(target, config, on_kvm), std::back_inserter(findings));
   return findings;
 }
 

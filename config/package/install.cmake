@@ -44,10 +44,10 @@ install(FILES ${here}/RametConfig.cmake ${here}/dependencies.cmake ${made}/Ramet
 install(DIRECTORY examples/embedding DESTINATION share/doc/libramet-dev/examples COMPONENT dev)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
-install(TARGETS ramet ramet-agent ramet-vmm DESTINATION bin)
+install(TARGETS ramet ramet-agent ramet-probe ramet-vmm DESTINATION bin)
 install(TARGETS ramet-qemu-plugin DESTINATION lib/ramet)
 install(DIRECTORY config/emulated-host config/images DESTINATION share/ramet USE_SOURCE_PERMISSIONS)
-install(FILES config/ramet.toml ${here}/vmm.nft DESTINATION share/ramet)
+install(FILES config/ramet.toml ${here}/ramet.apparmor ${here}/vmm.nft DESTINATION share/ramet)
 install(PROGRAMS ${here}/release-cgroup ${here}/suspend-vms DESTINATION share/ramet)
 install(FILES CHANGELOG.md README.md  DESTINATION share/doc/ramet)
 install(DIRECTORY docs DESTINATION share/doc/ramet)
