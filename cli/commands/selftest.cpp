@@ -46,8 +46,8 @@ class SelfTest {
     std::string second;
     const Millis creating = time([&] { second = first_line(ramet({"create", "--cpus", cpus})); });
     ramet({"rm", second});
-    return concat("Debian booted with ", cpus, " vCPUs in ", shown(booting), ", and a second VM took ",
-                  shown(creating));
+    return concat("Debian booted with ", cpus, cpus == "1" ? " vCPU in " : " vCPUs in ", shown(booting),
+                  ", and a second VM took ", shown(creating));
   }
 
   std::string load() {
