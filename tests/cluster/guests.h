@@ -7,8 +7,9 @@
 namespace ramet::testing {
 
 struct Guests : Trio {
-  explicit Guests(unsigned room = 100)
-      : Trio(TestNode::with_freestanding_guest("") + room_for(room) + "[defaults]\nmemory = '128M'\n"),
+  explicit Guests(unsigned room = 100, const char* deadlines = kImpatient)
+      : Trio(TestNode::with_freestanding_guest("") + room_for(room) + "[defaults]\nmemory = '128M'\n",
+             deadlines),
         api(nodes[0]) {}
 
   FreestandingVm guest(const std::string& id) { return {api.client, id}; }

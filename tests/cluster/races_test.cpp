@@ -12,6 +12,9 @@ namespace {
 using namespace std::chrono_literals;
 
 struct Races : Guests {
+  // No node is meant to be lost here, and the guests take all the host's CPUs.
+  Races() : Guests(100, "\n[deadlines]\npeer = '30s'\n") {}
+
   static bool can_run() {
     return has_kvm_or_skips() &&
            holds_or_skips(can_disturb_ram(), "it takes root to split a VMM's huge pages");

@@ -10,7 +10,8 @@ namespace ramet::testing {
 struct Trio {
   static constexpr const char* kImpatient = "\n[deadlines]\npeer = '2s'\n";
 
-  explicit Trio(const std::string& config = TestNode::with_test_vmm()) : nodes(config + kImpatient, 3) {
+  explicit Trio(const std::string& config = TestNode::with_test_vmm(), const char* deadlines = kImpatient)
+      : nodes(config + deadlines, 3) {
     nodes.up();
   }
 
