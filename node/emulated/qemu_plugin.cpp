@@ -26,8 +26,8 @@ Instruction* qemu_plugin_tb_get_insn(const Block* block, size_t index);
 size_t qemu_plugin_insn_size(const Instruction* instruction);
 const uint8_t* qemu_plugin_insn_haddr(const Instruction* instruction);
 
-// Its own functions. QEMU 9 renamed the big lock, and ceased to take plugins of the first version.
-Cpu* qemu_get_cpu(int index);
+// Its own symbols. QEMU 9 renamed the big lock, and ceased to take plugins of the first version.
+extern __thread Cpu* current_cpu;
 void cpu_interrupt(Cpu* cpu, int requests);
 [[gnu::weak]] void qemu_mutex_lock_iothread_impl(const char* file, int line);
 [[gnu::weak]] void qemu_mutex_unlock_iothread();
@@ -47,9 +47,11 @@ constexpr size_t kPageBytes = 4096;
 const auto lock = bql_lock_impl != nullptr ? bql_lock_impl : qemu_mutex_lock_iothread_impl;
 const auto unlock = bql_unlock != nullptr ? bql_unlock : qemu_mutex_unlock_iothread;
 
-void request_poll(unsigned cpu, void* /*argument*/) {
+// Where CPUs share a thread, QEMU 10 passes the index of the CPU that translated the block, and not of the
+// one that runs it.
+void request_poll(unsigned /*cpu*/, void* /*argument*/) {
   lock(__FILE__, __LINE__);
-  cpu_interrupt(qemu_get_cpu(static_cast<int>(cpu)), kPollApic);
+  cpu_interrupt(current_cpu, kPollApic);
   unlock();
 }
 
