@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "ramet/schema/id.h"
-#include "ramet/schema/rpc/async.h"
 
 namespace ramet {
 namespace {
@@ -35,18 +34,6 @@ int64_t unix_nanos_of_boot() {
   return unix_nanos_now() - steady_nanos_now();
 }
 
-Async<void> set_clock(Agent agent) {
-  for (unsigned attempt = 0; attempt < kAttempts; ++attempt) {
-    const int64_t sent = steady_nanos_now();
-    auto request = agent.setClockRequest();
-    request.setUnixNanos(unix_nanos_now());
-    co_await request.send();
-    if (steady_nanos_now() - sent <= kToleranceNanos) {
-      break;
-    }
-  }
-}
-
 Async<void> correct_drift(Agent agent) {
   const int64_t before = unix_nanos_now();
   auto reading = agent.readClockRequest();
@@ -62,24 +49,29 @@ Async<void> correct_drift(Agent agent) {
   co_await slewing.send();
 }
 
-Async<void> keep_clock(kj::Timer& timer, Agent agent, bool slews) {
+}  // namespace
+
+Async<void> set_guest_clock(Agent agent) {
+  for (unsigned attempt = 0; attempt < kAttempts; ++attempt) {
+    const int64_t sent = steady_nanos_now();
+    auto request = agent.setClockRequest();
+    request.setUnixNanos(unix_nanos_now());
+    co_await request.send();
+    if (steady_nanos_now() - sent <= kToleranceNanos) {
+      break;
+    }
+  }
+}
+
+Async<void> keep_guest_clock(kj::Timer& timer, Agent agent, uint32_t version) {
+  const bool slews = version >= kFirstVersionThatSlews;
   for (int64_t boot = unix_nanos_of_boot();;) {
     co_await timer.afterDelay(slews ? kInterval : kIntervalOfJumps);
     const int64_t earlier_boot = std::exchange(boot, unix_nanos_of_boot());
     const bool host_has_jumped = std::abs(boot - earlier_boot) > kToleranceNanos;
-    auto correcting = slews && !host_has_jumped ? correct_drift(agent) : set_clock(agent);
+    auto correcting = slews && !host_has_jumped ? correct_drift(agent) : set_guest_clock(agent);
     co_await kj::mv(correcting);
   }
-}
-
-}  // namespace
-
-kj::Promise<void> set_guest_clock(Agent agent) {
-  return set_clock(kj::mv(agent));
-}
-
-kj::Promise<void> keep_guest_clock(kj::Timer& timer, Agent agent, uint32_t version) {
-  return keep_clock(timer, kj::mv(agent), version >= kFirstVersionThatSlews);
 }
 
 }  // namespace ramet
