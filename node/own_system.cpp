@@ -39,6 +39,8 @@ struct SystemConfig : caf::actor_system_config {
   explicit SystemConfig(bool is_clustered) {
     if (is_clustered) {
       load<RandomIdMiddleman>();
+      // These would decode heartbeats on the scheduler's threads, which may all be waiting for the disk.
+      set("middleman.workers", size_t{0});
     }
     // The default scheduler polls while idle.
     set("scheduler.policy", caf::atom("sharing"));

@@ -137,7 +137,8 @@ struct Member::Handles {
   Handles(caf::actor_system& actor_system, const std::shared_ptr<Owner>& shared, ActorCounts::Entry count)
       : system(actor_system),
         owner(shared),
-        actor(system.spawn(be_member, shared)),
+        // It has a thread of its own, since all the scheduler's may be waiting for the disk.
+        actor(system.spawn<caf::detached>(be_member, shared)),
         entry(std::move(count)),
         mailbox(system) {}
 

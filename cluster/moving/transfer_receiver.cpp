@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "ramet/cluster/moving/background_release.h"
 #include "ramet/storage/catalog/chain.h"
 #include "ramet/storage/catalog/changes/snapshots.h"
 
@@ -246,11 +247,8 @@ class ReceiverServer final : public CancellableServer<peer::TransferReceiver> {
   }
 
   const std::shared_ptr<Incoming>& incoming() {
-    // Discarding it may wait for the disk too.
-    const auto discard = [&runtime = runtime_](Incoming* file) {
-      runtime.executor().post(Queue::kBulk, [last = std::shared_ptr<Incoming>(file)] {});
-    };
-    return incoming_ ? incoming_ : incoming_ = std::shared_ptr<Incoming>(new Incoming(catalog_), discard);
+    return incoming_ ? incoming_
+                     : incoming_ = make_released_in_background<Incoming>(runtime_.executor(), catalog_);
   }
 
   std::shared_ptr<Incoming> take_incoming() {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "ramet/cluster/moving/background_release.h"
 #include "ramet/storage/catalog/repository_files.h"
 
 namespace ramet {
@@ -61,13 +62,15 @@ struct OpenLayer {
 using OpenChain = std::vector<OpenLayer>;
 
 // At one instant, since a merge may change a chain, though never what it holds.
-std::vector<OpenChain> open_chains(storage::Catalog& catalog, const std::vector<std::string>& tops) {
+std::vector<OpenChain> open_chains(storage::Catalog& catalog, Executor& executor,
+                                   const std::vector<std::string>& tops) {
   const storage::Catalog::View now(catalog);
   std::vector<OpenChain> chains;
   for (const std::string& top : tops) {
     OpenChain& chain = chains.emplace_back();
     for (const storage::LayerRecord& layer : now.chain(top)) {
-      chain.push_back({layer, std::make_shared<File>(now.files().open(FileId(layer->getFile())))});
+      chain.push_back(
+          {layer, make_released_in_background<File>(executor, now.files().open(FileId(layer->getFile())))});
     }
   }
   return chains;
@@ -136,7 +139,7 @@ Async<void> TransferSender::send_vm(storage::VmRecord record) {
 
 Async<void> TransferSender::send_layers(Message<records::Guest> guest, std::vector<std::string> tops) {
   co_await connect();
-  const std::vector<OpenChain> chains = open_chains(catalog_, tops);
+  const std::vector<OpenChain> chains = open_chains(catalog_, runtime_.executor(), tops);
   std::vector<std::string> boot_files(1, guest->getKernel());
   if (guest->hasInitramfs()) {
     boot_files.emplace_back(guest->getInitramfs());

@@ -1,6 +1,9 @@
+#include <thread>
+
 #include "ramet/cluster/peers/cluster_settings.h"
 #include "ramet/node/certificates.h"
 #include "ramet/tests/cluster/trio.h"
+#include "ramet/tests/rig/faulty_host.h"
 #include "ramet/tests/rig/private_network.h"
 
 namespace ramet::testing {
@@ -117,6 +120,36 @@ TEST_CASE_METHOD(Trio, "The VMs of an unreachable node are reported as such, and
   CHECK(nodes[2].run({"inspect", far}).err == containing("there is no VM"));
   nodes.up();
   CHECK(nodes[2].state(far) == "suspended");
+}
+
+TEST_CASE("A node stays reachable while all its actors wait for the disk") {
+  TestCluster nodes(TestNode::with_test_vmm() + Trio::kImpatient, 4);
+  FaultyHost host(nodes[1]);
+  nodes.up();
+  // More than the scheduler has threads.
+  const Words vms =
+      nodes[1].fork(nodes.create_on(1), static_cast<int>(std::thread::hardware_concurrency()) + 8);
+
+  host.arm(Fault::kStalledDisk, 1);
+  std::deque<Background> changes;
+  for (const std::string& vm : vms) {
+    changes.emplace_back(nodes[1].command({"set", vm, "--label", "disk=slow"}));
+  }
+  eventually("the disk had stalled", [&] { return host.has_struck(); });
+  const auto was_missed = [&](size_t index) {
+    return read_file(nodes[0].home() / "node.log").find(nodes.id(index) + " is unreachable") !=
+           std::string::npos;
+  };
+  // To miss a node that is really silent takes a whole deadline, and here two pass.
+  for (const size_t silent : {2, 3}) {
+    TestCluster::cut(silent);
+    eventually("the silent node was missed", [&] { return was_missed(silent); });
+  }
+  CHECK(!was_missed(1));
+  host.disarm();
+  for (Background& change : changes) {
+    CHECK(change.wait().code == 0);
+  }
 }
 
 TEST_CASE_METHOD(Trio, "A tenant's name isn't given out again while a node may have its VMs") {

@@ -12,8 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 
 struct Races : Guests {
-  // No node is meant to be lost here, and the guests take all the host's CPUs.
-  Races() : Guests(100, "\n[deadlines]\npeer = '30s'\n") {}
+  // With the default deadlines, since the guests take all the host's CPUs.
+  Races() : Guests(100, "") {}
 
   static bool can_run() {
     return has_kvm_or_skips() &&

@@ -90,10 +90,14 @@ bool has_crashed() {
   return plan->has_struck && plan->fault == Fault::kHostCrash;
 }
 
+bool pauses() {
+  return plan->fault == Fault::kPause || plan->fault == Fault::kStalledDisk;
+}
+
 // Returns whether the step fails, and then sets errno.
 bool step_fails(std::string_view call, const std::string& path) {
   if (plan == nullptr || !(is_in_store(path) || call == "ask") ||
-      (plan->fault == Fault::kPause && call != "sync" && call != "ask")) {
+      (pauses() && call != "sync" && call != "ask")) {
     return false;
   }
   const bool needs_space = call == "write" || call == "create";
@@ -107,7 +111,7 @@ bool step_fails(std::string_view call, const std::string& path) {
     (std::string(call) + " " + path).copy(plan->step.data(), plan->step.size() - 1);
     plan->has_struck = true;
   }
-  if (plan->fault == Fault::kPause) {
+  if (pauses()) {
     while (strikes && plan->has_struck) {
       ::usleep(1000);
     }

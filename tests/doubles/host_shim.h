@@ -15,6 +15,7 @@ enum class Fault : int {
   kNoSpace,
   kFullDisk,  // Like kNoSpace, for this and every later step that needs space in a layer.
   kPause,  // The thread waits until the plan is disarmed. Its steps are the syncs, and the requests to etcd.
+  kStalledDisk,  // The same, for the syncs alone.
 };
 
 // The file "faults" in the shim's directory, which all the processes map. A step is a call that changes or
