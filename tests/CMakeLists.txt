@@ -16,6 +16,11 @@ set_target_properties(ramet-host-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAK
 target_compile_options(ramet-host-shim PRIVATE -U_FORTIFY_SOURCE -fno-sanitize=all)
 target_link_options(ramet-host-shim PRIVATE -fno-sanitize=all)
 
+add_library(ramet-bochs-shim MODULE hosts/bochs_shim.cpp)
+set_target_properties(ramet-bochs-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+target_compile_options(ramet-bochs-shim PRIVATE -U_FORTIFY_SOURCE -fno-sanitize=all)
+target_link_options(ramet-bochs-shim PRIVATE -fno-sanitize=all)
+
 # Runs nodes for tests and benchmarks alike.
 add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/guest_ram.cpp rig/private_network.cpp
   rig/small_disk.cpp rig/test_cluster.cpp rig/test_node.cpp rig/working_copy.cpp)

@@ -43,21 +43,29 @@ def kernels_row(vendor, cpus):
     ]
 
 
-def export_row(vendor):
+def export_row():
     """A VM with a baseline moves to an older CPU and back, and one with the host's CPU is refused there."""
-    newer, older = (Server(vendor, level[vendor], "6.12", 1) for level in [NEWEST, OLDER])
-    baseline = f"x86-64-{older.level}"
-    lacking = {"intel": "AVX-512F", "amd": "AVX2"}[vendor]
+    newer, older = (Server("amd", level["amd"], "6.12", 1) for level in [NEWEST, OLDER])
     make = "up newer {1}; boot {0} 256M 1 {2}; export_vm {0}; remove {0}; down"
-    make_base = make.format("base", baseline, VECTORS[older.level])
-    make_own = make.format("own", "host", VECTORS[newer.level])
+    make_base = make.format("base", "x86-64-v2", "SSE")
+    make_own = make.format("own", "host", "AVX")
     return [
         Boot(newer, f"{make_base}; {make_own}"),
         Boot(
             older,
-            f"up older; expect_refusal own {lacking}; import_vm base; fork base; export_vm base; remove base; down",
+            "up older; expect_refusal own AVX2; import_vm base; fork base; export_vm base; remove base; down",
         ),
         Boot(newer, "up newer; import_vm base; fork base; remove base; down"),
+    ]
+
+
+def older_cpu_row():
+    """The same with a store that outlasts its CPU, since Bochs is too slow for an export."""
+    newer, older = (Server("intel", level["intel"], "6.12", 1) for level in [NEWEST, OLDER])
+    return [
+        Boot(newer, "up home x86-64-v3; boot base 256M 1 AVX; down; up home; boot own 256M 1 AVX-512; down"),
+        Boot(older, "up home; expect_no_wake own AVX-512F; wake base; fork base; down"),
+        Boot(newer, "up home; wake base; remove base; wake own; remove own; down"),
     ]
 
 
@@ -69,18 +77,20 @@ def upgrade_row():
     ]
 
 
+# The slowest comes first.
 ROWS = {
-    "intel-1": kernels_row("intel", 1),
-    "intel-export": export_row("intel"),
-    "intel-upgrade": upgrade_row(),
+    "intel-2": kernels_row("intel", 2),
     "amd-2": kernels_row("amd", 2),
+    "intel-older": older_cpu_row(),
+    "intel-1": kernels_row("intel", 1),
+    "amd-export": export_row(),
     "amd-1": kernels_row("amd", 1),
-    "amd-export": export_row("amd"),
+    "intel-upgrade": upgrade_row(),
     "amd-selftest": [Boot(Server("amd", "v3", "6.12", 1), "selftest")],
 }
 
-# These run only by name. If a control fails too, a row's failure is the emulator's. So it is with two CPUs on Bochs.
-EXTRAS = {"intel-2": kernels_row("intel", 2)} | {
+# These run only by name. If a control fails too, a row's failure is the emulator's.
+EXTRAS = {
     f"control-{vendor}-{kernel}-{cpus}": [Boot(Server(vendor, NEWEST[vendor], kernel, cpus), "control")]
     for vendor in NEWEST
     for kernel in supplies.KERNEL_SUITES

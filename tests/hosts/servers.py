@@ -205,7 +205,7 @@ class Server:
         root = supplies.bochs()
         settings = {
             "cpu": f"model={CPU_MODELS['intel'][self.level]}, count={self.cpus}, "
-            f"ips={BOCHS_INSTRUCTIONS_PER_SECOND}, ignore_bad_msrs=1",
+            f"ips={BOCHS_INSTRUCTIONS_PER_SECOND}, ignore_bad_msrs=1, quantum=32",
             "memory": f"guest={MEMORY_MIB}, host={MEMORY_MIB}",
             "clock": "sync=none, time0=utc",  # Time is counted in instructions, so a busy machine breaks no deadline.
             "romimage": f"file={root}/usr/share/bochs/BIOS-bochs-latest",
@@ -226,6 +226,7 @@ class Server:
         Path(f"{store}.lock").unlink(missing_ok=True)
         environment = {
             "TERM": "vt100",
+            "LD_PRELOAD": str(supplies.BUILD / "bin/libramet-bochs-shim.so"),
             "LTDL_LIBRARY_PATH": str(root / "usr/lib/x86_64-linux-gnu/bochs/plugins"),
         }
         return [*supplies.run_from(root, "usr/bin/bochs-bin"), "-q", "-f", "bochsrc"], environment

@@ -96,6 +96,16 @@ expect_refusal() {
   [ "$(ls "$RAMET_HOME/files")" = "$files" ]
 }
 
+# expect_no_wake NAME TEXT: the same for a suspended VM, which must stay so.
+expect_no_wake() {
+  if ramet resume "$(cat "/store/$1.vm")" 2> /tmp/refusal; then
+    return 1
+  fi
+  say "$(cat /tmp/refusal)"
+  grep -q "$2" /tmp/refusal
+  ramet ls --state suspended | grep -q "$(cat "/store/$1.vm")"
+}
+
 # These skip nothing here, as they must on a software KVM.
 test_vcpus() {
   ramet-tests '[vcpu]'
