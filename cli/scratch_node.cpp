@@ -104,7 +104,11 @@ std::string ScratchNode::ramet(Words arguments) const {
   try {
     return run(std::move(arguments), errors.get());
   } catch (...) {
-    const std::string said = errors.read_all();
+    std::string said = errors.read_all();
+    // Notes of progress may come before the cause.
+    if (const size_t last = said.rfind("\nramet: "); last != std::string::npos) {
+      said.erase(0, last + 1);
+    }
     fail(ErrorCode::INTERNAL,
          said.empty() ? current_failure().message : said.substr(0, said.find_last_not_of('\n') + 1));
   }

@@ -205,6 +205,10 @@ int selftest(const fs::path& home, fs::path config_file, const fs::path& directo
     try {
       finding = has_failed ? "it needs the step that has failed" : step();
     } catch (...) {
+      if (is_interrupted != 0) {
+        say("interrupted; the scratch node is being cleared away");
+        return EXIT_FAILURE;
+      }
       has_failed = true;
       status = "fail";
       finding = current_failure().message;
@@ -218,6 +222,9 @@ int selftest(const fs::path& home, fs::path config_file, const fs::path& directo
 
   if (const std::string lines = has_failed ? node.last_log_lines() : ""; !lines.empty()) {
     say("the scratch node's log ends:" + lines);
+  }
+  if (!has_failed && needs_emulation(config, probe_kvm(config.node.kvm_device))) {
+    say("the guests ran in the emulated host, so this says nothing of this host's own KVM and CPU");
   }
   const Json host = describe_host(config, kind);
   if (format == Format::kJson) {

@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "ramet/node/host.h"
 #include "ramet/tests/debian/shared_node.h"
 
@@ -33,6 +35,28 @@ TEST_CASE("The self-test names the step that fails, and still describes the host
   for (const char* part : {"pass     boot", "fail     load", "skipped  clocks", "clock_source"}) {
     CHECK(result.out == containing(part));
   }
+  CHECK(fs::is_empty(scratch.path()));
+}
+
+TEST_CASE("A self-test that is interrupted blames no step, and leaves nothing") {
+  const TemporaryDirectory scratch;
+  std::string config = TestNode::with_freestanding_guest();
+  config.replace(config.find("ready 0"), 1, "never r");
+  const TestNode node(config + "[deadlines]\nboot = '10s'\n");
+  Words command = node.command({"selftest", "--directory", scratch.path()});
+  command.insert(command.begin(), "setsid");
+  Background test(command);
+  eventually("its guest was booting", [&] {
+    return std::ranges::any_of(fs::directory_iterator(scratch.path()), [](const fs::path& home) {
+      return fs::exists(home / "node.log") &&
+             read_file(home / "node.log").find("booting") != std::string::npos;
+    });
+  });
+  check(::kill(-test.pid(), SIGINT), "press Ctrl-C");
+  const Result result = test.wait();
+  CHECK(result.code == 1);
+  CHECK(result.err == containing("interrupted"));
+  CHECK(result.out.find("fail") == std::string::npos);
   CHECK(fs::is_empty(scratch.path()));
 }
 
