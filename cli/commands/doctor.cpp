@@ -150,6 +150,14 @@ Finding check_cpu(Config config) {
                  : "guests get a baseline CPU, and can move to other hosts of this vendor and level"};
 }
 
+Finding check_emulated_cpu(const Config& config) {
+  const saved::CpuKind kind = config.node.cpu_kind();
+  const bool asks_for_more = kind == saved::CpuKind::V3 || kind == saved::CpuKind::V4;
+  return {"cpu", asks_for_more ? kProblem : kNote,
+          "guests get the emulated host's CPU, which is an AMD of the level x86-64-v2, without AES",
+          asks_for_more ? concat("guest.cpu asks for ", name_of(kind), "; leave it out here") : ""};
+}
+
 Finding check_jail(Config config, bool enabled, bool on_kvm) {
   if (!enabled) {
     return {"jail", kNote, "VMMs are not jailed, and have the node's rights", "set jail.enabled = true"};
@@ -224,8 +232,8 @@ std::vector<Finding> examine(const Target& target, const fs::path& config_file) 
   const bool on_kvm = !emulated && kvm.kind != KvmSupport::Kind::kNone;
   std::ranges::copy(emulated ? std::vector{check_emulation(config)} : check_kernel(),
                     std::back_inserter(findings));
-  if (on_kvm) {
-    findings.push_back(check_cpu(config));
+  if (on_kvm || emulated) {
+    findings.push_back(emulated ? check_emulated_cpu(config) : check_cpu(config));
   }
   if (emulated || !config.image.empty()) {
     findings.push_back(check_image_tools());

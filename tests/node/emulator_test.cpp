@@ -21,6 +21,14 @@ TEST_CASE("The emulated CPU delivers an injected interrupt once, though it is ki
   CHECK(emulator.run() == "i");
 }
 
+TEST_CASE("Doctor knows which CPUs the emulated host can't give") {
+  const std::string config = "host.mode = 'emulated'\nguest.cpu = ";
+  CHECK(TestNode(config + "'x86-64-v2'").run({"doctor"}).out.find("asks for") == std::string::npos);
+  const Result refused = TestNode(config + "'x86-64-v3'").run({"doctor"});
+  CHECK(refused.out == containing("guest.cpu asks for x86-64-v3"));
+  CHECK(refused.code == 1);
+}
+
 TEST_CASE("Doctor says why QEMU can't load the plugin") {
   const TemporaryDirectory prefix;
   fs::create_directory(prefix / "bin");
