@@ -9,7 +9,7 @@
 
 namespace ramet {
 
-// Like std::make_shared(), but the executor destroys the object. It must outlive all owners.
+// Like std::make_shared(), but the object is destroyed on the executor, which must outlive all its owners.
 template <typename Object, typename... Arguments>
 std::shared_ptr<Object> make_released_in_background(Executor& executor, Arguments&&... arguments) {
   return {new Object(std::forward<Arguments>(arguments)...),

@@ -128,7 +128,7 @@ Async<void> TransferSender::send_vm(storage::VmRecord record) {
 
   const fs::path console = runtime_.host().vmms.run_directory().console_path(VmId(record->getId()));
   if (fs::exists(console)) {
-    const auto file = std::make_shared<File>(File::open(console));
+    const auto file = make_released_in_background<File>(runtime_.executor(), File::open(console));
     auto request = transfer_->receiver.endConsoleRequest();
     request.setVm(record->getId());
     const uint64_t size = co_await send_file(file);
@@ -163,7 +163,8 @@ Async<void> TransferSender::send_layers(Message<records::Guest> guest, std::vect
   }
   for (const std::string& id : boot_files) {
     if (present_.insert(id).second) {
-      const auto file = std::make_shared<File>(catalog_.files().open(FileId(id)));
+      const auto file =
+          make_released_in_background<File>(runtime_.executor(), catalog_.files().open(FileId(id)));
       auto request = transfer_->receiver.endBootFileRequest();
       request.setId(id);
       const uint64_t size = co_await send_file(file);
@@ -216,7 +217,7 @@ Async<void> TransferSender::send_repository(RepositoryId id) {
   co_await connect();
   const fs::path directory = storage::RepositoryFiles(catalog_.home()).path_of(id);
   for (const fs::path& path : files_in(directory)) {
-    const auto file = std::make_shared<File>(File::open(directory / path));
+    const auto file = make_released_in_background<File>(runtime_.executor(), File::open(directory / path));
     auto request = transfer_->receiver.endRepositoryFileRequest();
     request.setRepository(id.str());
     request.setPath(path.native());
