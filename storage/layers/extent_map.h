@@ -45,6 +45,9 @@ class ExtentMap {
   [[nodiscard]] std::vector<Extent> pieces(uint64_t first_page, uint64_t page_count) const;
 
   [[nodiscard]] size_t size() const { return extents_.size(); }
+  [[nodiscard]] uint64_t end_page() const {
+    return extents_.empty() ? 0 : extents_.rbegin()->second.end_page();
+  }
 
  private:
   using Map = std::map<uint64_t, Extent>;

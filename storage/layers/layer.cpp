@@ -14,7 +14,6 @@ namespace ramet::storage {
 namespace {
 
 constexpr std::array<char, 8> kMagic = {'R', 'A', 'M', 'E', 'T', 'L', 'Y', 'R'};
-constexpr uint32_t kMaxPages = api::MAX_DISK_BYTES / kPageBytes;
 constexpr uint32_t kMaxSlots = 2 * kMaxPages;  // The journal takes some.
 constexpr uint32_t kPagesPerRead = 256;
 constexpr size_t kMaxRememberedGroups = 4096;  // They take 2 MiB, and cover 1 GiB.
@@ -24,8 +23,7 @@ struct Header {
   std::array<char, 8> magic{};
   uint32_t version = 0;
   uint32_t slot_count = 0;
-  uint64_t index_bytes = 0;
-  uint64_t index_checksum = 0;
+  LayerIndex::Summary index;
 };
 
 uint64_t checksums_offset(uint32_t slot_count) {
@@ -122,7 +120,7 @@ Layer Layer::salvage(std::string name, File file) {
   ExtentMap flushed;
   uint32_t used_slots = 0;
   const uint32_t journal_slots = Journal::replay(layer.file_, [&](const Extent& extent) {
-    layer.require_possible(extent);
+    require_possible(extent, layer.slot_count_, layer.name_);
     flushed.assign(extent);
     used_slots = std::max(used_slots, extent.is_zero() ? 0 : extent.first_slot + extent.page_count);
   });
@@ -141,13 +139,6 @@ bool Layer::is_sealed() const {
   return read_header(file_).magic == kMagic;
 }
 
-void Layer::require_possible(const Extent& extent) const {
-  const bool in_file = extent.is_zero() || uint64_t{extent.first_slot} + extent.page_count <= slot_count_;
-  if (!in_file || extent.page_count == 0 || extent.end_page() > kMaxPages) {
-    fail(ErrorCode::CORRUPT, "the index of layer ", name_, " is impossible at page ", extent.first_page);
-  }
-}
-
 void Layer::load_index() {
   const Header header = read_header(file_);
   if (header.magic != kMagic) {
@@ -158,32 +149,37 @@ void Layer::load_index() {
          ", and this release reads version ", records::FORMAT_VERSION);
   }
   const uint64_t offset = index_offset(header.slot_count);
-  if (file_.size() < offset || file_.size() - offset != header.index_bytes) {
+  if (file_.size() < offset || file_.size() - offset != header.index.bytes) {
     fail(ErrorCode::CORRUPT, "layer ", name_, " doesn't have the size that its header gives");
   }
-  std::vector<uint8_t> bytes(header.index_bytes);
-  file_.read_at(offset, bytes);
-  if (checksum(bytes) != header.index_checksum) {
-    fail(ErrorCode::CORRUPT, "the index of layer ", name_, " fails its checksum");
-  }
-
   slot_count_ = header.slot_count;
-  const auto index = Message<records::LayerIndex>::parse(bytes);
-  uint64_t previous_end = 0;
-  for (const auto stored : index->getExtents()) {
-    const Extent extent{stored.getFirstPage(), stored.getPageCount(), stored.getFirstSlot()};
-    require_possible(extent);
-    if (extent.first_page < previous_end) {
-      fail(ErrorCode::CORRUPT, "the index of layer ", name_, " is out of order at page ", extent.first_page);
+  index_ = LayerIndex(name_, file_, offset, header.index, slot_count_, extents_);
+  was_opened_sealed_ = true;
+}
+
+const ExtentMap& Layer::extents() const {
+  index_.read(file_, 0, kMaxPages, extents_);
+  return extents_;
+}
+
+void Layer::for_each_extent(uint64_t first_page, uint64_t page_count,
+                            const ExtentMap::Visitor& visitor) const {
+  index_.read(file_, first_page, page_count, extents_);
+  extents_.visit(first_page, page_count, [&](const Extent& extent) {
+    if (extent.layer != Extent::kNoLayer) {
+      visitor(extent);
     }
-    previous_end = extent.end_page();
-    extents_.assign(extent);
-  }
+  });
+}
+
+uint64_t Layer::end_page() const {
+  return has_large_index() ? index_.end_page() : extents_.end_page();
 }
 
 void Layer::read(uint32_t first_slot, MutableBytes pages) const {
   std::vector<uint64_t> expected(pages.size() / kPageBytes);
-  if (!copy_unsealed_checksums(first_slot, expected)) {
+  if (!copy_unsealed_checksums(first_slot, expected) &&
+      (expected.size() >= kGroupSlots || !copy_remembered_checksums(first_slot, expected))) {
     file_.read_at(checksums_offset(slot_count_) + first_slot * sizeof(uint64_t),
                   bytes_of_checksums(expected));
   }
@@ -235,8 +231,13 @@ bool Layer::copy_remembered_checksums(uint32_t first_slot, std::span<uint64_t> t
   return true;
 }
 
-void Layer::verify() const {
-  for_each_step(extents_, [this](const Extent& step, MutableBytes pages) { read(step.first_slot, pages); });
+void Layer::verify(const std::stop_token& stop) const {
+  for_each_step(extents(), [&](const Extent& step, MutableBytes pages) {
+    if (stop.stop_requested()) {
+      fail(ErrorCode::UNAVAILABLE, "the node is stopping");
+    }
+    read(step.first_slot, pages);
+  });
 }
 
 void Layer::write(uint32_t first_page, Bytes pages) {
@@ -275,14 +276,22 @@ void Layer::require_room_for_extent() const {
 }
 
 void Layer::append_sparse(uint32_t first_page, Bytes pages) {
-  const auto page_count = static_cast<uint32_t>(pages.size() / kPageBytes);
-  const uint32_t slot = next_slots(page_count);
+  const Extent run{first_page, static_cast<uint32_t>(pages.size() / kPageBytes)};
+  append_sparse({&run, 1}, pages);
+}
+
+void Layer::append_sparse(std::span<const Extent> runs, Bytes pages) {
+  uint32_t slot = next_slots(pages.size() / kPageBytes);
   for_each_run_of_pages(pages, [&](uint32_t start, uint32_t count, bool zero) {
     if (!zero) {
       file_.write_at(offset_of(slot + start), pages.subspan(start * kPageBytes, count * kPageBytes));
     }
   });
-  record({first_page, page_count, slot}, pages);
+  for (const Extent& run : runs) {
+    record({run.first_page, run.page_count, slot}, pages);
+    slot += run.page_count;
+    pages = pages.subspan(run.page_count * kPageBytes);
+  }
 }
 
 void Layer::write_zeros(uint32_t first_page, uint32_t page_count) {
@@ -408,25 +417,14 @@ void Layer::seal_and_sync() {
 }
 
 void Layer::write_index_and_header() {
-  const auto index = Message<records::LayerIndex>::build([&](auto root) {
-    auto list = root.initExtents(extents_.size());
-    unsigned position = 0;
-    extents_.for_each([&](const Extent& extent) {
-      auto stored = list[position++];
-      stored.setFirstPage(extent.first_page);
-      stored.setPageCount(extent.page_count);
-      stored.setFirstSlot(extent.first_slot);
-    });
-  });
   file_.write_at(checksums_offset(slot_count_), bytes_of_checksums(unsealed_checksums_));
-  file_.write_at(index_offset(slot_count_), index.bytes());
+  const LayerIndex::Summary index = LayerIndex::write(file_, index_offset(slot_count_), extents_);
   // A write that ran out of space may have left bytes beyond the last slot.
-  check(::ftruncate(file_.get(), static_cast<off_t>(index_offset(slot_count_) + index.bytes().size())),
-        "trim layer ", name_);
+  check(::ftruncate(file_.get(), static_cast<off_t>(index_offset(slot_count_) + index.bytes)), "trim layer ",
+        name_);
   // After a crash, a header must vouch for all the rest.
   sync();
-  const Header header{kMagic, records::FORMAT_VERSION, slot_count_, index.bytes().size(),
-                      checksum(index.bytes())};
+  const Header header{kMagic, records::FORMAT_VERSION, slot_count_, index};
   file_.write_at(0, object_bytes(header));
 }
 

@@ -65,6 +65,67 @@ TEST_CASE("A disk reads back its writes, and each cut stays as it was") {
   }
 }
 
+TEST_CASE("A disk of scattered layers is right in whatever order its regions are first used") {
+  const uint64_t seed = GENERATE(1, 2, 3);
+  CAPTURE(seed);
+  std::mt19937_64 random(seed);
+  const TemporaryDirectory directory;
+  constexpr uint64_t kPages = 4096;
+  std::string model(kPages * kPageBytes, 0);
+  const auto open_layers = [&](int count) {
+    LayerStack stack;
+    for (int layer = 0; layer < count; ++layer) {
+      stack.push(open_layer(directory / std::to_string(layer)));
+    }
+    return stack;
+  };
+
+  for (int layer = 0; layer < 6; ++layer) {
+    Disk disk(model.size(), open_layers(layer), new_layer(directory / std::to_string(layer)));
+    for (int step = 0; step < (layer % 3 == 1 ? 10 : 800); ++step) {
+      const uint64_t offset = random() % (kPages - 2) * kPageBytes;
+      std::vector<uint8_t> pages((1 + random() % 2) * kPageBytes, random() % 4);
+      if (step % 4 != 0) {
+        disk.write(offset, pages);
+        model.replace(offset, pages.size(), view(pages));
+        continue;
+      }
+      if (!disk.read_if_cached(offset, pages)) {
+        disk.read(offset, pages);
+      }
+      REQUIRE((view(pages) == model.substr(offset, pages.size())));
+    }
+    if (layer == 4) {
+      disk.replace_below("3", open_layers(3));
+    }
+    REQUIRE((contents(disk) == model));
+    std::move(disk).into_shared().seal_and_sync();
+    CHECK(open_layer(directory / std::to_string(layer)).has_large_index() == (layer % 3 != 1));
+  }
+}
+
+TEST_CASE("Damage anywhere in a large index is found, at the latest when its extents are needed") {
+  const TemporaryDirectory directory;
+  constexpr uint32_t kExtents = 600;
+  Layer layer = new_layer(directory / "layer");
+  for (uint32_t index = 0; index < kExtents; ++index) {
+    layer.append_zeros(2 * index, 1);
+  }
+  layer.seal_and_sync();
+  // The header's fields, and all from the first extent on.
+  for (const auto& [start, end] : {std::pair<uint64_t, uint64_t>{12, 24},
+                                   {32, 48},
+                                   {kPageBytes + 32, fs::file_size(directory / "layer")}}) {
+    for (uint64_t offset = start; offset < end; offset += 3) {
+      CAPTURE(offset);
+      flip_byte(directory / "layer", offset);
+      REQUIRE(failure_of([&] { open_layer(directory / "layer").verify(); }).code == ErrorCode::CORRUPT);
+      flip_byte(directory / "layer", offset);
+    }
+  }
+  CHECK(open_layer(directory / "layer").extents().size() == kExtents);
+}
+
 TEST_CASE("A layer whose writer has died holds all that was flushed, and no later page") {
   const uint64_t seed = GENERATE(1, 2, 3);
   CAPTURE(seed);
