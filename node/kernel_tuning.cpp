@@ -1,5 +1,7 @@
 #include "ramet/node/kernel_tuning.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <fstream>
 #include <sstream>
@@ -50,6 +52,7 @@ KernelFacts KernelFacts::read(const fs::path& root) {
       .has_cgroups = !cgroups.empty(),
       .favors_dynamic_cgroups = cgroups.find("favordynmods") != std::string::npos,
       .restricts_user_namespaces = number_in(settings / "apparmor_restrict_unprivileged_userns") == 1,
+      .refuses_userfaultfd = ::access((root / "dev/userfaultfd").c_str(), R_OK | W_OK) != 0,
       .max_tasks = std::min(number_in(settings / "pid_max"), number_in(settings / "threads-max"))};
 }
 
@@ -78,6 +81,14 @@ std::vector<Tuning> tuning_for(const KernelFacts& kernel) {
     all.push_back({"huge pages", false,
                    "transparent huge pages are off, which makes a fork's pause about ten times longer",
                    "write madvise to /sys/kernel/mm/transparent_hugepage/enabled"});
+  }
+  if (kernel.refuses_userfaultfd) {
+    all.push_back(
+        {"wakes", false,
+         "this user can't open /dev/userfaultfd, so a wake loads all of a guest's scattered memory first, "
+         "which can take seconds",
+         "run `sudo setfacl -m user:$USER:rw /dev/userfaultfd` at each boot. The package's service does that "
+         "for its own user"});
   }
   if (kernel.clock_source == "hpet" || kernel.clock_source == "acpi_pm") {
     all.push_back({"clock", false,

@@ -23,6 +23,7 @@ struct KernelFacts {
   bool has_cgroups = false;
   bool favors_dynamic_cgroups = false;
   bool restricts_user_namespaces = false;  // By AppArmor, as on Ubuntu.
+  bool refuses_userfaultfd = false;        // To this user.
   uint64_t max_tasks = 0;
 };
 

@@ -24,6 +24,7 @@ struct Preparation {
 
   version @0 :UInt32;
   kvm @1 :Int32;
+  userfaultfd @6 :Int32 = -1;  # The device. Without it, a restore loads all memory before the guest runs.
   jail @2 :Jail;  # Without one, the VMM keeps the node's rights.
 
   union {
@@ -55,6 +56,7 @@ struct Launch {
   diskLayers @7 :List(Layer);    # Sealed, oldest first.
   topLayer @8 :Layer;            # Empty; takes the guest's writes.
   memoryLayers @9 :List(Layer);  # Oldest first.
+  memoryIsVerified @13 :Bool;    # Otherwise the VMM checks each page before the guest gets it.
   machine @10 :Data;             # A saved `Machine` to restore. Without one, the kernel boots.
   network @11 :Network;
   cpu @12 :CpuKind;              # For this boot, and for any later one.

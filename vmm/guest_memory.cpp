@@ -1,6 +1,5 @@
 #include "ramet/vmm/guest_memory.h"
 
-#include <kj/debug.h>
 #include <sys/mman.h>
 
 #include "ramet/schema/error.h"
@@ -15,18 +14,17 @@ uint8_t* map(void* address, size_t size, int flags, int descriptor, uint64_t off
   return static_cast<uint8_t*>(start);
 }
 
+}  // namespace
+
+void map_file(MutableBytes range, const File& file, uint64_t file_offset) {
+  map(range.data(), range.size(), MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), file_offset);
+}
+
 void keep_private(MutableBytes range) {
   check(::madvise(range.data(), range.size(), MADV_DONTDUMP), "keep guest RAM out of core dumps");
   // A page that the kernel merged with its like would pass for one that is unchanged since a fork.
   ::madvise(range.data(), range.size(), MADV_UNMERGEABLE);
 }
-
-void mark(std::vector<bool>& pages, uint64_t first_page, uint64_t page_count) {
-  pages.resize(std::max(pages.size(), first_page + page_count));
-  std::fill_n(pages.begin() + static_cast<ptrdiff_t>(first_page), page_count, true);
-}
-
-}  // namespace
 
 Mapping::Mapping(size_t size, int flags, int descriptor)
     : bytes_(map(nullptr, size, flags, descriptor, 0), size) {}
@@ -38,21 +36,19 @@ Mapping::~Mapping() {
 }
 
 GuestMemory::GuestMemory(uint64_t size_bytes)
-    : reservation_(size_bytes + kHugePageBytes, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1) {
+    : reservation_(size_bytes + kHugePageBytes, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1),
+      from_file_(size_bytes / kHugePageBytes + 1) {
   // KVM gives the guest a huge page only where both addresses are aligned to one.
   const auto start = reinterpret_cast<uintptr_t>(reservation_.bytes().data());
   bytes_ = reservation_.bytes().subspan(kHugePageBytes - start % kHugePageBytes, size_bytes);
   allow_huge_pages(true);
-  keep_private();
+  keep_private(bytes_);
 }
 
 void GuestMemory::allow_huge_pages(bool allowed) const {
+  *allows_huge_pages_ = allowed;
   // Advice that a kernel may decline: without huge pages, forks are slower and nothing else.
   ::madvise(bytes_.data(), bytes_.size(), allowed ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-}
-
-void GuestMemory::keep_private() const {
-  vmm::keep_private(bytes_);
 }
 
 std::vector<GuestMemory::Region> GuestMemory::regions() const {
@@ -75,20 +71,29 @@ MutableBytes GuestMemory::at(uint64_t guest_address, uint64_t size) const {
   return region.subspan(offset, size);
 }
 
-void GuestMemory::map_file(uint64_t first_page, uint64_t page_count, const File& file, uint64_t file_offset) {
-  KJ_ASSERT((first_page + page_count) * kPageBytes <= bytes_.size());
-  const MutableBytes range = bytes_.subspan(first_page * kPageBytes, page_count * kPageBytes);
-  map(range.data(), range.size(), MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), file_offset);
+void GuestMemory::move_in(MutableBytes mapping, MutableBytes range) const {
+  void* moved =
+      ::mremap(mapping.data(), mapping.size(), range.size(), MREMAP_MAYMOVE | MREMAP_FIXED, range.data());
+  check(moved == MAP_FAILED ? -1 : 0, "put ", format_bytes(range.size()), " of the guest's RAM in place");
+  if (*allows_huge_pages_) {
+    ::madvise(range.data(), range.size(), MADV_HUGEPAGE);
+  }
+}
 
-  mark(from_file_, first_page, page_count);
+std::pair<size_t, size_t> GuestMemory::chunks_of(Bytes range) const {
+  const auto offset = static_cast<size_t>(range.data() - bytes_.data());
+  return {offset / kHugePageBytes, (offset + range.size() + kHugePageBytes - 1) / kHugePageBytes};
 }
 
 bool GuestMemory::has_pages_from_file(Bytes range) const {
-  const auto position = [this](const uint8_t* byte) {
-    return from_file_.begin() +
-           std::min<ptrdiff_t>((byte - bytes_.data()) / kPageBytes, std::ssize(from_file_));
-  };
-  return std::any_of(position(range.data()), position(range.data() + range.size()), std::identity());
+  const auto [first, end] = chunks_of(range);
+  return std::ranges::any_of(std::span(from_file_).subspan(first, end - first), [](bool has) { return has; });
+}
+
+void GuestMemory::note_file(Bytes range) {
+  for (auto [chunk, end] = chunks_of(range); chunk < end; ++chunk) {
+    from_file_[chunk] = true;
+  }
 }
 
 void GuestMemory::copy_from_files(MutableBytes range) const {
@@ -96,7 +101,7 @@ void GuestMemory::copy_from_files(MutableBytes range) const {
   map(range.data(), range.size(), MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   // With the same advice as its neighbours, it becomes one mapping with them.
   ::madvise(range.data(), range.size(), MADV_HUGEPAGE);
-  vmm::keep_private(range);
+  keep_private(range);
   std::ranges::copy(content, range.begin());
 }
 
@@ -106,7 +111,8 @@ void GuestMemory::free(MutableBytes range) {
   const uint64_t end_page = (offset + range.size()) / kPageBytes;
   if (end_page > first_page) {
     // Where a file is mapped, its bytes come back. The mark keeps them out of snapshots.
-    mark(freed_, first_page, end_page - first_page);
+    freed_.resize(std::max(freed_.size(), end_page));
+    std::fill_n(freed_.begin() + static_cast<ptrdiff_t>(first_page), end_page - first_page, true);
     check(::madvise(&bytes_[first_page * kPageBytes], (end_page - first_page) * kPageBytes, MADV_DONTNEED),
           "free guest RAM");
   }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <memory>
 #include <vector>
 
 #include "ramet/storage/layers/file.h"
@@ -18,9 +20,18 @@ class Mapping {
 
   [[nodiscard]] MutableBytes bytes() const { return bytes_; }
 
+  // The range is the caller's from now on.
+  void release() { bytes_ = {}; }
+
  private:
   MutableBytes bytes_;
 };
+
+// Backs pages with a file that never changes. Writes stay private.
+void map_file(MutableBytes range, const File& file, uint64_t file_offset);
+
+// From core dumps, and from the kernel's merging of pages. Each new mapping of guest RAM needs it.
+void keep_private(MutableBytes range);
 
 // A guest's RAM: one private mapping, so that fork() makes a copy-on-write snapshot of it.
 class GuestMemory {
@@ -51,8 +62,8 @@ class GuestMemory {
     std::copy(source.begin(), source.end(), at(guest_address, source.size()).begin());
   }
 
-  // Backs pages with a file that never changes. The guest's writes stay private.
-  void map_file(uint64_t first_page, uint64_t page_count, const File& file, uint64_t file_offset);
+  // Moves one mapping to a part of bytes(), at one instant.
+  void move_in(MutableBytes mapping, MutableBytes range) const;
 
   // Puts anonymous memory with the same content in their place. Nothing else may touch it meanwhile.
   void copy_from_files(MutableBytes range) const;
@@ -60,23 +71,23 @@ class GuestMemory {
   // For the pages that are touched from now on. At first they are allowed.
   void allow_huge_pages(bool allowed) const;
 
-  // From core dumps, and from the kernel's merging of pages. Again after files were mapped.
-  void keep_private() const;
-
   // Gives the host back the whole pages in this part of bytes(), whose content the guest no longer needs.
   void free(MutableBytes range);
 
-  // Each stays true after the guest has written to the page.
-  [[nodiscard]] bool was_mapped_from_file(uint64_t page) const {
-    return page < from_file_.size() && from_file_[page];
-  }
+  // Whether a file was ever mapped into any of the chunks of 2 MiB that this part of bytes() touches.
   [[nodiscard]] bool has_pages_from_file(Bytes range) const;
+  void note_file(Bytes range);
+
+  // It stays true after the guest has written to the page.
   [[nodiscard]] bool was_freed(uint64_t page) const { return page < freed_.size() && freed_[page]; }
 
  private:
+  [[nodiscard]] std::pair<size_t, size_t> chunks_of(Bytes range) const;
+
   Mapping reservation_;
   MutableBytes bytes_;
-  std::vector<bool> from_file_;
+  std::unique_ptr<std::atomic<bool>> allows_huge_pages_ = std::make_unique<std::atomic<bool>>();
+  std::vector<std::atomic<bool>> from_file_;
   std::vector<bool> freed_;
 };
 

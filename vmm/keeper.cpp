@@ -119,9 +119,7 @@ void Keeper::store(const File& pagemap, const storage::LayerStack& base, const s
   disk_.seal_and_sync();
   // Without a base, mapped pages are copied too, and damage to them must not get a fresh checksum.
   if (base.layers().empty()) {
-    for (const auto& [name, file] : chassis_.mapped_layers) {
-      storage::Layer::open(name, File::duplicate(file.get())).verify();
-    }
+    chassis_.loader.verify_and_finish(chassis_.memory);
   }
   store_memory(chassis_.memory, pagemap, base, output, changes_.pages);
 }

@@ -13,7 +13,7 @@
 #include "ramet/vmm/devices/virtio_mmio.h"
 #include "ramet/vmm/devices/vsock.h"
 #include "ramet/vmm/kvm/vcpu.h"
-#include "ramet/vmm/memory_layers.h"
+#include "ramet/vmm/memory_loader.h"
 
 namespace ramet::vmm {
 
@@ -22,19 +22,19 @@ using MachineState = Message<saved::Machine>;
 // What outlasts a reboot, and passes from a VM to its forks.
 struct Chassis {
   File kvm;
-  File blank_vm;  // Optional: made ahead, for the first machine.
+  File userfaultfd;  // Optional: the device.
+  File blank_vm;     // Optional: made ahead, for the first machine.
   uint32_t cpus;
   saved::CpuKind cpu_kind;  // For each boot.
   GuestMemory memory;
   uint64_t disk_bytes;
   BootFiles boot;
-  MappedLayers mapped_layers{};
+  MemoryLoader loader{};
 
   [[nodiscard]] std::vector<int> descriptors() const {
-    std::vector<int> all = {kvm.get(), blank_vm.get(), boot.kernel.get(), boot.initramfs.get()};
-    for (const auto& layer : mapped_layers) {
-      all.push_back(layer.second.get());
-    }
+    std::vector<int> all = loader.descriptors();
+    all.insert(all.end(),
+               {kvm.get(), userfaultfd.get(), blank_vm.get(), boot.kernel.get(), boot.initramfs.get()});
     return all;
   }
 };

@@ -8,7 +8,6 @@
 #include "ramet/storage/layers/launch.h"
 #include "ramet/vmm/cpu/model.h"
 #include "ramet/vmm/kvm/host_cpu.h"
-#include "ramet/vmm/memory_layers.h"
 #include "ramet/vmm/process.h"
 #include "ramet/vmm/running_vm.h"
 
@@ -67,7 +66,9 @@ IncomingLaunch wait_as_spare(File launcher) {
 
 std::unique_ptr<Role> first_role(const Message<control::Preparation>& preparation) {
   File kvm(preparation->getKvm());
-  close_all_except({kvm.get(), preparation->isLauncher() ? preparation->getLauncher() : -1});
+  File userfaultfd(preparation->getUserfaultfd());
+  close_all_except(
+      {kvm.get(), userfaultfd.get(), preparation->isLauncher() ? preparation->getLauncher() : -1});
   continue_under_tree_init(*preparation);
   const CpuDescription offer = ask_for_offer(kvm);
   if (!preparation->isLauncher()) {
@@ -81,6 +82,7 @@ std::unique_ptr<Role> first_role(const Message<control::Preparation>& preparatio
   require_valid_size(size);
   Chassis chassis{
       std::move(kvm),
+      std::move(userfaultfd),
       std::move(blank_vm),
       size.getCpus(),
       launch.getCpu(),
@@ -92,7 +94,11 @@ std::unique_ptr<Role> first_role(const Message<control::Preparation>& preparatio
   if (launch.hasMachine()) {
     state = parse_state(launch.getMachine(), offer);
     chassis.memory.allow_huge_pages(false);
-    chassis.mapped_layers = load_memory(chassis.memory, open_layers(incoming, launch.getMemoryLayers()));
+    using Layers = MemoryLoader::Layers;
+    using Chunks = MemoryLoader::Chunks;
+    chassis.loader = MemoryLoader(chassis.memory, open_layers(incoming, launch.getMemoryLayers()),
+                                  launch.getMemoryIsVerified() ? Layers::kVerified : Layers::kUnverified,
+                                  chassis.userfaultfd ? Chunks::kMayWait : Chunks::kAllNow);
   }
   const auto top = launch.getTopLayer();
   storage::Disk disk(size.getDiskBytes(), open_layers(incoming, launch.getDiskLayers()),

@@ -1,4 +1,4 @@
-// Guest RAM to and from layer files.
+// Writes guest RAM to a layer.
 #pragma once
 
 #include "ramet/storage/layers/layer_stack.h"
@@ -6,19 +6,14 @@
 
 namespace ramet::vmm {
 
-using MappedLayers = std::map<std::string, File>;  // By name.
-
-// Fills fresh memory: maps the large extents, and copies the small ones in.
-MappedLayers load_memory(GuestMemory& memory, const storage::LayerStack& layers);
-
 // The pages that may have changed since this process last forked, other than to zeros: a write ends their
 // sharing. `pagemap` is this process's.
 std::vector<bool> find_unshared_pages(const GuestMemory& memory, const File& pagemap);
 
 // Writes the pages that differ from `base` to `output`, and seals it. Freed pages count as zero. Pages that
 // were not touched since the memory was loaded are not looked at, so a `base` with layers must be no older
-// than those that it was loaded from. If there are `suspects`, only those and the zero pages are.
-// `pagemap` is this process's.
+// than those that it was loaded from, and without one no chunk may wait to be loaded. If there are
+// `suspects`, only those and the zero pages are. `pagemap` is this process's.
 void store_memory(const GuestMemory& memory, const File& pagemap, const storage::LayerStack& base,
                   storage::Layer& output, const std::vector<bool>& suspects = {});
 

@@ -22,6 +22,16 @@ void describe_file(control::OpenFile::Builder description, const std::string& na
   description.setStoredBytes(file.allocated_bytes());
 }
 
+pid_t fork_with_whole_chunks(Pager& pager) {
+  pager.park();
+  const pid_t child = ::fork();
+  if (const int error = errno; child != 0) {
+    pager.unpark();
+    errno = error;
+  }
+  return check(child, "fork the VMM");
+}
+
 }  // namespace
 
 // One for each connection.
@@ -163,8 +173,8 @@ class RunningVm::Server final : public control::Vmm::Server {
         describe_file(description, layer->name(), layer->file());
         ++layer;
       }
-      auto mapped = vm_.chassis_.mapped_layers.begin();
-      for (auto description : results.initMemory(vm_.chassis_.mapped_layers.size())) {
+      auto mapped = vm_.chassis_.loader.files().begin();
+      for (auto description : results.initMemory(vm_.chassis_.loader.files().size())) {
         describe_file(description, mapped->first, mapped->second);
         ++mapped;
       }
@@ -193,6 +203,8 @@ std::unique_ptr<Role> RunningVm::run() {
   std::ranges::copy(chassis_.descriptors(), std::back_inserter(own));
   own.insert(own.end(), {endpoints_.listener.get(), endpoints_.console.get()});
   close_all_except(own);
+  pager_.emplace(chassis_.memory, chassis_.loader, chassis_.userfaultfd,
+                 [](const Failure& failure) { end_process(to_text(failure)); });
 
   console_.emplace(std::move(endpoints_.console),
                    first_state_ ? bytes_of((*first_state_)->getSerial().getScrollback()) : Bytes());
@@ -280,7 +292,7 @@ std::unique_ptr<Role> RunningVm::cut(storage::Layer next_layer, File keeper_sock
   if (const std::string last = std::exchange(last_cut_, result.name); result.pagemap) {
     changes = {last, find_unshared_pages(chassis_.memory, result.pagemap)};
   }
-  if (check(::fork(), "fork the VMM") == 0) {
+  if (fork_with_whole_chunks(*pager_) == 0) {
     return std::make_unique<Keeper>(std::move(chassis_), std::move(disk_).into_shared(), result.state,
                                     std::move(changes), std::move(keeper_socket));
   }

@@ -4,6 +4,7 @@
 #include "ramet/vmm/huge_pages.h"
 #include "ramet/vmm/machine.h"
 #include "ramet/vmm/main_thread.h"
+#include "ramet/vmm/pager.h"
 
 namespace ramet::vmm {
 
@@ -58,6 +59,7 @@ class RunningVm final : public Role {
 
   MainThread main_thread_;
   HugePages huge_pages_{chassis_.memory, [this](const auto& change) { change_ram(change); }};
+  std::optional<Pager> pager_;
   std::optional<ConsoleLog> console_;
   std::optional<Machine> machine_;
   std::deque<std::chrono::steady_clock::time_point> recent_resets_;

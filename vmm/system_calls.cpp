@@ -3,6 +3,7 @@
 
 #include <linux/filter.h>
 #include <linux/kvm.h>
+#include <linux/userfaultfd.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -85,6 +86,10 @@ void allow_descriptors(Filter& filter) {
     filter.allow(SYS_ioctl, {equals(1, request)});
   }
   filter.allow(SYS_ioctl, {masked(1, _IOC_TYPEMASK << _IOC_TYPESHIFT, KVMIO << _IOC_TYPESHIFT)});
+  for (const uint32_t request :
+       std::array<uint32_t, 4>{USERFAULTFD_IOC_NEW, UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WAKE}) {
+    filter.allow(SYS_ioctl, {equals(1, request)});
+  }
   // Libraries look for files that they can do without.
   filter.refuse(SYS_openat, EACCES);
 }

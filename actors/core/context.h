@@ -166,14 +166,22 @@ class ActorState {
     co_return {};
   }
 
-  // Makes sure that a durable snapshot's memory may be mapped.
-  Task<Done> verify_memory(storage::Manifest manifest) const {
-    if (const std::string memory = manifest->getMemory(); !storage::is_verified(catalog(), memory)) {
+  // Checks a durable snapshot's memory whole, unless it has at least so much trust.
+  Task<Done> verify_memory(storage::Manifest manifest, storage::Trust enough) const {
+    const std::string memory = manifest->getMemory();
+    if (storage::trust_in(storage::Catalog::View(catalog()), memory) > enough) {
       const auto verifying =
           offload([memory](storage::Catalog& store) { storage::verify_chain(store, memory); });
       co_await verifying;
     }
     co_return {};
+  }
+
+  // A VMM that loads on demand checks what its guest touches. But a guest isn't started on memory that is
+  // likely to fail it later.
+  Task<Done> verify_memory_to_run(const storage::Manifest& manifest) const {
+    return verify_memory(manifest,
+                         open_userfaultfd() ? storage::Trust::kBeforeBoot : storage::Trust::kVerified);
   }
 
  private:

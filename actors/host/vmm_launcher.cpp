@@ -40,7 +40,8 @@ LaunchPlan LaunchPlan::of_stopped_vm(const storage::CatalogReader& catalog, cons
           record->getDisk()};
 }
 
-VmmLauncher::VmmLauncher(kj::AsyncIoContext& io, Services& services) : io_(io), services_(services) {}
+VmmLauncher::VmmLauncher(kj::AsyncIoContext& io, Services& services)
+    : io_(io), services_(services), verifier_(services) {}
 
 VmmLauncher::~VmmLauncher() noexcept(false) {
   dismiss_spare();
@@ -62,6 +63,10 @@ kj::Promise<void> VmmLauncher::launch(const LaunchPlan& plan, RunDirectory::Endp
   };
   auto disk = storage::open_chain(now, plan.disk);
   auto memory = storage::open_chain(now, plan.memory);
+  const bool is_verified = storage::trust_in(now, plan.memory) == storage::Trust::kVerified;
+  if (!is_verified) {
+    verifier_.add(plan.memory);
+  }
   const auto launch = Message<control::Launch>::build([&](control::Launch::Builder root) {
     root.setSize(*plan.size);
     root.setListener(outgoing.add(std::move(endpoints.listener)));
@@ -74,6 +79,7 @@ kj::Promise<void> VmmLauncher::launch(const LaunchPlan& plan, RunDirectory::Endp
     root.setCommandLine(plan.guest->getCommandLine());
     add_layers(root.initDiskLayers(disk.size()), disk);
     add_layers(root.initMemoryLayers(memory.size()), memory);
+    root.setMemoryIsVerified(is_verified);
     root.getTopLayer().setId(top_layer.str());
     root.getTopLayer().setDescriptor(outgoing.add(store.open(top_layer, O_RDWR)));
     root.getTopLayer().setReader(outgoing.add(store.open(top_layer)));

@@ -4,6 +4,7 @@
 #include <kj/async-io.h>
 
 #include "ramet/actors/core/services.h"
+#include "ramet/actors/host/layer_verifier.h"
 #include "ramet/actors/host/run_directory.h"
 #include "ramet/schema/control.capnp.h"
 
@@ -50,6 +51,7 @@ class VmmLauncher {
 
   kj::AsyncIoContext& io_;
   Services& services_;
+  LayerVerifier verifier_;
   std::optional<Process> spare_;
   std::optional<std::chrono::steady_clock::time_point> launched_at_;
   kj::Promise<void> refill_ = kj::READY_NOW;

@@ -19,7 +19,7 @@ class Snapshot : public ActorState<SnapshotActor> {
 
   Task<msg::StartedVms> handle(Message<msg::StartVms> request) {
     if (const storage::Manifest manifest = catalog().snapshot(id_); manifest->getDurable()) {
-      co_await verify_memory(manifest);
+      co_await verify_memory_to_run(manifest);
     }
     Batch batch{request};
     std::vector<Task<Done>> workers;

@@ -280,7 +280,7 @@ Task<Done> VmSteps::launch_reserved() {
 
 Task<Done> VmSteps::run_vmm(VmRecord before) {
   if (before->getState() == VmState::SUSPENDED) {
-    co_await verify_memory(catalog().snapshot(SnapshotId(before->getSnapshot())));
+    co_await verify_memory_to_run(catalog().snapshot(SnapshotId(before->getSnapshot())));
   } else {
     co_await salvage();
     if (before->getState() != VmState::STARTING) {
@@ -404,7 +404,7 @@ Task<api::VmInfo> VmSteps::roll_back(std::string snapshot_name) {
   KJ_DEFER(release_pin(snapshot.str()));
   require_right_to_secrets(*manifest);
   // The VM's present is not given up for a past that can't be run.
-  co_await verify_memory(manifest);
+  co_await verify_memory(manifest, storage::Trust::kVerified);
 
   // A stopped VM has no memory to lose, and this is how it gets at the disk of a snapshot from another CPU.
   if (manifest->getMemory().size() > 0 && record()->getState() != VmState::STOPPED) {

@@ -23,12 +23,30 @@ std::string stamp_of(const File& file) {
   return concat(host_boot(), "/", status.st_ctim.tv_sec, ".", status.st_ctim.tv_nsec);
 }
 
+Trust trust_in(const LayerRecord& layer, const File& file) {
+  const auto change_time = [](std::string_view stamp) { return stamp.substr(stamp.find('/') + 1); };
+  const std::string stamp = stamp_of(file);
+  const std::string_view noted = view(layer->getVerified());
+  return noted == stamp                             ? Trust::kVerified
+         : change_time(noted) == change_time(stamp) ? Trust::kBeforeBoot
+                                                    : Trust::kSuspect;
+}
+
+void note_check(Catalog& catalog, const LayerRecord& layer, const std::string& stamp) {
+  catalog.commit(Durability::kDeferred, [&](Transaction& transaction) {
+    const auto now = transaction.find_layer(LayerId(layer->getId()));
+    if (now && (*now)->getFile() == layer->getFile()) {
+      put_layer(transaction, now->with([&](auto root) { root.setVerified(stamp); }));
+    }
+  });
+}
+
 std::vector<std::pair<LayerRecord, File>> open_unverified(Catalog& catalog, std::string_view top) {
   const Catalog::View now(catalog);
   std::vector<std::pair<LayerRecord, File>> unverified;
   for (const LayerRecord& layer : now.chain(top)) {
     File file = now.files().open(FileId(layer->getFile()));
-    if (view(layer->getVerified()) != stamp_of(file)) {
+    if (trust_in(layer, file) != Trust::kVerified) {
       unverified.emplace_back(layer, std::move(file));
     }
   }
@@ -89,11 +107,15 @@ void mark_sealed(Transaction& transaction, const FileStore& files, std::string_v
   }
 }
 
-bool is_verified(Catalog& catalog, std::string_view top) {
-  return open_unverified(catalog, top).empty();
+Trust trust_in(const Catalog::View& view, std::string_view top) {
+  Trust least = Trust::kVerified;
+  for (const LayerRecord& layer : view.chain(top)) {
+    least = std::max(least, trust_in(layer, view.files().open(FileId(layer->getFile()))));
+  }
+  return least;
 }
 
-void verify_chain(Catalog& catalog, std::string_view top) {
+void verify_chain(Catalog& catalog, std::string_view top, const std::stop_token& stop) {
   for (auto& unverified : open_unverified(catalog, top)) {
     const LayerRecord& layer = unverified.first;
     const File& file = unverified.second;
@@ -104,13 +126,15 @@ void verify_chain(Catalog& catalog, std::string_view top) {
         now && view((*now)->getVerified()) == stamp) {
       continue;
     }
-    Layer::open(layer->getFile(), File::duplicate(file.get())).verify();
-    catalog.commit(Durability::kDeferred, [&](Transaction& transaction) {
-      const auto now = transaction.find_layer(LayerId(layer->getId()));
-      if (now && (*now)->getFile() == layer->getFile()) {
-        put_layer(transaction, now->with([&](auto root) { root.setVerified(stamp); }));
+    try {
+      Layer::open(layer->getFile(), File::duplicate(file.get())).verify(stop);
+    } catch (const kj::Exception& exception) {
+      if (to_failure(exception).code == ErrorCode::CORRUPT) {
+        note_check(catalog, layer, "");
       }
-    });
+      throw;
+    }
+    note_check(catalog, layer, stamp);
   }
 }
 

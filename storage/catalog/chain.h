@@ -35,10 +35,19 @@ LayerRecord with_sealed_file(const LayerRecord& record, const FileStore& files, 
 // Records that the files of a whole chain are sealed.
 void mark_sealed(Transaction& transaction, const FileStore& files, std::string_view top);
 
-// A mapping can't check a page as it is read. So a memory layer is checked whole before its first use after
-// the host's boot, and again if its file has changed.
-bool is_verified(Catalog& catalog, std::string_view top);
-void verify_chain(Catalog& catalog, std::string_view top);
+// A mapping can't check a page as it is read, so the catalog notes when a layer was last checked whole. From
+// the most to the least:
+enum class Trust {
+  kVerified,
+  kBeforeBoot,  // The check was before the host's boot, and so the pages will come from the disk anew.
+  kSuspect,     // A file has changed since, or has failed it.
+};
+
+// That of the chain's least trusted layer.
+Trust trust_in(const Catalog::View& view, std::string_view top);
+
+// Checks the layers that are not verified, and notes the outcome. Throws `corrupt` for a damaged one.
+void verify_chain(Catalog& catalog, std::string_view top, const std::stop_token& stop = {});
 
 // Passes the VM's top layer to its disk, and returns the changed record. The next layer takes its place.
 VmRecord shift_layers(Transaction& transaction, const FileStore& files, const VmRecord& record);

@@ -1,6 +1,9 @@
 // What a real VMM and its node do about a full disk, damaged files, and processes that die.
 
+#include "ramet/actors/host/system/vmm_process.h"
 #include "ramet/schema/id.h"
+#include "ramet/storage/catalog/chain.h"
+#include "ramet/storage/catalog/changes/snapshots.h"
 #include "ramet/tests/rig/faulty_host.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 #include "ramet/tests/testing.h"
@@ -164,6 +167,108 @@ TEST_CASE_METHOD(Damage,
   node.up();
   node.ramet({"rm", vm.id()});
   CHECK(node.run({"fsck"}).code == 0);
+}
+
+// Its memory has a layer of 16 MiB in order, and one of scattered pages.
+struct Scattered : Damage {
+  void suspend_and_reboot() {
+    const FreestandingVm vm = start();
+    id = vm.id();
+    const std::set<fs::path> before = files();
+    vm.ask('p');
+    std::ignore = node.snapshot(id);
+    api->wait_until_settled();
+    for (const fs::path& file : files()) {
+      patch = !before.contains(file) && fs::file_size(file) > 16 * kMiB ? file : patch;
+    }
+    vm.type("AAAA");
+    REQUIRE(vm.ask('v') == kWhole);
+    vm.suspend();
+    api->wait_until_settled();
+    api.reset();
+    node.ramet({"down"});
+    replace_file(node.shim() / "boot_id", random_hex(18) + "\n");
+  }
+
+  // As a disk does it, with no change to the file's time.
+  void rot() const {
+    File::open(patch, O_WRONLY).write_at(12 * kMiB, bytes_of(std::string_view("damage")));
+    storage::Catalog catalog(node.home());
+    catalog.commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
+      const auto manifest = transaction.snapshot(SnapshotId(transaction.vm(VmId(id))->getSnapshot()));
+      for (const auto& layer : transaction.chain(view(manifest->getMemory()))) {
+        storage::put_layer(transaction,
+                           storage::with_sealed_file(layer, catalog.files(), FileId(layer->getFile())));
+      }
+    });
+  }
+
+  FreestandingVm up() {
+    node.up();
+    return {api.emplace(node).client, id};
+  }
+
+  static inline const std::string kWhole = "whole 1024";
+
+  std::string id;
+  fs::path patch;
+};
+
+TEST_CASE_METHOD(Scattered,
+                 "Scattered memory is whole in forks and snapshots of a VM that has touched little of it") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  suspend_and_reboot();
+  if (GENERATE(false, true)) {
+    replace_file(node.shim() / "no_userfaultfd", "");
+  }
+  const FreestandingVm vm = up();
+  vm.resume();
+  const FreestandingVm fork = vm.fork(1).vms.front();
+  const FreestandingVm grandchild = fork.fork(1).vms.front();
+  grandchild.suspend();
+  for (const FreestandingVm& each : {vm, fork, grandchild}) {
+    CHECK(each.ask('v') == kWhole);
+    CHECK(each.ask('s') == kCells);
+  }
+}
+
+TEST_CASE_METHOD(Scattered, "After the host's boot, a guest runs until it touches a page that has rotted") {
+  if (!has_kvm_or_skips() ||
+      !holds_or_skips(static_cast<bool>(open_userfaultfd()), "this user can't open /dev/userfaultfd")) {
+    return;
+  }
+  suspend_and_reboot();
+  rot();
+  const FreestandingVm vm = up();
+  CHECK(vm.ask('s') == kCells);
+  vm.type('v');
+  eventually("it failed", [&] { return node.state(id) == "failed"; });
+  CHECK(node.inspect(id)["reason"].get<std::string>() == containing(patch.filename()));
+  node.ramet({"start", id});
+  CHECK(vm.ask('s') == concat("cells ", uint64_t{9} << 32));
+}
+
+TEST_CASE_METHOD(Scattered, "Once rot is known, or can't be found on demand, no guest starts on it") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  suspend_and_reboot();
+  rot();
+  const bool checks_first = GENERATE(false, true) || !open_userfaultfd();
+  if (checks_first) {
+    replace_file(node.shim() / "no_userfaultfd", "");
+  }
+  up();
+  if (!checks_first) {
+    std::ignore = node.fork(id);
+    eventually("the node had found it", [&] {
+      return read_file(node.home() / "node.log").find(patch.filename()) != std::string::npos;
+    });
+  }
+  CHECK(node.run({"resume", id}).err == containing(patch.filename()));
+  CHECK(node.state(id) == "suspended");
 }
 
 TEST_CASE_METHOD(Damage, "While a VM is suspended, no process, mapping or descriptor of it exists") {

@@ -5,6 +5,7 @@
 //   clock              holds the seconds by which `ramet` finds the wall clock ahead
 //   no_tasks           makes KVM_RUN fail as at a limit on tasks, in the processes that start from now on
 //   no_namespaces      makes mount() fail, as AppArmor does in a user namespace
+//   no_userfaultfd     refuses /dev/userfaultfd, as a host does to a user who is not root
 //   faults             a FaultPlan. With it, syncs don't reach the real disk, but these:
 //   synced/INODE       what a file held at its last sync, or a directory's lines of "INODE NAME"
 //   links/INODE        keeps such a file, and its number, after its removal
@@ -263,6 +264,10 @@ int open_file(const char* name, int flags, va_list arguments) {
   if (path == "/proc/meminfo" || path == "/proc/sys/kernel/random/boot_id") {
     const std::string stand_in = in_shim(path.substr(path.rfind('/') + 1));
     path = ::access(stand_in.c_str(), F_OK) == 0 ? stand_in : path;
+  }
+  if (path == "/dev/userfaultfd" && ::access(in_shim("no_userfaultfd").c_str(), F_OK) == 0) {
+    errno = EACCES;
+    return -1;
   }
   const bool creates = (flags & O_CREAT) != 0;
   const mode_t mode = creates || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;

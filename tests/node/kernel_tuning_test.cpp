@@ -14,6 +14,7 @@ struct Kernel {
     set("sys/kernel/mm/transparent_hugepage/enabled", "[always] madvise never");
     set("sys/module/kvm/parameters/nx_huge_pages", "N");
     set("sys/devices/system/clocksource/clocksource0/current_clocksource", "tsc");
+    set("dev/userfaultfd", "");
   }
 
   void set(const fs::path& file, const std::string& text) const {
@@ -51,8 +52,9 @@ TEST_CASE_METHOD(Kernel, "Each setting of the kernel that holds Ramet back is na
   set("proc/sys/kernel/pid_max", "32768");
   set("sys/kernel/mm/transparent_hugepage/enabled", "always madvise [never]");
   set("sys/devices/system/clocksource/clocksource0/current_clocksource", "hpet");
-  for (const char* part :
-       {"required: Ramet needs Linux 6.1", "kernel.pid_max", "huge pages are off", "by hpet"}) {
+  fs::remove(root / "dev/userfaultfd");
+  for (const char* part : {"required: Ramet needs Linux 6.1", "kernel.pid_max", "huge pages are off",
+                           "by hpet", "can't open /dev/userfaultfd"}) {
     CHECK(advice() == containing(part));
   }
 }

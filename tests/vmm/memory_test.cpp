@@ -4,42 +4,14 @@
 
 #include "ramet/actors/host/system/program.h"
 #include "ramet/tests/testing.h"
+#include "ramet/tests/vmm/memory_chain.h"
 #include "ramet/vmm/huge_pages.h"
-#include "ramet/vmm/memory_layers.h"
 #include "ramet/vmm/page_map.h"
 
 namespace ramet::testing {
 namespace {
 
-using storage::Layer;
-using storage::LayerStack;
 using vmm::GuestMemory;
-
-// A chain of memory snapshots.
-class Chain {
- public:
-  [[nodiscard]] LayerStack open() const {
-    LayerStack stack;
-    for (int index = 0; index < length_; ++index) {
-      stack.push(Layer::open("layer", File::open(directory_ / std::to_string(index))));
-    }
-    return stack;
-  }
-
-  // Returns how many pages it recorded.
-  uint64_t add(const GuestMemory& memory, const std::vector<bool>& suspects = {}) {
-    Layer layer = Layer::create("layer", File::open(directory_ / std::to_string(length_), O_RDWR | O_CREAT));
-    vmm::store_memory(memory, File::open("/proc/self/pagemap"), open(), layer, suspects);
-    ++length_;
-    uint64_t pages = 0;
-    layer.extents().for_each([&](const storage::Extent& extent) { pages += extent.page_count; });
-    return pages;
-  }
-
- private:
-  TemporaryDirectory directory_;
-  int length_ = 0;
-};
 
 TEST_CASE("Memory is the same after every generation of store and restore") {
   const uint64_t seed = GENERATE(1, 2, 3);
@@ -51,7 +23,7 @@ TEST_CASE("Memory is the same after every generation of store and restore") {
 
   for (int generation = 0; generation < 6; ++generation) {
     GuestMemory memory(kSize);
-    vmm::load_memory(memory, chain.open());
+    chain.load_into(memory);
     for (int change = 0; change < 6; ++change) {
       const uint64_t size = change % 2 == 0 ? random() % kMiB : random() % 9000;
       const uint64_t offset = random() % (kSize - size);
@@ -62,16 +34,16 @@ TEST_CASE("Memory is the same after every generation of store and restore") {
     chain.add(memory);
 
     GuestMemory restored(kSize);
-    vmm::load_memory(restored, chain.open());
+    chain.load_into(restored);
     REQUIRE((view(restored.bytes()) == model));
   }
 
   GuestMemory untouched(kSize);
-  vmm::load_memory(untouched, chain.open());
+  chain.load_into(untouched);
   Chain fresh;
   fresh.add(untouched);
   GuestMemory restored(kSize);
-  vmm::load_memory(restored, fresh.open());
+  fresh.load_into(restored);
   CHECK((view(restored.bytes()) == model));
 }
 
@@ -99,7 +71,7 @@ TEST_CASE("A zeroed page is stored even if the kernel has replaced it with its s
   CHECK(chain.add(memory, suspects) == 1);
 
   GuestMemory restored(4 * kMiB);
-  vmm::load_memory(restored, chain.open());
+  chain.load_into(restored);
   CHECK((view(restored.bytes()) == view(memory.bytes())));
 }
 
@@ -111,7 +83,7 @@ TEST_CASE("Pages that the guest has freed are stored as zero, until it uses them
     chain.add(first);
   }
   GuestMemory memory(8 * kMiB);
-  vmm::load_memory(memory, chain.open());
+  chain.load_into(memory);
   memory.free(memory.at(0, 3 * kMiB));
   memory.at(kMiB, 1)[0] ^= 1;
   const std::string reused(view(memory.at(kMiB, kPageBytes)));
@@ -119,8 +91,8 @@ TEST_CASE("Pages that the guest has freed are stored as zero, until it uses them
   CHECK(chain.add(memory) == 0);
 
   GuestMemory restored(8 * kMiB);
-  vmm::load_memory(restored, chain.open());
-  CHECK(!restored.was_mapped_from_file(0));
+  chain.load_into(restored);
+  CHECK(!restored.has_pages_from_file(restored.at(0, kPageBytes)));
   std::string expected = random_text(4 * kMiB, 1);
   expected.replace(0, 3 * kMiB, 3 * kMiB, 0).replace(kMiB, kPageBytes, reused);
   CHECK((view(restored.at(0, 4 * kMiB)) == expected));
@@ -138,7 +110,7 @@ TEST_CASE("Only a guest at work gets huge pages, where it has written much, and 
   }
   GuestMemory memory(kSize);
   memory.allow_huge_pages(false);
-  vmm::load_memory(memory, chain.open());
+  chain.load_into(memory);
   vmm::HugePages huge_pages(memory, [](const auto& change) { change(); });
   const File pagemap = File::open("/proc/self/pagemap");
   const auto write = [&](uint64_t chunk, uint64_t pages) {
@@ -166,7 +138,7 @@ TEST_CASE("Only a guest at work gets huge pages, where it has written much, and 
 
   chain.add(memory);
   GuestMemory restored(kSize);
-  vmm::load_memory(restored, chain.open());
+  chain.load_into(restored);
   CHECK((view(restored.bytes()) == model));
 }
 
@@ -208,7 +180,7 @@ TEST_CASE("A layer that is larger than the memory is refused") {
   Chain chain;
   chain.add(large);
   GuestMemory small(2 * kMiB);
-  CHECK(failure_of([&] { vmm::load_memory(small, chain.open()); }).code == ErrorCode::CORRUPT);
+  CHECK(failure_of([&] { chain.load_into(small); }).code == ErrorCode::CORRUPT);
 }
 
 TEST_CASE("Only addresses in RAM can be reached, on both sides of the gap below 4 GiB") {

@@ -30,11 +30,17 @@ JailUser JailUser::of(const JailSettings& jail) {
   return ids;
 }
 
+File open_userfaultfd() {
+  return File(::open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
+}
+
 pid_t start_vmm(const NodeSettings& settings, JailUser user, const VmmTask& task, const File& errors) {
   const File kvm = File::open(settings.kvm_device, O_RDWR);
+  const File userfaultfd = open_userfaultfd();
   const auto preparation = task.with([&](auto root) {
     root.setVersion(control::PROTOCOL_VERSION);
     root.setKvm(kvm.get());
+    root.setUserfaultfd(userfaultfd.get());
     if (settings.jail.enabled) {
       root.getJail().setUid(user.uid);
       root.getJail().setGid(user.gid);
@@ -43,6 +49,9 @@ pid_t start_vmm(const NodeSettings& settings, JailUser user, const VmmTask& task
   const File input = make_memory_file("preparation");
   input.write_at(0, preparation.bytes());
   Program program{{settings.vmm_program}, input.get(), -1, errors.get(), {kvm.get()}};
+  if (userfaultfd) {
+    program.inherited.push_back(userfaultfd.get());
+  }
   if (task->isLauncher()) {
     program.inherited.push_back(task->getLauncher());
   }

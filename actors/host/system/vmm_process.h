@@ -16,6 +16,9 @@ struct JailUser {
   gid_t gid;
 };
 
+// The device with which a VMM loads memory on demand, or nothing if this process may not use it.
+File open_userfaultfd();
+
 // The caller must reap it. Without a file for its `errors`, they are dropped.
 pid_t start_vmm(const NodeSettings& settings, JailUser user, const VmmTask& task, const File& errors);
 
