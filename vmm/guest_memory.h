@@ -80,6 +80,7 @@ class GuestMemory {
 
   // It stays true after the guest has written to the page.
   [[nodiscard]] bool was_freed(uint64_t page) const { return page < freed_.size() && freed_[page]; }
+  [[nodiscard]] bool has_freed_any() const { return !freed_.empty(); }
 
  private:
   [[nodiscard]] std::pair<size_t, size_t> chunks_of(Bytes range) const;

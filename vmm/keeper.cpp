@@ -122,6 +122,9 @@ void Keeper::store(const File& pagemap, const storage::LayerStack& base, const s
     chassis_.loader.verify_and_finish(chassis_.memory);
   }
   store_memory(chassis_.memory, pagemap, base, output, changes_.pages);
+  // To unmap scattered memory takes this thread tens of milliseconds at its end, perhaps during a migration's
+  // pause.
+  ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
 }
 
 }  // namespace ramet::vmm

@@ -4,6 +4,7 @@
 #include "ramet/schema/control.capnp.h"
 #include "ramet/vmm/machine.h"
 #include "ramet/vmm/main_thread.h"
+#include "ramet/vmm/page_map.h"
 
 namespace ramet::vmm {
 
@@ -13,7 +14,7 @@ class Keeper final : public Role {
   // The pages that may have changed since an earlier cut. Empty if that isn't known.
   struct Changes {
     std::string since;
-    std::vector<bool> pages;
+    std::vector<PageSet> pages;
   };
 
   Keeper(Chassis chassis, storage::LayerStack disk, MachineState state, Changes changes, File socket)

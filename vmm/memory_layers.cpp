@@ -1,7 +1,6 @@
 #include "ramet/vmm/memory_layers.h"
 
 #include "ramet/schema/error.h"
-#include "ramet/vmm/page_map.h"
 
 namespace ramet::vmm {
 namespace {
@@ -16,7 +15,7 @@ MutableBytes pages_of(const GuestMemory& memory, uint64_t first_page, uint64_t p
 
 template <typename Visitor>
 void for_each_run(const PageSet& pages, const Visitor& visit) {
-  for (size_t start = 0; start < kChunkPages; ++start) {
+  for (size_t start = pages.any() ? 0 : kChunkPages; start < kChunkPages; ++start) {
     size_t end = start;
     while (end < kChunkPages && pages[end]) {
       ++end;
@@ -31,25 +30,34 @@ void for_each_run(const PageSet& pages, const Visitor& visit) {
 // One huge page's worth of guest RAM.
 class Chunk {
  public:
-  Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page,
-        const std::vector<bool>& suspects)
+  Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page)
       : memory_(memory),
         first_page_(first_page),
-        touched_(touched_pages(pagemap, pages(0, kChunkPages))),
-        suspect_(touched_) {
-    // A zero page is suspect even if it is shared. When Linux splits a huge page, it puts its one page of
-    // zeros in the place of each that the guest has zeroed.
-    for (size_t index = 0; !suspects.empty() && index < kChunkPages; ++index) {
-      suspect_[index] =
-          touched_[index] && (suspects[first_page + index] || storage::is_zero(pages(index, 1)));
+        suspect_(touched_pages(pagemap, pages(0, kChunkPages))),
+        freed_(once_freed() & ~suspect_) {}
+
+  Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page, const PageSet& unshared)
+      : memory_(memory), first_page_(first_page), suspect_(unshared), freed_(once_freed()) {
+    // A zero page is suspect even if it is shared. Linux puts its one page of zeros in the place of a freed
+    // one that is read, and of each that the guest has zeroed when it splits a huge page.
+    PageSet maybe_zero = (maybe_zero_pages(pagemap, pages(0, kChunkPages)) | freed_) & ~unshared;
+    if (maybe_zero.any() || freed_.any()) {
+      const PageSet touched = touched_pages(pagemap, pages(0, kChunkPages));
+      maybe_zero &= touched;
+      freed_ &= ~touched;
     }
-    for (size_t index = 0; index < kChunkPages; ++index) {
-      freed_[index] = !touched_[index] && memory.was_freed(first_page + index);
+    for (size_t index = 0; maybe_zero.any() && index < kChunkPages; ++index) {
+      suspect_[index] = unshared[index] || (maybe_zero[index] && storage::is_zero(pages(index, 1)));
+    }
+    // To make a huge page, the VMM copies a chunk whole. Fewer are the guest's own writes, and comparing
+    // those with a scattered base would take longer than storing them.
+    if (!unshared.all()) {
+      written_ = unshared;
     }
   }
 
-  // Whether it is sure to be as the base has it.
-  [[nodiscard]] bool is_unchanged() const { return suspect_.none() && freed_.none(); }
+  // Whether all that may have changed was written to, so that the base need not be looked at.
+  [[nodiscard]] bool is_known() const { return suspect_ == written_ && freed_.none(); }
 
   // For a chunk of which the base holds nothing. Its zero pages become holes, so that one mapping restores
   // it.
@@ -61,8 +69,16 @@ class Chunk {
     }
   }
 
+  void store_written(MutableBytes scratch, Layer& output) const { store(written_, scratch, output); }
+
   void store_changes(const LayerStack& base, MutableBytes scratch, Layer& output) const {
-    const PageSet changed = find_changes(base, scratch);
+    store(find_changes(base, scratch), scratch, output);
+    for_each_run(freed_of(base),
+                 [&](size_t start, size_t count) { output.append_zeros(first_page_ + start, count); });
+  }
+
+ private:
+  void store(const PageSet& changed, MutableBytes scratch, Layer& output) const {
     std::vector<Extent> runs;
     size_t gathered = 0;
     for_each_run(changed, [&](uint32_t start, uint32_t count) {
@@ -75,11 +91,16 @@ class Chunk {
       gathered += count * kPageBytes;
     });
     output.append_sparse(runs, scratch.first(gathered));
-    for_each_run(freed_of(base),
-                 [&](size_t start, size_t count) { output.append_zeros(first_page_ + start, count); });
   }
 
- private:
+  [[nodiscard]] PageSet once_freed() const {
+    PageSet freed;
+    for (size_t index = 0; memory_.has_freed_any() && index < kChunkPages; ++index) {
+      freed[index] = memory_.was_freed(first_page_ + index);
+    }
+    return freed;
+  }
+
   [[nodiscard]] Bytes pages(size_t start, size_t count) const {
     return pages_of(memory_, first_page_ + start, count);
   }
@@ -111,33 +132,30 @@ class Chunk {
 
   const GuestMemory& memory_;
   uint32_t first_page_;
-  PageSet touched_;
-  PageSet suspect_;  // Those of them that may differ from the base.
+  PageSet suspect_;  // They may differ from the base.
+  PageSet written_;  // Those of them that the guest has most likely changed.
   PageSet freed_;    // And not touched since.
 };
 
 }  // namespace
 
-std::vector<bool> find_unshared_pages(const GuestMemory& memory, const File& pagemap) {
-  std::vector<bool> unshared(memory.bytes().size() / kPageBytes);
-  for (size_t page = 0; page < unshared.size(); page += kChunkPages) {
-    const PageSet own = unshared_pages(pagemap, pages_of(memory, page, kChunkPages));
-    for (size_t index = 0; own.any() && index < kChunkPages; ++index) {
-      unshared[page + index] = own[index];
-    }
+std::vector<PageSet> find_unshared_pages(const GuestMemory& memory, const File& pagemap) {
+  std::vector<PageSet> unshared(memory.bytes().size() / kHugePageBytes);
+  for (size_t chunk = 0; chunk < unshared.size(); ++chunk) {
+    unshared[chunk] = unshared_pages(pagemap, pages_of(memory, chunk * kChunkPages, kChunkPages));
   }
   return unshared;
 }
 
 void store_memory(const GuestMemory& memory, const File& pagemap, const LayerStack& base, Layer& output,
-                  const std::vector<bool>& suspects) {
+                  const std::vector<PageSet>& unshared) {
   std::vector<uint8_t> scratch(kHugePageBytes);
   for (uint32_t page = 0; page < memory.bytes().size() / kPageBytes; page += kChunkPages) {
-    const Chunk chunk(memory, pagemap, page, suspects);
-    if (!base.layers().empty() && chunk.is_unchanged()) {
-      continue;
-    }
-    if (std::ranges::all_of(base.pieces(page, kChunkPages), &Extent::is_zero)) {
+    const Chunk chunk = unshared.empty() ? Chunk(memory, pagemap, page)
+                                         : Chunk(memory, pagemap, page, unshared[page / kChunkPages]);
+    if (!base.layers().empty() && chunk.is_known()) {
+      chunk.store_written(scratch, output);
+    } else if (std::ranges::all_of(base.pieces(page, kChunkPages), &Extent::is_zero)) {
       chunk.store_whole(!base.layers().empty(), output);
     } else {
       chunk.store_changes(base, scratch, output);

@@ -3,18 +3,20 @@
 
 #include "ramet/storage/layers/layer_stack.h"
 #include "ramet/vmm/guest_memory.h"
+#include "ramet/vmm/page_map.h"
 
 namespace ramet::vmm {
 
-// The pages that may have changed since this process last forked, other than to zeros: a write ends their
-// sharing. `pagemap` is this process's.
-std::vector<bool> find_unshared_pages(const GuestMemory& memory, const File& pagemap);
+// By chunk, the pages that may have changed since this process last forked, other than to zeros: a write ends
+// their sharing. `pagemap` is this process's.
+std::vector<PageSet> find_unshared_pages(const GuestMemory& memory, const File& pagemap);
 
 // Writes the pages that differ from `base` to `output`, and seals it. Freed pages count as zero. Pages that
 // were not touched since the memory was loaded are not looked at, so a `base` with layers must be no older
-// than those that it was loaded from, and without one no chunk may wait to be loaded. If there are
-// `suspects`, only those and the zero pages are. `pagemap` is this process's.
+// than those that it was loaded from, and without one no chunk may wait to be loaded. If it is known which
+// pages are `unshared` since the base was cut, only those and the zero pages are. `pagemap` is this
+// process's.
 void store_memory(const GuestMemory& memory, const File& pagemap, const storage::LayerStack& base,
-                  storage::Layer& output, const std::vector<bool>& suspects = {});
+                  storage::Layer& output, const std::vector<PageSet>& unshared = {});
 
 }  // namespace ramet::vmm

@@ -18,4 +18,11 @@ PageSet touched_pages(const File& pagemap, Bytes chunk);
 // Those of them that no other process shares, or that are swapped out.
 PageSet unshared_pages(const File& pagemap, Bytes chunk);
 
+// Those for which the kernel has put its one page of zeros. Before Linux 6.7, which can't say, it is all of
+// them.
+PageSet maybe_zero_pages(const File& pagemap, Bytes chunk);
+
+// Its request, which Debian 12's headers lack.
+constexpr uint32_t kPagemapScan = 0xc0606610;
+
 }  // namespace ramet::vmm

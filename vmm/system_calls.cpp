@@ -18,6 +18,7 @@
 #include <memory>
 #include <vector>
 
+#include "page_map.h"
 #include "ramet/schema/error.h"
 #include "ramet/storage/layers/file.h"
 
@@ -87,7 +88,7 @@ void allow_descriptors(Filter& filter) {
   }
   filter.allow(SYS_ioctl, {masked(1, _IOC_TYPEMASK << _IOC_TYPESHIFT, KVMIO << _IOC_TYPESHIFT)});
   for (const uint32_t request :
-       std::array<uint32_t, 4>{USERFAULTFD_IOC_NEW, UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WAKE}) {
+       std::array<uint32_t, 5>{kPagemapScan, USERFAULTFD_IOC_NEW, UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WAKE}) {
     filter.allow(SYS_ioctl, {equals(1, request)});
   }
   // Libraries look for files that they can do without.

@@ -26,9 +26,9 @@ class Chain {
   }
 
   // Returns how many pages it recorded.
-  uint64_t add(const vmm::GuestMemory& memory, const std::vector<bool>& suspects = {}) {
+  uint64_t add(const vmm::GuestMemory& memory, const std::vector<vmm::PageSet>& unshared = {}) {
     auto layer = storage::Layer::create("layer", File::open(path_of(length_), O_RDWR | O_CREAT));
-    vmm::store_memory(memory, File::open("/proc/self/pagemap"), open(), layer, suspects);
+    vmm::store_memory(memory, File::open("/proc/self/pagemap"), open(), layer, unshared);
     ++length_;
     uint64_t pages = 0;
     layer.extents().for_each([&](const storage::Extent& extent) { pages += extent.page_count; });

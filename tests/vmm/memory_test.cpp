@@ -13,6 +13,24 @@ namespace {
 
 using vmm::GuestMemory;
 
+// A process that shares this one's pages.
+class Relative {
+ public:
+  Relative() : pid_(check(::fork(), "fork")) {
+    while (pid_ == 0) {
+      ::pause();
+    }
+  }
+  Relative(const Relative&) = delete;
+  ~Relative() {
+    ::kill(pid_, SIGKILL);
+    wait_for_process(pid_);
+  }
+
+ private:
+  pid_t pid_;
+};
+
 TEST_CASE("Memory is the same after every generation of store and restore") {
   const uint64_t seed = GENERATE(1, 2, 3);
   CAPTURE(seed);
@@ -67,12 +85,42 @@ TEST_CASE("A zeroed page is stored even if the kernel has replaced it with its s
   REQUIRE(::madvise(page.data(), page.size(), MADV_DONTNEED) == 0);
   REQUIRE(storage::is_zero(page));
   const auto suspects = vmm::find_unshared_pages(memory, File::open("/proc/self/pagemap"));
-  REQUIRE(!suspects[5]);
+  REQUIRE(!suspects[0][5]);
   CHECK(chain.add(memory, suspects) == 1);
 
   GuestMemory restored(4 * kMiB);
   chain.load_into(restored);
   CHECK((view(restored.bytes()) == view(memory.bytes())));
+}
+
+TEST_CASE("A migration's rounds miss no page that was written, freed, or read after it was freed") {
+  std::mt19937_64 random(GENERATE(1, 2, 3));
+  constexpr uint64_t kSize = 16 * kMiB;
+  GuestMemory memory(kSize);
+  std::string model = random_text(kSize / 2, 1) + std::string(kSize / 2, 0);
+  memory.write(0, bytes_of(std::string_view(model).substr(0, kSize / 2)));
+  Chain chain;
+  chain.add(memory);
+  for (int round = 0; round < 6; ++round) {
+    const Relative last_keeper;
+    for (int change = 0; change < 200; ++change) {
+      const uint64_t offset = random() % (kSize / kPageBytes) * kPageBytes;
+      if (change > 4) {
+        memory.at(offset, 1)[0] = model[offset] ^= 1;
+        continue;
+      }
+      // Sometimes it is a whole huge page.
+      const uint64_t size = change == 0 ? kHugePageBytes : kPageBytes;
+      const MutableBytes freed = memory.at(offset / size * size, size);
+      memory.free(freed);
+      model.replace(offset / size * size, size, size, 0);
+      REQUIRE((random() % 2 == 0 || storage::is_zero(freed)));
+    }
+    chain.add(memory, vmm::find_unshared_pages(memory, File::open("/proc/self/pagemap")));
+    GuestMemory restored(kSize);
+    chain.load_into(restored);
+    REQUIRE((view(restored.bytes()) == model));
+  }
 }
 
 TEST_CASE("Pages that the guest has freed are stored as zero, until it uses them again") {
@@ -148,11 +196,7 @@ TEST_CASE("A guest that rewrites a long run of shared RAM gets a quarter as much
   GuestMemory memory(kSize);
   std::string model = random_text(kSize, 1);
   memory.write(0, bytes_of(std::string_view(model)));
-  const pid_t relative = check(::fork(), "fork");
-  while (relative == 0) {
-    ::pause();
-  }
-  KJ_DEFER(::kill(relative, SIGKILL); wait_for_process(relative));
+  const Relative relative;
   for (uint64_t offset = 0; offset <= kRun * kHugePageBytes; offset += kPageBytes) {
     memory.at(offset, 1)[0] = model[offset] ^= 1;
   }

@@ -115,6 +115,7 @@ TEST_CASE_METHOD(Scattered, "Threads that race for chunks neither see half of on
   for (int round = 0; round < 10; ++round) {
     const Woken woken(chain, Layers::kVerified);
     std::vector<std::future<void>> threads;
+    threads.reserve(kThreads);
     for (uint64_t first = 0; first < kThreads; ++first) {
       threads.push_back(in_thread([&woken, first] {
         for (uint64_t page = first; page < kSize / kPageBytes; page += kThreads) {
