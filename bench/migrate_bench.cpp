@@ -105,11 +105,11 @@ void measure_migration(const Report& report) {
   TestCluster nodes(TestNode::with_freestanding_guest(), 2);
   nodes.up();
   const std::string where = host_of(nodes[0]);
-  for (const auto& [dirtying, suffix] : {std::pair('a', ""), {'A', "_scattered"}}) {
-    Figure pause{concat("pause", suffix), "ms", "QEMU"};
-    Figure total{concat("total", suffix), "ms", "QEMU"};
+  for (const auto& [dirtying, suffix] : {std::pair('A', ""), {'a', "_in_order"}}) {
+    Figure pause{concat("pause", suffix), "ms", "QEMU", {}, {}, {1}};
+    Figure total{concat("total", suffix), "ms", "QEMU", {}, {}, {1.25}};
     Figure unlimited{concat("total", suffix), "ms", "QEMU with no limit of speed"};
-    for (int sample = 0; sample < (dirtying == 'a' ? kSamples : 1); ++sample) {
+    for (int sample = 0; sample < kSamples; ++sample) {
       const MigrationTimes ours = migrate_on_ramet(nodes, dirtying);
       const MigrationTimes theirs =
           migrate_on_qemu(nodes.certificates(), dirtying, QemuPeer::Speed::kDefault);

@@ -68,6 +68,7 @@ void suspend_and_settle(Api& api, const std::string& vm);
 // The benchmarks. docs/performance.md explains each figure.
 void measure_forks(const Report& report);
 void measure_starts(const Report& report);
+void measure_wakes(const Report& report);
 void measure_growth(const Report& report);
 void measure_lifecycle(const Report& report);
 void measure_specs(const Report& report);

@@ -11,6 +11,44 @@ FreestandingVm FreestandingVm::create(Client& client, uint64_t memory_bytes, uin
   return {client, client.call(request).getInfo().getId()};
 }
 
+std::vector<FreestandingVm> FreestandingVm::create_from(Client& client, const std::string& snapshot,
+                                                        int count) {
+  std::vector<capnp::RemotePromise<api::Tenant::CreateResults>> calls;
+  while (std::ssize(calls) < count) {
+    auto request = client.tenant().createRequest();
+    request.getSpec().setSnapshot(snapshot);
+    calls.push_back(request.send());
+  }
+  std::vector<FreestandingVm> vms;
+  vms.reserve(calls.size());
+  for (auto& call : calls) {
+    vms.emplace_back(client, call.wait(client.io().waitScope).getInfo().getId());
+  }
+  return vms;
+}
+
+Words FreestandingVm::ask_all(const std::vector<FreestandingVm>& vms, const std::string& command) {
+  std::vector<kj::Promise<uint64_t>> starts;
+  for (const FreestandingVm& each : vms) {
+    auto vm = each.client_->vm(each.id_);
+    auto reading = vm.readConsoleRequest();
+    reading.setOffset(UINT64_MAX);
+    starts.push_back(reading.send()
+                         .then([vm, &command](auto read) mutable {
+                           auto typing = vm.writeConsoleRequest();
+                           typing.setData(data_of(bytes_of(std::string_view(command))));
+                           return typing.send().then(
+                               [start = read.getNextOffset()](auto&& /*typed*/) { return start; });
+                         })
+                         .eagerlyEvaluate(nullptr));
+  }
+  Words answers;
+  for (size_t index = 0; index < vms.size(); ++index) {
+    answers.push_back(vms[index].await_line(starts[index].wait(vms[index].client_->io().waitScope)));
+  }
+  return answers;
+}
+
 void FreestandingVm::type(const std::string& command) const {
   auto request = client_->vm(id_).writeConsoleRequest();
   request.setData(data_of(bytes_of(std::string_view(command))));
@@ -18,19 +56,21 @@ void FreestandingVm::type(const std::string& command) const {
 }
 
 std::string FreestandingVm::ask(const std::string& command) const {
+  return ask_all({*this}, command).front();
+}
+
+std::string FreestandingVm::await_line(uint64_t start) const {
   auto vm = client_->vm(id_);
-  const auto read_from = [&](uint64_t offset) {
+  const auto read = [&] {
     auto request = vm.readConsoleRequest();
-    request.setOffset(offset);
+    request.setOffset(start);
     return client_->call(request);
   };
-  const uint64_t start = read_from(UINT64_MAX).getNextOffset();
-  type(command);
   std::string answer;
   // The inner loop keeps the polls close, for a benchmark that times the answer.
   eventually("the guest answered", [&] {
     for (int poll = 1; poll <= 20'000; ++poll) {
-      if (answer = view(bytes_of(read_from(start).getData())); answer.ends_with('\n')) {
+      if (answer = view(bytes_of(read().getData())); answer.ends_with('\n')) {
         return true;
       }
       // This wakes a VM that was suspended meanwhile, and throws for one that has ended.

@@ -11,6 +11,10 @@ class FreestandingVm {
 
   static FreestandingVm create(Client& client, uint64_t memory_bytes, uint32_t cpus = 1);
 
+  // Each of these two makes its calls at once.
+  static std::vector<FreestandingVm> create_from(Client& client, const std::string& snapshot, int count);
+  static Words ask_all(const std::vector<FreestandingVm>& vms, const std::string& command);
+
   // One question, on a connection of its own.
   static std::string ask(const TestNode& node, const std::string& id, char command) {
     Api api(node);
@@ -41,6 +45,8 @@ class FreestandingVm {
   void remove() const;
 
  private:
+  [[nodiscard]] std::string await_line(uint64_t start) const;
+
   Client* client_;
   std::string id_;
 };
