@@ -68,8 +68,10 @@ suspend() {
   say "$1 is suspended"
 }
 
+# Its memory must have been loaded on demand.
 wake() {
   probe "$1" check
+  find /proc/[0-9]*/fd -type l -exec readlink {} \; 2> /dev/null | grep -q 'anon_inode:.userfaultfd'
 }
 
 remove() {
