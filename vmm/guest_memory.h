@@ -70,6 +70,7 @@ class GuestMemory {
 
   // For the pages that are touched from now on. At first they are allowed.
   void allow_huge_pages(bool allowed) const;
+  [[nodiscard]] bool allows_huge_pages() const { return *allows_huge_pages_; }
 
   // Gives the host back the whole pages in this part of bytes(), whose content the guest no longer needs.
   void free(MutableBytes range);

@@ -49,8 +49,8 @@ class Chunk {
     for (size_t index = 0; maybe_zero.any() && index < kChunkPages; ++index) {
       suspect_[index] = unshared[index] || (maybe_zero[index] && storage::is_zero(pages(index, 1)));
     }
-    // To make a huge page, the VMM copies a chunk whole. Fewer are the guest's own writes, and comparing
-    // those with a scattered base would take longer than storing them.
+    // To make a huge page, the VMM copies a chunk whole. Fewer are mostly the guest's own writes, and
+    // comparing those with a scattered base would take longer than storing them.
     if (!unshared.all()) {
       written_ = unshared;
     }

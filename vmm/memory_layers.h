@@ -14,8 +14,8 @@ std::vector<PageSet> find_unshared_pages(const GuestMemory& memory, const File& 
 // Writes the pages that differ from `base` to `output`, and seals it. Freed pages count as zero. Pages that
 // were not touched since the memory was loaded are not looked at, so a `base` with layers must be no older
 // than those that it was loaded from, and without one no chunk may wait to be loaded. If it is known which
-// pages are `unshared` since the base was cut, only those and the zero pages are. `pagemap` is this
-// process's.
+// pages are `unshared` since the base was cut, only those and the zero pages are, and most of those are
+// stored without comparing. `pagemap` is this process's.
 void store_memory(const GuestMemory& memory, const File& pagemap, const storage::LayerStack& base,
                   storage::Layer& output, const std::vector<PageSet>& unshared = {});
 

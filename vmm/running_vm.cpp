@@ -289,10 +289,16 @@ std::unique_ptr<Role> RunningVm::cut(storage::Layer next_layer, File keeper_sock
   }
   result.state = machine_->save();
   Keeper::Changes changes;
+  bool restores_huge_pages = result.pagemap && chassis_.memory.allows_huge_pages();
+  KJ_DEFER(if (restores_huge_pages) { chassis_.memory.allow_huge_pages(true); });
   if (const std::string last = std::exchange(last_cut_, result.name); result.pagemap) {
+    // Else the kernel might make a huge page between the search and the fork. A page that was its shared one
+    // of zeros would then pass for unchanged.
+    chassis_.memory.allow_huge_pages(false);
     changes = {last, find_unshared_pages(chassis_.memory, result.pagemap)};
   }
   if (fork_with_whole_chunks(*pager_) == 0) {
+    restores_huge_pages = false;
     return std::make_unique<Keeper>(std::move(chassis_), std::move(disk_).into_shared(), result.state,
                                     std::move(changes), std::move(keeper_socket));
   }
