@@ -193,9 +193,14 @@ void MemoryLoader::load(GuestMemory& memory, size_t chunk) {
 }
 
 void MemoryLoader::verify_and_finish(GuestMemory& memory) {
-  for (const auto& [name, file] : files_) {
-    Layer::open(name, File::duplicate(file.get())).verify();
+  if (waiting_.empty()) {
+    for (const auto& [name, file] : files_) {
+      Layer::open(name, File::duplicate(file.get())).verify();
+    }
+    return;
   }
+  // Damage to a page that a later layer hides does no harm.
+  layers_.copy_out([](uint32_t /*first_page*/, uint32_t /*page_count*/, Bytes /*checked*/) {});
   trust_ = Layers::kVerified;
   for (size_t chunk = 0; chunk < waiting_.size(); ++chunk) {
     load(memory, chunk);

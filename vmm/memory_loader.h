@@ -28,7 +28,8 @@ class MemoryLoader {
   // damaged one.
   void load(GuestMemory& memory, size_t chunk);
 
-  // Checks the files again, and loads what waits. Then all of the RAM can be read, and none of it is damaged.
+  // Checks the stored pages again, and loads what waits. Then all of the RAM can be read, and none of it is
+  // damaged.
   void verify_and_finish(GuestMemory& memory);
 
   // Those that the RAM may refer to, by the names of their layers.

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "ramet/actors/host/system/pagemap.h"
 #include "ramet/storage/catalog/chain.h"
 #include "ramet/storage/layers/file_capability.h"
@@ -69,7 +71,7 @@ kj::Promise<Stored> Keepers::store(const SnapshotId& snapshot, const Base& base)
     if (to_failure(failure).code != ErrorCode::CORRUPT || base.layer.empty()) {
       return kj::mv(failure);
     }
-    // The keeper needs no base, unless its own memory is mapped from the damaged layer.
+    // The keeper needs no base, unless its own memory was restored from the damaged pages.
     services_.log->warn("writing snapshot {} whole: {}", snapshot.str(), to_failure(failure).message);
     return store_on(snapshot, {});
   });
@@ -118,8 +120,12 @@ kj::Promise<Stored> Keepers::store_on(const SnapshotId& snapshot, const Base& ba
 
 kj::Promise<Stored> Keepers::write(const SnapshotId& snapshot, Base base, File pagemap,
                                    const FileId& output) {
-  auto layers = storage::open_chain(storage::Catalog::View(services_.catalog), base.layer);
-  if (layers.size() >= kMaxBaseLayers) {
+  const storage::Catalog::View now(services_.catalog);
+  auto layers = storage::open_chain(now, base.layer);
+  // A snapshot on top of a layer that has failed its check could never be restored.
+  const bool is_damaged = std::ranges::any_of(
+      now.chain(base.layer), [](const auto& layer) { return layer->getVerified().size() == 0; });
+  if (is_damaged || layers.size() >= kMaxBaseLayers) {
     layers.clear();
     base = {};
   }

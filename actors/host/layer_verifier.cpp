@@ -35,9 +35,9 @@ void LayerVerifier::run(const std::stop_token& stop) {
       try {
         storage::verify_chain(services_.catalog, top, stop);
       } catch (...) {
-        // Else the node is stopping, or the chain is gone.
-        if (const Failure failure = current_failure(); failure.code == ErrorCode::CORRUPT) {
-          services_.log->error("stored memory is damaged: {}", failure.message);
+        if (const Failure failure = current_failure();
+            !stop.stop_requested() && services_.catalog.find_layer(LayerId(top))) {
+          services_.log->error("stored memory has failed its check: {}", failure.message);
         }
       }
     }

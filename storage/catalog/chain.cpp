@@ -118,18 +118,22 @@ Trust trust_in(const Catalog::View& view, std::string_view top) {
 void verify_chain(Catalog& catalog, std::string_view top, const std::stop_token& stop) {
   for (auto& unverified : open_unverified(catalog, top)) {
     const LayerRecord& layer = unverified.first;
-    const File& file = unverified.second;
+    const File file = std::move(unverified.second);
     const std::string stamp = stamp_of(file);
-    // After the host's boot, many VMs may want the same template at once.
-    lock(file);
+    // After the host's boot, many VMs may want the same template at once. But none is to wait for a check
+    // that runs in the background.
+    if (!stop.stop_possible()) {
+      lock(file);
+    }
     if (const auto now = catalog.find_layer(LayerId(layer->getId()));
         now && view((*now)->getVerified()) == stamp) {
       continue;
     }
     try {
       Layer::open(layer->getFile(), File::duplicate(file.get())).verify(stop);
-    } catch (const kj::Exception& exception) {
-      if (to_failure(exception).code == ErrorCode::CORRUPT) {
+    } catch (const kj::Exception&) {
+      // An I/O error counts too.
+      if (!stop.stop_requested()) {
         note_check(catalog, layer, "");
       }
       throw;

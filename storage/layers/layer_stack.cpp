@@ -142,7 +142,13 @@ void LayerStack::read_pieces(std::vector<Extent> pieces, uint64_t first_page, Mu
 }
 
 bool LayerStack::read_if_cached(uint64_t first_page, MutableBytes pages) const {
-  std::unique_lock lock(*extents_mutex_);
+  std::unique_lock lock(*extents_mutex_, std::defer_lock);
+  // Another thread may be reading an index.
+  if (deferred_.empty()) {
+    lock.lock();
+  } else if (!lock.try_lock()) {
+    return false;
+  }
   if (!is_flat(first_page, pages.size() / kPageBytes)) {
     return false;
   }

@@ -203,6 +203,12 @@ struct Scattered : Damage {
     });
   }
 
+  void wait_until_rot_is_found() const {
+    eventually("the node had found it", [&] {
+      return read_file(node.home() / "node.log").find(patch.filename()) != std::string::npos;
+    });
+  }
+
   FreestandingVm up() {
     node.up();
     return {api.emplace(node).client, id};
@@ -250,6 +256,20 @@ TEST_CASE_METHOD(Scattered, "After the host's boot, a guest runs until it touche
   CHECK(vm.ask('s') == concat("cells ", uint64_t{9} << 32));
 }
 
+TEST_CASE_METHOD(Scattered, "A guest that runs on rot which it hasn't touched is not suspended onto it") {
+  if (!has_kvm_or_skips() ||
+      !holds_or_skips(static_cast<bool>(open_userfaultfd()), "this user can't open /dev/userfaultfd")) {
+    return;
+  }
+  suspend_and_reboot();
+  rot();
+  const FreestandingVm vm = up();
+  vm.resume();
+  wait_until_rot_is_found();
+  CHECK(node.run({"suspend", id}).err == containing(patch.filename()));
+  CHECK(vm.ask('s') == kCells);
+}
+
 TEST_CASE_METHOD(Scattered, "Once rot is known, or can't be found on demand, no guest starts on it") {
   if (!has_kvm_or_skips()) {
     return;
@@ -263,9 +283,7 @@ TEST_CASE_METHOD(Scattered, "Once rot is known, or can't be found on demand, no 
   up();
   if (!checks_first) {
     std::ignore = node.fork(id);
-    eventually("the node had found it", [&] {
-      return read_file(node.home() / "node.log").find(patch.filename()) != std::string::npos;
-    });
+    wait_until_rot_is_found();
   }
   CHECK(node.run({"resume", id}).err == containing(patch.filename()));
   CHECK(node.state(id) == "suspended");
