@@ -17,6 +17,7 @@ using storage::Transaction;
 
 constexpr std::string_view kBranches = "refs/heads/";
 constexpr size_t kMaxRevisionBytes = 255;
+constexpr int kLengthDigits = 4;  // Of a line of git's protocol.
 constexpr auto kSettlePause = 10 * kj::SECONDS;
 
 // Stands for a tenant, so that the node's own questions wait for none.
@@ -65,34 +66,57 @@ bool has_room_to_repack(const DiskSpace& disk, const RepositoryInfo& repository)
   return disk.room_bytes() >= 2 * repository->getStoredBytes();
 }
 
-// git's own advice is to pull, or to change the server's configuration. It comes in the report's second band,
-// so a client that got it can take more.
+// git's report comes in bands, and the second is shown to its user.
+bool has_bands(std::string_view report) {
+  return report.size() > kLengthDigits && (report[kLengthDigits] == '\1' || report[kLengthDigits] == '\2');
+}
+
+std::string with_remark(const std::string& report, std::string_view remark) {
+  const std::string line = concat("\2ramet: ", remark, "\n");
+  return concat(std::hex, std::setfill('0'), std::setw(kLengthDigits), kLengthDigits + line.size(), line,
+                report);
+}
+
+// git's own advice is to pull, or to change the server's configuration. A client that got it can take more.
 std::string with_advice_on_grant(const std::string& report) {
   if (report.find("denying non-fast-forward") == std::string::npos &&
       report.find("refusing to delete the current branch") == std::string::npos) {
     return report;
   }
-  const std::string advice =
-      "\2ramet: a push that includes the default branch may not delete or rewind it, nor rewind another "
-      "branch, unless this VM's grant is REPO:rewrite\n";
-  constexpr int kLengthDigits = 4;
-  return concat(std::hex, std::setfill('0'), std::setw(kLengthDigits), kLengthDigits + advice.size(), advice,
-                report);
+  return with_remark(
+      report,
+      "a push that includes the default branch may not delete or rewind it, nor rewind another "
+      "branch, unless this VM's grant is REPO:rewrite");
 }
 
-// If the pack doesn't fit, git gets no more of it, and `refusal` says why.
+struct Feeding {
+  std::optional<Failure> refusal;  // Why git got no more of the pack.
+  bool is_whole = false;
+};
+
 Async<void> feed_push(const std::string& head, kj::AsyncInputStream& pack, kj::AsyncOutputStream& git,
-                      IncomingBytes& incoming, std::optional<Failure>& refusal) {
+                      IncomingBytes& incoming, Feeding& feeding) {
   co_await git.write(head.data(), head.size());
   std::vector<char> buffer(64 * kKiB);
   while (const size_t size = co_await pack.tryRead(buffer.data(), 1, buffer.size())) {
+    // First, so that git has always seen a pack go beyond its own limit.
+    co_await git.write(buffer.data(), size);
     try {
       incoming.take(size);
     } catch (...) {
-      refusal = current_failure();
+      feeding.refusal = current_failure();
       co_return;
     }
-    co_await git.write(buffer.data(), size);
+  }
+  feeding.is_whole = true;
+}
+
+// A client reads the report only when it has sent all.
+Async<void> discard_rest(kj::AsyncInputStream& pack) {
+  std::vector<char> buffer(64 * kKiB);
+  for (uint64_t left = api::MAX_PACK_BYTES; left > 0;) {
+    const size_t size = co_await pack.tryRead(buffer.data(), 1, std::min<uint64_t>(left, buffer.size()));
+    left = size == 0 ? 0 : left - size;
   }
 }
 
@@ -390,21 +414,28 @@ Async<std::string> Repositories::receive(RepositoryInfo repository, Push push) {
     guard_default_branch(receiving, head.commands, view(repository->getDefaultBranch()));
   }
   IncomingBytes incoming(services, tenant, "the push");
-  std::optional<Failure> refusal;
+  Feeding feeding;
   auto running = change_refs(repository, head.commands, std::move(receiving),
                              [&](kj::AsyncOutputStream& git) -> kj::Promise<void> {
-                               return feed_push(head.bytes, push.body, git, incoming, refusal);
+                               return feed_push(head.bytes, push.body, git, incoming, feeding);
                              });
   std::string report;
   try {
     report = co_await kj::mv(running);
   } catch (...) {
-    refusal = refusal.value_or(current_failure());
+    feeding.refusal = feeding.refusal.value_or(current_failure());
   }
-  if (refusal) {
+  const std::optional<Failure>& refusal = feeding.refusal;
+  // git would show its user only the status of an error.
+  if (refusal && !has_bands(report)) {
     fail(refusal->code, refusal->message);
   }
-  co_return with_advice_on_grant(report);
+  if (!feeding.is_whole) {
+    auto discarding = within(runtime_.timer(), services.settings.deadlines.git, "the push did not end",
+                             kj::Promise<void>(discard_rest(push.body)));
+    co_await kj::mv(discarding);
+  }
+  co_return refusal ? with_remark(report, refusal->message) : with_advice_on_grant(report);
 }
 
 Async<void> Repositories::drop_expired(RepositoryInfo repository) {

@@ -202,9 +202,12 @@ TEST_CASE_METHOD(Granted, "Repositories count toward the storage quota") {
   node.ramet({"tenant", "set", "small", "--storage", "1M"});
   const std::string url = host_repository(node, "app", random_text(700 * kKiB, 1), {"--tenant", "small"});
   copy.git({"pull", "--quiet", url, "main"});
-  copy.commit("file", random_text(2 * kMiB, 2));
-  CHECK(copy.run({"push", url, "main"}).err == containing("exceeds maximum allowed size"));
-  copy.git({"reset", "--quiet", "--hard", "HEAD~"});
+  // The second is more than the sockets hold, so git is still sending when it is refused.
+  for (const uint64_t size : {2 * kMiB, 24 * kMiB}) {
+    copy.commit("file", random_text(size, 2));
+    CHECK(copy.run({"push", url, "main"}).err == containing("exceeds maximum allowed size"));
+    copy.git({"reset", "--quiet", "--hard", "HEAD~"});
+  }
   copy.commit("file", random_text(700 * kKiB, 3));
   copy.git({"push", "--quiet", url, "main"});
 
