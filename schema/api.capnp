@@ -860,6 +860,7 @@ struct NodeInfo {
   consoleUrl @16 :Text $optional;   # Empty if it serves no console.
   freeDiskBytes @17 :UInt64;
   diskFloorBytes @18 :UInt64;       # What stays free: `storage.floor`, and the room to suspend the VMs that run.
+  readyVms @19 :UInt32;             # Started ahead of a `create`, under `pool.vms`.
 }
 
 struct MemberInfo {

@@ -117,14 +117,18 @@ interface Vmm {
   connect @2 (port :UInt32, socket :File);
   # Joins a stream socket to a vsock port of the guest. If the guest refuses, the socket is closed.
 
-  cut @3 (nextLayer :Layer, keeperSocket :File, then :AfterCut, name :Text, pagemap :File)
+  cut @3 (nextLayer :Layer, keeperSocket :File, then :AfterCut, name :Text, pagemap :File, base :Text)
       -> (pauseNanos :UInt64, machine :Data, topLayer :Text);
   # Freezes memory, disk and CPUs at one instant in a new process, which serves `Keeper` on `keeperSocket`. If the
   # top disk layer holds anything, it now belongs to the snapshot, and `nextLayer` takes its place. If the answer
   # is lost, `hello` tells which is on top.
   #
-  # With the VMM's `pagemap`, the keeper knows which pages are as they were at the last cut: those that the VMM still
-  # shares with another process, such as that cut's keeper.
+  # With its `pagemap`, the VMM tracks which pages change until the next cut, and that one's keeper need look at no
+  # others. Before Linux 6.7, they are those that it no longer shares with this cut's keeper. With a `base`, the keeper
+  # has only to store the snapshot on top of the cut of that name, and so may hold only the changed pages.
+
+  stopTracking @15 ();
+  # A cut without `pagemap` does that too, as does the loss of the connection.
 
   resume @4 ();
   # Undoes `stayPaused`, as the loss of the connection does too.

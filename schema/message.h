@@ -58,6 +58,12 @@ MutableBytes writable_object_bytes(Value& value) {
   return {reinterpret_cast<uint8_t*>(&value), sizeof value};
 }
 
+template <typename Value>
+MutableBytes writable_array_bytes(std::span<Value> values) {
+  static_assert(std::is_trivially_copyable_v<Value>);
+  return {reinterpret_cast<uint8_t*>(values.data()), values.size_bytes()};
+}
+
 // An enumerant's name in its schema.
 template <typename Enum>
 std::string_view enum_name(Enum value) {

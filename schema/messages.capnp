@@ -173,6 +173,7 @@ struct AddMembers {
   vms @1 :List(Text);
   traits @2 :Records.Vm;        # Their tenant, parent, policy, labels and grants, and any new dev server.
   result @3 :Records.IdempotentResult;  # All but its VMs.
+  ready @4 :Launched;           # If there is just one, and it runs already.
 }
 
 struct Settle {}

@@ -62,6 +62,11 @@ inline bool has_kvm_or_skips() {
   return holds_or_skips(::access("/dev/kvm", R_OK | W_OK) == 0, "this needs /dev/kvm");
 }
 
+inline bool has_userfaultfd_or_skips() {
+  return holds_or_skips(::access("/dev/userfaultfd", R_OK | W_OK) == 0,
+                        "this user can't open /dev/userfaultfd");
+}
+
 inline std::string random_text(size_t size, uint64_t seed) {
   std::mt19937_64 random(seed);
   std::string text(size + sizeof(uint64_t), 0);

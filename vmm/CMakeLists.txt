@@ -25,7 +25,7 @@ add_library(ramet_machine STATIC
   kvm/host_cpu.cpp kvm/kick.cpp kvm/vcpu.cpp kvm/vcpu_msrs.cpp kvm/vm.cpp
   net/dns.cpp net/firewall.cpp net/packet.cpp net/policy.cpp net/stack.cpp
   disk_budget.cpp gate.cpp guest_memory.cpp huge_pages.cpp jail.cpp machine.cpp memory_layers.cpp memory_loader.cpp
-  page_map.cpp pager.cpp
+  change_tracker.cpp page_map.cpp pager.cpp write_log.cpp
   system_calls.inc)
 ramet_folder(ramet_machine vmm)
 target_include_directories(ramet_machine SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

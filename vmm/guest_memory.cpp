@@ -51,6 +51,11 @@ void GuestMemory::allow_huge_pages(bool allowed) const {
   ::madvise(bytes_.data(), bytes_.size(), allowed ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
+void GuestMemory::pass_to_children(bool passes) const {
+  check(::madvise(bytes_.data(), bytes_.size(), passes ? MADV_DOFORK : MADV_DONTFORK),
+        "say who inherits guest RAM");
+}
+
 std::vector<GuestMemory::Region> GuestMemory::regions() const {
   if (bytes_.size() <= layout::kLowMemoryEnd) {
     return {{0, bytes_}};

@@ -72,6 +72,10 @@ class GuestMemory {
   void allow_huge_pages(bool allowed) const;
   [[nodiscard]] bool allows_huge_pages() const { return *allows_huge_pages_; }
 
+  // Whether the child of a fork() gets the RAM, as it does at first. Without it, a fork() is quick at any
+  // size.
+  void pass_to_children(bool passes) const;
+
   // Gives the host back the whole pages in this part of bytes(), whose content the guest no longer needs.
   void free(MutableBytes range);
 

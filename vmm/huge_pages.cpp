@@ -12,6 +12,10 @@ namespace {
 // A guest with this much of its own is at work, and no longer cheap anyway.
 constexpr uint64_t kWorkingBytes = 32 * kMiB;
 
+// A guest whose single writes have reached one in so many of all its pages is likely to go on. From then on
+// that share of a chunk is enough, since one copy costs less than the faults for the rest.
+constexpr size_t kRewritingShare = 8;
+
 // The clock is the process's CPU time, so an idle guest is never looked at.
 constexpr timespec kInterval{0, 20'000'000};
 
@@ -78,9 +82,14 @@ void HugePages::sweep(const File& pagemap) {
     gate_.leave();
     is_copying_.wait(true);
   }
-  if (!is_working_ && progress.own_bytes >= kWorkingBytes) {
+  if (progress.scattered_pages >= done_.size() * kChunkPages / kRewritingShare && gate_.enter()) {
+    is_rewriting_ = true;
+    gate_.leave();
+  }
+  if (!is_working_ && progress.own_bytes >= kWorkingBytes && gate_.enter()) {
     is_working_ = true;
     memory_.allow_huge_pages(true);
+    gate_.leave();
     sweep(pagemap);
   }
 }
@@ -96,7 +105,8 @@ bool HugePages::deserves_joining(size_t index, const File& pagemap, Progress& pr
   if (is_written_part_way(own)) {
     progress.foreseen_end = index + std::min(progress.run / kRunPerChunkAhead, kMaxChunksAhead);
   }
-  if (is_working_ && own.count() >= kChunkPages / 2) {
+  progress.scattered_pages += own.count() < kChunkPages / 2 ? own.count() : 0;
+  if (is_working_ && own.count() >= kChunkPages / (is_rewriting_ ? kRewritingShare : 2)) {
     return true;
   }
   if (index >= progress.foreseen_end || !touched_pages(pagemap, chunk).all()) {
@@ -144,6 +154,7 @@ void HugePages::park() {
   gate_.close();
   gate_.wait_until_empty();
   std::fill(done_.begin(), done_.end(), false);
+  is_rewriting_ = false;
 }
 
 void HugePages::unpark() {

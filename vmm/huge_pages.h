@@ -21,11 +21,11 @@ class HugePages {
   // Sweeps, on a thread of its own, for as long as the process lives. `pagemap` is the process's.
   void start(File pagemap);
 
-  // Makes a huge page of each chunk of which the guest has at least half to itself, and of a few shared
-  // ones ahead of where it writes in order.
+  // Makes a huge page of each chunk of which the guest has at least half to itself, or less if it is
+  // rewriting all its RAM, and of a few shared ones ahead of where it writes in order.
   void sweep(const File& pagemap);
 
-  // Around a fork(), which would else wait for a chunk's copying.
+  // Around a fork(), which would else wait for a chunk's copying, and for a migration.
   void park();
   void unpark();
 
@@ -33,7 +33,8 @@ class HugePages {
   // What a sweep has seen so far.
   struct Progress {
     uint64_t own_bytes = 0;
-    size_t run = 0;  // Of chunks in a row that are huge pages, or about to be.
+    size_t scattered_pages = 0;  // Its own, in chunks that are mostly shared.
+    size_t run = 0;              // Of chunks in a row that are huge pages, or about to be.
     size_t foreseen_end = 0;
   };
 
@@ -46,7 +47,8 @@ class HugePages {
   Standstill standstill_;
   File pagemap_;
   Gate gate_;
-  std::vector<bool> done_;  // By chunk. For whoever is inside the gate, or has emptied it.
+  std::vector<bool> done_;     // By chunk. For whoever is inside the gate, or has emptied it.
+  bool is_rewriting_ = false;  // The same.
   bool is_working_ = false;
   std::atomic<bool> is_copying_ = false;
 };

@@ -40,6 +40,7 @@ class Keeper::Server final : public control::Keeper::Server {
     if (storing_) {
       fail(ErrorCode::WRONG_STATE, "a keeper starts no VM once it stores its snapshot");
     }
+    keeper_.require_ram();
     const auto params = context.getParams();
     RunningVm::Endpoints endpoints{take_file(params.getListener()), take_file(params.getConsole()),
                                    take_file(params.getLastWords())};
@@ -97,7 +98,9 @@ std::unique_ptr<Role> Keeper::run() {
   std::ranges::copy(chassis_.descriptors(), std::back_inserter(own));
   own.push_back(socket_.get());
   close_all_except(own);
-  chassis_.memory.allow_huge_pages(false);  // Until a fork shows that it needs them.
+  if (has_ram_) {
+    chassis_.memory.allow_huge_pages(false);  // Until a fork shows that it needs them.
+  }
 
   MainThread::start_event_loop([this](kj::AsyncIoContext& io) {
     auto connection = Connection::with_descriptors(wrap_socket(*io.lowLevelProvider, std::move(socket_)),
@@ -107,12 +110,20 @@ std::unique_ptr<Role> Keeper::run() {
   return main_thread_.run();
 }
 
+void Keeper::require_ram() const {
+  if (!has_ram_) {
+    fail(ErrorCode::UNAVAILABLE,
+         "it holds only the changes since an earlier snapshot, which can't be used; try again");
+  }
+}
+
 void Keeper::store(const File& pagemap, const storage::LayerStack& base, const std::string& base_name,
                    storage::Layer& output) {
   const bool knows_changes = !base.layers().empty() && !base_name.empty() && base_name == changes_.since;
   // Running guests come first, unless this one is migrating. On Linux this concerns the calling thread alone.
   constexpr int kBackgroundNiceness = 10;
   if (!knows_changes) {
+    require_ram();
     ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
     changes_ = {};
   }
@@ -121,7 +132,11 @@ void Keeper::store(const File& pagemap, const storage::LayerStack& base, const s
   if (base.layers().empty()) {
     chassis_.loader.verify_and_finish(chassis_.memory);
   }
-  store_memory(chassis_.memory, pagemap, base, output, changes_.pages);
+  if (changes_.written) {
+    store_written(chassis_.memory, *changes_.written, base, output);
+  } else {
+    store_memory(chassis_.memory, pagemap, base, output, changes_.unshared);
+  }
   // To unmap scattered memory takes this thread tens of milliseconds at its end, perhaps during a migration's
   // pause.
   ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);

@@ -2,21 +2,15 @@
 #pragma once
 
 #include "ramet/schema/control.capnp.h"
+#include "ramet/vmm/change_tracker.h"
 #include "ramet/vmm/machine.h"
 #include "ramet/vmm/main_thread.h"
-#include "ramet/vmm/page_map.h"
 
 namespace ramet::vmm {
 
 // The role of a process that holds a VM frozen at one instant, and serves control::Keeper.
 class Keeper final : public Role {
  public:
-  // The pages that may have changed since an earlier cut. Empty if that isn't known.
-  struct Changes {
-    std::string since;
-    std::vector<PageSet> pages;
-  };
-
   Keeper(Chassis chassis, storage::LayerStack disk, MachineState state, Changes changes, File socket)
       : chassis_(std::move(chassis)),
         disk_(std::move(disk)),
@@ -29,6 +23,7 @@ class Keeper final : public Role {
  private:
   class Server;
 
+  void require_ram() const;
   void store(const File& pagemap, const storage::LayerStack& base, const std::string& base_name,
              storage::Layer& output);
 
@@ -36,6 +31,7 @@ class Keeper final : public Role {
   storage::LayerStack disk_;
   MachineState state_;
   Changes changes_;
+  bool has_ram_ = !changes_.has_copies();
   File socket_;
   MainThread main_thread_;
 };

@@ -1,5 +1,7 @@
 #include "ramet/vmm/memory_layers.h"
 
+#include <numeric>
+
 #include "ramet/schema/error.h"
 
 namespace ramet::vmm {
@@ -31,18 +33,30 @@ void for_each_run(const PageSet& pages, const Visitor& visit) {
 class Chunk {
  public:
   Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page)
-      : memory_(memory),
+      : content_(pages_of(memory, first_page, kChunkPages)),
         first_page_(first_page),
-        suspect_(touched_pages(pagemap, pages(0, kChunkPages))),
-        freed_(once_freed() & ~suspect_) {}
+        suspect_(touched_pages(pagemap, content_)),
+        freed_(once_freed(memory) & ~suspect_),
+        has_file_(memory.has_pages_from_file(content_)) {}
+
+  // Of `content`, only the written pages are read. If those are all, then more likely the chunk's mapping is
+  // new.
+  Chunk(Bytes content, uint32_t first_page, const PageSet& written)
+      : content_(content),
+        first_page_(first_page),
+        suspect_(written),
+        written_(written.all() ? PageSet() : written) {}
 
   Chunk(const GuestMemory& memory, const File& pagemap, uint32_t first_page, const PageSet& unshared)
-      : memory_(memory), first_page_(first_page), suspect_(unshared), freed_(once_freed()) {
+      : content_(pages_of(memory, first_page, kChunkPages)),
+        first_page_(first_page),
+        suspect_(unshared),
+        freed_(once_freed(memory)) {
     // A zero page is suspect even if it is shared. Linux puts its one page of zeros in the place of a freed
     // one that is read, and of each that the guest has zeroed when it splits a huge page.
-    PageSet maybe_zero = (maybe_zero_pages(pagemap, pages(0, kChunkPages)) | freed_) & ~unshared;
+    PageSet maybe_zero = (maybe_zero_pages(pagemap, content_) | freed_) & ~unshared;
     if (maybe_zero.any() || freed_.any()) {
-      const PageSet touched = touched_pages(pagemap, pages(0, kChunkPages));
+      const PageSet touched = touched_pages(pagemap, content_);
       maybe_zero &= touched;
       freed_ &= ~touched;
     }
@@ -56,29 +70,36 @@ class Chunk {
     }
   }
 
+  void store(const LayerStack& base, MutableBytes scratch, Layer& output) const {
+    if (!base.layers().empty() && is_known()) {
+      append(written_, scratch, output);
+    } else if (std::ranges::all_of(base.pieces(first_page_, kChunkPages), &Extent::is_zero)) {
+      store_whole(!base.layers().empty(), output);
+    } else {
+      store_changes(base, scratch, output);
+    }
+  }
+
+ private:
   // Whether all that may have changed was written to, so that the base need not be looked at.
   [[nodiscard]] bool is_known() const { return suspect_ == written_ && freed_.none(); }
 
   // For a chunk of which the base holds nothing. Its zero pages become holes, so that one mapping restores
   // it.
   void store_whole(bool has_base, Layer& output) const {
-    const bool may_hold_data =
-        suspect_.any() || (!has_base && !freed_.all() && memory_.has_pages_from_file(pages(0, kChunkPages)));
-    if (may_hold_data && !storage::is_zero(pages(0, kChunkPages))) {
-      output.append_sparse(first_page_, pages(0, kChunkPages));
+    const bool may_hold_data = suspect_.any() || (!has_base && !freed_.all() && has_file_);
+    if (may_hold_data && !storage::is_zero(content_)) {
+      output.append_sparse(first_page_, content_);
     }
   }
 
-  void store_written(MutableBytes scratch, Layer& output) const { store(written_, scratch, output); }
-
   void store_changes(const LayerStack& base, MutableBytes scratch, Layer& output) const {
-    store(find_changes(base, scratch), scratch, output);
+    append(find_changes(base, scratch), scratch, output);
     for_each_run(freed_of(base),
                  [&](size_t start, size_t count) { output.append_zeros(first_page_ + start, count); });
   }
 
- private:
-  void store(const PageSet& changed, MutableBytes scratch, Layer& output) const {
+  void append(const PageSet& changed, MutableBytes scratch, Layer& output) const {
     std::vector<Extent> runs;
     size_t gathered = 0;
     for_each_run(changed, [&](uint32_t start, uint32_t count) {
@@ -93,16 +114,16 @@ class Chunk {
     output.append_sparse(runs, scratch.first(gathered));
   }
 
-  [[nodiscard]] PageSet once_freed() const {
+  [[nodiscard]] PageSet once_freed(const GuestMemory& memory) const {
     PageSet freed;
-    for (size_t index = 0; memory_.has_freed_any() && index < kChunkPages; ++index) {
-      freed[index] = memory_.was_freed(first_page_ + index);
+    for (size_t index = 0; memory.has_freed_any() && index < kChunkPages; ++index) {
+      freed[index] = memory.was_freed(first_page_ + index);
     }
     return freed;
   }
 
   [[nodiscard]] Bytes pages(size_t start, size_t count) const {
-    return pages_of(memory_, first_page_ + start, count);
+    return content_.subspan(start * kPageBytes, count * kPageBytes);
   }
 
   [[nodiscard]] PageSet find_changes(const LayerStack& base, MutableBytes scratch) const {
@@ -130,11 +151,12 @@ class Chunk {
     return stored & freed_;
   }
 
-  const GuestMemory& memory_;
+  Bytes content_;
   uint32_t first_page_;
   PageSet suspect_;  // They may differ from the base.
   PageSet written_;  // Those of them that the guest has most likely changed.
   PageSet freed_;    // And not touched since.
+  bool has_file_ = false;
 };
 
 }  // namespace
@@ -153,13 +175,43 @@ void store_memory(const GuestMemory& memory, const File& pagemap, const LayerSta
   for (uint32_t page = 0; page < memory.bytes().size() / kPageBytes; page += kChunkPages) {
     const Chunk chunk = unshared.empty() ? Chunk(memory, pagemap, page)
                                          : Chunk(memory, pagemap, page, unshared[page / kChunkPages]);
-    if (!base.layers().empty() && chunk.is_known()) {
-      chunk.store_written(scratch, output);
-    } else if (std::ranges::all_of(base.pieces(page, kChunkPages), &Extent::is_zero)) {
-      chunk.store_whole(!base.layers().empty(), output);
-    } else {
-      chunk.store_changes(base, scratch, output);
+    chunk.store(base, scratch, output);
+  }
+  output.seal_and_sync();
+}
+
+uint64_t WrittenPages::count() const {
+  return std::accumulate(by_chunk.begin(), by_chunk.end(), uint64_t{0},
+                         [](uint64_t sum, const PageSet& pages) { return sum + pages.count(); });
+}
+
+void WrittenPages::copy_from(const GuestMemory& memory) {
+  std::vector<uint8_t>& target = copies.emplace();
+  target.reserve(count() * kPageBytes);
+  for (size_t chunk = 0; chunk < by_chunk.size(); ++chunk) {
+    for_each_run(by_chunk[chunk], [&](size_t start, size_t count) {
+      const Bytes run = pages_of(memory, chunk * kChunkPages + start, count);
+      target.insert(target.end(), run.begin(), run.end());
+    });
+  }
+}
+
+void store_written(const GuestMemory& memory, const WrittenPages& written, const LayerStack& base,
+                   Layer& output) {
+  std::vector<uint8_t> scratch(kHugePageBytes);
+  std::vector<uint8_t> spread(written.copies ? kHugePageBytes : 0);
+  size_t taken = 0;
+  for (size_t chunk = 0; chunk < written.by_chunk.size(); ++chunk) {
+    Bytes content = pages_of(memory, chunk * kChunkPages, kChunkPages);
+    if (written.copies) {
+      const Bytes copies = *written.copies;
+      for_each_run(written.by_chunk[chunk], [&](size_t start, size_t count) {
+        std::ranges::copy(copies.subspan(taken, count * kPageBytes), &spread[start * kPageBytes]);
+        taken += count * kPageBytes;
+      });
+      content = spread;
     }
+    Chunk(content, chunk * kChunkPages, written.by_chunk[chunk]).store(base, scratch, output);
   }
   output.seal_and_sync();
 }

@@ -1,6 +1,8 @@
 // Writes guest RAM to a layer.
 #pragma once
 
+#include <optional>
+
 #include "ramet/storage/layers/layer_stack.h"
 #include "ramet/vmm/guest_memory.h"
 #include "ramet/vmm/page_map.h"
@@ -18,5 +20,18 @@ std::vector<PageSet> find_unshared_pages(const GuestMemory& memory, const File& 
 // stored without comparing. `pagemap` is this process's.
 void store_memory(const GuestMemory& memory, const File& pagemap, const storage::LayerStack& base,
                   storage::Layer& output, const std::vector<PageSet>& unshared = {});
+
+// All the pages that were written since a base was cut.
+struct WrittenPages {
+  std::vector<PageSet> by_chunk;
+  std::optional<std::vector<uint8_t>> copies{};  // Their content, one after another.
+
+  [[nodiscard]] uint64_t count() const;
+  void copy_from(const GuestMemory& memory);
+};
+
+// Writes those to `output`, and seals it. If they have copies, `memory` is not read.
+void store_written(const GuestMemory& memory, const WrittenPages& written, const storage::LayerStack& base,
+                   storage::Layer& output);
 
 }  // namespace ramet::vmm

@@ -37,9 +37,7 @@ struct Place {
 
   [[nodiscard]] uint64_t page_count() const { return bytes.size() / kPageBytes; }
 
-  [[nodiscard]] MutableBytes of(const Extent& extent) const {
-    return bytes.subspan((extent.first_page - first_page) * kPageBytes, extent.page_count * kPageBytes);
-  }
+  [[nodiscard]] MutableBytes of(const Extent& extent) const { return extent.within(bytes, first_page); }
 };
 
 struct Candidate {

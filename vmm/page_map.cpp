@@ -1,8 +1,10 @@
 #include "ramet/vmm/page_map.h"
+#include "ramet/schema/error.h"
 
 #include <sys/ioctl.h>
 
 #include <array>
+#include <vector>
 
 namespace ramet::vmm {
 namespace {
@@ -34,6 +36,10 @@ struct Scan {
   uint64_t returned_categories = 0;
 };
 
+constexpr uint64_t kProtectMatching = 1 << 0;
+constexpr uint64_t kRequireAsyncProtection = 1 << 1;
+
+constexpr uint64_t kIsWritten = 1 << 1;
 constexpr uint64_t kIsZeroPage = 1 << 5;
 
 PageSet anonymous_pages(const File& pagemap, Bytes chunk, uint64_t flags) {
@@ -78,6 +84,26 @@ PageSet maybe_zero_pages(const File& pagemap, Bytes chunk) {
     }
   }
   return pages;
+}
+
+void for_each_written_run(const File& pagemap, Bytes range, Protection protection,
+                          const std::function<void(Bytes)>& visit) {
+  constexpr size_t kRegionsPerCall = 4096;
+  const auto start = reinterpret_cast<uintptr_t>(range.data());
+  std::vector<ScannedRegion> regions(kRegionsPerCall);
+  Scan scan{.flags = kRequireAsyncProtection | (protection == Protection::kRenew ? kProtectMatching : 0),
+            .start = start,
+            .end = start + range.size(),
+            .regions = regions.data(),
+            .region_count = regions.size(),
+            .required_categories = kIsWritten,
+            .returned_categories = kIsWritten};
+  for (; scan.start < scan.end; scan.start = scan.walk_end) {
+    const int count = check(::ioctl(pagemap.get(), kPagemapScan, &scan), "find the guest's written pages");
+    for (const ScannedRegion& region : std::span(regions).first(count)) {
+      visit(range.subspan(region.start - start, region.end - region.start));
+    }
+  }
 }
 
 }  // namespace ramet::vmm

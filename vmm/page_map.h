@@ -3,6 +3,7 @@
 #pragma once
 
 #include <bitset>
+#include <functional>
 
 #include "ramet/schema/size.h"
 #include "ramet/storage/layers/file.h"
@@ -22,7 +23,13 @@ PageSet unshared_pages(const File& pagemap, Bytes chunk);
 // them.
 PageSet maybe_zero_pages(const File& pagemap, Bytes chunk);
 
-// Its request, which Debian 12's headers lack.
+// Visits the runs of pages that have lost a userfaultfd's asynchronous write protection, or never had it. The
+// range may be of any size.
+enum class Protection { kLeave, kRenew };
+void for_each_written_run(const File& pagemap, Bytes range, Protection protection,
+                          const std::function<void(Bytes)>& visit);
+
+// The request of those two, which Debian 12's headers lack.
 constexpr uint32_t kPagemapScan = 0xc0606610;
 
 }  // namespace ramet::vmm

@@ -7,7 +7,6 @@
 #include "ramet/schema/rpc/connection.h"
 #include "ramet/storage/layers/file_capability.h"
 #include "ramet/vmm/keeper.h"
-#include "ramet/vmm/memory_layers.h"
 #include "ramet/vmm/process.h"
 
 namespace ramet::vmm {
@@ -22,11 +21,13 @@ void describe_file(control::OpenFile::Builder description, const std::string& na
   description.setStoredBytes(file.allocated_bytes());
 }
 
-pid_t fork_with_whole_chunks(Pager& pager) {
-  pager.park();
+pid_t fork_keeper(const GuestMemory& memory, bool needs_ram) {
+  if (!needs_ram) {
+    memory.pass_to_children(false);
+  }
   const pid_t child = ::fork();
-  if (const int error = errno; child != 0) {
-    pager.unpark();
+  if (const int error = errno; child != 0 && !needs_ram) {
+    memory.pass_to_children(true);
     errno = error;
   }
   return check(child, "fork the VMM");
@@ -40,7 +41,10 @@ class RunningVm::Server final : public control::Vmm::Server {
   explicit Server(RunningVm& vm) : vm_(vm) {}
 
   ~Server() {
-    vm_.main_thread_.post([&vm = vm_, own = unsigned{frozen_} + unsigned{held_}] {
+    vm_.main_thread_.post([&vm = vm_, own = unsigned{frozen_} + unsigned{held_}, has_cut = has_cut_] {
+      if (has_cut) {
+        vm.stop_tracking();
+      }
       vm.pauses_ -= own;
       vm.pause_or_resume();
     });
@@ -81,14 +85,18 @@ class RunningVm::Server final : public control::Vmm::Server {
     storage::Layer next = create_layer(params.getNextLayer());
     File socket = take_file(params.getKeeperSocket());
     const bool stay_paused = params.getThen() == control::Vmm::AfterCut::STAY_PAUSED;
-    Cut cut{params.getName(), params.hasPagemap() ? take_file(params.getPagemap()) : File(), {}, {}};
+    Cut cut{{params.getName(), params.hasPagemap() ? take_file(params.getPagemap()) : File(),
+             params.getBase(), stay_paused},
+            {},
+            {}};
+    has_cut_ = true;
     vm_.main_thread_.call_forking([&] {
       vm_.huge_pages_.park();
-      KJ_ON_SCOPE_FAILURE(vm_.pause_or_resume(); vm_.huge_pages_.unpark());
+      KJ_ON_SCOPE_FAILURE(vm_.pause_or_resume(); vm_.resume_huge_pages());
       auto keeper = vm_.cut(std::move(next), std::move(socket), cut);
       if (!keeper) {
         set_reason_to_pause(frozen_, stay_paused);
-        vm_.huge_pages_.unpark();
+        vm_.resume_huge_pages();
       }
       return keeper;
     });
@@ -97,6 +105,11 @@ class RunningVm::Server final : public control::Vmm::Server {
     results.setPauseNanos(cut.pause.count());
     results.setMachine(data_of(cut.state.bytes()));
     results.setTopLayer(vm_.disk_.top_name());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> stopTracking(StopTrackingContext /*context*/) override {
+    vm_.main_thread_.call([this] { vm_.stop_tracking(); });
     return kj::READY_NOW;
   }
 
@@ -191,6 +204,7 @@ class RunningVm::Server final : public control::Vmm::Server {
   RunningVm& vm_;
   bool frozen_ = false;
   bool held_ = false;
+  bool has_cut_ = false;
 };
 
 std::unique_ptr<Role> RunningVm::run() {
@@ -255,6 +269,17 @@ void RunningVm::pause_or_resume() {
   }
 }
 
+void RunningVm::resume_huge_pages() {
+  if (!tracker_.is_tracking()) {
+    huge_pages_.unpark();
+  }
+}
+
+void RunningVm::stop_tracking() {
+  tracker_.stop();
+  resume_huge_pages();
+}
+
 void RunningVm::on_halt(const Halt& halt) {
   machine_.reset();
   const auto now = std::chrono::steady_clock::now();
@@ -288,17 +313,12 @@ std::unique_ptr<Role> RunningVm::cut(storage::Layer next_layer, File keeper_sock
     fail(ErrorCode::UNAVAILABLE, "the guest is rebooting or powering off");
   }
   result.state = machine_->save();
-  Keeper::Changes changes;
-  bool restores_huge_pages = result.pagemap && chassis_.memory.allows_huge_pages();
-  KJ_DEFER(if (restores_huge_pages) { chassis_.memory.allow_huge_pages(true); });
-  if (const std::string last = std::exchange(last_cut_, result.name); result.pagemap) {
-    // Else the kernel might make a huge page between the search and the fork. A page that was its shared one
-    // of zeros would then pass for unchanged.
-    chassis_.memory.allow_huge_pages(false);
-    changes = {last, find_unshared_pages(chassis_.memory, result.pagemap)};
-  }
-  if (fork_with_whole_chunks(*pager_) == 0) {
-    restores_huge_pages = false;
+  pager_->park();
+  bool is_keeper = false;
+  KJ_DEFER(if (!is_keeper) { pager_->unpark(); });
+  Changes changes = tracker_.note(result.wanted);
+  is_keeper = fork_keeper(chassis_.memory, !changes.has_copies()) == 0;
+  if (is_keeper) {
     return std::make_unique<Keeper>(std::move(chassis_), std::move(disk_).into_shared(), result.state,
                                     std::move(changes), std::move(keeper_socket));
   }

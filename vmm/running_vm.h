@@ -1,6 +1,7 @@
 // The role of a process that runs a VM and serves control::Vmm.
 #pragma once
 
+#include "ramet/vmm/change_tracker.h"
 #include "ramet/vmm/huge_pages.h"
 #include "ramet/vmm/machine.h"
 #include "ramet/vmm/main_thread.h"
@@ -31,8 +32,7 @@ class RunningVm final : public Role {
   class Server;
 
   struct Cut {
-    std::string name;
-    File pagemap;  // Optional.
+    ChangeTracker::Cut wanted;
     std::chrono::nanoseconds pause{};
     MachineState state;
   };
@@ -47,6 +47,8 @@ class RunningVm final : public Role {
   // On the main thread.
   void start_machine(const std::optional<MachineState>& state);
   void pause_or_resume();
+  void resume_huge_pages();
+  void stop_tracking();
   void on_halt(const Halt& halt);
   std::unique_ptr<Role> cut(storage::Layer next_layer, File keeper_socket, Cut& result);
 
@@ -63,7 +65,7 @@ class RunningVm final : public Role {
   std::optional<ConsoleLog> console_;
   std::optional<Machine> machine_;
   std::deque<std::chrono::steady_clock::time_point> recent_resets_;
-  std::string last_cut_;
+  ChangeTracker tracker_{chassis_.memory, chassis_.loader, chassis_.userfaultfd};
   unsigned pauses_ = 0;  // The guest runs while the node has no reason to keep it still.
   bool kept_ = false;
 };

@@ -87,8 +87,8 @@ void allow_descriptors(Filter& filter) {
     filter.allow(SYS_ioctl, {equals(1, request)});
   }
   filter.allow(SYS_ioctl, {masked(1, _IOC_TYPEMASK << _IOC_TYPESHIFT, KVMIO << _IOC_TYPESHIFT)});
-  for (const uint32_t request :
-       std::array<uint32_t, 5>{kPagemapScan, USERFAULTFD_IOC_NEW, UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WAKE}) {
+  for (const uint32_t request : std::array<uint32_t, 6>{kPagemapScan, USERFAULTFD_IOC_NEW, UFFDIO_API,
+                                                        UFFDIO_REGISTER, UFFDIO_UNREGISTER, UFFDIO_WAKE}) {
     filter.allow(SYS_ioctl, {equals(1, request)});
   }
   // Libraries look for files that they can do without.

@@ -122,6 +122,10 @@ class ActorState {
     return manifest;
   }
 
+  Task<Done> sleep(std::chrono::milliseconds time) const {
+    return effect([time](Host& host) { return host.io.provider->getTimer().afterDelay(to_kj(time)); });
+  }
+
   Task<Done> terminate(const VmId& vm, Followers followers, const Failure& failure) const {
     return effect([=](Host& host) { return host.vmms.terminate(vm, followers, failure); });
   }
@@ -169,7 +173,7 @@ class ActorState {
   // Checks a durable snapshot's memory whole, unless it has at least so much trust.
   Task<Done> verify_memory(storage::Manifest manifest, storage::Trust enough) const {
     const std::string memory = manifest->getMemory();
-    if (storage::trust_in(storage::Catalog::View(catalog()), memory) > enough) {
+    if (storage::trust_in(storage::open_chain(storage::Catalog::View(catalog()), memory)) > enough) {
       const auto verifying =
           offload([memory](storage::Catalog& store) { storage::verify_chain(store, memory); });
       co_await verifying;

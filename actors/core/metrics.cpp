@@ -188,6 +188,7 @@ std::string Metrics::render(api::NodeInfo::Reader node, const std::map<api::VmSt
   gauge("ramet_storage_quota_bytes", "What they may take, or 0 for no limit", node.getQuotaBytes());
   gauge("ramet_pending_snapshots", "Snapshots of forks that are still being written",
         node.getPendingSnapshots());
+  gauge("ramet_ready_vms", "VMs in the pool, which wait for a create", node.getReadyVms());
 
   auto families = now.Collect();
   const std::lock_guard lock(state_->mutex);

@@ -87,6 +87,7 @@ struct NodeSettings {
   JailSettings jail;
   uint64_t quota_bytes = 0;       // 0: none.
   uint64_t disk_floor_bytes = 0;  // 0: by the size of the filesystem.
+  uint32_t pool_vms = 0;
   AdmissionSettings admission;
   IdleSettings idle;
   Deadlines deadlines;

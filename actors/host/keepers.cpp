@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <algorithm>
-
 #include "ramet/actors/host/system/pagemap.h"
 #include "ramet/storage/catalog/chain.h"
 #include "ramet/storage/layers/file_capability.h"
@@ -32,7 +30,8 @@ kj::Promise<Message<msg::Frozen>> Keepers::cut(const Cut& cut) {
   request.setKeeperSocket(offer_file(std::move(sockets.second)));
   request.setThen(cut.then);
   request.setName(cut.snapshot.str());
-  if (cut.notes_changes) {
+  request.setBase(cut.base);
+  if (cut.tracks_changes) {
     request.setPagemap(offer_file(open_pagemap(vmm.pid())));
   }
   const uint64_t idle_nanos = vmm.agent().idle_time() / kj::NANOSECONDS;
@@ -50,6 +49,11 @@ kj::Promise<Message<msg::Frozen>> Keepers::cut(const Cut& cut) {
       frozen.setIdleNanos(idle_nanos);
     });
   });
+}
+
+kj::Promise<void> Keepers::stop_tracking(const VmId& vm) {
+  VmmLink& vmm = vmms_.link(vm);
+  return vmm.call(vmm.vmm().stopTrackingRequest());
 }
 
 kj::Promise<void> Keepers::start_vm(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
@@ -123,9 +127,7 @@ kj::Promise<Stored> Keepers::write(const SnapshotId& snapshot, Base base, File p
   const storage::Catalog::View now(services_.catalog);
   auto layers = storage::open_chain(now, base.layer);
   // A snapshot on top of a layer that has failed its check could never be restored.
-  const bool is_damaged = std::ranges::any_of(
-      now.chain(base.layer), [](const auto& layer) { return layer->getVerified().size() == 0; });
-  if (is_damaged || layers.size() >= kMaxBaseLayers) {
+  if (storage::trust_in(layers) == storage::Trust::kDamaged || layers.size() >= kMaxBaseLayers) {
     layers.clear();
     base = {};
   }

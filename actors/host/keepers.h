@@ -13,7 +13,8 @@ class Keepers {
     FileId next_layer;
     control::Vmm::AfterCut then;
     Message<api::VmSize> size;
-    bool notes_changes = false;  // Since the last cut. That makes the pause longer, and the writing shorter.
+    bool tracks_changes = false;  // Until the next cut, whose writing is then shorter.
+    std::string base{};           // An earlier cut, if this one is only to be stored on top of it.
   };
 
   // The memory that a snapshot's is compared with.
@@ -26,6 +27,7 @@ class Keepers {
       : io_(io), services_(services), files_(services.catalog.files()), vmms_(vmms) {}
 
   kj::Promise<Message<msg::Frozen>> cut(const Cut& cut);
+  kj::Promise<void> stop_tracking(const VmId& vm);
 
   kj::Promise<void> start_vm(const SnapshotId& snapshot, RunDirectory::Endpoints endpoints,
                              const FileId& top_layer, control::Network::Reader network);

@@ -24,6 +24,17 @@ void LayerVerifier::add(const std::string& top) {
   added_.notify_one();
 }
 
+void LayerVerifier::verify(const std::string& top, const std::stop_token& stop) const {
+  try {
+    storage::verify_chain_in_background(services_.catalog, top, stop);
+  } catch (const kj::Exception&) {
+    // It may have been deleted meanwhile.
+    if (!stop.stop_requested() && services_.catalog.find_layer(LayerId(top))) {
+      throw;
+    }
+  }
+}
+
 void LayerVerifier::run(const std::stop_token& stop) {
   ::setpriority(PRIO_PROCESS, 0, kBackgroundNiceness);
   std::unique_lock lock(mutex_);
@@ -33,12 +44,9 @@ void LayerVerifier::run(const std::stop_token& stop) {
     lock.unlock();
     for (const std::string& top : tops) {
       try {
-        storage::verify_chain(services_.catalog, top, stop);
+        verify(top, stop);
       } catch (...) {
-        if (const Failure failure = current_failure();
-            !stop.stop_requested() && services_.catalog.find_layer(LayerId(top))) {
-          services_.log->error("stored memory has failed its check: {}", failure.message);
-        }
+        services_.log->error("stored memory has failed its check: {}", current_failure().message);
       }
     }
     lock.lock();

@@ -19,6 +19,7 @@ class LayerVerifier {
 
  private:
   void run(const std::stop_token& stop);
+  void verify(const std::string& top, const std::stop_token& stop) const;
 
   Services& services_;
   std::mutex mutex_;

@@ -90,6 +90,13 @@ kj::Promise<Launched> VmStarter::keep(const Launched& ready) {
   });
 }
 
+kj::Promise<void> VmStarter::assign(const VmId& vm, api::Egress::Reader egress) {
+  VmmLink& vmm = vmms_.link(vm);
+  vmms_.disk_limiter().attend(vm, vmm);
+  vmm.agent().touch();
+  return networks_.set_egress(vm, egress);
+}
+
 kj::Promise<Launched> VmStarter::attach(const VmId& vm) {
   if (!vmms_.find(vm)) {
     fail(ErrorCode::NOT_FOUND, "VM ", vm, " has no VMM");

@@ -25,6 +25,11 @@ class VmStarter {
   // A failure leaves neither a VMM nor a file.
   kj::Promise<Launched> start(const Start& start);
 
+  void prepare_spare() { launcher_.prepare_spare(); }
+
+  // Puts a VM that was started ahead under its tenant's quota, and gives it its network.
+  kj::Promise<void> assign(const VmId& vm, api::Egress::Reader egress);
+
   // Connects to a VMM that runs already, unless there is a connection, and says how it stands.
   kj::Promise<Launched> attach(const VmId& vm);
 

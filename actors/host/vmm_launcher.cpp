@@ -63,7 +63,7 @@ kj::Promise<void> VmmLauncher::launch(const LaunchPlan& plan, RunDirectory::Endp
   };
   auto disk = storage::open_chain(now, plan.disk);
   auto memory = storage::open_chain(now, plan.memory);
-  const bool is_verified = storage::trust_in(now, plan.memory) == storage::Trust::kVerified;
+  const bool is_verified = storage::trust_in(memory) == storage::Trust::kVerified;
   if (!is_verified) {
     verifier_.add(plan.memory);
   }
@@ -107,13 +107,17 @@ void VmmLauncher::note_success() {
   const auto delay = std::min<std::chrono::nanoseconds>(2 * took, kLongestRefillDelay);
   refill_ = io_.provider->getTimer()
                 .afterDelay(delay.count() * kj::NANOSECONDS)
-                .then([this] {
-                  if (!spare_ || !is_prepared(spare_->socket)) {
-                    dismiss_spare();
-                    spare_ = prepare(File());
-                  }
-                })
-                .eagerlyEvaluate([](kj::Exception&& /*the_next_launch_says_why*/) {});
+                .then([this] { prepare_spare(); })
+                .eagerlyEvaluate(nullptr);
+}
+
+void VmmLauncher::prepare_spare() {
+  if (!spare_ || !is_prepared(spare_->socket)) {
+    std::ignore = kj::runCatchingExceptions([this] {
+      dismiss_spare();
+      spare_ = prepare(File());
+    });
+  }
 }
 
 kj::Promise<void> VmmLauncher::try_cpu(Bytes machine, const File& last_words) {

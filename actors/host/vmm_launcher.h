@@ -33,6 +33,9 @@ class VmmLauncher {
   kj::Promise<void> launch(const LaunchPlan& plan, RunDirectory::Endpoints endpoints,
                            const FileId& top_layer);
 
+  // Unless it has one. If that fails, the next launch says why.
+  void prepare_spare();
+
   // Says that the last launch has its VM running.
   void note_success();
 

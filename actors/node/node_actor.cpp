@@ -19,8 +19,9 @@ class Node : public ActorState<NodeActor> {
  public:
   Node(NodeActor::pointer self, const Context& context)
       : ActorState(self, context),
-        monitor_(self, context),
-        factory_(self, context, monitor_),
+        pool_(self, context),
+        monitor_(self, context, pool_),
+        factory_(self, context, monitor_, pool_),
         verdicts_(self, context) {}
 
   Task<Done> handle(Message<msg::Recover> /*request*/) {
@@ -38,7 +39,9 @@ class Node : public ActorState<NodeActor> {
     co_await sweeping;
 
     std::vector<Task<Done>> adoptions;
+    bool has_sleepers = false;
     catalog().for_each_vm([&](const storage::VmRecord& record) {
+      has_sleepers |= record->getState() == api::VmState::SUSPENDED;
       const VmId id(record->getId());
       if (storage::has_vmm(*record) || record->getState() == api::VmState::STARTING || record->getBuilds() ||
           (storage::has_unfinished_move(*record) && !catalog().is_in_handover(id.str()))) {
@@ -47,6 +50,9 @@ class Node : public ActorState<NodeActor> {
         ask(vm_actor(context(), id), Message<msg::Attend>());
       }
     });
+    if (has_sleepers) {
+      effect([](Host& host) { host.starter.prepare_spare(); });
+    }
     for (const auto& adoption : adoptions) {
       co_await adoption;
     }
@@ -99,6 +105,7 @@ class Node : public ActorState<NodeActor> {
       info.setMemoryLimitBytes(admission.limit_bytes(host));
       info.setAvailableMemoryBytes(host.available_bytes);
       info.setPendingSnapshots(factory_.unsettled_forks());
+      info.setReadyVms(pool_.size());
       info.setStoredBytes(services().stored_bytes());
       info.setQuotaBytes(services().settings.quota_bytes);
       info.setTidying(services().merging);
@@ -132,6 +139,7 @@ class Node : public ActorState<NodeActor> {
     services().admission.set_closed(true);
     // A new VM has its reservation before it has a record.
     co_await creations_.drain();
+    co_await pool_.clear();
     const std::vector<VmId> reserved = services().admission.vms();
     std::deque<VmId> running(reserved.begin(), reserved.end());
     std::vector<Task<Done>> workers;
@@ -166,6 +174,7 @@ class Node : public ActorState<NodeActor> {
     co_return {};
   }
 
+  VmPool pool_;
   ResourceMonitor monitor_;
   VmFactory factory_;
   HandoverVerdicts verdicts_;

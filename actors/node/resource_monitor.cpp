@@ -167,6 +167,12 @@ Task<Done> ResourceMonitor::suspend_least_used() {
   std::set<std::string> tried;
   bool has_failed = false;
   while (available_memory() < services().admission.needed_bytes() + kHeadroomBytes) {
+    const bool had_pool = pool_.size() > 0;
+    co_await pool_.clear();
+    if (had_pool) {
+      co_await sleep(kExitTime);
+      continue;
+    }
     const auto survey = co_await survey_vms();
     const auto running = items_of(survey->getRunning());
     const auto victim =
@@ -264,10 +270,6 @@ Task<Done> ResourceMonitor::evict_down_to(uint64_t quota_bytes, std::string tena
     }
   }
   co_return {};
-}
-
-Task<Done> ResourceMonitor::sleep(std::chrono::milliseconds time) const {
-  return effect([time](Host& host) { return host.io.provider->getTimer().afterDelay(to_kj(time)); });
 }
 
 Task<msg::Surveyed> ResourceMonitor::survey_vms() const {

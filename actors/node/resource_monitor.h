@@ -4,13 +4,14 @@
 
 #include <set>
 
-#include "ramet/actors/node/node_actor.h"
+#include "ramet/actors/node/vm_pool.h"
 
 namespace ramet {
 
 class ResourceMonitor : public ActorState<NodeActor> {
  public:
-  using ActorState::ActorState;
+  ResourceMonitor(NodeActor::pointer self, Context context, VmPool& pool)
+      : ActorState(self, std::move(context)), pool_(pool) {}
 
   // Looks at both, again and again for as long as VMs run. Call it whenever one may have started.
   void keep_watching();
@@ -42,7 +43,7 @@ class ResourceMonitor : public ActorState<NodeActor> {
   void note_alive();
   Task<Done> record_holds();
   [[nodiscard]] Task<msg::Surveyed> survey_vms() const;
-  Task<Done> sleep(std::chrono::milliseconds time) const;
+  VmPool& pool_;
 
   std::set<VmId> held_;  // Their records may say so.
   std::optional<Task<Done>> rounds_;

@@ -44,7 +44,17 @@ Task<records::IdempotentResult> VmFactory::create(Message<msg::Create> request) 
   const auto traits = resolve_traits(services(), tenant, request->getSpec()).with([&](auto root) {
     root.setBuilds(request->getBuilds());
   });
-  const auto creating = start_reserved({new_ids(1), traits, IdempotentResult(request->getResult())}, start);
+  NewVms batch{new_ids(1), traits, IdempotentResult(request->getResult())};
+  if (const auto spec = request->getSpec(); request->getCached().size() + spec.getSnapshot().size() == 0) {
+    batch.ready = pool_.take(tenant, traits->getSize(), services().guest(view(spec.getImage())).image);
+  }
+  if (batch.ready) {
+    batch.vms.front() = VmId(batch.ready->vmm->getVm());
+  }
+  const auto creating = start_reserved(batch, start);
+  if (const auto failure = co_await creating.failure(); failure && batch.ready) {
+    abandon(*batch.ready->vmm);
+  }
   co_return co_await creating;
 }
 
@@ -218,18 +228,35 @@ Task<records::IdempotentResult> VmFactory::from_template(NewVms batch, const Sto
   const auto first = co_await ask<records::Template>(source, Message<msg::GetSnapshot>());
   // A new template is written to the room that was kept for this VM's suspension.
   services().disk.require_room("another VM");
-  const auto growing = add_to_tree(batch, TreeId::generate(), SnapshotId(first->getSnapshot()));
+  pool_.note_use(first);
+  const auto growing = batch.ready ? from_pool(batch)
+                                   : add_to_tree(batch, TreeId::generate(), SnapshotId(first->getSnapshot()));
   const auto failure = co_await growing.failure();
   if (!failure || !cannot_be_restored(*failure)) {
     co_return co_await growing;
   }
   // A template holds nobody's work, so one that is damaged, or from another CPU, is made again.
   log().warn("a template can't be restored: {}", failure->message);
+  batch.ready.reset();
   const auto again =
       Message<msg::GetSnapshot>::build([&](auto root) { root.setUnusable(first->getSnapshot()); });
   const auto second = co_await ask<records::Template>(source, again);
   const auto regrowing = add_to_tree(batch, TreeId::generate(), SnapshotId(second->getSnapshot()));
   co_return co_await regrowing;
+}
+
+Task<records::IdempotentResult> VmFactory::from_pool(NewVms batch) {
+  const VmPool::Ready ready = batch.ready.value();
+  const Message<api::Egress> egress(batch.traits->getPolicy().getEgress());
+  const auto assigning =
+      effect([vm = batch.vms.front(), egress](Host& host) { return host.starter.assign(vm, *egress); });
+  if (const auto failure = co_await assigning.failure()) {
+    log().warn("a VM of the pool has ended, and is started anew: {}", failure->message);
+    abandon(*ready.vmm);
+    batch.ready.reset();
+  }
+  const auto growing = add_to_tree(batch, TreeId::generate(), SnapshotId(ready.source->getSnapshot()));
+  co_return co_await growing;
 }
 
 Task<records::IdempotentResult> VmFactory::from_published(NewVms batch, std::string snapshot) {
@@ -254,6 +281,9 @@ Task<records::IdempotentResult> VmFactory::add_to_tree(NewVms batch, TreeId tree
     root.setSnapshot(snapshot.str());
     fill_texts(root.initVms(batch.vms.size()), batch.vms);
     root.setTraits(*batch.traits);
+    if (batch.ready) {
+      root.setReady(*batch.ready->vmm);
+    }
     root.setResult(*batch.result);
   });
   const auto adding = ask<records::IdempotentResult>(tree_actor(context(), tree), request);

@@ -9,8 +9,8 @@ class VmFactory : public ActorState<NodeActor> {
  public:
   using Result = Task<records::IdempotentResult>;
 
-  VmFactory(NodeActor::pointer self, Context context, ResourceMonitor& monitor)
-      : ActorState(self, std::move(context)), monitor_(monitor) {}
+  VmFactory(NodeActor::pointer self, Context context, ResourceMonitor& monitor, VmPool& pool)
+      : ActorState(self, std::move(context)), monitor_(monitor), pool_(pool) {}
 
   Result create(Message<msg::Create> request);
   Result fork(Message<msg::Fork> request);
@@ -27,6 +27,7 @@ class VmFactory : public ActorState<NodeActor> {
     std::vector<VmId> vms;
     storage::VmRecord traits;
     IdempotentResult result;
+    std::optional<VmPool::Ready> ready{};  // If there is one VM, and it is from the pool.
   };
 
   Result fork_now(Message<msg::Fork> request, IdempotentResult blank);
@@ -41,6 +42,7 @@ class VmFactory : public ActorState<NodeActor> {
   [[nodiscard]] std::optional<storage::CachedStep> pin_cached(msg::Create::Reader request) const;
 
   Result from_template(NewVms batch, const StoredGuest& guest);
+  Result from_pool(NewVms batch);
   Result from_cached(NewVms batch, std::optional<storage::CachedStep> step);
   Result from_published(NewVms batch, std::string snapshot);
   Result from_parent(NewVms batch, VmId parent, TreeId tree);
@@ -48,6 +50,7 @@ class VmFactory : public ActorState<NodeActor> {
   Task<Done> count_until_settled(TreeId tree);
 
   ResourceMonitor& monitor_;
+  VmPool& pool_;
   std::map<VmId, std::string> unrecorded_;  // With their tenants.
   uint32_t unsettled_forks_ = 0;
 };

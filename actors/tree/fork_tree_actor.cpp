@@ -44,12 +44,22 @@ class ForkTree : public ActorState<ForkTreeActor> {
   }
 
  private:
-  Task<records::IdempotentResult> add_members(SnapshotActor snapshot, Message<msg::AddMembers> request) {
+  Task<msg::StartedVms> start_members(SnapshotActor snapshot, Message<msg::AddMembers> request) {
+    if (request->hasReady()) {
+      co_return Message<msg::StartedVms>::build(
+          [&](auto root) { root.initVms(1).setWithCaveats(0, request->getReady()); });
+    }
     const auto start_vms = Message<msg::StartVms>::build([&](auto root) {
       root.setVms(request->getVms());
       root.setEgress(request->getTraits().getPolicy().getEgress());
     });
-    const auto started_vms = co_await ask<msg::StartedVms>(snapshot, start_vms);
+    const auto starting = ask<msg::StartedVms>(snapshot, start_vms);
+    co_return co_await starting;
+  }
+
+  Task<records::IdempotentResult> add_members(SnapshotActor snapshot, Message<msg::AddMembers> request) {
+    const auto starting = start_members(snapshot, request);
+    const auto started_vms = co_await starting;
     try {
       co_return record_members(*request, *started_vms);
     } catch (...) {

@@ -179,11 +179,12 @@ class Vm : public ActorState<VmActor> {
         !storage::has_vmm(*record) && record->getState() != api::VmState::SUSPENDED) {
       fail_for_state(*record);
     }
-    co_return co_await steps_.cut();
+    co_return co_await steps_.cut(VmSteps::Purpose::kAny);
   }
 
   Task<msg::Taken> capture(bool is_round) {
-    const auto cutting = turns_.run([this] { return steps_.cut(); });
+    const auto purpose = is_round ? VmSteps::Purpose::kRound : VmSteps::Purpose::kAny;
+    const auto cutting = turns_.run([this, purpose] { return steps_.cut(purpose); });
     const auto taken = co_await cutting;
     if (const SnapshotId snapshot(taken->getSnapshot().getId()); !taken->getSnapshot().getDurable()) {
       const auto persisting = is_round ? steps_.persist_round(snapshot) : steps_.persist(snapshot);

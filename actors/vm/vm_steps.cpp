@@ -108,7 +108,8 @@ void VmSteps::prepare_next_layer() const {
 }
 
 // The snapshot is pinned for the caller, unless the VM stays paused, and so keeps it.
-Task<msg::Frozen> VmSteps::freeze(SnapshotId snapshot, AfterCut then) {
+Task<msg::Frozen> VmSteps::freeze(SnapshotId snapshot, Purpose purpose) {
+  const AfterCut then = purpose == Purpose::kSuspension ? AfterCut::STAY_PAUSED : AfterCut::RUN_ON;
   co_await reconcile();
   prepare_next_layer();
   const VmRecord before = record();
@@ -117,7 +118,8 @@ Task<msg::Frozen> VmSteps::freeze(SnapshotId snapshot, AfterCut then) {
                          FileId(before->getNextLayer()),
                          then,
                          Message<api::VmSize>(before->getSize()),
-                         round_.has_value()};
+                         before->getMove().getTo().size() > 0,
+                         round_ && purpose != Purpose::kAny ? round_->str() : ""};
   may_have_missed_cut_ = true;
   const auto cutting = effect<msg::Frozen>([cut](Host& host) { return host.keepers.cut(cut); });
   const auto frozen = co_await cutting;
@@ -136,7 +138,7 @@ Task<msg::Frozen> VmSteps::freeze(SnapshotId snapshot, AfterCut then) {
   co_return frozen;
 }
 
-Task<msg::Taken> VmSteps::cut() {
+Task<msg::Taken> VmSteps::cut(Purpose purpose) {
   storage::Manifest manifest;
   uint64_t pause_nanos = 0;
   if (has_vmm(*record())) {
@@ -144,7 +146,7 @@ Task<msg::Taken> VmSteps::cut() {
     const DiskSpace& disk = services().disk;
     disk.require_room("a snapshot of the VM", disk.bytes_to_store(record()->getSize().getMemoryBytes()));
     const SnapshotId snapshot = SnapshotId::generate();
-    const auto frozen = co_await freeze(snapshot, AfterCut::RUN_ON);
+    const auto frozen = co_await freeze(snapshot, purpose);
     pause_nanos = frozen->getPauseNanos();
     manifest = catalog().snapshot(snapshot);
   } else {
@@ -201,7 +203,7 @@ Task<Done> VmSteps::store_whole(Cause cause) {
     become(VmState::SUSPENDING, cause);
   }
   const SnapshotId snapshot = SnapshotId::generate();
-  const auto frozen = co_await freeze(snapshot, AfterCut::STAY_PAUSED);
+  const auto frozen = co_await freeze(snapshot, Purpose::kSuspension);
   const auto persisting =
       persist(snapshot, Message<msg::Persist>::build([](auto root) { root.setIsSuspension(true); }));
   co_await persisting;

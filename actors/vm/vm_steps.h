@@ -31,8 +31,10 @@ class VmSteps : public ActorState<VmActor> {
   void set_held(const std::optional<msg::HeldVms::Held::Reader>& held) const;
   void hurry_shutdown(std::chrono::milliseconds grace) const;
 
+  enum class Purpose { kAny, kRound, kSuspension };
+
   // The snapshot is pinned for the caller. If the VM runs, it is yet to be written.
-  Task<msg::Taken> cut();
+  Task<msg::Taken> cut(Purpose purpose);
   Task<Done> persist(const SnapshotId& snapshot, const Message<msg::Persist>& request = {});
 
   // vm_steps_moving.cpp
@@ -58,7 +60,7 @@ class VmSteps : public ActorState<VmActor> {
   Task<Done> reconcile();
   Task<Done> enforce_egress();
   void prepare_next_layer() const;
-  Task<msg::Frozen> freeze(SnapshotId snapshot, control::Vmm::AfterCut then);
+  Task<msg::Frozen> freeze(SnapshotId snapshot, Purpose purpose);
   Task<Done> store_whole(api::Cause cause);
 
   void require_room_to_boot() const;

@@ -73,6 +73,9 @@ Task<Done> VmSteps::leave(Message<msg::Leave> request) {
 
 Task<Done> VmSteps::end_move() {
   end_round();
+  if (storage::has_vmm(*record())) {
+    effect([id = id_](Host& host) { return host.keepers.stop_tracking(id); });
+  }
   auto waking = std::optional<Task<Done>>();
   if (const VmRecord before = record();
       before->getMove().getWakes() && before->getState() == api::VmState::SUSPENDED) {

@@ -199,6 +199,10 @@ void read_admission(Value section, AdmissionSettings& admission) {
   });
 }
 
+void read_pool(Value section, NodeSettings& node) {
+  section.read_table({{"vms", [&](Value value) { node.pool_vms = value.number<int64_t>(0, 1000); }}});
+}
+
 void read_deadlines(Value section, Deadlines& deadlines) {
   section.read_table({
       {"boot", [&](Value value) { deadlines.boot = value.deadline(); }},
@@ -297,6 +301,7 @@ void read_config(Value root, Config& config) {
       {"jail", [&](Value section) { read_jail(section, node.jail); }},
       {"storage", [&](Value section) { read_storage(section, node); }},
       {"admission", [&](Value section) { read_admission(section, node.admission); }},
+      {"pool", [&](Value section) { read_pool(section, node); }},
       {"deadlines", [&](Value section) { read_deadlines(section, node.deadlines); }},
       {"api", [&](Value section) { read_api(section, config.tcp); }},
       {"cluster", [&](Value section) { read_cluster(section, config); }},
@@ -382,6 +387,7 @@ std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster
        toml::table{{"quota", concat(settings.quota_bytes)}, {"floor", concat(settings.disk_floor_bytes)}}},
       {"admission", toml::table{{"overcommit", settings.admission.overcommit},
                                 {"memory_floor", concat(settings.admission.memory_floor_bytes)}}},
+      {"pool", toml::table{{"vms", settings.pool_vms}}},
       {"deadlines", toml::table{{"boot", millis(settings.deadlines.boot)},
                                 {"answer", millis(settings.deadlines.answer)},
                                 {"stop", millis(settings.deadlines.stop)},

@@ -27,9 +27,13 @@ Trust trust_in(const LayerRecord& layer, const File& file) {
   const auto change_time = [](std::string_view stamp) { return stamp.substr(stamp.find('/') + 1); };
   const std::string stamp = stamp_of(file);
   const std::string_view noted = view(layer->getVerified());
-  return noted == stamp                             ? Trust::kVerified
-         : change_time(noted) == change_time(stamp) ? Trust::kBeforeBoot
-                                                    : Trust::kSuspect;
+  if (noted.empty()) {
+    return Trust::kDamaged;
+  }
+  if (change_time(noted) != change_time(stamp)) {
+    return Trust::kChanged;
+  }
+  return noted == stamp ? Trust::kVerified : Trust::kBeforeBoot;
 }
 
 void note_check(Catalog& catalog, const LayerRecord& layer, const std::string& stamp) {
@@ -53,6 +57,24 @@ std::vector<std::pair<LayerRecord, File>> open_unverified(Catalog& catalog, std:
   return unverified;
 }
 
+void verify_layer(Catalog& catalog, const LayerRecord& layer, const File& file, const std::stop_token& stop) {
+  const std::string stamp = stamp_of(file);
+  if (const auto now = catalog.find_layer(LayerId(layer->getId()));
+      now && view((*now)->getVerified()) == stamp) {
+    return;
+  }
+  try {
+    Layer::open(layer->getFile(), File::duplicate(file.get())).verify(stop);
+  } catch (const kj::Exception&) {
+    // An I/O error counts too.
+    if (!stop.stop_requested()) {
+      note_check(catalog, layer, "");
+    }
+    throw;
+  }
+  note_check(catalog, layer, stamp);
+}
+
 }  // namespace
 
 const std::string& host_boot() {
@@ -64,7 +86,9 @@ std::vector<OpenFile> open_chain(const Catalog::View& view, std::string_view top
   std::vector<OpenFile> files;
   for (const LayerRecord& layer : view.chain(top)) {
     const FileId id(layer->getFile());
-    files.push_back({id, view.files().open(id)});
+    File file = view.files().open(id);
+    const Trust trust = trust_in(layer, file);
+    files.push_back({id, std::move(file), trust});
   }
   return files;
 }
@@ -107,38 +131,21 @@ void mark_sealed(Transaction& transaction, const FileStore& files, std::string_v
   }
 }
 
-Trust trust_in(const Catalog::View& view, std::string_view top) {
-  Trust least = Trust::kVerified;
-  for (const LayerRecord& layer : view.chain(top)) {
-    least = std::max(least, trust_in(layer, view.files().open(FileId(layer->getFile()))));
-  }
-  return least;
+Trust trust_in(const std::vector<OpenFile>& chain) {
+  return chain.empty() ? Trust::kVerified : std::ranges::max_element(chain, {}, &OpenFile::trust)->trust;
 }
 
-void verify_chain(Catalog& catalog, std::string_view top, const std::stop_token& stop) {
-  for (auto& unverified : open_unverified(catalog, top)) {
-    const LayerRecord& layer = unverified.first;
-    const File file = std::move(unverified.second);
-    const std::string stamp = stamp_of(file);
-    // After the host's boot, many VMs may want the same template at once. But none is to wait for a check
-    // that runs in the background.
-    if (!stop.stop_possible()) {
-      lock(file);
-    }
-    if (const auto now = catalog.find_layer(LayerId(layer->getId()));
-        now && view((*now)->getVerified()) == stamp) {
-      continue;
-    }
-    try {
-      Layer::open(layer->getFile(), File::duplicate(file.get())).verify(stop);
-    } catch (const kj::Exception&) {
-      // An I/O error counts too.
-      if (!stop.stop_requested()) {
-        note_check(catalog, layer, "");
-      }
-      throw;
-    }
-    note_check(catalog, layer, stamp);
+void verify_chain(Catalog& catalog, std::string_view top) {
+  for (auto& [layer, file] : open_unverified(catalog, top)) {
+    const File turn = std::move(file);
+    lock(turn);
+    verify_layer(catalog, layer, turn, {});
+  }
+}
+
+void verify_chain_in_background(Catalog& catalog, std::string_view top, const std::stop_token& stop) {
+  for (const auto& [layer, file] : open_unverified(catalog, top)) {
+    verify_layer(catalog, layer, file, stop);
   }
 }
 

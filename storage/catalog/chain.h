@@ -10,9 +10,19 @@ namespace ramet::storage {
 // Changes when the host boots, and with it what its page cache held.
 const std::string& host_boot();
 
+// A mapping can't check a page as it is read, so the catalog notes when a sealed layer was last checked
+// whole. From the most to the least:
+enum class Trust {
+  kVerified,
+  kBeforeBoot,  // The check was before the host's boot, and so the pages will come from the disk anew.
+  kChanged,     // The file has changed since.
+  kDamaged,     // It has failed the check.
+};
+
 struct OpenFile {
   FileId id;
   File file;
+  Trust trust;
 };
 
 // Oldest first. A missing file is `corrupt`.
@@ -35,19 +45,16 @@ LayerRecord with_sealed_file(const LayerRecord& record, const FileStore& files, 
 // Records that the files of a whole chain are sealed.
 void mark_sealed(Transaction& transaction, const FileStore& files, std::string_view top);
 
-// A mapping can't check a page as it is read, so the catalog notes when a layer was last checked whole. From
-// the most to the least:
-enum class Trust {
-  kVerified,
-  kBeforeBoot,  // The check was before the host's boot, and so the pages will come from the disk anew.
-  kSuspect,     // A file has changed since, or has failed it.
-};
-
 // That of the chain's least trusted layer.
-Trust trust_in(const Catalog::View& view, std::string_view top);
+Trust trust_in(const std::vector<OpenFile>& chain);
 
-// Checks the layers that are not verified, and notes the outcome. Throws `corrupt` for a damaged one.
-void verify_chain(Catalog& catalog, std::string_view top, const std::stop_token& stop = {});
+// Checks the layers that are not verified, and notes the outcome. Throws `corrupt` for a damaged one. After
+// the host's boot, many VMs may want the same template at once, so their checks take turns and only the first
+// reads it.
+void verify_chain(Catalog& catalog, std::string_view top);
+
+// The same, but no other check ever waits for this one.
+void verify_chain_in_background(Catalog& catalog, std::string_view top, const std::stop_token& stop);
 
 // Passes the VM's top layer to its disk, and returns the changed record. The next layer takes its place.
 VmRecord shift_layers(Transaction& transaction, const FileStore& files, const VmRecord& record);

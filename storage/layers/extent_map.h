@@ -1,6 +1,9 @@
 // Maps the pages of a disk or of memory to the places that hold them.
 #pragma once
 
+#include "ramet/schema/message.h"
+#include "ramet/schema/size.h"
+
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -23,6 +26,11 @@ struct Extent {
 
   // The part from page `first` up to page `end`, both within this extent.
   [[nodiscard]] Extent slice(uint64_t first, uint64_t end) const;
+
+  // Its place among `pages`, which begin at page `start`.
+  [[nodiscard]] MutableBytes within(MutableBytes pages, uint64_t start) const {
+    return pages.subspan((first_page - start) * kPageBytes, page_count * kPageBytes);
+  }
 
   bool operator==(const Extent&) const = default;
 };

@@ -47,10 +47,6 @@ Span page_at(Span pages, size_t index) {
   return pages.subspan(index * kPageBytes, kPageBytes);
 }
 
-MutableBytes bytes_of_checksums(std::span<uint64_t> checksums) {
-  return {reinterpret_cast<uint8_t*>(checksums.data()), checksums.size_bytes()};
-}
-
 // The index of the first page that fails its check, or else their count.
 size_t count_good_pages(Bytes pages, std::span<const uint64_t> expected) {
   size_t index = 0;
@@ -181,7 +177,7 @@ void Layer::read(uint32_t first_slot, MutableBytes pages) const {
   if (!copy_unsealed_checksums(first_slot, expected) &&
       (expected.size() >= kGroupSlots || !copy_remembered_checksums(first_slot, expected))) {
     file_.read_at(checksums_offset(slot_count_) + first_slot * sizeof(uint64_t),
-                  bytes_of_checksums(expected));
+                  writable_array_bytes<uint64_t>(expected));
   }
   file_.read_at(offset_of(first_slot), pages);
   if (const size_t good = count_good_pages(pages, expected); good < expected.size()) {
@@ -218,7 +214,7 @@ bool Layer::copy_remembered_checksums(uint32_t first_slot, std::span<uint64_t> t
       ChecksumGroup checksums{};
       const auto wanted = std::span(checksums).first(std::min(kGroupSlots, slot_count_ - start));
       if (!file_.read_cached_at(checksums_offset(slot_count_) + start * sizeof(uint64_t),
-                                bytes_of_checksums(wanted))) {
+                                writable_array_bytes<uint64_t>(wanted))) {
         return false;
       }
       if (remembered_checksums_.size() == kMaxRememberedGroups) {
@@ -417,7 +413,7 @@ void Layer::seal_and_sync() {
 }
 
 void Layer::write_index_and_header() {
-  file_.write_at(checksums_offset(slot_count_), bytes_of_checksums(unsealed_checksums_));
+  file_.write_at(checksums_offset(slot_count_), writable_array_bytes<uint64_t>(unsealed_checksums_));
   const LayerIndex::Summary index = LayerIndex::write(file_, index_offset(slot_count_), extents_);
   // A write that ran out of space may have left bytes beyond the last slot.
   check(::ftruncate(file_.get(), static_cast<off_t>(index_offset(slot_count_) + index.bytes)), "trim layer ",

@@ -26,11 +26,6 @@ uint64_t offset_of_extent(uint64_t position) {
   return kListOffset + position * sizeof(StoredExtent);
 }
 
-template <typename Item>
-MutableBytes bytes_of_items(std::vector<Item>& items) {
-  return {reinterpret_cast<uint8_t*>(items.data()), items.size() * sizeof(Item)};
-}
-
 Message<records::LayerIndex> to_message(const ExtentMap& extents) {
   return Message<records::LayerIndex>::build([&](auto root) {
     auto list = root.initExtents(extents.size());
@@ -67,7 +62,7 @@ LayerIndex::Summary LayerIndex::write(const File& file, uint64_t offset, const E
           {list[first].getFirstPage(), last.getFirstPage() + last.getPageCount(),
            checksum(Bytes(bytes).subspan(offset_of_extent(first), count * sizeof(StoredExtent)))});
     }
-    const Bytes directory = bytes_of_items(blocks);
+    const Bytes directory = writable_array_bytes(std::span(blocks));
     bytes.insert(bytes.end(), directory.begin(), directory.end());
     summary.extent_count = list.size();
     summary.directory_checksum = checksum(directory);
@@ -114,8 +109,8 @@ void LayerIndex::read_directory(const File& file, const Summary& summary) {
   }
   blocks_.resize(block_count);
   is_read_.resize(block_count);
-  file.read_at(offset_ + offset_of_extent(extent_count_), bytes_of_items(blocks_));
-  require_checksum(bytes_of_items(blocks_), summary.directory_checksum);
+  file.read_at(offset_ + offset_of_extent(extent_count_), writable_array_bytes(std::span(blocks_)));
+  require_checksum(writable_array_bytes(std::span(blocks_)), summary.directory_checksum);
   uint64_t previous_end = 0;
   for (const Block& block : blocks_) {
     require_order(std::exchange(previous_end, block.end_page), block.first_page);
@@ -136,8 +131,8 @@ void LayerIndex::read(const File& file, uint64_t first_page, uint64_t page_count
 
 void LayerIndex::read_block(const File& file, size_t index, ExtentMap& extents) const {
   std::vector<StoredExtent> block(std::min(kBlockExtents, extent_count_ - index * kBlockExtents));
-  file.read_at(offset_ + offset_of_extent(index * kBlockExtents), bytes_of_items(block));
-  require_checksum(bytes_of_items(block), blocks_[index].checksum);
+  file.read_at(offset_ + offset_of_extent(index * kBlockExtents), writable_array_bytes(std::span(block)));
+  require_checksum(writable_array_bytes(std::span(block)), blocks_[index].checksum);
   uint64_t previous_end = blocks_[index].first_page;
   for (const StoredExtent& stored : block) {
     const Extent extent{stored.first_page, stored.page_count, stored.first_slot};

@@ -11,11 +11,6 @@ namespace {
 constexpr uint64_t kRegionPages = kHugePageBytes / kPageBytes;
 constexpr uint64_t kMaxGatheredPages = 16;
 
-// `pages` begin at `first_page`.
-MutableBytes place_of(const Extent& piece, uint64_t first_page, MutableBytes pages) {
-  return pages.subspan((piece.first_page - first_page) * kPageBytes, piece.page_count * kPageBytes);
-}
-
 // How many of these pieces, from the first on, follow each other in one file, and can be read as one.
 size_t count_adjacent(std::span<const Extent> pieces) {
   const Extent& first = pieces.front();
@@ -61,7 +56,10 @@ void LayerStack::replace_below(std::string_view name, LayerStack same) {
 
 void LayerStack::write(uint32_t first_page, Bytes pages) {
   // A damaged index must fail the write before anything has changed.
-  std::ignore = pieces(first_page, pages.size() / kPageBytes);
+  {
+    const std::lock_guard lock(*extents_mutex_);
+    flatten(first_page, pages.size() / kPageBytes);
+  }
   for_each_run_of_pages(pages, [&](uint32_t start, uint32_t count, bool zero) {
     if (zero) {
       write_zeros(first_page + start, count);
@@ -125,15 +123,15 @@ void LayerStack::read_pieces(std::vector<Extent> pieces, uint64_t first_page, Mu
     const auto adjacent = rest.first(first.is_zero() ? 1 : count_adjacent(rest));
     rest = rest.subspan(adjacent.size());
     if (first.is_zero()) {
-      std::ranges::fill(place_of(first, first_page, pages), 0);
+      std::ranges::fill(first.within(pages, first_page), 0);
     } else if (adjacent.size() == 1) {
-      layers_[first.layer].read(first.first_slot, place_of(first, first_page, pages));
+      layers_[first.layer].read(first.first_slot, first.within(pages, first_page));
     } else {
       buffer.resize((adjacent.back().first_slot + adjacent.back().page_count - first.first_slot) *
                     kPageBytes);
       layers_[first.layer].read(first.first_slot, buffer);
       for (const Extent& piece : adjacent) {
-        const MutableBytes target = place_of(piece, first_page, pages);
+        const MutableBytes target = piece.within(pages, first_page);
         std::copy_n(&buffer[(piece.first_slot - first.first_slot) * kPageBytes], target.size(),
                     target.begin());
       }
@@ -155,7 +153,7 @@ bool LayerStack::read_if_cached(uint64_t first_page, MutableBytes pages) const {
   const std::vector<Extent> pieces = extents_.pieces(first_page, pages.size() / kPageBytes);
   lock.unlock();
   return std::ranges::all_of(pieces, [&](const Extent& piece) {
-    const MutableBytes target = place_of(piece, first_page, pages);
+    const MutableBytes target = piece.within(pages, first_page);
     if (piece.is_zero()) {
       std::ranges::fill(target, 0);
     }

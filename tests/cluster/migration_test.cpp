@@ -62,6 +62,28 @@ TEST_CASE_METHOD(Guests, "No write is lost to a migration, even of a guest that 
   CHECK(vm.ask('v').starts_with("whole "));
 }
 
+TEST_CASE_METHOD(Guests,
+                 "No scattered write is lost to a migration, with the kernel's log of writes or without",
+                 "[moving]") {
+  nodes[1].ramet({"down"});
+  nodes[1].use_shim();
+  replace_file(nodes[1].shim() / "no_userfaultfd", "");
+  nodes[1].up();
+  nodes.wait_until_whole();
+  const FreestandingVm vm = make_on(0, 1);
+  vm.ask('W');
+  for (const size_t index : {1, 2, 0}) {
+    Background migration(nodes[0].command({"migrate", vm.id(), "--to", nodes.id(index)}));
+    eventually("it had moved", [&] {
+      vm.type('A');
+      return !migration.output_so_far().empty();
+    });
+    REQUIRE(migration.wait().code == 0);
+  }
+  CHECK(vm.ask('v').starts_with("whole "));
+  CHECK(vm.ask('c') == "good 1");
+}
+
 TEST_CASE_METHOD(Guests, "A migration that is cancelled leaves the VM running where it was", "[moving]") {
   const FreestandingVm vm = make_on(0, 1);
   vm.ask('w');

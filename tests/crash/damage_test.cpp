@@ -241,8 +241,7 @@ TEST_CASE_METHOD(Scattered,
 }
 
 TEST_CASE_METHOD(Scattered, "After the host's boot, a guest runs until it touches a page that has rotted") {
-  if (!has_kvm_or_skips() ||
-      !holds_or_skips(static_cast<bool>(open_userfaultfd()), "this user can't open /dev/userfaultfd")) {
+  if (!has_kvm_or_skips() || !has_userfaultfd_or_skips()) {
     return;
   }
   suspend_and_reboot();
@@ -257,8 +256,7 @@ TEST_CASE_METHOD(Scattered, "After the host's boot, a guest runs until it touche
 }
 
 TEST_CASE_METHOD(Scattered, "A guest that runs on rot which it hasn't touched is not suspended onto it") {
-  if (!has_kvm_or_skips() ||
-      !holds_or_skips(static_cast<bool>(open_userfaultfd()), "this user can't open /dev/userfaultfd")) {
+  if (!has_kvm_or_skips() || !has_userfaultfd_or_skips()) {
     return;
   }
   suspend_and_reboot();

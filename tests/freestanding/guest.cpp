@@ -2,6 +2,7 @@
 // then obeys letters on its serial port:
 //
 //   w  writes to every page of its RAM, and says "wrote N", counting its passes
+//   W  the same, in an order in which they lie far apart
 //   c  checks every page, and a vector register, and says "good N" or "bad N"
 //   l  adds one to the last word of its RAM, and says "last N"
 //   p  writes to 16 MiB of its RAM, and says "patched N", counting the times
@@ -36,6 +37,7 @@ namespace {
 
 constexpr uint64_t kOwnMemoryEnd = 2 * kMiB;
 constexpr uint64_t kBuffer = 12 * kMiB;  // For the disk. `c` finds it changed.
+constexpr uint64_t kFarPages = 7919;
 
 struct MemoryRange {
   uint64_t address;
@@ -74,21 +76,22 @@ char next_command() {
   return static_cast<char>(read_port(kSerial));
 }
 
+// A `stride` above 1 is a prime that divides no range's count of pages.
 template <typename Visit>
-void for_each_page(const StartInfo& info, const Visit& visit) {
+void for_each_page(const StartInfo& info, const Visit& visit, uint64_t stride = 1) {
   for (uint32_t index = 0; index < info.range_count; ++index) {
     const MemoryRange range = info.ranges[index];
-    for (uint64_t page = range.address; range.type == 1 && page < range.address + range.size;
-         page += kPageBytes) {
-      if (page >= kOwnMemoryEnd) {
+    const uint64_t count = range.type == 1 ? (range.size + kPageBytes - 1) / kPageBytes : 0;
+    for (uint64_t step = 0; step < count; ++step) {
+      if (const uint64_t page = range.address + step * stride % count * kPageBytes; page >= kOwnMemoryEnd) {
         visit(page);
       }
     }
   }
 }
 
-void write_pass(const StartInfo& info, uint64_t pass) {
-  for_each_page(info, [pass](uint64_t page) { word_at(page) = page * pass; });
+void write_pass(const StartInfo& info, uint64_t pass, uint64_t stride = 1) {
+  for_each_page(info, [pass](uint64_t page) { word_at(page) = page * pass; }, stride);
   // The compiler uses no vector registers here, so only a lost state can change this one.
   asm volatile("movq %0, %%xmm7" : : "r"(pass));
 }
@@ -124,7 +127,6 @@ class Dirtier {
   }
 
   void obey(char command) {
-    constexpr uint64_t kFarPages = 7919;
     if (command == 'v') {
       uint64_t sum = 0;
       for (uint64_t page = 0; page < pages_; ++page) {
@@ -237,7 +239,8 @@ extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
   for (uint64_t pass = 0, counter = 0;;) {
     switch (const char command = next_command()) {
       case 'w':
-        write_pass(info, ++pass);
+      case 'W':
+        write_pass(info, ++pass, command == 'w' ? 1 : kFarPages);
         say("wrote ", pass);
         break;
       case '0':

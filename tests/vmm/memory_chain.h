@@ -27,15 +27,25 @@ class Chain {
 
   // Returns how many pages it recorded.
   uint64_t add(const vmm::GuestMemory& memory, const std::vector<vmm::PageSet>& unshared = {}) {
+    return add_with([&](storage::Layer& layer) {
+      vmm::store_memory(memory, File::open("/proc/self/pagemap"), open(), layer, unshared);
+    });
+  }
+
+  uint64_t add(const vmm::GuestMemory& memory, const vmm::WrittenPages& written) {
+    return add_with([&](storage::Layer& layer) { vmm::store_written(memory, written, open(), layer); });
+  }
+
+ private:
+  uint64_t add_with(const std::function<void(storage::Layer&)>& store) {
     auto layer = storage::Layer::create("layer", File::open(path_of(length_), O_RDWR | O_CREAT));
-    vmm::store_memory(memory, File::open("/proc/self/pagemap"), open(), layer, unshared);
+    store(layer);
     ++length_;
     uint64_t pages = 0;
     layer.extents().for_each([&](const storage::Extent& extent) { pages += extent.page_count; });
     return pages;
   }
 
- private:
   TemporaryDirectory directory_;
   int length_ = 0;
 };

@@ -190,6 +190,24 @@ TEST_CASE("Only a guest at work gets huge pages, where it has written much, and 
   CHECK((view(restored.bytes()) == model));
 }
 
+TEST_CASE("A guest that has rewritten an eighth of its RAM here and there gets the rest in advance") {
+  constexpr uint64_t kSize = 320 * kMiB;
+  GuestMemory memory(kSize);
+  memory.allow_huge_pages(false);
+  vmm::HugePages huge_pages(memory, [](const auto& change) { change(); });
+  const File pagemap = File::open("/proc/self/pagemap");
+  const auto own_pages_after_writing = [&](uint64_t one_in) {
+    for (uint64_t offset = 0; offset < kSize; offset += one_in * kPageBytes) {
+      memory.at(offset, 1)[0] = 1;
+    }
+    huge_pages.sweep(pagemap);
+    huge_pages.sweep(pagemap);
+    return vmm::unshared_pages(pagemap, memory.at(0, kHugePageBytes)).count();
+  };
+  CHECK(own_pages_after_writing(9) == 57);
+  CHECK(own_pages_after_writing(8) == 512);
+}
+
 TEST_CASE("A guest that rewrites a long run of shared RAM gets a quarter as much in advance, and no more") {
   constexpr uint64_t kSize = 80 * kMiB;
   constexpr uint64_t kRun = 20;

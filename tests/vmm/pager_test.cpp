@@ -17,10 +17,6 @@ using Chunks = MemoryLoader::Chunks;
 constexpr uint64_t kSize = 16 * kMiB;
 constexpr size_t kChunks = kSize / kHugePageBytes;
 
-bool has_userfaultfd_or_skips() {
-  return holds_or_skips(static_cast<bool>(open_userfaultfd()), "this user can't open /dev/userfaultfd");
-}
-
 struct Woken {
   Woken(const Chain& chain, Layers trust)
       : loader(memory, chain.open(), trust, Chunks::kMayWait),

@@ -76,5 +76,21 @@ TEST_CASE("A spare VMM takes the next VM, is not missed if it dies, and ends wit
   node.up();
 }
 
+TEST_CASE("A node that starts with a suspended VM has a spare for its first wake", "[freestanding]") {
+  if (!has_kvm_or_skips()) {
+    return;
+  }
+  const TestNode node(TestNode::with_freestanding_guest());
+  node.up();
+  const std::string vm = node.create({"--memory", "128M"});
+  node.ramet({"down"});
+  eventually("the last node's spare had ended", [&] { return node.spare() == 0; });
+  node.up();
+  node.await_spare();
+  const pid_t spare = node.spare();
+  CHECK(FreestandingVm::ask(node, vm, 'l') == "last 1");
+  CHECK(node.inspect(vm)["vmm_pid"] == spare);
+}
+
 }  // namespace
 }  // namespace ramet::testing

@@ -302,6 +302,8 @@ class NodeInfo:
     free_disk_bytes: int
     disk_floor_bytes: int
     """What stays free: `storage.floor`, and the room to suspend the VMs that run."""
+    ready_vms: int
+    """Started ahead of a `create`, under `pool.vms`."""
 
 
 @dataclass(frozen=True)
