@@ -1,4 +1,4 @@
-// A Debian guest's first command, its speed, and what an idle fork of it takes.
+// A fresh Debian guest's first command, its speed, and what an idle fork of it takes.
 
 #include <fstream>
 #include <iostream>
@@ -6,31 +6,17 @@
 
 #include "debian_guests.h"
 #include "ramet/actors/host/system/proc_sizes.h"
+#include "ramet/node/host.h"
 #include "ramet/schema/id.h"
 
 namespace ramet::testing {
 namespace {
 
-constexpr int kStarts = 15;
 constexpr int kExecRounds = 5;
 constexpr int kExecsPerRound = 21;
 constexpr int kWorkRounds = 15;
 constexpr int kIdleForks = 8;
 constexpr std::chrono::seconds kIdleTime{30};
-
-// Returns when its output began.
-Clock::time_point exec(Api& api, api::Vm::Client vm, const Words& argv, const std::string& output) {
-  const auto received = std::make_shared<TimingSink::Received>();
-  auto request = vm.execRequest();
-  fill_texts(request.initCommand().initArgv(argv.size()), argv);
-  request.setStdout(kj::heap<TimingSink>(received));
-  auto started = request.send();
-  const auto ended = api.client.call(started.getProcess().waitRequest());
-  if (!ended.getExit().isCode() || ended.getExit().getCode() != 0 || received->text != output) {
-    fail(ErrorCode::INTERNAL, argv.front(), " has failed in a guest: ", received->text);
-  }
-  return received->first;
-}
 
 QemuImage boot_and_save(const LinuxHost& host) {
   QemuPeer qemu(debian_on_qemu(host, Writes::kKept), make_memory_file("ram"));
@@ -39,42 +25,45 @@ QemuImage boot_and_save(const LinuxHost& host) {
   return qemu.stop_and_copy();
 }
 
-double restore_and_echo(const LinuxHost& host, const QemuImage& image) {
-  const auto start = Clock::now();
-  QemuPeer qemu(debian_on_qemu(host, Writes::kDropped), image);
-  qemu.type("/bin/echo ran\n");
-  qemu.read_until("ran");
-  return millis(Clock::now() - start);
-}
-
-Figures measure_first_command(const LinuxHost& host, Api& api) {
-  Figure create{"create_to_first_output", "ms", "QEMU's restore", {}, {}, {0.5}};
-  Figure wake{"wake_to_first_output", "ms", "QEMU's restore", {}, {}, {0.5}};
-  const auto time_echo = [&](const std::function<api::Vm::Client()>& get_vm) {
-    const auto start = Clock::now();
-    return millis(exec(api, get_vm(), {"/bin/echo", "ran"}, "ran\n") - start);
-  };
-  const QemuImage image = boot_and_save(host);
+Figures measure_first_command(const LinuxHost& host, Api& api, const QemuImage& image) {
   std::ignore = host.node.create();
   remove_and_wait(host.node, api.client);
+  Figure create{"create_to_first_output", "ms", "QEMU's restore", {}, {}, {0.5}};
+  Figure wake{"wake_to_first_output", "ms", "QEMU's restore", {}, {}, {0.5}};
   for (int round = 0; round < kStarts; ++round) {
     const double restore = restore_and_echo(host, image);
-    std::string vm;
-    create.add(time_echo([&] {
-                 auto created = api.client.call(api.client.tenant().createRequest());
-                 vm = created.getInfo().getId();
-                 return created.getVm();
-               }),
-               restore);
+    const auto [vm, time] = create_and_echo(api.client, "");
+    create.add(time, restore);
     suspend_and_settle(api, vm);
-    wake.add(time_echo([&] { return api.client.vm(vm); }), restore);
+    wake.add(wake_and_echo(api.client, vm), restore);
     remove_and_wait(host.node, api.client);
   }
   return {create, wake};
 }
 
+// The node keeps its pool from here on.
+Figure measure_pool(const LinuxHost& host, Api& before, const QemuImage& image) {
+  host.node.ramet({"down"});
+  const Config config = load_config(host.node.home(), {});
+  NodeSettings settings = complete_settings(config);
+  settings.pool_vms = 1;
+  replace_file(host.node.home() / "ramet.toml", to_toml(settings, {}, config.log_level));
+  host.node.up();
+  Client client(before.io, Target{host.node.home()});
+  Figure create{"create_from_the_pool_to_first_output", "ms", "QEMU's restore"};
+  std::ignore = host.node.create();
+  for (int round = 0; round < kStarts; ++round) {
+    host.node.remove_all_vms();
+    eventually("a VM was ready",
+               [&] { return client.call(client.node().infoRequest()).getInfo().getReadyVms() == 1; });
+    const double restore = restore_and_echo(host, image);
+    create.add(create_and_echo(client, "").second, restore);
+  }
+  return create;
+}
+
 Figure measure_exec(const LinuxHost& host, Api& api, const std::string& vm) {
-  Figure figure{"exec_true", "ms", "a shell in the guest", {}, {}, {1.5}};
+  Figure figure{"exec_true", "ms", "a shell in the guest", {}, {}, {2}};
   const std::string timed =
       concat("for _ in {1..", kExecsPerRound,
              "}; do start=${EPOCHREALTIME/./}; /bin/true || exit;"
@@ -82,7 +71,7 @@ Figure measure_exec(const LinuxHost& host, Api& api, const std::string& vm) {
   auto client = api.client.vm(vm);
   for (int round = 0; round < kExecRounds; ++round) {
     for (const std::string& micros : lines_of(host.node.shell(vm, timed))) {
-      figure.add(millis_of([&] { exec(api, client, {"/bin/true"}, ""); }), std::stod(micros) / 1000);
+      figure.add(millis_of([&] { exec(api.client, client, {"/bin/true"}, ""); }), std::stod(micros) / 1000);
     }
   }
   return figure;
@@ -161,10 +150,10 @@ Footprint measure_footprint(Api& api) {
 
 Figures measure_idle_forks(const LinuxHost& host, Api& api) {
   const std::string vm = host.node.create();
-  exec(api, api.client.vm(vm), {"/bin/true"}, "");
+  exec(api.client, api.client.vm(vm), {"/bin/true"}, "");
   const Footprint before = measure_footprint(api);
   for (const std::string& fork : host.node.fork(vm, kIdleForks)) {
-    exec(api, api.client.vm(fork), {"/bin/true"}, "");
+    exec(api.client, api.client.vm(fork), {"/bin/true"}, "");
   }
   std::this_thread::sleep_for(kIdleTime);
   const Footprint after = measure_footprint(api);
@@ -172,7 +161,7 @@ Figures measure_idle_forks(const LinuxHost& host, Api& api) {
   const double own = (after.own_mib - before.own_mib) / kIdleForks;
   const double tables = (after.tables_mib - before.tables_mib) / kIdleForks;
   remove_and_wait(host.node, api.client);
-  return {{"idle_debian_fork_memory", "MiB", "target", {guest + own + tables}, {8}, {1}},
+  return {{"idle_debian_fork_memory", "MiB", "target", {guest + own + tables}, {4}, {1}},
           {"of_that_the_vmm_and_page_tables", "MiB", "target", {own + tables}, {3}, {1}}};
 }
 
@@ -180,10 +169,12 @@ Figures measure_idle_forks(const LinuxHost& host, Api& api) {
 
 Figures compare_debian(const LinuxHost& host) {
   Api api(host.node);
-  Figures figures;
-  for (const auto& measure : {measure_first_command, measure_running, measure_idle_forks}) {
+  const QemuImage image = boot_and_save(host);
+  Figures figures = measure_first_command(host, api, image);
+  for (const auto& measure : {measure_running, measure_idle_forks}) {
     std::ranges::copy(measure(host, api), std::back_inserter(figures));
   }
+  figures.push_back(measure_pool(host, api, image));
   return figures;
 }
 

@@ -1,5 +1,7 @@
 #include "debian_guests.h"
 
+#include "ramet/schema/id.h"
+
 namespace ramet::testing {
 
 QemuMachine debian_on_qemu(const LinuxHost& host, Writes writes) {
@@ -34,6 +36,41 @@ std::string shell(QemuPeer& qemu, const std::string& line) {
   std::string output = qemu.read_until("@\r\n");
   std::erase(output, '\r');
   return output.substr(0, output.size() - 2);
+}
+
+Clock::time_point exec(Client& client, api::Vm::Client vm, const Words& argv, const std::string& output) {
+  const auto received = std::make_shared<TimingSink::Received>();
+  auto request = vm.execRequest();
+  fill_texts(request.initCommand().initArgv(argv.size()), argv);
+  request.setStdout(kj::heap<TimingSink>(received));
+  auto started = request.send();
+  const auto ended = client.call(started.getProcess().waitRequest());
+  if (!ended.getExit().isCode() || ended.getExit().getCode() != 0 || received->text != output) {
+    fail(ErrorCode::INTERNAL, argv.front(), " has failed in a guest: ", received->text);
+  }
+  return received->first;
+}
+
+double restore_and_echo(const LinuxHost& host, const QemuImage& image) {
+  const auto start = Clock::now();
+  QemuPeer qemu(debian_on_qemu(host, Writes::kDropped), image);
+  qemu.type("/bin/echo ran\n");
+  qemu.read_until("ran");
+  return millis(Clock::now() - start);
+}
+
+std::pair<std::string, double> create_and_echo(Client& client, const std::string& snapshot) {
+  const auto start = Clock::now();
+  auto request = client.tenant().createRequest();
+  request.getSpec().setSnapshot(snapshot);
+  auto created = client.call(request);
+  return {created.getInfo().getId(),
+          millis(exec(client, created.getVm(), {"/bin/echo", "ran"}, "ran\n") - start)};
+}
+
+double wake_and_echo(Client& client, const std::string& vm) {
+  const auto start = Clock::now();
+  return millis(exec(client, client.vm(vm), {"/bin/echo", "ran"}, "ran\n") - start);
 }
 
 kj::Promise<void> TimingSink::write(WriteContext context) {

@@ -21,6 +21,16 @@ void await_quiet(QemuPeer& qemu);
 // Runs one line of bash, and returns its output.
 std::string shell(QemuPeer& qemu, const std::string& line);
 
+// Runs a command that must print just this, and returns when its output began.
+Clock::time_point exec(Client& client, api::Vm::Client vm, const Words& argv, const std::string& output);
+
+// Each of these three returns the milliseconds until a command's first output. Without a snapshot, the VM is
+// fresh.
+constexpr int kStarts = 15;
+double restore_and_echo(const LinuxHost& host, const QemuImage& image);
+std::pair<std::string, double> create_and_echo(Client& client, const std::string& snapshot);
+double wake_and_echo(Client& client, const std::string& vm);
+
 // Keeps what it is sent, and when the first of it came.
 class TimingSink final : public api::ByteSink::Server {
  public:

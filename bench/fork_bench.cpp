@@ -45,14 +45,14 @@ void fork_bare(uint64_t memory_bytes, uint32_t count, Times& times) {
 // Each of its forks says "last 2".
 FreestandingVm dirty_vm(Client& client, uint64_t memory_bytes = kGiB) {
   auto vm = FreestandingVm::create(client, memory_bytes);
-  require_answer(vm.ask('w'), "wrote 1");
+  require_answer(vm.ask('W'), "wrote 1");
   require_answer(vm.ask('l'), "last 1");
   return vm;
 }
 
 void make_dirty(QemuPeer& qemu) {
   qemu.await_ready();
-  require_answer(qemu.ask('w'), "wrote 1");
+  require_answer(qemu.ask('W'), "wrote 1");
   require_answer(qemu.ask('l'), "last 1");
 }
 
@@ -128,18 +128,24 @@ Times fork_qemu_in_background() {
   return times;
 }
 
-Figure measure_write_pass(const TestNode& node, Api& api) {
-  Figure pass{"write_pass_after_fork", "ms", "QEMU during a background snapshot", {}, {}, {1}};
+Figure measure_write_pass(const TestNode& node, Api& api, char order) {
+  Figure pass{order == 'W' ? "write_pass_after_fork" : "write_pass_after_fork_in_order",
+              "ms",
+              "QEMU during a background snapshot",
+              {},
+              {},
+              {1}};
   for (int round = 0; round < kSlowRounds; ++round) {
     {
       QemuPeer qemu(QemuMachine::freestanding(kGiB));
       make_dirty(qemu);
-      qemu.snapshot_in_background(
-          [&] { pass.peer_values.push_back(millis_of([&] { require_answer(qemu.ask('w'), "wrote 2"); })); });
+      qemu.snapshot_in_background([&] {
+        pass.peer_values.push_back(millis_of([&] { require_answer(qemu.ask(order), "wrote 2"); }));
+      });
     }
     const FreestandingVm parent = dirty_vm(api.client);
     const FreestandingVm fork = parent.fork(1).vms.front();
-    pass.values.push_back(millis_of([&] { require_answer(parent.ask('w'), "wrote 2"); }));
+    pass.values.push_back(millis_of([&] { require_answer(parent.ask(order), "wrote 2"); }));
     require_answer(fork.ask('c'), "good 1");
     remove_and_wait(node, api.client);
   }
@@ -152,7 +158,7 @@ Samples pauses_between_rewrites(const TestNode& node, Api& api) {
   Times times;
   for (int pass = 1; pass < kRewrites + kSlowRounds; ++pass) {
     const FreestandingVm fork = fork_ramet(parent, 1, times).front();
-    require_answer(parent.ask('w'), concat("wrote ", pass + 1));
+    require_answer(parent.ask('W'), concat("wrote ", pass + 1));
     require_answer(fork.ask('c'), concat("good ", pass));
     fork.remove();
   }
@@ -176,7 +182,7 @@ Figures compare_counts(const Series& counts, const Times& background) {
         figures.end(),
         {{pause, "ms", "bare program", times.ramet.pause, times.bare.pause, {2}},
          {pause, "ms", "QEMU's stop and copy", times.ramet.pause, times.qemu.pause, {0.01}},
-         {total, "ms", "bare program", times.ramet.total, times.bare.total, {count == 100 ? 3.0 : 0}},
+         {total, "ms", "bare program", times.ramet.total, times.bare.total, {count == 100 ? 2.0 : 0}},
          {total,
           "ms",
           "QEMU's best",
@@ -235,7 +241,7 @@ void measure_forks(const Report& report) {
   const Series sizes = measure_sizes(node, api);
   report.print_all(compare_sizes(sizes), where);
   plot(counts, sizes);
-  report.print(measure_write_pass(node, api), where);
+  report.print_all({measure_write_pass(node, api, 'W'), measure_write_pass(node, api, 'w')}, where);
   report.print({"pause_20th_fork",
                 "ms",
                 "bare program's first",

@@ -19,13 +19,14 @@ Figure compare_steps(const char* name, const std::function<double()>& step) {
   return {name, "ms", "at 20", up_to(kMany), up_to(kFew), kNoFasterThanTheWork};
 }
 
-// Between two steps, the guest changes another 64 KiB of its RAM and of its disk.
+// Between two steps, the guest changes 1 MiB of scattered pages, and another 64 KiB of its RAM and of its
+// disk.
 Figure measure_depth(Api& api) {
   auto vm = FreestandingVm::create(api.client, 128 * kMiB);
   return compare_steps("fork_at_depth_200", [&] {
     api.wait_until_settled();
     const double time = millis_of([&] { vm = vm.fork(1).vms.front(); });
-    require_answer(vm.ask('z'), "changed 0");
+    require_answer(vm.ask(scatter(1) + "z"), "changed 0");
     return time;
   });
 }
@@ -34,7 +35,7 @@ Figure measure_snapshots(Api& api) {
   const auto vm = FreestandingVm::create(api.client, 128 * kMiB);
   std::string snapshot;
   Figure figure = compare_steps("snapshot_number_200", [&] {
-    require_answer(vm.ask('z'), "changed 0");
+    require_answer(vm.ask(scatter(1) + "z"), "changed 0");
     api.wait_until_settled();
     return millis_of(
         [&] { snapshot = api.client.call(api.client.vm(vm.id()).snapshotRequest()).getInfo().getId(); });

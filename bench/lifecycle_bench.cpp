@@ -13,7 +13,7 @@ namespace {
 constexpr int kSnapshotRounds = 5;
 constexpr int kResumeRounds = 15;
 constexpr int kSuspensions = 200;
-constexpr uint64_t kPatchedBytes = 16 * kMiB;  // By the guest's `p`.
+constexpr size_t kPatchedMib = 16;
 constexpr uint32_t kFleetVms = 10'000;
 constexpr uint32_t kFleetBatch = 100;
 constexpr std::chrono::seconds kQuietTime{20};
@@ -24,7 +24,9 @@ double mib(uint64_t bytes) {
 
 FreestandingVm suspended_dirty_vm(Api& api, uint64_t memory_bytes) {
   auto vm = FreestandingVm::create(api.client, memory_bytes);
-  require_answer(vm.ask('w'), "wrote");
+  require_answer(vm.ask('W'), "wrote");
+  suspend_and_settle(api, vm.id());
+  require_answer(vm.ask(scatter(64) + "l"), "last");
   suspend_and_settle(api, vm.id());
   return vm;
 }
@@ -39,8 +41,9 @@ double resume_millis(const FreestandingVm& vm) {
 double qemu_save_millis(const fs::path& path) {
   QemuPeer qemu(QemuMachine::freestanding(kGiB));
   qemu.await_ready();
-  qemu.ask('w');
-  qemu.ask('p');
+  qemu.ask('W');
+  qemu.type(scatter(kPatchedMib));
+  qemu.ask('l');
   const File file = File::open(path, O_WRONLY | O_CREAT | O_TRUNC);
   fs::remove(path);
   return millis_of([&] { qemu.save(file); });
@@ -53,11 +56,11 @@ Figures measure_snapshot(const TestNode& node) {
   for (int round = 0; round < kSnapshotRounds; ++round) {
     const double qemu = qemu_save_millis(node.home() / "qemu.saved");
     const FreestandingVm vm = suspended_dirty_vm(api, kGiB);
-    require_answer(vm.ask('p'), "patched");
+    require_answer(vm.ask(scatter(kPatchedMib) + "l"), "last");
     const uint64_t before = api.node_info()->getStoredBytes();
     time.add(millis_of([&] { api.client.call(api.client.vm(vm.id()).snapshotRequest()); }), qemu);
     api.wait_until_settled();
-    stored.add(mib(api.node_info()->getStoredBytes() - before), mib(kPatchedBytes));
+    stored.add(mib(api.node_info()->getStoredBytes() - before), kPatchedMib);
     node.remove_all_snapshots();
     remove_and_wait(node, api.client);
   }
@@ -82,10 +85,10 @@ Figures measure_resume_by_size(const TestNode& node) {
 
 FreestandingVm used_vm(Api& api, int suspensions) {
   auto vm = FreestandingVm::create(api.client, 256 * kMiB);
-  require_answer(vm.ask('w'), "wrote");
+  require_answer(vm.ask('W'), "wrote");
   require_answer(vm.ask('y'), "filled 0");
   for (int round = 0; round < suspensions; ++round) {
-    require_answer(vm.ask('z'), "changed 0");
+    require_answer(vm.ask(scatter(1) + "z"), "changed 0");
     suspend_and_settle(api, vm.id());
   }
   return vm;

@@ -1,5 +1,6 @@
 #include <fstream>
 #include <iostream>
+#include <map>
 
 #include "linux_host.h"
 #include "ramet/node/emulated/emulator.h"
@@ -20,7 +21,9 @@ Figures compare(const std::string& name, const TestNode& node, const fs::path& o
   const NodeSettings settings = complete_settings(load_config(node.home(), {}));
   node.up();
   const LinuxHost host{node, settings.guest, settings.default_memory_bytes, overlay};
-  return name == "next" ? compare_next(host) : compare_debian(host);
+  const std::map<std::string, Figures (*)(const LinuxHost&)> comparisons = {
+      {"debian", compare_debian}, {"next", compare_next}, {"used", compare_used}};
+  return comparisons.at(name)(host);
 }
 
 std::string inner_config(const Config& config) {

@@ -19,8 +19,9 @@ struct LinuxHost {
 // The comparisons.
 Figures compare_debian(const LinuxHost& host);
 Figures compare_next(const LinuxHost& host);
+Figures compare_used(const LinuxHost& host);
 
-// `name` is "debian" or "next". Leaves this process in a private network.
+// `name` is "debian", "next" or "used". Leaves this process in a private network.
 void measure_on_linux_host(const Report& report, const std::string& name, const std::string& image,
                            uint64_t memory_bytes);
 

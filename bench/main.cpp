@@ -14,19 +14,14 @@ struct Benchmark {
   bool needs_kvm;
 };
 
-constexpr std::array kBenchmarks = {Benchmark{"fork", measure_forks, true},
-                                    Benchmark{"start", measure_starts, true},
-                                    Benchmark{"wake", measure_wakes, true},
-                                    Benchmark{"growth", measure_growth, true},
-                                    Benchmark{"lifecycle", measure_lifecycle, true},
-                                    Benchmark{"spec", measure_specs, false},
-                                    Benchmark{"next", measure_next, false},
-                                    Benchmark{"debian", measure_debian, false},
-                                    Benchmark{"io", measure_io, false},
-                                    Benchmark{"migrate", measure_migration, true},
-                                    Benchmark{"cluster", measure_cluster, false},
-                                    Benchmark{"console", measure_console, false},
-                                    Benchmark{"files", measure_files, false}};
+constexpr std::array kBenchmarks = {
+    Benchmark{"fork", measure_forks, true},          Benchmark{"start", measure_starts, true},
+    Benchmark{"wake", measure_wakes, true},          Benchmark{"growth", measure_growth, true},
+    Benchmark{"lifecycle", measure_lifecycle, true}, Benchmark{"spec", measure_specs, false},
+    Benchmark{"next", measure_next, false},          Benchmark{"debian", measure_debian, false},
+    Benchmark{"used", measure_used, false},          Benchmark{"io", measure_io, false},
+    Benchmark{"migrate", measure_migration, true},   Benchmark{"cluster", measure_cluster, false},
+    Benchmark{"console", measure_console, false},    Benchmark{"files", measure_files, false}};
 
 int run(Words arguments) {
   raise_open_files_limit();

@@ -61,6 +61,12 @@ std::string host_of(const TestNode& node);
 // Throws unless a guest's answer begins so. No VM is counted that has not answered.
 void require_answer(const std::string& answer, std::string_view beginning);
 
+// Has the freestanding guest write to so many MiB of pages that lie far apart. It says nothing to that.
+inline std::string scatter(size_t mebibytes) {
+  std::string commands(mebibytes, 'A');
+  return commands;
+}
+
 // These return when nothing is left to disturb the next sample.
 void remove_and_wait(const TestNode& node, Client& client);
 void suspend_and_settle(Api& api, const std::string& vm);
@@ -75,6 +81,7 @@ void measure_specs(const Report& report);
 
 // These leave this process in a private network.
 void measure_debian(const Report& report);
+void measure_used(const Report& report);
 void measure_next(const Report& report);
 void measure_cluster(const Report& report);
 void measure_console(const Report& report);

@@ -34,7 +34,9 @@ Figures measure_latency(const TestNode& node, Api& api, const QemuMachine& machi
   Figure wake{"wake", "ms", kPeer, {}, {}, {0.2}};
   Figure unprepared{"create_without_a_spare", "ms", kPeer, {}, {}, {}};
   const auto sleeper = FreestandingVm::create(api.client, kMemoryBytes);
-  require_answer(sleeper.ask('w'), "wrote 1");
+  require_answer(sleeper.ask('W'), "wrote 1");
+  suspend_and_settle(api, sleeper.id());
+  require_answer(sleeper.ask(scatter(64) + "v"), "whole");
   suspend_and_settle(api, sleeper.id());
   for (int round = 1; round <= kRounds; ++round) {
     node.await_spare();
@@ -62,6 +64,24 @@ Figures measure_latency(const TestNode& node, Api& api, const QemuMachine& machi
   }
   sleeper.remove();
   return {create, unprepared, wake};
+}
+
+Figure measure_pool(const QemuMachine& machine, const QemuImage& image) {
+  constexpr uint32_t kPoolVms = 21;
+  const TestNode node(concat(TestNode::with_freestanding_guest(), "[pool]\nvms = ", kPoolVms, "\n"));
+  node.up();
+  Api api(node);
+  std::ignore = FreestandingVm::create(api.client, kMemoryBytes);
+  eventually("the pool was full", [&] { return api.node_info()->getReadyVms() == kPoolVms; });
+  Figure create{"create_from_the_pool", "ms", kPeer};
+  while (create.values.size() < kPoolVms) {
+    std::optional<QemuPeer> qemu;
+    const double restore = millis_of([&] { qemu.emplace(machine, image); });
+    std::optional<FreestandingVm> vm;
+    create.add(millis_of([&] { vm = FreestandingVm::create(api.client, kMemoryBytes); }), restore);
+    require_answer(vm.value().ask('l'), "last 1");
+  }
+  return create;
 }
 
 kj::Promise<void> create_until(Client& client, Clock::time_point end, Words& vms) {
@@ -142,6 +162,7 @@ void measure_starts(const Report& report) {
   Api api(node);
   report.print_all(measure_latency(node, api, machine, image), where);
   report.print_all(measure_rush(node, api, machine, image), where);
+  report.print(measure_pool(machine, image), where);
 }
 
 }  // namespace ramet::testing

@@ -17,8 +17,7 @@ struct History {
   uint64_t memory_bytes;
   size_t scattered_mib;
 
-  // Each `A` writes to 1 MiB of pages that lie far apart.
-  [[nodiscard]] std::string commands() const { return std::string(scattered_mib, 'A') + "l"; }
+  [[nodiscard]] std::string commands() const { return scatter(scattered_mib) + "l"; }
   [[nodiscard]] std::string name() const {
     return concat(memory_bytes / kMiB, "M_with_", scattered_mib, "M_scattered");
   }
@@ -127,6 +126,7 @@ Figure measure_first_wake(const History& history) {
     if (!peer->leave_page_cache()) {
       wake.peer = "QEMU from RAM, in place of Firecracker";
     }
+    node.await_spare();
     const double theirs = peer->millis_to_answer(1, "l");
     Client client(api.io, Target{node.home()});
     wake.add(millis_to_answer({client, id}, "l"), theirs);
