@@ -23,13 +23,16 @@ Changes ChangeTracker::note(const Cut& cut) {
     log_.emplace(memory_, device_);
   }
   if (!log_->is_available()) {
-    changes.unshared = changes.since.empty() ? changes.unshared : find_unshared_pages(memory_, cut.pagemap);
+    if (!changes.since.empty()) {
+      changes.unshared = find_unshared_pages(memory_, cut.pagemap);
+    }
     return changes;
   }
   // A guest that stays paused is not expected to run here again. If it does, its next cut has these pages
   // too.
+  const Protection protection = cut.stays_paused ? Protection::kLeave : Protection::kRenew;
   WrittenPages written{
-      log_->read(cut.pagemap, loader_.waiting(), cut.stays_paused ? Protection::kLeave : Protection::kRenew)};
+      log_->read(cut.pagemap, loader_.runs(memory_, MemoryLoader::State::kLoaded), protection)};
   if (!cut.base.empty() && cut.base == changes.since && written.count() * kPageBytes <= kMaxCopiedBytes) {
     written.copy_from(memory_);
   }

@@ -79,6 +79,7 @@ class Keeper::Server final : public control::Keeper::Server {
       try {
         keeper.store(job->pagemap, job->base, job->base_name, job->output);
         job->done->fulfill();
+        keeper.give_up_ram();
       } catch (...) {
         job->done->reject(to_exception(current_failure()));
       }
@@ -114,6 +115,14 @@ void Keeper::require_ram() const {
   if (!has_ram_) {
     fail(ErrorCode::UNAVAILABLE,
          "it holds only the changes since an earlier snapshot, which can't be used; try again");
+  }
+}
+
+// The node keeps a round's keeper until the next cut, and each write of the guest would cost a copy
+// meanwhile.
+void Keeper::give_up_ram() {
+  if (is_logged_ && std::exchange(has_ram_, false)) {
+    chassis_.memory.free(chassis_.memory.bytes());
   }
 }
 

@@ -24,6 +24,7 @@ class Keeper final : public Role {
   class Server;
 
   void require_ram() const;
+  void give_up_ram();
   void store(const File& pagemap, const storage::LayerStack& base, const std::string& base_name,
              storage::Layer& output);
 
@@ -32,6 +33,8 @@ class Keeper final : public Role {
   MachineState state_;
   Changes changes_;
   bool has_ram_ = !changes_.has_copies();
+  bool is_logged_ =
+      changes_.written.has_value();  // Otherwise the next cut learns from this keeper what has changed.
   File socket_;
   MainThread main_thread_;
 };

@@ -39,8 +39,8 @@ class Chunk {
         freed_(once_freed(memory) & ~suspect_),
         has_file_(memory.has_pages_from_file(content_)) {}
 
-  // Of `content`, only the written pages are read. If those are all, then more likely the chunk's mapping is
-  // new.
+  // Of `content`, only the written pages are read. If those are all, the chunk's mapping may just be new, and
+  // so it is compared with the base.
   Chunk(Bytes content, uint32_t first_page, const PageSet& written)
       : content_(content),
         first_page_(first_page),

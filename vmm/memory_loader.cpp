@@ -190,6 +190,20 @@ void MemoryLoader::load(GuestMemory& memory, size_t chunk) {
   waiting_[chunk] = false;
 }
 
+std::vector<Bytes> MemoryLoader::runs(const GuestMemory& memory, State state) const {
+  std::vector<Bytes> found;
+  bool continues = false;
+  for (size_t chunk = 0; chunk < memory.bytes().size() / kHugePageBytes; ++chunk) {
+    const bool matches = (!waiting_.empty() && waiting_[chunk]) == (state == State::kWaiting);
+    if (std::exchange(continues, matches) && matches) {
+      found.back() = {found.back().data(), found.back().size() + kHugePageBytes};
+    } else if (matches) {
+      found.emplace_back(memory.bytes().subspan(chunk * kHugePageBytes, kHugePageBytes));
+    }
+  }
+  return found;
+}
+
 void MemoryLoader::verify_and_finish(GuestMemory& memory) {
   if (waiting_.empty()) {
     for (const auto& [name, file] : files_) {

@@ -24,6 +24,10 @@ class MemoryLoader {
   // By chunk. It is empty if none ever waited.
   [[nodiscard]] const std::vector<bool>& waiting() const { return waiting_; }
 
+  // The longest stretches of chunks that are all in that state.
+  enum class State { kWaiting, kLoaded };
+  [[nodiscard]] std::vector<Bytes> runs(const GuestMemory& memory, State state) const;
+
   // Other threads may run meanwhile, and see a page either whole or not at all. Throws `corrupt` for a
   // damaged one.
   void load(GuestMemory& memory, size_t chunk);

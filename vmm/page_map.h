@@ -23,8 +23,8 @@ PageSet unshared_pages(const File& pagemap, Bytes chunk);
 // them.
 PageSet maybe_zero_pages(const File& pagemap, Bytes chunk);
 
-// Visits the runs of pages that have lost a userfaultfd's asynchronous write protection, or never had it. The
-// range may be of any size.
+// Visits the runs of pages that have lost a userfaultfd's asynchronous write protection, or never had it.
+// Some kernels leave out what has no page table yet. The range may be of any size.
 enum class Protection { kLeave, kRenew };
 void for_each_written_run(const File& pagemap, Bytes range, Protection protection,
                           const std::function<void(Bytes)>& visit);

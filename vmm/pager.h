@@ -24,7 +24,6 @@ class Pager {
   void unpark();
 
  private:
-  void watch_waiting_chunks() const;
   void serve();
   void serve_fault();
 

@@ -1,10 +1,6 @@
 #include "ramet/vmm/write_log.h"
 
-#include <fcntl.h>
-#include <linux/userfaultfd.h>
-#include <sys/ioctl.h>
-
-#include "ramet/schema/error.h"
+#include "ramet/vmm/userfaultfd.h"
 
 namespace ramet::vmm {
 namespace {
@@ -12,46 +8,17 @@ namespace {
 // UFFD_FEATURE_WP_UNPOPULATED and UFFD_FEATURE_WP_ASYNC, which Debian 12's headers lack.
 constexpr uint64_t kAsyncProtection = 1 << 13 | 1 << 15;
 
-uffdio_range range_of(Bytes bytes) {
-  return {reinterpret_cast<uintptr_t>(bytes.data()), bytes.size()};
-}
-
-// The others belong to the pager's userfaultfd.
-std::vector<Bytes> loaded_runs(const GuestMemory& memory, const std::vector<bool>& waiting) {
-  if (waiting.empty()) {
-    return {memory.bytes()};
-  }
-  std::vector<Bytes> runs;
-  for (auto start = std::ranges::find(waiting, false); start != waiting.end();) {
-    const auto end = std::find(start, waiting.end(), true);
-    runs.emplace_back(
-        memory.bytes().subspan((start - waiting.begin()) * kHugePageBytes, (end - start) * kHugePageBytes));
-    start = std::find(end, waiting.end(), false);
-  }
-  return runs;
-}
-
 }  // namespace
 
-WriteLog::WriteLog(const GuestMemory& memory, const File& device) : memory_(memory) {
-  if (!device) {
-    return;
-  }
-  File watcher(check(::ioctl(device.get(), USERFAULTFD_IOC_NEW, O_CLOEXEC), "make a userfaultfd"));
-  if (uffdio_api greeting{UFFD_API, kAsyncProtection, 0};
-      ::ioctl(watcher.get(), UFFDIO_API, &greeting) == 0) {
-    watcher_ = std::move(watcher);
-  }
-}
+WriteLog::WriteLog(const GuestMemory& memory, const File& device)
+    : memory_(memory), watcher_(device ? make_userfaultfd(device, kAsyncProtection) : File()) {}
 
-std::vector<PageSet> WriteLog::read(const File& pagemap, const std::vector<bool>& waiting,
-                                    Protection protection) {
+std::vector<PageSet> WriteLog::read(const File& pagemap, std::vector<Bytes> loaded, Protection protection) {
   std::vector<PageSet> written(memory_.bytes().size() / kHugePageBytes);
-  watched_ = loaded_runs(memory_, waiting);
+  watched_ = std::move(loaded);
   for (const Bytes run : watched_) {
-    // A mapping that has come since the last time has no protection, and so all its pages count as written.
-    uffdio_register watch{range_of(run), UFFDIO_REGISTER_MODE_WP, 0};
-    check(::ioctl(watcher_.get(), UFFDIO_REGISTER, &watch), "watch the guest's writes");
+    // A mapping that has come since the last time has no protection, and so its pages count as written.
+    watch(watcher_, run, UFFDIO_REGISTER_MODE_WP);
     for_each_written_run(pagemap, run, protection, [&](Bytes pages) {
       const size_t first = (pages.data() - memory_.bytes().data()) / kPageBytes;
       for (size_t page = first; page < first + pages.size() / kPageBytes; ++page) {
@@ -62,7 +29,7 @@ std::vector<PageSet> WriteLog::read(const File& pagemap, const std::vector<bool>
   return written;
 }
 
-// If this fails, the log only stays right.
+// A failure is harmless: the writes just stay tracked.
 void WriteLog::stop() {
   for (const Bytes run : std::exchange(watched_, {})) {
     const uffdio_range range = range_of(run);

@@ -1,6 +1,5 @@
 // Knows which pages of guest RAM a vCPU, a device or KVM has written. The kernel protects the pages, and
-// lifts that by itself at each first write. To find them takes a millisecond for each GiB. It needs
-// Linux 6.7.
+// lifts that by itself at each first write. It needs Linux 6.7.
 #pragma once
 
 #include "ramet/vmm/guest_memory.h"
@@ -16,10 +15,10 @@ class WriteLog {
 
   [[nodiscard]] bool is_available() const { return static_cast<bool>(watcher_); }
 
-  // By chunk, at least the pages that were written since the protection was last renewed. Chunks that are
-  // `waiting` to be loaded have none. A page that the guest has freed may be missing. Nothing may touch the
-  // RAM meanwhile.
-  std::vector<PageSet> read(const File& pagemap, const std::vector<bool>& waiting, Protection protection);
+  // By chunk, the pages that were written since the protection was last renewed. It looks only at the
+  // `loaded` runs, since the pager has the rest. A chunk that was first touched meanwhile may come whole, and
+  // a page that the guest has freed may be missing. Nothing may touch the RAM during the call.
+  std::vector<PageSet> read(const File& pagemap, std::vector<Bytes> loaded, Protection protection);
 
   // Lifts all protection.
   void stop();

@@ -75,7 +75,8 @@ kj::Promise<Stored> Keepers::store(const SnapshotId& snapshot, const Base& base)
     if (to_failure(failure).code != ErrorCode::CORRUPT || base.layer.empty()) {
       return kj::mv(failure);
     }
-    // The keeper needs no base, unless its own memory was restored from the damaged pages.
+    // The keeper needs no base, unless its own memory was restored from the damaged pages, or it holds only a
+    // migration's last changes.
     services_.log->warn("writing snapshot {} whole: {}", snapshot.str(), to_failure(failure).message);
     return store_on(snapshot, {});
   });

@@ -31,29 +31,28 @@ Task<records::IdempotentResult> VmFactory::create(Message<msg::Create> request) 
   // First, or it might be evicted to make space for its own VM.
   const auto cached = pin_cached(*request);
   KJ_DEFER(if (cached) { release_pin(view((*cached)->getSnapshot())); });
-  const auto start = [this, request, cached](NewVms batch) {
+  const auto ready = std::make_shared<std::optional<VmPool::Ready>>();
+  const auto start = [this, request, cached, ready](NewVms batch) {
     const auto spec = request->getSpec();
     if (request->getCached().size() > 0) {
       return from_cached(std::move(batch), cached);
     }
     return spec.getSnapshot().size() > 0
                ? from_published(std::move(batch), spec.getSnapshot())
-               : from_template(std::move(batch), services().guest(view(spec.getImage())));
+               : from_template(std::move(batch), services().guest(view(spec.getImage())), *ready);
   };
   co_await monitor_.make_space(tenant);
   const auto traits = resolve_traits(services(), tenant, request->getSpec()).with([&](auto root) {
     root.setBuilds(request->getBuilds());
   });
-  NewVms batch{new_ids(1), traits, IdempotentResult(request->getResult())};
   if (const auto spec = request->getSpec(); request->getCached().size() + spec.getSnapshot().size() == 0) {
-    batch.ready = pool_.take(tenant, traits->getSize(), services().guest(view(spec.getImage())).image);
+    *ready = pool_.take(tenant, traits->getSize(), services().guest(view(spec.getImage())).image);
   }
-  if (batch.ready) {
-    batch.vms.front() = VmId(batch.ready->vmm->getVm());
-  }
-  const auto creating = start_reserved(batch, start);
-  if (const auto failure = co_await creating.failure(); failure && batch.ready) {
-    abandon(*batch.ready->vmm);
+  const std::vector<VmId> vms(1, *ready ? VmId((*ready)->vmm->getVm()) : VmId::generate());
+  const auto creating = start_reserved({vms, traits, IdempotentResult(request->getResult())}, start);
+  co_await creating.failure();
+  if (*ready) {
+    pool_.give_back(**ready);
   }
   co_return co_await creating;
 }
@@ -221,7 +220,8 @@ Task<records::IdempotentResult> VmFactory::from_cached(NewVms batch,
   co_return co_await growing;
 }
 
-Task<records::IdempotentResult> VmFactory::from_template(NewVms batch, const StoredGuest& guest) {
+Task<records::IdempotentResult> VmFactory::from_template(NewVms batch, const StoredGuest& guest,
+                                                         std::optional<VmPool::Ready>& ready) {
   const Message<api::VmSize> size(batch.traits->getSize());
   const std::string tenant = batch.traits->getTenant();
   const TemplateActor source = template_actor(context(), tenant, guest, size);
@@ -229,15 +229,14 @@ Task<records::IdempotentResult> VmFactory::from_template(NewVms batch, const Sto
   // A new template is written to the room that was kept for this VM's suspension.
   services().disk.require_room("another VM");
   pool_.note_use(first);
-  const auto growing = batch.ready ? from_pool(batch)
-                                   : add_to_tree(batch, TreeId::generate(), SnapshotId(first->getSnapshot()));
+  const auto growing = ready ? from_pool(batch, first, ready)
+                             : add_to_tree(batch, TreeId::generate(), SnapshotId(first->getSnapshot()));
   const auto failure = co_await growing.failure();
   if (!failure || !cannot_be_restored(*failure)) {
     co_return co_await growing;
   }
   // A template holds nobody's work, so one that is damaged, or from another CPU, is made again.
   log().warn("a template can't be restored: {}", failure->message);
-  batch.ready.reset();
   const auto again =
       Message<msg::GetSnapshot>::build([&](auto root) { root.setUnusable(first->getSnapshot()); });
   const auto second = co_await ask<records::Template>(source, again);
@@ -245,17 +244,20 @@ Task<records::IdempotentResult> VmFactory::from_template(NewVms batch, const Sto
   co_return co_await regrowing;
 }
 
-Task<records::IdempotentResult> VmFactory::from_pool(NewVms batch) {
-  const VmPool::Ready ready = batch.ready.value();
+Task<records::IdempotentResult> VmFactory::from_pool(NewVms batch, VmPool::Template source,
+                                                     std::optional<VmPool::Ready>& ready) {
+  const VmPool::Ready taken = std::exchange(ready, std::nullopt).value();
   const Message<api::Egress> egress(batch.traits->getPolicy().getEgress());
   const auto assigning =
       effect([vm = batch.vms.front(), egress](Host& host) { return host.starter.assign(vm, *egress); });
-  if (const auto failure = co_await assigning.failure()) {
-    log().warn("a VM of the pool has ended, and is started anew: {}", failure->message);
-    abandon(*ready.vmm);
-    batch.ready.reset();
+  std::optional<Message<msg::Launched>> running = taken.vmm;
+  // Its VMM may have died, or its template have been made again. Then it is started like any other.
+  if (const auto failure = co_await assigning.failure();
+      failure || taken.source->getSnapshot() != source->getSnapshot()) {
+    abandon(*taken.vmm);
+    running.reset();
   }
-  const auto growing = add_to_tree(batch, TreeId::generate(), SnapshotId(ready.source->getSnapshot()));
+  const auto growing = add_to_tree(batch, TreeId::generate(), SnapshotId(source->getSnapshot()), running);
   co_return co_await growing;
 }
 
@@ -276,13 +278,14 @@ Task<records::IdempotentResult> VmFactory::from_parent(NewVms batch, VmId parent
   co_return co_await growing;
 }
 
-Task<records::IdempotentResult> VmFactory::add_to_tree(NewVms batch, TreeId tree, SnapshotId snapshot) {
+Task<records::IdempotentResult> VmFactory::add_to_tree(NewVms batch, TreeId tree, SnapshotId snapshot,
+                                                       std::optional<Message<msg::Launched>> running) {
   const auto request = Message<msg::AddMembers>::build([&](auto root) {
     root.setSnapshot(snapshot.str());
     fill_texts(root.initVms(batch.vms.size()), batch.vms);
     root.setTraits(*batch.traits);
-    if (batch.ready) {
-      root.setReady(*batch.ready->vmm);
+    if (running) {
+      root.setReady(**running);
     }
     root.setResult(*batch.result);
   });

@@ -27,7 +27,6 @@ class VmFactory : public ActorState<NodeActor> {
     std::vector<VmId> vms;
     storage::VmRecord traits;
     IdempotentResult result;
-    std::optional<VmPool::Ready> ready{};  // If there is one VM, and it is from the pool.
   };
 
   Result fork_now(Message<msg::Fork> request, IdempotentResult blank);
@@ -41,12 +40,14 @@ class VmFactory : public ActorState<NodeActor> {
   // Pins its snapshot for the caller, if the cache still has it.
   [[nodiscard]] std::optional<storage::CachedStep> pin_cached(msg::Create::Reader request) const;
 
-  Result from_template(NewVms batch, const StoredGuest& guest);
-  Result from_pool(NewVms batch);
+  // These two empty `ready` when they take charge of that VM, whose id is the batch's.
+  Result from_template(NewVms batch, const StoredGuest& guest, std::optional<VmPool::Ready>& ready);
+  Result from_pool(NewVms batch, VmPool::Template source, std::optional<VmPool::Ready>& ready);
   Result from_cached(NewVms batch, std::optional<storage::CachedStep> step);
   Result from_published(NewVms batch, std::string snapshot);
   Result from_parent(NewVms batch, VmId parent, TreeId tree);
-  Result add_to_tree(NewVms batch, TreeId tree, SnapshotId snapshot);
+  Result add_to_tree(NewVms batch, TreeId tree, SnapshotId snapshot,
+                     std::optional<Message<msg::Launched>> running = std::nullopt);
   Task<Done> count_until_settled(TreeId tree);
 
   ResourceMonitor& monitor_;

@@ -40,6 +40,11 @@ std::optional<VmPool::Ready> VmPool::take(const std::string& tenant, api::VmSize
   return taken;
 }
 
+void VmPool::give_back(Ready ready) {
+  ready_.push_front(std::move(ready));
+  drop_unwanted();
+}
+
 Task<Done> VmPool::clear() {
   wanted_.clear();
   drop_unwanted();
@@ -68,22 +73,23 @@ Task<Done> VmPool::tend() {
   co_return {};
 }
 
-// The templates get equal shares.
+// The templates get equal shares. A start leaves room for one more, or the next look might end the VM again.
+std::optional<VmPool::Template> VmPool::next_to_start() const {
+  std::optional<Template> poorest;
+  size_t most = 0;
+  for (const Template& source : wanted_) {
+    most = std::max(most, count_of(source));
+    if ((!poorest || count_of(source) < count_of(*poorest)) && room_for(source) > ready_.size() + 1) {
+      poorest = source;
+    }
+  }
+  const bool is_full = ready_.size() >= services().settings.pool_vms;
+  return poorest && is_full && most <= count_of(*poorest) + 1 ? std::nullopt : poorest;
+}
+
 Task<Done> VmPool::fill() {
-  const auto by_count = [this](const Template& source) { return count_of(source); };
-  while (!wanted_.empty()) {
-    const Template poorest = std::ranges::min(wanted_, {}, by_count);
-    if (ready_.size() == services().settings.pool_vms) {
-      const Template richest = std::ranges::max(wanted_, {}, by_count);
-      if (count_of(richest) <= count_of(poorest) + 1) {
-        break;
-      }
-      drop_one_of(richest);
-    }
-    // It leaves room for one more, or the next look might end it again.
-    if (room_for(poorest) <= ready_.size() + 1) {
-      break;
-    }
+  while (const std::optional<Template> next = next_to_start()) {
+    const Template poorest = *next;
     const auto starting = start(poorest);
     starting_ = starting;
     if (const auto failure = co_await starting.failure()) {
@@ -115,6 +121,9 @@ void VmPool::drop_unwanted() {
     }
     return !stays;
   });
+  while (ready_.size() > services().settings.pool_vms) {
+    drop_one_of(std::ranges::max(wanted_, {}, [this](const Template& source) { return count_of(source); }));
+  }
 }
 
 void VmPool::drop_one_of(const Template& source) {

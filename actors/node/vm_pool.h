@@ -22,10 +22,12 @@ class VmPool : public ActorState<NodeActor> {
   // Says that a VM was created from this template, so that more are likely to be.
   void note_use(const Template& source);
 
-  // The caller records it, or abandons it.
+  // The caller records it, abandons it, or gives it back unused.
   std::optional<Ready> take(const std::string& tenant, api::VmSize::Reader size, const std::string& image);
 
-  // Ends all its VMs, until the next use. The task ends when the last has gone.
+  void give_back(Ready ready);
+
+  // Has all its VMs ended, until the next use. The task ends when none is starting any more.
   Task<Done> clear();
 
   [[nodiscard]] size_t size() const { return ready_.size(); }
@@ -33,6 +35,7 @@ class VmPool : public ActorState<NodeActor> {
  private:
   Task<Done> tend();
   Task<Done> fill();
+  [[nodiscard]] std::optional<Template> next_to_start() const;
   Task<Done> start(Template source);
   void drop_unwanted();
   void drop_one_of(const Template& source);

@@ -99,12 +99,14 @@ Async<void> feed_push(const std::string& head, kj::AsyncInputStream& pack, kj::A
   co_await git.write(head.data(), head.size());
   std::vector<char> buffer(64 * kKiB);
   while (const size_t size = co_await pack.tryRead(buffer.data(), 1, buffer.size())) {
-    // First, so that git has always seen a pack go beyond its own limit.
-    co_await git.write(buffer.data(), size);
     try {
       incoming.take(size);
     } catch (...) {
       feeding.refusal = current_failure();
+    }
+    // So git always sees a pack go beyond its own limit, and never gets the end of one that is refused.
+    co_await git.write(buffer.data(), feeding.refusal ? size - 1 : size);
+    if (feeding.refusal) {
       co_return;
     }
   }

@@ -76,8 +76,19 @@ TEST_CASE_METHOD(Pooled, "A ready VM doesn't count toward a quota, and is not ha
   std::ignore = node.create();
   const auto ready = await_ready(2);
   CHECK(ready.contains(node.create()));
+  const auto again = await_ready(2);
   CHECK(node.run({"create"}).err == containing("has 2 of its 2 VMs"));
-  await_ready(2);
+  CHECK(await_ready(2) == again);
+}
+
+TEST_CASE_METHOD(Pooled, "A size for which the node has no room leaves its share of the pool to others") {
+  // The node's VMs may have 160 GiB.
+  std::ignore = node.create({"--memory", "64G"});
+  std::ignore = node.create({"--memory", "64G"});
+  std::ignore = node.create();
+  const auto ready = await_ready(2);
+  CHECK(ready.contains(node.create()));
+  CHECK(ready.contains(node.create()));
 }
 
 TEST_CASE_METHOD(Pooled, "A ready VM that has died is started anew") {
