@@ -63,8 +63,7 @@ TEST_CASE_METHOD(Trio,
 
   wait_until_unreachable(1, 0);
   CHECK(failure_of([&] { api.client.call(handle.rebootRequest()); }).code == ErrorCode::UNAVAILABLE);
-  TestCluster::mend(1);
-  nodes.wait_until_whole();
+  rejoin(1);
   CHECK(nodes[0].state(nodes[0].fork(nodes.create_on(1)).front()) == "running");
 }
 

@@ -110,8 +110,7 @@ TEST_CASE_METHOD(Trio, "The VMs of an unreachable node are reported as such, and
   CHECK(nodes.owner_of(nodes[0].create()) != 1);
   CHECK(nodes[1].shell(far, "echo served") == "served");
 
-  TestCluster::mend(1);
-  nodes.wait_until_whole();
+  rejoin(1);
   CHECK(nodes[0].inspect(far)["vmm_pid"] == vmm);
 
   nodes[1].ramet({"down"});

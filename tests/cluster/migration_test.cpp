@@ -73,7 +73,7 @@ TEST_CASE_METHOD(Guests,
   const FreestandingVm vm = make_on(0, 1);
   vm.ask('W');
   for (const size_t index : {1, 2, 0}) {
-    Background migration(nodes[0].command({"migrate", vm.id(), "--to", nodes.id(index)}));
+    Background migration(nodes[0].command({"migrate", vm.id(), "--to", nodes.id(index), "--json"}));
     eventually("it had moved", [&] {
       vm.type('A');
       return !migration.output_so_far().empty();

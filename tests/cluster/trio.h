@@ -37,6 +37,17 @@ struct Trio {
     });
   }
 
+  // Ends a cut. Unless the node has given etcd up by then, a call from during the cut could make it do so
+  // later.
+  void rejoin(size_t index) {
+    eventually("the node had given etcd up", [&] {
+      return std::ranges::none_of(nlohmann::json::parse(nodes[index].ramet({"nodes", "--json"})),
+                                  [](const auto& node) -> bool { return node["reaches_etcd"]; });
+    });
+    TestCluster::mend(index);
+    nodes.wait_until_whole();
+  }
+
   TestCluster nodes;
   WorkingCopy copy;
 };
