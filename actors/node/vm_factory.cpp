@@ -256,6 +256,8 @@ Task<records::IdempotentResult> VmFactory::from_pool(NewVms batch, VmPool::Templ
       failure || taken.source->getSnapshot() != source->getSnapshot()) {
     abandon(*taken.vmm);
     running.reset();
+  } else {
+    log().info("{} is taken from the pool", batch.vms.front().str());
   }
   const auto growing = add_to_tree(batch, TreeId::generate(), SnapshotId(source->getSnapshot()), running);
   co_return co_await growing;

@@ -89,7 +89,7 @@ std::optional<VmPool::Template> VmPool::next_to_start() const {
 
 Task<Done> VmPool::fill() {
   while (const std::optional<Template> next = next_to_start()) {
-    const Template poorest = *next;
+    const Template& poorest = *next;
     const auto starting = start(poorest);
     starting_ = starting;
     if (const auto failure = co_await starting.failure()) {
