@@ -14,6 +14,15 @@ constexpr uint64_t kMemoryBytes = kGiB;
 constexpr int kSamples = 3;
 constexpr std::chrono::milliseconds kTimePerMiB{20};
 
+struct Workload {
+  const char* suffix;
+  char dirtying;
+  size_t scattered_mib = 0;  // Beforehand. Ramet's guest is then suspended and woken.
+};
+
+constexpr std::array kWorkloads = {Workload{"", 'A'}, Workload{"_after_256M_scattered", 'A', 256},
+                                   Workload{"_in_order", 'a'}};
+
 // Has a guest dirty 50 MiB a second, for as long as this exists.
 std::jthread pace(const std::function<void(const std::function<bool()>&)>& loop) {
   return std::jthread([loop](const std::stop_token& stop) {
@@ -37,17 +46,23 @@ void require_answer(const std::string& answer, std::string_view start) {
   }
 }
 
-MigrationTimes migrate_on_ramet(TestCluster& nodes, char dirtying) {
+MigrationTimes migrate_on_ramet(TestCluster& nodes, const Workload& workload) {
   Api api(nodes[0]);
   const auto vm = FreestandingVm::create(api.client, kMemoryBytes);
   const size_t source = nodes.owner_of(vm.id());
   vm.ask('w');
+  if (workload.scattered_mib > 0) {
+    vm.suspend();
+    vm.ask(scatter(workload.scattered_mib) + "l");
+    vm.suspend();
+    require_answer(vm.ask('v'), "whole");
+  }
   MigrationTimes times;
   {
     const std::jthread writer = pace([&](const std::function<bool()>& tick) {
       Api own(nodes[source]);
       while (tick()) {
-        FreestandingVm(own.client, vm.id()).type(dirtying);
+        FreestandingVm(own.client, vm.id()).type(workload.dirtying);
       }
     });
     times.total_millis = millis_of([&] {
@@ -61,16 +76,19 @@ MigrationTimes migrate_on_ramet(TestCluster& nodes, char dirtying) {
   return times;
 }
 
-MigrationTimes migrate_on_qemu(const fs::path& certificates, char dirtying, QemuPeer::Speed speed) {
+MigrationTimes migrate_on_qemu(const fs::path& certificates, const Workload& workload,
+                               QemuPeer::Speed speed) {
   QemuPeer source(QemuMachine::freestanding(kMemoryBytes));
   QemuPeer target(QemuMachine::freestanding(kMemoryBytes), QemuPeer::Incoming());
   source.await_ready();
   source.ask('w');
+  source.type(scatter(workload.scattered_mib));
+  source.ask('v');
   MigrationTimes times;
   {
     const std::jthread writer = pace([&](const std::function<bool()>& tick) {
       while (tick()) {
-        source.type({&dirtying, 1});
+        source.type({&workload.dirtying, 1});
       }
     });
     times = source.migrate_to(target, certificates, speed);
@@ -105,19 +123,19 @@ void measure_migration(const Report& report) {
   TestCluster nodes(TestNode::with_freestanding_guest(), 2);
   nodes.up();
   const std::string where = host_of(nodes[0]);
-  for (const auto& [dirtying, suffix] : {std::pair('A', ""), {'a', "_in_order"}}) {
-    Figure pause{concat("pause", suffix), "ms", "QEMU", {}, {}, {1}};
-    Figure total{concat("total", suffix), "ms", "QEMU", {}, {}, {1.25}};
-    Figure unlimited{concat("total", suffix), "ms", "QEMU with no limit of speed"};
+  for (const Workload& workload : kWorkloads) {
+    Figure pause{concat("pause", workload.suffix), "ms", "QEMU", {}, {}, {1}};
+    Figure total{concat("total", workload.suffix), "ms", "QEMU", {}, {}, {1.25}};
+    Figure unlimited{concat("total", workload.suffix), "ms", "QEMU with no limit of speed"};
     for (int sample = 0; sample < kSamples; ++sample) {
-      const MigrationTimes ours = migrate_on_ramet(nodes, dirtying);
+      const MigrationTimes ours = migrate_on_ramet(nodes, workload);
       const MigrationTimes theirs =
-          migrate_on_qemu(nodes.certificates(), dirtying, QemuPeer::Speed::kDefault);
+          migrate_on_qemu(nodes.certificates(), workload, QemuPeer::Speed::kDefault);
       pause.add(ours.pause_millis, theirs.pause_millis);
       total.add(ours.total_millis, theirs.total_millis);
       unlimited.add(
           ours.total_millis,
-          migrate_on_qemu(nodes.certificates(), dirtying, QemuPeer::Speed::kUnlimited).total_millis);
+          migrate_on_qemu(nodes.certificates(), workload, QemuPeer::Speed::kUnlimited).total_millis);
     }
     for (const Figure& figure : {pause, total, unlimited}) {
       report.print(figure, where);

@@ -40,6 +40,8 @@ class ChangeTracker {
   // Nothing is to make huge pages meanwhile, which would make a whole chunk look changed.
   [[nodiscard]] bool is_tracking() const { return last_cut_.has_value(); }
 
+  [[nodiscard]] int descriptor() const { return log_ ? log_->descriptor() : -1; }
+
  private:
   const GuestMemory& memory_;
   const MemoryLoader& loader_;

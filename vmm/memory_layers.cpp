@@ -17,15 +17,12 @@ MutableBytes pages_of(const GuestMemory& memory, uint64_t first_page, uint64_t p
 
 template <typename Visitor>
 void for_each_run(const PageSet& pages, const Visitor& visit) {
-  for (size_t start = pages.any() ? 0 : kChunkPages; start < kChunkPages; ++start) {
-    size_t end = start;
-    while (end < kChunkPages && pages[end]) {
-      ++end;
-    }
-    if (end > start) {
-      visit(start, end - start);
-    }
-    start = end;
+  // libstdc++ searches a word at a time, which matters where a few pages lie in every chunk.
+  const PageSet gaps = ~pages;
+  for (size_t start = pages._Find_first(); start < kChunkPages;) {
+    const size_t end = gaps._Find_next(start);
+    visit(start, end - start);
+    start = pages._Find_next(end);
   }
 }
 

@@ -1,7 +1,10 @@
 #include "ramet/vmm/process.h"
 
 #include <malloc.h>
+#include <sched.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +17,8 @@
 #include "ramet/schema/error.h"
 #include "ramet/schema/size.h"
 #include "ramet/storage/layers/file.h"
+#include "ramet/storage/layers/file_capability.h"
+#include "ramet/vmm/guest_memory.h"
 #include "ramet/vmm/jail.h"
 
 namespace ramet::vmm {
@@ -30,6 +35,21 @@ void say(std::string_view words) {
   while (::wait(nullptr) >= 0 || errno == EINTR) {
   }
   ::_exit(0);
+}
+
+// It runs in another process that shares all memory with the VMM, even `errno`. So it makes only system
+// calls.
+int outlast_vmm(void* descriptors) {
+  constexpr timespec kMoment{0, 250'000'000};
+  const auto [socket, kept] = *static_cast<const std::pair<int, int>*>(descriptors);
+  ::syscall(SYS_dup2, socket, 0);
+  ::syscall(SYS_dup2, kept < 0 ? socket : kept, 1);
+  ::syscall(SYS_close_range, 2, ~0U, 0);
+  ::syscall(SYS_prctl, PR_SET_NAME, "ramet-memory");
+  char nothing = 0;
+  ::syscall(SYS_read, 0, &nothing, 1);
+  ::syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &kMoment, nullptr);
+  return 0;
 }
 
 }  // namespace
@@ -82,6 +102,18 @@ void continue_under_tree_init(control::Preparation::Reader preparation) {
   if (check(::fork(), "start the VMM's process") != 0) {
     wait_for_descendants("ramet-tree");
   }
+}
+
+File postpone_freeing_memory(int kept) {
+  // The VMM can't tell when the other process has left its stack, and so never frees that.
+  constexpr size_t kStackBytes = 64 * kKiB;
+  Mapping stack(kStackBytes, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1);
+  auto ends = make_socket_pair();
+  auto* descriptors = new (stack.bytes().data()) std::pair(ends.second.get(), kept);
+  check(::clone(outlast_vmm, stack.bytes().data() + kStackBytes, CLONE_VM | SIGCHLD, descriptors),
+        "start a process");
+  stack.release();
+  return std::move(ends.first);
 }
 
 void close_all_except(std::vector<int> descriptors) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ramet/schema/control.capnp.h"
+#include "ramet/storage/layers/file.h"
 
 namespace ramet::vmm {
 
@@ -18,6 +19,11 @@ void catch_fatal_errors();
 // a child. So the tree depends neither on the node nor on any one of its VMs. With a jail, that parent is
 // process 1 in it.
 void continue_under_tree_init(control::Preparation::Reader preparation);
+
+// If this process ends while the result is open, its threads and sockets go at once. Its memory and the
+// `kept` descriptor, which may be -1, go a moment later. For each GiB of small pages, that takes a core 40
+// ms.
+File postpone_freeing_memory(int kept);
 
 // Spares the three standard descriptors, too.
 void close_all_except(std::vector<int> descriptors);

@@ -276,6 +276,7 @@ void RunningVm::resume_huge_pages() {
 }
 
 void RunningVm::stop_tracking() {
+  postponed_freeing_ = {};
   tracker_.stop();
   resume_huge_pages();
 }
@@ -317,6 +318,11 @@ std::unique_ptr<Role> RunningVm::cut(storage::Layer next_layer, File keeper_sock
   bool is_keeper = false;
   KJ_DEFER(if (!is_keeper) { pager_->unpark(); });
   Changes changes = tracker_.note(result.wanted);
+  // A migration's last cut is followed by this VMM's end, while the rest of the hand-over needs the host's
+  // cores.
+  if (result.wanted.stays_paused && tracker_.is_tracking()) {
+    postponed_freeing_ = postpone_freeing_memory(tracker_.descriptor());
+  }
   is_keeper = fork_keeper(chassis_.memory, !changes.has_copies()) == 0;
   if (is_keeper) {
     return std::make_unique<Keeper>(std::move(chassis_), std::move(disk_).into_shared(), result.state,

@@ -66,6 +66,7 @@ class RunningVm final : public Role {
   std::optional<Machine> machine_;
   std::deque<std::chrono::steady_clock::time_point> recent_resets_;
   ChangeTracker tracker_{chassis_.memory, chassis_.loader, chassis_.userfaultfd};
+  File postponed_freeing_;
   unsigned pauses_ = 0;  // The guest runs while the node has no reason to keep it still.
   bool kept_ = false;
 };

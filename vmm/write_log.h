@@ -15,6 +15,9 @@ class WriteLog {
 
   [[nodiscard]] bool is_available() const { return static_cast<bool>(watcher_); }
 
+  // To close it lifts the protection from each page.
+  [[nodiscard]] int descriptor() const { return watcher_.get(); }
+
   // By chunk, the pages that were written since the protection was last renewed. It looks only at the
   // `loaded` runs, since the pager has the rest. A chunk that was first touched meanwhile may come whole, and
   // a page that the guest has freed may be missing. Nothing may touch the RAM during the call.

@@ -80,6 +80,12 @@ TEST_CASE_METHOD(Guests,
     });
     REQUIRE(migration.wait().code == 0);
   }
+  eventually("the sources had freed its memory", [&] {
+    return std::ranges::none_of(std::array{0, 1, 2}, [&](size_t index) {
+      return std::ranges::any_of(processes_with("RAMET_HOME=" + nodes[index].home().string()),
+                                 [](pid_t pid) { return process_name(pid) == "ramet-memory"; });
+    });
+  });
   CHECK(vm.ask('v').starts_with("whole "));
   CHECK(vm.ask('c') == "good 1");
 }
