@@ -159,9 +159,11 @@ void measure_starts(const Report& report) {
   const QemuImage image = boot_and_save(machine);
   const TestNode node(TestNode::with_freestanding_guest());
   const std::string where = host_of(node);
-  Api api(node);
-  report.print_all(measure_latency(node, api, machine, image), where);
-  report.print_all(measure_rush(node, api, machine, image), where);
+  {
+    Api api(node);
+    report.print_all(measure_latency(node, api, machine, image), where);
+    report.print_all(measure_rush(node, api, machine, image), where);
+  }
   report.print(measure_pool(machine, image), where);
 }
 
