@@ -1,3 +1,4 @@
+#include "ramet/tests/actors/short_host.h"
 #include "ramet/tests/actors/stand_in.h"
 #include "ramet/tests/rig/freestanding_vm.h"
 
@@ -38,24 +39,6 @@ TEST_CASE("Over its quota, a node evicts sticky VMs by priority and then by use,
   node.ramet({"rm", writers[3]});
   CHECK(node.state(node.create()) == "running");
 }
-
-// A host whose available memory is what the test says.
-struct ShortHost {
-  explicit ShortHost(const std::string& config) : node(config) {
-    node.use_shim();
-    set_available(8 * kGiB);
-    node.up();
-  }
-
-  void set_available(uint64_t bytes) const {
-    replace_file(node.shim() / "meminfo",
-                 concat("MemTotal: ", 16 * kMiB, " kB\nMemAvailable: ", bytes / kKiB, " kB\n"));
-  }
-
-  [[nodiscard]] Words in_state(const char* state) const { return node.list({"--state", state}); }
-
-  TestNode node;
-};
 
 TEST_CASE("Below its floor of memory, a node suspends the least recently used VMs, and no more") {
   const ShortHost host(TestNode::with_test_vmm());

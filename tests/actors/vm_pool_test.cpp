@@ -3,23 +3,14 @@
 #include <csignal>
 #include <set>
 
-#include "ramet/tests/rig/test_node.h"
+#include "ramet/tests/actors/short_host.h"
 #include "ramet/tests/testing.h"
 
 namespace ramet::testing {
 namespace {
 
-struct Pooled {
-  Pooled() {
-    node.use_shim();
-    set_available(8 * kGiB);
-    node.up();
-  }
-
-  void set_available(uint64_t bytes) const {
-    replace_file(node.shim() / "meminfo",
-                 concat("MemTotal: ", 16 * kMiB, " kB\nMemAvailable: ", bytes / kKiB, " kB\n"));
-  }
+struct Pooled : ShortHost {
+  Pooled() : ShortHost(TestNode::with_test_vmm() + "[pool]\nvms = 2\n") {}
 
   // The ids of the VMs that have a VMM and no record.
   [[nodiscard]] std::set<std::string> unrecorded() const {
@@ -38,8 +29,6 @@ struct Pooled {
                [&] { return Api(node).node_info()->getReadyVms() == count && unrecorded().size() == count; });
     return unrecorded();
   }
-
-  TestNode node{TestNode::with_test_vmm() + "[pool]\nvms = 2\n"};
 };
 
 TEST_CASE_METHOD(Pooled, "A create takes a ready VM of its own tenant and size, and the pool fills again") {
