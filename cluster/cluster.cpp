@@ -19,7 +19,8 @@ Async<void> Cluster::start() {
   backend_.runtime.host().join_cluster(this);
   backend_.runtime.host().idempotency.share_through(&keys_);
   route_git(routing_);
-  peers_.tasks.add(peers_.mirror.run());
+  peers_.tasks.add(
+      peers_.mirror.run([this]() -> kj::Promise<void> { return peers_.registrar.send_before_connecting(); }));
   co_await peers_.mirror.when_tried(endpoints_);
   peers_.tasks.add(peers_.registrar.run());
   peers_.members.refresh();

@@ -18,6 +18,15 @@ using Change = records::Notice::Change;
 constexpr size_t kKeysPerRead = 2000;
 constexpr auto kRetryPause = 250 * kj::MILLISECONDS;
 
+// When etcd has lost its data, the other nodes have this long to bring theirs back.
+constexpr auto kRefillTime = 60 * kj::SECONDS;
+
+// Only the node that a key is about can put it back into etcd.
+bool is_brought_by_its_node(const std::string& key) {
+  return key.starts_with(shared_keys::kMembers) || key.starts_with(shared_keys::kNames) ||
+         key.starts_with(shared_keys::kRepositories);
+}
+
 void mirror_tenant(Transaction& transaction, const Etcd::Entry& change) {
   const std::string name = change.key.substr(shared_keys::kTenants.size());
   if (transaction.find_notice(change.key)) {
@@ -103,10 +112,10 @@ Mirror::Mirror(Runtime& runtime, Etcd& etcd, std::string address)
       timer_(runtime.timer()),
       address_(std::move(address)) {}
 
-Async<void> Mirror::run() {
+Async<void> Mirror::run(Registration register_things) {
   for (;;) {
     try {
-      co_await connect_and_follow();
+      co_await connect_and_follow(register_things);
     } catch (...) {
       last_failure_ = current_failure();
     }
@@ -140,6 +149,10 @@ int64_t Mirror::lease() const {
   return lease_;
 }
 
+bool Mirror::awaits(const std::string& node) const {
+  return awaited_.contains(concat(shared_keys::kMembers, node));
+}
+
 Async<void> Mirror::catch_up(int64_t revision) {
   while (revision_ < revision) {
     require_etcd();
@@ -147,17 +160,33 @@ Async<void> Mirror::catch_up(int64_t revision) {
   }
 }
 
-Async<void> Mirror::connect_and_follow() {
+Async<void> Mirror::connect_and_follow(const Registration& register_things) {
   Copy copy;
-  const int64_t revision = co_await read_all(copy);
+  int64_t revision = co_await read_all(copy);
+  bool may_be_refilling = false;
   if (!copy.contains(concat(shared_keys::kMembers, catalog_.node_id()))) {
+    const auto secret = copy.find(std::string(shared_keys::kSecret));
+    may_be_refilling = secret == copy.end() || catalog_.shared(shared_keys::kSecret) == secret->second;
     co_await join(copy);
+    // A node that finds the secret takes etcd's tokens for all there are, so they must be there first.
+    auto registering = register_things();
+    co_await kj::mv(registering);
+    copy.clear();
+    revision = co_await read_all(copy);
   }
   const auto lifetime =
       std::chrono::ceil<std::chrono::seconds>(2 * runtime_.services().settings.deadlines.peer);
   const int64_t lease = co_await etcd_.grant_lease(lifetime);
   co_await announce(lease);
-  auto applying = apply(changes_to(catalog_, copy), revision);
+  std::vector<Etcd::Entry> differences = changes_to(catalog_, copy);
+  awaited_.clear();
+  for (const Etcd::Entry& difference : differences) {
+    if (may_be_refilling && !difference.value && is_brought_by_its_node(difference.key)) {
+      awaited_.insert(difference.key);
+    }
+  }
+  std::erase_if(differences, [this](const Etcd::Entry& each) { return awaited_.contains(each.key); });
+  auto applying = apply(std::move(differences), revision);
   co_await kj::mv(applying);
 
   // It counts as connected once its own announcement has come round.
@@ -167,6 +196,7 @@ Async<void> Mirror::connect_and_follow() {
         bool has_announced = false;
         for (Etcd::Entry& change : changes) {
           change.key.erase(0, etcd_keys::kShared.size());
+          awaited_.erase(change.key);
           has_announced |= change.key == alive && change.value;
         }
         const int64_t last = changes.back().revision;
@@ -177,7 +207,8 @@ Async<void> Mirror::connect_and_follow() {
           }
         });
       });
-  auto following = watching.exclusiveJoin(renew(lease)).exclusiveJoin(check_watch());
+  auto following =
+      watching.exclusiveJoin(renew(lease)).exclusiveJoin(check_watch()).exclusiveJoin(give_up_awaited());
   co_await kj::mv(following);
 }
 
@@ -263,6 +294,19 @@ kj::Promise<void> Mirror::apply(std::vector<Etcd::Entry> changes, int64_t revisi
     revision_ = revision;
     changed_.notify();
   });
+}
+
+Async<void> Mirror::give_up_awaited() {
+  co_await timer_.afterDelay(kRefillTime);
+  auto dropping = runtime_.commit([keys = std::exchange(awaited_, {})](Transaction& transaction) {
+    for (const std::string& key : keys) {
+      storage::put_shared(transaction, key, std::nullopt);
+    }
+  });
+  co_await kj::mv(dropping);
+  changed_.notify();
+  auto never = kj::Promise<void>(kj::NEVER_DONE);
+  co_await kj::mv(never);
 }
 
 Async<void> Mirror::check_watch() {

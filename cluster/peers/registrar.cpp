@@ -151,7 +151,7 @@ Async<void> Registrar::run() {
     is_wanted_ = false;
     const uint64_t pass = ++begun_;
     try {
-      co_await send_all();
+      co_await send_all(Connection::kNeeded);
       finished_ = pass;
     } catch (...) {
       failure_ = current_failure();
@@ -180,13 +180,15 @@ Async<int64_t> Registrar::publish() {
   co_return shared_revision_;
 }
 
-Async<void> Registrar::send_all() {
+Async<void> Registrar::send_all(Connection connection) {
   for (std::string after;;) {
     const Batch batch = gather(runtime_.services().catalog, after);
     if (batch.notices.empty()) {
       co_return;
     }
-    mirror_.require_etcd();
+    if (connection == Connection::kNeeded) {
+      mirror_.require_etcd();
+    }
     const Etcd::Answer answer = co_await etcd_.run(batch.transaction);
     shared_revision_ = batch.changes_shared ? answer.revision : shared_revision_;
     after = batch.notices.back()->getSubject();

@@ -16,8 +16,12 @@ class Registrar {
   // Resolves when etcd has all the changes so far, with the revision of the last to a shared key.
   Async<int64_t> publish();
 
+  // For a node that joins, and so doesn't count as connected yet.
+  Async<void> send_before_connecting() { return send_all(Connection::kNotNeeded); }
+
  private:
-  Async<void> send_all();
+  enum class Connection { kNeeded, kNotNeeded };
+  Async<void> send_all(Connection connection);
 
   Runtime& runtime_;
   Etcd& etcd_;

@@ -52,7 +52,7 @@ Async<std::optional<Locator::Location>> Locator::search_for(std::string id, Sear
   if (has_etcd && search == Search::kQuick) {
     co_return std::nullopt;
   }
-  co_return co_await ask_all(id, !has_etcd);
+  co_return co_await ask_all(id, has_etcd);
 }
 
 Async<std::optional<Locator::Location>> Locator::ask(std::string node, std::string id) {
@@ -65,13 +65,16 @@ Async<std::optional<Locator::Location>> Locator::ask(std::string node, std::stri
   co_return Location{node, response.getTenant()};
 }
 
-Async<std::optional<Locator::Location>> Locator::ask_all(std::string id, bool is_in_doubt) {
+Async<std::optional<Locator::Location>> Locator::ask_all(std::string id, bool has_etcd) {
   using Found = std::optional<Location>;
   const auto silent = std::make_shared<std::string>();
   auto asking = peers_.members.ask_each<Found>(
       [this, id](const std::string& node) -> kj::Promise<Found> { return ask(node, id); },
-      [silent](const std::string& node) {
-        *silent = node;
+      [this, silent, has_etcd](const std::string& node) {
+        // Otherwise etcd knows what that node has.
+        if (!has_etcd || peers_.mirror.awaits(node)) {
+          *silent = node;
+        }
         return kj::Promise<Found>(Found());
       });
   const kj::Array<Found> answers = co_await kj::mv(asking);
@@ -80,9 +83,9 @@ Async<std::optional<Locator::Location>> Locator::ask_all(std::string id, bool is
       co_return found;
     }
   }
-  if (is_in_doubt && !silent->empty()) {
-    fail(ErrorCode::UNAVAILABLE, id, " may be on ", *silent,
-         ", which can't say, and etcd is down; try again");
+  if (!silent->empty()) {
+    fail(ErrorCode::UNAVAILABLE, id, " may be on ", *silent, ", which can't say, and etcd ",
+         has_etcd ? "has yet to hear from it" : "is down", "; try again");
   }
   co_return std::nullopt;
 }

@@ -44,7 +44,7 @@ class Locator {
  private:
   Async<std::optional<Location>> search_for(std::string id, Search search);
   Async<std::optional<Location>> ask(std::string node, std::string id);
-  Async<std::optional<Location>> ask_all(std::string id, bool is_in_doubt);
+  Async<std::optional<Location>> ask_all(std::string id, bool has_etcd);
   Async<bool> relocate(std::string node, std::string id);
 
   const storage::Catalog& catalog_;

@@ -20,13 +20,16 @@ constexpr std::string_view kDrained = "drained/";  // Empty. The node has nothin
 constexpr std::string_view kTenants = "tenant/";  // api::TenantInfo
 constexpr std::string_view kTokens = "token/";    // records::Token
 
+constexpr std::string_view kNames = "name/";
+constexpr std::string_view kRepositories = "repository/";
+
 // The id of the snapshot or the repository that has this name. `kind` is the prefix of that id.
 inline std::string name(std::string_view kind, std::string_view tenant, std::string_view name) {
-  return concat("name/", kind, "/", tenant, "/", name);
+  return concat(kNames, kind, "/", tenant, "/", name);
 }
 
 inline std::string repository(std::string_view id) {  // TENANT/NAME
-  return concat("repository/", id);
+  return concat(kRepositories, id);
 }
 
 }  // namespace ramet::storage::shared_keys

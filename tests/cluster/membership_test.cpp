@@ -220,5 +220,24 @@ TEST_CASE_METHOD(Trio, "While etcd is down, VMs go on serving, and what needs it
   CHECK(nodes[0].list().size() == 2);
 }
 
+TEST_CASE_METHOD(Trio, "While an empty etcd is filled again, a late node's things aren't taken for gone") {
+  nodes[0].ramet({"repo", "create", "app"});
+  const std::string vm = nodes.create_on(1);
+  nodes[0].ramet({"snapshot", vm, "--name", "kept"});
+  nodes[1].ramet({"down"});
+  nodes.wipe_etcd();
+  nodes.start_etcd();
+  eventually("a node reached the new etcd", [&] { return nodes[0].run({"token", "create"}).code == 0; });
+
+  CHECK(nodes[0].run({"inspect", vm}).err == containing(nodes.id(1)));
+  CHECK(nodes[0].run({"create", "--snapshot", "kept"}).err == containing(nodes.id(1)));
+  CHECK(nodes[0].run({"snapshot", nodes.create_on(0), "--name", "kept"}).err == containing("has the name"));
+
+  nodes[1].up();
+  nodes.wait_until_whole();
+  CHECK(nodes[2].shell(nodes[2].create({"--snapshot", "kept"}), "echo served") == "served");
+  CHECK(nodes[1].ramet({"repo", "branches", "app"}).empty());
+}
+
 }  // namespace
 }  // namespace ramet::testing
