@@ -2,11 +2,15 @@ ramet_library(ramet_client client/*.cpp)
 ramet_folder(ramet_client api/client)
 target_link_libraries(ramet_client PUBLIC ramet_layers PkgConfig::CAPNP PkgConfig::KJ_TLS)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS specs/steps.sh)
-file(READ specs/steps.sh script)
-configure_file(specs/steps_script.h.in steps_script.h @ONLY)
+# The node has the scripts that it runs in guests built in.
+foreach(script specs/steps.sh specs/image_steps.sh images/image_worker.py)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
+  cmake_path(GET script STEM name)
+  file(READ ${script} ${name})
+endforeach()
+configure_file(guest_scripts.h.in guest_scripts.h @ONLY)
 
-ramet_library(ramet_api access/*.cpp gateway/*.cpp git/*.cpp rpc/*.cpp specs/*.cpp)
+ramet_library(ramet_api access/*.cpp gateway/*.cpp git/*.cpp images/*.cpp rpc/*.cpp specs/*.cpp)
 ramet_folder(ramet_api api)
 target_include_directories(ramet_api PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ramet_api

@@ -21,7 +21,8 @@ constexpr std::array kBenchmarks = {
     Benchmark{"next", measure_next, false},          Benchmark{"debian", measure_debian, false},
     Benchmark{"used", measure_used, false},          Benchmark{"io", measure_io, false},
     Benchmark{"migrate", measure_migration, true},   Benchmark{"cluster", measure_cluster, false},
-    Benchmark{"console", measure_console, false},    Benchmark{"files", measure_files, false}};
+    Benchmark{"console", measure_console, false},    Benchmark{"files", measure_files, false},
+    Benchmark{"images", measure_images, false}};
 
 int run(Words arguments) {
   raise_open_files_limit();

@@ -89,5 +89,6 @@ void measure_migration(const Report& report);
 void measure_io(const Report& report);
 
 void measure_files(const Report& report);
+void measure_images(const Report& report);
 
 }  // namespace ramet::testing

@@ -108,6 +108,9 @@ Json to_json(api::CommandInfo::Reader command) {
 }
 
 Json to_json(api::GrantInfo::Reader grant) {
+  if (grant.isService()) {
+    return {{"service", view(grant.getService())}, {"guest_url", view(grant.getGuestUrl())}};
+  }
   return {{"repository", view(grant.isHosted() ? grant.getHosted() : grant.getOutside())},
           {"access", enum_name(grant.getAccess())},
           {"guest_url", view(grant.getGuestUrl())}};

@@ -48,9 +48,9 @@ Command& Command::text(const char* name, const char* type, std::string& value, c
   return *this;
 }
 
-Command& Command::arguments(const char* name, std::vector<std::string>& values, const char* help) {
+Command& Command::optional_arguments(const char* name, std::vector<std::string>& values, const char* help) {
   last_ = app_->add_option(name, values, help);
-  return required();
+  return *this;
 }
 
 Command& Command::option(const std::string& name, const char* type,

@@ -32,8 +32,11 @@ class Command {
   Command& argument(const char* name, std::string& value, const char* help) {
     return text(name, "TEXT", value, help).required();
   }
-  Command& arguments(const char* name, std::vector<std::string>& values, const char* help);
-  Command& vm(std::string& id) { return argument("VM", id, "The VM's id"); }
+  Command& optional_arguments(const char* name, std::vector<std::string>& values, const char* help);
+  Command& arguments(const char* name, std::vector<std::string>& values, const char* help) {
+    return optional_arguments(name, values, help).required();
+  }
+  Command& vm(std::string& id) { return argument("VM", id, "The VM's id or name"); }
 
   // What `take` throws is a usage error. The second is for an option that may be repeated.
   Command& option(const std::string& name, const char* type,

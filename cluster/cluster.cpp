@@ -75,9 +75,14 @@ kj::Promise<Holdings> Cluster::holdings(const std::string& tenant) {
       }));
 }
 
-kj::Promise<void> Cluster::claim_name(std::string_view kind, const std::string& tenant,
-                                      const std::string& name) {
-  return peers_.tasks.until_stopped<void>(peers_.directory.claim_name(std::string(kind), tenant, name));
+kj::Promise<void> Cluster::claim_names(std::string_view kind, const std::string& tenant,
+                                       const std::vector<std::string>& names) {
+  return peers_.tasks.until_stopped<void>(peers_.directory.claim_names(std::string(kind), tenant, names));
+}
+
+kj::Promise<void> Cluster::release_names(std::string_view kind, const std::string& tenant,
+                                         const std::vector<std::string>& names) {
+  return peers_.tasks.until_stopped<void>(peers_.directory.release_names(std::string(kind), tenant, names));
 }
 
 }  // namespace ramet

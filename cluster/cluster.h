@@ -26,8 +26,10 @@ class Cluster final : private ClusterHooks {
 
  private:
   kj::Promise<Holdings> holdings(const std::string& tenant) override;
-  kj::Promise<void> claim_name(std::string_view kind, const std::string& tenant,
-                               const std::string& name) override;
+  kj::Promise<void> claim_names(std::string_view kind, const std::string& tenant,
+                                const std::vector<std::string>& names) override;
+  kj::Promise<void> release_names(std::string_view kind, const std::string& tenant,
+                                  const std::vector<std::string>& names) override;
 
   Backend& backend_;
   size_t endpoints_;

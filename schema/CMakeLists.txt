@@ -5,8 +5,8 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated}/ramet/schema)
 
 file(GLOB generators CONFIGURE_DEPENDS generate/*)
-set(schemas agent annotations api console control emulated_host fleet git machine messages nodes peer previews recipe
-  records tenants)
+set(schemas agent annotations api console control emulated_host fleet git images machine messages nodes peer
+  previews recipe records tenants)
 list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/\\0.capnp" OUTPUT_VARIABLE copies)
 
 foreach(name ${schemas})

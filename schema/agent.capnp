@@ -18,6 +18,9 @@ const maxChunkBytes :UInt32 = 0x40000; # 256 KiB: one read or write.
 const maxCommands :UInt32 = 1024;
 const maxTimeoutMillis :UInt64 = 3000000000000;  # About a century. Longer is never.
 
+const defaultUserVariable :Text = "RAMET_USER";
+# In /etc/ramet/environment, it names the user of a command that names none. A command that empties it runs as root.
+
 enum StreamAnswer {
   # A port stream is a vsock connection to `streamPort`. The node sends a TCP port in two bytes, the lower first, or 0
   # for the SSH server. The agent sends one of these in one byte. The rest is the stream.
@@ -55,7 +58,8 @@ interface Agent {
   signal @8 (id :Text, number :UInt8);
 
   forget @9 (id :Text);
-  # Kills the command if it still runs, and drops its output.
+  # Kills the command if it still runs, and drops its output. One that has ended and was once detached stays, and its
+  # latest output can be read again.
 
   settle @10 ();
   # Returns when the boot has finished, and the guest is fit to be stored as a template.

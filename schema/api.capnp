@@ -19,14 +19,18 @@ using import "annotations.capnp".deletes;
 using import "annotations.capnp".internal;
 using import "annotations.capnp".message;
 using import "annotations.capnp".optional;
+using import "annotations.capnp".required;
 using import "annotations.capnp".route;
 using import "annotations.capnp".scope;
 using Git = import "git.capnp";
+using Images = import "images.capnp";
 using Nodes = import "nodes.capnp";
 using Recipe = import "recipe.capnp".Recipe;
 using Tenants = import "tenants.capnp";
 
 enum ErrorCode {
+  # Why a call has failed.
+
   internal @0;           # A fault in Ramet or its host. Treat codes that you don't know like this one.
   invalidArgument @1;    # The request is wrong as it stands.
   notFound @2;           # Nothing that this token may see has this id.
@@ -48,7 +52,7 @@ enum ErrorCode {
   portClosed @18;        # Nothing listens on this port of the guest.
   quotaExceeded @19;     # The tenant's quota doesn't allow it. Nothing was created.
   stepFailed @20;        # A step of a recipe, or the start of a service. The message names it, and ends with its output.
-  remoteFailed @21;      # Another git server can't be reached, or refuses.
+  remoteFailed @21;      # A git server or a granted service can't be reached, or refuses.
 }
 
 const maxCpus :UInt32 = 32;
@@ -64,11 +68,11 @@ const maxCommandBytes :UInt32 = 0x100000;     # 1 MiB: a `Command`, with its arg
 const maxMessageBytes :UInt32 = 0x400000;     # 4 MiB: a larger message to the node ends the connection.
 const maxOpenCalls :UInt32 = 0x10000;         # So do more calls than this whose results are yet to be released.
 const maxLabels :UInt32 = 32;
-const maxNameBytes :UInt32 = 63;              # A snapshot's name, or a label's key.
+const maxNameBytes :UInt32 = 63;              # A VM's or a snapshot's name, or a label's key.
 const maxLabelValueBytes :UInt32 = 255;
 const maxPriority :UInt8 = 10;
 const minIdleMillis :UInt64 = 1000;
-const maxWaitMillis :UInt64 = 31536000000;    # 365 days: an idle timeout, or the grace of `Vm.stop`.
+const maxWaitMillis :UInt64 = 31536000000;    # 365 days: an idle timeout, a lifetime, or the grace of `Vm.stop`.
 const maxEgressRules :UInt32 = 256;
 const maxPublicPorts :UInt32 = 64;
 const maxPathBytes :UInt32 = 4095;
@@ -100,6 +104,7 @@ interface Tenant {
   # deleted since, the answer is `notFound`.
 
   getVm @1 (id :Text) -> (vm :Vm) $scope(vm) $audit(ifMissing) $route(custom) $message("GetVm");
+  # Here and in every other call, a VM's name works in place of its id.
 
   listVms @2 (cursor :Text, limit :UInt32 = 100, states :List(VmState), labels :List(Label))
       -> (vms :List(VmInfo), nextCursor :Text) $scope(tenant) $audit(ifRefused) $route(custom) $message("ListVms");
@@ -122,8 +127,8 @@ interface Tenant {
 
   beginImport @7 (name :Text, idempotencyKey :Text) -> (archive :ByteSink, import :Import)
       $scope(tenant) $audit(always) $route(custom);
-  # Takes what `exportTo` wrote. A snapshot gets this `name`, if one is given, in place of its own.
-  # A VM gets no public port. Keys work as in `create`, but a retry must send the archive again.
+  # Takes what `exportTo` wrote. A snapshot gets this `name`, if one is given, in place of its own. A VM gets only this
+  # name, and no public port. Keys work as in `create`, but a retry must send the archive again.
 
   info @8 () -> (tenant :Tenants.TenantInfo, token :Tenants.TokenInfo) $scope(any) $audit(ifRefused) $route(here);
   # For any scope. The node's own token has no id.
@@ -164,7 +169,26 @@ interface Tenant {
   # Paged like `listVms`.
 
   clearCache @17 () -> (steps :UInt64) $scope(tenant) $audit(always) $route(custom);
-  # Forgets this tenant's cached steps, so that they run again.
+  # Forgets this tenant's cached steps, so that they run again, and the cached layers of its images.
+
+  deleteVms @18 (labels :List(Label)) -> (count :UInt64) $scope(tenant) $audit(always) $route(custom);
+  # Deletes this tenant's VMs that have all of the labels, of which there must be one. Even an administrator's call
+  # spares other tenants. If some can't be deleted, it fails after deleting the rest.
+
+  addImage @19 (name :Text, source :Images.ImageSource, egress :Egress, output :ByteSink)
+      -> (input :ByteSink, addition :ImageAddition) $scope(tenant) $audit(always) $route(custom);
+  # Makes an OCI image one that `VmSpec.image` can name, in the place of any that has this name. A name is made like a
+  # label's key, but may have ":" and "@" too, and 255 bytes. Unless the source is a reference, send it to `input`.
+  #
+  # The image is fetched, built and unpacked in a VM of its own, which counts toward the quota. That VM may connect to
+  # `egress`, which by default is open. Progress goes to `output`, if that is given, and its `end` is not called.
+
+  listImages @20 (cursor :Text, limit :UInt32 = 100) -> (images :List(Images.ImageInfo), nextCursor :Text)
+      $scope(tenant) $audit(ifRefused) $route(custom);
+  # Paged like `listVms`. The node's own images are not among them.
+
+  deleteImage @21 (name :Text) $scope(tenant) $audit(always) $route(custom);
+  # VMs that came from it live on. A retry gives `notFound`.
 }
 
 interface Admin {
@@ -177,8 +201,8 @@ interface Admin {
   # By name, and paged like `Tenant.listVms`.
 
   deleteTenant @2 (name :Text) $scope(admin) $audit(always) $route(custom);
-  # With its tokens, cache and usage. `wrongState` while it has a VM, a snapshot or a repository. A retry gives
-  # `notFound`.
+  # With its tokens, cache and usage. `wrongState` while it has a VM, a snapshot, an image or a repository. A retry
+  # gives `notFound`.
 
   actAs @3 (name :Text) -> (tenant :Tenant) $scope(admin) $audit(ifRefused) $route(custom);
   # What that tenant's own token would give, except that this one can make such tokens.
@@ -292,11 +316,13 @@ interface Vm {
   # open until `stdin.end()`. Input that it no longer reads is discarded. If the VM is suspended meanwhile, the
   # streams and `wait` stand still, and go on when it resumes.
 
-  fork @2 (count :UInt32 = 1, idempotencyKey :Text) -> (forks :List(Fork), pauseNanos :UInt64)
-      $scope(tenant) $audit(always) $route(custom) $message("Fork");
+  fork @2 (count :UInt32 = 1, idempotencyKey :Text, names :List(Text), labels :List(Label))
+      -> (forks :List(Fork), pauseNanos :UInt64) $scope(tenant) $audit(always) $route(custom) $message("Fork");
   # Makes `count` VMs whose processes, memory and disk carry on from one instant of this one: all, or none.
   # Returns when all take commands. `pauseNanos` is how long this VM stood still. Keys work as in `create`.
-  # A suspended VM stays suspended. The forks inherit the policy, the labels and the grants.
+  # A suspended VM stays suspended. The forks inherit the policy, the labels and the grants. Their lifetime begins anew.
+  #
+  # `names` is empty, or has one for each fork, in the order of the answer. `labels` go on top of the inherited ones.
 
   tree @3 (cursor :Text, limit :UInt32 = 100) -> (members :List(TreeMember), nextCursor :Text)
       $scope(tenant) $audit(ifRefused) $route(custom);
@@ -348,11 +374,21 @@ interface Vm {
   # memory. Not safe to retry once the VM is in use again: that work would be discarded too.
 
   update @13 (policy :PolicyChange, setLabels :List(Label), removeLabels :List(Text),
-              grant :List(Git.Grant), revoke :List(Git.RepositorySource)) -> (info :VmInfo)
+              grant :List(Git.Grant), revoke :List(Git.RepositorySource),
+              grantServices :List(ServiceGrant), revokeServices :List(Text)) -> (info :VmInfo)
       $scope(tenant) $audit(always) $route(actor);
   # In any state. Idleness is counted anew. A grant replaces any for the same repository. When it returns, the
-  # connections that the new egress policy or grants forbid are reset. To revoke an unknown repository, or a URL that
-  # is not granted, is `notFound`.
+  # connections that the new egress policy or grants forbid are reset. To revoke an unknown repository, or a URL or a
+  # service that is not granted, is `notFound`. A lifetime that is given counts from now.
+
+  resize @28 (cpus :UInt32, memoryBytes :UInt64, diskBytes :UInt64) -> (info :VmInfo)
+      $scope(tenant) $audit(always) $route(owner);
+  # What is 0 stays as it is. A disk can only grow, and does so at once with its filesystem, for which a suspended VM
+  # is woken. CPUs and memory change at once only in a VM that is stopped or failed. Otherwise `info.nextSize` has
+  # them, until a `reboot` or until the VM stops.
+
+  stats @29 () -> (stats :VmStats) $scope(vm) $audit(ifRefused) $route(owner);
+  # This is no activity, and doesn't wake the VM.
 
   exportTo @14 (archive :ByteSink) $scope(tenant) $audit(always) $route(owner);
   # Streams the VM as `snapshot` would store it, with its policy and labels. The archive is whole only if `end` was
@@ -368,6 +404,8 @@ interface Vm {
   # are sure to be there, and `lostBytes` says how much is not. A command is detached after `spawn`, in a fork, and
   # when it loses its client while its VM is suspended or its node is away. Dropping this `process` detaches it again.
   # Wakes a suspended VM.
+  #
+  # One that has ended can be read again, for as long as it is listed: the last 512 KiB of each stream, and its exit.
 
   spawn @17 (command :Command) -> (id :Text) $scope(vm) $audit(always) $route(custom);
   # Starts a command detached, with its standard input open for whoever attaches. Otherwise like `exec`.
@@ -376,7 +414,7 @@ interface Vm {
   # Like `Process.signal`, for any command. Wakes a suspended VM.
 
   files @19 (user :Text) -> (files :Files) $scope(vm) $audit(ifRefused) $route(custom);
-  # The guest's files, with the rights of this user: a name or a number, and by default root.
+  # The guest's files, with the rights of this user: a name or a number. The default is as in `Command`.
 
   connect @20 (port :UInt16, output :ByteSink) -> (input :ByteSink, stream :PortStream)
       $scope(vm) $audit(always) $route(owner);
@@ -395,7 +433,7 @@ interface Vm {
 
   readServiceLog @23 (name :Text, output :ByteSink, lines :UInt32 = 1000, reach :LogReach)
       $scope(vm) $audit(always) $route(owner);
-  # The last lines that a systemd service has printed. An empty name stands for the dev server. Wakes a suspended VM.
+  # The last lines that a service has printed. An empty name stands for the dev server. Wakes a suspended VM.
 
   restartService @24 (name :Text) $scope(vm) $audit(always) $route(owner);
   # The same names. Returns when it runs again, and the dev server when it is healthy, or else fails with `stepFailed`.
@@ -438,6 +476,13 @@ interface Import {
       snapshot @1 :SnapshotInfo;
     }
   }
+}
+
+interface ImageAddition {
+  # Dropping this and its input before the end gives the image up.
+
+  wait @0 () -> (info :Images.ImageInfo) $scope(tenant) $audit(always) $route(here);
+  # Returns when the image is durable. If it can't be fetched, built or run, this fails with `stepFailed`.
 }
 
 interface Subscription {
@@ -557,13 +602,16 @@ struct VmSpec {
 
   snapshot @6 :Text;
   # An id or a name. The VM carries on from there, or boots if the snapshot has no memory. It has the snapshot's
-  # size, and a size that is given here must be the same. It has the snapshot's egress unless `policy` gives another,
-  # and none of the snapshot's secrets.
+  # egress unless `policy` gives another, and none of the snapshot's secrets. It has the snapshot's size too, unless
+  # another is given. A disk can only be larger. For other CPUs or memory the guest is rebooted, so its processes end.
 
   policy @7 :PolicyChange;
   labels @8 :List(Label);
 
-  image @9 :Text;  # One of the node's, in place of its default. Not with a snapshot.
+  image @9 :Text;
+  # One of the tenant's or of the node's, in place of the default. Not with a snapshot. A reference that has a ":", a "/"
+  # or an "@" is pulled at its first use, and kept as an image of that name.
+
   recipe @10 :Recipe;
 
   buildEgress :union {
@@ -578,6 +626,21 @@ struct VmSpec {
 
   grants @14 :List(Git.Grant);  # Besides those of the recipe's repositories.
   showsBoot @15 :Bool;          # If the guest has to boot first, its console goes to the `output` of `create`.
+
+  name @16 :Text;
+  # Optional, and unique in its tenant: up to 63 letters, digits and any of "._-". It doesn't begin as ids do.
+
+  serviceGrants @17 :List(ServiceGrant);  # The recipe's steps don't get them.
+}
+
+struct ServiceGrant {
+  # Lets a VM call an HTTP service, at http://127.0.0.1:702/service/NAME and whatever its egress policy. The node adds
+  # the key to each request. Forks inherit the grant, and no guest, snapshot, export or log gets the key.
+
+  name @0 :Text $required;  # Made like a VM's. A grant replaces any of the same name.
+  url @1 :Text $required;   # The service's base URL. The guest reaches only what lies below it.
+  key @2 :Text $required;
+  header @3 :Text;  # The header whose value is the key, such as "x-api-key". By default "Authorization: Bearer KEY".
 }
 
 struct Label {
@@ -586,17 +649,30 @@ struct Label {
 }
 
 enum Persistence {
+  # When the node may delete a VM by itself.
+
   persistent @0;  # Stays until it is deleted.
   sticky @1;      # While it doesn't run, the node may evict it to keep to its storage quota.
   ephemeral @2;   # Is deleted when it idles or stops.
 }
 
+enum LifetimeEnd {
+  # What happens to a VM when its lifetime is over.
+
+  delete @0;
+  suspend @1;  # Its lifetime begins anew when it next runs.
+}
+
 struct VmPolicy {
+  # What the node does with a VM by itself, and what the VM may reach.
+
   idleTimeoutMillis @0 :UInt64 $optional;  # After so long without activity, the VM is suspended. 0: never.
   persistence @1 :Persistence;
   priority @2 :UInt8 = 5;        # Of sticky VMs, the lowest is evicted first, and then the least recently used.
   egress @3 :Egress;
   publicPorts @4 :List(UInt16);  # Their previews need no token.
+  lifetimeMillis @5 :UInt64 $optional;  # So long after this is set, the VM ends, whatever it is doing. 0: never.
+  afterLifetime @6 :LifetimeEnd;        # How it ends.
 }
 
 struct Egress {
@@ -635,15 +711,27 @@ struct PolicyChange {
     unchanged @8 :Void;
     value @9 :List(UInt16);
   }
+  lifetime :union {
+    unchanged @10 :Void;
+    millis @11 :UInt64;
+  }
+  afterLifetime :union {
+    unchanged @12 :Void;
+    value @13 :LifetimeEnd;
+  }
 }
 
 struct VmSize {
+  # A VM's CPUs, memory and disk.
+
   cpus @0 :UInt32;
   memoryBytes @1 :UInt64;
   diskBytes @2 :UInt64;
 }
 
 enum VmState {
+  # What a VM is doing.
+
   starting @0;   # It boots, after `Vm.start`.
   running @1;
   suspending @2;
@@ -656,6 +744,8 @@ enum VmState {
 }
 
 enum Cause {
+  # Why a VM is in its state.
+
   request @0;
   idle @1;
   memoryPressure @2;
@@ -664,9 +754,12 @@ enum Cause {
   fault @5;         # A VMM, an operation, the node or its host failed.
   nodeShutDown @6;
   diskSpace @7;     # The node's disk is at its floor of free space.
+  lifetime @8;
 }
 
 struct VmInfo {
+  # A VM at one moment.
+
   id @0 :Text;
   state @1 :VmState;
   reason @2 :Text $optional;   # Why the VM failed, is held, or was not shut down cleanly.
@@ -685,10 +778,38 @@ struct VmInfo {
   previewEpoch @15 :UInt32 $internal;  # How often its previews have been revoked.
   abridged @16 :Bool $internal;
   # Only in the answer to a fork that would exceed `maxPageBytes`: the labels, the grants, the egress and the public
-  # ports are left out. They are the parent's, and `Vm.info` gives them.
+  # ports are left out. `Vm.info` gives them.
+
+  name @17 :Text $optional;
+  expiresUnixNanos @18 :Int64 $optional;  # The end of its lifetime, or 0.
+  nextSize @19 :VmSize $optional;         # What it will have after its next reboot or stop. Null if that is `size`.
+}
+
+struct VmStats {
+  # What a VM really uses.
+
+  id @0 :Text;
+  state @1 :VmState;
+  unixNanos @2 :Int64;            # When they were taken.
+  privateMemoryBytes @3 :UInt64;  # The host's RAM that only this VM uses. 0 unless it runs.
+  sharedMemoryBytes @4 :UInt64;   # The RAM that it shares, as with its forks.
+  storedBytes @5 :UInt64;         # The host's disk space, counted as in `Usage`.
+  work @6 :Work;
+}
+
+struct Work {
+  # What a VM has done since it was created, or last stopped, rebooted or rolled back.
+
+  cpuNanos @0 :UInt64;  # The host's CPU time for its vCPUs and devices.
+  diskReadBytes @1 :UInt64;
+  diskWrittenBytes @2 :UInt64;
+  receivedBytes @3 :UInt64;  # From the network, without headers. Grants, previews and the API's streams don't count.
+  sentBytes @4 :UInt64;
 }
 
 struct SnapshotInfo {
+  # A stored state of a VM.
+
   id @0 :Text;
   name @1 :Text $optional;
   labels @2 :List(Label);
@@ -698,6 +819,7 @@ struct SnapshotInfo {
   hasMemory @6 :Bool;
   tenant @7 :Text = "default";
   egress @8 :Egress $optional;  # That of its VM. Null in a snapshot that did not record it, whose VMs get the node's default.
+  image @9 :Images.ImageInfo $internal;  # A node stores an image as a snapshot that has this, and that no call shows.
 }
 
 struct EventPosition {
@@ -715,18 +837,22 @@ struct Event {
   cursor @0 :Text;
   unixNanos @1 :Int64;
   kind @2 :Kind;
-  subject @3 :Text;  # The id of the VM, the snapshot or the repository.
+  subject @3 :Text;  # The id of the VM, the snapshot, the image or the repository.
   labels @4 :List(Label);
   cause @5 :Cause;
 
   details :union {
     none @6 :Void;
     vm :group {
+      # A VM, after its change.
+
       state @7 :VmState;  # Its new one, or its last.
       reason @8 :Text $optional;
       usage @10 :Tenants.Usage;  # Its compute, when it is deleted or evicted.
     }
     push :group {
+      # What a push has changed.
+
       changes @11 :List(Git.RefChange);  # The first 100. Pushes that end at the same time may share an event.
       changeCount @12 :UInt64;
     }
@@ -743,15 +869,19 @@ struct Event {
     vmEvicted @4;  # Deleted, for the storage quota.
     snapshotCreated @5;
     snapshotDeleted @6;
-    vmUpdated @7;  # By `Vm.update`.
+    vmUpdated @7;  # By `Vm.update` or `Vm.resize`.
     repositoryCreated @8;
     repositoryPushed @9;
     repositoryDeleted @10;
     vmMigrated @11;  # It has arrived on another node.
+    imageAdded @12;
+    imageDeleted @13;  # Also by another of its name.
   }
 }
 
 struct TreeMember {
+  # One VM of a fork tree.
+
   id @0 :Text;
   parent @1 :Text $optional;  # Empty for the root.
   pauseNanos @2 :UInt64;  # How long the parent stood still for this fork.
@@ -763,7 +893,7 @@ struct TreeMember {
 
 struct Command {
   argv @0 :List(Text);             # No shell is involved. A bare program name is looked up in PATH.
-  user @1 :Text;                   # A name or a number. Default: root.
+  user @1 :Text;                   # USER or USER:GROUP, by name or number. Default: the spec's, the image's or root.
   directory @2 :Text;              # Default: the recipe's, or the user's home. A relative path starts there too.
   environment @3 :List(Variable);  # On top of PATH, HOME, USER, LOGNAME, SHELL, LANG, and the spec's.
   timeoutMillis @4 :UInt64;        # Then the command and all that it started are killed. 0: never.
@@ -782,6 +912,8 @@ struct Command {
 }
 
 struct CommandInfo {
+  # A command that runs in a guest, or has ended.
+
   id @0 :Text;
   summary @1 :Text;  # The beginning of its arguments, on one line.
   running @2 :Bool;
@@ -795,6 +927,8 @@ struct TerminalSize {
 }
 
 struct FileInfo {
+  # A file, a folder or a link in a guest.
+
   name @0 :Text;  # The last part of its path.
   kind @1 :Kind;
   mode @2 :UInt16;  # The permission bits.
@@ -805,6 +939,8 @@ struct FileInfo {
   linkTarget @7 :Text $optional;
 
   enum Kind {
+    # What is at the path.
+
     other @0;  # A device, a pipe or a socket.
     file @1;
     directory @2;
@@ -813,10 +949,14 @@ struct FileInfo {
 }
 
 struct FileChange {
+  # One change that a watch has seen.
+
   kind @0 :Kind;
   path @1 :Text;  # From the watched directory. Empty for that itself.
 
   enum Kind {
+    # What has happened to the path.
+
     overflow @0;  # Changes were lost: list again.
     created @1;   # Also by a rename, and so by `Files.write`.
     changed @2;
@@ -841,6 +981,8 @@ struct Exit {
 }
 
 struct NodeInfo {
+  # A node, and what its host offers.
+
   id @0 :Text;
   version @1 :Text;
   runningVms @2 :UInt32;
@@ -864,6 +1006,8 @@ struct NodeInfo {
 }
 
 struct MemberInfo {
+  # A node, as its cluster knows it.
+
   id @0 :Text;
   address @1 :Text $optional;  # Where the other nodes reach it.
   reachable @2 :Bool;   # From the node that answers.
@@ -873,6 +1017,8 @@ struct MemberInfo {
 }
 
 struct StoreReport {
+  # What a check of a store has found.
+
   vms @0 :UInt64;
   snapshots @1 :UInt64;
   layers @2 :UInt64;
@@ -882,6 +1028,8 @@ struct StoreReport {
   problems @6 :List(Problem);  # The first 1,000, or as many as fit into a page.
 
   struct Problem {
+    # One thing that is wrong in a store.
+
     description @0 :Text;
     affected @1 :List(Text);  # The first 100 VMs and snapshots that need what is damaged.
   }

@@ -118,7 +118,7 @@ interface Vmm {
   # Joins a stream socket to a vsock port of the guest. If the guest refuses, the socket is closed.
 
   cut @3 (nextLayer :Layer, keeperSocket :File, then :AfterCut, name :Text, pagemap :File, base :Text)
-      -> (pauseNanos :UInt64, machine :Data, topLayer :Text);
+      -> (pauseNanos :UInt64, machine :Data, topLayer :Text, work :Api.Work);
   # Freezes memory, disk and CPUs at one instant in a new process, which serves `Keeper` on `keeperSocket`. If the
   # top disk layer holds anything, it now belongs to the snapshot, and `nextLayer` takes its place. If the answer
   # is lost, `hello` tells which is on top.
@@ -139,8 +139,11 @@ interface Vmm {
   release @7 ();
   # From one to the other, or to the loss of the connection, the guest stands still. A cut works meanwhile.
 
-  measure @8 () -> (cpuNanos :UInt64, diskBytes :UInt64, networkBytes :UInt64);
-  # The work done so far.
+  measure @8 () -> (cpuNanos :UInt64, diskBytes :UInt64, networkBytes :UInt64, work :Api.Work);
+  # What this VMM has done so far. The first three are sums of `work`, which a VMM of version 2 leaves null.
+
+  growDisk @16 (bytes :UInt64);
+  # Makes the disk at least so large, and tells the guest its size.
 
   powerOff @9 ();
   # Cuts the guest's power. The VMM seals its disk and ends, perhaps without an answer.

@@ -14,6 +14,8 @@ const maxRepositories :UInt32 = 1000000;    # Of one tenant.
 const maxCommitMessageBytes :UInt32 = 0x80000;  # 512 KiB: a list of commits has only this much of a message.
 
 enum Access {
+  # What may be done with a repository.
+
   read @0;
   write @1;    # To read and to push. With this, a VM can't delete or rewind a hosted repository's default branch.
   rewrite @2;  # That too.
@@ -45,12 +47,15 @@ struct Grant {
 }
 
 struct GrantInfo {
+  # A repository or a service that a VM may use.
+
   union {
     hosted @0 :Text;   # An id.
     outside @1 :Text;  # A URL.
+    service @4 :Text;  # The URL of a `ServiceGrant`.
   }
-  access @2 :Access;
-  guestUrl @3 :Text;   # What git is given inside the VM.
+  access @2 :Access;   # For a service, it is `write`.
+  guestUrl @3 :Text;   # What git, or the service's client, is given inside the VM.
 }
 
 struct RepositoryOrigin {
@@ -62,6 +67,8 @@ struct RepositoryOrigin {
 }
 
 struct RepositoryInfo {
+  # A hosted git repository.
+
   id @0 :Text;
   name @1 :Text;
   tenant @2 :Text;
@@ -75,6 +82,8 @@ struct RepositoryInfo {
 }
 
 struct Branch {
+  # A branch, with the commit that it points to.
+
   name @0 :Text;
   commit @1 :Text;
 }
@@ -89,6 +98,8 @@ struct Commit {
   message @4 :Text;
 
   struct Signature {
+    # Who wrote or made a commit, and when.
+
     name @0 :Text;
     email @1 :Text;
     unixNanos @2 :Int64;
@@ -96,12 +107,16 @@ struct Commit {
 }
 
 struct TreeEntry {
+  # One name in a folder of a repository.
+
   name @0 :Text;  # The repository's bytes, which need not be UTF-8.
   kind @1 :Kind;
   sizeBytes @2 :UInt64;
   id @3 :Text;
 
   enum Kind {
+    # What has the name.
+
     file @0;
     executable @1;
     directory @2;
@@ -111,11 +126,15 @@ struct TreeEntry {
 }
 
 struct ChangedFile {
+  # A file that differs between two revisions.
+
   kind @0 :Kind;
   path @1 :Text;
   oldPath @2 :Text $optional;  # Of one that was renamed.
 
   enum Kind {
+    # How it differs.
+
     modified @0;
     added @1;
     removed @2;
@@ -124,6 +143,8 @@ struct ChangedFile {
 }
 
 struct OverwrittenRef {
+  # A branch or a tag that a push has deleted or rewound.
+
   id @0 :Text;
   name @1 :Text;    # Such as "refs/heads/main".
   object @2 :Text;  # What it named before the push. A commit can be read, fetched and compared by this.
@@ -131,6 +152,8 @@ struct OverwrittenRef {
 }
 
 struct RefChange {
+  # What a push has done to one branch or tag.
+
   name @0 :Text;    # Such as "refs/heads/main".
   before @1 :Text $optional;  # Empty for a new one.
   after @2 :Text $optional;  # Empty for one that was deleted.

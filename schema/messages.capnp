@@ -34,6 +34,8 @@ struct Fork {
   count @1 :UInt32;
   idempotencyKey @2 :Text;
   tenant @3 :Text;  # The VM's. A retry finds its result by this, even if the VM is gone.
+  names @4 :List(Text);
+  labels @5 :List(Api.Label);
 }
 
 struct Import {
@@ -42,6 +44,7 @@ struct Import {
   header @1 :Records.ArchiveHeader;
   idempotencyKey @2 :Text;
   tenant @3 :Text;
+  vmName @4 :Text;
 }
 
 struct MakeRoom {}
@@ -160,6 +163,9 @@ struct Attend {}
 struct Evict {}
 # Deletes the VM, if it is sticky and doesn't run.
 
+struct Expire {}
+# Deletes or suspends the VM, if its lifetime is over.
+
 struct Taken {
   snapshot @0 :Records.Snapshot;
   pauseNanos @1 :UInt64;
@@ -174,6 +180,7 @@ struct AddMembers {
   traits @2 :Records.Vm;        # Their tenant, parent, policy, labels and grants, and any new dev server.
   result @3 :Records.IdempotentResult;  # All but its VMs.
   ready @4 :Launched;           # If there is just one, and it runs already.
+  names @5 :List(Text);         # None, or one for each of the VMs, in the order of their ids.
 }
 
 struct Settle {}
@@ -198,7 +205,7 @@ struct Persist {
 }
 
 struct Publish {
-  # Shows a durable snapshot to its tenant.
+  # Shows a durable snapshot to its tenant. An image replaces its namesake.
   wishes @0 :Api.SnapshotInfo;          # Its name, labels and egress.
   result @1 :Records.IdempotentResult;  # All but its snapshot.
 }
@@ -232,6 +239,7 @@ struct Frozen {
   machine @1 :Data;
   topLayer @2 :Text;  # The file that takes the VM's writes from here on.
   idleNanos @3 :UInt64;
+  work @4 :Api.Work;  # That of this VMM.
 }
 
 struct Stored {

@@ -15,6 +15,8 @@ interface DrainWatcher {
 }
 
 struct MigrationProgress {
+  # How far a VM's move has come.
+
   phase @0 :Phase;
   target @1 :Text;
   rounds @2 :UInt32;       # Each sends what has changed since the last.
@@ -24,6 +26,8 @@ struct MigrationProgress {
   pauseNanos @6 :UInt64;   # At the end: from the order to stop the guest until it took commands again.
 
   enum Phase {
+    # What the move is doing.
+
     copying @0;
     handingOver @1;  # It can't be cancelled any more.
     done @2;
@@ -31,6 +35,8 @@ struct MigrationProgress {
 }
 
 struct DrainProgress {
+  # How far a node's drain has come.
+
   moved @0 :UInt64;  # VMs, snapshots and repositories.
   left @1 :UInt64;
 }
@@ -43,11 +49,15 @@ struct Vitals {
   timings @2 :List(Timing);  # The last 200 of each operation.
 
   struct ActorCount {
+    # How many actors of one kind a node has.
+
     kind @0 :Text;
     count @1 :UInt32;
   }
 
   struct Load {
+    # How busy a node is.
+
     unixNanos @0 :Int64;
     runningVms @1 :UInt32;
     cpuShare @2 :Float32;     # Of all the host's CPUs, since the sample before.
@@ -55,12 +65,16 @@ struct Vitals {
   }
 
   struct Timing {
+    # How long one kind of operation takes.
+
     unixNanos @0 :Int64;
     operation @1 :Operation;
     nanos @2 :UInt64;
   }
 
   enum Operation {
+    # What a node times.
+
     create @0;
     fork @1;
     forkPause @2;  # The part of a fork for which the parent stood still.
@@ -70,6 +84,8 @@ struct Vitals {
 }
 
 struct VmMemory {
+  # How much of the host's RAM a VM uses.
+
   id @0 :Text;
   sharedBytes @1 :UInt64;   # Pages that another process maps too, as a fork does.
   privateBytes @2 :UInt64;

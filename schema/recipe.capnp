@@ -12,12 +12,14 @@ const maxVariablesBytes :UInt32 = 0x10000; # 64 KiB: the environment, and the se
 const maxScriptBytes :UInt32 = 0x10000;    # 64 KiB: one script or command.
 const maxCachedSteps :UInt32 = 4096;       # Of one tenant. Beyond that, the least recently used go.
 const devServerName :Text = "dev-server";  # Its name as a service.
+const entrypointName :Text = "entrypoint";
 
 struct Recipe {
   # The fields are steps, which run in a VM in this order. The VM's state after each is cached for the tenant, under
   # the hash of the steps so far, and a later request carries on from the last state that it shares.
   #
-  # Scripts and commands are run by `bash -e`. All other text is only ever text. An empty user is root.
+  # Scripts and commands are run by `bash -e`, or in an image without bash by `sh -e`. All other text is only ever
+  # text. A step's empty user is root.
 
   users @0 :List(User);
 
@@ -35,6 +37,11 @@ struct Recipe {
   setup @7 :List(Script);
   services @8 :List(Service);
   devServer @9 :DevServer;
+
+  entrypoint @10 :Bool;
+  # Runs an OCI image's ENTRYPOINT and CMD as the service "entrypoint". If there are secrets, it waits for them.
+
+  user @11 :Text;  # The default for the VM's commands and files, in place of the image's USER or root.
 
   struct Variable {
     name @0 :Text;  # Letters, digits and underscores.
@@ -67,6 +74,8 @@ struct Recipe {
   }
 
   struct File {
+    # A file that a spec writes into the guest.
+
     path @0 :Text $required;  # Missing directories are made.
     content @1 :Data $required;
     mode @2 :UInt16 = 0x1a4;  # 0644 by default.
@@ -74,13 +83,15 @@ struct Recipe {
   }
 
   struct Script {
+    # A script that a spec runs in the guest.
+
     script @0 :Text $required;
     user @1 :Text;
     directory @2 :Text;
   }
 
   struct Service {
-    # A systemd service, which starts at each boot, and again if it fails.
+    # It starts at each boot, and again if it fails. Except in an OCI image, it is a systemd service.
 
     name @0 :Text $required;  # Letters, digits, dashes and underscores.
     command @1 :Text $required;

@@ -78,6 +78,11 @@ struct Vm {
   held @24 :Bool;       # It runs, and is shown as `held`.
   previewEpoch @25 :UInt32;
   unsalvagedBytes @26 :UInt64;  # What its top and next layers take, from a crash until they are salvaged.
+  name @27 :Text;
+  expiresUnixNanos @28 :Int64;  # Or 0, also from the end of one lifetime until the VM runs again.
+  nextSize @29 :Api.VmSize;     # Null, or what it gets when it next has no memory.
+  work @30 :Api.Work;           # That of its earlier VMMs.
+
   move :group {
     to @22 :Text;       # The node that it is migrating to, or has just reached. It is shown as `migrating` meanwhile.
     wakes @23 :Bool;    # It was suspended for this, and is to run again wherever it ends up.
@@ -86,7 +91,7 @@ struct Vm {
 
 struct Grant {
   info @0 :Git.GrantInfo;
-  username @1 :Text;
+  username @1 :Text;        # For a service, the name of the header whose value the password is.
   password @2 :Text;        # Only on its way to the catalog, or to another node.
   sealedPassword @3 :Data;  # See storage/catalog/vault.h.
 }
@@ -150,7 +155,7 @@ struct Template {
   edition @1 :Text;  # Names the guest's files and the host's CPU.
   createdUnixNanos @2 :Int64;
   size @3 :Api.VmSize;
-  image @4 :Text;    # Empty for the node's default.
+  image @4 :Text;    # Empty for the node's default. A tenant's own has the name that its snapshot has.
   tenant @5 :Text;
 }
 
@@ -216,7 +221,7 @@ struct Notice {
 
   subject @0 :Text;  # An id, or a tenant's name behind "tenant/".
   tenant @1 :Text;
-  name @2 :Text;     # Of a snapshot or a repository.
+  name @2 :Text;     # The one that a deletion frees.
   number @3 :UInt64; # A later notice on the same subject has a higher one.
   change @4 :Change;
 

@@ -12,6 +12,8 @@ const maxTokens :UInt32 = 1000000;      # Of one tenant.
 const maxTokenDepth :UInt32 = 16;       # A token, its maker, that one's maker, and so on.
 
 struct TenantInfo {
+  # A tenant, with its quota.
+
   name @0 :Text;  # Up to 63 small letters, digits and dashes.
   quota @1 :Quota;
   createdUnixNanos @2 :Int64;
@@ -30,6 +32,8 @@ struct Quota {
 }
 
 struct Scope {
+  # What a token may do.
+
   union {
     tenant @0 :Void;  # All that its tenant has.
     admin @1 :Void;   # All that any tenant has, the tenants, and the node.
@@ -46,6 +50,8 @@ struct Scope {
 }
 
 struct TokenInfo {
+  # A token, without its secret.
+
   id @0 :Text $optional;
   tenant @1 :Text;
   scope @2 :Scope;
@@ -66,11 +72,15 @@ struct Usage {
 }
 
 struct VmUsage {
+  # What one VM has used.
+
   id @0 :Text;
   usage @1 :Usage;
 }
 
 struct TenantUsage {
+  # What a tenant has used, in all.
+
   usage @0 :Usage;         # With deleted VMs' compute, and with snapshots, templates, cached builds and repositories.
   vms @1 :UInt64;          # These three are what the quota counts now.
   cpus @2 :UInt64;

@@ -79,6 +79,8 @@ ramet_suite("A Debian guest" "[debian][basics]" 2400 LABELS debian FIXTURES_REQU
 ramet_suite("A Debian guest's whole life" "[debian]~[basics]~[slow]~[network]~[specs]~[ordinary]" 3600 LABELS slow)
 ramet_suite("A Debian guest is an ordinary machine" "[debian][ordinary]" 3600 LABELS slow)
 ramet_suite("An image with today's updates" "[slow][image]" 3600 LABELS slow)
+ramet_suite("OCI images" "[slow][oci]" 7200 LABELS slow)
+ramet_suite("Sizes, lifetimes, services' keys and stats of a Debian guest" "[slow][platform]" 3600 LABELS slow)
 ramet_suite("A chain of 1,000 forks" "[slow][chain]" 3600 LABELS slow)
 ramet_suite("Tenants that hoard disk space" "[slow][hoarders]" 3600 LABELS slow)
 ramet_suite("Specs and repositories in a Debian guest" "[debian][specs]" 3600 LABELS slow)

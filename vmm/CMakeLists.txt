@@ -41,7 +41,7 @@ add_library(ramet_agent STATIC
 ramet_folder(ramet_agent vmm)
 target_link_libraries(ramet_agent PUBLIC ramet_layers PRIVATE -l:libsodium.a)
 
-add_executable(ramet-agent guest/debian_system.cpp guest/main.cpp)
+add_executable(ramet-agent guest/image_service.cpp guest/linux_system.cpp guest/main.cpp guest/systems.cpp)
 target_link_libraries(ramet-agent PRIVATE ramet_agent ramet_static_runtime)
 target_link_options(ramet-agent PRIVATE -s)
 

@@ -10,6 +10,7 @@
 namespace ramet::vmm {
 namespace {
 
+constexpr size_t kBlockIndex = 0;
 constexpr size_t kVsockIndex = 1;
 constexpr size_t kNetIndex = 4;
 constexpr uint8_t kNothingThere = 0xff;
@@ -173,6 +174,15 @@ void Machine::connect(uint32_t guest_port, File socket) {
       vsock_.connect(guest_port, std::move(socket));
     }
   });
+}
+
+Traffic Machine::traffic_on_top_of(const Traffic& earlier) const {
+  return {earlier.disk_read_bytes + block_.read_bytes(), earlier.disk_written_bytes + block_.written_bytes(),
+          earlier.received_bytes + net_.received_bytes(), earlier.sent_bytes + net_.sent_bytes()};
+}
+
+void Machine::announce_disk_size() {
+  transports_[kBlockIndex]->announce_configuration();
 }
 
 void Machine::set_network(const net::Policy& network) {

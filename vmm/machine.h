@@ -39,6 +39,13 @@ struct Chassis {
   }
 };
 
+struct Traffic {
+  uint64_t disk_read_bytes = 0;
+  uint64_t disk_written_bytes = 0;
+  uint64_t received_bytes = 0;
+  uint64_t sent_bytes = 0;
+};
+
 // vCPUs and devices, from a boot or a restore until the guest halts. It starts paused.
 class Machine final : private Bus {
  public:
@@ -60,8 +67,8 @@ class Machine final : private Bus {
 
   void connect(uint32_t guest_port, File socket);
   void type(Bytes input) { serial_.type(input); }
-  [[nodiscard]] uint64_t disk_traffic_bytes() const { return block_.transferred_bytes(); }
-  [[nodiscard]] uint64_t network_traffic_bytes() const { return net_.transferred_bytes(); }
+  [[nodiscard]] Traffic traffic_on_top_of(const Traffic& earlier) const;
+  void announce_disk_size();
   void set_network(const net::Policy& network);
 
   // Runs `change` while no device works. The guest runs on.

@@ -97,6 +97,7 @@ class RunningVm::Server final : public control::Vmm::Server {
       if (!keeper) {
         set_reason_to_pause(frozen_, stay_paused);
         vm_.resume_huge_pages();
+        vm_.describe_work(context.getResults().initWork());
       }
       return keeper;
     });
@@ -129,13 +130,21 @@ class RunningVm::Server final : public control::Vmm::Server {
   }
 
   kj::Promise<void> measure(MeasureContext context) override {
-    timespec cpu{};
-    check(::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu), "read the CPU time");
     auto results = context.getResults();
-    results.setCpuNanos(cpu.tv_sec * 1'000'000'000 + cpu.tv_nsec);
+    auto work = results.initWork();
+    vm_.main_thread_.call([&] { vm_.describe_work(work); });
+    results.setCpuNanos(work.getCpuNanos());
+    results.setDiskBytes(work.getDiskReadBytes() + work.getDiskWrittenBytes());
+    results.setNetworkBytes(work.getReceivedBytes() + work.getSentBytes());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> growDisk(GrowDiskContext context) override {
+    const uint64_t bytes = context.getParams().getBytes();
     vm_.main_thread_.call([&] {
-      results.setDiskBytes(vm_.machine_->disk_traffic_bytes());
-      results.setNetworkBytes(vm_.machine_->network_traffic_bytes());
+      vm_.machine_->without_devices([&] { vm_.disk_.grow(bytes); });
+      vm_.chassis_.disk_bytes = vm_.disk_.size_bytes();
+      vm_.machine_->announce_disk_size();
     });
     return kj::READY_NOW;
   }
@@ -281,7 +290,19 @@ void RunningVm::stop_tracking() {
   resume_huge_pages();
 }
 
+void RunningVm::describe_work(api::Work::Builder work) const {
+  timespec cpu{};
+  check(::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu), "read the CPU time");
+  work.setCpuNanos(cpu.tv_sec * 1'000'000'000 + cpu.tv_nsec);
+  const Traffic traffic = machine_->traffic_on_top_of(earlier_traffic_);
+  work.setDiskReadBytes(traffic.disk_read_bytes);
+  work.setDiskWrittenBytes(traffic.disk_written_bytes);
+  work.setReceivedBytes(traffic.received_bytes);
+  work.setSentBytes(traffic.sent_bytes);
+}
+
 void RunningVm::on_halt(const Halt& halt) {
+  earlier_traffic_ = machine_->traffic_on_top_of(earlier_traffic_);
   machine_.reset();
   const auto now = std::chrono::steady_clock::now();
   std::erase_if(recent_resets_, [&](auto time) { return now - time > kResetWindow; });

@@ -49,6 +49,7 @@ class RunningVm final : public Role {
   void pause_or_resume();
   void resume_huge_pages();
   void stop_tracking();
+  void describe_work(api::Work::Builder work) const;
   void on_halt(const Halt& halt);
   std::unique_ptr<Role> cut(storage::Layer next_layer, File keeper_socket, Cut& result);
 
@@ -65,6 +66,7 @@ class RunningVm final : public Role {
   std::optional<ConsoleLog> console_;
   std::optional<Machine> machine_;
   std::deque<std::chrono::steady_clock::time_point> recent_resets_;
+  Traffic earlier_traffic_;  // Before the guest last reset itself.
   ChangeTracker tracker_{chassis_.memory, chassis_.loader, chassis_.userfaultfd};
   File postponed_freeing_;
   unsigned pauses_ = 0;  // The guest runs while the node has no reason to keep it still.

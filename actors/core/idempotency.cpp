@@ -28,8 +28,14 @@ IdempotentResult blank_result(capnp::Text::Reader tenant, capnp::Text::Reader ke
 }
 
 IdempotentResult blank_result(msg::Fork::Reader request) {
-  return blank_result(request.getTenant(), request.getIdempotencyKey(),
-                      concat("fork ", view(request.getVm()), " ", request.getCount()));
+  std::string wishes = concat("fork ", view(request.getVm()), " ", request.getCount());
+  if (request.getNames().size() + request.getLabels().size() > 0) {
+    wishes += " " + fingerprint(Message<msg::Fork>::build([&](auto root) {
+                root.setNames(request.getNames());
+                Labels(request.getLabels()).write_to(root);
+              }));
+  }
+  return blank_result(request.getTenant(), request.getIdempotencyKey(), wishes);
 }
 
 Async<Idempotency::Claim> Idempotency::take(IdempotentResult blank) {

@@ -22,6 +22,7 @@ StoredGuest store_guest(const GuestSettings& settings, const storage::FileStore&
   });
   if (!settings.root_disk.empty()) {
     guest.root_file = files.import_ext4_image(settings.root_disk);
+    guest.root_layer = concat(LayerKind::kPrefix, guest.root_file->str().substr(FileKind::kPrefix.size()));
     guest.root_bytes = File::open(settings.root_disk).size();
   }
   return guest;
@@ -39,11 +40,13 @@ std::vector<StoredGuest> store_guests(const NodeSettings& settings, const storag
   return guests;
 }
 
-}  // namespace
-
-std::string StoredGuest::root_layer() const {
-  return root_file ? concat(LayerKind::kPrefix, root_file->str().substr(FileKind::kPrefix.size())) : "";
+// It boots with the node's own kernel and agent, so it gets their updates.
+Message<records::Guest> boot_of_oci_image(const StoredGuest& own) {
+  return own.boot.with(
+      [&](auto root) { root.setCommandLine(concat(view(own.boot->getCommandLine()), kOciArgument)); });
 }
+
+}  // namespace
 
 void StoredGuest::pin(storage::Transaction& transaction, const storage::FileStore& files) const {
   transaction.pin(view(boot->getKernel()));
@@ -51,14 +54,14 @@ void StoredGuest::pin(storage::Transaction& transaction, const storage::FileStor
     transaction.pin(view(boot->getInitramfs()));
   }
   if (root_file) {
-    const auto layer = storage::LayerRecord::build([&](auto root) { root.setId(root_layer()); });
+    const auto layer = storage::LayerRecord::build([&](auto root) { root.setId(root_layer); });
     storage::put_layer(transaction, storage::with_sealed_file(layer, files, *root_file));
-    transaction.pin(root_layer());
+    transaction.pin(root_layer);
   }
 }
 
 std::string StoredGuest::edition(saved::CpuKind cpu) const {
-  return concat(std::hex, storage::checksum(boot.bytes()), "/", root_layer(), "/", static_cast<int>(cpu));
+  return concat(std::hex, storage::checksum(boot.bytes()), "/", root_layer, "/", static_cast<int>(cpu));
 }
 
 Services::Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> logger)
@@ -125,16 +128,45 @@ uint64_t Services::room_until_held(const std::string& tenant) const {
   return ceiling - std::min(ceiling, stored_bytes(tenant) + disk.bytes_elsewhere(tenant));
 }
 
-const StoredGuest& Services::guest(std::string_view image) const {
-  const std::string_view wanted = image == settings.image_name ? "" : image;
+const StoredGuest* Services::find_own_guest(std::string_view image) const {
+  const auto found =
+      std::ranges::find(guests, image == settings.image_name ? "" : image, &StoredGuest::image);
+  return found == guests.end() ? nullptr : &*found;
+}
+
+StoredGuest Services::guest(std::string_view tenant, std::string_view image) const {
+  if (const auto id = image.empty() ? std::nullopt : catalog.find_image(tenant, image)) {
+    const storage::SnapshotInfo info = catalog.image(*id);
+    return {info->getName(),
+            boot_of_oci_image(guests.front()),
+            catalog.snapshot(*id)->getDisk(),
+            info->getSize().getDiskBytes(),
+            std::nullopt,
+            id};
+  }
+  if (const StoredGuest* own = find_own_guest(image)) {
+    return *own;
+  }
   std::string names = settings.image_name.empty() ? "its default" : settings.image_name;
   for (const StoredGuest& each : guests) {
-    if (each.image == wanted) {
-      return each;
-    }
     names += each.image.empty() ? "" : ", " + each.image;
   }
-  fail(ErrorCode::NOT_FOUND, "this node has no image '", printable(image), "', only ", names);
+  fail(ErrorCode::NOT_FOUND, "this node has no image '", printable(image), "', only ", names,
+       ", and the tenant has added none of that name");
+}
+
+bool Services::is_current(records::Template::Reader stored) const {
+  const std::string_view edition = view(stored.getEdition());
+  const std::string_view image = view(stored.getImage());
+  if (!image.starts_with(storage::kImagePrefix)) {
+    return std::ranges::any_of(
+        guests, [&](const StoredGuest& own) { return own.edition(settings.cpu_kind()) == edition; });
+  }
+  // The image may be on another node, so its layer is taken from the template's own disk.
+  const auto chain = catalog.chain(view(catalog.snapshot(SnapshotId(stored.getSnapshot()))->getDisk()));
+  const StoredGuest booted{"", boot_of_oci_image(guests.front()), chain.front()->getId()};
+  return catalog.find_image(view(stored.getTenant()), image.substr(storage::kImagePrefix.size())) &&
+         booted.edition(settings.cpu_kind()) == edition;
 }
 
 void Services::admit(const std::vector<VmId>& vms, const Share& each,

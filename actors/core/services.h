@@ -17,17 +17,17 @@
 
 namespace ramet {
 
-// One of the node's images, with its files in the store.
+// One of the node's images or of a tenant's, with its files in the store.
 struct StoredGuest {
-  std::string image;  // Its name, or empty for the default one.
+  std::string image;  // Its name, as a template has it.
   Message<records::Guest> boot;
-  std::optional<FileId> root_file;
+  std::string root_layer;  // Empty if it has no disk.
   uint64_t root_bytes = 0;
+  std::optional<FileId> root_file{};     // Of one of the node's.
+  std::optional<SnapshotId> snapshot{};  // Of a tenant's.
 
-  // The layer that has the root file. Empty if there is none.
-  [[nodiscard]] std::string root_layer() const;
-
-  // Records that layer, and keeps it and the boot files for as long as this node runs.
+  // Records the root layer of one of the node's, and keeps it and the boot files for as long as this node
+  // runs.
   void pin(storage::Transaction& transaction, const storage::FileStore& files) const;
 
   // Changes whenever a booted guest would.
@@ -51,8 +51,14 @@ struct Services {
   // How much more this tenant may store before its VMs are held. UINT64_MAX if it has no quota.
   [[nodiscard]] uint64_t room_until_held(const std::string& tenant) const;
 
-  // The default one for an empty name. Throws `notFound`.
-  [[nodiscard]] const StoredGuest& guest(std::string_view image = "") const;
+  // One of the node's images. An empty name stands for the default one.
+  [[nodiscard]] const StoredGuest* find_own_guest(std::string_view image) const;
+
+  // The tenant's image of this name, or else the node's. Throws `notFound`.
+  [[nodiscard]] StoredGuest guest(std::string_view tenant, std::string_view image) const;
+
+  // Whether a template's image is still there, and would boot as it did.
+  [[nodiscard]] bool is_current(records::Template::Reader stored) const;
 
   // By default, under the quota of their tenant.
   void admit(const std::vector<VmId>& vms, const Share& each, std::optional<api::Quota::Reader> quota = {});
@@ -92,6 +98,13 @@ class IncomingBytes {
   uint64_t taken_bytes_ = 0;
   uint64_t counted_bytes_ = 0;
 };
+
+// With this on its command line, the initramfs starts an OCI image, which has no init system.
+constexpr std::string_view kOciArgument = " ramet_system=image";
+
+inline bool runs_oci_image(records::Guest::Reader guest) {
+  return view(guest.getCommandLine()).ends_with(kOciArgument);
+}
 
 inline bool has_agent(records::Guest::Reader guest) {
   return !guest.hasReadyText();

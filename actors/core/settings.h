@@ -74,6 +74,7 @@ struct NodeSettings {
   std::optional<saved::CpuKind> guest_cpu;       // None: "auto".
   std::string image_name;                        // By which a spec may ask for `guest`.
   std::map<std::string, fs::path> other_images;  // Directories with vmlinuz, initramfs and root.ext4.
+  uint64_t max_image_bytes = 20 * kGiB;          // Of a tenant's image, unpacked.
   fs::path git_ca_file;                          // Empty: the system's.
   uint32_t default_cpus = 1;
   uint64_t default_memory_bytes = 512 * kMiB;

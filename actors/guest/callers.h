@@ -9,7 +9,7 @@ namespace ramet {
 
 class GuestCallers {
  public:
-  static constexpr size_t kMaxCallersPerVm = 16;  // More wait in the guest.
+  static constexpr size_t kMaxCallersPerVm = 64;  // More wait in the guest.
 
   using Handler = std::function<kj::Promise<void>(const VmId&, kj::Own<kj::AsyncIoStream>)>;
 

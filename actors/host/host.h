@@ -9,6 +9,7 @@
 #include "ramet/actors/core/task.h"
 #include "ramet/actors/host/activity.h"
 #include "ramet/actors/host/template_booter.h"
+#include "ramet/actors/host/vm_names.h"
 #include "ramet/schema/rpc/background_tasks.h"
 
 namespace ramet {
@@ -23,7 +24,8 @@ class Host {
         starter(io, services, vmms, networks, keepers),
         templates(io, services, vmms, keepers, starter),
         activity(io.provider->getTimer(), services.settings.idle, vmms),
-        idempotency(services, thread) {}
+        idempotency(services, thread),
+        vm_names(services.catalog, cluster_) {}
 
   // Runs an actor's effect until it ends or stop() is called. `finish` gets its outcome either way. The work
   // returns its reply or nothing, at once or as a promise.
@@ -54,7 +56,7 @@ class Host {
   }
 
   kj::Promise<void> claim_name(std::string_view kind, const std::string& tenant, const std::string& name) {
-    return cluster_ == nullptr ? kj::READY_NOW : cluster_->claim_name(kind, tenant, name);
+    return cluster_ == nullptr ? kj::READY_NOW : cluster_->claim_names(kind, tenant, {name});
   }
 
   kj::AsyncIoContext& io;
@@ -65,6 +67,7 @@ class Host {
   TemplateBooter templates;
   Activity activity;
   Idempotency idempotency;
+  VmNames vm_names;
   Condition vm_updated;  // A VM's actor notifies it before it answers a change of the VM's rights.
 
  private:

@@ -47,6 +47,7 @@ kj::Promise<Message<msg::Frozen>> Keepers::cut(const Cut& cut) {
       frozen.setMachine(response.getMachine());
       frozen.setTopLayer(response.getTopLayer());
       frozen.setIdleNanos(idle_nanos);
+      frozen.setWork(response.getWork());
     });
   });
 }

@@ -10,7 +10,7 @@ kj::Promise<Booted> TemplateBooter::boot(const std::string& tenant, const Stored
   const FileId top_layer = FileId::generate();
   const Keepers::Cut cut{vm, SnapshotId::generate(), FileId::generate(), control::Vmm::AfterCut::STAY_PAUSED,
                          size};
-  const LaunchPlan plan{size, guest.boot, guest.root_layer()};
+  const LaunchPlan plan{size, guest.boot, guest.root_layer};
   tenants_.emplace(vm, tenant);
   const auto store = [=, this](const Message<msg::Frozen>& frozen) {
     return keepers_.store(cut.snapshot, {}).then([=](const Message<msg::Stored>& stored) {

@@ -1,4 +1,4 @@
-// Boots one of the node's images, and stores it as a template's files.
+// Boots an image, and stores it as a template's files.
 #pragma once
 
 #include "ramet/actors/host/vm_starter.h"

@@ -73,6 +73,24 @@ kj::Promise<Message<msg::Launched>> VmmLink::hello() {
   return guard(kj::mv(greeted), agent_->deadlines().answer, "the VMM did not answer");
 }
 
+kj::Promise<void> VmmLink::grow_disk(uint64_t bytes) {
+  auto request = vmm_.growDiskRequest();
+  request.setBytes(bytes);
+  return call(kj::mv(request)).catch_([vm = vm_](kj::Exception&& failure) {
+    if (failure.getType() == kj::Exception::Type::UNIMPLEMENTED) {
+      fail(ErrorCode::INCOMPATIBLE, "an earlier release has started ", vm,
+           "; suspend it, and grow its disk then");
+    }
+    kj::throwFatalException(kj::mv(failure));
+  });
+}
+
+kj::Promise<Message<api::Work>> VmmLink::measure() {
+  return guard(
+      vmm_.measureRequest().send().then([](auto answer) { return Message<api::Work>(answer.getWork()); }),
+      agent_->deadlines().answer, "the VMM did not answer");
+}
+
 kj::Promise<void> VmmLink::hold(bool still) {
   held_ = still;
   return send_hold(still);

@@ -31,6 +31,11 @@ class VmmLink : public kj::Refcounted {
     return guard(done(request.send()), agent_->deadlines().answer, "the VMM did not answer");
   }
 
+  // Fails with `incompatible` for the VMM of a release that can't.
+  kj::Promise<void> grow_disk(uint64_t bytes);
+
+  kj::Promise<Message<api::Work>> measure();
+
   // Has the guest stand still, or run on.
   kj::Promise<void> hold(bool still);
   [[nodiscard]] bool is_held() const { return held_; }

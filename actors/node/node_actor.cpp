@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "ramet/actors/node/handover_verdicts.h"
+#include "ramet/actors/node/lifetimes.h"
 #include "ramet/actors/node/vm_factory.h"
 #include "ramet/actors/vm/vm_actor.h"
 #include "ramet/storage/catalog/changes/caches.h"
@@ -22,17 +23,16 @@ class Node : public ActorState<NodeActor> {
         pool_(self, context),
         monitor_(self, context, pool_),
         factory_(self, context, monitor_, pool_),
-        verdicts_(self, context) {}
+        verdicts_(self, context),
+        lifetimes_(self, context) {}
 
   Task<Done> handle(Message<msg::Recover> /*request*/) {
     commit(Durability::kSynced, [&](Transaction& transaction) {
       transaction.unpin_all();
-      std::set<std::string> editions;
       for (const StoredGuest& guest : services().guests) {
         guest.pin(transaction, catalog().files());
-        editions.insert(guest.edition(services().settings.cpu_kind()));
       }
-      storage::delete_templates_except(transaction, editions);
+      storage::delete_templates_if(transaction, [&](auto each) { return !services().is_current(each); });
     });
     catalog().remove_unreferenced_files();
     const auto sweeping = effect([](Host& host) { return host.vmms.sweep(); });
@@ -57,6 +57,7 @@ class Node : public ActorState<NodeActor> {
       co_await adoption;
     }
     monitor_.keep_watching();
+    lifetimes_.review();
     co_return {};
   }
 
@@ -83,6 +84,7 @@ class Node : public ActorState<NodeActor> {
 
   Task<Done> handle(Message<msg::CheckResources> /*request*/) {
     monitor_.keep_watching();
+    lifetimes_.review();
     co_return {};
   }
 
@@ -178,6 +180,7 @@ class Node : public ActorState<NodeActor> {
   ResourceMonitor monitor_;
   VmFactory factory_;
   HandoverVerdicts verdicts_;
+  Lifetimes lifetimes_;
   Tracker creations_;
   std::optional<Task<Done>> closing_;
 };

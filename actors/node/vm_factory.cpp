@@ -18,6 +18,10 @@ bool cannot_be_restored(const Failure& failure) {
   return failure.code == ErrorCode::CORRUPT || failure.code == ErrorCode::INCOMPATIBLE;
 }
 
+VmNames::Names name_unless_empty(capnp::Text::Reader name) {
+  return name.size() == 0 ? VmNames::Names() : VmNames::Names{name};
+}
+
 std::vector<VmId> new_ids(uint32_t count) {
   std::vector<VmId> ids;
   std::generate_n(std::back_inserter(ids), count, VmId::generate);
@@ -32,24 +36,30 @@ Task<records::IdempotentResult> VmFactory::create(Message<msg::Create> request) 
   const auto cached = pin_cached(*request);
   KJ_DEFER(if (cached) { release_pin(view((*cached)->getSnapshot())); });
   const auto ready = std::make_shared<std::optional<VmPool::Ready>>();
-  const auto start = [this, request, cached, ready](NewVms batch) {
+  const auto start = [this, request, tenant, cached, ready](NewVms batch) {
     const auto spec = request->getSpec();
     if (request->getCached().size() > 0) {
       return from_cached(std::move(batch), cached);
     }
     return spec.getSnapshot().size() > 0
                ? from_published(std::move(batch), spec.getSnapshot())
-               : from_template(std::move(batch), services().guest(view(spec.getImage())), *ready);
+               : from_template(std::move(batch), services().guest(tenant, view(spec.getImage())), *ready);
   };
   co_await monitor_.make_space(tenant);
   const auto traits = resolve_traits(services(), tenant, request->getSpec()).with([&](auto root) {
     root.setBuilds(request->getBuilds());
+    // It begins at its snapshot's size, so it needs room for that.
+    if (const auto source = view(request->getSpec().getSnapshot()); !source.empty() && !cached) {
+      root.setSize(catalog().published(tenant, source)->getSize());
+    }
   });
   if (const auto spec = request->getSpec(); request->getCached().size() + spec.getSnapshot().size() == 0) {
-    *ready = pool_.take(tenant, traits->getSize(), services().guest(view(spec.getImage())).image);
+    *ready = pool_.take(tenant, traits->getSize(), services().guest(tenant, view(spec.getImage())).image);
   }
   const std::vector<VmId> vms(1, *ready ? VmId((*ready)->vmm->getVm()) : VmId::generate());
-  const auto creating = start_reserved({vms, traits, IdempotentResult(request->getResult())}, start);
+  const auto creating = start_reserved(
+      {vms, traits, IdempotentResult(request->getResult()), name_unless_empty(request->getSpec().getName())},
+      start);
   co_await creating.failure();
   if (*ready) {
     pool_.give_back(**ready);
@@ -71,18 +81,11 @@ Task<records::IdempotentResult> VmFactory::fork_now(Message<msg::Fork> request, 
   co_await monitor_.make_space(tenant);
   const VmId parent(request->getVm());
   const storage::VmRecord record = catalog().vm(tenant, parent);
-  const auto traits = storage::VmRecord::build([&](auto root) {
-    root.setParent(parent.str());
-    root.setPolicy(record->getPolicy());
-    root.setLabels(record->getLabels());
-    root.setTenant(record->getTenant());
-    root.setSize(record->getSize());
-    root.setGrants(record->getGrants());
+  const NewVms forks{new_ids(request->getCount()), inherit_traits(*record, *request), blank,
+                     names_of_forks(*request)};
+  const auto forking = start_reserved(forks, [this, parent, tree = TreeId(record->getTree())](NewVms batch) {
+    return from_parent(std::move(batch), parent, tree);
   });
-  const auto forking = start_reserved({new_ids(request->getCount()), traits, blank},
-                                      [this, parent, tree = TreeId(record->getTree())](NewVms batch) {
-                                        return from_parent(std::move(batch), parent, tree);
-                                      });
   co_return co_await forking;
 }
 
@@ -90,7 +93,8 @@ Task<records::IdempotentResult> VmFactory::fork_now(Message<msg::Fork> request, 
 Task<records::IdempotentResult> VmFactory::import_archive(Message<msg::Import> request) {
   const IdempotentResult result =
       blank_result(request->getTenant(), request->getIdempotencyKey(),
-                   "import " + fingerprint(Message<records::ArchiveHeader>(request->getHeader())));
+                   concat("import ", fingerprint(Message<records::ArchiveHeader>(request->getHeader())),
+                          view(request->getVmName())));
   const auto importing = once(result, [=, this] {
     const auto header = request->getHeader();
     const SnapshotId snapshot(request->getSnapshot());
@@ -111,9 +115,10 @@ Task<records::IdempotentResult> VmFactory::import_archive(Message<msg::Import> r
       root.getPolicy().initPublicPorts(0);
       Labels(header.getLabels()).write_to(root);
     });
-    return start_reserved({new_ids(1), traits, result}, [this, snapshot](NewVms batch) {
-      return add_to_tree(std::move(batch), TreeId::generate(), snapshot);
-    });
+    return start_reserved({new_ids(1), traits, result, name_unless_empty(request->getVmName())},
+                          [this, snapshot](NewVms batch) {
+                            return add_to_tree(std::move(batch), TreeId::generate(), snapshot);
+                          });
   });
   co_return co_await importing;
 }
@@ -155,7 +160,27 @@ Task<records::IdempotentResult> VmFactory::start_within_quota(
     const auto checking = require_cluster_quota(tenant, Growth::kNewVms, holdings(tenant)->getVms());
     co_await checking;
   }
-  const auto starting = start(batch);
+  const auto starting = batch.names.empty() ? start(batch) : start_named(batch, start);
+  co_return co_await starting;
+}
+
+Task<records::IdempotentResult> VmFactory::start_named(
+    NewVms batch, std::function<Task<records::IdempotentResult>(NewVms)> start) {
+  const std::string tenant = batch.traits->getTenant();
+  const VmNames::Names names = batch.names;
+  const auto claiming =
+      effect([tenant, names](Host& host) -> kj::Promise<void> { return host.vm_names.claim(tenant, names); });
+  co_await claiming;
+  // `start` may also throw at once.
+  const auto attempt = [&]() -> Task<records::IdempotentResult> { co_return co_await start(batch); };
+  const auto starting = attempt();
+  if (co_await starting.failure()) {
+    const auto releasing =
+        effect([tenant, names](Host& host) { return host.vm_names.give_up(tenant, names); });
+    co_await releasing;
+  } else {
+    effect([tenant, names](Host& host) { host.vm_names.let_go(tenant, names); });
+  }
   co_return co_await starting;
 }
 
@@ -220,10 +245,17 @@ Task<records::IdempotentResult> VmFactory::from_cached(NewVms batch,
   co_return co_await growing;
 }
 
-Task<records::IdempotentResult> VmFactory::from_template(NewVms batch, const StoredGuest& guest,
+Task<records::IdempotentResult> VmFactory::from_template(NewVms batch, StoredGuest guest,
                                                          std::optional<VmPool::Ready>& ready) {
   const Message<api::VmSize> size(batch.traits->getSize());
   const std::string tenant = batch.traits->getTenant();
+  // A tenant's image may be deleted while it boots.
+  if (guest.snapshot) {
+    commit(Durability::kDeferred, [&](Transaction& transaction) {
+      transaction.pin(view(transaction.snapshot(*guest.snapshot)->getId()));
+    });
+  }
+  KJ_DEFER(if (guest.snapshot) { release_pin(guest.snapshot->str()); });
   const TemplateActor source = template_actor(context(), tenant, guest, size);
   const auto first = co_await ask<records::Template>(source, Message<msg::GetSnapshot>());
   // A new template is written to the room that was kept for this VM's suspension.
@@ -232,10 +264,11 @@ Task<records::IdempotentResult> VmFactory::from_template(NewVms batch, const Sto
   const auto growing = ready ? from_pool(batch, first, ready)
                              : add_to_tree(batch, TreeId::generate(), SnapshotId(first->getSnapshot()));
   const auto failure = co_await growing.failure();
-  if (!failure || !cannot_be_restored(*failure)) {
+  if (!failure ||
+      (!cannot_be_restored(*failure) && catalog().find_snapshot(SnapshotId(first->getSnapshot())))) {
     co_return co_await growing;
   }
-  // A template holds nobody's work, so one that is damaged, or from another CPU, is made again.
+  // A template holds nobody's work, so one that is damaged, from another CPU or gone by now is made again.
   log().warn("a template can't be restored: {}", failure->message);
   const auto again =
       Message<msg::GetSnapshot>::build([&](auto root) { root.setUnusable(first->getSnapshot()); });
@@ -285,6 +318,7 @@ Task<records::IdempotentResult> VmFactory::add_to_tree(NewVms batch, TreeId tree
   const auto request = Message<msg::AddMembers>::build([&](auto root) {
     root.setSnapshot(snapshot.str());
     fill_texts(root.initVms(batch.vms.size()), batch.vms);
+    fill_texts(root.initNames(batch.names.size()), batch.names);
     root.setTraits(*batch.traits);
     if (running) {
       root.setReady(**running);

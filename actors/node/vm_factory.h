@@ -27,6 +27,7 @@ class VmFactory : public ActorState<NodeActor> {
     std::vector<VmId> vms;
     storage::VmRecord traits;
     IdempotentResult result;
+    VmNames::Names names{};  // None, or one for each.
   };
 
   Result fork_now(Message<msg::Fork> request, IdempotentResult blank);
@@ -34,6 +35,7 @@ class VmFactory : public ActorState<NodeActor> {
   // Admits the VMs, and gives up their reservations unless `start` succeeds.
   Result start_reserved(NewVms batch, std::function<Result(NewVms)> start);
   Result start_within_quota(NewVms batch, std::function<Result(NewVms)> start);
+  Result start_named(NewVms batch, std::function<Result(NewVms)> start);
   void require_vm_quota(const std::string& tenant, size_t count);
   [[nodiscard]] uint64_t count_vms(const std::string& tenant) const;
 
@@ -41,7 +43,7 @@ class VmFactory : public ActorState<NodeActor> {
   [[nodiscard]] std::optional<storage::CachedStep> pin_cached(msg::Create::Reader request) const;
 
   // These two empty `ready` when they take charge of that VM, whose id is the batch's.
-  Result from_template(NewVms batch, const StoredGuest& guest, std::optional<VmPool::Ready>& ready);
+  Result from_template(NewVms batch, StoredGuest guest, std::optional<VmPool::Ready>& ready);
   Result from_pool(NewVms batch, VmPool::Template source, std::optional<VmPool::Ready>& ready);
   Result from_cached(NewVms batch, std::optional<storage::CachedStep> step);
   Result from_published(NewVms batch, std::string snapshot);

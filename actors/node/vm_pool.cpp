@@ -89,12 +89,11 @@ std::optional<VmPool::Template> VmPool::next_to_start() const {
 
 Task<Done> VmPool::fill() {
   while (const std::optional<Template> next = next_to_start()) {
-    const Template& poorest = *next;
-    const auto starting = start(poorest);
+    const auto starting = start(*next);
     starting_ = starting;
     if (const auto failure = co_await starting.failure()) {
       log().warn("a VM for the pool did not start: {}", failure->message);
-      std::erase_if(wanted_, [&](const Template& each) { return is_same(each, poorest); });
+      std::erase_if(wanted_, [&](const Template& each) { return is_same(each, *next); });
       drop_unwanted();
     }
   }

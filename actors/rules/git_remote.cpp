@@ -14,8 +14,7 @@ namespace {
 
 [[noreturn]] void refuse() {
   fail(ErrorCode::INVALID_ARGUMENT,
-       "a repository's URL must be like https://host/path, or with http, and have no query; it, a user name "
-       "and a "
+       "a URL must be like https://host/path, or with http, and have no query; it, a user name and a "
        "password may each have ",
        api::MAX_URL_BYTES, " bytes");
 }

@@ -1,5 +1,9 @@
 #include "ramet/actors/rules/grants.h"
 
+#include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
+
+#include "ramet/actors/rules/traits.h"
 #include "ramet/schema/agent.capnp.h"
 #include "ramet/schema/error.h"
 
@@ -14,6 +18,55 @@ std::string guest_url_of(const Remote& remote) {
 
 std::string guest_url_of(capnp::Text::Reader hosted_name) {
   return concat(guest_origin(), "/", view(hosted_name), ".git");
+}
+
+std::string guest_url_of_service(std::string_view name) {
+  return concat(guest_origin(), kServicePath, name);
+}
+
+void require_valid_header(std::string_view name) {
+  const auto is_allowed = [](unsigned char letter) {
+    return (letter < 0x80 && std::isalnum(letter) != 0) || letter == '-' || letter == '_';
+  };
+  constexpr std::array<std::string_view, 5> kOwn = {"host", "connection", "content-length",
+                                                    "transfer-encoding", "upgrade"};
+  if (name.size() > api::MAX_NAME_BYTES || !std::ranges::all_of(name, is_allowed) ||
+      std::ranges::count(kOwn, boost::to_lower_copy(std::string(name))) > 0) {
+    fail(ErrorCode::INVALID_ARGUMENT,
+         "a key's header must be a name such as x-api-key, with no colon and no value");
+  }
+}
+
+// The message doesn't repeat the key.
+void require_valid_service_key(std::string_view key) {
+  constexpr size_t kMaxKeyBytes = 8192;
+  if (key.empty() || key.size() > kMaxKeyBytes || key.front() == ' ' || key.back() == ' ' ||
+      !std::ranges::all_of(key, [](char letter) { return letter >= ' ' && letter <= '~'; })) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a service's key must have from 1 to ", kMaxKeyBytes,
+         " ASCII characters, with no space at either end, and no line break, carriage return or byte order "
+         "mark");
+  }
+}
+
+Message<records::Grant> resolve_service_grant(api::ServiceGrant::Reader grant) {
+  require_valid_grant_name(grant.getName());
+  require_valid_header(view(grant.getHeader()));
+  require_valid_service_key(view(grant.getKey()));
+  const Remote remote =
+      Remote::parse(*Message<api::Remote>::build([&](auto root) { root.setUrl(grant.getUrl()); }));
+  if (!remote.authorization().empty()) {
+    fail(ErrorCode::INVALID_ARGUMENT,
+         "a service's URL can't have a user name or a password; give a key instead");
+  }
+  const bool is_bearer = grant.getHeader().size() == 0;
+  return Message<records::Grant>::build([&](auto root) {
+    auto info = root.initInfo();
+    info.setService(remote.url());
+    info.setAccess(api::Access::WRITE);
+    info.setGuestUrl(guest_url_of_service(view(grant.getName())));
+    root.setUsername(is_bearer ? "Authorization" : grant.getHeader());
+    root.setPassword(concat(is_bearer ? "Bearer " : "", view(grant.getKey())));
+  });
 }
 
 }  // namespace
@@ -88,6 +141,16 @@ void Grants::revoke(api::RepositorySource::Reader source) {
   // A misspelt name must not pass for a revocation.
   if (revoked == 0) {
     std::ignore = catalog_.repository(tenant_, view(source.getHosted()));
+  }
+}
+
+void Grants::give(api::ServiceGrant::Reader grant) {
+  put(resolve_service_grant(grant));
+}
+
+void Grants::revoke_service(capnp::Text::Reader name) {
+  if (grants_.erase(guest_url_of_service(view(name))) == 0) {
+    fail(ErrorCode::NOT_FOUND, "the VM has no grant for a service '", printable(view(name)), "'");
   }
 }
 

@@ -1,4 +1,4 @@
-// The rules for a VM's grants, which let its git use repositories.
+// The rules for a VM's grants, which let it use repositories and HTTP services.
 #pragma once
 
 #include <map>
@@ -16,10 +16,11 @@ Message<records::Grant> resolve_grant(const storage::CatalogReader& catalog, std
 // Of a grant for an outside repository.
 Remote remote_of(records::Grant::Reader grant, const storage::Vault& vault);
 
-// Where git in a guest reaches its node.
+// Where a guest reaches its node. A service's name follows the path, which no repository's begins with.
 std::string guest_origin();
+constexpr std::string_view kServicePath = "/service/";
 
-// The repositories that git in one VM may use.
+// The repositories and services that one VM may use.
 class Grants {
  public:
   Grants(const storage::CatalogReader& catalog, records::Vm::Reader vm);
@@ -28,6 +29,9 @@ class Grants {
   void give(api::Grant::Reader grant);
   void widen(api::Grant::Reader grant);
   void revoke(api::RepositorySource::Reader source);
+
+  void give(api::ServiceGrant::Reader grant);
+  void revoke_service(capnp::Text::Reader name);
 
   void write_to(records::Vm::Builder vm) const;
 

@@ -10,15 +10,6 @@
 namespace ramet {
 namespace {
 
-void require_same_size(api::VmSize::Reader asked, api::VmSize::Reader stored) {
-  if (asked.getCpus() != stored.getCpus() || asked.getMemoryBytes() != stored.getMemoryBytes() ||
-      asked.getDiskBytes() != stored.getDiskBytes()) {
-    fail(ErrorCode::INVALID_ARGUMENT, "a VM has the size of its snapshot, which is ", stored.getCpus(),
-         " vCPU, ", format_bytes(stored.getMemoryBytes()), " of memory and ",
-         format_bytes(stored.getDiskBytes()), " of disk");
-  }
-}
-
 Message<api::VmSize> fill_size(api::VmSpec::Reader spec, uint32_t cpus, uint64_t memory_bytes,
                                uint64_t disk_bytes) {
   return Message<api::VmSize>::build([&](auto root) {
@@ -37,15 +28,21 @@ Message<api::VmSize> resolve_size(const Services& services, std::string_view ten
     const storage::SnapshotInfo snapshot = services.catalog.published(tenant, view(spec.getSnapshot()));
     const auto stored = snapshot->getSize();
     auto size = fill_size(spec, stored.getCpus(), stored.getMemoryBytes(), stored.getDiskBytes());
-    require_same_size(*size, stored);
+    require_valid_size(*size);
+    if (size->getDiskBytes() < stored.getDiskBytes()) {
+      fail(ErrorCode::INVALID_ARGUMENT, "a disk can't shrink, and the snapshot's has ",
+           format_bytes(stored.getDiskBytes()));
+    }
     return size;
   }
   const NodeSettings& settings = services.settings;
-  auto size =
-      fill_size(spec, settings.default_cpus, settings.default_memory_bytes, settings.default_disk_bytes);
+  const StoredGuest guest = services.guest(tenant, view(spec.getImage()));
+  // However large a tenant's image is, its VM has the default as room.
+  const uint64_t disk_bytes =
+      std::min(settings.default_disk_bytes + (guest.snapshot ? guest.root_bytes : 0), api::MAX_DISK_BYTES);
+  auto size = fill_size(spec, settings.default_cpus, settings.default_memory_bytes, disk_bytes);
   require_valid_size(*size);
-  if (const uint64_t needed = services.guest(view(spec.getImage())).root_bytes;
-      size->getDiskBytes() < needed) {
+  if (const uint64_t needed = guest.root_bytes; size->getDiskBytes() < needed) {
     fail(ErrorCode::INVALID_ARGUMENT, "the guest image needs a disk of at least ", format_bytes(needed),
          ", not ", format_bytes(size->getDiskBytes()));
   }
@@ -71,6 +68,11 @@ Message<api::VmInfo> describe_vm(records::Vm::Reader record, const std::string& 
     info.setTenant(record.getTenant());
     info.setDevPort(record.getGuest().getDevPort());
     info.setPreviewEpoch(record.getPreviewEpoch());
+    info.setName(record.getName());
+    info.setExpiresUnixNanos(record.getExpiresUnixNanos());
+    if (record.hasNextSize()) {
+      info.setNextSize(record.getNextSize());
+    }
     auto grants = info.initGrants(record.getGrants().size());
     for (unsigned index = 0; index < grants.size(); ++index) {
       grants.setWithCaveats(index, record.getGrants()[index].getInfo());
@@ -113,9 +115,55 @@ void list_snapshots(const storage::Catalog& catalog, std::string_view tenant,
   const Labels labels(request.getLabels());
   const auto page = fetch_page<SnapshotKind>(
       request, [&](std::string_view after, size_t limit) { return catalog.published(tenant, after, limit); },
-      [&](api::SnapshotInfo::Reader snapshot) { return labels.are_among(snapshot.getLabels()); });
+      [&](api::SnapshotInfo::Reader snapshot) {
+        return !snapshot.hasImage() && labels.are_among(snapshot.getLabels());
+      });
   fill_structs(results.initSnapshots(page.records.size()), page.records);
   results.setNextCursor(page.next_cursor);
+}
+
+Message<api::ImageInfo> describe_image(api::SnapshotInfo::Reader stored) {
+  return Message<api::ImageInfo>(stored.getImage()).with([&](auto root) {
+    root.setId(stored.getId());
+    root.setTenant(stored.getTenant());
+    root.setCreatedUnixNanos(stored.getCreatedUnixNanos());
+  });
+}
+
+void list_images(const storage::Catalog& catalog, std::string_view tenant,
+                 api::Tenant::ListImagesParams::Reader request,
+                 api::Tenant::ListImagesResults::Builder results) {
+  const auto page = fetch_page<SnapshotKind>(
+      request, [&](std::string_view after, size_t limit) { return catalog.published(tenant, after, limit); },
+      [](api::SnapshotInfo::Reader snapshot) { return snapshot.hasImage(); });
+  auto list = results.initImages(page.records.size());
+  for (unsigned index = 0; index < list.size(); ++index) {
+    list.setWithCaveats(index, *describe_image(*page.records[index]));
+  }
+  results.setNextCursor(page.next_cursor);
+}
+
+Message<api::Work> add_work(api::Work::Reader left, api::Work::Reader right) {
+  return Message<api::Work>::build([&](auto sum) {
+    sum.setCpuNanos(left.getCpuNanos() + right.getCpuNanos());
+    sum.setDiskReadBytes(left.getDiskReadBytes() + right.getDiskReadBytes());
+    sum.setDiskWrittenBytes(left.getDiskWrittenBytes() + right.getDiskWrittenBytes());
+    sum.setReceivedBytes(left.getReceivedBytes() + right.getReceivedBytes());
+    sum.setSentBytes(left.getSentBytes() + right.getSentBytes());
+  });
+}
+
+storage::VmRecord inherit_traits(records::Vm::Reader parent, msg::Fork::Reader request) {
+  Labels labels(parent.getLabels());
+  labels.set(request.getLabels());
+  return storage::VmRecord::build([&](auto root) {
+    root.setParent(parent.getId());
+    root.setPolicy(parent.getPolicy());
+    labels.write_to(root);
+    root.setTenant(parent.getTenant());
+    root.setSize(parent.getSize());
+    root.setGrants(parent.getGrants());
+  });
 }
 
 Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree::Reader request) {
@@ -156,6 +204,9 @@ storage::VmRecord resolve_traits(const Services& services, const std::string& te
     }
     apply_policy_change(root.getPolicy(), spec.getPolicy());
     Labels(spec.getLabels()).write_to(root);
+    if (spec.getName().size() > 0) {
+      require_valid_vm_name(spec.getName());
+    }
     if (spec.getRecipe().hasDevServer()) {
       root.getGuest().setDevPort(spec.getRecipe().getDevServer().getPort());
     }
@@ -168,6 +219,9 @@ storage::VmRecord resolve_traits(const Services& services, const std::string& te
     }
     for (const auto grant : spec.getGrants()) {
       grants.widen(grant);
+    }
+    for (const auto grant : spec.getServiceGrants()) {
+      grants.give(grant);
     }
     grants.write_to(root);
   });

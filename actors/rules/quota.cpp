@@ -23,7 +23,7 @@ void require_within_quota(api::TenantInfo::Reader tenant, const Holdings& total,
   const auto quota = tenant.getQuota();
   const auto refuse = [&](const auto& wanted, const auto& allowed, const char* what) {
     fail(ErrorCode::QUOTA_EXCEEDED, "with this, tenant ", view(tenant.getName()), " would have ", wanted,
-         " of its ", allowed, " ", what, " in the cluster");
+         " of its ", allowed, " ", what);
   };
   if (growth == Growth::kNewVms && quota.getVms() > 0 && total->getVms() > quota.getVms()) {
     refuse(total->getVms(), quota.getVms(), "VMs");

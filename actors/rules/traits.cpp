@@ -4,6 +4,9 @@
 #include <kj/encoding.h>
 
 #include <algorithm>
+#include <array>
+#include <chrono>
+#include <set>
 
 #include "ramet/schema/agent.capnp.h"
 #include "ramet/schema/error.h"
@@ -18,14 +21,27 @@ bool is_letter_or_digit(char letter) {
          (letter >= '0' && letter <= '9');
 }
 
-void require_valid_name(const char* what, std::string_view name) {
-  const auto is_allowed = [](char letter) {
-    return is_letter_or_digit(letter) || std::string_view("._-/").find(letter) != std::string_view::npos;
+void require_valid_name(const char* what, std::string_view name, std::string_view signs = "._-/",
+                        size_t most_bytes = api::MAX_NAME_BYTES) {
+  const auto is_allowed = [&](char letter) {
+    return is_letter_or_digit(letter) || signs.find(letter) != std::string_view::npos;
   };
-  if (name.empty() || name.size() > api::MAX_NAME_BYTES || !is_letter_or_digit(name.front()) ||
+  if (name.empty() || name.size() > most_bytes || !is_letter_or_digit(name.front()) ||
       !std::ranges::all_of(name, is_allowed)) {
-    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(name), "' can't be ", what, ": use up to ",
-         api::MAX_NAME_BYTES, " letters, digits and any of ._-/, and begin with a letter or a digit");
+    fail(ErrorCode::INVALID_ARGUMENT, "'", printable(name), "' can't be ", what, ": use up to ", most_bytes,
+         " letters, digits and any of ", signs, ", and begin with a letter or a digit");
+  }
+}
+
+bool begins_as_an_id(std::string_view name) {
+  return std::ranges::any_of(std::array{VmKind::kPrefix, SnapshotKind::kPrefix, RepositoryKind::kPrefix},
+                             [&](std::string_view prefix) { return name.starts_with(concat(prefix, "-")); });
+}
+
+void require_valid_duration(const char* what, uint64_t millis) {
+  if (millis != 0 && (millis < api::MIN_IDLE_MILLIS || millis > api::MAX_WAIT_MILLIS)) {
+    fail(ErrorCode::INVALID_ARGUMENT, what, " must be from 1 second to 365 days, or 0 for none, not ", millis,
+         " ms");
   }
 }
 
@@ -62,6 +78,44 @@ void Labels::fill(LabelList::Builder list) const {
     list[index].setKey(key);
     list[index++].setValue(value);
   }
+}
+
+void require_valid_vm_name(capnp::Text::Reader name) {
+  require_valid_name("a VM's name", view(name), "._-");
+  if (begins_as_an_id(view(name))) {
+    fail(ErrorCode::INVALID_ARGUMENT,
+         R"(a VM's name must not begin as ids do, with "vm-", "snap-" or "repo-")");
+  }
+}
+
+void require_valid_grant_name(capnp::Text::Reader name) {
+  require_valid_name("a service's name", view(name), "._-");
+}
+
+void require_valid_image_name(const char* what, capnp::Text::Reader name) {
+  require_valid_name(what, view(name), "._-/:@", api::MAX_IMAGE_NAME_BYTES);
+}
+
+std::vector<std::string> names_of_forks(msg::Fork::Reader request) {
+  const auto given = items_of(request.getNames());
+  if (!given.empty() && given.size() != request.getCount()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "give a name for each of the ", request.getCount(),
+         " forks or for none, and not ", given.size());
+  }
+  std::ranges::for_each(given, require_valid_vm_name);
+  std::set<std::string_view> seen;
+  for (const auto name : given) {
+    if (!seen.insert(view(name)).second) {
+      fail(ErrorCode::INVALID_ARGUMENT, "two forks can't both have the name '", view(name), "'");
+    }
+  }
+  return {given.begin(), given.end()};
+}
+
+void begin_lifetime(records::Vm::Builder vm) {
+  const std::chrono::milliseconds lifetime(vm.getPolicy().getLifetimeMillis());
+  vm.setExpiresUnixNanos(
+      lifetime.count() == 0 ? 0 : unix_nanos_now() + std::chrono::nanoseconds(lifetime).count());
 }
 
 void require_valid_snapshot_name(capnp::Text::Reader name) {
@@ -126,15 +180,16 @@ void require_valid_port(uint16_t port) {
   }
   if (port == agent::CALLER_PORT) {
     fail(ErrorCode::PERMISSION_DENIED, "port ", port,
-         " is where a guest uses its git grants, and can't be reached from outside it");
+         " is where a guest uses its grants, and can't be reached from outside it");
   }
 }
 
 void require_valid_policy(api::VmPolicy::Reader policy) {
-  if (const uint64_t millis = policy.getIdleTimeoutMillis();
-      millis != 0 && (millis < api::MIN_IDLE_MILLIS || millis > api::MAX_WAIT_MILLIS)) {
-    fail(ErrorCode::INVALID_ARGUMENT,
-         "an idle timeout must be from 1 second to 365 days, or 0 for none, not ", millis, " ms");
+  require_valid_duration("an idle timeout", policy.getIdleTimeoutMillis());
+  require_valid_duration("a lifetime", policy.getLifetimeMillis());
+  if (policy.getAfterLifetime() > api::LifetimeEnd::SUSPEND) {
+    fail(ErrorCode::INVALID_ARGUMENT, "this node knows no end of a lifetime with the number ",
+         static_cast<unsigned>(policy.getAfterLifetime()));
   }
   if (policy.getPersistence() > api::Persistence::EPHEMERAL) {
     fail(ErrorCode::INVALID_ARGUMENT, "this node knows no persistence number ",

@@ -6,6 +6,7 @@
 
 #include "ramet/schema/api.capnp.h"
 #include "ramet/schema/message.h"
+#include "ramet/schema/messages.capnp.h"
 
 namespace ramet {
 
@@ -32,6 +33,18 @@ class Labels {
 
   std::map<std::string, std::string> values_;
 };
+
+void require_valid_vm_name(capnp::Text::Reader name);
+void require_valid_grant_name(capnp::Text::Reader name);
+
+// Also for a reference, which may become a name.
+void require_valid_image_name(const char* what, capnp::Text::Reader name);
+
+// None, or one for each fork.
+std::vector<std::string> names_of_forks(msg::Fork::Reader request);
+
+// Sets the end of the VM's lifetime, counted from now.
+void begin_lifetime(records::Vm::Builder vm);
 
 // An empty name is no name, and valid.
 void require_valid_snapshot_name(capnp::Text::Reader name);

@@ -73,7 +73,7 @@ class Snapshot : public ActorState<SnapshotActor> {
   Task<records::IdempotentResult> handle(Message<msg::Publish> request) {
     const std::string tenant = request->getResult().getTenant();
     if (const std::string name = request->getWishes().getName();
-        services().settings.is_clustered && !name.empty()) {
+        services().settings.is_clustered && !name.empty() && !replaces_image(tenant, request->getWishes())) {
       const auto claiming =
           effect([tenant, name](Host& host) { return host.claim_name(SnapshotKind::kPrefix, tenant, name); });
       co_await claiming;
@@ -93,7 +93,11 @@ class Snapshot : public ActorState<SnapshotActor> {
       storage::publish_snapshot(transaction, info);
       storage::put_result(transaction, result, unix_nanos_now());
     });
-    log().info("{} taken of {}", id_.str(), view(manifest->getVm()));
+    if (info->hasImage()) {
+      log().info("{} added as the image {} of {}", id_.str(), view(info->getImage().getName()), tenant);
+    } else {
+      log().info("{} taken of {}", id_.str(), view(manifest->getVm()));
+    }
     co_return result;
   }
 
@@ -111,6 +115,10 @@ class Snapshot : public ActorState<SnapshotActor> {
     std::vector<Message<msg::Launched>> started{};
     std::optional<Failure> failure{};
   };
+
+  [[nodiscard]] bool replaces_image(const std::string& tenant, api::SnapshotInfo::Reader wishes) const {
+    return wishes.hasImage() && catalog().find_image(tenant, view(wishes.getImage().getName()));
+  }
 
   // Starts one VM after another, until none is left or one has failed.
   Task<Done> start_next(Batch& batch) {

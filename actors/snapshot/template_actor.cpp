@@ -9,11 +9,11 @@ namespace {
 
 class Template : public ActorState<TemplateActor> {
  public:
-  Template(TemplateActor::pointer self, Context context, std::string tenant, const StoredGuest* guest,
+  Template(TemplateActor::pointer self, Context context, std::string tenant, StoredGuest guest,
            Message<api::VmSize> size)
       : ActorState(self, std::move(context)),
         tenant_(std::move(tenant)),
-        guest_(*guest),
+        guest_(std::move(guest)),
         size_(std::move(size)) {}
 
   Task<records::Template> handle(Message<msg::GetSnapshot> request) {
@@ -34,7 +34,7 @@ class Template : public ActorState<TemplateActor> {
     log().info("booting the guest with {} vCPU, {} of memory and {} of disk", size_->getCpus(),
                format_bytes(size_->getMemoryBytes()), format_bytes(size_->getDiskBytes()));
     const auto booting =
-        effect<msg::BootedTemplate>([tenant = tenant_, &guest = guest_, size = size_](Host& host) {
+        effect<msg::BootedTemplate>([tenant = tenant_, guest = guest_, size = size_](Host& host) {
           return host.templates.boot(tenant, guest, size);
         });
     if (const auto failure = co_await booting.failure()) {
@@ -60,17 +60,17 @@ class Template : public ActorState<TemplateActor> {
     });
     files.sync();
     commit(storage::Durability::kSynced, [&](storage::Transaction& transaction) {
-      storage::put_snapshot(transaction, storage::Manifest::build([&](auto root) {
-                              root.setId(snapshot.str());
-                              root.setSize(*size_);
-                              root.setGuest(*guest_.boot);
-                              root.setCreatedUnixNanos(record->getCreatedUnixNanos());
-                              root.setDisk(disk ? add_sealed_layer(transaction, files, *disk,
-                                                                   guest_.root_layer(), {tenant_, ""})
-                                                : guest_.root_layer());
-                              root.setMemory(add_sealed_layer(transaction, files, memory, "", {tenant_, ""}));
-                              root.setDurable(true);
-                            }));
+      storage::put_snapshot(
+          transaction, storage::Manifest::build([&](auto root) {
+            root.setId(snapshot.str());
+            root.setSize(*size_);
+            root.setGuest(*guest_.boot);
+            root.setCreatedUnixNanos(record->getCreatedUnixNanos());
+            root.setDisk(disk ? add_sealed_layer(transaction, files, *disk, guest_.root_layer, {tenant_, ""})
+                              : guest_.root_layer);
+            root.setMemory(add_sealed_layer(transaction, files, memory, "", {tenant_, ""}));
+            root.setDurable(true);
+          }));
       storage::put_machine(transaction, snapshot,
                            Message<saved::Machine>::parse(bytes_of(booted->getMachine())));
       storage::put_template(transaction, record);
@@ -79,7 +79,7 @@ class Template : public ActorState<TemplateActor> {
   }
 
   std::string tenant_;
-  const StoredGuest& guest_;
+  StoredGuest guest_;
   Message<api::VmSize> size_;
   std::optional<Task<records::Template>> booting_;
 };
@@ -89,8 +89,8 @@ class Template : public ActorState<TemplateActor> {
 TemplateActor template_actor(const Context& context, const std::string& tenant, const StoredGuest& guest,
                              const Message<api::VmSize>& size) {
   const std::string name = concat(tenant, "/", size->getCpus(), "/", size->getMemoryBytes(), "/",
-                                  size->getDiskBytes(), "/", guest.image);
-  return context.find_or_spawn<TemplateActor, Template>("template", name, tenant, &guest, size);
+                                  size->getDiskBytes(), "/", guest.image, "/", guest.root_layer);
+  return context.find_or_spawn<TemplateActor, Template>("template", name, tenant, guest, size);
 }
 
 }  // namespace ramet

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "ramet/actors/rules/queries.h"
+#include "ramet/actors/rules/traits.h"
 #include "ramet/actors/snapshot/snapshot_actor.h"
 #include "ramet/actors/vm/vm_records.h"
 #include "ramet/storage/catalog/changes/caches.h"
@@ -81,6 +82,10 @@ class ForkTree : public ActorState<ForkTreeActor> {
     std::sort(members.begin(), members.end(),
               [](const auto& left, const auto& right) { return left->getId() < right->getId(); });
 
+    for (unsigned index = 0; index < request.getNames().size(); ++index) {
+      members.at(index) = members.at(index).with([&](auto root) { root.setName(request.getNames()[index]); });
+    }
+
     std::vector<Message<api::VmInfo>> infos;
     infos.reserve(members.size());
     for (const auto& member : members) {
@@ -124,6 +129,7 @@ class ForkTree : public ActorState<ForkTreeActor> {
       vm.setSnapshot(manifest.getId());
       vm.setDisk(manifest.getDisk());
       set_vmm(vm, launched);
+      begin_lifetime(vm);
     });
   }
 

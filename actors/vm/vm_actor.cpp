@@ -61,6 +61,19 @@ class Vm : public ActorState<VmActor> {
     });
   }
 
+  Task<api::VmInfo> handle(Message<api::Vm::ResizeParams> request) {
+    return with_room([this, request] { return steps_.resize(request); });
+  }
+
+  Task<Done> handle(Message<msg::Expire> /*request*/) {
+    if (const storage::VmRecord record = catalog().vm(id_);
+        has_expired(*record) && record->getPolicy().getAfterLifetime() == api::LifetimeEnd::DELETE) {
+      co_return co_await steps_.remove(Cause::LIFETIME);
+    }
+    const auto ending = turns_.run([this] { return steps_.suspend_if_expired(); });
+    co_return co_await ending;
+  }
+
   Task<Done> handle(Message<fleet::RevokePreviews> /*request*/) {
     return turns_.run([this] { return steps_.revoke_previews(); });
   }

@@ -6,7 +6,7 @@
 
 namespace ramet {
 
-// It takes each method of api::Vm that has $route(actor), and these. Requests take turns, but `Delete` and
+// It takes each method of api::Vm that has $route(actor), and these. Requests take turns, but a deletion and
 // `SetHeld` wait for none.
 using VmActor = fleet::WithLifecycle<caf::typed_actor, Answers, Answers<fleet::Rollback, api::VmInfo>,  //
                                      Answers<msg::TakeSnapshot, records::IdempotentResult>,             //
@@ -15,6 +15,8 @@ using VmActor = fleet::WithLifecycle<caf::typed_actor, Answers, Answers<fleet::R
                                      Answers<msg::Displace, api::VmInfo>,                               //
                                      Answers<msg::SetHeld, Done>,                                       //
                                      Answers<msg::Evict, Done>,                                         //
+                                     Answers<msg::Expire, Done>,                                        //
+                                     Answers<api::Vm::ResizeParams, api::VmInfo>,                       //
                                      Answers<msg::Cut, msg::Taken>,                                     //
                                      Answers<msg::Capture, msg::Taken>,                                 //
                                      Answers<msg::BeginMove, Done>,                                     //

@@ -1,6 +1,7 @@
 #include "ramet/actors/vm/vm_records.h"
 
 #include "ramet/actors/rules/grants.h"
+#include "ramet/actors/rules/queries.h"
 #include "ramet/actors/rules/traits.h"
 #include "ramet/actors/vm/vm_lifecycle.h"
 #include "ramet/schema/error.h"
@@ -66,6 +67,28 @@ bool was_displaced(records::Vm::Reader record) {
          (record.getCause() == Cause::MEMORY_PRESSURE || record.getCause() == Cause::NODE_SHUT_DOWN);
 }
 
+bool has_memory(records::Vm::Reader record) {
+  return storage::has_vmm(record) || record.getState() == VmState::SUSPENDED;
+}
+
+bool has_expired(records::Vm::Reader record) {
+  return record.getExpiresUnixNanos() != 0 && record.getExpiresUnixNanos() <= unix_nanos_now();
+}
+
+VmRecord resized(const VmRecord& record, api::VmSize::Reader size) {
+  const bool must_wait = has_memory(*record) && (size.getCpus() != record->getSize().getCpus() ||
+                                                 size.getMemoryBytes() != record->getSize().getMemoryBytes());
+  return record.with([&](auto root) {
+    if (must_wait) {
+      root.getSize().setDiskBytes(size.getDiskBytes());
+      root.setNextSize(size);
+    } else {
+      root.setSize(size);
+      root.disownNextSize();
+    }
+  });
+}
+
 VmRecord in_state(const VmRecord& record, VmState state, Cause cause, const std::string& reason) {
   if (!can_become(record->getState(), state)) {
     fail_for_state(*record);
@@ -99,13 +122,19 @@ void set_vmm(records::Vm::Builder record, msg::Launched::Reader vmm) {
 }
 
 VmRecord launched(const VmRecord& record, msg::Launched::Reader vmm) {
-  return in_state(record, VmState::RUNNING, Cause::REQUEST).with([&](auto root) { set_vmm(root, vmm); });
+  return in_state(record, VmState::RUNNING, Cause::REQUEST).with([&](auto root) {
+    set_vmm(root, vmm);
+    if (root.getExpiresUnixNanos() == 0) {
+      begin_lifetime(root);
+    }
+  });
 }
 
-VmRecord suspended(const VmRecord& record, std::chrono::nanoseconds idle_time) {
+VmRecord suspended(const VmRecord& record, msg::Frozen::Reader frozen) {
   return in_state(record, VmState::SUSPENDED, record->getCause()).with([&](auto root) {
     clear_vmm(root);
-    root.setLastUsedUnixNanos(unix_nanos_now() - idle_time.count());
+    root.setLastUsedUnixNanos(unix_nanos_now() - static_cast<int64_t>(frozen.getIdleNanos()));
+    root.setWork(*add_work(record->getWork(), frozen.getWork()));
   });
 }
 
@@ -119,7 +148,11 @@ VmRecord record_exit(Transaction& transaction, const storage::FileStore& files, 
     root.setSnapshot("");
     root.setVmmPid(0);
     root.setLastUsedUnixNanos(unix_nanos_now());
+    root.disownWork();
   });
+  if (record->hasNextSize()) {
+    record = resized(record, record->getNextSize());
+  }
   storage::update_vm(transaction, record);
   return record;
 }
@@ -166,15 +199,17 @@ Manifest record_copy(Transaction& transaction, const VmId& vm) {
 
 void record_rollback(Transaction& transaction, const VmId& vm, const SnapshotId& snapshot) {
   const Manifest manifest = transaction.snapshot(snapshot);
-  const bool has_memory = manifest->getMemory().size() > 0;
+  const bool resumes = manifest->getMemory().size() > 0;
   const VmRecord record = transaction.vm(vm).with([&](auto root) {
-    root.setState(has_memory ? VmState::SUSPENDED : VmState::STOPPED);
+    root.setState(resumes ? VmState::SUSPENDED : VmState::STOPPED);
     root.setCause(Cause::REQUEST);
     root.setReason("");
     root.setSize(manifest->getSize());
+    root.disownNextSize();
+    root.disownWork();
     root.setGuest(manifest->getGuest());
     root.setIdentity(manifest->getIdentity());
-    root.setSnapshot(has_memory ? snapshot.str() : "");
+    root.setSnapshot(resumes ? snapshot.str() : "");
     root.setDisk(manifest->getDisk());
     root.setLastUsedUnixNanos(unix_nanos_now());
     clear_vmm(root);
@@ -194,8 +229,17 @@ void record_update(Transaction& transaction, const VmId& vm, fleet::Update::Read
   for (const auto grant : request.getGrant()) {
     grants.give(grant);
   }
+  for (const auto name : request.getRevokeServices()) {
+    grants.revoke_service(name);
+  }
+  for (const auto grant : request.getGrantServices()) {
+    grants.give(grant);
+  }
   const VmRecord updated = record.with([&](auto root) {
     apply_policy_change(root.getPolicy(), request.getPolicy());
+    if (request.getPolicy().getLifetime().isMillis()) {
+      begin_lifetime(root);
+    }
     labels.write_to(root);
     grants.write_to(root);
   });

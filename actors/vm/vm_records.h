@@ -14,11 +14,19 @@ namespace ramet {
 // Whether the node has suspended the VM for reasons of its own, whatever the guest was doing.
 bool was_displaced(records::Vm::Reader record);
 
+// Whether it runs or is suspended.
+bool has_memory(records::Vm::Reader record);
+
+bool has_expired(records::Vm::Reader record);
+
+// CPUs and memory that can't change now become its next size.
+storage::VmRecord resized(const storage::VmRecord& record, api::VmSize::Reader size);
+
 // These three yield a changed record, and throw if vm_lifecycle.h doesn't allow the change.
 storage::VmRecord in_state(const storage::VmRecord& record, api::VmState state, api::Cause cause,
                            const std::string& reason = "");
 storage::VmRecord launched(const storage::VmRecord& record, msg::Launched::Reader vmm);
-storage::VmRecord suspended(const storage::VmRecord& record, std::chrono::nanoseconds idle_time);
+storage::VmRecord suspended(const storage::VmRecord& record, msg::Frozen::Reader frozen);
 
 // The record of a running VM that is held for this reason, or else no longer. Nothing if it says so already.
 std::optional<storage::VmRecord> with_hold(const storage::VmRecord& record,

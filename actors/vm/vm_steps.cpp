@@ -207,9 +207,7 @@ Task<Done> VmSteps::store_whole(Cause cause) {
   const auto persisting =
       persist(snapshot, Message<msg::Persist>::build([](auto root) { root.setIsSuspension(true); }));
   co_await persisting;
-  change([&](const VmRecord& before) {
-    return suspended(before, std::chrono::nanoseconds(frozen->getIdleNanos()));
-  });
+  change([&](const VmRecord& before) { return suspended(before, *frozen); });
   co_return {};
 }
 
@@ -356,13 +354,14 @@ Task<api::VmInfo> VmSteps::reboot(std::chrono::milliseconds grace) {
     services().disk.require_room_to_run(1, record()->getSize().getMemoryBytes());
   }
   const auto exit = co_await shut_down(grace);
-  const bool ran = has_vmm(*record());
+  // A VM that gets another size is admitted anew.
+  const bool keeps_reservation = has_vmm(*record()) && !record()->hasNextSize();
   const auto concluding = conclude(exit, true, true);
-  if (ran) {
+  if (keeps_reservation) {
     services().admission.reserve(id_, Share::of(*record()));
   }
   co_await concluding;
-  const auto launching = ran ? launch_reserved() : launch();
+  const auto launching = keeps_reservation ? launch_reserved() : launch();
   co_await launching;
   co_return info();
 }
@@ -439,7 +438,7 @@ Task<api::VmInfo> VmSteps::roll_back(std::string snapshot_name) {
 }
 
 Task<api::VmInfo> VmSteps::update(Message<fleet::Update> request) {
-  if (request->getSetLabels().size() + request->getGrant().size() > 0) {
+  if (request->getSetLabels().size() + request->getGrant().size() + request->getGrantServices().size() > 0) {
     services().disk.require_room_for_record();
   } else {
     services().disk.require_room_for_revocation();

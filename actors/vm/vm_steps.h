@@ -37,6 +37,10 @@ class VmSteps : public ActorState<VmActor> {
   Task<msg::Taken> cut(Purpose purpose);
   Task<Done> persist(const SnapshotId& snapshot, const Message<msg::Persist>& request = {});
 
+  // vm_steps_limits.cpp
+  Task<api::VmInfo> resize(Message<api::Vm::ResizeParams> request);
+  Task<Done> suspend_if_expired();
+
   // vm_steps_moving.cpp
   Task<Done> begin_move(Message<msg::BeginMove> request);
   Task<Done> persist_round(SnapshotId snapshot);
@@ -64,6 +68,7 @@ class VmSteps : public ActorState<VmActor> {
   Task<Done> store_whole(api::Cause cause);
 
   void require_room_to_boot() const;
+  Task<Done> require_quota_for(Message<api::VmSize> size);
   Task<Done> launch();
   Task<Done> launch_admitted();
   void require_right_to_secrets(records::Snapshot::Reader manifest) const;

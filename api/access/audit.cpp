@@ -45,6 +45,10 @@ std::string shortened(capnp::Text::Reader text) {
   return std::string(view(text).substr(0, kMaxTextBytes));
 }
 
+bool may_hold_password(std::string_view address) {
+  return address.substr(0, address.rfind("@sha256:")).find_first_of("@?") != std::string_view::npos;
+}
+
 // A new parameter or field is left out until it is named here, with all that is in it.
 bool is_shown(std::string_view name) {
   return is_among(name, {"count", "from", "id", "idOrName", "name", "node", "number", "path", "port",
@@ -53,6 +57,8 @@ bool is_shown(std::string_view name) {
          is_among(name, {"policy", "millis", "value", "none", "open", "allow"}) ||
          capnp::Schema::from<api::PolicyChange>().findFieldByName(std::string(name)) != nullptr ||
          is_among(name, {"grant", "grants", "revoke", "source", "hosted", "outside", "url", "access"}) ||
+         is_among(name,
+                  {"serviceGrants", "grantServices", "revokeServices", "names", "reference", "diskBytes"}) ||
          is_among(name, {"scope", "tenant", "admin", "repository", "standalone"}) ||
          is_among(name, {"quota", "vms", "cpus", "memoryBytes", "storedBytes"});
 }
@@ -98,7 +104,9 @@ Json describe(DynamicStruct::Reader params) {
     if (name == "command" && value.as<api::Command>().getArgv().size() > 0) {
       details["program"] = shortened(value.as<api::Command>().getArgv()[0]);
       details["user"] = shortened(value.as<api::Command>().getUser());
-    } else if (name == "url" && view(value.as<capnp::Text>()).find_first_of("@?") != std::string_view::npos) {
+    } else if (is_among(name, {"url", "reference", "image", "name"}) &&
+               value.getType() == capnp::DynamicValue::TEXT &&
+               may_hold_password(view(value.as<capnp::Text>()))) {
       details[name] = "(may hold a password)";
     } else if (Json shown = is_shown(name) ? describe_value(value) : Json(); !shown.is_null()) {
       details[name] = std::move(shown);

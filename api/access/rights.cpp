@@ -51,21 +51,29 @@ std::string_view Rights::refusal_of(uint64_t interface_id, uint16_t method_id) c
                                                               : "this token is only for using one repository";
 }
 
-VmId Rights::vm_in_scope(std::string_view id) const {
-  if (const auto scope = token_->getScope(); scope.isVm() && view(scope.getVm()) != id) {
-    fail(ErrorCode::NOT_FOUND, "there is no VM '", VmId(id), "' for this token");
+VmId Rights::vm_in_scope(const storage::CatalogReader& catalog, std::string_view id_or_name) const {
+  const auto scope = token_->getScope();
+  if (!scope.isVm()) {
+    return catalog.vm_id(tenant_, id_or_name);
   }
-  return VmId(id);
+  // It must not learn which other names there are.
+  if (view(scope.getVm()) != id_or_name &&
+      catalog.find_named_vm(tenant_, id_or_name) != view(scope.getVm())) {
+    fail(ErrorCode::NOT_FOUND, "there is no VM '", printable(id_or_name), "' for this token");
+  }
+  return VmId(scope.getVm());
 }
 
 storage::VmRecord Rights::vm(const storage::CatalogReader& catalog, std::string_view id) const {
-  return catalog.vm(visible_tenant(), vm_in_scope(id));
+  return catalog.vm(visible_tenant(), vm_in_scope(catalog, id));
 }
 
 storage::SnapshotInfo Rights::snapshot(const storage::CatalogReader& catalog,
                                        std::string_view id_or_name) const {
-  return is_admin() && is_id(SnapshotKind::kPrefix, id_or_name) ? catalog.published(SnapshotId(id_or_name))
-                                                                : catalog.published(tenant_, id_or_name);
+  const bool may_be_anyones = is_admin() && is_id(SnapshotKind::kPrefix, id_or_name);
+  return catalog.published(
+      may_be_anyones ? std::string(catalog.published(SnapshotId(id_or_name))->getTenant()) : tenant_,
+      id_or_name);
 }
 
 storage::RepositoryRecord Rights::repository(const storage::CatalogReader& catalog,
@@ -92,8 +100,9 @@ Message<api::TokenInfo> Rights::delegate(const storage::CatalogReader& catalog,
   return Message<api::TokenInfo>::build([&](auto root) {
     root.setTenant(tenant_);
     if (scope.isVm()) {
-      root.setTenant(vm(catalog, view(scope.getVm()))->getTenant());
-      root.initScope().setVm(scope.getVm());
+      const storage::VmRecord record = vm(catalog, view(scope.getVm()));
+      root.setTenant(record->getTenant());
+      root.initScope().setVm(record->getId());
     } else if (scope.isRepository() && scope.getRepository().getAccess() <= api::Access::REWRITE) {
       const auto record = repository(catalog, view(scope.getRepository().getId()));
       root.setTenant(record->getInfo().getTenant());

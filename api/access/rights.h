@@ -26,7 +26,7 @@ class Rights {
   [[nodiscard]] std::string_view refusal_of(uint64_t interface_id, uint16_t method_id) const;
 
   // These throw `notFound` for what is another tenant's, or beyond the scope.
-  [[nodiscard]] VmId vm_in_scope(std::string_view id) const;
+  [[nodiscard]] VmId vm_in_scope(const storage::CatalogReader& catalog, std::string_view id_or_name) const;
   [[nodiscard]] storage::VmRecord vm(const storage::CatalogReader& catalog, std::string_view id) const;
   [[nodiscard]] storage::SnapshotInfo snapshot(const storage::CatalogReader& catalog,
                                                std::string_view id_or_name) const;

@@ -3,31 +3,10 @@
 #include <kj/encoding.h>
 
 #include "ramet/actors/rules/grants.h"
+#include "ramet/api/gateway/service_proxy.h"
 
 namespace ramet {
 namespace {
-
-constexpr auto kRequestHeadDeadline = 60 * kj::SECONDS;
-
-std::pair<unsigned, const char*> status_for(ErrorCode code) {
-  switch (code) {
-    case ErrorCode::INVALID_ARGUMENT:
-      return {400, "Bad Request"};
-    case ErrorCode::UNAUTHENTICATED:
-      return {401, "Unauthorized"};
-    case ErrorCode::PERMISSION_DENIED:
-      return {403, "Forbidden"};
-    case ErrorCode::NOT_FOUND:
-      return {404, "Not Found"};
-    case ErrorCode::REMOTE_FAILED:
-      return {502, "Bad Gateway"};
-    case ErrorCode::QUOTA_EXCEEDED:
-    case ErrorCode::NO_CAPACITY:
-      return {507, "Insufficient Storage"};
-    default:
-      return {503, "Service Unavailable"};
-  }
-}
 
 // The password, or else the user name, or what follows "Bearer".
 std::string token_in(std::string_view authorization) {
@@ -47,54 +26,6 @@ std::string token_in(std::string_view authorization) {
 
 }  // namespace
 
-class GitServer::Conversation final : public kj::HttpService, public kj::HttpServerErrorHandler {
- public:
-  Conversation(kj::Timer& timer, const GitHeaders& ids, Handler handler)
-      : ids_(ids), handler_(std::move(handler)), server_(timer, *ids.table, *this, settings()) {}
-
-  kj::Promise<void> run(kj::Own<kj::AsyncIoStream> stream) { return server_.listenHttp(kj::mv(stream)); }
-
- private:
-  kj::HttpServerSettings settings() {
-    kj::HttpServerSettings settings;
-    settings.headerTimeout = settings.pipelineTimeout = kRequestHeadDeadline;
-    settings.errorHandler = *this;
-    return settings;
-  }
-
-  kj::Promise<void> request(kj::HttpMethod method, kj::StringPtr url, const kj::HttpHeaders& headers,
-                            kj::AsyncInputStream& body, Response& response) override {
-    return kj::evalNow([&] {
-      auto parsed = kj::heap<GitRequest>(method, view(url), ids_, headers, body, response);
-      auto served = handler_(*parsed);
-      return served.attach(kj::mv(parsed));
-    });
-  }
-
-  // Without a response, the answer has begun, and breaks off with the connection.
-  kj::Promise<void> handleApplicationError(kj::Exception exception, kj::Maybe<Response&> response) override {
-    KJ_IF_MAYBE (unanswered, response) {
-      const Failure failure = to_failure(exception);
-      const auto [status, reason] = status_for(failure.code);
-      auto text = kj::str("ramet: ", failure.message.c_str(), "\n");
-      kj::HttpHeaders headers(*ids_.table);
-      headers.set(kj::HttpHeaderId::CONTENT_TYPE, "text/plain; charset=utf-8");
-      headers.add("X-Content-Type-Options", "nosniff");
-      if (failure.code == ErrorCode::UNAUTHENTICATED) {
-        headers.set(ids_.authenticate, "Basic realm=\"Ramet\"");
-      }
-      auto body = unanswered->send(status, reason, headers, text.size());
-      auto written = body->write(text.begin(), text.size());
-      return written.attach(kj::mv(body), kj::mv(text));
-    }
-    return kj::READY_NOW;
-  }
-
-  const GitHeaders& ids_;
-  Handler handler_;
-  kj::HttpServer server_;
-};
-
 GitServer::GitServer(Runtime& runtime, Logins& logins, Repositories& repositories)
     : runtime_(runtime),
       catalog_(runtime.services().catalog),
@@ -102,7 +33,13 @@ GitServer::GitServer(Runtime& runtime, Logins& logins, Repositories& repositorie
       logins_(logins),
       repositories_(repositories) {
   runtime_.host().vmms.callers().set_handler([this](const VmId& vm, kj::Own<kj::AsyncIoStream> stream) {
-    return converse(kj::mv(stream), [this, vm](GitRequest& request) { return serve_by_grant(vm, request); });
+    return ramet::converse(
+        timer_, *headers_.table, kj::mv(stream), [this, vm](const HttpCall& call) -> kj::Promise<void> {
+          if (call.url.starts_with(kServicePath)) {
+            return pass_to_service(runtime_, repositories_.outside(), *headers_.table, vm, call);
+          }
+          return answer(call, [this, vm](GitRequest& request) { return serve_by_grant(vm, request); });
+        });
   });
 }
 
@@ -127,9 +64,16 @@ kj::Promise<void> GitServer::serve_anywhere(const RepositoryId& id, const GitReq
 }
 
 kj::Promise<void> GitServer::converse(kj::Own<kj::AsyncIoStream> stream, Handler handler) {
-  auto conversation = kj::heap<Conversation>(timer_, headers_, std::move(handler));
-  auto ended = conversation->run(kj::mv(stream));
-  return ended.attach(kj::mv(conversation));
+  return ramet::converse(
+      timer_, *headers_.table, kj::mv(stream),
+      [this, handler = std::move(handler)](const HttpCall& call) { return answer(call, handler); });
+}
+
+kj::Promise<void> GitServer::answer(const HttpCall& call, const Handler& handler) {
+  auto request =
+      kj::heap<GitRequest>(call.method, call.url, headers_, call.headers, call.body, call.response);
+  auto served = handler(*request);
+  return served.attach(kj::mv(request));
 }
 
 kj::Promise<void> GitServer::serve_by_token(const GitRequest& request) {

@@ -1,8 +1,10 @@
 // git over HTTP. A guest's requests are checked against its VM's grants, and all others against their tokens.
-// Either way, a request ends when its right does.
+// Either way, a request ends when its right does. A guest reaches its services at the same port, and is
+// passed on.
 #pragma once
 
 #include "ramet/api/access/logins.h"
+#include "ramet/api/gateway/http_conversation.h"
 #include "ramet/api/git/smart_http.h"
 
 namespace ramet {
@@ -26,10 +28,10 @@ class GitServer {
   kj::Promise<void> serve_here(const RepositoryId& id, const GitRequest& request);
 
  private:
-  class Conversation;
   using Handler = std::function<kj::Promise<void>(GitRequest&)>;
 
   kj::Promise<void> converse(kj::Own<kj::AsyncIoStream> stream, Handler handler);
+  kj::Promise<void> answer(const HttpCall& call, const Handler& handler);
   kj::Promise<void> serve_anywhere(const RepositoryId& id, const GitRequest& request);
   kj::Promise<void> serve_by_token(const GitRequest& request);
   kj::Promise<void> serve_by_grant(const VmId& vm, GitRequest& request);

@@ -9,7 +9,6 @@ namespace ramet {
 
 struct GitHeaders {
   kj::HttpHeaderTable::Builder builder;
-  kj::HttpHeaderId authenticate = builder.add("WWW-Authenticate");
   kj::HttpHeaderId authorization = builder.add("Authorization");
   kj::HttpHeaderId cache_control = builder.add("Cache-Control");
   kj::HttpHeaderId encoding = builder.add("Content-Encoding");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ramet/api/git/git_server.h"
+#include "ramet/api/images/image_builder.h"
 #include "ramet/api/specs/builder.h"
 
 namespace ramet {
@@ -17,7 +18,8 @@ struct Backend {
         logins(node, timer),
         repositories(node),
         git_server(node, logins, repositories),
-        builder(node, repositories) {}
+        builder(node, repositories),
+        images(node) {}
 
   Runtime& runtime;
   storage::Catalog& catalog;
@@ -28,6 +30,7 @@ struct Backend {
   Repositories repositories;
   GitServer git_server;
   Builder builder;
+  ImageBuilder images;
 
   // The previews' streams that are open, by tenant.
   static constexpr size_t kMaxPreviewStreams = 8192;

@@ -3,6 +3,7 @@
 #include "ramet/actors/rules/paging.h"
 #include "ramet/actors/rules/queries.h"
 #include "ramet/api/git/repository_server.h"
+#include "ramet/api/rpc/bulk_deletion.h"
 #include "ramet/api/rpc/subscription.h"
 #include "ramet/api/rpc/transfers.h"
 #include "ramet/api/rpc/usage.h"
@@ -25,8 +26,11 @@ class TenantServer final : public CancellableServer<api::Tenant> {
       root.setResult(*blank_result(rights_.tenant(), params.getIdempotencyKey(),
                                    "create " + fingerprint(Message<api::VmSpec>(params.getSpec()))));
     });
-    OptionalSink output = params.hasOutput() ? OptionalSink(params.getOutput()) : std::nullopt;
-    return backend_.builder.create(request, kj::mv(output))
+    return pull_if_new(runtime_.services(), rights_.tenant(), thisCap(), params.getSpec().getImage(),
+                       output_of(params))
+        .then([this, request, params]() -> kj::Promise<IdempotentResult> {
+          return backend_.builder.create(request, output_of(params));
+        })
         .then([this, context](const IdempotentResult& result) mutable {
           context.getResults().setVm(serve_vm(runtime_, rights_, result->getVms()[0]));
           context.getResults().setInfo(result->getVms()[0]);
@@ -151,6 +155,28 @@ class TenantServer final : public CancellableServer<api::Tenant> {
     return cleared.then([context, steps]() mutable { context.getResults().setSteps(*steps); });
   }
 
+  kj::Promise<void> deleteVms(DeleteVmsContext context) override {
+    return delete_labelled_vms(thisCap(), rights_.tenant(), Message<DeleteVmsParams>(context.getParams()))
+        .then([context](uint64_t count) mutable { context.getResults().setCount(count); });
+  }
+
+  kj::Promise<void> addImage(AddImageContext context) override {
+    backend_.images.begin(rights_.tenant(), context.getParams(), context.getResults());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> listImages(ListImagesContext context) override {
+    list_images(catalog_, rights_.visible_tenant(), context.getParams(), context.getResults());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> deleteImage(DeleteImageContext context) override {
+    return serve_snapshot(runtime_, image_id(catalog_, rights_, view(context.getParams().getName())))
+        .deleteRequest()
+        .send()
+        .ignoreResult();
+  }
+
   Backend& backend_;
   Runtime& runtime_;
   const storage::Catalog& catalog_;
@@ -180,6 +206,14 @@ class GatewayServer final : public api::Gateway::Server {
 };
 
 }  // namespace
+
+SnapshotId image_id(const storage::Catalog& catalog, const Rights& rights, std::string_view name) {
+  const auto id = catalog.find_image(rights.tenant(), name);
+  if (!id) {
+    fail(ErrorCode::NOT_FOUND, "there is no image '", printable(name), "'");
+  }
+  return *id;
+}
 
 api::Gateway::Client make_gateway(Logins& logins, std::function<api::Tenant::Client(Rights)> serve) {
   return kj::heap<GatewayServer>(logins, std::move(serve));

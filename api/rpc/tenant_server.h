@@ -15,4 +15,7 @@ api::Tenant::Client serve_tenant(Backend& backend, Rights rights);
 api::Admin::Client serve_admin(Backend& backend, Rights rights);
 api::Node::Client serve_node(Backend& backend);
 
+// On any node. Throws `notFound`.
+SnapshotId image_id(const storage::Catalog& catalog, const Rights& rights, std::string_view name);
+
 }  // namespace ramet

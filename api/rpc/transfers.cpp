@@ -1,18 +1,16 @@
 #include "ramet/api/rpc/transfers.h"
 
 #include <kj/debug.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include <future>
 
 #include "ramet/actors/core/task.h"
 #include "ramet/actors/rules/traits.h"
+#include "ramet/api/rpc/blocking_transfer.h"
 #include "ramet/api/rpc/vm_server.h"
 #include "ramet/schema/network/egress.h"
 #include "ramet/schema/rpc/byte_streams.h"
 #include "ramet/storage/archive/archive.h"
-#include "ramet/storage/layers/file_capability.h"
 
 namespace ramet {
 namespace {
@@ -21,43 +19,6 @@ using storage::ArchiveHeader;
 using storage::ArchiveWriter;
 using storage::Catalog;
 using Wishes = Message<api::Tenant::BeginImportParams>;
-
-struct Transfer {
-  kj::Own<kj::AsyncIoStream> stream;
-  kj::Promise<void> outcome;
-};
-
-Transfer begin_transfer(Runtime& runtime, const std::string& tenant,
-                        std::function<void(const File& socket)> work) {
-  auto sockets = make_socket_pair();
-  auto theirs = std::make_shared<File>(std::move(sockets.second));
-  const int64_t millis = runtime.services().settings.deadlines.store.count();
-  const timeval patience{millis / 1000, millis % 1000 * 1000};
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    check(::setsockopt(theirs->get(), SOL_SOCKET, option, &patience, sizeof patience),
-          "give a socket a deadline");
-  }
-  return {wrap_socket(*runtime.host().io.lowLevelProvider, std::move(sockets.first)),
-          runtime.in_background(
-              tenant, [work = std::move(work), theirs, stop = runtime.services().stopping.get_token()] {
-                const std::stop_callback interrupt(stop, [&] { ::shutdown(theirs->get(), SHUT_RDWR); });
-                work(*theirs);
-              })};
-}
-
-size_t moved(ssize_t count) {
-  if (count < 0 && errno == EAGAIN) {
-    fail(ErrorCode::DEADLINE_EXCEEDED, "the archive's stream stood still for longer than deadlines.store");
-  }
-  return check(count, "pass the archive on");
-}
-
-void send_all(const File& socket, Bytes bytes) {
-  while (!bytes.empty()) {
-    bytes = bytes.subspan(
-        moved(TEMP_FAILURE_RETRY(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL))));
-  }
-}
 
 kj::Promise<void> send_archive(Runtime& runtime, const std::string& tenant, api::ByteSink::Client sink,
                                std::function<ArchiveWriter()> open) {
@@ -71,11 +32,8 @@ kj::Promise<void> send_archive(Runtime& runtime, const std::string& tenant, api:
 }
 
 ArchiveHeader renamed(records::ArchiveHeader::Reader header, const Wishes& wishes) {
-  if (wishes->getName().size() == 0) {
+  if (wishes->getName().size() == 0 || !header.isSnapshot()) {
     return ArchiveHeader(header);
-  }
-  if (!header.isSnapshot()) {
-    fail(ErrorCode::INVALID_ARGUMENT, "the archive holds a VM, and only a snapshot has a name");
   }
   return ArchiveHeader(header).with([&](auto root) { root.getSnapshot().setName(wishes->getName()); });
 }
@@ -96,6 +54,9 @@ void accept_header(Runtime& runtime, const std::string& tenant, records::Archive
   const Labels labels(header.getLabels());
   if (header.isVm()) {
     require_valid_policy(header.getVm());
+    if (wishes->getName().size() > 0) {
+      require_valid_vm_name(wishes->getName());
+    }
     require_runnable(runtime, bytes_of(header.getMachine()));
   } else if (header.isSnapshot()) {
     require_valid_snapshot_name(header.getSnapshot().getName());
@@ -116,46 +77,24 @@ void accept_header(Runtime& runtime, const std::string& tenant, records::Archive
 IdempotentResult receive_archive(Runtime& runtime, const std::string& tenant, const File& socket,
                                  const Wishes& wishes) {
   Services& services = runtime.services();
-  const auto receive = [&](MutableBytes buffer) {
-    return moved(TEMP_FAILURE_RETRY(::read(socket.get(), buffer.data(), buffer.size())));
-  };
+  const auto receive = [&](MutableBytes buffer) { return receive_some(socket, buffer); };
   std::optional<IncomingBytes> incoming(std::in_place, services, tenant, "the archive");
   const storage::ImportChecks checks{
       [&](auto header) { accept_header(runtime, tenant, *renamed(header, wishes), wishes); },
       [&](uint64_t bytes) { incoming->take(bytes); }};
   const auto imported =
-      storage::read_archive(services.catalog, receive, tenant, services.guest().root_layer(), checks);
+      storage::read_archive(services.catalog, receive, tenant, services.guests.front().root_layer, checks);
   incoming.reset();
   KJ_DEFER(services.catalog.release_pin(imported.snapshot.str()));
   const auto request = Message<msg::Import>::build([&](auto root) {
     root.setSnapshot(imported.snapshot.str());
     root.setHeader(*renamed(*imported.header, wishes));
     root.setIdempotencyKey(wishes->getIdempotencyKey());
+    root.setVmName(wishes->getName());
     root.setTenant(tenant);
   });
   return content_of<records::IdempotentResult>(runtime.call(envelope("", request)));
 }
-
-class ArchiveSink final : public CancellableServer<api::ByteSink> {
- public:
-  ArchiveSink(kj::Own<kj::AsyncIoStream> stream, kj::Promise<void> outcome)
-      : stream_(kj::mv(stream)), outcome_(outcome.fork()) {}
-
- private:
-  kj::Promise<void> write(WriteContext context) override {
-    const auto data = context.getParams().getData();
-    return kj::evalNow([&] { return stream_->write(data.begin(), data.size()); })
-        .catch_([this](kj::Exception&& /*the_reader_knows_why*/) { return outcome_.addBranch(); });
-  }
-
-  kj::Promise<void> end(EndContext /*context*/) override {
-    stream_->shutdownWrite();
-    return kj::READY_NOW;
-  }
-
-  kj::Own<kj::AsyncIoStream> stream_;
-  kj::ForkedPromise<void> outcome_;
-};
 
 class ImportServer final : public CancellableServer<api::Import> {
  public:
@@ -230,7 +169,7 @@ void begin_import(Runtime& runtime, const Rights& rights, api::Tenant::BeginImpo
                      [&runtime, tenant = rights.tenant(), result, wishes = Wishes(params)](
                          const File& socket) { *result = receive_archive(runtime, tenant, socket, wishes); });
   auto outcome = transfer.outcome.fork();
-  results.setArchive(kj::heap<ArchiveSink>(kj::mv(transfer.stream), outcome.addBranch()));
+  results.setArchive(sink_into(kj::mv(transfer.stream), outcome.addBranch()));
   results.setImport(kj::heap<ImportServer>(runtime, rights, kj::mv(outcome), result));
 }
 

@@ -1,6 +1,7 @@
 #include "ramet/api/rpc/usage.h"
 
 #include "ramet/actors/rules/paging.h"
+#include "ramet/actors/rules/queries.h"
 
 namespace ramet {
 namespace {
@@ -21,6 +22,43 @@ void fill_usage(api::Usage::Builder usage, const Services& services, const stora
 void report_usage(Services& services, const VmId& vm, api::Usage::Builder usage) {
   const storage::Catalog::View catalog(services.catalog);
   fill_usage(usage, services, catalog, *catalog.vm(vm), unix_nanos_now());
+}
+
+Async<Message<api::VmStats>> measure_stats(Runtime& runtime, VmId vm) {
+  Services& services = runtime.services();
+  const storage::VmRecord before = services.catalog.vm(vm);
+  const uint32_t pid = before->getVmmPid();
+  Message<api::Work> latest;
+  ProcessMemory memory;
+  std::optional<Failure> failure;
+  if (pid != 0) {
+    try {
+      // The kernel walks the VMM's page tables for this.
+      auto walking = runtime.executor().run(Queue::kMetrics, [pid] { return measure_sharing(pid); });
+      memory = co_await kj::mv(walking);
+      auto asking = runtime.host().vmms.link(vm).measure();
+      latest = co_await kj::mv(asking);
+    } catch (...) {
+      failure = current_failure();
+    }
+  }
+  // If that VMM has ended meanwhile, the record has all its work.
+  const storage::VmRecord record = services.catalog.vm(vm);
+  if (record->getVmmPid() != pid) {
+    latest = {};
+    memory = {};
+  } else if (failure) {
+    fail(ErrorCode::UNAVAILABLE, "VM ", vm, " can't be measured just now: ", failure->message);
+  }
+  co_return Message<api::VmStats>::build([&](auto stats) {
+    stats.setId(vm.str());
+    stats.setState(storage::shown_state(*record));
+    stats.setUnixNanos(unix_nanos_now());
+    stats.setPrivateMemoryBytes(memory.private_bytes);
+    stats.setSharedMemoryBytes(memory.shared_bytes);
+    stats.setStoredBytes(services.catalog.stored_bytes(vm) + services.top_layer_bytes(*record));
+    stats.setWork(*add_work(record->getWork(), *latest));
+  });
 }
 
 void report_usage(Services& services, const std::string& tenant, api::Tenant::UsageParams::Reader params,

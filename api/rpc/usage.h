@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ramet/actors/core/services.h"
+#include "ramet/actors/node/runtime.h"
 
 namespace ramet {
 
@@ -11,5 +12,8 @@ void report_usage(Services& services, const std::string& tenant, api::Tenant::Us
 
 // Serves Vm.usage.
 void report_usage(Services& services, const VmId& vm, api::Usage::Builder usage);
+
+// What the VM really uses of its host.
+Async<Message<api::VmStats>> measure_stats(Runtime& runtime, VmId vm);
 
 }  // namespace ramet

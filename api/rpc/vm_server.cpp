@@ -16,7 +16,7 @@ namespace ramet {
 namespace {
 
 template <typename Params>
-OptionalSink output_of(Params params) {
+OptionalSink stdout_of(Params params) {
   return params.hasStdout() ? OptionalSink(params.getStdout()) : std::nullopt;
 }
 
@@ -123,6 +123,17 @@ class VmServer final : public ThingServer<api::Vm, VmId> {
     return kj::READY_NOW;
   }
 
+  kj::Promise<void> stats(StatsContext context) override {
+    return measure_stats(runtime_, id_).then([context](const Message<api::VmStats>& stats) mutable {
+      context.getResults().setStats(*stats);
+    });
+  }
+
+  kj::Promise<void> resize(ResizeContext context) override {
+    return resize_vm(runtime_, id_, Resize(context.getParams()))
+        .then([context](const Message<api::VmInfo>& info) mutable { context.getResults().setInfo(*info); });
+  }
+
   kj::Promise<void> listCommands(ListCommandsContext context) override {
     if (!runtime_.host().vmms.is_awake(id_)) {
       fail(ErrorCode::WRONG_STATE, "VM ", id_,
@@ -216,7 +227,7 @@ kj::Promise<void> answer_exec(AgentLink& agent,
                               capnp::CallContext<api::Vm::ExecParams, api::Vm::ExecResults> context,
                               const CommandId& id) {
   const auto params = context.getParams();
-  return start_guest_process(agent, params.getCommand(), output_of(params), errors_of(params), id)
+  return start_guest_process(agent, params.getCommand(), stdout_of(params), errors_of(params), id)
       .then([context](GuestProcess started) mutable {
         context.getResults().setId(started.id.str());
         context.getResults().setProcess(kj::mv(started.process));
@@ -227,7 +238,7 @@ kj::Promise<void> answer_exec(AgentLink& agent,
 kj::Promise<void> answer_attach(AgentLink& agent,
                                 capnp::CallContext<api::Vm::AttachParams, api::Vm::AttachResults> context) {
   const auto params = context.getParams();
-  return attach_guest_process(agent, CommandId(params.getId()), output_of(params), errors_of(params))
+  return attach_guest_process(agent, CommandId(params.getId()), stdout_of(params), errors_of(params))
       .then([context](GuestProcess attached) mutable {
         context.getResults().setProcess(kj::mv(attached.process));
         context.getResults().setStdin(kj::mv(attached.input));

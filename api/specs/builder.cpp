@@ -5,6 +5,7 @@
 #include "ramet/actors/rules/queries.h"
 #include "ramet/api/gateway/preview_address.h"
 #include "ramet/api/specs/rules.h"
+#include "ramet/api/specs/temporary_vm.h"
 #include "ramet/schema/rpc/byte_streams.h"
 
 namespace ramet {
@@ -15,49 +16,8 @@ using Request = Message<msg::Create>;
 // A cached step may be evicted, or turn out damaged, before its VM runs.
 constexpr unsigned kMaxAttempts = 3;
 
-// A VM that nobody has been given yet. It is deleted with this, or else by the next node, unless it is kept.
-class TemporaryVm {
- public:
-  TemporaryVm(Runtime& runtime, const Request& request)
-      : runtime_(runtime),
-        created_(runtime
-                     .ask_node<records::IdempotentResult>(request.with([](auto root) {
-                       root.setBuilds(true);
-                       root.getResult().setKey("");
-                     }))
-                     .fork()) {}
-  TemporaryVm(const TemporaryVm&) = delete;
-
-  ~TemporaryVm() {
-    if (!is_dealt_with_) {
-      remove().detach([](kj::Exception&& /*it_is_gone*/) {});
-    }
-  }
-
-  kj::Promise<IdempotentResult> when_created() { return created_.addBranch(); }
-  void keep() { is_dealt_with_ = true; }
-
-  // Never fails.
-  kj::Promise<void> remove() {
-    is_dealt_with_ = true;
-    auto removed =
-        when_created()
-            .then([&runtime = runtime_](const IdempotentResult& result) {
-              return done(runtime.ask_vm(VmId(result->getVms()[0].getId()), Message<fleet::Delete>()));
-            })
-            .catch_([](kj::Exception&& /*it_is_gone*/) {})
-            .fork();
-    removed.addBranch().detach([](kj::Exception&& /*none*/) {});
-    return removed.addBranch();
-  }
-
- private:
-  Runtime& runtime_;
-  kj::ForkedPromise<IdempotentResult> created_;
-  bool is_dealt_with_ = false;
-};
-
-// The spec of the VM that runs the steps. It may only read repositories, and has no secrets.
+// The spec of the VM that runs the steps. It may only read repositories, and has no secrets, no services and
+// no name.
 Message<api::VmSpec> for_steps(api::VmSpec::Reader spec) {
   return Message<api::VmSpec>(spec).with([&](api::VmSpec::Builder root) {
     auto policy = root.initPolicy();
@@ -67,10 +27,10 @@ Message<api::VmSpec> for_steps(api::VmSpec::Reader spec) {
     } else if (spec.getPolicy().getEgress().isValue()) {
       policy.getEgress().setValue(spec.getPolicy().getEgress().getValue());
     }
-    auto label = root.initLabels(1)[0];
-    label.setKey("ramet/role");
-    label.setValue("build");
+    label_as_build(root);
+    root.disownName();
     root.initSecrets(0);
+    root.initServiceGrants(0);
     for (auto grant : root.getGrants()) {
       grant.setAccess(api::Access::READ);
     }
@@ -101,6 +61,27 @@ bool may_have_secrets(const Services& services, const Request& request) {
   return has_agent(manifest->getGuest()) && manifest->getGuest().getSecrets() != records::Secrets::NONE;
 }
 
+// For a VM that is to have another size than its snapshot. It has only what differs.
+std::optional<Resize> resize_for(const Services& services, const Request& request) {
+  const auto spec = request->getSpec();
+  if (spec.getSnapshot().size() == 0 ||
+      (spec.getCpus().isDefault() && spec.getMemory().isDefault() && spec.getDisk().isDefault())) {
+    return std::nullopt;
+  }
+  const std::string tenant = request->getResult().getTenant();
+  const storage::VmRecord traits = resolve_traits(services, tenant, spec);
+  const storage::SnapshotInfo snapshot = services.catalog.published(tenant, view(spec.getSnapshot()));
+  const auto wanted = traits->getSize();
+  const auto stored = snapshot->getSize();
+  const auto resize = Resize::build([&](auto root) {
+    root.setCpus(wanted.getCpus() == stored.getCpus() ? 0 : wanted.getCpus());
+    root.setMemoryBytes(wanted.getMemoryBytes() == stored.getMemoryBytes() ? 0 : wanted.getMemoryBytes());
+    root.setDiskBytes(wanted.getDiskBytes() == stored.getDiskBytes() ? 0 : wanted.getDiskBytes());
+  });
+  return resize->getCpus() + resize->getMemoryBytes() + resize->getDiskBytes() > 0 ? std::optional(resize)
+                                                                                   : std::nullopt;
+}
+
 Base describe_base(const Services& services, const Request& request) {
   const auto spec = request->getSpec();
   const std::string tenant = request->getResult().getTenant();
@@ -109,6 +90,7 @@ Base describe_base(const Services& services, const Request& request) {
   const auto size = traits->getSize();
   Base base;
   base.may_have_secrets = may_have_secrets(services, request);
+  base.resize = resize_for(services, request);
   for (const auto grant : traits->getGrants()) {
     const auto info = grant.getInfo();
     (info.isHosted() ? base.hosted_grants : base.outside_grants) +=
@@ -118,11 +100,12 @@ Base describe_base(const Services& services, const Request& request) {
     base.hosted_url =
         concat(PreviewSite::parse(services.settings.preview_url).git_origin(), "/", tenant, "/");
   }
-  base.name = concat(spec.getSnapshot().size() > 0
-                         ? std::string(services.catalog.published(tenant, view(spec.getSnapshot()))->getId())
-                         : services.guest(view(spec.getImage())).edition(services.settings.cpu_kind()),
-                     " ", size.getCpus(), " ", size.getMemoryBytes(), " ", size.getDiskBytes(), " ",
-                     view(bytes_of(egress.asBytes())));
+  base.name =
+      concat(spec.getSnapshot().size() > 0
+                 ? std::string(services.catalog.published(tenant, view(spec.getSnapshot()))->getId())
+                 : services.guest(tenant, view(spec.getImage())).edition(services.settings.cpu_kind()),
+             " ", size.getCpus(), " ", size.getMemoryBytes(), " ", size.getDiskBytes(), " ",
+             view(bytes_of(egress.asBytes())));
   return base;
 }
 
@@ -174,7 +157,7 @@ Async<IdempotentResult> Builder::create(Request request, OptionalSink output) {
     try {
       if (cached < plan.cached.size()) {
         const auto shared = join_build(for_build, plan.cached);
-        auto watching = watch(shared->outcome.addBranch(), shared->log, output);
+        auto watching = watch_steps(runtime_, shared->outcome.addBranch(), shared->log, output);
         co_await kj::mv(watching);
         reached = plan.cached.size();
       }
@@ -193,11 +176,13 @@ Async<Plan> Builder::make_plan(Request request) {
   const auto spec = request->getSpec();
   const std::string tenant = request->getResult().getTenant();
   require_valid_recipe(spec);
-  if (!spec.hasRecipe() && !spec.hasSecrets() && !may_have_secrets(services_, request)) {
+  if (!spec.hasRecipe() && !spec.hasSecrets() && !may_have_secrets(services_, request) &&
+      !resize_for(services_, request)) {
     co_return Plan();
   }
   // What is wrong with the rest of the spec shows before any step has run.
   std::ignore = resolve_traits(services_, tenant, spec);
+  services_.catalog.require_free_vm_name(tenant, view(spec.getName()));
   std::vector<Source> sources;
   std::vector<kj::Promise<Revision>> lookups;
   for (const auto checkout : spec.getRecipe().getRepositories()) {
@@ -269,7 +254,7 @@ Async<IdempotentResult> Builder::start(Request request, Plan plan, std::shared_p
   const IdempotentResult created = co_await temporary.when_created();
   const VmId vm(created->getVms()[0].getId());
   const auto log = std::make_shared<StepLog>();
-  auto running = failure_in(watch(run_own(runtime_, vm, plan.own, log), log, output));
+  auto running = failure_in(watch_steps(runtime_, run_own(runtime_, vm, plan.own, log), log, output));
   if (const std::optional<Failure> failure = co_await kj::mv(running); failure) {
     co_await temporary.remove();
     fail(failure->code, failure->message);
@@ -279,7 +264,8 @@ Async<IdempotentResult> Builder::start(Request request, Plan plan, std::shared_p
     root.setSecrets(request->getSpec().getSecrets().size() > 0 ? records::Secrets::SOME
                                                                : records::Secrets::NONE);
     root.setResult(request->getResult());
-    root.getResult().setVms(created->getVms());
+    root.getResult().initVms(1).setWithCaveats(
+        0, *describe_vm(*services_.catalog.vm(vm), services_.catalog.node_id()));
   });
   // From here on the VM may have its result, even if this call is cancelled.
   temporary.keep();
@@ -289,20 +275,6 @@ Async<IdempotentResult> Builder::start(Request request, Plan plan, std::shared_p
     fail(failure->code, failure->message);
   }
   co_return IdempotentResult(finishing->getResult());
-}
-
-Async<void> Builder::watch(kj::Promise<void> work, std::shared_ptr<StepLog> log, OptionalSink& output) {
-  kj::Promise<void> following = kj::READY_NOW;
-  if (output) {
-    following = log->follow(*output).catch_([](kj::Exception&& /*the_caller_reads_no_more*/) {});
-  }
-  auto outcome = failure_in(kj::mv(work));
-  const std::optional<Failure> failure = co_await kj::mv(outcome);
-  auto patience = runtime_.timer().afterDelay(to_kj(services_.settings.deadlines.answer));
-  co_await following.exclusiveJoin(kj::mv(patience));
-  if (failure) {
-    fail(failure->code, failure->message);
-  }
 }
 
 }  // namespace ramet

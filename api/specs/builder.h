@@ -31,9 +31,6 @@ class Builder {
   Async<IdempotentResult> start(Message<msg::Create> request, Plan plan, std::shared_ptr<void> hold,
                                 OptionalSink& output);
 
-  // Waits for the work, and a while for the caller to have read its log.
-  Async<void> watch(kj::Promise<void> work, std::shared_ptr<StepLog> log, OptionalSink& output);
-
   Runtime& runtime_;
   Services& services_;
   Repositories& repositories_;

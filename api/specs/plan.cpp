@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "guest_scripts.h"
 #include "ramet/api/access/digest.h"
-#include "steps_script.h"
 
 namespace ramet {
 namespace {
@@ -25,13 +25,21 @@ std::string user_or_root(capnp::Text::Reader user) {
   return user.size() > 0 ? user : "root";
 }
 
+// A function of image_steps.sh. It leaves some to steps.sh, which is its first argument.
+std::vector<std::string> in_image(std::vector<std::string> words) {
+  words.insert(words.begin() + 1, kStepsScript);
+  words.insert(words.begin(), {"/dev/.ramet/bin/sh", "-c", kImageStepsScript});
+  return words;
+}
+
 template <typename Runner>
 Action of_user(capnp::Text::Reader script, Runner runner) {
-  return {Message<api::Command>::build([&](auto root) {
+  const auto command = Message<api::Command>::build([&](auto root) {
     root.setArgv({"/bin/bash", "-ec", script});
     root.setUser(runner.getUser());
     root.setDirectory(runner.getDirectory());
-  })};
+  });
+  return {command, "", in_image({"run_script", script})};
 }
 
 void add_unless_empty(Steps& steps, std::string name, std::vector<Action> actions) {
@@ -128,6 +136,27 @@ void add_checkouts(Plan& plan, Recipe::Reader recipe, const std::vector<Source>&
   }
 }
 
+void add_default_user(Steps& steps, Recipe::Reader recipe) {
+  if (recipe.getUser().size() > 0) {
+    steps.push_back(
+        {"user",
+         {Action::of_script({"add_variables", "environment"}, concat(view(agent::DEFAULT_USER_VARIABLE.get()),
+                                                                     "=", view(recipe.getUser()), '\0')),
+          Action::of_script({"require_user", recipe.getUser()})}});
+    steps.back().actions.back().runs_as_default_user = true;
+  }
+}
+
+// To the step that has added the service, or else to a new one that runs in each VM.
+void add_start(Plan& plan, const std::string& name, bool needs_secrets) {
+  if (needs_secrets) {
+    plan.own.push_back({plan.cached.back().name, {}});
+  }
+  (needs_secrets ? plan.own : plan.cached)
+      .back()
+      .actions.push_back(Action::of_script({"start_service", name, needs_secrets ? "0.1" : "1"}));
+}
+
 template <typename Service>
 void add_service(Plan& plan, const std::string& title, const std::string& name, Service service,
                  const std::vector<std::string>& health = {}) {
@@ -135,12 +164,7 @@ void add_service(Plan& plan, const std::string& title, const std::string& name, 
                                     service.getDirectory()};
   std::ranges::copy(health, std::back_inserter(words));
   plan.cached.push_back({title, {Action::of_script(words, service.getCommand())}});
-  if (service.getNeedsSecrets()) {
-    plan.own.push_back({title, {}});
-  }
-  (service.getNeedsSecrets() ? plan.own : plan.cached)
-      .back()
-      .actions.push_back(Action::of_script({"start_service", name, service.getNeedsSecrets() ? "0.1" : "1"}));
+  add_start(plan, name, service.getNeedsSecrets());
 }
 
 void add_dev_server(Plan& plan, Recipe::DevServer::Reader server, const Deadlines& deadlines) {
@@ -156,7 +180,17 @@ void add_dev_server(Plan& plan, Recipe::DevServer::Reader server, const Deadline
 
 // What a step has written is on the guest's disk before it counts as done, or a power cut would lose it.
 void add_sync(Step& step) {
-  step.actions.push_back({Message<api::Command>::build([](auto root) { root.setArgv({"/bin/sync"}); })});
+  step.actions.push_back({Message<api::Command>::build([](auto root) { root.setArgv({"/bin/sync"}); }),
+                          "",
+                          {"/dev/.ramet/bin/sync"}});
+}
+
+void add_resize(Plan& plan, const Resize& resize) {
+  const bool reboots = resize->getCpus() + resize->getMemoryBytes() > 0;
+  Steps& steps = plan.cached.empty() ? plan.own : plan.cached;
+  steps.insert(
+      steps.begin(),
+      {reboots ? "rebooting, for another size than the snapshot's" : "growing the disk", {}, "", "", resize});
 }
 
 void chain_hashes(Steps& steps, std::string_view base) {
@@ -164,6 +198,9 @@ void chain_hashes(Steps& steps, std::string_view base) {
   for (Step& step : steps) {
     hash = sha256_hex(hash + step.salt);
     for (const Action& action : step.actions) {
+      for (const std::string& word : action.argv_in_image) {
+        hash = sha256_hex(hash + word);
+      }
       const kj::Array<capnp::word> canonical = capnp::canonicalize(*action.command);
       hash = sha256_hex(hash + sha256_hex(view(bytes_of(canonical.asBytes()))) + sha256_hex(action.input));
     }
@@ -174,9 +211,21 @@ void chain_hashes(Steps& steps, std::string_view base) {
 }  // namespace
 
 Action Action::of_script(std::vector<std::string> words, std::string input) {
+  std::vector<std::string> argv_in_image = in_image(words);
   words.insert(words.begin(), {"/bin/bash", "-c", kStepsScript});
   return {Message<api::Command>::build([&](auto root) { fill_texts(root.initArgv(words.size()), words); }),
-          std::move(input)};
+          std::move(input), std::move(argv_in_image)};
+}
+
+Message<api::Command> Action::command_for(records::Guest::Reader guest) const {
+  return command.with([&](auto root) {
+    if (runs_oci_image(guest) && !argv_in_image.empty()) {
+      fill_texts(root.initArgv(argv_in_image.size()), argv_in_image);
+    }
+    if (!runs_as_default_user) {
+      root.initEnvironment(1)[0].setName(agent::DEFAULT_USER_VARIABLE.get());
+    }
+  });
 }
 
 Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, const Base& base,
@@ -194,6 +243,12 @@ Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, co
   for (const auto script : recipe.getSetup()) {
     plan.cached.push_back({concat("setup ", ++number, ": ", summary_of(view(script.getScript()))),
                            {of_user(script.getScript(), script)}});
+  }
+  add_default_user(plan.cached, recipe);
+  if (recipe.getEntrypoint()) {
+    plan.cached.push_back(
+        {"entry point", {Action::of_script({"add_entrypoint", api::ENTRYPOINT_NAME.get()})}});
+    add_start(plan, api::ENTRYPOINT_NAME.get(), spec.getSecrets().size() > 0);
   }
   for (const auto service : recipe.getServices()) {
     add_service(plan, concat("service ", view(service.getName())), service.getName(), service);
@@ -213,6 +268,9 @@ Plan plan_steps(api::VmSpec::Reader spec, const std::vector<Source>& sources, co
   std::ranges::for_each(plan.cached, add_sync);
   if (!plan.own.empty()) {
     add_sync(plan.own.back());
+  }
+  if (base.resize) {
+    add_resize(plan, *base.resize);
   }
   chain_hashes(plan.cached, base.name);
   return plan;

@@ -5,19 +5,26 @@
 
 namespace ramet {
 
+using Resize = Message<api::Vm::ResizeParams>;
+
 struct Action {
   Message<api::Command> command;
   std::string input{};
+  std::vector<std::string> argv_in_image{};  // If an OCI image needs another.
+  bool runs_as_default_user = false;         // Otherwise a command that names no user is root's.
 
-  // A function of steps.sh, and its arguments.
+  // A function of steps.sh and of image_steps.sh, and its arguments.
   static Action of_script(std::vector<std::string> words, std::string input = "");
+
+  [[nodiscard]] Message<api::Command> command_for(records::Guest::Reader guest) const;
 };
 
 struct Step {
   std::string name;
   std::vector<Action> actions;
-  std::string salt{};  // What else its result depends on.
-  std::string hash{};  // Of the steps up to this one.
+  std::string salt{};              // What else its result depends on.
+  std::string hash{};              // Of the steps up to this one.
+  std::optional<Resize> resize{};  // In place of actions.
 };
 
 struct Plan {
@@ -39,7 +46,8 @@ struct Source {
 struct Base {
   std::string name;  // Changes whenever that does.
   bool may_have_secrets = false;
-  std::string hosted_grants{};  // These two name the repositories that the new VM may read.
+  std::optional<Resize> resize{};  // From a snapshot's size to the spec's.
+  std::string hosted_grants{};     // These two name the repositories that the new VM may read.
   std::string outside_grants{};
   std::string hosted_url{};  // What the URLs of the tenant's repositories begin with.
 };

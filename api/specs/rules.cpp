@@ -115,6 +115,9 @@ void require_files(Recipe::Reader recipe) {
 
 void require_services(Recipe::Reader recipe) {
   std::set<std::string_view> names = {"ramet-agent", view(api::DEV_SERVER_NAME.get())};
+  if (recipe.getEntrypoint()) {
+    names.insert(view(api::ENTRYPOINT_NAME.get()));
+  }
   for (const auto service : bounded("services", recipe.getServices())) {
     require_word("a service's name", view(service.getName()), "-");
     require_runnable("a service's command", service.getCommand(), service);
@@ -156,6 +159,9 @@ void require_valid_recipe(api::VmSpec::Reader spec) {
     for (const auto group : bounded("groups for a user", user.getGroups())) {
       require_word("a group's name", view(group), ".-");
     }
+  }
+  if (recipe.getUser().size() > 0) {
+    require_word("the default user", view(recipe.getUser()), ".-:");
   }
   require_variables("environment variables", recipe.getEnvironment());
   require_variables("secrets", spec.getSecrets());

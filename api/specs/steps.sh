@@ -78,6 +78,25 @@ set_directory() {
   printf 'RAMET_WORKDIR=%s\0' "$1" >> /etc/ramet/environment
 }
 
+# require_user USER, as the default user. The agent in an earlier release's snapshot knows of none.
+require_user() {
+  ((EUID != 0)) || [[ $(id --user -- "${1%%:*}") == 0 ]] ||
+    { echo "this snapshot's agent is too old to have a default user; make the VM from an image" && return 1; }
+}
+
+# grow_disk BYTES. The kernel learns of the new size by an interrupt.
+grow_disk() {
+  until (($(< /sys/block/vda/size) * 512 >= $1)); do
+    sleep 0.05
+  done
+  resize2fs /dev/vda
+}
+
+add_entrypoint() {
+  echo "only an OCI image has an entry point"
+  return 1
+}
+
 install_packages() {
   apt-get --quiet --error-on=any update
   apt-get --quiet --yes --no-install-recommends -o Dpkg::Options::=--force-confold install -- "$@"

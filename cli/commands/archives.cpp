@@ -76,8 +76,8 @@ void export_archive(Client& client, const std::string& id, const std::string& fi
                                [destination] { destination->finish(); }));
     return done(request.send());
   };
-  auto exported =
-      names_vm(id) ? send(client.vm(id).exportToRequest()) : send(client.snapshot(id).exportToRequest());
+  auto exported = thing_named(client, id, false) == Thing::kVm ? send(client.vm(id).exportToRequest())
+                                                               : send(client.snapshot(id).exportToRequest());
   if (file != "-") {
     // So that the partial file is removed.
     kj::UnixEventPort& port = client.io().unixEventPort;
@@ -97,15 +97,8 @@ void import_archive(Client& client, const std::string& file, const std::string& 
   auto beginning = client.tenant().beginImportRequest();
   beginning.setName(name);
   const auto begun = client.call(beginning);
-  auto sink = begun.getArchive();
-  std::vector<uint8_t> buffer(kChunkBytes);
-  while (const ssize_t count = check(TEMP_FAILURE_RETRY(::read(source.get(), buffer.data(), buffer.size())),
-                                     "read ", printable(file))) {
-    auto request = sink.writeRequest();
-    request.setData(data_of(Bytes(buffer).first(count)));
-    request.send().wait(client.io().waitScope);
-  }
-  client.call(sink.endRequest());
+  send_file(client, source, file, begun.getArchive());
+  client.call(begun.getArchive().endRequest());
   const auto response = client.call(begun.getImport().waitRequest());
   if (const auto imported = response.getImported(); imported.isVm()) {
     print_new(imported.getVm(), format);
@@ -116,16 +109,26 @@ void import_archive(Client& client, const std::string& file, const std::string& 
 
 }  // namespace
 
+void send_file(Client& client, const File& source, const std::string& name, api::ByteSink::Client sink) {
+  std::vector<uint8_t> buffer(kChunkBytes);
+  while (const ssize_t count = check(TEMP_FAILURE_RETRY(::read(source.get(), buffer.data(), buffer.size())),
+                                     "read ", printable(name))) {
+    auto request = sink.writeRequest();
+    request.setData(data_of(Bytes(buffer).first(count)));
+    request.send().wait(client.io().waitScope);
+  }
+}
+
 void add_archives(Parser& parser) {
   auto& name = parser.hold<std::string>();
   auto& file = parser.hold<std::string>();
   parser.add("export", "Write a VM or a snapshot to an archive, without stopping it")
-      .argument("ID", name, "A VM's id, or a snapshot's id or name")
+      .argument("ID", name, "The id or the name of a VM or a snapshot")
       .argument("FILE", file, "The archive, which is replaced, or - for the standard output")
       .calls([&](Client& client, Format format) { export_archive(client, name, file, format); });
   parser.add("import", "Make a VM or a snapshot from an archive, and print its id")
       .argument("FILE", file, "The archive, or - for the standard input")
-      .option("--name", "NAME", name, parse_word, "Another name for the snapshot")
+      .option("--name", "NAME", name, parse_word, "A name for the VM, or another for the snapshot")
       .calls([&](Client& client, Format format) { import_archive(client, file, name, format); });
 }
 

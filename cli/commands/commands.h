@@ -18,6 +18,8 @@ void add_ports(Parser& parser);
 void add_lifecycle(Parser& parser);
 void add_things(Parser& parser);
 void add_lists(Parser& parser);
+void add_stats(Parser& parser);
+void add_images(Parser& parser);
 void add_events(Parser& parser);
 void add_services(Parser& parser);
 void add_archives(Parser& parser);
@@ -36,6 +38,13 @@ constexpr const char* kLifetimeHelp = "The token's lifetime, up to 365d (default
 inline bool names_vm(const std::string& id) {
   return id.starts_with(concat(VmKind::kPrefix, "-"));
 }
+
+// An id says what it is. A name is looked up, and one that nothing has is taken for what it looks like.
+enum class Thing { kVm, kSnapshot, kRepository };
+Thing thing_named(Client& client, const std::string& word, bool may_be_repository = true);
+
+// Sends all that can be read from `source`, and doesn't end the sink. `name` is for a message.
+void send_file(Client& client, const File& source, const std::string& name, api::ByteSink::Client sink);
 
 // Goes on past those that fail, and returns the exit code.
 int remove_each(const std::vector<std::string>& ids, Format format,

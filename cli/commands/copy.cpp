@@ -13,7 +13,7 @@ struct Place {
   // As with scp, a colon counts only before the first slash.
   static Place parse(const std::string& text) {
     const size_t colon = text.find(':');
-    if (!names_vm(text) || colon == std::string::npos || text.find('/') < colon) {
+    if (colon == std::string::npos || text.find('/') < colon) {
       return {"", text};
     }
     return {text.substr(0, colon), colon + 1 == text.size() ? "." : text.substr(colon + 1)};
@@ -68,8 +68,12 @@ Write FOLDER/. to copy only what it holds.)";
 
 // One of the two is VM:PATH. Returns the exit code, since it goes on past a file that it must skip.
 int copy(Client& client, const std::string& source, const std::string& target, const std::string& user) {
-  const Place from = Place::parse(source);
-  const Place to = Place::parse(target);
+  Place from = Place::parse(source);
+  Place to = Place::parse(target);
+  // Beside an id, what looks like a VM's name is a file's that has a colon.
+  if (!from.vm.empty() && !to.vm.empty() && names_vm(from.vm) != names_vm(to.vm)) {
+    (names_vm(from.vm) ? to : from) = {"", names_vm(from.vm) ? target : source};
+  }
   if (from.vm.empty() == to.vm.empty() || from.path.empty() || to.path.empty()) {
     fail(ErrorCode::INVALID_ARGUMENT, "one of the two must be VM:PATH, and the other a path on this host");
   }
@@ -90,7 +94,8 @@ void add_copy(Parser& parser) {
       .footer(kCopyHelp)
       .argument("FROM", from, "PATH or VM:PATH")
       .argument("TO", to, "VM:PATH or PATH")
-      .text("--user", "TEXT", user, "The guest's user: a name or a number (default: root)")
+      .text("--user", "TEXT", user,
+            "The guest's user: a name or a number (default: the spec's or the image's, or else root)")
       .calls([&](Client& client, Format /*format*/) { return copy(client, from, to, user); });
 }
 

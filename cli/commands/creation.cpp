@@ -7,6 +7,7 @@
 #include "ramet/cli/specs/grants.h"
 #include "ramet/cli/specs/policy.h"
 #include "ramet/cli/specs/spec_options.h"
+#include "ramet/schema/size.h"
 
 namespace ramet::cli {
 namespace {
@@ -14,6 +15,13 @@ namespace {
 struct Removals {
   std::vector<std::string> labels;  // Their keys.
   std::vector<Message<api::RepositorySource>> grants;
+  std::vector<std::string> services;
+};
+
+struct ForkOptions {
+  std::optional<uint32_t> count;
+  std::vector<std::string> names;
+  std::vector<std::string> labels;
 };
 
 void create(Client& client, const Message<api::VmSpec>& spec, Format format) {
@@ -33,9 +41,11 @@ void create(Client& client, const Message<api::VmSpec>& spec, Format format) {
   print_new(client.call(request).getInfo(), format);
 }
 
-void fork(Client& client, const std::string& vm, uint32_t count, Format format) {
+void fork(Client& client, const std::string& vm, const ForkOptions& options, Format format) {
   auto request = client.vm(vm).forkRequest();
-  request.setCount(count);
+  request.setCount(options.count.value_or(std::max<size_t>(options.names.size(), 1)));
+  fill_texts(request.initNames(options.names.size()), options.names);
+  fill_labels(request.initLabels(options.labels.size()), options.labels);
   const auto forked = client.call(request);
   Json forks = Json::array();
   for (const auto made : forked.getForks()) {
@@ -72,22 +82,59 @@ void snapshot(Client& client, const std::string& vm, const std::string& name,
   }
 }
 
-void set(Client& client, const std::string& vm, const Traits& traits, const Removals& removals,
-         Format format) {
-  if (traits.policy.empty() && traits.labels.empty() && traits.grants.empty() && removals.labels.empty() &&
-      removals.grants.empty()) {
-    fail(ErrorCode::INVALID_ARGUMENT, "say what to change; see `ramet set --help`");
+Message<api::VmInfo> resize(Client& client, const std::string& vm, const SizeOptions& size) {
+  // To the node, 0 means no change.
+  if (size.cpus == 0U || size.memory_bytes == 0U || size.disk_bytes == 0U) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a VM's CPUs, memory and disk can't be 0");
   }
+  auto request = client.vm(vm).resizeRequest();
+  request.setCpus(size.cpus.value_or(0));
+  request.setMemoryBytes(size.memory_bytes.value_or(0));
+  request.setDiskBytes(size.disk_bytes.value_or(0));
+  Message<api::VmInfo> info(call_patiently(client, request, "waiting for the filesystem to grow").getInfo());
+  if (const auto next = info->getNextSize(); info->hasNextSize()) {
+    say(concat(vm, " gets ", next.getCpus(), " vCPU and ", format_bytes(next.getMemoryBytes()),
+               " of memory at its next boot: run `ramet reboot ", vm, "`"));
+  }
+  return info;
+}
+
+Message<api::VmInfo> update(Client& client, const std::string& vm, const Traits& traits,
+                            const Removals& removals) {
+  const auto services = service_grants_of(traits);
   auto request = client.vm(vm).updateRequest();
+  fill_structs(request.initGrantServices(services.size()), services);
+  fill_texts(request.initRevokeServices(removals.services.size()), removals.services);
   fill_policy(request.initPolicy(), traits);
   fill_labels(request.initSetLabels(traits.labels.size()), traits.labels);
   fill_texts(request.initRemoveLabels(removals.labels.size()), removals.labels);
   fill_structs(request.initGrant(traits.grants.size()), grants_of(traits));
   fill_structs(request.initRevoke(removals.grants.size()), removals.grants);
-  const auto updated = client.call(request);
-  if (format == Format::kJson) {
-    print(to_json(updated.getInfo()));
+  return Message<api::VmInfo>(client.call(request).getInfo());
+}
+
+void set(Client& client, const std::string& vm, const SizeOptions& size, const Traits& traits,
+         const Removals& removals, Format format) {
+  const bool resizes = size.cpus || size.memory_bytes || size.disk_bytes;
+  const bool updates = traits.service || traits.policy.size() + traits.labels.size() + traits.grants.size() +
+                                                 removals.labels.size() + removals.grants.size() +
+                                                 removals.services.size() >
+                                             0;
+  if (!resizes && !updates) {
+    fail(ErrorCode::INVALID_ARGUMENT, "say what to change; see `ramet set --help`");
   }
+  // A disk can't shrink again, so that comes last.
+  Message<api::VmInfo> info = updates ? update(client, vm, traits, removals) : Message<api::VmInfo>();
+  info = resizes ? resize(client, vm, size) : info;
+  if (format == Format::kJson) {
+    print(to_json(*info));
+  }
+}
+
+void add_size(Command& command, SizeOptions& size) {
+  command.option("--cpus", "N", size.cpus, parse_count, "From 1 to 32")
+      .option("--memory", "SIZE", size.memory_bytes, parse_size, "From 128M to 64G")
+      .option("--disk", "SIZE", size.disk_bytes, parse_size, "The root filesystem, up to 1T");
 }
 
 void add_traits(Command& command, Traits& traits) {
@@ -106,7 +153,17 @@ void add_traits(Command& command, Traits& traits) {
           "--grant", "REPO|URL[:write|:rewrite]", traits.grants, parse_grant,
           "Let its git read a repository, push to it, or also rewind its default branch; may be repeated")
       .option("--password-env", "NAME", traits.password, required_environment,
-              "The environment variable with the password or token for each URL of --grant");
+              "The environment variable with the password or token for each URL of --grant")
+      .option(
+          "--grant-service", "NAME=URL", traits.service,
+          [](const std::string& text) { return split_assignment("it takes NAME=URL", text); },
+          "Let it call this HTTP service as http://127.0.0.1:702/service/NAME, with a key that it never sees")
+      .option("--key-env", "NAME", traits.service_key, required_environment,
+              "The environment variable with that service's key")
+      .needs("--grant-service")
+      .option("--key-header", "HEADER", traits.service_header, parse_word,
+              "The header for that key, such as x-api-key (default: Authorization, with Bearer)")
+      .needs("--grant-service");
 }
 
 void add_create(Parser& parser, Traits& traits) {
@@ -115,12 +172,15 @@ void add_create(Parser& parser, Traits& traits) {
   command
       .option("--spec", "FILE", options.spec_file, parse_word,
               "A TOML file that describes it, or - for the standard input; other options override it")
-      .option("--image", "NAME", options.image, parse_word, "Another of the node's images")
+      .option("--image", "NAME", options.image, parse_word,
+              "One from `ramet image add`, a reference such as python:3.13, or another of the node's")
       .option("--snapshot", "ID|NAME", options.snapshot, parse_word, "Carry on from this snapshot")
       .excludes("--image")
-      .option("--cpus", "N", options.cpus, parse_count, "From 1 to 32")
-      .option("--memory", "SIZE", options.memory_bytes, parse_size, "From 128M to 64G")
-      .option("--disk", "SIZE", options.disk_bytes, parse_size, "The root filesystem, up to 1T");
+      .option("--name", "NAME", options.name, parse_word, "A name to use in place of its id")
+      .option("--user", "USER", options.user, parse_word, "The default user for its commands and files")
+      .flag("--entrypoint", options.runs_entrypoint,
+            "Run the image's ENTRYPOINT and CMD as the service entrypoint");
+  add_size(command, options);
   add_traits(command, traits);
   command.flag("--show-boot", options.shows_boot, "If the guest has to boot first, print its console")
       .repeated("--secret", "NAME[=VALUE]", options.secrets, parse_word,
@@ -141,11 +201,14 @@ void add_creation(Parser& parser) {
   auto& vm = parser.hold<std::string>();
   add_create(parser, traits);
 
-  auto& count = parser.hold<std::optional<uint32_t>>();
+  auto& forks = parser.hold<ForkOptions>();
   parser.add("fork", "Copy a VM, with its processes, memory and disk")
       .vm(vm)
-      .option("--count", "N", count, parse_count, "How many copies, up to 1000 (default: 1)")
-      .calls([&](Client& client, Format format) { fork(client, vm, count.value_or(1), format); });
+      .option("--count", "N", forks.count, parse_count,
+              "How many copies, up to 1000 (default: one for each name, or 1)")
+      .repeated("--name", "NAME", forks.names, parse_word, "A name for a copy; give one for each")
+      .labels(forks.labels, "Give them a label, besides their parent's; may be repeated")
+      .calls([&](Client& client, Format format) { fork(client, vm, forks, format); });
 
   auto& name = parser.hold<std::string>();
   parser.add("snapshot", "Store a VM as it is now, and print the snapshot's id")
@@ -155,11 +218,16 @@ void add_creation(Parser& parser) {
       .calls([&](Client& client, Format format) { snapshot(client, vm, name, traits.labels, format); });
 
   auto& removals = parser.hold<Removals>();
-  Command setting = parser.add("set", "Change a VM's idle timeout, persistence, network, grants or labels");
-  add_traits(setting.vm(vm), traits);
+  auto& size = parser.hold<SizeOptions>();
+  Command setting =
+      parser.add("set", "Change a VM's size, lifetime, idle timeout, persistence, network, grants or labels");
+  add_size(setting.vm(vm), size);
+  add_traits(setting, traits);
   setting.repeated("--unlabel", "KEY", removals.labels, std::identity(), "Remove a label; may be repeated")
       .repeated("--revoke", "REPO|URL", removals.grants, parse_source, "End a grant; may be repeated")
-      .calls([&](Client& client, Format format) { set(client, vm, traits, removals, format); });
+      .repeated("--revoke-service", "NAME", removals.services, parse_word,
+                "End a service's grant; may be repeated")
+      .calls([&](Client& client, Format format) { set(client, vm, size, traits, removals, format); });
 }
 
 }  // namespace ramet::cli

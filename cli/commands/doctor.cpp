@@ -1,4 +1,4 @@
-// `ramet doctor` and `ramet image`.
+// `ramet doctor`.
 #include <unistd.h>
 
 #include <iomanip>
@@ -243,11 +243,6 @@ std::vector<Finding> examine(const Target& target, const fs::path& config_file) 
   return findings;
 }
 
-void renew_images(const Target& target, const fs::path& config_file) {
-  std::ranges::for_each(configs_of_recipes(load_config(target.home, config_file)), renew_image);
-  say("new VMs get it from the node's next start; existing ones keep theirs");
-}
-
 int doctor(const Target& target, const fs::path& config_file, Format format) {
   bool healthy = true;
   auto array = nlohmann::ordered_json::array();
@@ -274,10 +269,6 @@ void add_doctor(Parser& parser) {
   parser.add("doctor", "Say what this host offers, and what to do about it")
       .text("--config", "FILE", config, kConfigHelp)
       .runs([&] { return doctor(parser.target(), config, parser.format()); });
-  parser.add("image", "Manage the guest images on this host")
-      .add("renew", "Build them again, with today's packages and security updates")
-      .text("--config", "FILE", config, kConfigHelp)
-      .runs([&] { renew_images(parser.target(), config); });
 }
 
 }  // namespace ramet::cli

@@ -195,7 +195,8 @@ void add_exec(Parser& parser) {
               "Kill it and all it started after this long, such as 5s (0: never)")
       .flag("-t,--terminal", options.terminal, "Give it a terminal, for a shell or an editor")
       .flag("-d,--detach", options.detach, "Leave it running, and print its id for `ramet attach`")
-      .text("--user", "TEXT", options.user, "A name or a number (default: root)")
+      .text("--user", "TEXT", options.user,
+            "USER or USER:GROUP (default: the spec's or the image's, or else root)")
       .text("--cwd", "TEXT", options.directory,
             "The working directory (default: the spec's, or the user's home)")
       .repeated("--env", "NAME=VALUE", options.environment, std::identity(),

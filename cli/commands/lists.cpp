@@ -31,7 +31,8 @@ Row row_of(api::VmInfo::Reader vm) {
           format_bytes(size.getDiskBytes()),
           vm.getDevPort() == 0 ? "" : concat(vm.getDevPort()),
           format_time(vm.getCreatedUnixNanos()),
-          vm.getParent()};
+          vm.getParent(),
+          vm.getName()};
 }
 
 Row row_of(api::SnapshotInfo::Reader snapshot) {
@@ -59,9 +60,10 @@ void list_vms(Client& client, const ListOptions& options, Format format) {
   };
   const auto vms =
       fetch_all<api::VmInfo>(client, make_request, [](const auto& page) { return page.getVms(); });
-  print_list(vms,
-             {"ID", "TENANT", "STATE", "PERSISTENCE", "CPUS", "MEMORY", "DISK", "PORT", "CREATED", "PARENT"},
-             row_of, format);
+  print_list(
+      vms,
+      {"ID", "TENANT", "STATE", "PERSISTENCE", "CPUS", "MEMORY", "DISK", "PORT", "CREATED", "PARENT", "NAME"},
+      row_of, format);
 }
 
 void list_snapshots(Client& client, const ListOptions& options, Format format) {

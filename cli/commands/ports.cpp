@@ -87,10 +87,20 @@ void connect(Client& client, const std::string& vm, std::optional<uint16_t> port
   }
 }
 
+// Only an id is safe among ssh's arguments.
+VmId id_of(const Target& target, const std::string& id_or_name) {
+  if (names_vm(id_or_name)) {
+    return VmId(id_or_name);
+  }
+  auto io = kj::setupAsyncIo();
+  Client client(io, target);
+  return VmId(client.call(client.vm(id_or_name).infoRequest()).getInfo().getId());
+}
+
 // Becomes ssh. The destination is [USER@]VM.
 void ssh(const Target& target, const std::string& destination, const std::vector<std::string>& arguments) {
   const size_t at = destination.rfind('@');
-  const VmId vm(destination.substr(at + 1));
+  const VmId vm = id_of(target, destination.substr(at + 1));
   std::vector<std::string> argv = {"ssh"};
   if (at != std::string::npos) {
     argv.insert(argv.end(), {"-l", destination.substr(0, at)});
@@ -148,7 +158,7 @@ void add_ports(Parser& parser) {
       .required()
       .calls([&](Client& client, Format /*format*/) { connect(client, vm, port); });
   parser.add("ssh", "Log in to a VM with ssh: ramet ssh [USER@]VM [-- OPTIONS COMMAND]")
-      .argument("VM", vm, "The VM's id, after USER@ unless that is root")
+      .argument("VM", vm, "The VM's id or name, after USER@ unless that is root")
       .runs([&] { ssh(parser.target(), vm, parser.tail()); });
   parser.add("ssh-config", "Print what lets ssh, scp, rsync and editors reach any VM by its id").runs([&] {
     return ssh_config(parser.target(), parser.format());

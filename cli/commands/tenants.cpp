@@ -249,11 +249,11 @@ void add_tenants(Parser& parser) {
       .option("--cpus", "N", quota.cpus, parse_count, "The vCPUs of those that run")
       .option("--memory", "SIZE", quota.memory_bytes, parse_size, "The memory of those that run")
       .option("--storage", "SIZE", quota.stored_bytes, parse_size,
-              "Its VMs, snapshots, cached steps and repositories")
+              "Its VMs, snapshots, images, cached steps and repositories")
       .calls([&](Client& client, Format format) { set_tenant(client, name, quota, format); });
   group.add("ls", "List the tenants: a table on a terminal, or else their names").calls(list_tenants);
   auto& names = parser.hold<std::vector<std::string>>();
-  group.add("rm", "Delete tenants that have no VM, snapshot or repository")
+  group.add("rm", "Delete tenants that have no VM, snapshot, image or repository")
       .arguments("NAME", names, "Their names")
       .calls([&](Client& client, Format format) { return remove_tenants(client, names, format); });
   add_tokens(parser);

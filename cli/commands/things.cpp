@@ -1,6 +1,7 @@
 // `ramet inspect` and `ramet rm`, which take a VM, a snapshot or a repository.
 #include "ramet/cli/commands/commands.h"
 #include "ramet/cli/json.h"
+#include "ramet/cli/specs/spec_options.h"
 
 namespace ramet::cli {
 namespace {
@@ -18,33 +19,6 @@ bool is_found(Client& client, Request request) {
     }
     return false;
   }
-}
-
-enum class Thing { kVm, kSnapshot, kRepository };
-
-// An id says what it is. A name is looked up, and one that nothing has is taken for what it looks like.
-Thing thing_named(Client& client, const std::string& word) {
-  if (is_whole_id(VmKind::kPrefix, word)) {
-    return Thing::kVm;
-  }
-  if (is_whole_id(SnapshotKind::kPrefix, word)) {
-    return Thing::kSnapshot;
-  }
-  if (is_whole_id(RepositoryKind::kPrefix, word)) {
-    return Thing::kRepository;
-  }
-  auto snapshot = client.tenant().getSnapshotRequest();
-  snapshot.setIdOrName(word);
-  auto repository = client.tenant().getRepositoryRequest();
-  repository.setIdOrName(word);
-  if (!is_found(client, kj::mv(repository))) {
-    return names_vm(word) ? Thing::kVm : Thing::kSnapshot;
-  }
-  if (is_found(client, kj::mv(snapshot))) {
-    fail(ErrorCode::INVALID_ARGUMENT, "both a snapshot and a repository are named '", printable(word),
-         "'; give the id, from `ramet ls --snapshots` or `ramet repo ls`");
-  }
-  return Thing::kRepository;
 }
 
 void inspect(Client& client, const std::string& id) {
@@ -69,7 +43,54 @@ int remove(Client& client, const std::vector<std::string>& ids, Format format) {
   });
 }
 
+void remove_labelled(Client& client, const std::vector<std::string>& labels, Format format) {
+  auto request = client.tenant().deleteVmsRequest();
+  fill_labels(request.initLabels(labels.size()), labels);
+  const uint64_t count = client.call(request).getCount();
+  if (format == Format::kJson) {
+    print({{"count", count}});
+  } else {
+    say(concat("deleted ", count, count == 1 ? " VM" : " VMs"));
+  }
+}
+
 }  // namespace
+
+Thing thing_named(Client& client, const std::string& word, bool may_be_repository) {
+  if (is_whole_id(VmKind::kPrefix, word)) {
+    return Thing::kVm;
+  }
+  if (is_whole_id(SnapshotKind::kPrefix, word)) {
+    return Thing::kSnapshot;
+  }
+  if (is_whole_id(RepositoryKind::kPrefix, word)) {
+    return Thing::kRepository;
+  }
+  auto vm = client.tenant().getVmRequest();
+  vm.setId(word);
+  auto snapshot = client.tenant().getSnapshotRequest();
+  snapshot.setIdOrName(word);
+  auto repository = client.tenant().getRepositoryRequest();
+  repository.setIdOrName(word);
+  std::vector<std::pair<Thing, const char*>> found;
+  if (is_found(client, kj::mv(vm))) {
+    found.emplace_back(Thing::kVm, "a VM");
+  }
+  if (is_found(client, kj::mv(snapshot))) {
+    found.emplace_back(Thing::kSnapshot, "a snapshot");
+  }
+  if (may_be_repository && is_found(client, kj::mv(repository))) {
+    found.emplace_back(Thing::kRepository, "a repository");
+  }
+  if (found.size() > 1) {
+    fail(ErrorCode::INVALID_ARGUMENT, "both ", found[0].second, " and ", found[1].second, " are named '",
+         printable(word), "'; give the id, from `ramet ls`, `ramet ls --snapshots` or `ramet repo ls`");
+  }
+  if (found.empty()) {
+    return names_vm(word) ? Thing::kVm : Thing::kSnapshot;
+  }
+  return found.front().first;
+}
 
 int remove_each(const std::vector<std::string>& ids, Format format,
                 const std::function<void(const std::string&)>& remove_one) {
@@ -90,9 +111,25 @@ int remove_each(const std::vector<std::string>& ids, Format format,
 
 void add_things(Parser& parser) {
   auto& ids = parser.hold<std::vector<std::string>>();
+  auto& labels = parser.hold<std::vector<std::string>>();
   parser.add("rm", "Delete VMs, snapshots or repositories; what came from them lives on")
-      .arguments("ID", ids, "Their ids or names")
-      .calls([&](Client& client, Format format) { return remove(client, ids, format); });
+      .optional_arguments("ID", ids, "Their ids or names")
+      .labels(labels,
+              "Delete the tenant's VMs that have this label instead; may be repeated, and all must match")
+      .excludes("ID")
+      .runs([&] {
+        if (ids.empty() && labels.empty()) {
+          say("ID or --label is required; see `ramet rm --help`");
+          return kUsageError;
+        }
+        auto io = kj::setupAsyncIo();
+        Client client(io, parser.target());
+        if (!ids.empty()) {
+          return remove(client, ids, parser.format());
+        }
+        remove_labelled(client, labels, parser.format());
+        return EXIT_SUCCESS;
+      });
   auto& id = parser.hold<std::string>();
   parser.add("inspect", "Describe a VM, a snapshot or a repository in JSON")
       .argument("ID", id, "Its id or name")

@@ -46,6 +46,16 @@ constexpr std::array kTraits = {
             value.for_each_item([&](Value port) { ports.push_back(port.number<int64_t>(1, UINT16_MAX)); });
             set_ports(change, ports);
           }},
+    Trait{"lifetime", "DURATION", "End it so long from now, whatever it is doing, such as 1h (0: never)",
+          [](Change change, Text text) { change.getLifetime().setMillis(parse_duration(text).count()); },
+          [](Change change, Value value) { change.getLifetime().setMillis(value.idle_timeout().count()); }},
+    Trait{"after_lifetime", "END", "delete, which is the default, or suspend",
+          [](Change change, Text text) {
+            change.getAfterLifetime().setValue(parse_choice<api::LifetimeEnd>(text));
+          },
+          [](Change change, Value value) {
+            change.getAfterLifetime().setValue(parse_choice<api::LifetimeEnd>(value.text()));
+          }},
 };
 
 }  // namespace

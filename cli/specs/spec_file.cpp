@@ -123,6 +123,19 @@ void read_grant(Value item, api::Grant::Builder grant) {
   grant.setAccess(parsed->getAccess());
 }
 
+void read_service_grant(Value table, api::ServiceGrant::Builder grant) {
+  table.read_table({
+      {"name", [&](Value value) { grant.setName(value.text()); }},
+      {"url", [&](Value value) { grant.setUrl(value.text()); }},
+      {"key", [&](Value value) { grant.setKey(value.text()); }},
+      {"key_env", [&](Value value) { grant.setKey(required_environment(value.text())); }},
+      {"header", [&](Value value) { grant.setHeader(value.text()); }},
+  });
+  table.require_key("name");
+  table.require_key("url");
+  table.require_one_key("key", "key_env");
+}
+
 void read_checkout(Value item, Recipe::Checkout::Builder checkout) {
   if (!item.is_table()) {
     checkout.setGrant(*parse_grant(item.text()));
@@ -222,6 +235,8 @@ TomlValue::Keys recipe_keys(Recipe::Builder& recipe) {
       {"setup", [&](Value value) { read_items(value, recipe.initSetup(value.item_count()), read_script); }},
       {"services",
        [&](Value value) { read_items(value, recipe.initServices(value.item_count()), read_service); }},
+      {"user", [&](Value value) { recipe.setUser(value.text()); }},
+      {"entrypoint", [&](Value value) { recipe.setEntrypoint(value.flag()); }},
       {"dev_server", [&](Value value) { read_dev_server(value, recipe.initDevServer()); }},
   };
 }
@@ -236,6 +251,11 @@ void read_spec(Value root, api::VmSpec::Builder spec, std::vector<std::string>& 
   auto recipe = spec.initRecipe();
   TomlValue::Keys keys = recipe_keys(recipe);
   keys.insert({
+      {"name", [&](Value value) { spec.setName(value.text()); }},
+      {"service_grants",
+       [&](Value value) {
+         read_items(value, spec.initServiceGrants(value.item_count()), read_service_grant);
+       }},
       {"image", [&](Value value) { spec.setImage(value.text()); }},
       {"snapshot", [&](Value value) { spec.setSnapshot(value.text()); }},
       {"cpus", [&](Value value) { spec.getCpus().setCount(value.number<int64_t>(1, api::MAX_CPUS)); }},

@@ -31,6 +31,15 @@ void override_machine(api::VmSpec::Builder spec, const CreateOptions& options) {
     spec.setImage(options.image);
     spec.setSnapshot(options.snapshot);
   }
+  if (!options.name.empty()) {
+    spec.setName(options.name);
+  }
+  if (!options.user.empty()) {
+    spec.getRecipe().setUser(options.user);
+  }
+  if (options.runs_entrypoint) {
+    spec.getRecipe().setEntrypoint(true);
+  }
   if (options.cpus) {
     spec.getCpus().setCount(*options.cpus);
   }
@@ -87,6 +96,14 @@ void override_grants(api::VmSpec::Builder spec, const std::vector<Message<api::G
   fill_structs(spec.initGrants(grants.size()), grants);
 }
 
+// Of two with one name, the node keeps the later.
+void add_service_grants(api::VmSpec::Builder spec, const std::vector<Message<api::ServiceGrant>>& options) {
+  const auto own = items_of(spec.asReader().getServiceGrants());
+  std::vector<Message<api::ServiceGrant>> grants(own.begin(), own.end());
+  grants.insert(grants.end(), options.begin(), options.end());
+  fill_structs(spec.initServiceGrants(grants.size()), grants);
+}
+
 // The last word on a name counts, so a name that is given a value needs none in the environment.
 void fill_secrets(api::VmSpec::Builder spec, const std::vector<std::string>& words) {
   std::map<std::string, std::optional<std::string>> values;
@@ -133,6 +150,21 @@ std::vector<Message<api::Grant>> grants_of(const Traits& traits) {
   return grants;
 }
 
+std::vector<Message<api::ServiceGrant>> service_grants_of(const Traits& traits) {
+  if (!traits.service) {
+    return {};
+  }
+  if (traits.service_key.empty()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "--grant-service needs --key-env");
+  }
+  return {Message<api::ServiceGrant>::build([&](auto grant) {
+    grant.setName(traits.service->first);
+    grant.setUrl(traits.service->second);
+    grant.setKey(traits.service_key);
+    grant.setHeader(traits.service_header);
+  })};
+}
+
 Message<api::VmSpec> compose_spec(const CreateOptions& options, const Traits& traits) {
   const SpecFile file = options.spec_file.empty() ? SpecFile() : read_spec_file(options.spec_file);
   std::vector<std::string> secrets = file.secret_names;
@@ -143,6 +175,7 @@ Message<api::VmSpec> compose_spec(const CreateOptions& options, const Traits& tr
     fill_policy(spec.getPolicy(), traits);
     override_labels(spec, parse_labels(traits.labels));
     override_grants(spec, grants_of(traits));
+    add_service_grants(spec, service_grants_of(traits));
     fill_secrets(spec, secrets);
     spec.setShowsBoot(options.shows_boot);
   });

@@ -1,9 +1,12 @@
 #include "ramet/cluster/moving/spread.h"
 
+#include <kj/debug.h>
+
 #include <list>
 
 #include "ramet/actors/core/task.h"
 #include "ramet/actors/rules/queries.h"
+#include "ramet/actors/rules/traits.h"
 #include "ramet/actors/vm/vm_records.h"
 #include "ramet/cluster/moving/transfer_sender.h"
 
@@ -31,18 +34,35 @@ Async<Shares> share_out(Moving& moving, Need need, uint32_t count) {
   co_return shares;
 }
 
+// The names go in the order of the ids, as the answer does.
+std::map<VmId, std::string> name_by_id(const Shares& shares, const std::vector<std::string>& names) {
+  std::map<VmId, std::string> named;
+  for (const auto& share : shares) {
+    for (const VmId& vm : share.second) {
+      named[vm];
+    }
+  }
+  auto next = named.begin();
+  for (const std::string& name : names) {
+    (next++)->second = name;
+  }
+  return named;
+}
+
 // What each node prepares for one fork.
 class SpreadForks {
  public:
   SpreadForks(Moving& moving, const VmRecord& parent, const Message<msg::Taken>& taken,
-              const IdempotentResult& blank, Shares shares)
+              msg::Fork::Reader request, Shares shares)
       : moving_(moving),
         parent_(parent),
+        traits_(inherit_traits(*parent, request)),
         manifest_(moving.backend.catalog.snapshot(SnapshotId(taken->getSnapshot().getId()))),
         lineage_(moving.backend.catalog.lineage(*parent)),
         shares_(std::move(shares)),
+        names_(name_by_id(shares_, names_of_forks(request))),
         pause_nanos_(taken->getPauseNanos()),
-        result_(complete(blank)) {
+        result_(complete(blank_result(request))) {
     handover.id = generate_id("move");
     handover.nodes.push_back(moving.peers.self());
     parties.push_back(moving.handovers.own_party(handover.id, [this] { return prepare_own(); }));
@@ -67,14 +87,12 @@ class SpreadForks {
  private:
   // It has its parent's identity, so its first wake gives it its own.
   [[nodiscard]] VmRecord record_of(const VmId& vm) const {
-    return VmRecord::build([&](auto root) {
+    return traits_.with([&](auto root) {
       root.setId(vm.str());
+      root.setName(names_.at(vm));
+      begin_lifetime(root);
       root.setState(api::VmState::SUSPENDED);
-      root.setParent(parent_->getId());
       root.setTree(parent_->getTree());
-      root.setPolicy(parent_->getPolicy());
-      root.setLabels(parent_->getLabels());
-      root.setTenant(parent_->getTenant());
       root.setGrants(moving_.backend.catalog.find_vm(VmId(parent_->getId())).value_or(parent_)->getGrants());
       root.setSize(manifest_->getSize());
       root.setGuest(manifest_->getGuest());
@@ -137,9 +155,11 @@ class SpreadForks {
 
   Moving& moving_;
   VmRecord parent_;
+  VmRecord traits_;
   storage::Manifest manifest_;
   std::vector<Message<records::TreeMember>> lineage_;
   Shares shares_;
+  std::map<VmId, std::string> names_;
   uint64_t pause_nanos_;
   IdempotentResult result_;
   std::list<TransferSender> senders_;
@@ -155,16 +175,9 @@ Async<void> require_quota(Moving& moving, std::string tenant) {
   }
 }
 
-}  // namespace
-
-Async<IdempotentResult> spread_forks(Moving& moving, Message<msg::Fork> request) {
+Async<IdempotentResult> spread_named(Moving& moving, Message<msg::Fork> request) {
   const VmId vm(request->getVm());
   const uint32_t count = request->getCount();
-  const IdempotentResult wanted = blank_result(*request);
-  const Idempotency::Claim claim = co_await moving.backend.runtime.host().idempotency.claim(wanted);
-  if (claim.earlier) {
-    co_return *claim.earlier;
-  }
   const VmRecord parent = moving.backend.catalog.vm(view(request->getTenant()), vm);
   const std::string tenant = parent->getTenant();
   co_await moving.backend.repositories.make_space(tenant);
@@ -184,7 +197,7 @@ Async<IdempotentResult> spread_forks(Moving& moving, Message<msg::Fork> request)
 
   const Need need = need_of(storage::Catalog::View(moving.backend.catalog), snapshot);
   const Shares shares = co_await share_out(moving, need, count);
-  const SpreadForks forks(moving, parent, taken, wanted, shares);
+  const SpreadForks forks(moving, parent, taken, *request, shares);
   const std::function<kj::Promise<void>()> approve = [&]() -> kj::Promise<void> {
     return require_quota(moving, tenant);
   };
@@ -194,6 +207,34 @@ Async<IdempotentResult> spread_forks(Moving& moving, Message<msg::Fork> request)
     co_await kj::mv(publishing);
   }
   co_return forks.result();
+}
+
+}  // namespace
+
+Async<IdempotentResult> spread_forks(Moving& moving, Message<msg::Fork> request) {
+  Host& host = moving.backend.runtime.host();
+  const IdempotentResult wanted = blank_result(*request);
+  const Idempotency::Claim claim = co_await host.idempotency.claim(wanted);
+  if (claim.earlier) {
+    co_return *claim.earlier;
+  }
+  const std::string tenant = request->getTenant();
+  const VmNames::Names names = names_of_forks(*request);
+  co_await host.vm_names.claim(tenant, names);
+  bool is_held = true;
+  KJ_DEFER(if (is_held) { host.vm_names.let_go(tenant, names); });
+  Failure failure;
+  try {
+    co_return co_await spread_named(moving, request);
+  } catch (...) {
+    failure = current_failure();
+  }
+  // After `unavailable`, the hand-over may yet be committed.
+  if (failure.code != ErrorCode::UNAVAILABLE) {
+    is_held = false;
+    co_await host.vm_names.give_up(tenant, names);
+  }
+  fail(failure.code, failure.message);
 }
 
 }  // namespace ramet

@@ -18,6 +18,15 @@ constexpr std::chrono::seconds kClaimLifetime{60};
 // Each takes up to four operations.
 constexpr size_t kListingsRemovedAtOnce = Etcd::kMaxOperations / 4;
 
+// Each takes two tests.
+constexpr size_t kNamesClaimedAtOnce = Etcd::kMaxOperations / 2;
+
+std::span<const std::string> take_batch(std::span<const std::string>& names) {
+  const auto batch = names.first(std::min(names.size(), kNamesClaimedAtOnce));
+  names = names.subspan(batch.size());
+  return batch;
+}
+
 Directory::Listing listing_in(const Etcd::Entry& entry) {
   return storage::decode<records::Listing>(entry.key, entry.value.value_or(""));
 }
@@ -38,6 +47,10 @@ Etcd::Transaction erase_listings(const std::string& node, const std::vector<Etcd
         Etcd::Operation::erase(etcd_keys::owner(id)).only_if(Test::value_is(etcd_keys::owner(id), node)));
     if (const Directory::Listing listing = listing_in(entry); listing->isSnapshot()) {
       erase_name(SnapshotKind::kPrefix, listing->getSnapshot(), transaction.then);
+    } else if (listing->isVm()) {
+      if (listing->getVm().getName().size() > 0) {
+        erase_name(VmKind::kPrefix, listing->getVm(), transaction.then);
+      }
     } else if (listing->isRepository()) {
       erase_name(RepositoryKind::kPrefix, listing->getRepository(), transaction.then);
       transaction.then.push_back(Etcd::Operation::erase(etcd_keys::shared(shared_keys::repository(id))));
@@ -76,11 +89,41 @@ Async<Directory::Page> Directory::listings(std::string node, std::string kind, s
   co_return page;
 }
 
-Async<void> Directory::claim_name(std::string kind, std::string tenant, std::string name) {
+Async<void> Directory::claim_names(std::string kind, std::string tenant, std::vector<std::string> names) {
   mirror_.require_etcd();
+  const int64_t lease = co_await etcd_.grant_lease(kClaimLifetime);
+  for (std::span<const std::string> rest = names; !rest.empty();) {
+    const auto batch = take_batch(rest);
+    Etcd::Transaction transaction;
+    for (const std::string& name : batch) {
+      transaction.tests.push_back(Test::absent(etcd_keys::shared(shared_keys::name(kind, tenant, name))));
+      transaction.tests.push_back(Test::absent(etcd_keys::name_claim(kind, tenant, name)));
+      transaction.then.push_back(
+          Etcd::Operation::put(etcd_keys::name_claim(kind, tenant, name), node_, lease));
+    }
+    const Etcd::Answer answer = co_await etcd_.run(transaction);
+    // One by one, it shows which is taken, and by whom.
+    for (size_t index = 0; !answer.succeeded && index < batch.size(); ++index) {
+      co_await claim_name(kind, tenant, batch[index], lease);
+    }
+  }
+}
+
+Async<void> Directory::release_names(std::string kind, std::string tenant, std::vector<std::string> names) {
+  mirror_.require_etcd();
+  for (std::span<const std::string> rest = names; !rest.empty();) {
+    Etcd::Transaction transaction;
+    for (const std::string& name : take_batch(rest)) {
+      const std::string claim = etcd_keys::name_claim(kind, tenant, name);
+      transaction.then.push_back(Etcd::Operation::erase(claim).only_if(Test::value_is(claim, node_)));
+    }
+    co_await etcd_.run(transaction);
+  }
+}
+
+Async<void> Directory::claim_name(std::string kind, std::string tenant, std::string name, int64_t lease) {
   const std::string key = etcd_keys::shared(shared_keys::name(kind, tenant, name));
   const std::string claim = etcd_keys::name_claim(kind, tenant, name);
-  const int64_t lease = co_await etcd_.grant_lease(kClaimLifetime);
   Etcd::Transaction transaction;
   transaction.tests.push_back(Test::absent(key));
   transaction.tests.push_back(Test::absent(claim));

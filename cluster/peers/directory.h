@@ -25,7 +25,9 @@ class Directory {
   // Of the things whose ids have this prefix, or of all.
   Async<Page> listings(std::string node, std::string kind, std::string cursor, size_t limit);
 
-  Async<void> claim_name(std::string kind, std::string tenant, std::string name);
+  // As ClusterHooks has them.
+  Async<void> claim_names(std::string kind, std::string tenant, std::vector<std::string> names);
+  Async<void> release_names(std::string kind, std::string tenant, std::vector<std::string> names);
 
   // Yields the revision. Only a node that is draining becomes drained.
   enum class Standing { kServing, kDraining, kDrained };
@@ -35,6 +37,8 @@ class Directory {
   Async<int64_t> remove(std::string node);
 
  private:
+  Async<void> claim_name(std::string kind, std::string tenant, std::string name, int64_t lease);
+
   Etcd& etcd_;
   Mirror& mirror_;
   std::string node_;

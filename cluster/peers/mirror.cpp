@@ -230,6 +230,7 @@ Async<int64_t> Mirror::read_all(Copy& copy) {
 // A node that was removed from this cluster has only old copies of its tenants and tokens. Any other brings
 // its own, which also fills an etcd that has lost its data.
 Async<void> Mirror::join(const Copy& copy) {
+  require_free_names(catalog_.vms("", "", SIZE_MAX), VmKind::kPrefix, copy);
   require_free_names(catalog_.published("", "", SIZE_MAX), SnapshotKind::kPrefix, copy);
   require_free_names(catalog_.repositories("", "", SIZE_MAX), RepositoryKind::kPrefix, copy);
   const auto secret = copy.find(std::string(shared_keys::kSecret));

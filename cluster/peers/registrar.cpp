@@ -38,10 +38,12 @@ Operations enter(const Message<records::Listing>& listing, const std::string& id
       Etcd::Operation::put(etcd_keys::held(node, id), storage::encode(listing))};
   const std::string_view name = listing->isSnapshot()     ? view(listing->getSnapshot().getName())
                                 : listing->isRepository() ? view(listing->getRepository().getName())
-                                                          : "";
+                                                          : view(listing->getVm().getName());
   if (!name.empty()) {
     const std::string key = etcd_keys::shared(shared_keys::name(kind_of(id), tenant, name));
-    operations.push_back(Etcd::Operation::put(key, id).only_if(Test::absent(key)));
+    const bool replaces = listing->isSnapshot() && listing->getSnapshot().hasImage();
+    operations.push_back(replaces ? Etcd::Operation::put(key, id)
+                                  : Etcd::Operation::put(key, id).only_if(Test::absent(key)));
     operations.push_back(Etcd::Operation::erase(etcd_keys::name_claim(kind_of(id), tenant, name)));
   }
   if (listing->isRepository()) {

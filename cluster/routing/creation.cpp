@@ -123,6 +123,9 @@ class Creation {
     try {
       if (const std::string snapshot = spec_->getSnapshot(); !snapshot.empty()) {
         loan = co_await borrow(routing_, node, rights_.tenant(), snapshot);
+      } else if (const auto image =
+                     routing_.backend.catalog.find_image(rights_.tenant(), view(spec_->getImage()))) {
+        loan = co_await borrow(routing_, node, rights_.tenant(), image->str());
       }
     } catch (const kj::Exception& exception) {
       // A request that its key has answered before needs no snapshot.

@@ -1,6 +1,7 @@
 #include "ramet/cluster/routing/merged_lists.h"
 
 #include "ramet/actors/rules/paging.h"
+#include "ramet/actors/rules/queries.h"
 #include "ramet/actors/rules/traits.h"
 #include "ramet/cluster/routing/routing.h"
 
@@ -173,7 +174,8 @@ kj::Promise<void> list_everywhere(
                        [](auto& response) { return response.getSnapshots(); }),
       from_etcd<Item, SnapshotKind>(routing, rights.visible_tenant(), params,
                                     [labels = Labels(params.getLabels())](auto listing) {
-                                      return labels.are_among(listing.getSnapshot().getLabels())
+                                      return !listing.getSnapshot().hasImage() &&
+                                                     labels.are_among(listing.getSnapshot().getLabels())
                                                  ? std::optional(Message<Item>(listing.getSnapshot()))
                                                  : std::nullopt;
                                     }),
@@ -196,6 +198,23 @@ kj::Promise<void> list_everywhere(
       info.setUrl(routing.backend.repositories.with_url(info)->getUrl());
     }
   });
+}
+
+kj::Promise<void> list_everywhere(
+    Routing& routing, const Rights& rights,
+    Call<api::Tenant::ListImagesParams, api::Tenant::ListImagesResults> context) {
+  using Item = api::ImageInfo;
+  return answer<Item>(
+      routing, context,
+      from_nodes<Item>(routing, rights, context, &Tenant::listImagesRequest,
+                       [](auto& response) { return response.getImages(); }),
+      from_etcd<Item, SnapshotKind>(routing, rights.visible_tenant(), context.getParams(),
+                                    [](auto listing) {
+                                      return listing.getSnapshot().hasImage()
+                                                 ? std::optional(describe_image(listing.getSnapshot()))
+                                                 : std::nullopt;
+                                    }),
+      [](auto results, size_t size) { return results.initImages(size); });
 }
 
 // A bill must not lack a node, but one that was drained has left its part with another.

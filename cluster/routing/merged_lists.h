@@ -19,6 +19,9 @@ kj::Promise<void> list_everywhere(
     Call<api::Tenant::ListRepositoriesParams, api::Tenant::ListRepositoriesResults> context);
 kj::Promise<void> list_everywhere(Routing& routing, const Rights& rights,
                                   Call<api::Tenant::UsageParams, api::Tenant::UsageResults> context);
+kj::Promise<void> list_everywhere(
+    Routing& routing, const Rights& rights,
+    Call<api::Tenant::ListImagesParams, api::Tenant::ListImagesResults> context);
 kj::Promise<void> list_tree_everywhere(Routing& routing, api::VmInfo::Reader vm,
                                        Call<api::Vm::TreeParams, api::Vm::TreeResults> context);
 

@@ -106,9 +106,10 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
     if (params.getNode().size() > 0) {
       routing_.peers.members.require_reachable(params.getNode());
     }
-    return at_owner(params.getVm(), [context, params](peer::Peer::Client owner) {
+    const VmId vm = rights_.vm_in_scope(routing_.backend.catalog, view(params.getVm()));
+    return at_owner(vm, [context, params, vm](peer::Peer::Client owner) {
       auto request = owner.migrateRequest();
-      request.setVm(params.getVm());
+      request.setVm(vm.str());
       request.setTarget(params.getNode());
       if (params.hasWatcher()) {
         request.setWatcher(params.getWatcher());
@@ -121,12 +122,12 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
   }
 
   kj::Promise<void> cancelMigration(CancelMigrationContext context) override {
-    return at_owner(context.getParams().getVm(),
-                    [vm = context.getParams().getVm()](peer::Peer::Client owner) {
-                      auto request = owner.cancelMigrationRequest();
-                      request.setVm(vm);
-                      return done(request.send());
-                    });
+    const VmId vm = rights_.vm_in_scope(routing_.backend.catalog, view(context.getParams().getVm()));
+    return at_owner(vm, [vm](peer::Peer::Client owner) {
+      auto request = owner.cancelMigrationRequest();
+      request.setVm(vm.str());
+      return done(request.send());
+    });
   }
 
   kj::Promise<void> drain(DrainContext context) override {
@@ -163,10 +164,10 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
     });
   }
 
-  kj::Promise<void> at_owner(capnp::Text::Reader vm,
+  kj::Promise<void> at_owner(const VmId& vm,
                              const std::function<kj::Promise<void>(peer::Peer::Client)>& call) {
     return routing_.locator.at_owner(
-        last_seen(VmId(vm).str()),
+        last_seen(vm.str()),
         [this, call](const std::string& node) { return call(routing_.peers.members.peer(node)); },
         Locator::Room::kStay);
   }

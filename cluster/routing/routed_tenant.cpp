@@ -2,6 +2,7 @@
 #include <boost/algorithm/string/join.hpp>
 #include <numeric>
 
+#include "ramet/api/rpc/bulk_deletion.h"
 #include "ramet/cluster/routing/creation.h"
 #include "ramet/cluster/routing/merged_lists.h"
 
@@ -37,6 +38,23 @@ class RoutedImport final : public CancellableServer<api::Import> {
   api::Import::Client import_;
 };
 
+class RoutedAddition final : public CancellableServer<api::ImageAddition> {
+ public:
+  RoutedAddition(Routing& routing, std::string node, api::ImageAddition::Client addition)
+      : routing_(routing), node_(std::move(node)), addition_(kj::mv(addition)) {}
+
+ private:
+  kj::Promise<void> wait(WaitContext context) override {
+    return forward(context, addition_, &api::ImageAddition::Client::waitRequest).then([this] {
+      return routing_.peers.publisher.try_to_publish(node_);
+    });
+  }
+
+  Routing& routing_;
+  std::string node_;
+  api::ImageAddition::Client addition_;
+};
+
 class RoutedTenant final : public AnnotatedServer<api::Tenant> {
  public:
   RoutedTenant(Routing& routing, Rights rights)
@@ -49,9 +67,12 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
 
   kj::Promise<void> create(CreateContext context) override {
     const auto params = context.getParams();
-    auto placed = place_vm(routing_, rights_, Message<api::VmSpec>(params.getSpec()),
-                           std::string(view(params.getIdempotencyKey())),
-                           params.hasOutput() ? OptionalSink(params.getOutput()) : std::nullopt);
+    auto placed = pull_if_new(routing_.backend.runtime.services(), rights_.tenant(), thisCap(),
+                              params.getSpec().getImage(), output_of(params))
+                      .then([this, params]() -> kj::Promise<Message<api::VmInfo>> {
+                        return place_vm(routing_, rights_, Message<api::VmSpec>(params.getSpec()),
+                                        std::string(view(params.getIdempotencyKey())), output_of(params));
+                      });
     return placed.then([this, context](const Message<api::VmInfo>& info) mutable {
       context.getResults().setVm(route_vm(routing_, rights_, *info));
       context.getResults().setInfo(*info);
@@ -59,7 +80,8 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
   }
 
   kj::Promise<void> getVm(GetVmContext context) override {
-    const std::string id = rights_.vm_in_scope(view(context.getParams().getId())).str();
+    const std::string id =
+        rights_.vm_in_scope(routing_.backend.catalog, view(context.getParams().getId())).str();
     return routing_.locator.locate(id, rights_.visible_tenant())
         .then([this, context, id](const Location& location) mutable {
           context.getResults().setVm(route_vm(routing_, rights_, id, location.tenant, location.node));
@@ -126,7 +148,7 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
     }
     const std::string id =
         scope.isVm()
-            ? VmId(scope.getVm()).str()
+            ? rights_.vm_in_scope(routing_.backend.catalog, view(scope.getVm())).str()
             : std::string(rights_.repository(routing_.backend.catalog, view(scope.getRepository().getId()))
                               ->getInfo()
                               .getId());
@@ -192,6 +214,38 @@ class RoutedTenant final : public AnnotatedServer<api::Tenant> {
     return cleared.then([context](kj::Array<uint64_t> steps) mutable {
       context.getResults().setSteps(std::accumulate(steps.begin(), steps.end(), uint64_t{0}));
     });
+  }
+
+  kj::Promise<void> deleteVms(DeleteVmsContext context) override {
+    return delete_labelled_vms(thisCap(), rights_.tenant(), Message<DeleteVmsParams>(context.getParams()))
+        .then([context](uint64_t count) mutable { context.getResults().setCount(count); });
+  }
+
+  // An image is replaced where it is. A tenant's new ones go to one node, which has their layers cached.
+  kj::Promise<void> addImage(AddImageContext context) override {
+    routing_.peers.mirror.require_etcd();
+    const Locator::Attempt begin = [this, context](const std::string& node) {
+      routing_.peers.members.require_lease(node);
+      return forward(context, routing_.tenant_on(node, rights_), &Tenant::addImageRequest)
+          .then([this, context = context, node]() mutable {
+            auto results = context.getResults();
+            results.setAddition(kj::heap<RoutedAddition>(routing_, node, results.getAddition()));
+          });
+    };
+    const auto present =
+        routing_.backend.catalog.find_image(rights_.tenant(), view(context.getParams().getName()));
+    return present ? routing_.locator.at_owner(last_seen(present->str()), begin)
+                   : begin(routing_.placement.candidates(rights_.tenant()).front());
+  }
+
+  kj::Promise<void> listImages(ListImagesContext context) override {
+    return list_everywhere(routing_, rights_, context);
+  }
+
+  kj::Promise<void> deleteImage(DeleteImageContext context) override {
+    routing_.peers.mirror.require_etcd();
+    const SnapshotId id = image_id(routing_.backend.catalog, rights_, view(context.getParams().getName()));
+    return done(route_snapshot(routing_, id.str(), "").deleteRequest().send());
   }
 
   Routing& routing_;

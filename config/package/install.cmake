@@ -2,7 +2,7 @@
 
 set(here ${CMAKE_CURRENT_LIST_DIR})
 set(made ${PROJECT_BINARY_DIR}/package)
-set(public_schemas annotations api fleet git nodes recipe tenants)
+set(public_schemas annotations api fleet git images nodes recipe tenants)
 
 # A build that fetches Ramet sees the same few headers as one that finds it installed.
 function(ramet_public_header root path)

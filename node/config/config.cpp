@@ -54,6 +54,15 @@ std::vector<std::string> other_images_of(Value list) {
   return images;
 }
 
+// The VM that unpacks an image needs a disk of several times this.
+uint64_t image_size_of(Value value) {
+  constexpr uint64_t kMostBytes = 128 * kGiB;
+  if (value.size(kMiB) > kMostBytes) {
+    fail(ErrorCode::INVALID_ARGUMENT, "it may be up to ", format_bytes(kMostBytes));
+  }
+  return value.size();
+}
+
 void read_host(Value section, Config& config) {
   const std::map<std::string, HostMode> modes = {
       {"auto", HostMode::kAuto}, {"kvm", HostMode::kKvm}, {"emulated", HostMode::kEmulated}};
@@ -77,6 +86,7 @@ void read_guest(Value section, Config& config) {
       {"image", [&](Value value) { config.image = image_of(value); }},
       {"name", [&](Value value) { config.node.image_name = value.text(); }},
       {"other_images", [&](Value value) { config.other_images = other_images_of(value); }},
+      {"max_image_size", [&](Value value) { config.node.max_image_bytes = image_size_of(value); }},
       {"cpu", [&](Value value) { config.node.guest_cpu = value.one_of(cpu_kinds()); }},
       {"mirror", [&](Value value) { config.mirror = value.text(); }},
       {"security_mirror", [&](Value value) { config.security_mirror = value.text(); }},
@@ -358,6 +368,7 @@ std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster
       {"guest", toml::table{{"image", ""},
                             {"name", settings.image_name},
                             {"other_images", other_images},
+                            {"max_image_size", concat(settings.max_image_bytes)},
                             {"cpu", name_of(settings.guest_cpu)},
                             {"kernel", guest.kernel.string()},
                             {"initramfs", guest.initramfs.string()},

@@ -30,7 +30,12 @@ SKIPPED = (*NO_RECORD, "Egress", "Event.details")
 
 # A union has no like in a dataclass. _decoding.py fills in these fields, which stand for its members.
 UNIONS = {
-    "GrantInfo": ["repository: str", '"""The id of a hosted repository, or the URL of another."""'],
+    "GrantInfo": [
+        "repository: str",
+        '"""The id of a hosted repository, or the URL of another. Empty for a service."""',
+        "service: str | None",
+        '"""The URL of a service."""',
+    ],
     "TreeMember": ["state: VmState | None", '"""None for a VM that is deleted, but has descendants."""'],
     "Event": ["vm: VmChange | None", "push: Push | None"],
     "Scope": [
@@ -69,7 +74,7 @@ def record(schemas: Records, held: Type) -> list[str]:
     assert held.node
     if held.kind == "enum":
         choices = [f'    "{snake_case(name)}",' for name in schemas.enumerants(held.node)]
-        return [f"{short_name(held)} = Literal[", *choices, "]"]
+        return [f"{short_name(held)} = Literal[", *choices, "]", *docstring(schemas.comment(held.node), "")]
     fields = [field for field in schemas.fields(held.node) if "internal" not in field.marks]
     plain = [field for field in fields if not field.in_union and field.type.name != "Event.details"]
     return [

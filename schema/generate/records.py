@@ -10,7 +10,10 @@ from schemas import Node, Schemas, capitalized, name_of
 NOT_IN_UNION = 0xFFFF
 
 # The arguments that the SDKs take just as the schema has them.
-INPUTS = ("Remote", "Recipe.User", "Recipe.File", "Recipe.Script", "Recipe.Service", "Recipe.DevServer")
+INPUTS = (
+    *("Remote", "RegistryLogin", "ServiceGrant"),
+    *("Recipe.User", "Recipe.File", "Recipe.Script", "Recipe.Service", "Recipe.DevServer"),
+)
 
 # The SDKs turn these into something other than a record.
 NO_RECORD = ("Exit", "Files.Content", "Import.Imported", "Label", "Preview", "Scope.repository", "Vm.Fork")

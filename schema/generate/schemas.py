@@ -9,7 +9,7 @@ from typing import Any
 Node = dict[str, Any]
 
 HERE = Path(__file__).resolve().parent
-PUBLIC = ("api", "git", "nodes", "recipe", "tenants")
+PUBLIC = ("api", "git", "images", "nodes", "recipe", "tenants")
 
 
 def parse(text: str) -> Any:

@@ -11,10 +11,10 @@ SHAPED = ("Egress", "GrantInfo", "Scope")
 SKIPPED = (*SHAPED, *NO_RECORD)
 
 # A record has these structs' fields as its own.
-FLATTENED = ("VmSize", "VmPolicy", "Usage")
+FLATTENED = ("VmSize", "VmPolicy", "Usage")  # Unless they are $optional.
 
 # The SDK shows these fields as they are on the wire, though they are $optional.
-PLAIN = ("VmPolicy.idleTimeoutMillis", "RepositoryInfo.url", "TokenInfo.id", "NodeInfo.quotaBytes", "Quota.")
+PLAIN = ("VmPolicy.", "RepositoryInfo.url", "TokenInfo.id", "NodeInfo.quotaBytes", "Quota.")
 
 # For a field that no rule fits: its name, its type, and how it is read.
 SPECIAL = {
@@ -107,7 +107,7 @@ def add_record(files: dict[str, list[str]], schemas: Records, held: Type) -> Non
         if field.in_union and field.path not in SPECIAL:
             sys.exit(f"{field.path} is in a union: add it to SPECIAL in {__file__}")
         name, hint, expression = member(field)
-        if field.type.name in FLATTENED:
+        if field.type.name in FLATTENED and "optional" not in field.marks:
             bases.append(hint)
             values.append(f"    ...{expression},")
         else:
@@ -167,7 +167,7 @@ def add_policy(lines: list[str], schemas: Records) -> None:
             write = f"write.{held.name.lower()}({to}._initValue(), {value})"
         fields.append((union, hint, check))
         writes.append(f"  if ({value} !== undefined) {write};")
-    add_input(lines, "Policy", "", fields)
+    add_input(lines, "Policy", "What `Vm.update` can change later.", fields)
     lines += ["", "/** @internal */", "export function policy(to: api.PolicyChange, from: Policy): void {"]
     lines += [*writes, "}"]
 
@@ -178,6 +178,7 @@ def main(folder: Path) -> None:
     for held in [Type("enum", schemas.named("ErrorCode")), *schemas.answers(*SKIPPED)]:
         if held.kind == "enum":
             name, choices = short_name(held), [f'"{each}"' for each in schemas.enumerants(held.node or {})]
+            files["choices"] += doc(schemas.comment(held.node or {}))
             files["choices"] += [f"export type {name} = {' | '.join(choices)};", "/** @internal */"]
             files["choices"].append(f"export const namesOf{name}: {name}[] = [{', '.join(choices)}];")
         elif not held.name.startswith("Event"):

@@ -5,7 +5,8 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PUBLIC_SCHEMA = [f"{name}.capnp" for name in ("annotations", "api", "git", "nodes", "recipe", "tenants")]
+PUBLIC_NAMES = ("annotations", "api", "git", "images", "nodes", "recipe", "tenants")
+PUBLIC_SCHEMA = [f"{name}.capnp" for name in PUBLIC_NAMES]
 
 
 class SchemaHook(BuildHookInterface[Any]):

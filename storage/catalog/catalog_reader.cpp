@@ -98,6 +98,34 @@ void CatalogReader::for_each_vm(const std::function<void(const VmRecord&)>& visi
   });
 }
 
+std::optional<std::string> CatalogReader::find_named_vm(std::string_view tenant,
+                                                        std::string_view name) const {
+  return name.empty() || is_id(VmKind::kPrefix, name)
+             ? std::nullopt
+             : find_named(keys::vm_name(tenant, name), VmKind::kPrefix, tenant, name);
+}
+
+VmId CatalogReader::vm_id(std::string_view tenant, std::string_view id_or_name) const {
+  return VmId(find_named_vm(tenant, id_or_name).value_or(std::string(id_or_name)));
+}
+
+void CatalogReader::require_free_vm_name(std::string_view tenant, std::string_view name,
+                                         std::string_view id) const {
+  if (const auto named = find_named_vm(tenant, name); named && *named != id) {
+    fail(ErrorCode::ALREADY_EXISTS, "VM ", *named, " has the name '", printable(name), "' already");
+  }
+}
+
+std::vector<std::pair<int64_t, VmId>> CatalogReader::first_lifetime_ends(size_t limit) const {
+  std::vector<std::pair<int64_t, VmId>> ends;
+  source_.scan(keys::kLifetimes, "", [&](std::string_view key, std::string_view value) {
+    ends.emplace_back(std::stoll(std::string(key.substr(keys::kLifetimes.size()))),
+                      VmId(decode<records::Reference>(key, value)->getTarget()));
+    return ends.size() < limit;
+  });
+  return ends;
+}
+
 std::optional<Message<records::Reference>> CatalogReader::next_to_evict(std::string_view tenant) const {
   const std::string prefix = concat(tenant.empty() ? "" : keys::of(tenant), keys::kEvictable);
   const auto found = list_records<records::Reference>(source_, prefix, "", 1);
@@ -144,7 +172,23 @@ SnapshotInfo CatalogReader::published(std::string_view tenant, std::string_view 
   const SnapshotId id = snapshot_id(tenant, id_or_name);
   auto info = find_record<api::SnapshotInfo>(source_, keys::published(id));
   info = info ? info : find_record<api::SnapshotInfo>(source_, keys::borrowed(id));
-  return required(info && view((*info)->getTenant()) == tenant ? info : std::nullopt, id);
+  return required(info && view((*info)->getTenant()) == tenant && !(*info)->hasImage() ? info : std::nullopt,
+                  id);
+}
+
+std::optional<SnapshotId> CatalogReader::find_image(std::string_view tenant, std::string_view name) const {
+  const std::string stored = stored_image_name(name);
+  const auto named = find_named(keys::snapshot_name(tenant, stored), SnapshotKind::kPrefix, tenant, stored);
+  return named ? std::optional(SnapshotId(*named)) : std::nullopt;
+}
+
+SnapshotInfo CatalogReader::image(const SnapshotId& id) const {
+  auto info = find_record<api::SnapshotInfo>(source_, keys::published(id));
+  info = info ? info : find_record<api::SnapshotInfo>(source_, keys::borrowed(id));
+  if (!info) {
+    fail(ErrorCode::UNAVAILABLE, "the image was replaced or moved meanwhile; try again");
+  }
+  return *info;
 }
 
 std::vector<SnapshotInfo> CatalogReader::published(std::string_view tenant, std::string_view after,

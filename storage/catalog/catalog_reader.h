@@ -54,6 +54,13 @@ inline std::string key_subject(std::string_view tenant, std::string_view key) {
   return concat("key/", tenant, "/", key);
 }
 
+// A tenant's image is a published snapshot of a disk, whose name begins so. No other snapshot's name has a
+// colon.
+constexpr std::string_view kImagePrefix = "image:";
+inline std::string stored_image_name(std::string_view name) {
+  return concat(kImagePrefix, name);
+}
+
 inline bool is_evictable(records::Vm::Reader record) {
   return record.getPolicy().getPersistence() == api::Persistence::STICKY && !has_vmm(record) &&
          record.getState() != api::VmState::STARTING;
@@ -73,6 +80,15 @@ class CatalogReader {
                                           size_t limit) const;
   void for_each_vm(const std::function<void(const VmRecord&)>& visit) const;
 
+  // These three know the names on all nodes. The last throws `alreadyExists` if another VM has the name.
+  [[nodiscard]] std::optional<std::string> find_named_vm(std::string_view tenant,
+                                                         std::string_view name) const;
+  [[nodiscard]] VmId vm_id(std::string_view tenant, std::string_view id_or_name) const;
+  void require_free_vm_name(std::string_view tenant, std::string_view name, std::string_view id = "") const;
+
+  // The VMs whose lifetimes end first, with those ends.
+  [[nodiscard]] std::vector<std::pair<int64_t, VmId>> first_lifetime_ends(size_t limit) const;
+
   // The hash of a cached step and its tenant, or else a sticky VM.
   [[nodiscard]] std::optional<Message<records::Reference>> next_to_evict(std::string_view tenant) const;
 
@@ -90,6 +106,11 @@ class CatalogReader {
                                        std::string_view id_or_name) const;  // On any node.
   [[nodiscard]] std::vector<SnapshotInfo> published(std::string_view tenant, std::string_view after,
                                                     size_t limit) const;
+
+  // The first knows the images on all nodes. The second needs it to be here or borrowed, and else is
+  // `unavailable`.
+  [[nodiscard]] std::optional<SnapshotId> find_image(std::string_view tenant, std::string_view name) const;
+  [[nodiscard]] SnapshotInfo image(const SnapshotId& id) const;
 
   // Throws `alreadyExists` if another snapshot has this name.
   void require_free_name(std::string_view tenant, std::string_view name, std::string_view id = "") const;

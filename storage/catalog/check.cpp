@@ -103,6 +103,10 @@ class Checker {
   void check_vm(records::Vm::Reader record) {
     counted_bytes_ += record.getUnsalvagedBytes();
     check_guest(record.getGuest());
+    if (record.getName().size() > 0 &&
+        now_.vm_id(view(record.getTenant()), view(record.getName())).str() != view(record.getId())) {
+      fail(ErrorCode::CORRUPT, "the name of ", view(record.getId()), " leads to another VM");
+    }
     if (record.getState() == api::VmState::SUSPENDED &&
         !now_.snapshot(SnapshotId(record.getSnapshot()))->getDurable()) {
       fail(ErrorCode::CORRUPT, view(record.getId()), " is suspended, but its memory was never stored");
@@ -116,7 +120,7 @@ class Checker {
 
   void check_name(api::SnapshotInfo::Reader record) const {
     if (record.getName().size() > 0 &&
-        now_.published(view(record.getTenant()), view(record.getName()))->getId() != record.getId()) {
+        now_.snapshot_id(view(record.getTenant()), view(record.getName())).str() != view(record.getId())) {
       fail(ErrorCode::CORRUPT, "the name of ", view(record.getId()), " leads to another snapshot");
     }
   }

@@ -86,6 +86,16 @@ inline std::string vm(const VmId& id) {
   return concat(kVms, id);
 }
 
+inline std::string vm_name(std::string_view tenant, std::string_view name) {  // records::Reference
+  return concat(of(tenant), "vm-name/", name);
+}
+
+// The VMs that have a lifetime, in the order of their ends.
+constexpr std::string_view kLifetimes = "lifetime/";  // records::Reference
+inline std::string lifetime(int64_t end_unix_nanos, std::string_view vm) {
+  return concat(kLifetimes, sortable(end_unix_nanos), "/", vm);
+}
+
 // The cached steps, and then the sticky VMs that have no VMM, in the order of their eviction. Each key is
 // there once more, behind of(). It holds a records::Reference, to the step's hash or the VM.
 constexpr std::string_view kEvictable = "evictable/";

@@ -56,7 +56,7 @@ std::string Vault::password_of(records::Grant::Reader grant) const {
   std::vector<uint8_t> password(sealed.size() - kOverheadBytes);
   if (!fs::exists(key_path_) || ::crypto_secretbox_open_easy(password.data(), box.data(), box.size(),
                                                              sealed.data(), bytes_in(read_key())) != 0) {
-    fail(ErrorCode::CORRUPT, "the password for ", view(grant.getInfo().getOutside()),
+    fail(ErrorCode::CORRUPT, "the password for ", view(grant.getInfo().getGuestUrl()),
          " was stored under another passwords.key than the node has; put that back, or give the grant again");
   }
   return {password.begin(), password.end()};

@@ -21,6 +21,9 @@ class Disk {
   [[nodiscard]] const std::vector<Layer>& layers() const { return stack_.layers(); }  // Oldest first.
   [[nodiscard]] std::vector<int> descriptors() const { return stack_.descriptors(); }
 
+  // It never shrinks. No other thread may use the disk meanwhile.
+  void grow(uint64_t size_bytes) { size_bytes_ = std::max(size_bytes_, size_bytes); }
+
   // At any offset and length within the disk. Nothing else may write to `source` meanwhile.
   void read(uint64_t offset, MutableBytes target) const;
   void write(uint64_t offset, Bytes source);

@@ -44,7 +44,10 @@ TEST_CASE_METHOD(Processes, "A detached command is listed, keeps its output and 
   CHECK(result.code == 5);
   CHECK(result.out == "early\nlate\n");
   CHECK(node.run({"exec", "-d", vm, "--", "no-such-program"}).code == 127);
-  eventually("none was left", [&] { return node.ramet({"ps", vm}).empty(); });
+  eventually("only the ended one was left", [&] { return node.ramet({"ps", vm}) == command + "\n"; });
+  const Result again = node.run({"attach", vm, command});
+  CHECK(again.code == 5);
+  CHECK(again.out == result.out);
 }
 
 TEST_CASE_METHOD(Processes, "Whoever attaches too late gets the end of the output, and is told of the rest") {

@@ -13,8 +13,7 @@ TEST_CASE_METHOD(StandIn, "A snapshot has its name and labels, and outlives its 
   CHECK(node.inspect(snapshot)["vm"] == vm);
   CHECK(node.list({"--snapshots"}) == Words{snapshot, other});
   CHECK(node.list({"--snapshots", "--label", "stage=ready"}) == Words{snapshot});
-  CHECK(node.run({"create", "--snapshot", "base/v1", "--cpus", "2"}).err ==
-        containing("size of its snapshot"));
+  CHECK(node.run({"create", "--snapshot", "base/v1", "--disk", "1G"}).err == containing("can't shrink"));
 
   const std::string restored = node.create({"--snapshot", "base/v1"});
   node.ramet({"rm", "base/v1"});

@@ -30,7 +30,8 @@ TEST_CASE_METHOD(StandIn, "An export keeps a VM's policy and labels, and a snaps
   CHECK(other.node.run({"import", "-"}, named).err == containing("has the name 'base' already"));
   CHECK(other.node.run({"import", "--name", "copy", "-"}, named).code == 0);
   CHECK(other.node.inspect("copy")["vm"] == vm);
-  CHECK(other.node.run({"import", "--name", "x", node.home() / "vm.ramet"}).err == containing("holds a VM"));
+  CHECK(other.node.run({"import", "--name", "x/y", node.home() / "vm.ramet"}).err ==
+        containing("a VM's name"));
 }
 
 TEST_CASE_METHOD(StandIn,

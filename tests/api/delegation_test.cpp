@@ -72,7 +72,7 @@ TEST_CASE_METHOD(StandIn, "A token ends with its maker, unless an administrator 
 TEST_CASE_METHOD(StandIn, "The port on which a guest uses its grants can't be reached from outside it") {
   for (const Words& command :
        {Words{"url", vm, "702"}, {"connect", vm, "702"}, {"set", vm, "--public-ports", "702"}}) {
-    CHECK(node.run(command).err == containing("port 702 is where a guest uses its git grants"));
+    CHECK(node.run(command).err == containing("port 702 is where a guest uses its grants"));
   }
   std::string origin = Preview(node, vm, "1").origin;
   CHECK(Preview::status({origin.replace(origin.find("//1-"), 4, "//702-")}) == "403");

@@ -119,6 +119,8 @@ class Caller {
         {"Snapshot", [&] { return client.snapshot(estate_.snapshot); }},
         {"Repository", [&] { return client.repository(estate_.repository); }},
         {"Import", [&] { return client.tenant().beginImportRequest().send().getImport(); }},
+        // It has no source, since the stand-in would fetch that on this host.
+        {"ImageAddition", [&] { return client.tenant().addImageRequest().send().getAddition(); }},
         {"Subscription",
          [&] {
            auto request = client.tenant().subscribeRequest();
@@ -297,7 +299,7 @@ TEST_CASE_METHOD(ClusterHooks,
   for (const std::string& name : open) {
     CAPTURE(name);
     CHECK(!std::set<std::string>{"Vm.fork", "Vm.delete", "Vm.snapshot", "Vm.rollback", "Vm.update",
-                                 "Vm.exportTo", "Vm.tree", "Repository.delete"}
+                                 "Vm.resize", "Vm.exportTo", "Vm.tree", "Repository.delete"}
                .contains(name));
     CHECK((name == "Tenant.info" || name == (is_for_vm ? "Tenant.getVm" : "Tenant.getRepository") ||
            !name.starts_with("Tenant.")));

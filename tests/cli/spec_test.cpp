@@ -50,7 +50,8 @@ struct Specs {
   }
 
   void check_recipe(const std::string& text, const std::string& expected) const {
-    CHECK(text_of(read(text)->getRecipe()) == unwrapped(expected));
+    std::string whole = unwrapped(expected);
+    CHECK(text_of(read(text)->getRecipe()) == whole.insert(whole.size() - 1, ", entrypoint = false"));
   }
 
   [[nodiscard]] std::string complaint(const std::string& text) const {
@@ -91,7 +92,8 @@ TEST_CASE_METHOD(Specs, "A spec describes the VM itself") {
         access = read)])"));
   CHECK(text_of(spec->getPolicy()) == unwrapped(R"(
       (idleTimeout = (millis = 60000), persistence = (value = sticky), priority = (value = 7),
-       egress = (value = (allow = ["example.com"])), publicPorts = (value = [80, 3000])))"));
+       egress = (value = (allow = ["example.com"])), publicPorts = (value = [80, 3000]),
+       lifetime = (unchanged = void), afterLifetime = (unchanged = void)))"));
   CHECK(view(read("snapshot = 'base'")->getSnapshot()) == "base");
 }
 
@@ -255,8 +257,12 @@ TEST_CASE("The example specs can be read") {
   const SpecFile web = read_spec_file(RAMET_SOURCE_DIR "/examples/specs/web.toml");
   CHECK(std::string(view(bytes_of(web.spec->getRecipe().getFiles()[0].getContent()))) ==
         containing("Bun.serve"));
+  ::setenv("MODEL_API_KEY", "hush", 1);
   const SpecFile agent = read_spec_file(RAMET_SOURCE_DIR "/examples/specs/agent.toml");
-  CHECK(agent.secret_names == Words{"MODEL_API_KEY"});
+  CHECK(agent.secret_names == Words{"DATABASE_URL"});
+  CHECK(view(agent.spec->getServiceGrants()[0].getKey()) == "hush");
+  CHECK(view(agent.spec->getRecipe().getUser()) == "agent");
+  CHECK(agent.spec->getPolicy().getLifetime().getMillis() == 8 * 3'600'000);
   CHECK(agent.spec->getRecipe().getDevServer().getPort() == 5173);
 }
 

@@ -7,10 +7,11 @@ usage: web_server.py PORT [ADDRESS]
   /sink         takes a body of a known length, and answers with that
   /zeros/N      N zero bytes
   /events       one event, and a second once /release has been asked for
+  /keyed/PATH   PATH, for the bearer of "the-models-key"
   /socket       a WebSocket that says its Host, and then echoes one message
   /refuse       answers 413 at once
   /cut          half of the body that it promises
-  /chunks       two chunks, with an extension and a trailer; /chunks/cut lacks the end
+  /chunks       two chunks, with an extension and a trailer; /chunks/plain has neither; /cut after those lacks the end
   /garbage      no HTTP at all
   /git/PATH     git's smart HTTP for git/PATH, with the password "secret" if PATH has "private" in it
   /moved/URL    redirects to http://URL
@@ -133,6 +134,12 @@ class Handler(socketserver.StreamRequestHandler):
         released.acquire()
         self.wfile.write(b"data: second\n\n")
 
+    def serve_keyed(self, path):
+        if self.fields.get("authorization") != "Bearer the-models-key":
+            return self.send(b"no key", "401 Unauthorized")
+        rest = path.removeprefix("/keyed")
+        getattr(self, "serve_" + rest.split("/")[1])(rest)
+
     def serve_release(self, path):
         released.release()
         self.send(b"")
@@ -165,8 +172,9 @@ class Handler(socketserver.StreamRequestHandler):
 
     def serve_chunks(self, path):
         self.send_head("200 OK", "Transfer-Encoding: chunked")
-        self.wfile.write(b"4;name=value\r\none \r\n3\r\ntwo\r\n")
-        self.wfile.write(b"" if path.endswith("/cut") else b"0\r\nX-Sum: 1\r\n\r\n")
+        extension, trailer = (b"", b"") if "/plain" in path else (b";name=value", b"X-Sum: 1\r\n")
+        self.wfile.write(b"4%s\r\none \r\n3\r\ntwo\r\n" % extension)
+        self.wfile.write(b"" if path.endswith("/cut") else b"0\r\n%s\r\n" % trailer)
 
     def serve_garbage(self, path):
         self.wfile.write(b"\x00\x01 no HTTP\r\n\r\n")

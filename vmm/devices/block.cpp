@@ -70,7 +70,7 @@ void Block::begin(BlockRequest request, Virtqueue& queue) {
     answer(request, queue, VIRTIO_BLK_S_IOERR);
     return;
   }
-  transferred_bytes_ += request.size();
+  (request.is_read() ? read_bytes_ : written_bytes_) += request.size();
   if (request.is_read() && request.read_if_cached(disk_)) {
     answer(request, queue, VIRTIO_BLK_S_OK);
     return;

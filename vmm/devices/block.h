@@ -26,8 +26,9 @@ class Block final : public VirtioDevice {
   void save(saved::Virtio::Device::Builder state) const override;
   void restore(saved::Virtio::Device::Reader state) override;
 
-  // Read and written so far. Any thread may ask.
-  [[nodiscard]] uint64_t transferred_bytes() const { return transferred_bytes_; }
+  // So far. Any thread may ask.
+  [[nodiscard]] uint64_t read_bytes() const { return read_bytes_; }
+  [[nodiscard]] uint64_t written_bytes() const { return written_bytes_; }
 
  private:
   using Taken = std::list<BlockRequest>::iterator;
@@ -51,7 +52,8 @@ class Block final : public VirtioDevice {
 
   storage::Disk& disk_;
   DiskBudget& budget_;
-  std::atomic<uint64_t> transferred_bytes_ = 0;
+  std::atomic<uint64_t> read_bytes_ = 0;
+  std::atomic<uint64_t> written_bytes_ = 0;
 
   std::deque<uint16_t>
       restored_heads_;  // Of requests that were unanswered at the save, and are not taken yet.

@@ -122,7 +122,7 @@ void Net::send(MutableBytes frame) {
   if (!stack_) {
     stack_.emplace([this](Bytes received) { receive(received); });
   }
-  transferred_bytes_ += packet->payload.size();
+  sent_bytes_ += packet->payload.size();
   stack_->input(frame);
 }
 
@@ -147,7 +147,7 @@ void Net::note_sender(const net::Endpoint& sender) {
 void Net::receive(Bytes frame) {
   net::Frame copy(frame.begin(), frame.end());
   if (auto packet = net::Packet::parse(copy); packet && firewall_.to_guest(*packet)) {
-    transferred_bytes_ += packet->payload.size();
+    received_bytes_ += packet->payload.size();
     enqueue(std::move(copy));
   }
 }

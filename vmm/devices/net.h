@@ -22,7 +22,8 @@ class Net final : public VirtioDevice {
   void restore(saved::Virtio::Device::Reader state) override;
 
   // What has passed the firewall so far, without headers. Any thread may ask.
-  [[nodiscard]] uint64_t transferred_bytes() const { return transferred_bytes_; }
+  [[nodiscard]] uint64_t received_bytes() const { return received_bytes_; }
+  [[nodiscard]] uint64_t sent_bytes() const { return sent_bytes_; }
 
  private:
   // These return whether they did anything.
@@ -40,7 +41,8 @@ class Net final : public VirtioDevice {
   std::deque<net::Frame> waiting_;  // For the guest.
   size_t waiting_bytes_ = 0;
   net::Frame taken_;
-  std::atomic<uint64_t> transferred_bytes_ = 0;
+  std::atomic<uint64_t> received_bytes_ = 0;
+  std::atomic<uint64_t> sent_bytes_ = 0;
 
   // When each of the guest's UDP ports last sent.
   std::map<net::Endpoint, std::chrono::steady_clock::time_point> last_sent_;

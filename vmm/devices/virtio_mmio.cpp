@@ -96,9 +96,18 @@ void VirtioMmio::change(const std::function<void(bool)>& apply) {
   ring();
 }
 
+void VirtioMmio::announce_configuration() {
+  const std::lock_guard lock(mutex_);
+  description_.config = device_.describe().config;
+  if (active()) {
+    interrupt(VIRTIO_MMIO_INT_CONFIG);
+  }
+}
+
 void VirtioMmio::read(uint64_t offset, MutableBytes target) {
   std::fill(target.begin(), target.end(), 0);
   if (offset >= VIRTIO_MMIO_CONFIG) {
+    const std::lock_guard lock(mutex_);
     const Bytes config = description_.config;
     const Bytes rest = config.subspan(std::min(config.size(), offset - VIRTIO_MMIO_CONFIG));
     std::copy_n(rest.begin(), std::min(rest.size(), target.size()), target.begin());

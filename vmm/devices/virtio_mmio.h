@@ -32,6 +32,9 @@ class VirtioMmio {
   // Lets the host's side change the device.
   void change(const std::function<void(bool has_driver)>& apply);
 
+  // Takes the device's configuration anew, and has the driver read it.
+  void announce_configuration();
+
   void save(saved::Virtio::Builder state) const;
 
   // After the interrupt controllers.
@@ -51,7 +54,7 @@ class VirtioMmio {
   [[nodiscard]] bool active() const;
 
   VirtioDevice& device_;
-  const VirtioDevice::Description description_;
+  VirtioDevice::Description description_;  // Only its configuration changes, under the mutex.
   const GuestMemory& memory_;
   InterruptLine interrupt_;
   File doorbell_;

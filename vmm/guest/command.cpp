@@ -55,11 +55,13 @@ kj::Promise<void> Command::read_report(Message<api::Command> command) {
   auto pipe = io_.lowLevelProvider->wrapInputFd(kj::AutoCloseFd(child_.report.release()));
   auto report = kj::heap<SpawnReport>();
   auto read = pipe->tryRead(report.get(), sizeof *report, sizeof *report);
-  return read.attach(kj::mv(pipe)).then([command = std::move(command), report = kj::mv(report)](size_t size) {
-    if (size > 0) {
-      fail_to_spawn(*command, *report);
-    }
-  });
+  return read.attach(kj::mv(pipe))
+      .then([this, command = std::move(command), report = kj::mv(report)](size_t size) {
+        if (size > 0) {
+          failed_to_start_ = true;
+          fail_to_spawn(*command, *report);
+        }
+      });
 }
 
 kj::Promise<void> Command::watch(uint64_t timeout_millis) {
@@ -168,6 +170,7 @@ void Command::kill() {
 
 void Command::set_detached(bool detached) {
   detached_ = detached;
+  was_ever_detached_ |= detached;
   output_.set_detached(detached);
   errors_.set_detached(detached);
 }

@@ -37,6 +37,7 @@ class Command : public kj::Refcounted {
 
   void set_detached(bool detached);
   [[nodiscard]] bool is_detached() const { return detached_; }
+  [[nodiscard]] bool has_run_detached() const { return was_ever_detached_ && !failed_to_start_; }
 
  private:
   kj::Promise<void> read_report(Message<api::Command> command);
@@ -55,6 +56,8 @@ class Command : public kj::Refcounted {
   bool timed_out_ = false;
   bool killed_ = false;
   bool detached_ = false;
+  bool was_ever_detached_ = false;
+  bool failed_to_start_ = false;
 
   Output output_;
   Output errors_;

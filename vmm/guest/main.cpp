@@ -10,9 +10,10 @@
 #include "ramet/schema/error.h"
 #include "ramet/schema/rpc/connection.h"
 #include "ramet/schema/rpc/gathering_stream.h"
-#include "ramet/vmm/guest/debian_system.h"
 #include "ramet/vmm/guest/file_worker.h"
+#include "ramet/vmm/guest/image_service.h"
 #include "ramet/vmm/guest/port_streams.h"
+#include "ramet/vmm/guest/systems.h"
 
 namespace ramet::guest {
 namespace {
@@ -54,10 +55,9 @@ class VsockListener {
   kj::TaskSet connections_{ignore_failures()};
 };
 
-void serve(const fs::path& cgroup_root) {
+void serve(System&& system, const fs::path& cgroup_root) {
   raise_open_files_limit();
   auto io = kj::setupAsyncIo();
-  DebianSystem system;
   Callers callers(io, agent::CALLER_PORT);
   capnp::Capability::Client service = kj::heap<Service>(io, system, callers, cgroup_root);
   PortStreams streams(io, system, cgroup_root);
@@ -75,21 +75,35 @@ void serve(const fs::path& cgroup_root) {
   calls.exclusiveJoin(kj::mv(ports)).exclusiveJoin(kj::mv(joined)).wait(io.waitScope);
 }
 
+// Returns false for arguments that it doesn't know.
+bool run(const std::vector<std::string>& arguments) {
+  const std::string first = arguments.empty() ? "--help" : arguments.front();
+  if (arguments.size() == 1 && first == "--grow") {
+    grow_root_filesystem();
+  } else if (arguments.size() == 1 && !first.starts_with('-')) {
+    serve(DebianSystem(), first);
+  } else if (arguments.size() == 2 && first == "--image") {
+    serve(ImageSystem(), arguments[1]);
+  } else if (arguments.size() == 2 && first == "--service") {
+    look_up_users_in_files();
+    supervise_service(arguments[1]);
+  } else if (arguments.size() == 2 && first == kFileWorkerFlag) {
+    serve_files(arguments[1]);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 }  // namespace
 }  // namespace ramet::guest
 
 int main(int argc, char** argv) {
-  const bool is_file_worker = argc == 3 && std::string_view(argv[1]) == ramet::guest::kFileWorkerFlag;
-  if (argc != 2 && !is_file_worker) {
-    std::cerr
-        << "usage: ramet-agent CGROUP\nIt runs inside a Ramet VM, as the systemd service ramet-agent.\n";
-    return 2;
-  }
   try {
-    if (is_file_worker) {
-      ramet::guest::serve_files(argv[2]);
-    } else {
-      ramet::guest::serve(argv[1]);
+    if (!ramet::guest::run({argv + 1, argv + argc})) {
+      std::cerr
+          << "usage: ramet-agent CGROUP\nIt runs inside a Ramet VM, as the systemd service ramet-agent.\n";
+      return 2;
     }
   } catch (...) {
     std::cerr << "ramet-agent: " << ramet::current_failure().message << "\n";

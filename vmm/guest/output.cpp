@@ -89,6 +89,12 @@ void Output::keep(Bytes bytes) {
 }
 
 void Output::drop_front(size_t count) {
+  if (dropped_) {
+    dropped_->insert(dropped_->end(), kept_.begin(), kept_.begin() + static_cast<ptrdiff_t>(count));
+    if (dropped_->size() > 2 * kKeptBytes) {
+      dropped_->erase(dropped_->begin(), dropped_->end() - kKeptBytes);
+    }
+  }
   kept_.erase(kept_.begin(), kept_.begin() + static_cast<ptrdiff_t>(count));
   front_offset_ += count;
   shrank_.notify();
@@ -114,7 +120,20 @@ Bytes Output::front() const {
 
 void Output::set_detached(bool detached) {
   detached_ = detached;
+  if (detached && !dropped_) {
+    dropped_.emplace();
+  }
   shrank_.notify();
+}
+
+void Output::rewind() {
+  if (dropped_) {
+    const size_t count = std::min(dropped_->size(), kKeptBytes - std::min(kKeptBytes, kept_.size()));
+    kept_.insert(kept_.begin(), dropped_->end() - static_cast<ptrdiff_t>(count), dropped_->end());
+    dropped_.emplace();
+    front_offset_ -= count;
+    lost_bytes_ = front_offset_;
+  }
 }
 
 kj::Promise<void> Output::finish() {

@@ -2,6 +2,8 @@
 // reading when that is too much.
 #pragma once
 
+#include <optional>
+
 #include <kj/async-io.h>
 #include <kj/async-unix.h>
 
@@ -31,6 +33,9 @@ class Output {
   // While nobody reads, old output makes room for new.
   void set_detached(bool detached);
 
+  // Makes the latest bytes unread again, as far as they came after it was first detached.
+  void rewind();
+
   // Ends the stream with what the pipe holds now. The promise discards what background processes write later,
   // so that they neither block nor get SIGPIPE. It may outlive this object.
   kj::Promise<void> finish();
@@ -44,6 +49,7 @@ class Output {
 
   kj::Own<Source> source_;
   std::vector<uint8_t> kept_;
+  std::optional<std::vector<uint8_t>> dropped_;  // The latest before those, once it has been detached.
   uint64_t front_offset_ = 0;
   uint64_t lost_bytes_ = 0;
   bool detached_ = false;

@@ -51,7 +51,7 @@ kj::Promise<void> PortStreams::join_port(Stream node, uint16_t port) {
 
 kj::Promise<void> PortStreams::join_ssh(Stream node) {
   const std::vector<std::string> argv = system_.ssh_server();
-  if (::access(argv.front().c_str(), X_OK) < 0) {
+  if (argv.empty() || ::access(argv.front().c_str(), X_OK) < 0) {
     return answer(*node, StreamAnswer::FAILED).attach(kj::mv(node));
   }
   auto answered = answer(*node, StreamAnswer::CONNECTED);
@@ -69,9 +69,7 @@ kj::Promise<void> PortStreams::run_on_socket(const std::vector<std::string>& arg
     fs::create_directory(cgroup_root_ / "ssh");
     cgroup = File::open(cgroup_root_ / "ssh", O_DIRECTORY);
   }
-  const auto command =
-      Message<api::Command>::build([&](auto root) { fill_texts(root.initArgv(argv.size()), argv); });
-  Child child = spawn(*command, cgroup, socket);
+  Child child = spawn(*own_command(argv), cgroup, socket);
   auto observer = kj::heap<kj::UnixEventPort::FdObserver>(io_.unixEventPort, child.pidfd.get(),
                                                           kj::UnixEventPort::FdObserver::OBSERVE_READ);
   auto ended = observer->whenBecomesReadable();

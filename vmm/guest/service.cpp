@@ -129,7 +129,16 @@ kj::Promise<void> Service::signal(SignalContext context) {
 }
 
 kj::Promise<void> Service::forget(ForgetContext context) {
-  end(context.getParams().getId());
+  const auto found = commands_.find(context.getParams().getId());
+  if (found == commands_.end() || !found->second->has_ended() || !found->second->has_run_detached()) {
+    end(context.getParams().getId());
+    return kj::READY_NOW;
+  }
+  // Its reader may crash before it has used the result.
+  Command& command = *found->second;
+  command.set_detached(true);
+  command.output(agent::Agent::Stream::OUT).rewind();
+  command.output(agent::Agent::Stream::ERR).rewind();
   return kj::READY_NOW;
 }
 

@@ -30,7 +30,8 @@ class System {
   // Begins a clean shutdown.
   virtual void power_off() = 0;
 
-  // Programs, with their arguments, that serve on their standard input and output.
+  // Programs, with their arguments, that serve on their standard input and output. A system may have no SSH
+  // server.
   virtual std::vector<std::string> file_worker() = 0;
   virtual std::vector<std::string> ssh_server() = 0;
 };

@@ -15,8 +15,10 @@
 #include <csignal>
 #include <fstream>
 #include <map>
+#include <optional>
 #include <system_error>
 
+#include "ramet/schema/agent.capnp.h"
 #include "ramet/schema/error.h"
 
 namespace ramet::guest {
@@ -28,21 +30,51 @@ struct User {
   std::string name;
   std::string home;
   std::string shell;
-  uid_t uid;
-  gid_t gid;
+  uid_t uid = 0;
+  gid_t gid = 0;
   std::vector<gid_t> groups;
 };
 
-User find_user(const std::string& name) {
-  uid_t number = ::geteuid();
+std::optional<uint32_t> number_in(const std::string& name) {
+  uint32_t number = 0;
   const char* end = name.data() + name.size();
   const auto parsed = std::from_chars(name.data(), end, number);
-  const bool by_number = name.empty() || (parsed.ptr == end && parsed.ec == std::errc());
-  const passwd* entry = by_number ? ::getpwuid(number) : ::getpwnam(name.c_str());
+  return parsed.ptr == end && parsed.ec == std::errc() && number != UINT32_MAX ? std::optional(number)
+                                                                               : std::nullopt;
+}
+
+gid_t find_group(const std::string& name) {
+  if (const auto number = number_in(name)) {
+    return *number;
+  }
+  const group* entry = ::getgrnam(name.c_str());
   if (entry == nullptr) {
+    fail(ErrorCode::USER_NOT_FOUND, "the guest has no group '", printable(name), "'");
+  }
+  return entry->gr_gid;
+}
+
+// USER or USER:GROUP. An OCI image may have no /etc/passwd, so root and a number with a group need no entry.
+User find_user(const std::string& wanted) {
+  const std::string name = wanted.substr(0, wanted.find(':'));
+  const bool has_group = name != wanted;
+  const auto number = name.empty()     ? std::optional(::geteuid())
+                      : name == "root" ? std::optional(0U)
+                                       : number_in(name);
+  const passwd* entry = number ? ::getpwuid(*number) : ::getpwnam(name.c_str());
+  User user;
+  if (entry != nullptr) {
+    user = {entry->pw_name, entry->pw_dir, entry->pw_shell, entry->pw_uid, entry->pw_gid, {}};
+  } else if (number && (*number == 0 || has_group)) {
+    user = {*number == 0 ? "root" : name, "/", "/bin/sh", *number, 0, {}};
+  } else {
     fail(ErrorCode::USER_NOT_FOUND, "the guest has no user '", printable(name), "'");
   }
-  User user{entry->pw_name, entry->pw_dir, entry->pw_shell, entry->pw_uid, entry->pw_gid, {}};
+  if (has_group) {
+    user.gid = find_group(wanted.substr(name.size() + 1));
+    user.groups = {user.gid};
+    return user;
+  }
   int count = 0;
   // The agent's own user keeps the groups that it has.
   while (user.uid != ::geteuid() &&
@@ -64,6 +96,18 @@ Variables variables_of_spec() {
     }
   }
   return variables;
+}
+
+// A command that names none has the spec's or the image's, unless it empties that variable, as a spec's steps
+// do.
+std::string user_of(api::Command::Reader command, const Variables& of_spec) {
+  const std::string variable = agent::DEFAULT_USER_VARIABLE.get();
+  const bool ignores_default = std::ranges::any_of(items_of(command.getEnvironment()), [&](auto each) {
+    return view(each.getName()) == variable && each.getValue().size() == 0;
+  });
+  return command.getUser().size() == 0 && !ignores_default && of_spec.contains(variable)
+             ? of_spec.at(variable)
+             : command.getUser().cStr();
 }
 
 std::vector<std::string> environment_for(api::Command::Reader command, const User& user,
@@ -130,8 +174,8 @@ void reset_process_attributes() {
 Step become_command(const User& user, const std::string& start, const std::string& directory,
                     char** arguments, char** environment) {
   reset_process_attributes();
-  if (user.uid != ::geteuid() && (::setgroups(user.groups.size(), user.groups.data()) < 0 ||
-                                  ::setgid(user.gid) < 0 || ::setuid(user.uid) < 0)) {
+  if (!user.groups.empty() && (::setgroups(user.groups.size(), user.groups.data()) < 0 ||
+                               ::setgid(user.gid) < 0 || ::setuid(user.uid) < 0)) {
     return Step::kBecomeUser;
   }
   // As at a login, a user whose home is missing starts at the root.
@@ -183,6 +227,13 @@ bool take_descriptors(const Standard& standard, bool is_terminal) {
 
 }  // namespace
 
+Message<api::Command> own_command(const std::vector<std::string>& argv) {
+  return Message<api::Command>::build([&](auto root) {
+    fill_texts(root.initArgv(argv.size()), argv);
+    root.setUser(std::to_string(::geteuid()));
+  });
+}
+
 void resize_terminal(const File& terminal, api::TerminalSize::Reader size) {
   const winsize window{size.getRows(), size.getColumns(), 0, 0};
   check(::ioctl(terminal.get(), TIOCSWINSZ, &window), "resize a terminal");
@@ -192,13 +243,13 @@ Child spawn(api::Command::Reader command, const File& cgroup, const File& socket
   if (command.getArgv().size() == 0) {
     fail(ErrorCode::INVALID_ARGUMENT, "a command needs a program");
   }
-  const User user = find_user(command.getUser());
+  const Variables of_spec = variables_of_spec();
+  const User user = find_user(user_of(command, of_spec));
   const std::string directory = command.getDirectory();
   std::vector<std::string> arguments;
   for (const auto argument : command.getArgv()) {
     arguments.emplace_back(view(argument));
   }
-  const Variables of_spec = variables_of_spec();
   const std::string start = of_spec.contains("RAMET_WORKDIR") ? of_spec.at("RAMET_WORKDIR") : user.home;
   std::vector<std::string> environment = environment_for(command, user, of_spec);
   std::vector<char*> argument_pointers = pointers_to(arguments);

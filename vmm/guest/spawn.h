@@ -29,6 +29,9 @@ struct SpawnReport {
 // standard input and output.
 Child spawn(api::Command::Reader command, const File& cgroup, const File& socket = {});
 
+// It runs as the agent's user, whatever the default one.
+Message<api::Command> own_command(const std::vector<std::string>& argv);
+
 void resize_terminal(const File& terminal, api::TerminalSize::Reader size);
 
 [[noreturn]] void fail_to_spawn(api::Command::Reader command, const SpawnReport& report);

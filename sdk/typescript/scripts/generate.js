@@ -8,7 +8,9 @@ import { compileAll } from "capnp-es/compiler";
 
 const schema = fileURLToPath(new URL("../../../schema/", import.meta.url));
 const generated = new URL("../src/generated/", import.meta.url);
-const sources = ["api", "git", "nodes", "recipe", "tenants"].map((name) => `${schema}${name}.capnp`);
+const sources = ["api", "git", "images", "nodes", "recipe", "tenants"].map(
+  (name) => `${schema}${name}.capnp`,
+);
 
 // For `-> stream`, capnp-es both defines StreamResult and imports it from a module that it doesn't have. It
 // also imports the annotations, which it never uses.

@@ -28,6 +28,7 @@ const checkQuota = check.object<Quota>({
   storage: optional(size),
 });
 
+/** Where a VM moves to, and who hears of its progress. */
 export interface MigrateOptions extends Abortable {
   /** Default: the best one. */
   node?: string;
@@ -35,11 +36,13 @@ export interface MigrateOptions extends Abortable {
   onProgress?: (progress: plain.MigrationProgress) => void;
 }
 
+/** Who hears of a drain's progress. */
 export interface DrainOptions extends Abortable {
   /** As for a migration. */
   onProgress?: (progress: plain.DrainProgress) => void;
 }
 
+/** How a node leaves its cluster. */
 export interface RemoveNodeOptions {
   /** Forgets its VMs, snapshots and repositories too. Otherwise it must have none. */
   abandon?: boolean;
@@ -88,6 +91,7 @@ export class Administration<Tenant> {
     return decode.tenantInfo(info);
   }
 
+  /** Every tenant, with its quota. */
   listTenants(): AsyncGenerator<plain.TenantInfo, void> {
     return this.#remote.pages(
       (admin, cursor) => admin.listTenants(fields({ cursor })),
@@ -110,6 +114,7 @@ export class Administration<Tenant> {
     return this.#wrap(this.#remote.child((admin) => find(admin).getTenant()));
   }
 
+  /** The node with this id. */
   async getNode(id: string): Promise<RametNode> {
     check.text(id, "id");
     const find = (admin: Admin$Client) => admin.getNode(fields({ id }));
@@ -165,6 +170,7 @@ export class Administration<Tenant> {
     return decode.drainProgress(progress);
   }
 
+  /** Lets a drained node take VMs again. */
   async undrain(node: string): Promise<void> {
     check.text(node, "node");
     await this.#remote.call((admin) => admin.undrain(fields({ node })).promise());
@@ -188,6 +194,7 @@ export class RametNode {
     this.#remote = remote;
   }
 
+  /** What the node is, and what its host offers. */
   async info(): Promise<plain.NodeInfo> {
     const { info } = await this.#remote.call((node) => node.info().promise());
     return decode.nodeInfo(info);
@@ -213,6 +220,7 @@ export class RametNode {
     return vms.map(decode.vmMemory);
   }
 
+  /** How busy the node is now. */
   async vitals(): Promise<plain.Vitals> {
     const { vitals } = await this.#remote.call((node) => node.vitals().promise());
     return decode.vitals(vitals);

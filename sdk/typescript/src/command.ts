@@ -8,6 +8,7 @@ import { duration, type Duration, size, type Size } from "./units.js";
 /** A string is run by `bash -c`. An array is the arguments themselves, which no shell sees. */
 export type Command = string | readonly string[];
 
+/** A terminal's size, in characters. */
 export interface TerminalSize {
   /** Default: 80. */
   columns?: number;
@@ -15,8 +16,9 @@ export interface TerminalSize {
   rows?: number;
 }
 
+/** Who runs a command, where, and for how long. */
 export interface CommandOptions {
-  /** A name or a number. Default: root. */
+  /** USER or USER:GROUP, by name or number. Default: the spec's, the image's or root. */
   user?: string;
   /** Default: the spec's, or the user's home. */
   directory?: string;
@@ -30,6 +32,7 @@ export interface CommandOptions {
 /** An abort kills the command. */
 export interface ProcessOptions extends CommandOptions, Abortable {}
 
+/** The options of a command whose output is collected. */
 export interface ExecOptions extends ProcessOptions {
   /** Default: none. */
   stdin?: Content;
@@ -39,6 +42,7 @@ export interface ExecOptions extends ProcessOptions {
   maxOutput?: Size;
 }
 
+/** How a command has ended, and what it has printed. */
 export interface ExecResult extends Exit {
   stdout: string;
   stderr: string;

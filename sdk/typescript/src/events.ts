@@ -5,6 +5,7 @@ import type { Remote } from "./remote.js";
 import type { RametEvent } from "./types.js";
 import * as decode from "./wire/decode.js";
 
+/** Where a subscription to events begins. */
 export interface SubscribeOptions extends Abortable {
   /**
    * Default: "now". A cursor stays good across connections and restarts, for 100,000 of the node's events.

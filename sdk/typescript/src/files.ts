@@ -1,6 +1,9 @@
+import { posix } from "node:path";
+
 import * as check from "./check.js";
 import { optional } from "./check.js";
 import { isRametError } from "./errors.js";
+import { downloadFolder, uploadFolder } from "./folders.js";
 import {
   Files$Client,
   Files_Depth,
@@ -10,22 +13,34 @@ import {
 } from "./generated/api.js";
 import { type Abortable, abortable } from "./options.js";
 import type { Held, Remote } from "./remote.js";
-import { type ByteStream, checkContent, type Content, download, upload, whenDropped } from "./streams.js";
+import {
+  awaitable,
+  type ByteStream,
+  checkContent,
+  type Content,
+  download,
+  type FileContent,
+  upload,
+  whenDropped,
+} from "./streams.js";
 import type { FileChange, FileInfo } from "./types.js";
 import { size, type Size, toBytes } from "./units.js";
 import * as decode from "./wire/decode.js";
 import { fields } from "./wire/fields.js";
 
+/** Which part of a file is read. */
 export interface ReadOptions extends Abortable {
   offset?: Size;
   limit?: Size;
 }
 
+/** How a file is written. */
 export interface WriteOptions extends Abortable {
   /** Default: that of the file that is replaced, or else 0o644. */
   mode?: number;
 }
 
+/** What a watch covers. */
 export interface WatchOptions extends Abortable {
   recursive?: boolean;
 }
@@ -58,12 +73,23 @@ export class Files {
     });
   }
 
-  /** The same files, with the rights of this user in place of root's. */
+  /** The same files, with the rights of this user. */
   as(user: string): Files {
     return new Files(this.#vm, this.#vmId, check.text(user, "user"));
   }
 
-  read(path: string, options: ReadOptions = {}): ByteStream {
+  /** Await it for the file's bytes, or use it as a stream. */
+  read(path: string, options: ReadOptions = {}): FileContent {
+    return awaitable(this.stream(path, options));
+  }
+
+  /** The whole file, as UTF-8. */
+  readText(path: string): Promise<string> {
+    return this.stream(path).text();
+  }
+
+  /** Like `read`, but only as a stream. */
+  stream(path: string, options: ReadOptions = {}): ByteStream {
     check.text(path, "path");
     const { offset = 0, limit, signal } = checkRead(options, "options");
     const range = { offset: toBytes(offset), limit: limit === undefined ? undefined : toBytes(limit) };
@@ -74,20 +100,38 @@ export class Files {
     );
   }
 
-  /** Makes or replaces a file, all at once. If the content fails halfway, nothing changes. */
+  /** Makes or replaces a file at once, with its missing parents. Content that fails changes nothing. */
   async write(path: string, content: Content, options: WriteOptions = {}): Promise<void> {
     check.text(path, "path");
     checkContent(content, "content");
     const { signal, mode } = checkWrite(options, "options");
     let begun = false;
     const use = async (files: Files$Client) => {
-      const opened = await files.write(fields({ path, mode })).promise();
+      const open = () => files.write(fields({ path, mode })).promise();
+      const opened = await open().catch(async (error: unknown) => {
+        if (!isRametError(error, "fileNotFound")) {
+          throw error;
+        }
+        await files.makeDirectory(fields({ path: posix.dirname(path) })).promise();
+        return open();
+      });
       begun = true;
       await upload(opened.content, content);
     };
     await this.#remote.call(use, signal, () => !begun || check.isBytes(content));
   }
 
+  /** Copies what a local folder holds into this one, which is made, with modes and symbolic links. */
+  async uploadFolder(local: string, path: string): Promise<void> {
+    await uploadFolder(this, check.text(local, "local"), check.text(path, "path"));
+  }
+
+  /** The same from the guest. No link is followed here, so nothing outside of `local` changes. */
+  async downloadFolder(path: string, local: string): Promise<void> {
+    await downloadFolder(this, check.text(path, "path"), check.text(local, "local"));
+  }
+
+  /** What is at this path. */
   async stat(path: string, options: { followLinks?: boolean } = {}): Promise<FileInfo> {
     check.text(path, "path");
     const { followLinks = true } = checkStat(options, "options");
@@ -118,11 +162,13 @@ export class Files {
     await this.#remote.call((files) => files.makeLink(fields(request)).promise());
   }
 
+  /** Changes a file's permissions. */
   async setMode(path: string, mode: number): Promise<void> {
     const request = { path: check.text(path, "path"), mode: check.mode(mode, "mode") };
     await this.#remote.call((files) => files.setMode(fields(request)).promise());
   }
 
+  /** Moves a file or a folder within the guest. */
   async rename(from: string, to: string): Promise<void> {
     const request = { from: check.text(from, "from"), to: check.text(to, "to") };
     await this.#remote.callOnce((files) => files.rename(fields(request)).promise());

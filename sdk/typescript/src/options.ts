@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 
 import * as check from "./check.js";
 
+/** Lets a signal end the call. */
 export interface Abortable {
   /**
    * Cancels the call, which then fails with the signal's reason. A change that the node has begun is not
@@ -12,6 +13,7 @@ export interface Abortable {
   signal?: AbortSignal;
 }
 
+/** Lets a repeated call give the result of the first. */
 export interface Idempotent extends Abortable {
   /**
    * For 24 hours, the same key and request create nothing more. Each call has a random one for its own

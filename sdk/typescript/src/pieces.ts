@@ -4,11 +4,13 @@ import * as check from "./check.js";
 import { devServerFields } from "./generated/inputs.js";
 import { checkSpec, type DevServer, type Spec } from "./spec.js";
 
+/** The options of the piece that installs Node. */
 export interface NodeOptions {
   /** Also run the project's dev server: with `{}`, its "dev" script, after installing its dependencies. */
   devServer?: Partial<DevServer>;
 }
 
+/** The options of the piece that installs Bun. */
 export interface BunOptions extends NodeOptions {
   /** As npm takes it, such as "1.2". Default: the newest 1.x. */
   version?: string;
@@ -47,6 +49,7 @@ const lists = new Set([
   "setup",
   "services",
   "grants",
+  "serviceGrants",
 ]);
 
 /**

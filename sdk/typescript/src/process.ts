@@ -79,6 +79,7 @@ export class Process implements AsyncDisposable {
     await this.#unlessExited(this.#process.signal(fields({ number })).promise());
   }
 
+  /** Tells the command its terminal's new size. */
   async resize(size: TerminalSize): Promise<void> {
     const checked = checkTerminalSize(size, "size");
     const resize = this.#process.resize((params) => assign(params._initSize(), checked));

@@ -2,21 +2,24 @@ import * as check from "./check.js";
 import { ignoreNotFound } from "./errors.js";
 import type { Repository$Client, Tenant$Client } from "./generated/api.js";
 import type { Remote } from "./remote.js";
-import { type ByteStream, download } from "./streams.js";
+import { awaitable, type ByteStream, download, type FileContent } from "./streams.js";
 import type { Branch, ChangedFile, Commit, OverwrittenRef, RepositoryInfo, TreeEntry } from "./types.js";
 import * as decode from "./wire/decode.js";
 import { fields } from "./wire/fields.js";
 
+/** Names a branch, a tag or a commit. */
 export interface AtRevision {
   /** A branch, a tag, a commit or the like of "main~2". Default: the default branch. */
   revision?: string;
 }
 
+/** Names a path at a revision. */
 export interface AtPath extends AtRevision {
   /** From the repository's root, which is the default. */
   path?: string;
 }
 
+/** What a comparison of two revisions covers. */
 export interface DiffOptions extends AtRevision {
   /** Default: the revision's first parent. The revision "main...fix" is compared with where it left main. */
   base?: string;
@@ -47,11 +50,13 @@ export class Repository implements AsyncDisposable {
     this.#remote = tenant.child((found) => found.getRepository(fields({ idOrName: id })).getRepository());
   }
 
+  /** The repository as it is now. */
   async info(): Promise<RepositoryInfo> {
     const { info } = await this.#remote.call((repository) => repository.info().promise());
     return decode.repositoryInfo(info);
   }
 
+  /** Every branch, with its commit. */
   listBranches(): AsyncGenerator<Branch, void> {
     return this.#remote.pages(
       (repository, cursor) => repository.listBranches(fields({ cursor })),
@@ -80,7 +85,18 @@ export class Repository implements AsyncDisposable {
     );
   }
 
-  readFile(path: string, options: AtRevision = {}): ByteStream {
+  /** A file's content at a revision. */
+  readFile(path: string, options: AtRevision = {}): FileContent {
+    return awaitable(this.streamFile(path, options));
+  }
+
+  /** The same as UTF-8. */
+  readText(path: string, options: AtRevision = {}): Promise<string> {
+    return this.streamFile(path, options).text();
+  }
+
+  /** The same, only as a stream. */
+  streamFile(path: string, options: AtRevision = {}): ByteStream {
     const request = { path: check.text(path, "path"), ...checkAtRevision(options, "options") };
     return download(this.#remote, (repository, content) =>
       repository.readFile(fields({ ...request, content })),

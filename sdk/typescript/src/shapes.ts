@@ -3,6 +3,7 @@
 import * as check from "./check.js";
 import type { Access } from "./generated/choices.js";
 
+/** A VM's or a snapshot's labels, by their keys. */
 export type Labels = Record<string, string>;
 
 /** Where a guest may connect to. A list allows addresses, ranges and names, such as "*.example.com". */
@@ -11,11 +12,14 @@ export type Egress = "none" | "open" | readonly string[];
 /** What a token may do: all in its tenant, all on the node, use one VM, or use one repository. */
 export type Scope = "tenant" | "admin" | { vm: string } | { repository: string; access: Access };
 
+/** A repository or a service that a VM may use. */
 export interface GrantInfo {
-  /** A hosted repository's id, or an outside one's URL. */
+  /** A hosted repository's id, or an outside one's URL. Empty for a service. */
   repository: string;
+  /** The URL of a service. */
+  service?: string;
   access: Access;
-  /** What git is given inside the VM. */
+  /** What git, or the service's client, is given inside the VM. */
   guestUrl: string;
 }
 

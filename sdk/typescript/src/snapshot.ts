@@ -20,6 +20,7 @@ export class Snapshot implements AsyncDisposable {
     this.#remote = tenant.child((found) => found.getSnapshot(fields({ idOrName: id })).getSnapshot());
   }
 
+  /** The snapshot as it is now. */
   async info(): Promise<SnapshotInfo> {
     const { info } = await this.#remote.call((snapshot) => snapshot.info().promise());
     return decode.snapshotInfo(info);

@@ -3,12 +3,33 @@
 import * as check from "./check.js";
 import { optional } from "./check.js";
 import { type Access, namesOfAccess } from "./generated/choices.js";
-import type { DevServer, Policy, Remote, Script, Service, SpecFile, User } from "./generated/inputs.js";
+import type {
+  DevServer,
+  Policy,
+  Remote,
+  Script,
+  Service,
+  ServiceGrant,
+  SpecFile,
+  User,
+} from "./generated/inputs.js";
 import * as inputs from "./generated/inputs.js";
 import { checkEgress, type Egress, type Labels } from "./shapes.js";
 import { size, type Size } from "./units.js";
 
-export type { Access, DevServer, Egress, Labels, Policy, Remote, Script, Service, SpecFile, User };
+export type {
+  Access,
+  DevServer,
+  Egress,
+  Labels,
+  Policy,
+  Remote,
+  Script,
+  Service,
+  ServiceGrant,
+  SpecFile,
+  User,
+};
 
 /** A hosted repository's id or name, or an outside repository or its URL. */
 export type RepositorySource = string | Remote;
@@ -48,12 +69,19 @@ export interface Recipe {
   repositories?: readonly Checkout[];
   files?: readonly SpecFile[];
   setup?: readonly (string | Script)[];
+  /** The default for commands and files, in place of the image's USER or root. */
+  user?: string;
+  /** Runs an OCI image's ENTRYPOINT and CMD as the service "entrypoint". */
+  entrypoint?: boolean;
   services?: readonly Service[];
   devServer?: DevServer;
 }
 
 /** The node's configuration decides what is left out. */
 export interface Spec extends Policy, Recipe {
+  /** Unique in its tenant. It works wherever the id does. */
+  name?: string;
+  /** One from `addImage`, a reference such as "python:3.13", or another of the node's. */
   image?: string;
   /** A snapshot's id or name, to carry on from in place of an image. */
   snapshot?: string;
@@ -67,6 +95,7 @@ export interface Spec extends Policy, Recipe {
   secrets?: Record<string, string>;
   /** Besides those of `repositories`. */
   grants?: readonly Grant[];
+  serviceGrants?: readonly ServiceGrant[];
 }
 
 const optionalText = optional(check.text);
@@ -109,12 +138,15 @@ export const recipeFields: check.Fields<Recipe> = {
   }),
   files: listOf(inputs.specFileFields),
   setup: optional(check.list(check.textOr(check.object(inputs.scriptFields)))),
+  user: optionalText,
+  entrypoint: optional(check.flag),
   services: listOf(inputs.serviceFields),
   devServer: optional(check.object(inputs.devServerFields)),
 };
 
 /** @internal */
 export const checkSpec = check.object<Spec>({
+  name: optionalText,
   image: optionalText,
   snapshot: optionalText,
   cpus: optional(check.uint32),
@@ -126,4 +158,5 @@ export const checkSpec = check.object<Spec>({
   buildEgress: optional(checkEgress),
   secrets: variables,
   grants: optional(check.list(checkGrant)),
+  serviceGrants: listOf(inputs.serviceGrantFields),
 });

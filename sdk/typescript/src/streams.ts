@@ -41,6 +41,7 @@ export class ByteStream implements AsyncIterable<Buffer> {
     yield* open();
   }
 
+  /** Reads to the end, and returns it all. */
   async bytes(): Promise<Buffer> {
     const chunks = [];
     for await (const chunk of this) {
@@ -71,6 +72,16 @@ export class ByteStream implements AsyncIterable<Buffer> {
       yield line;
     }
   }
+}
+
+/** A file's content. Await it for all of its bytes, or use it as a stream. */
+export type FileContent = ByteStream & PromiseLike<Buffer>;
+
+/** @internal */
+export function awaitable(stream: ByteStream): FileContent {
+  let whole: Promise<Buffer> | undefined;
+  const then: PromiseLike<Buffer>["then"] = (done, failed) => (whole ??= stream.bytes()).then(done, failed);
+  return Object.assign(stream, { then });
 }
 
 /**

@@ -5,6 +5,14 @@ import { deferred } from "./deferred.js";
 import { type SubscribeOptions, Subscription } from "./events.js";
 import type * as api from "./generated/api.js";
 import { namesOfVmState } from "./generated/choices.js";
+import {
+  checkImageOptions,
+  checkImageSource,
+  type ImageOptions,
+  type ImageSource,
+  inputOf,
+  writeOrder,
+} from "./images.js";
 import { type Idempotent, idempotent, keyOf } from "./options.js";
 import type { Remote } from "./remote.js";
 import { Repository } from "./repository.js";
@@ -26,6 +34,7 @@ import * as encode from "./wire/encode.js";
 import { valueOf } from "./wire/enums.js";
 import { assign, fields } from "./wire/fields.js";
 
+/** How a VM is created, apart from its spec. */
 export interface CreateOptions extends Idempotent {
   /** Gets the names and the output of the steps that have to run, as they come. */
   onOutput?: (text: string) => void;
@@ -33,6 +42,7 @@ export interface CreateOptions extends Idempotent {
   showBoot?: boolean;
 }
 
+/** Which VMs are listed. */
 export interface VmFilter {
   /** One of these. */
   states?: readonly plain.VmState[];
@@ -40,11 +50,13 @@ export interface VmFilter {
   labels?: Labels;
 }
 
+/** How an archive is imported. */
 export interface ImportOptions extends Idempotent {
-  /** For a snapshot, in place of its own. */
+  /** For a VM, or for a snapshot in place of its own. */
   name?: string;
 }
 
+/** What a new repository begins with. */
 export interface RepositoryOptions extends Idempotent {
   /** Default: its id. */
   name?: string;
@@ -52,6 +64,7 @@ export interface RepositoryOptions extends Idempotent {
   from?: RepositorySource;
 }
 
+/** What a new token may do, and for how long. */
 export interface TokenOptions {
   /** Up to 365 days, or 0 for ever. Default: 30 days. */
   lifetime?: Duration;
@@ -86,6 +99,7 @@ const checks = {
     (check.isPlain(value) ? ("vm" in value ? vmScope : repositoryScope) : wideScope)(value, path),
 };
 
+/** What an administrator can do besides acting as a tenant. */
 export type Admin = Administration<Tenant>;
 
 /** Everything that one token may do. */
@@ -107,6 +121,7 @@ export class Tenant {
     return new RametNode(this.#remote.child((found) => found.getNode().getNode()));
   }
 
+  /** The tenant, with its quota. */
   async info(): Promise<{ tenant: plain.TenantInfo; token: plain.TokenInfo }> {
     const { tenant, token } = await this.#remote.call((tenant) => tenant.info().promise());
     return { tenant: decode.tenantInfo(tenant), token: decode.tokenInfo(token) };
@@ -132,8 +147,12 @@ export class Tenant {
     return new Vm(this.#remote, info.id);
   }
 
+  /** By its id or its name. */
   async getVm(id: string): Promise<Vm> {
-    check.text(id, "id");
+    if (!check.text(id, "id").startsWith("vm-")) {
+      // A name may pass to another VM, so a handle goes by the id.
+      return new Vm(this.#remote, (await new Vm(this.#remote, id).info()).id);
+    }
     await this.#remote.call((tenant) => tenant.getVm(fields({ id })).promise());
     return new Vm(this.#remote, id);
   }
@@ -154,11 +173,67 @@ export class Tenant {
     );
   }
 
+  /** Deletes this tenant's VMs that have all of the labels. Returns how many there were. */
+  async deleteVms(filter: { labels: Labels }): Promise<number> {
+    const { labels } = checks.snapshotFilter(filter, "filter");
+    const { count } = await this.#remote.call((tenant) =>
+      tenant.deleteVms((params) => encode.labels((length) => params._initLabels(length), labels)).promise(),
+    );
+    return Number(count);
+  }
+
+  /** Makes an OCI image one that a spec's `image` can name, in the place of any that has this name. */
+  async addImage(name: string, source: ImageSource, options: ImageOptions = {}): Promise<plain.ImageInfo> {
+    check.text(name, "name");
+    const wanted = checkImageSource(source, "source");
+    const checked = checkImageOptions(options, "options");
+    const badListener = deferred<never>();
+    const write = (params: api.Tenant_AddImage$Params) => {
+      params.name = name;
+      writeOrder(params, wanted, checked);
+      if (checked.onOutput) {
+        params.output = textSink(checked.onOutput, badListener.reject);
+      }
+    };
+    const add = async (tenant: api.Tenant$Client) => {
+      const begun = await tenant.addImage(write).promise();
+      const input = inputOf(wanted);
+      const [{ info }] = await Promise.all([
+        begun.addition.wait().promise(),
+        input === undefined || upload(begun.input, input),
+      ]);
+      return decode.imageInfo(info);
+    };
+    const canRepeat = typeof wanted === "string" || "folder" in wanted || check.isBytes(wanted.archive);
+    return this.#remote.call(
+      (tenant) => Promise.race([add(tenant), badListener.promise]),
+      checked.signal,
+      () => canRepeat,
+    );
+  }
+
+  /** The tenant's own, the oldest first. */
+  listImages(): AsyncGenerator<plain.ImageInfo, void> {
+    return this.#remote.pages(
+      (tenant, cursor) => tenant.listImages(fields({ cursor })),
+      (page) => page.images,
+      decode.imageInfo,
+    );
+  }
+
+  /** VMs that came from it live on. */
+  async deleteImage(name: string): Promise<void> {
+    check.text(name, "name");
+    await this.#remote.callToRemove((tenant) => tenant.deleteImage(fields({ name })).promise());
+  }
+
+  /** The snapshot with this id or name. */
   async getSnapshot(idOrName: string): Promise<Snapshot> {
     const { id } = await new Snapshot(this.#remote, check.text(idOrName, "idOrName")).info();
     return new Snapshot(this.#remote, id);
   }
 
+  /** The tenant's snapshots. */
   listSnapshots(filter: { labels?: Labels } = {}): AsyncGenerator<plain.SnapshotInfo, void> {
     const { labels } = checks.snapshotFilter(filter, "filter");
     return this.#remote.pages(
@@ -198,6 +273,7 @@ export class Tenant {
     return Subscription.begin(this.#remote, options);
   }
 
+  /** Makes a hosted git repository. */
   async createRepository(options: RepositoryOptions = {}): Promise<Repository> {
     const checked = checks.repository(options, "options");
     const idempotencyKey = keyOf(checked);
@@ -214,6 +290,7 @@ export class Tenant {
     return new Repository(this.#remote, decode.repositoryInfo(info));
   }
 
+  /** The repository with this id or name. */
   async getRepository(idOrName: string): Promise<Repository> {
     check.text(idOrName, "idOrName");
     const { info } = await this.#remote.call((tenant) => {
@@ -223,6 +300,7 @@ export class Tenant {
     return new Repository(this.#remote, decode.repositoryInfo(info));
   }
 
+  /** The tenant's repositories. */
   listRepositories(): AsyncGenerator<plain.RepositoryInfo, void> {
     return this.#remote.pages(
       (tenant, cursor) => tenant.listRepositories(fields({ cursor })),

@@ -8,6 +8,7 @@ export type * from "./generated/choices.js";
 export type * from "./generated/records.js";
 export type { Egress, GrantInfo, Labels, Scope } from "./shapes.js";
 
+/** How a command has ended. */
 export interface Exit {
   /** The command's own code, or 128 plus its signal, or 124 after a timeout. */
   exitCode: number;
@@ -15,6 +16,7 @@ export interface Exit {
   timedOut: boolean;
 }
 
+/** What every event has. */
 export interface EventBase {
   /** To subscribe from, for the events after this one. */
   cursor: string;
@@ -26,6 +28,7 @@ export interface EventBase {
   cause: Cause;
 }
 
+/** A VM was created, changed or deleted. */
 export interface VmEvent extends EventBase {
   kind: Extract<EventKind, `vm${string}`>;
   /** Its new one, or its last. */
@@ -35,6 +38,7 @@ export interface VmEvent extends EventBase {
   usage: Usage | undefined;
 }
 
+/** A repository was pushed to. */
 export interface PushEvent extends EventBase {
   kind: "repositoryPushed";
   /** The first 100 of `changeCount`. */
@@ -42,12 +46,15 @@ export interface PushEvent extends EventBase {
   changeCount: number;
 }
 
+/** An event that only names its subject. */
 export interface PlainEvent extends EventBase {
   kind: Exclude<EventKind, VmEvent["kind"] | PushEvent["kind"]>;
 }
 
+/** Any event. Its `kind` tells which. */
 export type RametEvent = VmEvent | PushEvent | PlainEvent;
 
+/** The outcome of a move to another node. */
 export interface Migration {
   info: VmInfo;
   progress: MigrationProgress;

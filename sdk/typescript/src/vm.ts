@@ -15,7 +15,7 @@ import {
   type Signal,
   signalNumber,
 } from "./command.js";
-import { ignoreNotFound } from "./errors.js";
+import { ignoreNotFound, isRametError } from "./errors.js";
 import { Files } from "./files.js";
 import * as api from "./generated/api.js";
 import { type Abortable, checkAbortable, keyOf } from "./options.js";
@@ -25,11 +25,12 @@ import { complete, Process, type Sinks } from "./process.js";
 import type { Remote } from "./remote.js";
 import { Snapshot } from "./snapshot.js";
 import { type ByteStream, download } from "./streams.js";
-import type { CommandInfo, TreeMember, Usage, VmInfo } from "./types.js";
+import type { CommandInfo, TreeMember, Usage, VmInfo, VmStats } from "./types.js";
 import { toBytes, toMillis } from "./units.js";
 import {
   checks,
   type ForkOptions,
+  type NewSize,
   type PreviewOptions,
   type ServiceLogOptions,
   type ServiceOptions,
@@ -41,6 +42,7 @@ import * as decode from "./wire/decode.js";
 import * as encode from "./wire/encode.js";
 import { assign, fields } from "./wire/fields.js";
 
+/** How long a VM stood still. */
 export interface Paused {
   /** How long the VM stood still for this. */
   pauseMillis: number;
@@ -49,6 +51,21 @@ export interface Paused {
 function graceIn(options: StopOptions) {
   const { grace } = checks.stop(options, "options");
   return { graceMillis: grace === undefined ? undefined : toMillis(grace), exactGrace: grace !== undefined };
+}
+
+// A string goes to bash, or in an image without that to sh.
+async function startCommand<T>(command: Command, start: (argv: readonly string[]) => Promise<T>): Promise<T> {
+  if (typeof command !== "string") {
+    return start(command);
+  }
+  try {
+    return await start(["bash", "-c", command]);
+  } catch (error) {
+    if (!isRametError(error, "programNotFound")) {
+      throw error;
+    }
+    return start(["sh", "-c", command]);
+  }
 }
 
 /** A virtual machine. It lives until it is deleted, as by `await using`, whatever becomes of this handle. */
@@ -64,16 +81,24 @@ export class Vm implements AsyncDisposable {
     this.#remote = tenant.child((found) => found.getVm(fields({ id })).getVm());
   }
 
+  /** The VM as it is now. This doesn't wake it. */
   info(): Promise<VmInfo> {
     return this.#infoAfter((vm) => vm.info());
   }
 
+  /** What the VM has used, as it is billed. */
   async usage(): Promise<Usage> {
     const { usage } = await this.#remote.call((vm) => vm.usage().promise());
     return decode.usage(usage);
   }
 
-  /** The guest's files, with root's rights. */
+  /** The CPU, memory, disk and network that it really uses. This doesn't wake it. */
+  async stats(): Promise<VmStats> {
+    const { stats } = await this.#remote.call((vm) => vm.stats().promise());
+    return decode.vmStats(stats);
+  }
+
+  /** The guest's files, with the rights of the user that commands have by default. */
   get files(): Files {
     return new Files(this.#remote, this.id);
   }
@@ -90,31 +115,35 @@ export class Vm implements AsyncDisposable {
 
   /** Starts a command, and returns its streams once it runs. Its input stays open until `stdin.end()`. */
   async openProcess(command: Command, options: ProcessOptions = {}): Promise<Process> {
-    const argv = checkCommand(command, "command");
+    const given = checkCommand(command, "command");
     const checked = checkProcessOptions(options, "options");
-    const begin = (vm: api.Vm$Client, sinks: Sinks) =>
-      vm
-        .exec((params) => {
-          encode.command(params._initCommand(), argv, checked);
-          assign(params, sinks);
-        })
-        .promise();
-    return Process.start(this.#remote, begin, checked.signal, "once");
+    return startCommand(given, (argv) => {
+      const begin = (vm: api.Vm$Client, sinks: Sinks) =>
+        vm
+          .exec((params) => {
+            encode.command(params._initCommand(), argv, checked);
+            assign(params, sinks);
+          })
+          .promise();
+      return Process.start(this.#remote, begin, checked.signal, "once");
+    });
   }
 
   /** Starts a command that outlives this client, and returns its id. */
   async spawn(command: Command, options: CommandOptions = {}): Promise<string> {
-    const argv = checkCommand(command, "command");
+    const given = checkCommand(command, "command");
     const checked = checkCommandOptions(options, "options");
-    const { id } = await this.#remote.callOnce((vm) =>
-      vm.spawn((params) => encode.command(params._initCommand(), argv, checked)).promise(),
+    const { id } = await startCommand(given, (argv) =>
+      this.#remote.callOnce((vm) =>
+        vm.spawn((params) => encode.command(params._initCommand(), argv, checked)).promise(),
+      ),
     );
     return id;
   }
 
   /**
    * Follows a detached command from its first unread output. `lostBytes` of that had piled up too high to be
-   * kept.
+   * kept. One that has ended can be read again, for as long as `listCommands` has it.
    */
   async attach(
     id: string,
@@ -135,6 +164,7 @@ export class Vm implements AsyncDisposable {
     return commands.map(decode.commandInfo);
   }
 
+  /** Sends a signal to a command, by its id. */
   async signalCommand(id: string, signal: Signal = "SIGTERM"): Promise<void> {
     const request = { id: check.text(id, "id"), number: signalNumber(signal) };
     await this.#remote.callOnce((vm) => vm.signalCommand(fields(request)).promise());
@@ -143,8 +173,16 @@ export class Vm implements AsyncDisposable {
   /** Makes VMs whose processes, memory and disk carry on from one instant of this one: all, or none. */
   async fork(options: ForkOptions = {}): Promise<Vm[] & Paused> {
     const checked = checks.fork(options, "options");
-    const request = { count: checked.count ?? 1, idempotencyKey: keyOf(checked) };
-    const use = (vm: api.Vm$Client) => vm.fork(fields(request)).promise();
+    const request = {
+      count: checked.count ?? Math.max(checked.names?.length ?? 0, 1),
+      idempotencyKey: keyOf(checked),
+    };
+    const write = (params: api.Vm_Fork$Params) => {
+      assign(params, request);
+      encode.values((length) => params._initNames(length), checked.names);
+      encode.labels((length) => params._initLabels(length), checked.labels);
+    };
+    const use = (vm: api.Vm$Client) => vm.fork(write).promise();
     const { forks, pauseNanos } = await this.#remote.call(use, checked.signal);
     const vms = forks.map(({ info }) => new Vm(this.#tenant, info.id));
     return Object.assign(vms, { pauseMillis: decode.millis(pauseNanos) });
@@ -192,6 +230,7 @@ export class Vm implements AsyncDisposable {
     return this.#infoAfter((vm) => vm.suspend());
   }
 
+  /** Wakes a suspended VM. */
   resume(): Promise<VmInfo> {
     return this.#infoAfter((vm) => vm.resume());
   }
@@ -213,7 +252,17 @@ export class Vm implements AsyncDisposable {
     return this.#infoAfter((vm) => vm.start());
   }
 
-  /** Changes the policy, labels and grants. When it returns, the connections that they forbid are reset. */
+  /** A disk grows at once. CPUs and memory change at the next `reboot`, and are in `nextSize` until then. */
+  async resize(size: NewSize): Promise<VmInfo> {
+    const { cpus = 0, memory = 0, disk = 0 } = checks.size(size, "size");
+    const request = { cpus, memoryBytes: toBytes(memory), diskBytes: toBytes(disk) };
+    return this.#infoAfter((vm) => vm.resize(fields(request)));
+  }
+
+  /**
+   * Changes the policy, labels and grants. When it returns, the connections that they forbid are reset. A
+   * lifetime counts from now.
+   */
   async update(change: VmChange): Promise<VmInfo> {
     const checked = checks.change(change, "change");
     return this.#infoAfter((vm) =>
@@ -223,6 +272,8 @@ export class Vm implements AsyncDisposable {
         encode.values((length) => params._initRemoveLabels(length), checked.removeLabels);
         encode.structs((length) => params._initGrant(length), checked.grant, encode.grant);
         encode.structs((length) => params._initRevoke(length), checked.revoke, encode.source);
+        encode.structs((length) => params._initGrantServices(length), checked.grantServices, assign);
+        encode.values((length) => params._initRevokeServices(length), checked.revokeServices);
       }),
     );
   }

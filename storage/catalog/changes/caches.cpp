@@ -46,9 +46,15 @@ void put_template(Transaction& transaction, const Message<records::Template>& re
   }
 }
 
-void delete_templates_except(Transaction& transaction, const std::set<std::string>& editions) {
-  delete_templates(transaction, keys::kTemplates,
-                   [&](auto each) { return !editions.contains(each.getEdition()); });
+void delete_templates_if(Transaction& transaction,
+                         const std::function<bool(records::Template::Reader)>& is_doomed) {
+  delete_templates(transaction, keys::kTemplates, is_doomed);
+}
+
+void delete_templates_of_image(Transaction& transaction, std::string_view tenant,
+                               std::string_view stored_name) {
+  delete_templates(transaction, keys::templates_of(tenant),
+                   [&](auto each) { return view(each.getImage()) == stored_name; });
 }
 
 void delete_templates_of(Transaction& transaction, std::string_view tenant) {

@@ -12,7 +12,10 @@ constexpr std::chrono::hours kResultLifetime{24};
 // Beyond the tenant's limit, its oldest goes.
 void put_template(Transaction& transaction, const Message<records::Template>& record);
 
-void delete_templates_except(Transaction& transaction, const std::set<std::string>& editions);
+void delete_templates_if(Transaction& transaction,
+                         const std::function<bool(records::Template::Reader)>& is_doomed);
+void delete_templates_of_image(Transaction& transaction, std::string_view tenant,
+                               std::string_view stored_name);
 void delete_templates_of(Transaction& transaction, std::string_view tenant);
 
 // Replaces any with the same hash. Beyond the tenant's limit, its least recently used goes.

@@ -35,6 +35,8 @@ void require_acceptable(const Transaction& transaction, records::PreparedHandove
     if (transaction.find_vm(id)) {
       fail_as_moving(id.str());
     }
+    transaction.require_free_vm_name(view(arrival.getRecord().getTenant()),
+                                     view(arrival.getRecord().getName()), id.str());
   }
   if (const auto info = handover.getSnapshot(); handover.hasSnapshot()) {
     std::ignore = transaction.tenant(view(info.getTenant()));

@@ -1,5 +1,6 @@
 #include "ramet/storage/catalog/changes/notices.h"
 
+#include "ramet/storage/catalog/changes/caches.h"
 #include "ramet/storage/catalog/keys.h"
 #include "ramet/storage/catalog/record_codec.h"
 
@@ -7,6 +8,21 @@ namespace ramet::storage {
 namespace {
 
 using Change = records::Notice::Change;
+
+// A node has templates of other nodes' images too. They go when the image's name stands for it no more.
+void forget_renamed_image(Transaction& transaction, std::string_view key,
+                          std::optional<std::string_view> value) {
+  const std::string prefix = concat(shared_keys::kNames, SnapshotKind::kPrefix, "/");
+  if (!key.starts_with(prefix)) {
+    return;
+  }
+  std::string_view name = key.substr(prefix.size());
+  const std::string_view tenant = take_field(name, '/');
+  if (const auto before = transaction.shared(key);
+      name.starts_with(kImagePrefix) && before && before != value) {
+    delete_templates_of_image(transaction, tenant, name);
+  }
+}
 
 }  // namespace
 
@@ -56,6 +72,7 @@ void drop_notice(Transaction& transaction, records::Notice::Reader notice) {
 }
 
 void put_shared(Transaction& transaction, std::string_view key, std::optional<std::string_view> value) {
+  forget_renamed_image(transaction, key, value);
   if (!value) {
     transaction.batch().erase(keys::shared(key));
     return;

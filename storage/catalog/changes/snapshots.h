@@ -5,6 +5,7 @@
 
 namespace ramet::storage {
 
+// An image replaces its namesake on this node.
 void publish_snapshot(Transaction& transaction, const SnapshotInfo& info);
 void insert_published(Transaction& transaction, const SnapshotInfo& info);
 void unpublish_snapshot(Transaction& transaction, const SnapshotId& id);

@@ -34,8 +34,8 @@ void delete_tenant(Transaction& transaction, std::string_view name) {
   const uint64_t snapshots = transaction.count_owned(name, SnapshotKind::kPrefix);
   const uint64_t repositories = transaction.count_owned(name, RepositoryKind::kPrefix);
   if (vms + snapshots + repositories > 0) {
-    fail(ErrorCode::WRONG_STATE, "tenant ", name, " still has VMs (", vms, "), snapshots (", snapshots,
-         ") or repositories (", repositories, "); delete those first");
+    fail(ErrorCode::WRONG_STATE, "tenant ", name, " still has VMs (", vms, "), snapshots or images (",
+         snapshots, ") or repositories (", repositories, "); delete those first");
   }
   delete_cached_steps(transaction, name);
   delete_templates_of(transaction, name);

@@ -20,6 +20,31 @@ std::string evictable_key(records::Vm::Reader record) {
                          VmId(record.getId()));
 }
 
+// The keys by which a record is found, besides its id.
+std::vector<std::string> index_keys(const std::optional<VmRecord>& record) {
+  std::vector<std::string> found;
+  if (record && (*record)->getName().size() > 0) {
+    found.push_back(keys::vm_name(view((*record)->getTenant()), view((*record)->getName())));
+  }
+  if (record && (*record)->getExpiresUnixNanos() != 0) {
+    found.push_back(keys::lifetime((*record)->getExpiresUnixNanos(), view((*record)->getId())));
+  }
+  return found;
+}
+
+void reindex(Transaction& transaction, const VmId& id, const std::vector<std::string>& before,
+             const std::vector<std::string>& after) {
+  if (before == after) {
+    return;
+  }
+  for (const std::string& key : before) {
+    transaction.batch().erase(key);
+  }
+  for (const std::string& key : after) {
+    transaction.batch().put(key, encode_reference(id.str()));
+  }
+}
+
 std::optional<Message<records::TreeMember>> add_to_children(Transaction& transaction, const TreeId& tree,
                                                             std::string_view member, int change) {
   if (member.empty()) {
@@ -45,6 +70,7 @@ void prune_member(Transaction& transaction, const TreeId& tree, const VmId& id) 
 }  // namespace
 
 void add_vm(Transaction& transaction, const VmRecord& record, std::chrono::nanoseconds parent_pause) {
+  transaction.require_free_vm_name(view(record->getTenant()), view(record->getName()));
   const TreeId tree(record->getTree());
   // The parent may have been deleted since the cut. Then it comes back as a member, without a past.
   if (record->hasParent() && !add_to_children(transaction, tree, view(record->getParent()), +1)) {
@@ -94,7 +120,7 @@ void delete_vm(Transaction& transaction, const VmId& id, api::Cause cause) {
                cause);
   delete_tokens(transaction, keys::tokens_for(id.str()));
   transaction.batch().erase(keys::meter(id));
-  leave_notice(transaction, id.str(), Change::DELETED);
+  leave_notice(transaction, id.str(), Change::DELETED, view(record->getTenant()), view(record->getName()));
 }
 
 void remove_vm(Transaction& transaction, const VmRecord& record) {
@@ -107,13 +133,14 @@ void remove_vm(Transaction& transaction, const VmRecord& record) {
 void put_vm(Transaction& transaction, const VmId& id, const std::optional<VmRecord>& before,
             const std::optional<VmRecord>& after) {
   transaction.replace_references(targets_of(before), targets_of(after));
+  reindex(transaction, id, index_keys(before), index_keys(after));
   if (before && is_evictable(**before)) {
     index_evictable(transaction, evictable_key(**before), view((*before)->getTenant()), std::nullopt);
   }
   if (after && is_evictable(**after)) {
     index_evictable(transaction, evictable_key(**after), view((*after)->getTenant()), id.str());
   }
-  // A VM's size changes only while it has no VMM.
+  // A VM's CPUs and memory change only while it has no VMM.
   if (const bool runs = after && has_vmm(**after); runs != (before && has_vmm(**before))) {
     settle_meter(transaction, runs ? **after : **before, unix_nanos_now(), runs);
   }

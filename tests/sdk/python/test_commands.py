@@ -64,7 +64,7 @@ class CommandTest(NodeTest):
         size, ended = 64 << 20, self.directory / "ended"
         async with await self.vm.open_process(f"head -c {size} /dev/zero; touch {ended}") as process:
             # Unhindered, it would end well before this does.
-            await self.vm.exec(f"head -c {2 * size} /dev/zero")
+            await self.vm.exec(f"head -c {2 * size} /dev/zero", max_output=2 * size)
             self.assertFalse(ended.exists())
             self.assertEqual(sum([len(chunk) async for chunk in process.stdout]), size)
         self.assertTrue(ended.exists())

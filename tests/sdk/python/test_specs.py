@@ -78,6 +78,7 @@ class SchemaTest(unittest.TestCase):
 
     def test_each_key_reaches_its_field(self) -> None:
         outside: ramet.Remote = {"url": "https://git.test/b", "username": "u", "password": "p"}
+        service: ramet.ServiceGrant = {"name": "m", "url": "https://m.test", "key": "k", "header": "x-key"}
         spec: ramet.Spec = {
             "image": "slim",
             "snapshot": "base",
@@ -90,6 +91,12 @@ class SchemaTest(unittest.TestCase):
             "priority": 7,
             "egress": "none",
             "public_ports": (80,),
+            "lifetime": "1h",
+            "after_lifetime": "suspend",
+            "name": "web",
+            "user": "ann",
+            "entrypoint": True,
+            "service_grants": [service],
             "users": [{"name": "ann", "groups": ("adm",), "sudo": True}],
             "environment": {"B": "$(b)\n", "A": "'"},
             "directory": "/srv",
@@ -121,6 +128,8 @@ class SchemaTest(unittest.TestCase):
         place = {"user": "ann", "directory": "/srv"}
         recipe = {
             "users": [{"name": "ann", "groups": ["adm"], "sudo": True}],
+            "user": "ann",
+            "entrypoint": True,
             "environment": [{"name": "A", "value": "'"}, {"name": "B", "value": "$(b)\n"}],
             "directory": "/srv",
             "packages": ["jq"],
@@ -162,7 +171,11 @@ class SchemaTest(unittest.TestCase):
                     "priority": {"value": 7},
                     "egress": {"value": {"none": None}},
                     "publicPorts": {"value": [80]},
+                    "lifetime": {"millis": 3_600_000},
+                    "afterLifetime": {"value": "suspend"},
                 },
+                "name": "web",
+                "serviceGrants": [service],
                 "recipe": recipe,
                 "buildEgress": {"value": {"allow": ["*.test"]}},
                 "secrets": [{"name": "KEY", "value": "hush"}],
@@ -175,7 +188,7 @@ class SchemaTest(unittest.TestCase):
 
     def test_the_package_has_the_public_schema_and_its_types(self) -> None:
         names = sorted(path.name for path in SCHEMA.iterdir())
-        public = ["annotations", "api", "git", "nodes", "recipe", "tenants"]
+        public = ["annotations", "api", "git", "images", "nodes", "recipe", "tenants"]
         self.assertEqual(names, [f"{name}.capnp" for name in public])
 
     def test_a_star_import_brings_the_public_names_and_no_module(self) -> None:

@@ -23,7 +23,9 @@ class VmTest(NodeTest):
             (info.id, info.state, info.parent, info.labels), (vm.id, "running", None, {"a": "é"})
         )
         self.assertEqual((info.size.cpus, info.size.memory_bytes), (2, 256 << 20))
-        self.assertEqual(info.policy, ramet.VmPolicy(timedelta(hours=1), "persistent", 5, ["a.test"], []))
+        self.assertEqual(
+            info.policy, ramet.VmPolicy(timedelta(hours=1), "persistent", 5, ["a.test"], [], None, "delete")
+        )
         self.assertTrue(before <= info.created <= datetime.now(UTC))
         self.assertEqual(await self.client.get_vm(vm.id), vm)
 
@@ -33,7 +35,7 @@ class VmTest(NodeTest):
             set_labels={"c": "3"}, remove_labels=["a"], idle_timeout=None, egress="none", public_ports=[80]
         )
         self.assertEqual(info.labels, {"b": "2", "c": "3"})
-        self.assertEqual(info.policy, ramet.VmPolicy(None, "persistent", 3, "none", [80]))
+        self.assertEqual(info.policy, ramet.VmPolicy(None, "persistent", 3, "none", [80], None, "delete"))
 
     async def test_a_vm_goes_through_its_states(self) -> None:
         vm = await self.create()

@@ -45,6 +45,8 @@ test("each step of a spec reaches its field", () => {
     users,
     environment: { B: "2", A: "1" },
     directory: "/srv",
+    user: "dev",
+    entrypoint: true,
     packages: ["jq"],
     repositories: [{ repository: "shop" }, { repository: remote, ...checkout, access: "write" }],
     files: [
@@ -62,6 +64,8 @@ test("each step of a spec reaches its field", () => {
       { name: "B", value: "2" },
     ],
     directory: "/srv",
+    user: "dev",
+    entrypoint: true,
     packages: ["jq"],
     runtimes: [{ node: null }, { bun: "1.2" }],
     repositories: [

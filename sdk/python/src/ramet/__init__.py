@@ -4,6 +4,8 @@ async with ramet.connect() as client:
     vm = await client.create(ramet.bun(), repositories=[{"repository": "app"}])
     result = await vm.exec("bun test")
     forks = await vm.fork(count=3)
+
+`import ramet.sync` gives the same without asyncio.
 """
 
 # ruff: noqa: F403
@@ -19,6 +21,7 @@ from .client import Client as Client, connect as connect
 from .errors import CommandFailed as CommandFailed, ConnectionLost as ConnectionLost
 from .events import Subscription as Subscription
 from .files import Files as Files, FileWatch as FileWatch
+from .images import ImageOptions as ImageOptions
 from .preview import Preview as Preview, Response as Response
 from .process import (
     Command as Command,
@@ -52,6 +55,7 @@ from .streams import (
     ByteWriter as ByteWriter,
     Content as Content,
     Download as Download,
+    TextPieces as TextPieces,
 )
 from .tenant import Tenant as Tenant
 from .vm import Forks as Forks, Vm as Vm

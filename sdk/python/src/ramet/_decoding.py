@@ -38,7 +38,7 @@ def _reshape_egress(struct: Struct) -> Struct:
 _RESHAPE: dict[type, Callable[[Struct], Struct]] = {
     Event: lambda struct: struct | struct["details"],
     Exit: _reshape_exit,
-    GrantInfo: lambda struct: struct | {"repository": struct.get("hosted") or struct.get("outside")},
+    GrantInfo: lambda struct: struct | {"repository": struct.get("hosted") or struct.get("outside", "")},
     MemberInfo: lambda struct: struct if struct["reachable"] else struct | {"info": None},
     Scope: _reshape_scope,
     SnapshotInfo: lambda struct: _reshape_egress(struct) if "egress" in struct else struct,

@@ -51,7 +51,7 @@ def grant(given: Grant) -> Struct:
     return {"source": source(given["repository"]), "access": Enumerant(given.get("access", "read"))}
 
 
-def _egress(given: Egress) -> Struct:
+def egress(given: Egress) -> Struct:
     return {given: None} if isinstance(given, str) else {"allow": list(given)}
 
 
@@ -92,23 +92,25 @@ _RECIPE: _Rules = {
     "setup": ("setup", _each(lambda step: {"script": step} if isinstance(step, str) else dict(step))),
     "services": ("services", _each(lambda service: _struct(service, _SERVICE))),
     "dev_server": ("devServer", _dev_server),
+    **_as_is("user", "entrypoint"),
 }
 _FORMS: Mapping[str, Callable[[Any], Any]] = {
     "millis": to_millis,
     "bytes": to_bytes,
     "enum": Enumerant,
     "list": list,
-    "struct": _egress,
+    "struct": egress,
 }
 _SPEC: _Rules = {
-    **_as_is("image", "snapshot"),
+    **_as_is("image", "snapshot", "name"),
     "cpus": ("cpus", lambda count: {"count": count}),
     "memory": ("memory", lambda size: {"bytes": to_bytes(size)}),
     "disk": ("disk", lambda size: {"bytes": to_bytes(size)}),
     "labels": ("labels", labels),
-    "build_egress": ("buildEgress", lambda egress: {"value": _egress(egress)}),
+    "build_egress": ("buildEgress", lambda given: {"value": egress(given)}),
     "secrets": ("secrets", variables),
     "grants": ("grants", _each(grant)),
+    "service_grants": ("serviceGrants", _each(dict)),
 }
 
 

@@ -26,6 +26,8 @@ __all__ = [
     "FileInfo",
     "FileInfoKind",
     "GrantInfo",
+    "ImageInfo",
+    "LifetimeEnd",
     "Load",
     "MemberInfo",
     "MigrationProgress",
@@ -38,11 +40,13 @@ __all__ = [
     "Push",
     "Quota",
     "RefChange",
+    "RegistryLogin",
     "Remote",
     "RepositoryInfo",
     "Scope",
     "Script",
     "Service",
+    "ServiceGrant",
     "Signature",
     "SnapshotInfo",
     "SpecFile",
@@ -64,7 +68,9 @@ __all__ = [
     "VmPolicy",
     "VmSize",
     "VmState",
+    "VmStats",
     "VmUsage",
+    "Work",
 ]
 
 Egress = Literal["none", "open"] | Sequence[str]
@@ -82,10 +88,13 @@ VmState = Literal[
     "unreachable",
     "held",
 ]
+"""What a VM is doing."""
 
 
 @dataclass(frozen=True)
 class VmSize:
+    """A VM's CPUs, memory and disk."""
+
     cpus: int
     memory_bytes: int
     disk_bytes: int
@@ -96,10 +105,20 @@ Persistence = Literal[
     "sticky",
     "ephemeral",
 ]
+"""When the node may delete a VM by itself."""
+
+
+LifetimeEnd = Literal[
+    "delete",
+    "suspend",
+]
+"""What happens to a VM when its lifetime is over."""
 
 
 @dataclass(frozen=True)
 class VmPolicy:
+    """What the node does with a VM by itself, and what the VM may reach."""
+
     idle_timeout: timedelta | None
     """After so long without activity, the VM is suspended. 0: never."""
     persistence: Persistence
@@ -108,6 +127,10 @@ class VmPolicy:
     egress: Literal["none", "open"] | list[str]
     public_ports: list[int]
     """Their previews need no token."""
+    lifetime: timedelta | None
+    """So long after this is set, the VM ends, whatever it is doing. 0: never."""
+    after_lifetime: LifetimeEnd
+    """How it ends."""
 
 
 Cause = Literal[
@@ -119,7 +142,9 @@ Cause = Literal[
     "fault",
     "node_shut_down",
     "disk_space",
+    "lifetime",
 ]
+"""Why a VM is in its state."""
 
 
 Access = Literal[
@@ -127,19 +152,27 @@ Access = Literal[
     "write",
     "rewrite",
 ]
+"""What may be done with a repository."""
 
 
 @dataclass(frozen=True)
 class GrantInfo:
+    """A repository or a service that a VM may use."""
+
     access: Access
+    """For a service, it is `write`."""
     guest_url: str
-    """What git is given inside the VM."""
+    """What git, or the service's client, is given inside the VM."""
     repository: str
-    """The id of a hosted repository, or the URL of another."""
+    """The id of a hosted repository, or the URL of another. Empty for a service."""
+    service: str | None
+    """The URL of a service."""
 
 
 @dataclass(frozen=True)
 class VmInfo:
+    """A VM at one moment."""
+
     id: str
     state: VmState
     reason: str | None
@@ -161,10 +194,39 @@ class VmInfo:
     grants: list[GrantInfo]
     dev_port: int | None
     """That of its dev server, or 0."""
+    name: str | None
+    expires: datetime | None
+    """The end of its lifetime, or 0."""
+    next_size: VmSize | None
+    """What it will have after its next reboot or stop. Null if that is `size`."""
+
+
+@dataclass(frozen=True)
+class ImageInfo:
+    """A tenant's OCI image."""
+
+    id: str
+    """It changes when another image replaces this one."""
+    name: str
+    tenant: str
+    reference: str | None
+    """What was pulled. Empty for an archive or a Dockerfile."""
+    digest: str
+    """That which the reference stood for, or else that of the image's configuration."""
+    stored_bytes: int
+    created: datetime
+    user: str | None
+    """Its USER."""
+    directory: str
+    """Its WORKDIR."""
+    entrypoint: list[str]
+    """Its ENTRYPOINT, and then its CMD."""
 
 
 @dataclass(frozen=True)
 class SnapshotInfo:
+    """A stored state of a VM."""
+
     id: str
     name: str | None
     labels: dict[str, str]
@@ -198,6 +260,8 @@ class Quota:
 
 @dataclass(frozen=True)
 class TenantInfo:
+    """A tenant, with its quota."""
+
     name: str
     """Up to 63 small letters, digits and dashes."""
     quota: Quota
@@ -206,6 +270,8 @@ class TenantInfo:
 
 @dataclass(frozen=True)
 class Scope:
+    """What a token may do."""
+
     kind: Literal["admin", "tenant", "vm", "repository"]
     id: str | None = None
     """Of the VM or the repository."""
@@ -214,6 +280,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class TokenInfo:
+    """A token, without its secret."""
+
     id: str | None
     tenant: str
     scope: Scope
@@ -238,6 +306,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class TenantUsage:
+    """What a tenant has used, in all."""
+
     usage: Usage
     """With deleted VMs' compute, and with snapshots, templates, cached builds and repositories."""
     vms: int
@@ -248,12 +318,16 @@ class TenantUsage:
 
 @dataclass(frozen=True)
 class VmUsage:
+    """What one VM has used."""
+
     id: str
     usage: Usage
 
 
 @dataclass(frozen=True)
 class RepositoryInfo:
+    """A hosted git repository."""
+
     id: str
     name: str
     tenant: str
@@ -269,6 +343,8 @@ class RepositoryInfo:
 
 @dataclass(frozen=True)
 class NodeInfo:
+    """A node, and what its host offers."""
+
     id: str
     version: str
     running_vms: int
@@ -308,6 +384,8 @@ class NodeInfo:
 
 @dataclass(frozen=True)
 class MemberInfo:
+    """A node, as its cluster knows it."""
+
     id: str
     address: str | None
     """Where the other nodes reach it."""
@@ -325,10 +403,13 @@ MigrationProgressPhase = Literal[
     "handing_over",
     "done",
 ]
+"""What the move is doing."""
 
 
 @dataclass(frozen=True)
 class MigrationProgress:
+    """How far a VM's move has come."""
+
     phase: MigrationProgressPhase
     target: str
     rounds: int
@@ -345,6 +426,8 @@ class MigrationProgress:
 
 @dataclass(frozen=True)
 class DrainProgress:
+    """How far a node's drain has come."""
+
     moved: int
     """VMs, snapshots and repositories."""
     left: int
@@ -352,12 +435,16 @@ class DrainProgress:
 
 @dataclass(frozen=True)
 class Branch:
+    """A branch, with the commit that it points to."""
+
     name: str
     commit: str
 
 
 @dataclass(frozen=True)
 class Signature:
+    """Who wrote or made a commit, and when."""
+
     name: str
     email: str
     time: datetime
@@ -381,10 +468,13 @@ TreeEntryKind = Literal[
     "link",
     "submodule",
 ]
+"""What has the name."""
 
 
 @dataclass(frozen=True)
 class TreeEntry:
+    """One name in a folder of a repository."""
+
     name: str
     """The repository's bytes, which need not be UTF-8."""
     kind: TreeEntryKind
@@ -398,10 +488,13 @@ ChangedFileKind = Literal[
     "removed",
     "renamed",
 ]
+"""How it differs."""
 
 
 @dataclass(frozen=True)
 class ChangedFile:
+    """A file that differs between two revisions."""
+
     kind: ChangedFileKind
     path: str
     old_path: str | None
@@ -410,6 +503,8 @@ class ChangedFile:
 
 @dataclass(frozen=True)
 class OverwrittenRef:
+    """A branch or a tag that a push has deleted or rewound."""
+
     id: str
     name: str
     """Such as "refs/heads/main"."""
@@ -420,6 +515,8 @@ class OverwrittenRef:
 
 @dataclass(frozen=True)
 class StoreProblem:
+    """One thing that is wrong in a store."""
+
     description: str
     affected: list[str]
     """The first 100 VMs and snapshots that need what is damaged."""
@@ -427,6 +524,8 @@ class StoreProblem:
 
 @dataclass(frozen=True)
 class StoreReport:
+    """What a check of a store has found."""
+
     vms: int
     snapshots: int
     layers: int
@@ -440,12 +539,16 @@ class StoreReport:
 
 @dataclass(frozen=True)
 class ActorCount:
+    """How many actors of one kind a node has."""
+
     kind: str
     count: int
 
 
 @dataclass(frozen=True)
 class Load:
+    """How busy a node is."""
+
     time: datetime
     running_vms: int
     cpu_share: float
@@ -461,10 +564,13 @@ Operation = Literal[
     "resume",
     "suspend",
 ]
+"""What a node times."""
 
 
 @dataclass(frozen=True)
 class Timing:
+    """How long one kind of operation takes."""
+
     time: datetime
     operation: Operation
     duration: timedelta
@@ -484,6 +590,8 @@ class Vitals:
 
 @dataclass(frozen=True)
 class VmMemory:
+    """How much of the host's RAM a VM uses."""
+
     id: str
     shared_bytes: int
     """Pages that another process maps too, as a fork does."""
@@ -492,6 +600,8 @@ class VmMemory:
 
 @dataclass(frozen=True)
 class TreeMember:
+    """One VM of a fork tree."""
+
     id: str
     parent: str | None
     """Empty for the root."""
@@ -503,12 +613,44 @@ class TreeMember:
 
 @dataclass(frozen=True)
 class CommandInfo:
+    """A command that runs in a guest, or has ended."""
+
     id: str
     summary: str
     """The beginning of its arguments, on one line."""
     running: bool
     attached: bool
     has_terminal: bool
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a VM has done since it was created, or last stopped, rebooted or rolled back."""
+
+    cpu: timedelta
+    """The host's CPU time for its vCPUs and devices."""
+    disk_read_bytes: int
+    disk_written_bytes: int
+    received_bytes: int
+    """From the network, without headers. Grants, previews and the API's streams don't count."""
+    sent_bytes: int
+
+
+@dataclass(frozen=True)
+class VmStats:
+    """What a VM really uses."""
+
+    id: str
+    state: VmState
+    time: datetime
+    """When they were taken."""
+    private_memory_bytes: int
+    """The host's RAM that only this VM uses. 0 unless it runs."""
+    shared_memory_bytes: int
+    """The RAM that it shares, as with its forks."""
+    stored_bytes: int
+    """The host's disk space, counted as in `Usage`."""
+    work: Work
 
 
 EventKind = Literal[
@@ -524,11 +666,16 @@ EventKind = Literal[
     "repository_pushed",
     "repository_deleted",
     "vm_migrated",
+    "image_added",
+    "image_deleted",
 ]
+"""Skip the kinds that you don't know."""
 
 
 @dataclass(frozen=True)
 class VmChange:
+    """A VM, after its change."""
+
     state: VmState
     """Its new one, or its last."""
     reason: str | None
@@ -538,6 +685,8 @@ class VmChange:
 
 @dataclass(frozen=True)
 class RefChange:
+    """What a push has done to one branch or tag."""
+
     name: str
     """Such as "refs/heads/main"."""
     before: str | None
@@ -548,6 +697,8 @@ class RefChange:
 
 @dataclass(frozen=True)
 class Push:
+    """What a push has changed."""
+
     changes: list[RefChange]
     """The first 100. Pushes that end at the same time may share an event."""
     change_count: int
@@ -562,7 +713,7 @@ class Event:
     time: datetime
     kind: EventKind
     subject: str
-    """The id of the VM, the snapshot or the repository."""
+    """The id of the VM, the snapshot, the image or the repository."""
     labels: dict[str, str]
     cause: Cause
     tenant: str
@@ -576,10 +727,13 @@ FileInfoKind = Literal[
     "directory",
     "link",
 ]
+"""What is at the path."""
 
 
 @dataclass(frozen=True)
 class FileInfo:
+    """A file, a folder or a link in a guest."""
+
     name: str
     """The last part of its path."""
     kind: FileInfoKind
@@ -598,10 +752,13 @@ FileChangeKind = Literal[
     "changed",
     "removed",
 ]
+"""What has happened to the path."""
 
 
 @dataclass(frozen=True)
 class FileChange:
+    """One change that a watch has seen."""
+
     kind: FileChangeKind
     path: str
     """From the watched directory. Empty for that itself."""
@@ -618,6 +775,10 @@ class Policy(TypedDict, total=False):
     egress: Egress
     public_ports: Sequence[UInt16]
     """Their previews need no token."""
+    lifetime: Duration | None
+    """So long after this is set, the VM ends, whatever it is doing. 0: never."""
+    after_lifetime: LifetimeEnd
+    """How it ends."""
 
 
 TRAITS = {
@@ -626,6 +787,8 @@ TRAITS = {
     "priority": ("priority", "value", "uint8"),
     "egress": ("egress", "value", "struct"),
     "public_ports": ("publicPorts", "value", "list"),
+    "lifetime": ("lifetime", "millis", "millis"),
+    "after_lifetime": ("afterLifetime", "value", "enum"),
 }
 """For each key of `Policy`: its union in `PolicyChange`, the member that sets it, and that one's
 form."""
@@ -643,6 +806,31 @@ class Remote(TypedDict, total=False):
     """Or a token. No call returns it, and no guest, snapshot or export gets it."""
 
 
+class RegistryLogin(TypedDict, total=False):
+    """Only the VM that fetches the image gets it, and nothing stores it."""
+
+    registry: str
+    """Such as "ghcr.io" or "registry.example.com:5000". By default that of the reference."""
+    username: Required[str]
+    password: Required[str]
+    """Or a token."""
+
+
+class ServiceGrant(TypedDict, total=False):
+    """Lets a VM call an HTTP service, at http://127.0.0.1:702/service/NAME and whatever its egress
+    policy. The node adds the key to each request. Forks inherit the grant, and no guest, snapshot,
+    export or log gets the key."""
+
+    name: Required[str]
+    """Made like a VM's. A grant replaces any of the same name."""
+    url: Required[str]
+    """The service's base URL. The guest reaches only what lies below it."""
+    key: Required[str]
+    header: str
+    """The header whose value is the key, such as "x-api-key". By default "Authorization: Bearer
+    KEY"."""
+
+
 class User(TypedDict, total=False):
     """One that exists gets the groups and the right."""
 
@@ -653,6 +841,8 @@ class User(TypedDict, total=False):
 
 
 class SpecFile(TypedDict, total=False):
+    """A file that a spec writes into the guest."""
+
     path: Required[str]
     """Missing directories are made."""
     content: Required[str | bytes]
@@ -663,13 +853,16 @@ class SpecFile(TypedDict, total=False):
 
 
 class Script(TypedDict, total=False):
+    """A script that a spec runs in the guest."""
+
     script: Required[str]
     user: str
     directory: str
 
 
 class Service(TypedDict, total=False):
-    """A systemd service, which starts at each boot, and again if it fails."""
+    """It starts at each boot, and again if it fails. Except in an OCI image, it is a systemd
+    service."""
 
     name: Required[str]
     """Letters, digits, dashes and underscores."""

@@ -49,6 +49,7 @@ class Admin:
         return decode(TenantInfo, (await self._handle.call("putTenant", name=name, quota=quota))["info"])
 
     def list_tenants(self) -> AsyncIterator[TenantInfo]:
+        """Every tenant, with its quota."""
         return self._handle.items("listTenants", "tenants", decoder(TenantInfo))
 
     @checked
@@ -65,6 +66,7 @@ class Admin:
 
     @checked
     async def get_node(self, id: str) -> "Node":
+        """The node with this id."""
         handle = Handle(self._handle, "getNode", {"id": id}, "node")
         await handle.find()
         return Node(handle)
@@ -109,6 +111,7 @@ class Admin:
 
     @checked
     async def undrain(self, node: str) -> None:
+        """Lets a drained node take VMs again."""
         await self._handle.call("undrain", node=node)
 
     @checked
@@ -125,6 +128,7 @@ class Node:
         self._handle = handle
 
     async def info(self) -> NodeInfo:
+        """What the node is, and what its host offers."""
         return decode(NodeInfo, (await self._handle.call("info"))["info"])
 
     async def measure_memory(self) -> int:
@@ -138,6 +142,7 @@ class Node:
         return [decode(VmMemory, vm) for vm in (await self._handle.call("measureVms", vms=list(ids)))["vms"]]
 
     async def vitals(self) -> Vitals:
+        """How busy the node is now."""
         return decode(Vitals, (await self._handle.call("vitals"))["vitals"])
 
     async def metrics(self) -> str:

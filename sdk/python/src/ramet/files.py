@@ -1,7 +1,11 @@
 """A guest's files."""
 
+import os
+import posixpath
 from collections.abc import AsyncIterator
+from pathlib import Path
 
+from . import _folders
 from ._checking import checked
 from ._decoding import decode, decoder
 from ._feed import Feed
@@ -30,9 +34,11 @@ class Files:
 
     @checked
     async def read(self, path: str, *, offset: UInt64 = 0, limit: UInt64 | None = None) -> bytes:
+        """The whole content of a file."""
         return await collect(self._handle, "read", "content", path=path, **_given(offset=offset, limit=limit))
 
     async def read_text(self, path: str) -> str:
+        """The whole content of a file, as UTF-8."""
         return (await self.read(path)).decode()
 
     @checked
@@ -42,16 +48,34 @@ class Files:
 
     @checked
     async def write(self, path: str, content: Content, *, mode: Mode | None = None) -> None:
-        """Makes or replaces a file, all at once. By default it keeps its mode, and a new one has 0o644."""
+        """Makes or replaces a file, all at once. Missing parents are made.
+
+        By default it keeps its mode, and a new one has 0o644.
+        """
 
         async def attempt(files: Remote) -> None:
-            opened = await files.call("write", path=path, **_given(mode=mode))
+            try:
+                opened = await files.call("write", path=path, **_given(mode=mode))
+            except FileNotFound:
+                await files.call("makeDirectory", path=posixpath.dirname(path) or ".")
+                opened = await files.call("write", path=path, **_given(mode=mode))
             await upload(opened["content"], content)
 
         await self._handle.use(attempt, repeatable=lambda: can_send_again(content))
 
     @checked
+    async def upload_folder(self, local: str | os.PathLike[str], path: str) -> None:
+        """Copies what a local folder holds into this one, which is made, with modes and symbolic links."""
+        await _folders.upload(self, Path(local), path)
+
+    @checked
+    async def download_folder(self, path: str, local: str | os.PathLike[str]) -> None:
+        """The same from the guest. No link is followed here, so nothing outside of `local` changes."""
+        await _folders.download(self, path, Path(local))
+
+    @checked
     async def stat(self, path: str, *, follow_links: bool = True) -> FileInfo:
+        """What is at this path."""
         links = Enumerant("follow" if follow_links else "keep")
         return decode(FileInfo, (await self._handle.call("stat", path=path, links=links))["info"])
 
@@ -67,18 +91,22 @@ class Files:
 
     @checked
     async def make_link(self, path: str, target: str) -> None:
+        """Makes a symbolic link."""
         await self._handle.call("makeLink", path=path, target=target)
 
     @checked
     async def set_mode(self, path: str, mode: Mode) -> None:
+        """Changes a file's permissions."""
         await self._handle.call("setMode", path=path, mode=mode)
 
     @checked
     async def rename(self, path: str, new_path: str) -> None:
+        """Moves a file or a folder within the guest."""
         await self._handle.call_once("rename", **{"from": path, "to": new_path})
 
     @checked
     async def remove(self, path: str, *, recursive: bool = False) -> None:
+        """Deletes a file or a folder."""
         await self._handle.call_to_remove("remove", FileNotFound, path=path, depth=_depth(recursive))
 
     @checked

@@ -16,6 +16,8 @@ from .errors import InvalidArgument, Unavailable
 
 @dataclass(frozen=True)
 class Response:
+    """A web server's answer to `Preview.fetch`."""
+
     status: int
     headers: dict[str, str]
     """By their names in lower case. The gateway's own answers have "x-ramet-error"."""
@@ -23,11 +25,14 @@ class Response:
 
     @property
     def text(self) -> str:
+        """The body, as text."""
         return self.body.decode(errors="replace")
 
 
 @dataclass(frozen=True)
 class Preview:
+    """The address and the token of a web server in a VM."""
+
     url: str = field(repr=False)
     """For a browser or curl. Unless the port is public, it carries the token."""
     origin: str

@@ -1,32 +1,37 @@
 """Commands that run in a VM, and connections to its ports."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, Self, TypedDict
 
 from . import _encoding
 from ._checking import checked
 from ._decoding import decode
 from ._link import Remote, Struct, excuse, outcome
-from ._units import Duration, UInt8, UInt16, to_millis
+from ._units import Duration, Size, UInt8, UInt16, to_bytes, to_millis
+from .errors import NoCapacity, ProgramNotFound
 from .records import ExecResult, Exit
 from .streams import ByteStream, ByteWriter, Content, Inbox
 
 Command = str | Sequence[str]
-"""A string is run by `bash -c`. A list is the arguments themselves, and no shell sees it."""
+"""A string is run by `bash -c`, or without bash by `sh -c`. A list is the arguments, with no shell."""
 
 Stderr = Literal["stdout", "separate", "discard"]
 """Where a process's standard error goes."""
 
 
 class TerminalSize(TypedDict, total=False):
+    """A terminal's size, in characters."""
+
     columns: UInt16
     rows: UInt16
 
 
 class CommandOptions(TypedDict, total=False):
+    """Who runs a command, where, and for how long."""
+
     user: str
-    """A name or a number. By default root."""
+    """USER or USER:GROUP, by name or number. By default the spec's, the image's or root."""
     directory: str
     """By default the spec's, or its first repository, or the user's home."""
     environment: Mapping[str, str]
@@ -35,9 +40,20 @@ class CommandOptions(TypedDict, total=False):
     terminal: bool | TerminalSize
 
 
-def encode_command(command: Command, options: CommandOptions) -> Struct:
+async def start_command(
+    command: Command, options: CommandOptions, start: Callable[[Struct], Awaitable[Struct]]
+) -> Struct:
+    if not isinstance(command, str):
+        return await start(_encode(command, options))
+    try:
+        return await start(_encode(["bash", "-c", command], options))
+    except ProgramNotFound:
+        return await start(_encode(["sh", "-c", command], options))
+
+
+def _encode(argv: Sequence[str], options: CommandOptions) -> Struct:
     struct = {
-        "argv": ["bash", "-c", command] if isinstance(command, str) else list(command),
+        "argv": list(argv),
         "user": options.get("user", ""),
         "directory": options.get("directory", ""),
         "environment": _encoding.variables(options.get("environment", {})),
@@ -100,10 +116,13 @@ class Process:
         return decode(Exit, (await outcome(self._exit))["exit"])
 
     @checked
-    async def communicate(self, stdin: Content = b"") -> ExecResult:
-        """Sends this and the input's end, and collects the rest of the output."""
+    async def communicate(self, stdin: Content = b"", *, max_output: Size = "64M") -> ExecResult:
+        """Sends this and the input's end, and collects the rest of the output.
+
+        If a stream has more than `max_output`, this closes the process and raises `NoCapacity`.
+        """
         feeding = asyncio.create_task(self._feed(stdin))
-        collecting = asyncio.create_task(self._collect())
+        collecting = asyncio.create_task(self._collect(to_bytes(max_output)))
         try:
             await asyncio.wait([feeding, collecting], return_when=asyncio.FIRST_COMPLETED)
             if not collecting.done():
@@ -121,9 +140,11 @@ class Process:
 
     @checked
     async def resize(self, columns: UInt16, rows: UInt16) -> None:
+        """Tells the command its terminal's new size."""
         await self._process.call("resize", size={"columns": columns, "rows": rows})
 
     def close(self) -> None:
+        """Lets go of the command and its streams."""
         self._process.release()
         self._input.release()
 
@@ -131,8 +152,21 @@ class Process:
         await self.stdin.write(content)
         await self.stdin.end()
 
-    async def _collect(self) -> ExecResult:
-        stdout, stderr = await asyncio.gather(self.stdout.read(), self.stderr.read())
+    async def _read_up_to(self, stream: ByteStream, max_bytes: int) -> bytes:
+        collected = bytearray()
+        async for chunk in stream:
+            collected += chunk
+            if len(collected) > max_bytes:
+                self.close()
+                raise NoCapacity(
+                    f"the command printed over {max_bytes} bytes; raise max_output, or use open_process"
+                )
+        return bytes(collected)
+
+    async def _collect(self, max_bytes: int) -> ExecResult:
+        stdout, stderr = await asyncio.gather(
+            *(self._read_up_to(each, max_bytes) for each in (self.stdout, self.stderr))
+        )
         ending = await self.wait()
         return ExecResult(ending.exit_code, ending.signal, ending.timed_out, stdout, stderr)
 
@@ -154,6 +188,7 @@ class PortStream(ByteStream):
         self.close()
 
     async def write(self, content: Content) -> None:
+        """Sends bytes to the port."""
         await self._writer.write(content)
 
     async def end(self) -> None:
@@ -161,5 +196,6 @@ class PortStream(ByteStream):
         await self._writer.end()
 
     def close(self) -> None:
+        """Ends the connection in both directions."""
         self._stream.release()
         self._input.release()

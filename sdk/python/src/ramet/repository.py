@@ -20,9 +20,11 @@ class Repository(NodeObject):
     _FOUND_BY = ("getRepository", "idOrName", "repository")
 
     async def info(self) -> RepositoryInfo:
+        """The repository as it is now."""
         return decode(RepositoryInfo, (await self._handle.call("info"))["info"])
 
     def list_branches(self) -> AsyncIterator[Branch]:
+        """Every branch, with its commit."""
         return self._handle.items("listBranches", "branches", decoder(Branch))
 
     @checked
@@ -37,9 +39,11 @@ class Repository(NodeObject):
 
     @checked
     async def read_file(self, path: str, *, revision: str = "") -> bytes:
+        """A file's content at a revision."""
         return await collect(self._handle, "readFile", "content", revision=revision, path=path)
 
     async def read_text(self, path: str, *, revision: str = "") -> str:
+        """A file's content at a revision, as UTF-8."""
         return (await self.read_file(path, revision=revision)).decode()
 
     @checked

@@ -17,6 +17,7 @@ class Snapshot(NodeObject):
     """After `Vm.snapshot`: how long the VM stood still."""
 
     async def info(self) -> SnapshotInfo:
+        """The snapshot as it is now."""
         return decode(SnapshotInfo, (await self._handle.call("info"))["info"])
 
     def export(self) -> Download:

@@ -5,7 +5,18 @@ from typing import Any, Literal, Required, TypedDict, Unpack, cast
 
 from ._checking import checked
 from ._generated import *  # noqa: F403
-from ._generated import Access, DevServer, Egress, Policy, Remote, Script, Service, SpecFile, User
+from ._generated import (
+    Access,
+    DevServer,
+    Egress,
+    Policy,
+    Remote,
+    Script,
+    Service,
+    ServiceGrant,
+    SpecFile,
+    User,
+)
 from ._units import Size, UInt32
 
 RepositorySource = str | Remote
@@ -37,6 +48,7 @@ class Runtime(TypedDict, total=False):
 class Spec(Policy, total=False):
     """The node's configuration decides what is left out."""
 
+    name: str
     image: str
     snapshot: str
     cpus: UInt32
@@ -53,6 +65,8 @@ class Spec(Policy, total=False):
     repositories: Sequence[Checkout]
     files: Sequence[SpecFile]
     setup: Sequence[str | Script]
+    user: str
+    entrypoint: bool
     services: Sequence[Service]
     dev_server: DevServer
     build_egress: Egress
@@ -60,9 +74,20 @@ class Spec(Policy, total=False):
     # These are given to each VM after the steps, and never cached.
     secrets: Mapping[str, str]
     grants: Sequence[Grant]
+    service_grants: Sequence[ServiceGrant]
 
 
-_JOINED = {"users", "packages", "runtimes", "repositories", "files", "setup", "services", "grants"}
+_JOINED = {
+    "users",
+    "packages",
+    "runtimes",
+    "repositories",
+    "files",
+    "setup",
+    "services",
+    "grants",
+    "service_grants",
+}
 _MERGED = {"labels", "environment", "secrets", "dev_server"}
 
 

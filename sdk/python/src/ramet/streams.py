@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import os
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, Self
 
 from ._checking import checked
@@ -74,6 +74,25 @@ class Inbox:
         self._writable.set()
 
 
+class TextPieces:
+    """Await it for all of the text, or iterate over it for pieces that split no character."""
+
+    def __init__(self, pieces: AsyncIterator[str]) -> None:
+        self._pieces = pieces
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> str:
+        return await anext(self._pieces)
+
+    def __await__(self) -> Generator[Any, None, str]:
+        return self._join().__await__()
+
+    async def _join(self) -> str:
+        return "".join([piece async for piece in self._pieces])
+
+
 class ByteStream:
     """An async iterator of `bytes`. Its source stands still while it isn't read.
 
@@ -96,8 +115,11 @@ class ByteStream:
         """All that is left."""
         return b"".join([chunk async for chunk in self])
 
-    async def text(self) -> AsyncIterator[str]:
-        """The same as UTF-8, in pieces that split no character."""
+    def text(self) -> TextPieces:
+        """The same as UTF-8: `await stream.text()`, or `async for piece in stream.text()`."""
+        return TextPieces(self._decode())
+
+    async def _decode(self) -> AsyncIterator[str]:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         async for chunk in self:
             if piece := decoder.decode(chunk):
@@ -158,6 +180,7 @@ class Download(ByteStream):
         self.close()
 
     def close(self) -> None:
+        """Gives up what has not been read."""
         self._closed = True
         if self._call:
             self._call.cancel()

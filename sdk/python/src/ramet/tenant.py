@@ -1,7 +1,8 @@
 """All that one token may do."""
 
+import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Literal, Unpack
 
 from . import _encoding
@@ -12,9 +13,11 @@ from ._session import Handle, key_or_new
 from ._units import Duration, to_millis
 from .errors import InvalidArgument
 from .events import Subscription
+from .images import ImageOptions, encode_order, send_and_wait
 from .records import (
     Access,
     Identity,
+    ImageInfo,
     RepositoryInfo,
     SnapshotInfo,
     TenantUsage,
@@ -31,8 +34,21 @@ from .streams import Content, Download, can_send_again, upload
 from .vm import Vm
 
 
+async def _with_output(
+    call: Callable[..., Awaitable[Struct]], on_output: Callable[[str], object] | None
+) -> Struct:
+    """Makes the call, with an `output` if there is a listener for its lines."""
+    if on_output is None:
+        return await call()
+    async with Download(lambda inbox: call(output=inbox.put)) as printed:
+        async for line in printed.lines():
+            if inspect.isawaitable(handled := on_output(line)):
+                await handled
+        return await outcome(printed._started())
+
+
 class Tenant:
-    """The VMs, snapshots, repositories and tokens that one token reaches.
+    """The VMs, snapshots, images, repositories and tokens that one token reaches.
 
     A call that creates takes an `idempotency_key`. It makes up its own, which covers a lost connection. Give
     one to cover a restart of your program too: for 24 hours, the same key and request give the same answer.
@@ -63,21 +79,21 @@ class Tenant:
         """
         params: Struct = {"spec": _encoding.vm_spec(compose(*pieces, **spec)) | {"showsBoot": show_boot}}
         params["idempotencyKey"] = key_or_new(idempotency_key)
-        if on_output is None:
-            results = await self._handle.call("create", **params)
-        else:
-            async with Download(
-                lambda inbox: self._handle.call("create", output=inbox.put, **params)
-            ) as build:
-                async for line in build.lines():
-                    if inspect.isawaitable(handled := on_output(line)):
-                        await handled
-                results = await outcome(build._started())
+        results = await _with_output(functools.partial(self._handle.call, "create", **params), on_output)
         return Vm(self._handle, results["info"]["id"], results["vm"])
 
     @checked
     async def get_vm(self, id: str) -> Vm:
-        return Vm(self._handle, id, (await self._handle.call("getVm", id=id))["vm"])
+        """By its id or its name."""
+        if id.startswith("vm-"):
+            return Vm(self._handle, id, (await self._handle.call("getVm", id=id))["vm"])
+        return Vm(self._handle, *await self._find("getVm", "vm", id=id))
+
+    @checked
+    async def delete_vms(self, *, labels: Mapping[str, str]) -> int:
+        """Deletes this tenant's VMs that have all of the labels, and says how many there were."""
+        count: int = (await self._handle.call("deleteVms", labels=_encoding.labels(labels)))["count"]
+        return count
 
     @checked
     def list_vms(
@@ -89,10 +105,12 @@ class Tenant:
 
     @checked
     async def get_snapshot(self, id_or_name: str) -> Snapshot:
-        return Snapshot(self._handle, *await self._find("getSnapshot", "snapshot", id_or_name))
+        """The snapshot with this id or name."""
+        return Snapshot(self._handle, *await self._find("getSnapshot", "snapshot", idOrName=id_or_name))
 
     @checked
     def list_snapshots(self, *, labels: Mapping[str, str] | None = None) -> AsyncIterator[SnapshotInfo]:
+        """The tenant's snapshots."""
         wanted = _encoding.labels(labels)
         return self._handle.items("listSnapshots", "snapshots", decoder(SnapshotInfo), labels=wanted)
 
@@ -100,7 +118,7 @@ class Tenant:
     async def import_archive(
         self, archive: Content, *, name: str = "", idempotency_key: str | None = None
     ) -> Vm | Snapshot:
-        """Takes what an `export` gave. A snapshot gets this name, if one is given."""
+        """Takes what an `export` gave. The VM or the snapshot gets this name, if one is given."""
         if isinstance(archive, str):
             raise InvalidArgument("archive must be bytes, a Path or a stream, not a string")
         key = key_or_new(idempotency_key)
@@ -124,6 +142,43 @@ class Tenant:
         steps: int = (await self._handle.call("clearCache"))["steps"]
         return steps
 
+    # Images
+
+    @checked
+    async def add_image(
+        self,
+        name: str,
+        source: Content,
+        *,
+        on_output: Callable[[str], object] | None = None,
+        **options: Unpack[ImageOptions],
+    ) -> ImageInfo:
+        """Makes an OCI image one that a spec's `image` can name, in the place of any that has this name.
+
+        A string is a registry's reference, and the `Path` of a folder is built from its Dockerfile. Anything
+        else is an archive from `docker save` or skopeo. `on_output` gets each line of the progress.
+        """
+        order = encode_order(source, options)
+
+        async def add(**output: object) -> Struct:
+            async def attempt(tenant: Remote) -> Struct:
+                return await send_and_wait(
+                    await tenant.call("addImage", name=name, **order, **output), source
+                )
+
+            return await self._handle.use(attempt, repeatable=lambda: can_send_again(source))
+
+        return decode(ImageInfo, (await _with_output(add, on_output))["info"])
+
+    def list_images(self) -> AsyncIterator[ImageInfo]:
+        """The tenant's own, oldest first."""
+        return self._handle.items("listImages", "images", decoder(ImageInfo))
+
+    @checked
+    async def delete_image(self, name: str) -> None:
+        """VMs that came from it live on."""
+        await self._handle.call_to_remove("deleteImage", name=name)
+
     # Repositories
 
     @checked
@@ -141,9 +196,11 @@ class Tenant:
 
     @checked
     async def get_repository(self, id_or_name: str) -> Repository:
-        return Repository(self._handle, *await self._find("getRepository", "repository", id_or_name))
+        """The repository with this id or name."""
+        return Repository(self._handle, *await self._find("getRepository", "repository", idOrName=id_or_name))
 
     def list_repositories(self) -> AsyncIterator[RepositoryInfo]:
+        """The tenant's repositories."""
         return self._handle.items("listRepositories", "repositories", decoder(RepositoryInfo))
 
     # Events, tokens and usage
@@ -188,6 +245,7 @@ class Tenant:
         return Token(results["info"]["id"], results["secret"], decode(TokenInfo, results["info"]))
 
     def list_tokens(self) -> AsyncIterator[TokenInfo]:
+        """The tenant's tokens, without their secrets."""
         return self._handle.items("listTokens", "tokens", decoder(TokenInfo))
 
     @checked
@@ -196,17 +254,18 @@ class Tenant:
         await self._handle.call_to_remove("revokeToken", id=id)
 
     async def usage(self) -> TenantUsage:
+        """What the tenant has used, in all."""
         return decode(TenantUsage, (await self._handle.call("usage", limit=1))["total"])
 
     def list_vm_usage(self) -> AsyncIterator[VmUsage]:
         """A deleted VM's last figures are in its event."""
         return self._handle.items("usage", "vms", decoder(VmUsage))
 
-    async def _find(self, method: str, result: str, id_or_name: str) -> tuple[str, Remote]:
+    async def _find(self, method: str, result: str, **params: str) -> tuple[str, Remote]:
         """A name may pass to something else, so a handle goes by the id."""
 
         async def attempt(tenant: Remote) -> tuple[str, Remote]:
-            found: Remote = (await tenant.call(method, idOrName=id_or_name))[result]
+            found: Remote = (await tenant.call(method, **params))[result]
             return (await found.call("info"))["info"]["id"], found
 
         return await self._handle.use(attempt)

@@ -13,14 +13,14 @@ from ._decoding import decode, decoder, duration_of
 from ._link import Enumerant, Struct
 from ._object import NodeObject
 from ._session import key_or_new
-from ._units import Duration, UInt8, UInt16, UInt32, UInt64, to_millis
+from ._units import Duration, Size, UInt8, UInt16, UInt32, UInt64, to_bytes, to_millis
 from .errors import CommandFailed
 from .files import Files
 from .preview import Preview
-from .process import Command, CommandOptions, Outputs, PortStream, Process, Stderr, encode_command
-from .records import CommandInfo, ConsoleOutput, ExecResult, TreeMember, Usage, VmInfo
+from .process import Command, CommandOptions, Outputs, PortStream, Process, Stderr, start_command
+from .records import CommandInfo, ConsoleOutput, ExecResult, TreeMember, Usage, VmInfo, VmStats
 from .snapshot import Snapshot
-from .spec import Grant, Policy, RepositorySource
+from .spec import Grant, Policy, RepositorySource, ServiceGrant
 from .streams import Content, Download, Inbox, download
 
 
@@ -30,10 +30,16 @@ class Vm(NodeObject):
     _FOUND_BY = ("getVm", "id", "vm")
 
     async def info(self) -> VmInfo:
+        """The VM as it is now. This doesn't wake it."""
         return _info_in(await self._handle.call("info"))
 
     async def usage(self) -> Usage:
+        """What the VM has used, as it is billed."""
         return decode(Usage, (await self._handle.call("usage"))["usage"])
+
+    async def stats(self) -> VmStats:
+        """The CPU, memory, disk and network that it really uses. This doesn't wake it."""
+        return decode(VmStats, (await self._handle.call("stats"))["stats"])
 
     # Commands
 
@@ -44,14 +50,16 @@ class Vm(NodeObject):
         *,
         stdin: Content = b"",
         check: bool = False,
+        max_output: Size = "64M",
         **options: Unpack[CommandOptions],
     ) -> ExecResult:
         """Runs a command to its end, and collects its output. Cancelling this kills the command.
 
-        With `check`, any exit code but 0 raises `CommandFailed`.
+        With `check`, any exit code but 0 raises `CommandFailed`. A command that prints more than
+        `max_output` on either stream is killed, and raises `NoCapacity`.
         """
         async with await self.open_process(command, stderr="separate", **options) as process:
-            result = await process.communicate(stdin)
+            result = await process.communicate(stdin, max_output=max_output)
         if check and not result.ok:
             raise CommandFailed(command if isinstance(command, str) else shlex.join(command), result)
         return result
@@ -62,20 +70,26 @@ class Vm(NodeObject):
     ) -> Process:
         """Starts a command, to stream its input and output."""
         outputs = Outputs(stderr)
-        results = await self._handle.call_once(
-            "exec", command=encode_command(command, options), **outputs.sinks
+        results = await start_command(
+            command, options, lambda each: self._handle.call_once("exec", command=each, **outputs.sinks)
         )
         return Process(results["id"], results, outputs)
 
     @checked
     async def spawn(self, command: Command, **options: Unpack[CommandOptions]) -> str:
         """Starts a command that outlives this client and goes on in forks, and returns its id."""
-        id: str = (await self._handle.call_once("spawn", command=encode_command(command, options)))["id"]
+        results = await start_command(
+            command, options, lambda each: self._handle.call_once("spawn", command=each)
+        )
+        id: str = results["id"]
         return id
 
     @checked
     async def attach(self, id: str, *, stderr: Stderr = "stdout") -> Process:
-        """Follows a detached command, from its first output that nobody has read."""
+        """Follows a detached command, from its first output that nobody has read.
+
+        One that has ended can be read again, for as long as `list_commands` has it.
+        """
         outputs = Outputs(stderr)
         results = await self._handle.use(
             lambda vm: vm.call("attach", id=id, **outputs.sinks),
@@ -89,17 +103,19 @@ class Vm(NodeObject):
 
     @checked
     async def signal_command(self, id: str, number: UInt8) -> None:
+        """Sends a signal to a command, by its id."""
         await self._handle.call_once("signalCommand", id=id, number=number)
 
     # Files, ports and services
 
     @functools.cached_property
     def files(self) -> Files:
-        """With root's rights."""
+        """With the rights of the user that commands have by default."""
         return Files(self._handle, "")
 
     @checked
     def files_as(self, user: str) -> Files:
+        """The guest's files, with the rights of this user."""
         return Files(self._handle, user)
 
     @checked
@@ -139,18 +155,36 @@ class Vm(NodeObject):
 
     @checked
     async def read_console(self, offset: UInt64 = 0) -> ConsoleOutput:
+        """What the guest has written to its serial console."""
         return decode(ConsoleOutput, await self._handle.call("readConsole", offset=offset))
 
     @checked
     async def write_console(self, data: str | bytes) -> None:
+        """Types on the serial console."""
         await self._handle.call_once("writeConsole", data=data)
 
     # Copies
 
     @checked
-    async def fork(self, count: UInt32 = 1, *, idempotency_key: str | None = None) -> "Forks":
-        """Makes VMs whose processes, memory and disk carry on from one instant of this one: all, or none."""
-        results = await self._handle.call("fork", count=count, idempotencyKey=key_or_new(idempotency_key))
+    async def fork(
+        self,
+        count: UInt32 | None = None,
+        *,
+        names: Sequence[str] = (),
+        labels: Mapping[str, str] | None = None,
+        idempotency_key: str | None = None,
+    ) -> "Forks":
+        """Makes VMs whose processes, memory and disk carry on from one instant of this one: all, or none.
+
+        By default there is one for each name, or else one. The labels go on top of the inherited ones.
+        """
+        results = await self._handle.call(
+            "fork",
+            count=max(len(names), 1) if count is None else count,
+            names=list(names),
+            labels=_encoding.labels(labels),
+            idempotencyKey=key_or_new(idempotency_key),
+        )
         forks = (Vm(self._tenant, fork["info"]["id"], fork["vm"]) for fork in results["forks"])
         return Forks(forks, duration_of(results["pauseNanos"]))
 
@@ -187,6 +221,7 @@ class Vm(NodeObject):
         return _info_in(await self._handle.call("suspend"))
 
     async def resume(self) -> VmInfo:
+        """Wakes a suspended VM."""
         return _info_in(await self._handle.call("resume"))
 
     @checked
@@ -207,6 +242,12 @@ class Vm(NodeObject):
         return _info_in(await self._handle.call("start"))
 
     @checked
+    async def resize(self, *, cpus: UInt32 = 0, memory: Size = 0, disk: Size = 0) -> VmInfo:
+        """A disk grows at once. CPUs and memory are in `next_size`, until the next `reboot`."""
+        size = {"cpus": cpus, "memoryBytes": to_bytes(memory), "diskBytes": to_bytes(disk)}
+        return _info_in(await self._handle.call("resize", **size))
+
+    @checked
     async def update(
         self,
         *,
@@ -214,9 +255,14 @@ class Vm(NodeObject):
         remove_labels: Sequence[str] = (),
         grant: Sequence[Grant] = (),
         revoke: Sequence[RepositorySource] = (),
+        grant_services: Sequence[ServiceGrant] = (),
+        revoke_services: Sequence[str] = (),
         **policy: Unpack[Policy],
     ) -> VmInfo:
-        """Changes what is given, in any state. Connections that are then forbidden are reset."""
+        """Changes what is given, in any state. Connections that are then forbidden are reset.
+
+        A lifetime counts from now.
+        """
         results = await self._handle.call(
             "update",
             policy=_encoding.policy(policy),
@@ -224,6 +270,8 @@ class Vm(NodeObject):
             removeLabels=list(remove_labels),
             grant=[_encoding.grant(each) for each in grant],
             revoke=[_encoding.source(each) for each in revoke],
+            grantServices=[dict(each) for each in grant_services],
+            revokeServices=list(revoke_services),
         )
         return _info_in(results)
 

@@ -41,6 +41,8 @@ export function event(from: api.Event): plain.RametEvent | undefined {
   switch (kind) {
     case "snapshotCreated":
     case "snapshotDeleted":
+    case "imageAdded":
+    case "imageDeleted":
     case "repositoryCreated":
     case "repositoryDeleted":
       return { kind, ...base };

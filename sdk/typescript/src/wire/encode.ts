@@ -1,6 +1,6 @@
 // Writes checked arguments into the schema's structs.
 
-import type { Command, CommandOptions } from "../command.js";
+import type { CommandOptions } from "../command.js";
 import type * as api from "../generated/api.js";
 import { namesOfAccess } from "../generated/choices.js";
 import type * as git from "../generated/git.js";
@@ -13,7 +13,7 @@ import { toBytes, toMillis } from "../units.js";
 import { valueOf } from "./enums.js";
 import { assign, data, egress, type Init, structs, values } from "./fields.js";
 
-export { data, policy, structs, values };
+export { data, egress, policy, structs, values };
 
 // In order, so that equal specs share their cached steps, however they were written.
 function sorted(entries: Record<string, string> = {}): [string, string][] {
@@ -24,7 +24,7 @@ export function labels(init: Init<api.Label>, from: input.Labels | undefined): v
   structs(init, sorted(from), (to, [key, value]) => assign(to, { key, value }));
 }
 
-function variables(
+export function variables(
   init: Init<{ name: string; value: string }>,
   from: Record<string, string> | undefined,
 ): void {
@@ -101,6 +101,7 @@ function recipe(to: steps.Recipe, from: input.Recipe): void {
   structs((length) => to._initFiles(length), from.files, file);
   structs((length) => to._initSetup(length), from.setup, script);
   structs((length) => to._initServices(length), from.services, assign);
+  assign(to, { user: from.user, entrypoint: from.entrypoint });
   if (from.devServer) {
     devServer(to._initDevServer(), from.devServer);
   }
@@ -109,6 +110,7 @@ function recipe(to: steps.Recipe, from: input.Recipe): void {
 export function spec(to: api.VmSpec, from: input.Spec): void {
   to.image = from.image ?? "";
   to.snapshot = from.snapshot ?? "";
+  assign(to, { name: from.name });
   if (from.cpus !== undefined) {
     to.cpus.count = from.cpus;
   }
@@ -128,10 +130,11 @@ export function spec(to: api.VmSpec, from: input.Spec): void {
   labels((length) => to._initLabels(length), from.labels);
   variables((length) => to._initSecrets(length), from.secrets);
   structs((length) => to._initGrants(length), from.grants, grant);
+  structs((length) => to._initServiceGrants(length), from.serviceGrants, assign);
 }
 
-export function command(to: api.Command, from: Command, options: CommandOptions): void {
-  values((length) => to._initArgv(length), typeof from === "string" ? ["bash", "-c", from] : from);
+export function command(to: api.Command, argv: readonly string[], options: CommandOptions): void {
+  values((length) => to._initArgv(length), argv);
   to.user = options.user ?? "";
   to.directory = options.directory ?? "";
   to.timeoutMillis = toMillis(options.timeout ?? 0);

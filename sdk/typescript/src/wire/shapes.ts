@@ -22,7 +22,8 @@ export function egress(from: api.Egress): Egress {
 
 export function grantInfo(from: git.GrantInfo): GrantInfo {
   return {
-    repository: from._isHosted ? from.hosted : from.outside,
+    repository: from._isHosted ? from.hosted : from._isOutside ? from.outside : "",
+    ...(from._isService && { service: from.service }),
     access: nameOf(namesOfAccess, from.access),
     guestUrl: from.guestUrl,
   };

@@ -1,9 +1,8 @@
-#include "ramet/vmm/guest/debian_system.h"
+#include "ramet/vmm/guest/linux_system.h"
 
 #include <linux/random.h>
 #include <sys/ioctl.h>
 #include <sys/timex.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,7 +14,6 @@
 
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
-#include "ramet/vmm/guest/file_worker.h"
 #include "ramet/vmm/guest/host_key.h"
 
 namespace ramet::guest {
@@ -37,13 +35,6 @@ std::string first_line(const fs::path& path) {
   std::string line;
   std::getline(std::ifstream(path), line);
   return line;
-}
-
-void run(const std::vector<std::string>& argv) {
-  const auto command =
-      Message<api::Command>::build([&](auto root) { fill_texts(root.initArgv(argv.size()), argv); });
-  const Child child = spawn(*command, File());
-  ::waitpid(child.pid, nullptr, 0);
 }
 
 void renew_machine_id() {
@@ -103,19 +94,19 @@ void attempt(const char* what, const std::function<void()>& step) {
 
 }  // namespace
 
-void DebianSystem::set_clock(int64_t unix_nanos) {
+void LinuxSystem::set_clock(int64_t unix_nanos) {
   const timespec time = to_timespec(unix_nanos);
   check(::clock_settime(CLOCK_REALTIME, &time), "set the clock");
 }
 
-void DebianSystem::slew_clock(int64_t nanos) {
+void LinuxSystem::slew_clock(int64_t nanos) {
   timex adjustment{};
   adjustment.modes = ADJ_OFFSET_SINGLESHOT;
   adjustment.offset = nanos / 1000;
   check(::adjtimex(&adjustment), "slew the clock");
 }
 
-void DebianSystem::reseed(Bytes entropy) {
+void LinuxSystem::reseed(Bytes entropy) {
   struct {
     int bit_count;
     int byte_count;
@@ -129,25 +120,27 @@ void DebianSystem::reseed(Bytes entropy) {
   check(::ioctl(random.get(), RNDRESEEDCRNG), "reseed the random generator");
 }
 
-void DebianSystem::rename(const std::string& name) {
+void LinuxSystem::rename(const std::string& name) {
   if (name != name_) {
     renew_identity(name);
   }
 }
 
-void DebianSystem::complete_identity(const std::string& name) {
+void LinuxSystem::complete_identity(const std::string& name) {
   if (name != name_ && name != first_line(kIdentityMark)) {
     renew_identity(name);
   }
 }
 
-void DebianSystem::renew_identity(const std::string& name) {
+void LinuxSystem::renew_identity(const std::string& name) {
   name_ = name;
   check(::sethostname(name.data(), name.size()), "set the host name");
   attempt("/etc/hostname", [&] { overwrite("/etc/hostname", name + "\n"); });
   attempt("/etc/hosts", [&] { renew_hosts(name); });
   attempt("the machine id", renew_machine_id);
-  attempt("the SSH host key", renew_host_key);
+  if (std::error_code unreadable; fs::exists("/etc/ssh", unreadable)) {
+    attempt("the SSH host key", renew_host_key);
+  }
   // No start waits for the disk. If the power is cut first, the next boot finds no mark.
   syncing_ = std::jthread([name, earlier = std::move(syncing_)]() mutable {
     earlier = {};
@@ -155,31 +148,10 @@ void DebianSystem::renew_identity(const std::string& name) {
   });
 }
 
-void DebianSystem::settle() {
-  // A system on which some unit has failed is still usable.
-  run({"systemctl", "is-system-running", "--wait", "--quiet"});
-  // udev outlasts the boot, and every VM would do the rest of its work again. A reload ends its workers.
-  run({"udevadm", "settle"});
-  run({"udevadm", "control", "--reload"});
-  run({"pidwait", "udev-worker"});
-  // What most commands need is then in the page cache, which all VMs share.
-  run({"bash", "-c", "true"});
+void LinuxSystem::settle() {
+  await_boot();
   syncing_ = {};
   ::sync();
-}
-
-void DebianSystem::power_off() {
-  // systemd's signal for it, which needs no program and no free memory.
-  check(::kill(1, SIGRTMIN + 4), "tell systemd to power off");
-}
-
-std::vector<std::string> DebianSystem::file_worker() {
-  return {"/usr/sbin/ramet-agent", kFileWorkerFlag};
-}
-
-std::vector<std::string> DebianSystem::ssh_server() {
-  fs::create_directories("/run/sshd");
-  return {"/usr/sbin/sshd", "-i", "-f", "/etc/ssh/ramet_sshd_config"};
 }
 
 }  // namespace ramet::guest
