@@ -40,12 +40,6 @@ Message<api::MigrationProgress> migrate(Client& client, const std::string& vm, c
   return Message<api::MigrationProgress>(client.call(request).getProgress());
 }
 
-void require_answer(const std::string& answer, std::string_view start) {
-  if (!answer.starts_with(start)) {
-    fail(ErrorCode::INTERNAL, "after its migration, a guest says: ", answer);
-  }
-}
-
 MigrationTimes migrate_on_ramet(TestCluster& nodes, const Workload& workload) {
   Api api(nodes[0]);
   const auto vm = FreestandingVm::create(api.client, kMemoryBytes);

@@ -22,8 +22,8 @@ target_compile_options(ramet-bochs-shim PRIVATE -U_FORTIFY_SOURCE -fno-sanitize=
 target_link_options(ramet-bochs-shim PRIVATE -fno-sanitize=all)
 
 # Runs nodes for tests and benchmarks alike.
-add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/guest_ram.cpp rig/private_network.cpp
-  rig/small_disk.cpp rig/test_cluster.cpp rig/test_node.cpp rig/working_copy.cpp)
+add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/guest_ram.cpp rig/oci_archives.cpp
+  rig/private_network.cpp rig/small_disk.cpp rig/test_cluster.cpp rig/test_node.cpp rig/working_copy.cpp)
 ramet_folder(ramet_rig tests)
 target_link_libraries(ramet_rig PUBLIC ramet_options nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -80,6 +80,7 @@ ramet_suite("A Debian guest's whole life" "[debian]~[basics]~[slow]~[network]~[s
 ramet_suite("A Debian guest is an ordinary machine" "[debian][ordinary]" 3600 LABELS slow)
 ramet_suite("An image with today's updates" "[slow][image]" 3600 LABELS slow)
 ramet_suite("OCI images" "[slow][oci]" 7200 LABELS slow)
+ramet_suite("An OCI image in a cluster" "[slow][shared-image]" 3600 PROCESSORS 2 LABELS slow)
 ramet_suite("Sizes, lifetimes, services' keys and stats of a Debian guest" "[slow][platform]" 3600 LABELS slow)
 ramet_suite("A chain of 1,000 forks" "[slow][chain]" 3600 LABELS slow)
 ramet_suite("Tenants that hoard disk space" "[slow][hoarders]" 3600 LABELS slow)
@@ -96,6 +97,8 @@ foreach(language python typescript)
   set(sdk ${PROJECT_SOURCE_DIR}/scripts/sdk ${language})
   add_test(NAME "The ${language} SDK installs" COMMAND ${sdk} install)
   add_test(NAME "The ${language} SDK" COMMAND ${sdk} test ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  add_test(NAME "The ${language} SDK installs from a git URL" COMMAND ${sdk} install-from-git)
+  set_tests_properties("The ${language} SDK installs from a git URL" PROPERTIES TIMEOUT 900 LABELS slow)
   set_tests_properties("The ${language} SDK installs" PROPERTIES TIMEOUT 900 FIXTURES_SETUP ${language} LABELS clients)
   set_tests_properties("The ${language} SDK" PROPERTIES TIMEOUT 900 FIXTURES_REQUIRED ${language} LABELS clients)
 endforeach()

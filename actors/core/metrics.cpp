@@ -11,6 +11,7 @@
 #include <fstream>
 
 #include "ramet/actors/host/system/memory.h"
+#include "ramet/actors/host/system/proc_sizes.h"
 #include "ramet/schema/id.h"
 
 namespace ramet {
@@ -184,6 +185,8 @@ std::string Metrics::render(api::NodeInfo::Reader node, const std::map<api::VmSt
   gauge("ramet_committed_memory_bytes", "The sum of the running VMs' sizes", node.getCommittedMemoryBytes());
   gauge("ramet_memory_limit_bytes", "What that sum may reach", node.getMemoryLimitBytes());
   gauge("ramet_available_memory_bytes", "The host's available memory", node.getAvailableMemoryBytes());
+  gauge("ramet_node_peak_memory_bytes", "The most that the node's own process has had resident",
+        read_proc_size("/proc/self/status", "VmHWM:"));
   gauge("ramet_stored_bytes", "What all layers and repositories take on disk", node.getStoredBytes());
   gauge("ramet_storage_quota_bytes", "What they may take, or 0 for no limit", node.getQuotaBytes());
   gauge("ramet_pending_snapshots", "Snapshots of forks that are still being written",

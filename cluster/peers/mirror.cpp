@@ -299,13 +299,15 @@ kj::Promise<void> Mirror::apply(std::vector<Etcd::Entry> changes, int64_t revisi
 
 Async<void> Mirror::give_up_awaited() {
   co_await timer_.afterDelay(kRefillTime);
-  auto dropping = runtime_.commit([keys = std::exchange(awaited_, {})](Transaction& transaction) {
-    for (const std::string& key : keys) {
-      storage::put_shared(transaction, key, std::nullopt);
-    }
-  });
-  co_await kj::mv(dropping);
-  changed_.notify();
+  if (!awaited_.empty()) {
+    auto dropping = runtime_.commit([keys = std::exchange(awaited_, {})](Transaction& transaction) {
+      for (const std::string& key : keys) {
+        storage::put_shared(transaction, key, std::nullopt);
+      }
+    });
+    co_await kj::mv(dropping);
+    changed_.notify();
+  }
   auto never = kj::Promise<void>(kj::NEVER_DONE);
   co_await kj::mv(never);
 }

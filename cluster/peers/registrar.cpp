@@ -73,6 +73,16 @@ Operations strike(const std::string& node, const Notice& notice) {
   return operations;
 }
 
+// The image that has taken the name of a deleted one, if this node has it.
+std::optional<SnapshotId> successor_of(const storage::Catalog& catalog, const Notice& notice) {
+  const std::string_view name = view(notice->getName());
+  if (notice->getChange() != Change::DELETED || !name.starts_with(storage::kImagePrefix)) {
+    return std::nullopt;
+  }
+  const auto image = catalog.find_image(view(notice->getTenant()), name.substr(storage::kImagePrefix.size()));
+  return image && !catalog.tenant_of(image->str()).empty() ? image : std::nullopt;
+}
+
 Operations operations_for(const storage::Catalog& catalog, const Notice& notice) {
   const std::string subject = notice->getSubject();
   if (subject.starts_with(shared_keys::kTenants)) {
@@ -81,6 +91,13 @@ Operations operations_for(const storage::Catalog& catalog, const Notice& notice)
   }
   if (is_id(TokenKind::kPrefix, subject)) {
     return share(etcd_keys::shared(shared_keys::kTokens, subject), catalog.find_token(TokenId(subject)));
+  }
+  // The name passes from one image to the next in one step, so that no create finds it missing in between.
+  if (const auto successor = successor_of(catalog, notice)) {
+    Operations operations = strike(catalog.node_id(), notice.with([](auto root) { root.setName(""); }));
+    std::ranges::move(enter(listing_of(catalog, successor->str()), successor->str()),
+                      std::back_inserter(operations));
+    return operations;
   }
   if (notice->getChange() != Change::PRESENT) {
     return strike(catalog.node_id(), notice);

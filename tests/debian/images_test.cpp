@@ -1,4 +1,5 @@
 #include "ramet/tests/debian/shared_node.h"
+#include "ramet/tests/rig/oci_archives.h"
 
 namespace ramet::testing {
 namespace {
@@ -8,16 +9,9 @@ constexpr const char* kRegistry = "server.test:5000";
 // The user alice, with the password "wonderland".
 constexpr const char* kAccount = "alice:$2y$04$1QdEyKRHY17t.johJxgJdO/.lSbYV.iSGLVsmiMrmeRopn4/nxX3C\n";
 
-std::string output_of(const Words& argv) {
-  const Result result = Background(argv).wait();
-  INFO(result.err);
-  REQUIRE(result.code == 0);
-  return result.out;
-}
-
 // Debian's registry, with TLS and a password, and a node that trusts its certificate.
 struct Site {
-  Site() : parts(enter_network()), node(config()) {
+  Site() : node(enter_network()) {
     const fs::path web = PrivateNetwork::web_root();
     std::ofstream(files / "accounts") << kAccount;
     std::ofstream(files / "registry.yml") << nlohmann::json{
@@ -27,7 +21,7 @@ struct Site {
         {"auth", {{"htpasswd", {{"realm", "test"}, {"path", files / "accounts"}}}}},
         {"http",
          {{"addr", ":5000"}, {"tls", {{"certificate", web / "certificate.pem"}, {"key", web / "key.pem"}}}}}};
-    registry.emplace(Words{parts / "docker-registry", "serve", files / "registry.yml"});
+    registry.emplace(Words{archives.registry_program(), "serve", files / "registry.yml"});
     eventually("the registry listened", [] {
       return Background({"curl", "--insecure", concat("https://", kRegistry)}).wait().code == 0;
     });
@@ -35,19 +29,14 @@ struct Site {
     node.up();
   }
 
-  // The parts need the real network.
-  static fs::path enter_network() {
-    const Words printed = lines_of(output_of({RAMET_SOURCE_DIR "/tests/debian/fetch-image-parts"}));
+  // Returns the node's configuration.
+  static std::string enter_network() {
     PrivateNetwork::enter_once();
-    return printed.at(0);
-  }
-
-  static std::string config() {
     return concat("[defaults]\nmemory = '512M'\ndisk = '1G'\n[guest]\nmax_image_size = '256M'\n",
                   "[git]\nca_file = ", PrivateNetwork::web_root() / "certificate.pem", "\n");
   }
 
-  fs::path parts;
+  OciArchives archives;
   TemporaryDirectory files;
   std::optional<Background> registry;
   TestNode node;
@@ -63,11 +52,7 @@ struct Images {
     return shared;
   }
 
-  [[nodiscard]] std::string archive(const std::string& name) const {
-    output_of({"python3", "-B", concat(RAMET_SOURCE_DIR, "/tests/debian/make_images.py"), site.parts,
-               site.files.path(), name});
-    return site.files / (name + ".tar");
-  }
+  [[nodiscard]] std::string archive(const std::string& name) const { return site.archives.make(name); }
 
   [[nodiscard]] std::string push(const std::string& name) const {
     std::string reference = concat(kRegistry, "/", name, ":1");

@@ -6,6 +6,7 @@
 #include "ramet/node/host.h"
 #include "ramet/tests/debian/churn.h"
 #include "ramet/tests/debian/shared_node.h"
+#include "ramet/tests/rig/oci_archives.h"
 #include "ramet/tests/rig/test_cluster.h"
 
 namespace ramet::testing {
@@ -115,6 +116,31 @@ TEST_CASE("A busy Debian guest migrates with its commands attached, and forks on
 TEST_CASE("A busy Debian guest migrates back and forth 10 times with its commands attached",
           "[slow][travels]") {
   migrate_back_and_forth(10);
+}
+
+TEST_CASE("An image is found from any node, and its VM migrates", "[slow][shared-image]") {
+  build_image({});
+  const OciArchives archives;
+  TestCluster nodes("[defaults]\nmemory = '512M'\ndisk = '1G'\n[emulated_host]\nmemory = '2G'\n", 2);
+  nodes.up();
+  nodes[0].ramet({"drain", nodes.id(1)});
+  nodes[1].ramet({"image", "add", "app", archives.make("bare")});
+  nodes[1].ramet({"image", "add", "app", archives.make("busybox")});
+  nodes[0].ramet({"undrain", nodes.id(1)});
+  CHECK(nlohmann::json::parse(nodes[1].ramet({"image", "ls", "--json"})).size() == 1);
+
+  // A VM goes to the node that has more room, so one of these has to borrow the image.
+  const Words options = {"--image", "app", "--entrypoint"};
+  const Words vms = {nodes[1].create(options), nodes[1].create(options)};
+  const std::string& vm = vms[nodes.owner_of(vms[0]) == 1 ? 0 : 1];
+  REQUIRE(nodes.owner_of(vm) == 1);
+  nodes[0].ramet({"image", "rm", "app"});
+  nodes[0].ramet({"migrate", vm, "--to", nodes.id(0)});
+  CHECK(nodes[1].value({"exec", vm, "--", "wget", "-qO-", "http://127.0.0.1/hostname"}) == vm);
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    CHECK(nodes[index].run({"create", "--image", "app"}).err == containing("no image"));
+    CHECK(nodes[index].run({"fsck"}).code == 0);
+  }
 }
 
 }  // namespace

@@ -19,9 +19,7 @@ namespace {
 void run_tool(Words prefix, const char* tool, const Words& arguments) {
   prefix.push_back(find_program(tool));
   prefix.insert(prefix.end(), arguments.begin(), arguments.end());
-  if (const Result result = Background(prefix).wait(); result.code != 0) {
-    fail(ErrorCode::INTERNAL, tool, " failed: ", result.err);
-  }
+  output_of(prefix);
 }
 
 void ip(const Words& arguments, const Words& prefix = {}) {

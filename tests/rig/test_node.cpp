@@ -58,6 +58,14 @@ Result Background::wait() {
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), out_.read_all(), err_.read_all()};
 }
 
+std::string output_of(const Words& argv) {
+  const Result result = Background(argv).wait();
+  if (result.code != 0) {
+    fail(ErrorCode::INTERNAL, argv.front(), " has failed: ", result.err);
+  }
+  return result.out;
+}
+
 void eventually(const std::string& what, const std::function<bool()>& condition) {
   using namespace std::chrono_literals;
   const auto deadline = std::chrono::steady_clock::now() + 280s * RAMET_SLOWNESS;
@@ -263,6 +271,14 @@ pid_t TestNode::pid() const {
   check(::getsockopt(connect_to(home() / "ramet.sock").get(), SOL_SOCKET, SO_PEERCRED, &peer, &size),
         "find the node");
   return peer.pid;
+}
+
+uint64_t TestNode::peak_memory_bytes() const {
+  Api api(*this);
+  auto request = api.client.tenant().getNodeRequest().send().getNode().metricsRequest();
+  const std::string text = api.client.call(request).getText();
+  constexpr std::string_view kSample = "\nramet_node_peak_memory_bytes ";
+  return static_cast<uint64_t>(std::stod(text.substr(text.find(kSample) + kSample.size())));
 }
 
 pid_t TestNode::spare() const {

@@ -50,6 +50,9 @@ class Background {
   pid_t pid_ = 0;
 };
 
+// Throws if the program fails.
+std::string output_of(const Words& argv);
+
 // Polls until the condition holds, and throws if that takes longer than even the emulated host needs.
 void eventually(const std::string& what, const std::function<bool()>& condition);
 
@@ -113,6 +116,9 @@ class TestNode {
   void remove_own_vms(const std::string& node_id) const;
   void remove_all_snapshots() const;
   [[nodiscard]] pid_t pid() const;
+
+  // The most that the node's process has had resident, also inside an emulated host.
+  [[nodiscard]] uint64_t peak_memory_bytes() const;
 
   // The VMM that waits for the next VM, or 0.
   [[nodiscard]] pid_t spare() const;

@@ -37,17 +37,6 @@ void replace_layer(Transaction& transaction, const LayerId& id, const std::optio
   }
 }
 
-void delete_published(Transaction& transaction, const SnapshotInfo& info, std::string_view freed_name) {
-  const std::string_view tenant = view(info->getTenant());
-  transaction.require_no_handover(view(info->getId()));
-  remove_published(transaction, info);
-  if (info->hasImage()) {
-    delete_templates_of_image(transaction, tenant, view(info->getName()));
-  }
-  add_snapshot_event(transaction, info->hasImage() ? Kind::IMAGE_DELETED : Kind::SNAPSHOT_DELETED, *info);
-  leave_notice(transaction, view(info->getId()), Change::DELETED, tenant, freed_name);
-}
-
 }  // namespace
 
 void publish_snapshot(Transaction& transaction, const SnapshotInfo& info) {
@@ -55,8 +44,7 @@ void publish_snapshot(Transaction& transaction, const SnapshotInfo& info) {
   const auto replaced =
       info->hasImage() ? transaction.find_image(tenant, view(info->getImage().getName())) : std::nullopt;
   if (replaced && !transaction.tenant_of(replaced->str()).empty()) {
-    // The cluster keeps the name, so that no create finds it missing in between.
-    delete_published(transaction, transaction.published(*replaced), "");
+    unpublish_snapshot(transaction, *replaced);
   } else {
     transaction.require_free_name(tenant, view(info->getName()));
   }
@@ -79,7 +67,14 @@ void insert_published(Transaction& transaction, const SnapshotInfo& info) {
 
 void unpublish_snapshot(Transaction& transaction, const SnapshotId& id) {
   const SnapshotInfo info = transaction.published(id);
-  delete_published(transaction, info, view(info->getName()));
+  const std::string_view tenant = view(info->getTenant());
+  transaction.require_no_handover(id.str());
+  remove_published(transaction, info);
+  if (info->hasImage()) {
+    delete_templates_of_image(transaction, tenant, view(info->getName()));
+  }
+  add_snapshot_event(transaction, info->hasImage() ? Kind::IMAGE_DELETED : Kind::SNAPSHOT_DELETED, *info);
+  leave_notice(transaction, id.str(), Change::DELETED, tenant, view(info->getName()));
 }
 
 void remove_published(Transaction& transaction, const SnapshotInfo& info) {
