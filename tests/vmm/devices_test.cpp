@@ -160,6 +160,18 @@ TEST_CASE("vsock interrupts for each packet that it gives, and for every eighth 
   }
 }
 
+TEST_CASE("vsock interrupts at once for a large packet, whose sender may wait until that is freed") {
+  vmm::Vsock vsock;
+  VsockDriver driver;
+  vmm::Virtqueue& sent = driver.queues[1];
+  sent.setup().size = vmm::Virtqueue::kMaxSize;
+  for (const auto& [size_bytes, interrupts] : std::initializer_list<std::pair<uint32_t, bool>>{
+           {64 * kKiB, true}, {100, false}, {10 * kKiB, false}, {10 * kKiB, true}, {100, false}}) {
+    driver.send(vsock, 22, VIRTIO_VSOCK_OP_RW, size_bytes);
+    CHECK(sent.take_interrupt(false) == interrupts);
+  }
+}
+
 TEST_CASE("An interrupt that was held back at a save comes at the restore") {
   vmm::Vsock vsock;
   Driver driver;

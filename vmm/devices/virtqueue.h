@@ -75,8 +75,8 @@ class Virtqueue {
   // Whether the driver wants an interrupt for what was completed since it was last asked.
   bool take_interrupt(bool uses_event_index);
 
-  // For a queue whose completions the driver does not wait for. It is asked only about several at once.
-  void batch_interrupts() { batches_interrupts_ = true; }
+  // While the driver does not wait for completions, it is asked only about several at once.
+  void batch_interrupts(bool batches) { batches_interrupts_ = batches; }
   [[nodiscard]] bool owes_interrupt() const { return next_used_ != last_signalled_; }
 
   void save(saved::Virtio::Queue::Builder state) const;

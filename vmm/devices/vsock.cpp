@@ -18,6 +18,10 @@ constexpr size_t kQueueCount = 3;  // The third is for events, of which we send 
 constexpr size_t kMaxPendingResets = 2 * Vsock::kMaxConnections;
 constexpr unsigned kRoundsPerTurn = 64;
 
+// A packet is charged to its socket until the driver has freed it. Linux wakes no writer while that is more
+// than half of the socket's buffer of 208 KiB, even if credit has come.
+constexpr uint64_t kMaxUnannouncedBytes = 16 * kKiB;
+
 }  // namespace
 
 Vsock::Vsock() : epoll_(check(::epoll_create1(EPOLL_CLOEXEC), "make an epoll instance")) {}
@@ -45,14 +49,14 @@ void Vsock::connect(uint32_t guest_port, File socket) {
 }
 
 bool Vsock::work(std::span<Virtqueue> queues) {
-  // The driver only frees what it has sent, and does that at any interrupt.
-  queues[kTransmitQueue].batch_interrupts();
   poll_sockets();
   bool progress = true;
   for (unsigned round = 0; progress && round < kRoundsPerTurn; ++round) {
     progress = take_packet(queues[kTransmitQueue]);
     progress |= give_packets(queues[kReceiveQueue]);
   }
+  // The driver only frees what it has sent, and does that at any interrupt.
+  queues[kTransmitQueue].batch_interrupts(unannounced_bytes_ < kMaxUnannouncedBytes);
   std::erase_if(connections_, [](const auto& entry) { return entry.second.finished(); });
   return progress;
 }
@@ -84,6 +88,7 @@ bool Vsock::take_packet(Virtqueue& queue) {
   } else if (header.op != VIRTIO_VSOCK_OP_RST && found == connections_.end()) {
     resets_.push_back(ports);
   }
+  unannounced_bytes_ = (queue.owes_interrupt() ? unannounced_bytes_ : 0) + header.len;
   queue.complete(*chain, 0);
   return true;
 }

@@ -50,6 +50,7 @@ class Vsock final : public VirtioDevice {
   std::map<Ports, VsockConnection> connections_;
   std::deque<Ports> resets_;  // For connections that we don't know.
   uint32_t next_host_port_ = 1;
+  uint64_t unannounced_bytes_ = 0;  // What the guest has sent since it was last interrupted for that.
 };
 
 }  // namespace ramet::vmm
