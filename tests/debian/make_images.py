@@ -34,8 +34,8 @@ def folder(name):
     return entry(name, type=tarfile.DIRTYPE)
 
 
-def link(name, target, kind=tarfile.SYMTYPE):
-    return entry(name, type=kind, linkname=target)
+def link(name, target, kind=tarfile.SYMTYPE, **fields):
+    return entry(name, type=kind, linkname=target, **fields)
 
 
 def tar(*entries, mode="w"):
@@ -97,7 +97,7 @@ def layered():
         *(folder(name) for name in ["data", "data/opaque"]),
         *(entry(f"data/{name}", b"lower\n") for name in ["removed", "opaque/old"]),
         entry("data/owned", b"owned\n", uid=70001, gid=70002, mode=0o4750),
-        link("data/twin", "data/owned", tarfile.LNKTYPE),
+        link("data/twin", "data/owned", tarfile.LNKTYPE, uid=70001, gid=70002, mode=0o4750),
         entry("data/marked", pax_headers={"SCHILY.xattr.user.colour": "green"}),
     )
     upper = tar(*(entry(f"data/{name}") for name in [".wh.removed", "opaque/.wh..wh..opq", "opaque/new"]))
@@ -125,7 +125,8 @@ IMAGES = {
     "layered": layered,
     "treacherous": treacherous,
     "huge": lambda: image(tar(entry("zeros", size=1536 << 20), mode="w:gz")),
-    "damaged": lambda: image(busybox(), damage=lambda blob: blob[:5000] + b"damage" + blob[5006:]),
+    # Its layer is in no other image. One that the cache has would not be read at all.
+    "damaged": lambda: image(programs("damaged"), damage=lambda blob: blob[:5000] + b"damage" + blob[5006:]),
     "arm": lambda: image(busybox(), architecture="arm64"),
     "noise-32": lambda: image(busybox(), tar(entry("noise", os.urandom(32 << 20)))),
     "noise-320": lambda: image(busybox(), tar(entry("noise", os.urandom(320 << 20)))),
