@@ -353,6 +353,11 @@ Task<api::VmInfo> VmSteps::reboot(std::chrono::milliseconds grace) {
   if (record()->getState() == VmState::SUSPENDED) {
     services().disk.require_room_to_run(1, record()->getSize().getMemoryBytes());
   }
+  // It is not shut down for a boot that would be refused.
+  if (const VmRecord now = record(); now->hasNextSize()) {
+    const Message<api::VmSize> next(now->getNextSize());
+    co_await require_quota_for(next);
+  }
   const auto exit = co_await shut_down(grace);
   // A VM that gets another size is admitted anew.
   const bool keeps_reservation = has_vmm(*record()) && !record()->hasNextSize();

@@ -1,5 +1,6 @@
 // The steps that concern a VM's size and its lifetime.
 
+#include "ramet/actors/host/system/memory.h"
 #include "ramet/actors/vm/vm_records.h"
 #include "ramet/actors/vm/vm_steps.h"
 #include "ramet/storage/catalog/changes/vms.h"
@@ -60,6 +61,14 @@ Task<Done> VmSteps::require_quota_for(Message<api::VmSize> size) {
   const auto info = catalog().tenant(tenant);
   const bool grows =
       size->getCpus() > now->getSize().getCpus() || size->getMemoryBytes() > now->getSize().getMemoryBytes();
+  const Admission& admission = services().admission;
+  const uint64_t others_bytes = admission.committed_bytes() - admission.share_of(id_).memory_bytes;
+  if (const uint64_t limit = admission.limit_bytes(read_host_memory());
+      grows && others_bytes + size->getMemoryBytes() > limit) {
+    fail(ErrorCode::NO_CAPACITY, "no room for ", id_, " with ", format_bytes(size->getMemoryBytes()),
+         ": the node's other VMs have ", format_bytes(others_bytes), " of the ", format_bytes(limit),
+         " that admission.overcommit allows");
+  }
   if (grows && limits_vms(info->getQuota())) {
     const Holdings elsewhere = co_await holdings_elsewhere(tenant);
     const Share own = services().admission.share_of(id_);

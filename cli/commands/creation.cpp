@@ -123,9 +123,14 @@ void set(Client& client, const std::string& vm, const SizeOptions& size, const T
   if (!resizes && !updates) {
     fail(ErrorCode::INVALID_ARGUMENT, "say what to change; see `ramet set --help`");
   }
-  // A disk can't shrink again, so that comes last.
-  Message<api::VmInfo> info = updates ? update(client, vm, traits, removals) : Message<api::VmInfo>();
-  info = resizes ? resize(client, vm, size) : info;
+  // The size comes first, so that a refusal of it leaves no new lifetime running.
+  Message<api::VmInfo> info = resizes ? resize(client, vm, size) : Message<api::VmInfo>();
+  try {
+    info = updates ? update(client, vm, traits, removals) : info;
+  } catch (const kj::Exception& exception) {
+    const Failure failure = to_failure(exception);
+    fail(failure.code, resizes ? "the size is set, but nothing else: " : "", failure.message);
+  }
   if (format == Format::kJson) {
     print(to_json(*info));
   }

@@ -31,6 +31,16 @@ struct AddOptions {
   uint64_t memory_bytes = 0;
 };
 
+// The VM that builds would find that too, but only after a boot.
+void require_dockerfile(const fs::path& folder, const std::string& given) {
+  const auto is_there = [&](const std::string& name) { return fs::exists(folder / name); };
+  if (given.empty() ? !is_there("Dockerfile") && !is_there("dockerfile") && !is_there("Containerfile")
+                    : !is_there(given)) {
+    fail(ErrorCode::INVALID_ARGUMENT, "the folder '", printable(folder.native()), "' has no ",
+         given.empty() ? "Dockerfile" : printable(given));
+  }
+}
+
 // A word that is no path is a reference, and one that is written as a path must be there.
 void choose_source(api::ImageSource::Builder source, const AddOptions& options) {
   constexpr std::string_view kTransport = "docker://";
@@ -38,6 +48,7 @@ void choose_source(api::ImageSource::Builder source, const AddOptions& options) 
   if (given.starts_with(kTransport)) {
     source.setReference(given.substr(kTransport.size()));
   } else if (fs::is_directory(given)) {
+    require_dockerfile(given, options.file);
     auto dockerfile = source.initDockerfile();
     dockerfile.setPath(options.file);
     dockerfile.setTarget(options.target);
@@ -49,6 +60,10 @@ void choose_source(api::ImageSource::Builder source, const AddOptions& options) 
   } else if (given == "-" || fs::exists(given) || given.starts_with('.') || given.starts_with('/') ||
              given.ends_with(".tar") || given.ends_with(".tar.gz") || given.ends_with(".tgz")) {
     source.setArchive();
+  } else if (given.find_first_of(":@") == std::string::npos) {
+    // A misspelt folder must not fetch a stranger's image.
+    fail(ErrorCode::INVALID_ARGUMENT, "there is no file or folder '", printable(given),
+         "'; for a registry's image, give its tag, as in '", printable(given), ":latest'");
   } else {
     source.setReference(given);
   }

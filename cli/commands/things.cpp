@@ -87,7 +87,8 @@ Thing thing_named(Client& client, const std::string& word, bool may_be_repositor
          printable(word), "'; give the id, from `ramet ls`, `ramet ls --snapshots` or `ramet repo ls`");
   }
   if (found.empty()) {
-    return names_vm(word) ? Thing::kVm : Thing::kSnapshot;
+    fail(ErrorCode::NOT_FOUND, "there is no VM '", printable(word), "', and no snapshot",
+         may_be_repository ? " or repository" : "", " of that name");
   }
   return found.front().first;
 }

@@ -53,7 +53,7 @@ uint64_t parse_size(const std::string& text) {
 std::chrono::milliseconds parse_duration(const std::string& text) {
   const std::map<std::string, double> millis = {{"ms", 1},    {"", 1e3},   {"s", 1e3},  {"m", 6e4},
                                                 {"min", 6e4}, {"h", 36e5}, {"d", 864e5}};
-  const double value = parse_quantity(text, millis, "a duration, such as 500ms, 30s or 2m");
+  const double value = parse_quantity(text, millis, "a duration, such as 500ms, 30s, 90m, 2h or 7d");
   // Zero may mean "never", so nothing is rounded down to it.
   return std::chrono::milliseconds(std::llround(value > 0 ? std::max(value, 1.0) : 0));
 }

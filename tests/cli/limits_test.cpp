@@ -22,10 +22,23 @@ TEST_CASE_METHOD(Commands, "A size that can't be, or is above the quota, changes
   node.ramet({"tenant", "set", "default", "--cpus", "2"});
   const auto before = node.inspect(vm);
   check_refusal({"set", vm, "--cpus", "3"}, "3 of its 2");
-  check_refusal({"set", vm, "--disk", "1G"}, "can't shrink");
+  check_refusal({"set", vm, "--disk", "1G", "--lifetime", "1s"}, "can't shrink");
   check_refusal({"set", vm, "--memory", "0"}, "can't be 0");
   check_refusal({"set", vm, "--memory", "1M"}, "memory");
   CHECK(node.inspect(vm) == before);
+}
+
+TEST_CASE_METHOD(Commands, "A VM is not shut down for a size that no longer has room") {
+  node.ramet({"set", vm, "--cpus", "3"});
+  node.ramet({"tenant", "set", "default", "--cpus", "2"});
+  check_refusal({"reboot", vm}, "3 of its 2");
+  CHECK(node.state(vm) == "running");
+}
+
+TEST_CASE_METHOD(Commands, "A misspelt folder is not taken for a registry's image") {
+  const TemporaryDirectory empty;
+  check_refusal({"image", "add", "app", "myap"}, "no file or folder 'myap'");
+  check_refusal({"image", "add", "app", empty.path()}, "has no Dockerfile");
 }
 
 TEST_CASE_METHOD(Commands, "A VM from a snapshot needs room for the snapshot's size, at which it begins") {
