@@ -126,7 +126,7 @@ TEST_CASE("An image is found from any node, and its VM migrates", "[slow][shared
   nodes[0].ramet({"drain", nodes.id(1)});
   nodes[1].ramet({"image", "add", "app", archives.make("bare")});
   nodes[1].ramet({"image", "add", "app", archives.make("busybox")});
-  nodes[0].ramet({"undrain", nodes.id(1)});
+  nodes[0].ramet({"drain", "--undo", nodes.id(1)});
   CHECK(nlohmann::json::parse(nodes[1].ramet({"image", "ls", "--json"})).size() == 1);
 
   // A VM goes to the node that has more room, so one of these has to borrow the image.
