@@ -1,6 +1,7 @@
 #include "ramet/node/node_host.h"
 
 #include "ramet/api/access/audit.h"
+#include "ramet/api/e2b/front.h"
 #include "ramet/api/gateway/http_gateway.h"
 #include "ramet/console/web_server.h"
 #include "ramet/node/emulated/emulated_host.h"
@@ -8,6 +9,7 @@
 #include "ramet/node/home.h"
 #include "ramet/node/host.h"
 #include "ramet/node/serving.h"
+#include "ramet/schema/network/egress.h"
 
 namespace ramet {
 namespace {
@@ -49,13 +51,16 @@ class Listeners {
  public:
   Listeners(kj::AsyncIoContext& io, const Config& config, Ports ports, Offerings offered,
             const NodeHost& host)
-      : frontend_(io, config.node.home, config.tcp,
-                  audited(kj::mv(offered.gateway), make_audit_log(config.node.home)), host.log) {
+      : audited_(audited(offered.gateway, make_audit_log(config.node.home))),
+        frontend_(io, config.node.home, config.tcp, audited_, host.log) {
     if (ports.gateway) {
       host.log->info("previews are on TCP port {}", port_of(ports.gateway));
-      previews_ = kj::heap<HttpGateway>(io, std::move(ports.gateway), config.gateway,
-                                        PreviewSite::parse(config.node.preview_url), config.proxying,
-                                        kj::mv(offered.previews), host.log);
+      const PreviewSite site = PreviewSite::parse(config.node.preview_url);
+      Interceptor e2b = e2b::make_front({io.provider->getTimer(), site, config.e2b,
+                                         parse_egress(config.node.default_egress), config.node.home, audited_,
+                                         offered.gateway, offered.previews});
+      previews_ = kj::heap<HttpGateway>(io, std::move(ports.gateway), config.gateway, site, config.proxying,
+                                        kj::mv(offered.previews), std::move(e2b), host.log);
     }
     if (ports.console) {
       host.log->info("the console is on TCP port {}", port_of(ports.console));
@@ -73,6 +78,7 @@ class Listeners {
  private:
   std::optional<console::WebServer>
       web_;  // Ends last, since its thread may wait for an answer of the frontend.
+  api::Gateway::Client audited_;
   Frontend frontend_;
   kj::Own<HttpGateway> previews_;
 };

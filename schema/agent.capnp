@@ -10,7 +10,9 @@ $Cxx.namespace("ramet::agent");
 
 using Api = import "api.capnp";
 
-const protocolVersion :UInt32 = 4;  # 1 has no callers, 2 doesn't sync changes to files, and 3 can't slew its clock.
+const protocolVersion :UInt32 = 5;
+# 1 has no callers, 2 doesn't sync changes to files, and 3 can't slew its clock. 4 has no `feed` and no `poll`, tells no
+# pids, and ignores the methods, owners and attributes of files.
 const vsockPort :UInt32 = 700;         # Below 1024, so that only root can take it.
 const streamPort :UInt32 = 701;        # See `StreamAnswer`.
 const callerPort :UInt16 = 702;        # Of vsock, and of the guest's loopback. See `awaitCaller`.
@@ -43,7 +45,7 @@ interface Agent {
   #
   # After a boot, `ownName` is the VM's. If its power was cut before that identity was on its disk, it gets a new one.
 
-  start @3 (id :Text, command :Api.Command, role :Role);
+  start @3 (id :Text, command :Api.Command, role :Role) -> (pid :UInt32);
   # Does nothing if a command has this id. In the methods below, an unknown id is `notFound`.
 
   read @4 (id :Text, stream :Stream, offset :UInt64) -> (data :Data, offset :UInt64);
@@ -84,6 +86,9 @@ interface Agent {
 
   slewClock @18 (nanos :Int64);
   # Has the clock gain so much, or lose it, by running a little faster or slower. Replaces any earlier slew.
+
+  feed @19 (id :Text, data :Data);
+  # Like `write`, but beside the offsets of whoever is attached. Unlike the other methods, it is not safe to repeat.
 
   enum Stream {
     out @0;

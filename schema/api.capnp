@@ -76,6 +76,8 @@ const maxWaitMillis :UInt64 = 31536000000;    # 365 days: an idle timeout, a lif
 const maxEgressRules :UInt32 = 256;
 const maxPublicPorts :UInt32 = 64;
 const maxPathBytes :UInt32 = 4095;
+const maxNotesBytes :UInt32 = 0x8000;         # 32 KiB: the notes of a VM, or of a command.
+const maxAttributesBytes :UInt32 = 0x2000;    # 8 KiB: the names and values of one file's attributes.
 
 interface Gateway {
   login @0 (token :Text) -> (tenant :Tenant) $scope(any) $audit(ifRefused) $route(here);
@@ -130,8 +132,9 @@ interface Tenant {
   # Takes what `exportTo` wrote. A snapshot gets this `name`, if one is given, in place of its own. A VM gets only this
   # name, and no public port. Keys work as in `create`, but a retry must send the archive again.
 
-  info @8 () -> (tenant :Tenants.TenantInfo, token :Tenants.TokenInfo) $scope(any) $audit(ifRefused) $route(here);
-  # For any scope. The node's own token has no id.
+  info @8 () -> (tenant :Tenants.TenantInfo, token :Tenants.TokenInfo, gatewayUrl :Text)
+      $scope(any) $audit(ifRefused) $route(here);
+  # For any scope. The node's own token has no id. `gatewayUrl` is that of the node's HTTP gateway, or empty.
 
   getAdmin @9 () -> (admin :Admin) $scope(admin) $audit(ifMissing) $route(custom);
   # For administrators.
@@ -308,13 +311,13 @@ interface Vm {
 
   info @0 () -> (info :VmInfo) $scope(vm) $audit(ifRefused) $route(custom) $message("Inspect");
 
-  exec @1 (command :Command, stdout :ByteSink, stderr :ByteSink) -> (process :Process, stdin :ByteSink, id :Text)
-      $scope(vm) $audit(always) $route(custom);
+  exec @1 (command :Command, stdout :ByteSink, stderr :ByteSink)
+      -> (process :Process, stdin :ByteSink, id :Text, pid :UInt32) $scope(vm) $audit(always) $route(custom);
   # Starts a command, and returns once it runs. Wakes a suspended VM. Not safe to retry.
   #
   # A slow sink slows the command down; an absent one discards the output. The command's standard input stays
   # open until `stdin.end()`. Input that it no longer reads is discarded. If the VM is suspended meanwhile, the
-  # streams and `wait` stand still, and go on when it resumes.
+  # streams and `wait` stand still, and go on when it resumes. `pid` is as in `CommandInfo`.
 
   fork @2 (count :UInt32 = 1, idempotencyKey :Text, names :List(Text), labels :List(Label))
       -> (forks :List(Fork), pauseNanos :UInt64) $scope(tenant) $audit(always) $route(custom) $message("Fork");
@@ -412,6 +415,10 @@ interface Vm {
 
   signalCommand @18 (id :Text, number :UInt8) $scope(vm) $audit(always) $route(owner);
   # Like `Process.signal`, for any command. Wakes a suspended VM.
+
+  sendToCommand @30 (id :Text, input :CommandInput) $scope(vm) $audit(always) $route(owner);
+  # Reaches a command's input without attaching to it, and so also while another client is attached. Returns when the
+  # command has taken it. Wakes a suspended VM. Not safe to retry.
 
   files @19 (user :Text) -> (files :Files) $scope(vm) $audit(ifRefused) $route(custom);
   # The guest's files, with the rights of this user: a name or a number. The default is as in `Command`.
@@ -522,9 +529,12 @@ interface Files {
       $scope(vm) $audit(always) $route(owner);
   # Streams up to `limit` bytes of a regular file, and returns when they have been delivered.
 
-  write @1 (path :Text, mode :UInt16 = .defaultMode) -> (content :ByteSink) $scope(vm) $audit(always) $route(owner);
+  write @1 (path :Text, mode :UInt16 = .defaultMode, method :Method, owner :Owner, attributes :List(Label))
+      -> (content :ByteSink) $scope(vm) $audit(always) $route(owner);
   # Makes or replaces a regular file, all at once, at `content.end()`. Dropping the sink before that changes nothing.
   # A file that is replaced keeps its owner, if the user may give it that. A symbolic link is followed.
+  #
+  # The last three are optional. `attributes` are as in `FileInfo`, and the file has no others of that kind afterwards.
 
   stat @2 (path :Text, links :Links) -> (info :FileInfo) $scope(vm) $audit(ifRefused) $route(owner);
 
@@ -536,8 +546,8 @@ interface Files {
   #
   # `withContents` spares a call to `read` for files of up to `maxInlineBytes`. Any of them may still be missing.
 
-  makeDirectory @4 (path :Text, mode :UInt16 = .defaultMode) $scope(vm) $audit(always) $route(owner);
-  # With its missing parents. One that exists is left as it is.
+  makeDirectory @4 (path :Text, mode :UInt16 = .defaultMode, owner :Owner) $scope(vm) $audit(always) $route(owner);
+  # With its missing parents. All that is made gets the `owner`, if one is given. One that exists is left as it is.
 
   makeLink @5 (path :Text, target :Text) $scope(vm) $audit(always) $route(owner);
   # Makes a symbolic link, in the place of any link or file that is there.
@@ -558,6 +568,16 @@ interface Files {
     data @1 :Data;
   }
 
+  struct Owner {
+    uid @0 :UInt32;
+    gid @1 :UInt32;
+  }
+
+  enum Method {
+    replace @0;
+    inPlace @1;  # The file is emptied at once, and grows with each write. It keeps its hard links.
+  }
+
   enum Links {
     follow @0;
     keep @1;
@@ -575,6 +595,9 @@ const defaultMode :UInt16 = 0xffff;  # That of the file that is replaced, or els
 interface FileWatch {
   next @0 () -> (changes :List(FileChange)) $scope(vm) $audit(ifRefused) $route(here);
   # Waits until there are changes. Waiting is no activity, and doesn't wake the VM. Not safe to retry.
+
+  poll @1 () -> (changes :List(FileChange)) $scope(vm) $audit(ifRefused) $route(here);
+  # The same, but gives none if there are none yet.
 }
 
 interface ByteSink {
@@ -661,6 +684,7 @@ enum LifetimeEnd {
 
   delete @0;
   suspend @1;  # Its lifetime begins anew when it next runs.
+  stop @2;     # The same, but the guest shuts down, and only its disk is kept.
 }
 
 struct VmPolicy {
@@ -673,6 +697,7 @@ struct VmPolicy {
   publicPorts @4 :List(UInt16);  # Their previews need no token.
   lifetimeMillis @5 :UInt64 $optional;  # So long after this is set, the VM ends, whatever it is doing. 0: never.
   afterLifetime @6 :LifetimeEnd;        # How it ends.
+  notes @7 :Text $optional;             # Any text, for a client's own use. The node only keeps it.
 }
 
 struct Egress {
@@ -685,6 +710,8 @@ struct Egress {
     allow @2 :List(Text);
     # Addresses ("192.0.2.7"), ranges ("2001:db8::/32"), names ("example.com"), and all the names below one
     # ("*.example.com"). Only these names resolve, and each allows the addresses that the guest has got for it.
+    #
+    # The rule "*" allows all else too, except the addresses and ranges that are given with a "!" in front.
   }
 }
 
@@ -718,6 +745,10 @@ struct PolicyChange {
   afterLifetime :union {
     unchanged @12 :Void;
     value @13 :LifetimeEnd;
+  }
+  notes :union {
+    unchanged @14 :Void;
+    value @15 :Text;
   }
 }
 
@@ -777,8 +808,8 @@ struct VmInfo {
   devPort @14 :UInt16 $optional;  # That of its dev server, or 0.
   previewEpoch @15 :UInt32 $internal;  # How often its previews have been revoked.
   abridged @16 :Bool $internal;
-  # Only in the answer to a fork that would exceed `maxPageBytes`: the labels, the grants, the egress and the public
-  # ports are left out. `Vm.info` gives them.
+  # Only in the answer to a fork that would exceed `maxPageBytes`: the labels, the grants, the egress, the public
+  # ports and the notes are left out. `Vm.info` gives them.
 
   name @17 :Text $optional;
   expiresUnixNanos @18 :Int64 $optional;  # The end of its lifetime, or 0.
@@ -905,9 +936,20 @@ struct Command {
     # All output comes on `stdout`, and the end of `stdin` types Ctrl-D. TERM is xterm-256color unless it is set.
   }
 
+  outlivesClient @7 :Bool;  # Dropping what `exec` returned then detaches the command, and doesn't kill it.
+  notes @8 :Text;           # Any text, which `listCommands` gives back.
+
   struct Variable {
     name @0 :Text;
     value @1 :Text;
+  }
+}
+
+struct CommandInput {
+  union {
+    data @0 :Data;          # For its standard input.
+    end @1 :Void;           # Of that.
+    size @2 :TerminalSize;  # For its terminal.
   }
 }
 
@@ -919,6 +961,8 @@ struct CommandInfo {
   running @2 :Bool;
   attached @3 :Bool;
   hasTerminal @4 :Bool;
+  pid @5 :UInt32 $optional;  # Of its first process, in the guest. 0 if the guest's agent is from before there was this.
+  notes @6 :Text $internal;  # While it runs, and as far as those of all commands fit into 512 KiB.
 }
 
 struct TerminalSize {
@@ -937,6 +981,7 @@ struct FileInfo {
   gid @5 :UInt32;
   modifiedUnixNanos @6 :Int64;
   linkTarget @7 :Text $optional;
+  attributes @8 :List(Label) $internal;  # Its extended attributes whose names begin with "user.", without that.
 
   enum Kind {
     # What is at the path.
@@ -953,6 +998,8 @@ struct FileChange {
 
   kind @0 :Kind;
   path @1 :Text;  # From the watched directory. Empty for that itself.
+  byRename @2 :Bool $internal;    # It was created or removed by a rename.
+  onlyStatus @3 :Bool $internal;  # Its mode, owner, times or attributes have changed, and not its content.
 
   enum Kind {
     # What has happened to the path.

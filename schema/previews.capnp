@@ -14,4 +14,7 @@ interface Previews {
 
   openGit @1 (output :Api.ByteSink) -> (input :Api.ByteSink, stream :Api.PortStream);
   # A connection to the node's git server, which speaks HTTP and checks each request's token itself.
+
+  ticket @2 (vm :Text, token :Text) -> (secret :Text);
+  # What logs in for this one VM, as long as the token with this id lives. api/access/tickets.h says more.
 }

@@ -36,8 +36,9 @@ target_link_libraries(ramet-vmm PRIVATE ramet_machine ramet_static_runtime)
 set_source_files_properties(running_vm.cpp PROPERTIES COMPILE_OPTIONS "${uses_kj_promises}")
 
 add_library(ramet_agent STATIC
-  guest/callers.cpp guest/command.cpp guest/directory_pages.cpp guest/file_watch.cpp guest/file_worker.cpp
-  guest/group_sync.cpp guest/host_key.cpp guest/output.cpp guest/port_streams.cpp guest/service.cpp guest/spawn.cpp)
+  guest/callers.cpp guest/command.cpp guest/directory_pages.cpp guest/file_attributes.cpp guest/file_watch.cpp
+  guest/file_worker.cpp guest/group_sync.cpp guest/host_key.cpp guest/output.cpp guest/port_streams.cpp guest/service.cpp
+  guest/spawn.cpp)
 ramet_folder(ramet_agent vmm)
 target_link_libraries(ramet_agent PUBLIC ramet_layers PRIVATE -l:libsodium.a)
 

@@ -94,6 +94,15 @@ void AgentLink::hang_up(Phase next) {
   changed_.notify();
 }
 
+kj::Promise<void> AgentLink::require_version(uint32_t version, const char* what) {
+  return call([](Agent& /*it_has_answered*/) { return kj::Promise<void>(kj::READY_NOW); }).then([=, this] {
+    if (version_ < version) {
+      fail(ErrorCode::INCOMPATIBLE, "this VM's agent is too old for ", what,
+           "; reboot the VM, or make it from an image");
+    }
+  });
+}
+
 void AgentLink::follow(const CommandId& id) {
   if (!followed_.insert(id).second) {
     fail(ErrorCode::WRONG_STATE, "another client is attached to ", id);

@@ -86,6 +86,9 @@ class AgentLink : public kj::Refcounted {
   [[nodiscard]] bool has_agent() const { return has_agent_; }
 
   [[nodiscard]] uint32_t version() const { return version_; }  // Once it has answered.
+
+  // Fails with `incompatible` if the agent, which may be a stored VM's, is too old for `what`.
+  kj::Promise<void> require_version(uint32_t version, const char* what);
   [[nodiscard]] uint64_t instance() const { return instance_; }
   [[nodiscard]] kj::Timer& timer() const { return io_.provider->getTimer(); }
   [[nodiscard]] const Deadlines& deadlines() const { return deadlines_; }

@@ -15,6 +15,7 @@ using Worker = agent::FileWorker::Client;
 constexpr Connection::Limits kWorkerLimits{8 * kMiB, 0};
 
 constexpr uint32_t kFirstVersionThatSyncs = 3;
+constexpr uint32_t kFirstVersionWithOwners = 5;
 
 // Adding a user changes the guest's accounts several times in a row.
 constexpr unsigned kMaxWorkersPerCall = 8;
@@ -123,6 +124,13 @@ void require_plain_name(std::string_view name) {
   }
 }
 
+void copy_attributes(capnp::List<api::Label>::Reader from, capnp::List<api::Label>::Builder to) {
+  for (unsigned index = 0; index < from.size(); ++index) {
+    to[index].setKey(from[index].getKey());
+    to[index].setValue(from[index].getValue());
+  }
+}
+
 // Field by field, so that nothing else passes.
 void copy_info(api::FileInfo::Reader told, api::FileInfo::Builder info) {
   info.setName(told.getName());
@@ -133,6 +141,13 @@ void copy_info(api::FileInfo::Reader told, api::FileInfo::Builder info) {
   info.setGid(told.getGid());
   info.setModifiedUnixNanos(told.getModifiedUnixNanos());
   info.setLinkTarget(told.getLinkTarget());
+  if (told.hasAttributes()) {
+    const auto attributes = told.getAttributes();
+    if (attributes.size() > api::MAX_ATTRIBUTES_BYTES) {
+      fail(ErrorCode::GUEST_FAILED, "it sent too many attributes");
+    }
+    copy_attributes(attributes, info.initAttributes(attributes.size()));
+  }
 }
 
 void require_one_page(size_t count) {
@@ -204,8 +219,17 @@ class WatchServer final : public CancellableServer<api::FileWatch> {
       : session_(kj::addRef(session)), watch_(kj::mv(watch)) {}
 
  private:
-  kj::Promise<void> next(NextContext context) override {
-    return session_->guard(watch_.nextRequest().send().then([context](auto response) mutable {
+  kj::Promise<void> next(NextContext context) override { return answer(context, watch_.nextRequest()); }
+
+  kj::Promise<void> poll(PollContext context) override {
+    return session_->agent()
+        .require_version(kFirstVersionWithOwners, "polling a watch")
+        .then([this, context] { return answer(context, watch_.pollRequest()); });
+  }
+
+  template <typename Context, typename Request>
+  kj::Promise<void> answer(Context context, Request request) {
+    return session_->guard(request.send().then([context](auto response) mutable {
       const auto told = response.getChanges();
       require_one_page(told.size());
       auto changes = context.getResults().initChanges(told.size());
@@ -216,6 +240,8 @@ class WatchServer final : public CancellableServer<api::FileWatch> {
         }
         changes[index].setKind(told[index].getKind());
         changes[index].setPath(path);
+        changes[index].setByRename(told[index].getByRename());
+        changes[index].setOnlyStatus(told[index].getOnlyStatus());
       }
     }));
   }
@@ -246,9 +272,23 @@ class FilesServer final : public CancellableServer<api::Files> {
   }
 
   kj::Promise<void> write(WriteContext context) override {
-    require_valid_mode(context.getParams().getMode());
-    return ask(context, &Worker::writeRequest, [context](Session& session, auto& response) mutable {
-      context.getResults().setContent(kj::heap<ContentServer>(session, response.getContent()));
+    const auto params = context.getParams();
+    require_valid_mode(params.getMode());
+    if (params.getMethod() > api::Files::Method::IN_PLACE) {
+      fail(ErrorCode::INVALID_ARGUMENT, "this node doesn't know that method of writing a file");
+    }
+    if (params.totalSize().wordCount * sizeof(capnp::word) >
+        api::MAX_PATH_BYTES + 2 * api::MAX_ATTRIBUTES_BYTES) {
+      fail(ErrorCode::INVALID_ARGUMENT, "a file's attributes may take ",
+           format_bytes(api::MAX_ATTRIBUTES_BYTES));
+    }
+    const bool is_plain =
+        params.getMethod() == api::Files::Method::REPLACE && !params.hasOwner() && !params.hasAttributes();
+    return unless_ignored(!is_plain, [this, context] {
+      return ask(context, &Worker::writeRequest,
+                 [context = context](Session& session, auto& response) mutable {
+                   context.getResults().setContent(kj::heap<ContentServer>(session, response.getContent()));
+                 });
     });
   }
 
@@ -277,7 +317,8 @@ class FilesServer final : public CancellableServer<api::Files> {
 
   kj::Promise<void> makeDirectory(MakeDirectoryContext context) override {
     require_valid_mode(context.getParams().getMode());
-    return change(context, &Worker::makeDirectoryRequest);
+    return unless_ignored(context.getParams().hasOwner(),
+                          [this, context] { return change(context, &Worker::makeDirectoryRequest); });
   }
 
   kj::Promise<void> makeLink(MakeLinkContext context) override {
@@ -303,6 +344,18 @@ class FilesServer final : public CancellableServer<api::Files> {
     return ask(context, &Worker::watchRequest, [context](Session& session, auto& response) mutable {
       context.getResults().setWatch(kj::heap<WatchServer>(session, response.getWatch()));
     });
+  }
+
+  // An old agent would do the work, but without its options.
+  kj::Promise<void> unless_ignored(bool has_options, const std::function<kj::Promise<void>()>& work) {
+    if (!has_options) {
+      return work();
+    }
+    const auto checking = [](AgentLink& agent) {
+      return agent.require_version(kFirstVersionWithOwners, "a file's owner, attributes or method")
+          .attach(kj::addRef(agent));
+    };
+    return when_awake_(checking).then(kj::cp(work));
   }
 
   template <typename Context, typename Method>
@@ -341,7 +394,16 @@ class FilesServer final : public CancellableServer<api::Files> {
   static void copy_known_fields(Params params, typename Params::Reads::Builder request) {
     const capnp::DynamicStruct::Reader from = params;
     for (const auto field : from.getSchema().getFields()) {
-      capnp::toDynamic(request).set(field, from.get(field));
+      if (!from.has(field)) {
+        continue;
+      }
+      const capnp::DynamicValue::Reader value = from.get(field);
+      const capnp::Type type = field.getType();
+      if ((type.isStruct() && value.as<capnp::DynamicStruct>().totalSize().capCount > 0) ||
+          (type.isList() && value.as<capnp::List<api::Label>>().totalSize().capCount > 0)) {
+        fail(ErrorCode::INVALID_ARGUMENT, "a capability stands where only data may");
+      }
+      capnp::toDynamic(request).set(field, value);
     }
   }
 

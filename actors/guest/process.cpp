@@ -14,6 +14,8 @@ using Exit = Message<api::Exit>;
 using Role = agent::Agent::Role;
 using Chunk = capnp::Response<agent::Agent::ReadResults>;
 
+constexpr uint32_t kFirstVersionThatFeeds = 5;
+
 kj::Promise<Message<api::CommandInfo>> find_command(AgentLink& agent, const CommandId& id) {
   return list_guest_commands(agent).then([id](const Message<msg::Commands>& listed) {
     for (const auto info : listed->getCommands()) {
@@ -34,6 +36,19 @@ kj::Promise<void> send_signal(AgentLink& link, const CommandId& id, uint8_t numb
   });
 }
 
+kj::Promise<void> feed(AgentLink& link, const CommandId& id, Bytes data) {
+  const Bytes chunk = data.first(std::min<size_t>(data.size(), agent::MAX_CHUNK_BYTES));
+  auto fed = link.call_once([id, chunk](Agent& agent) {
+    auto request = agent.feedRequest();
+    request.setId(id.str());
+    request.setData(data_of(chunk));
+    return done(request.send());
+  });
+  return fed.then([&link, id, rest = data.subspan(chunk.size())] {
+    return rest.empty() ? kj::READY_NOW : feed(link, id, rest);
+  });
+}
+
 // What the process and its standard input share.
 class Session : public kj::Refcounted {
  public:
@@ -46,6 +61,7 @@ class Session : public kj::Refcounted {
   }
 
   [[nodiscard]] const CommandId& id() const { return id_; }
+  [[nodiscard]] uint32_t pid() const { return pid_; }
   [[nodiscard]] const Message<api::CommandInfo>& info() const { return info_; }
   [[nodiscard]] uint64_t lost_bytes() const { return lost_bytes_; }
 
@@ -65,7 +81,10 @@ class Session : public kj::Refcounted {
       auto request = about_command(agent.startRequest());
       request.setCommand(*command);
       request.setRole(role_);
-      auto started = done(request.send());
+      auto started = request.send().then([this, outlives = command->getOutlivesClient()](auto response) {
+        pid_ = response.getPid();
+        owns_command_ = !outlives;
+      });
       if (role_ != Role::DETACHED) {
         // A wait with a deadline comes later: a relay would time this one from now, and then its repeat.
         ahead_ = {send_read(agent, Stream::OUT, 0), send_read(agent, Stream::ERR, 0),
@@ -262,6 +281,7 @@ class Session : public kj::Refcounted {
   Ahead ahead_;
   kj::Own<AgentLink::Use> use_;
   Message<api::CommandInfo> info_;
+  uint32_t pid_ = 0;
   uint64_t lost_bytes_ = 0;
   uint64_t timeout_millis_ = 0;
   uint64_t first_output_offset_ = 0;
@@ -322,8 +342,8 @@ kj::Promise<GuestProcess> serve(kj::Own<Session> session,
   return begun.then([session = kj::mv(session), process = kj::mv(process), output = kj::mv(output),
                      errors = kj::mv(errors)]() mutable {
     process->follow(kj::mv(output), kj::mv(errors));
-    return GuestProcess{session->id(), kj::mv(process), kj::heap<InputServer>(kj::addRef(*session)),
-                        session->info(), session->lost_bytes()};
+    return GuestProcess{session->id(),  kj::mv(process), kj::heap<InputServer>(kj::addRef(*session)),
+                        session->pid(), session->info(), session->lost_bytes()};
   });
 }
 
@@ -339,6 +359,9 @@ void require_valid_command(api::Command::Reader command) {
   if (command.totalSize().wordCount * sizeof(capnp::word) > api::MAX_COMMAND_BYTES) {
     fail(ErrorCode::INVALID_ARGUMENT, "a command and its environment may take ",
          format_bytes(api::MAX_COMMAND_BYTES));
+  }
+  if (command.getNotes().size() > api::MAX_NOTES_BYTES) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a command's notes may take ", format_bytes(api::MAX_NOTES_BYTES));
   }
   if (command.getArgv().size() == 0) {
     fail(ErrorCode::INVALID_ARGUMENT, "a command needs a program");
@@ -404,6 +427,30 @@ kj::Promise<void> signal_guest_command(AgentLink& agent, const CommandId& id, ui
       .attach(agent.use());
 }
 
+kj::Promise<void> send_to_guest_command(AgentLink& agent, const CommandId& id,
+                                        api::CommandInput::Reader input) {
+  if (input.isData()) {
+    return agent.require_version(kFirstVersionThatFeeds, "input without an attachment")
+        .then([&agent, id, input] { return feed(agent, id, bytes_of(input.getData())); })
+        .attach(agent.use(), kj::addRef(agent));
+  }
+  if (!input.isEnd() && !input.isSize()) {
+    fail(ErrorCode::INVALID_ARGUMENT, "this node doesn't know that kind of input");
+  }
+  auto sent = agent.call_once([id, input](Agent& client) {
+    if (input.isEnd()) {
+      auto request = client.closeInputRequest();
+      request.setId(id.str());
+      return done(request.send());
+    }
+    auto request = client.resizeRequest();
+    request.setId(id.str());
+    request.setSize(*Message<api::TerminalSize>(input.getSize()));
+    return done(request.send());
+  });
+  return sent.attach(agent.use(), kj::addRef(agent));
+}
+
 kj::Promise<Message<msg::Commands>> list_guest_commands(AgentLink& agent) {
   auto listed = agent.call([](Agent& client) {
     return client.listRequest().send().then([](auto response) {
@@ -419,6 +466,9 @@ kj::Promise<Message<msg::Commands>> list_guest_commands(AgentLink& agent) {
           commands[index].setRunning(told[index].getRunning());
           commands[index].setAttached(told[index].getAttached());
           commands[index].setHasTerminal(told[index].getHasTerminal());
+          commands[index].setPid(told[index].getPid());
+          const auto notes = told[index].getNotes();
+          commands[index].setNotes(notes.size() <= api::MAX_NOTES_BYTES ? notes : "");
         }
       });
     });

@@ -11,6 +11,7 @@ struct GuestProcess {
   CommandId id;
   api::Process::Client process;
   api::ByteSink::Client input;
+  uint32_t pid = 0;                  // After a start.
   Message<api::CommandInfo> info{};  // These two, after an attach.
   uint64_t lost_bytes = 0;
 };
@@ -33,6 +34,10 @@ kj::Promise<GuestProcess> start_file_worker(AgentLink& agent, const std::string&
 kj::Promise<CommandId> spawn_guest_command(AgentLink& agent, api::Command::Reader command,
                                            const CommandId& id = CommandId::generate());
 kj::Promise<void> signal_guest_command(AgentLink& agent, const CommandId& id, uint8_t number);
+
+// `input` must outlive the promise.
+kj::Promise<void> send_to_guest_command(AgentLink& agent, const CommandId& id,
+                                        api::CommandInput::Reader input);
 
 kj::Promise<Message<msg::Commands>> list_guest_commands(AgentLink& agent);
 

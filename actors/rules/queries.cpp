@@ -88,6 +88,7 @@ Message<api::VmInfo> describe_new_vm(records::Vm::Reader record, const std::stri
     root.initGrants(0);
     root.getPolicy().initEgress();
     root.getPolicy().initPublicPorts(0);
+    root.getPolicy().disownNotes();
   });
 }
 

@@ -12,6 +12,7 @@
 #include "ramet/schema/error.h"
 #include "ramet/schema/id.h"
 #include "ramet/schema/network/egress.h"
+#include "ramet/schema/size.h"
 
 namespace ramet {
 namespace {
@@ -21,13 +22,24 @@ bool is_letter_or_digit(char letter) {
          (letter >= '0' && letter <= '9');
 }
 
-void require_valid_name(const char* what, std::string_view name, std::string_view signs = "._-/",
-                        size_t most_bytes = api::MAX_NAME_BYTES) {
+constexpr std::string_view kUsualSigns = "._-/";
+
+bool is_valid_name(std::string_view name, std::string_view signs, size_t most_bytes) {
   const auto is_allowed = [&](char letter) {
     return is_letter_or_digit(letter) || signs.find(letter) != std::string_view::npos;
   };
-  if (name.empty() || name.size() > most_bytes || !is_letter_or_digit(name.front()) ||
-      !std::ranges::all_of(name, is_allowed)) {
+  return !name.empty() && name.size() <= most_bytes && is_letter_or_digit(name.front()) &&
+         std::ranges::all_of(name, is_allowed);
+}
+
+bool is_valid_line(capnp::Text::Reader text) {
+  return text.size() <= api::MAX_LABEL_VALUE_BYTES && printable(view(text)) == view(text) &&
+         !kj::encodeUtf16(text.asArray()).hadErrors;
+}
+
+void require_valid_name(const char* what, std::string_view name, std::string_view signs = kUsualSigns,
+                        size_t most_bytes = api::MAX_NAME_BYTES) {
+  if (!is_valid_name(name, signs, most_bytes)) {
     fail(ErrorCode::INVALID_ARGUMENT, "'", printable(name), "' can't be ", what, ": use up to ", most_bytes,
          " letters, digits and any of ", signs, ", and begin with a letter or a digit");
   }
@@ -78,6 +90,10 @@ void Labels::fill(LabelList::Builder list) const {
     list[index].setKey(key);
     list[index++].setValue(value);
   }
+}
+
+bool can_be_label(const std::string& key, const std::string& value) {
+  return is_valid_name(key, kUsualSigns, api::MAX_NAME_BYTES) && is_valid_line(value);
 }
 
 void require_valid_vm_name(capnp::Text::Reader name) {
@@ -160,8 +176,7 @@ void require_valid_tenant_name(capnp::Text::Reader name) {
 }
 
 void require_valid_line(const std::string& what, capnp::Text::Reader text) {
-  if (text.size() > api::MAX_LABEL_VALUE_BYTES || printable(view(text)) != view(text) ||
-      kj::encodeUtf16(text.asArray()).hadErrors) {
+  if (!is_valid_line(text)) {
     fail(ErrorCode::INVALID_ARGUMENT, what, " must be up to ", api::MAX_LABEL_VALUE_BYTES,
          " bytes of UTF-8, without control characters");
   }
@@ -187,7 +202,7 @@ void require_valid_port(uint16_t port) {
 void require_valid_policy(api::VmPolicy::Reader policy) {
   require_valid_duration("an idle timeout", policy.getIdleTimeoutMillis());
   require_valid_duration("a lifetime", policy.getLifetimeMillis());
-  if (policy.getAfterLifetime() > api::LifetimeEnd::SUSPEND) {
+  if (policy.getAfterLifetime() > api::LifetimeEnd::STOP) {
     fail(ErrorCode::INVALID_ARGUMENT, "this node knows no end of a lifetime with the number ",
          static_cast<unsigned>(policy.getAfterLifetime()));
   }
@@ -198,6 +213,11 @@ void require_valid_policy(api::VmPolicy::Reader policy) {
   if (policy.getPriority() > api::MAX_PRIORITY) {
     fail(ErrorCode::INVALID_ARGUMENT, "a priority must be from 0 to ", unsigned{api::MAX_PRIORITY}, ", not ",
          unsigned{policy.getPriority()});
+  }
+  if (policy.getNotes().size() > api::MAX_NOTES_BYTES ||
+      kj::encodeUtf16(policy.getNotes().asArray()).hadErrors) {
+    fail(ErrorCode::INVALID_ARGUMENT, "a VM's notes must be up to ", format_bytes(api::MAX_NOTES_BYTES),
+         " of UTF-8");
   }
   std::ignore = EgressRules(policy.getEgress());
   if (const auto ports = policy.getPublicPorts();

@@ -34,6 +34,8 @@ class Labels {
   std::map<std::string, std::string> values_;
 };
 
+bool can_be_label(const std::string& key, const std::string& value);
+
 void require_valid_vm_name(capnp::Text::Reader name);
 void require_valid_grant_name(capnp::Text::Reader name);
 

@@ -70,7 +70,7 @@ class Vm : public ActorState<VmActor> {
         has_expired(*record) && record->getPolicy().getAfterLifetime() == api::LifetimeEnd::DELETE) {
       co_return co_await steps_.remove(Cause::LIFETIME);
     }
-    const auto ending = turns_.run([this] { return steps_.suspend_if_expired(); });
+    const auto ending = turns_.run([this] { return steps_.halt_if_expired(); });
     co_return co_await ending;
   }
 

@@ -39,7 +39,7 @@ class VmSteps : public ActorState<VmActor> {
 
   // vm_steps_limits.cpp
   Task<api::VmInfo> resize(Message<api::Vm::ResizeParams> request);
-  Task<Done> suspend_if_expired();
+  Task<Done> halt_if_expired();
 
   // vm_steps_moving.cpp
   Task<Done> begin_move(Message<msg::BeginMove> request);

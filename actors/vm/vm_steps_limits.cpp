@@ -81,21 +81,29 @@ Task<Done> VmSteps::require_quota_for(Message<api::VmSize> size) {
   co_return {};
 }
 
-Task<Done> VmSteps::suspend_if_expired() {
-  if (!has_expired(*record()) || record()->getPolicy().getAfterLifetime() != api::LifetimeEnd::SUSPEND) {
+Task<Done> VmSteps::halt_if_expired() {
+  const api::LifetimeEnd end = record()->getPolicy().getAfterLifetime();
+  if (!has_expired(*record()) || end == api::LifetimeEnd::DELETE) {
     co_return {};
   }
   if (record()->getMove().getWakes()) {
     fail(ErrorCode::UNAVAILABLE, "VM ", id_, " is about to wake from its move");
   }
-  if (storage::has_vmm(*record())) {
+  if (end == api::LifetimeEnd::STOP) {
+    co_await stop(services().settings.deadlines.stop);
+  } else if (storage::has_vmm(*record())) {
     co_await suspend(api::Cause::LIFETIME);
   }
-  change([](const VmRecord& before) {
+  // An ephemeral VM is deleted when it stops.
+  if (!catalog().find_vm(id_)) {
+    co_return {};
+  }
+  change([end](const VmRecord& before) {
     return before.with([&](auto root) {
       root.setExpiresUnixNanos(0);
       // The node wakes by itself what it has suspended for its own reasons.
-      root.setCause(was_displaced(*before) ? api::Cause::LIFETIME : before->getCause());
+      root.setCause(was_displaced(*before) || end == api::LifetimeEnd::STOP ? api::Cause::LIFETIME
+                                                                            : before->getCause());
     });
   });
   co_return {};

@@ -55,7 +55,8 @@ bool is_shown(std::string_view name) {
                          "revision", "snapshot", "to", "user", "vm"}) ||
          is_among(name, {"spec", "image", "recipe", "repositories", "buildEgress"}) ||
          is_among(name, {"policy", "millis", "value", "none", "open", "allow"}) ||
-         capnp::Schema::from<api::PolicyChange>().findFieldByName(std::string(name)) != nullptr ||
+         (name != "notes" &&
+          capnp::Schema::from<api::PolicyChange>().findFieldByName(std::string(name)) != nullptr) ||
          is_among(name, {"grant", "grants", "revoke", "source", "hosted", "outside", "url", "access"}) ||
          is_among(name,
                   {"serviceGrants", "grantServices", "revokeServices", "names", "reference", "diskBytes"}) ||

@@ -1,11 +1,11 @@
 #include "ramet/api/access/logins.h"
 
-#include <openssl/crypto.h>
-
 #include <algorithm>
 
 #include "ramet/actors/rules/traits.h"
 #include "ramet/api/access/digest.h"
+#include "ramet/api/access/tickets.h"
+#include "ramet/api/gateway/previews.h"
 #include "ramet/storage/catalog/changes/tokens.h"
 
 namespace ramet {
@@ -22,10 +22,7 @@ std::optional<Message<records::Token>> find_token(const storage::Catalog& catalo
   const std::string_view rest = secret.substr(std::min(secret.size(), kSecretPrefix.size()));
   const std::string_view id = rest.substr(0, rest.find('_'));
   const auto token = is_id(TokenKind::kPrefix, id) ? catalog.find_token(TokenId(id)) : std::nullopt;
-  const std::string hash = sha256_hex(secret);
-  const bool matches = token && (*token)->getHash().size() == hash.size() &&
-                       CRYPTO_memcmp((*token)->getHash().cStr(), hash.data(), hash.size()) == 0;
-  return matches ? token : std::nullopt;
+  return token && is_same_secret(view((*token)->getHash()), sha256_hex(secret)) ? token : std::nullopt;
 }
 
 // The token, and then its makers. Empty if one of them is gone: in a cluster, a token may have been made on
@@ -68,8 +65,21 @@ TokenSession::TokenSession(api::TokenInfo::Reader token, kj::Timer& timer, std::
   registry_->emplace(id_, this);
 }
 
+TokenSession::TokenSession(kj::Own<TokenSession> whole, const VmId& vm)
+    : rights_(*Message<api::TokenInfo>(whole->rights().token()).with([&](auto root) {
+        root.getScope().setVm(vm.str());
+      })),
+      id_(whole->id_) {
+  auto expired = kj::newPromiseAndFulfiller<void>();
+  end_ = kj::mv(expired.fulfiller);
+  auto ended = whole->when_ended();
+  ended_ = ended.attach(kj::mv(whole)).exclusiveJoin(kj::mv(expired.promise)).fork();
+}
+
 TokenSession::~TokenSession() noexcept(false) {
-  registry_->erase(id_);
+  if (registry_) {
+    registry_->erase(id_);
+  }
 }
 
 void TokenSession::revoke() {
@@ -101,10 +111,13 @@ Logins::Logins(Runtime& runtime, kj::Timer& timer) : runtime_(runtime), timer_(t
 
 kj::Own<TokenSession> Logins::session(std::string_view secret) {
   const auto token = find_token(runtime_.services().catalog, secret);
-  if (!token) {
-    fail(ErrorCode::UNAUTHENTICATED, "this node doesn't know that token; it may have been revoked");
+  if (token) {
+    return session(TokenId((*token)->getInfo().getId()));
   }
-  return session(TokenId((*token)->getInfo().getId()));
+  if (const auto ticket = Ticket::verify(secret, preview_key(runtime_.services()))) {
+    return kj::refcounted<TokenSession>(session(ticket->token), ticket->vm);
+  }
+  fail(ErrorCode::UNAUTHENTICATED, "this node doesn't know that token; it may have been revoked");
 }
 
 bool Logins::is_alive(const TokenId& id) const {

@@ -15,6 +15,9 @@ class TokenSession final : public capnp::MembranePolicy, public kj::Refcounted {
   using Registry = std::map<TokenId, TokenSession*>;
 
   TokenSession(api::TokenInfo::Reader token, kj::Timer& timer, std::shared_ptr<Registry> registry);
+
+  // That of a ticket, which is for one VM and ends with its token's session.
+  TokenSession(kj::Own<TokenSession> whole, const VmId& vm);
   ~TokenSession() noexcept(false) override;
 
   [[nodiscard]] const Rights& rights() const { return rights_; }
@@ -33,7 +36,7 @@ class TokenSession final : public capnp::MembranePolicy, public kj::Refcounted {
  private:
   Rights rights_;
   TokenId id_;
-  std::shared_ptr<Registry> registry_;
+  std::shared_ptr<Registry> registry_;  // Null for a ticket.
   kj::Own<kj::PromiseFulfiller<void>> end_;
   kj::ForkedPromise<void> ended_ = nullptr;
 };
@@ -50,7 +53,7 @@ class Logins {
   Logins(const Logins&) = delete;
   ~Logins() { runtime_.on_deleted_token(nullptr); }
 
-  // Throws `unauthenticated`.
+  // For a token's secret, or a ticket's. Throws `unauthenticated`.
   kj::Own<TokenSession> session(std::string_view secret);
 
   // For something that was made with this token, and ends with it. Throws the same.

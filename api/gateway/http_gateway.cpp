@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <fstream>
 
-#include "ramet/api/gateway/preview_exchange.h"
 #include "ramet/schema/rpc/connection.h"
 
 namespace ramet {
 
 HttpGateway::HttpGateway(kj::AsyncIoContext& io, File listener, const TcpSettings& tcp, PreviewSite site,
-                         ProxySettings proxying, previews::Previews::Client previews,
+                         ProxySettings proxying, previews::Previews::Client previews, Interceptor intercept,
                          std::shared_ptr<spdlog::logger> log)
     : timer_(io.provider->getTimer()),
       site_(std::move(site)),
       proxying_(std::move(proxying)),
       previews_(kj::mv(previews)),
+      intercept_(std::move(intercept)),
       log_(std::move(log)),
       tls_(tcp.certificate.empty() ? kj::Own<kj::TlsContext>() : make_tls_context(tcp)),
       receiver_(wrap_listener(io, std::move(listener))),
@@ -37,7 +37,7 @@ kj::Promise<void> HttpGateway::serve(kj::Own<kj::AsyncIoStream> stream) {
                    : timer_.timeoutAfter(kRequestHeadDeadline, tls_->wrapServer(kj::mv(stream)));
   auto served = ready.then([=, this](kj::Own<kj::AsyncIoStream> plain) {
     return serve_preview_requests(
-        {timer_, site_, previews_, visitor, is_proxy, proxying_.keeps_host || site_.is_local()},
+        {timer_, site_, previews_, intercept_, visitor, is_proxy, proxying_.keeps_host || site_.is_local()},
         kj::mv(plain));
   });
   return is_proxy ? served.attach(counting(proxied_connections_)) : served.attach(std::move(slot));

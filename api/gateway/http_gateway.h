@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ramet/api/gateway/preview_address.h"
+#include "ramet/api/gateway/preview_exchange.h"
 #include "ramet/api/rpc/listening.h"
 #include "ramet/schema/previews.capnp.h"
 #include "ramet/schema/rpc/fair_limit.h"
@@ -14,7 +15,7 @@ class HttpGateway {
   static constexpr size_t kMaxConnections = 16384;
 
   HttpGateway(kj::AsyncIoContext& io, File listener, const TcpSettings& tcp, PreviewSite site,
-              ProxySettings proxying, previews::Previews::Client previews,
+              ProxySettings proxying, previews::Previews::Client previews, Interceptor intercept,
               std::shared_ptr<spdlog::logger> log);
 
  private:
@@ -24,6 +25,7 @@ class HttpGateway {
   PreviewSite site_;
   ProxySettings proxying_;
   previews::Previews::Client previews_;
+  Interceptor intercept_;
   std::shared_ptr<spdlog::logger> log_;
   kj::Own<kj::TlsContext> tls_;
   kj::Own<kj::ConnectionReceiver> receiver_;

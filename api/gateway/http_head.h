@@ -1,7 +1,10 @@
 // The first line and the fields of an HTTP/1 message, for a proxy to change. Names match in any letter case.
 #pragma once
 
+#include <algorithm>
+#include <boost/algorithm/string/classification.hpp>
 #include <boost/algorithm/string/predicate.hpp>
+#include <boost/algorithm/string/split.hpp>
 #include <string>
 #include <vector>
 
@@ -29,6 +32,13 @@ struct HttpHead {
 
   // The first of this name, or empty.
   std::string operator[](std::string_view name) const { return has(name) ? all(name).front() : ""; }
+
+  [[nodiscard]] bool has_connection_option(std::string_view option) const {
+    std::vector<std::string> options;
+    boost::split(options, (*this)["Connection"], boost::is_any_of(", \t"));
+    return std::ranges::any_of(options,
+                               [&](const std::string& each) { return boost::iequals(each, option); });
+  }
 
   void add(std::string name, std::string value) { fields.push_back({std::move(name), std::move(value)}); }
 

@@ -59,6 +59,10 @@ Async<std::optional<HttpHead>> HttpReader::read_head(bool answers_head_request) 
       co_return std::nullopt;
     }
   }
+  // Such a client would wait for an answer, and never end its head.
+  if (constexpr char kTlsHandshake = 0x16; surplus().front() == kTlsHandshake) {
+    refuse("it is TLS, and this port speaks plain HTTP");
+  }
   const std::string_view text = co_await read_until(kHeadEnd, "its head");
   HttpHead head;
   parse_first_line(text.substr(0, text.find(kLineEnd)), head);

@@ -7,6 +7,13 @@
 #include "ramet/schema/error.h"
 
 namespace ramet {
+namespace {
+
+std::string name_in(std::string_view host) {
+  return boost::to_lower_copy(std::string(host.substr(0, host.find(':'))));
+}
+
+}  // namespace
 
 PreviewSite PreviewSite::parse(const std::string& url) {
   constexpr size_t kMaxBytes = 240;
@@ -29,11 +36,15 @@ std::string PreviewSite::origin_of(const PreviewTarget& target) const {
 }
 
 bool PreviewSite::is_git(std::string_view host) const {
-  return boost::to_lower_copy(std::string(host.substr(0, host.find(':')))) == "git." + domain_;
+  return name_in(host) == "git." + domain_;
+}
+
+bool PreviewSite::is_own(std::string_view host) const {
+  return name_in(host) == domain_ || name_in(host) == "api." + domain_;
 }
 
 std::optional<PreviewTarget> PreviewSite::target_of(std::string_view host) const {
-  const std::string name = boost::to_lower_copy(std::string(host.substr(0, host.find(':'))));
+  const std::string name = name_in(host);
   const size_t dash = name.find('-');
   const size_t dot = name.find('.');
   if (dot == std::string::npos || dash > dot || name.substr(dot + 1) != domain_) {

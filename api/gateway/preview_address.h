@@ -27,7 +27,8 @@ class PreviewSite {
   // "https://preview.example.com", or with a port. Throws `invalidArgument`.
   static PreviewSite parse(const std::string& url);
 
-  [[nodiscard]] std::string url() const { return scheme() + "://" + domain_ + port_; }
+  [[nodiscard]] std::string url() const { return scheme() + "://" + authority(); }
+  [[nodiscard]] std::string authority() const { return domain_ + port_; }
   [[nodiscard]] bool is_secure() const { return secure_; }
 
   // Browsers trust the names below localhost as they do HTTPS, and so do dev servers.
@@ -39,6 +40,7 @@ class PreviewSite {
 
   // From a Host header, in any letter case and with any port.
   [[nodiscard]] bool is_git(std::string_view host) const;
+  [[nodiscard]] bool is_own(std::string_view host) const;  // DOMAIN or api.DOMAIN, where E2B's API is.
   [[nodiscard]] std::optional<PreviewTarget> target_of(std::string_view host) const;
 
  private:

@@ -1,9 +1,5 @@
 #include "ramet/api/gateway/preview_exchange.h"
 
-#include <algorithm>
-#include <boost/algorithm/string/classification.hpp>
-#include <boost/algorithm/string/split.hpp>
-
 #include "ramet/api/gateway/http_reader.h"
 #include "ramet/api/gateway/preview_headers.h"
 #include "ramet/schema/rpc/byte_streams.h"
@@ -63,12 +59,6 @@ HttpHead head_for(ErrorCode code) {
   }
 }
 
-bool has_connection_option(const HttpHead& head, std::string_view option) {
-  std::vector<std::string> options;
-  boost::split(options, head["Connection"], boost::is_any_of(", \t"));
-  return std::ranges::any_of(options, [&](const std::string& each) { return boost::iequals(each, option); });
-}
-
 // Anyone may be asking, so only the causes that a visitor can act on are spelt out.
 std::string refusal_for(const Failure& failure, const std::string& asking_origin) {
   HttpHead fields = head_for(failure.code);
@@ -91,13 +81,15 @@ std::string refusal_for(const Failure& failure, const std::string& asking_origin
 // One request, whose head has been read, and its answer.
 class Exchange {
  public:
-  Exchange(const Visit& visit, kj::AsyncIoStream& client, HttpReader& request, HttpHead head)
+  Exchange(const Visit& visit, kj::AsyncIoStream& client, HttpReader& request, HttpHead head,
+           Interception interception)
       : visit_(visit),
         client_(client),
         request_(request),
         head_(std::move(head)),
-        is_upgrade_(!head_.is_http_1_0 && head_.has("Upgrade") && has_connection_option(head_, "upgrade")),
-        keeps_alive_(!head_.is_http_1_0 && !has_connection_option(head_, "close") && !is_upgrade_),
+        interception_(std::move(interception)),
+        is_upgrade_(!head_.is_http_1_0 && head_.has("Upgrade") && head_.has_connection_option("upgrade")),
+        keeps_alive_(!head_.is_http_1_0 && !head_.has_connection_option("close") && !is_upgrade_),
         answer_(guest_, HttpReader::Side::kAnswers) {}
 
   [[nodiscard]] bool has_answered() const { return has_answered_; }
@@ -107,6 +99,9 @@ class Exchange {
 
   kj::Promise<Then> run() {
     credentials_ = take_credentials(head_, visit_.site);
+    if (!interception_.token.empty()) {
+      credentials_.tokens = {interception_.token};
+    }
     if (is_preflight_for_token(head_, credentials_)) {
       return answer_preflight();
     }
@@ -142,7 +137,7 @@ class Exchange {
     if (!target) {
       fail(ErrorCode::NOT_FOUND, "no preview has this host name; `ramet url VM PORT` prints one");
     }
-    if (!visit_.keeps_host) {
+    if (!visit_.keeps_host && interception_.host_for_guest.empty()) {
       own_origin_ = concat(visit_.site.scheme(), "://", head_["Host"]);
       local_port_ = target->port;
     }
@@ -176,6 +171,9 @@ class Exchange {
     note_forwarding(head_, visit_.visitor.text(), visit_.is_from_proxy, visit_.site);
     if (local_port_) {
       address_to_localhost(head_, own_origin_, *local_port_);
+    }
+    if (!interception_.host_for_guest.empty()) {
+      head_.set("Host", interception_.host_for_guest);
     }
     return head_.text();
   }
@@ -263,6 +261,7 @@ class Exchange {
   kj::AsyncIoStream& client_;
   HttpReader& request_;
   HttpHead head_;
+  Interception interception_;
   bool is_upgrade_;
   bool keeps_alive_;
   SinkStream guest_;
@@ -288,7 +287,7 @@ class Conversation {
     return request_.read_head()
         .exclusiveJoin(kj::mv(silence))
         .then([this](std::optional<HttpHead> head) -> kj::Promise<Then> {
-          return head ? exchange_.emplace(visit_, *client_, request_, std::move(*head)).run() : Then::kClose;
+          return head ? serve(std::move(*head)) : Then::kClose;
         })
         .catch_([this](kj::Exception&& failure) -> kj::Promise<Then> {
           // An answer that breaks off ends with the connection, which shows that it isn't whole.
@@ -310,6 +309,18 @@ class Conversation {
   }
 
  private:
+  kj::Promise<Then> serve(HttpHead head) {
+    head_ = std::move(head);
+    return visit_.intercept(*client_, request_, head_)
+        .then([this](Interception interception) -> kj::Promise<Then> {
+          if (interception.outcome != Interception::Outcome::kPassOn) {
+            return interception.outcome == Interception::Outcome::kAnswered ? Then::kGoOn : Then::kClose;
+          }
+          return exchange_.emplace(visit_, *client_, request_, std::move(head_), std::move(interception))
+              .run();
+        });
+  }
+
   kj::Promise<void> drain() {
     return client_->tryRead(unwanted_.data(), unwanted_.size(), unwanted_.size()).then([this](size_t size) {
       // The timer lets the deadline come, however fast the client sends.
@@ -322,6 +333,7 @@ class Conversation {
   Visit visit_;
   kj::Own<kj::AsyncIoStream> client_;
   HttpReader request_;
+  HttpHead head_;
   std::optional<Exchange> exchange_;
   std::array<uint8_t, 4 * kKiB> unwanted_;
 };

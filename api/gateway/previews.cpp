@@ -1,13 +1,11 @@
 #include "ramet/api/gateway/previews.h"
 
-#include <kj/encoding.h>
-#include <openssl/crypto.h>
-#include <openssl/hmac.h>
-
 #include <algorithm>
 #include <charconv>
 
 #include "ramet/actors/rules/traits.h"
+#include "ramet/api/access/digest.h"
+#include "ramet/api/access/tickets.h"
 #include "ramet/api/gateway/preview_address.h"
 #include "ramet/api/rpc/waking.h"
 #include "ramet/storage/catalog/shared_keys.h"
@@ -16,7 +14,6 @@ namespace ramet {
 namespace {
 
 constexpr size_t kKeyBytes = 32;
-constexpr size_t kSignatureBytes = 16;
 constexpr uint64_t kNever = 0;
 
 uint64_t unix_millis_now() {
@@ -55,11 +52,7 @@ std::string make_token(const std::string& key, const PreviewTarget& target, uint
   const std::string maker = terms.maker.empty() ? "" : "." + terms.maker;
   const std::string claim = concat(target.vm, " ", target.port, " ", terms.expiry_millis,
                                    epoch == 0 ? "" : concat(" ", epoch), maker);
-  std::array<uint8_t, EVP_MAX_MD_SIZE> signature{};
-  ::HMAC(::EVP_sha256(), key.data(), static_cast<int>(key.size()), bytes_of(std::string_view(claim)).data(),
-         claim.size(), signature.data(), nullptr);
-  return concat(terms.expiry_millis, "-",
-                kj::encodeHex(kj::arrayPtr(signature.data(), kSignatureBytes)).cStr(), maker);
+  return concat(terms.expiry_millis, "-", hmac_hex(key, claim), maker);
 }
 
 bool is_public(api::VmPolicy::Reader policy, uint16_t port) {
@@ -88,7 +81,7 @@ class Admittance {
     const Terms terms = Terms::of(token);
     const auto is_signed_with = [&](const std::string& key) {
       const std::string good = make_token(key, target_, record_ ? (*record_)->getPreviewEpoch() : 0, terms);
-      return token.size() == good.size() && CRYPTO_memcmp(token.data(), good.data(), good.size()) == 0;
+      return is_same_secret(token, good);
     };
     // The node's own key signed the URLs from before it joined its cluster.
     const Services& services = backend_.runtime.services();
@@ -186,6 +179,12 @@ class PreviewsServer final : public CancellableServer<previews::Previews> {
           results.setInput(capnp::membrane(results.getInput(), visitor->addRef()));
           results.setStream(capnp::membrane(results.getStream(), visitor->addRef()));
         });
+  }
+
+  kj::Promise<void> ticket(TicketContext context) override {
+    const Ticket wanted{VmId(context.getParams().getVm()), TokenId(context.getParams().getToken())};
+    context.getResults().setSecret(wanted.secret(preview_key(backend_.runtime.services())));
+    return kj::READY_NOW;
   }
 
   kj::Promise<void> openGit(OpenGitContext context) override {

@@ -79,6 +79,7 @@ class TenantServer final : public CancellableServer<api::Tenant> {
   kj::Promise<void> info(InfoContext context) override {
     context.getResults().setTenant(*catalog_.tenant(rights_.tenant()));
     context.getResults().setToken(rights_.token());
+    context.getResults().setGatewayUrl(backend_.runtime.services().settings.preview_url);
     return kj::READY_NOW;
   }
 

@@ -84,6 +84,13 @@ class VmServer final : public ThingServer<api::Vm, VmId> {
     });
   }
 
+  kj::Promise<void> sendToCommand(SendToCommandContext context) override {
+    const auto params = context.getParams();
+    return when_awake([this, command = CommandId(params.getId()), input = params.getInput()] {
+      return send_to_guest_command(agent(), command, input);
+    });
+  }
+
   kj::Promise<void> files(FilesContext context) override {
     const auto user = context.getParams().getUser();
     require_no_nul("a user's name", user);
@@ -230,6 +237,7 @@ kj::Promise<void> answer_exec(AgentLink& agent,
   return start_guest_process(agent, params.getCommand(), stdout_of(params), errors_of(params), id)
       .then([context](GuestProcess started) mutable {
         context.getResults().setId(started.id.str());
+        context.getResults().setPid(started.pid);
         context.getResults().setProcess(kj::mv(started.process));
         context.getResults().setStdin(kj::mv(started.input));
       });

@@ -27,6 +27,7 @@ void add_fsck(Parser& parser);
 void add_repositories(Parser& parser);
 void add_tenants(Parser& parser);
 void add_nodes(Parser& parser);
+void add_e2b(Parser& parser);
 void add_manual(Parser& parser);
 
 // The rest is what several of them share.

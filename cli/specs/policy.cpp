@@ -49,13 +49,16 @@ constexpr std::array kTraits = {
     Trait{"lifetime", "DURATION", "End it so long from now, whatever it is doing, such as 1h (0: never)",
           [](Change change, Text text) { change.getLifetime().setMillis(parse_duration(text).count()); },
           [](Change change, Value value) { change.getLifetime().setMillis(value.idle_timeout().count()); }},
-    Trait{"after_lifetime", "END", "delete, which is the default, or suspend",
+    Trait{"after_lifetime", "END", "delete, which is the default, suspend or stop",
           [](Change change, Text text) {
             change.getAfterLifetime().setValue(parse_choice<api::LifetimeEnd>(text));
           },
           [](Change change, Value value) {
             change.getAfterLifetime().setValue(parse_choice<api::LifetimeEnd>(value.text()));
           }},
+    Trait{"notes", "TEXT", "Any text of your own, which is kept with it",
+          [](Change change, Text text) { change.getNotes().setValue(text); },
+          [](Change change, Value value) { change.getNotes().setValue(value.text()); }},
 };
 
 }  // namespace

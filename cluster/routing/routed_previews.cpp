@@ -27,6 +27,10 @@ class RoutedPreviews final : public CancellableServer<previews::Previews> {
     });
   }
 
+  kj::Promise<void> ticket(TicketContext context) override {
+    return forward(context, own_, &Client::ticketRequest);
+  }
+
   kj::Promise<void> openGit(OpenGitContext context) override {
     return forward(context, own_, &Client::openGitRequest);
   }

@@ -149,6 +149,13 @@ void read_gateway(Value section, Config& config) {
   }
 }
 
+void read_e2b(Value section, Config& config) {
+  section.read_table({
+      {"image", [&](Value value) { config.e2b.image = value.text(); }},
+      {"public_ports", [&](Value value) { config.e2b.allows_public_ports = value.flag(); }},
+  });
+}
+
 // As a browser names it in a request.
 std::string origin_of(Value value) {
   static const std::regex form(R"((https?://([a-z0-9.-]{1,253}|\[[0-9a-f:.]{2,45}\])(:[0-9]{1,5})?)/?|)");
@@ -305,6 +312,7 @@ void read_config(Value root, Config& config) {
       {"idle", [&](Value section) { read_idle(section, node.idle); }},
       {"network", [&](Value section) { read_network(section, node.network); }},
       {"gateway", [&](Value section) { read_gateway(section, config); }},
+      {"e2b", [&](Value section) { read_e2b(section, config); }},
       {"console", [&](Value section) { read_console(section, config); }},
       {"metrics", [&](Value section) { read_metrics(section, config); }},
       {"git", [&](Value section) { read_git(section, node); }},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ramet/actors/core/settings.h"
+#include "ramet/api/e2b/options.h"
 #include "ramet/api/gateway/preview_address.h"
 #include "ramet/api/rpc/frontend.h"
 #include "ramet/cluster/peers/cluster_settings.h"
@@ -27,6 +28,7 @@ struct Config {
   TcpSettings tcp;
   TcpSettings gateway{TcpAddress::parse("127.0.0.1:0"), {}, {}};
   ProxySettings proxying;
+  e2b::Options e2b;
   TcpSettings console{TcpAddress::parse("127.0.0.1:0"), {}, {}};
   std::optional<TcpAddress> metrics;
   spdlog::level::level_enum log_level = spdlog::level::info;

@@ -44,7 +44,11 @@ EgressRules::EgressRules(api::Egress::Reader egress) : open_(egress.isOpen()) {
   for (const auto text : egress.getAllow()) {
     const std::string rule = normal_form(view(text));
     const bool has_wildcard = rule.starts_with("*.");
-    if (looks_like_range(rule)) {
+    if (view(text) == "*") {
+      open_ = true;
+    } else if (rule.starts_with('!') && looks_like_range(rule.substr(1))) {
+      exceptions_.push_back(IpRange::parse(rule.substr(1)));
+    } else if (looks_like_range(rule)) {
       ranges_.push_back(IpRange::parse(rule));
     } else if (is_name(rule.substr(has_wildcard ? 2 : 0)) && rule != "open" && rule != "none") {
       names_.push_back(rule.substr(has_wildcard ? 1 : 0));
@@ -53,17 +57,23 @@ EgressRules::EgressRules(api::Egress::Reader egress) : open_(egress.isOpen()) {
            "' is no egress rule: give an address, a range, or a name such as example.com or *.example.com");
     }
   }
+  if (!exceptions_.empty() && !open_) {
+    fail(ErrorCode::INVALID_ARGUMENT,
+         "an egress rule with a \"!\" is an exception to the rule \"*\", which is missing");
+  }
 }
 
 bool EgressRules::allows(const IpAddress& address) const {
-  return open_ || std::ranges::any_of(ranges_, [&](const IpRange& range) { return range.contains(address); });
+  const auto has_it = [&](const IpRange& range) { return range.contains(address); };
+  return (open_ && std::ranges::none_of(exceptions_, has_it)) || std::ranges::any_of(ranges_, has_it);
 }
 
 bool EgressRules::allows_name(std::string_view name) const {
   const std::string normal = normal_form(name);
-  return open_ || (is_name(normal) && std::ranges::any_of(names_, [&](const std::string& rule) {
-                     return rule.starts_with('.') ? normal.ends_with(rule) : normal == rule;
-                   }));
+  return (open_ && exceptions_.empty()) ||
+         (is_name(normal) && std::ranges::any_of(names_, [&](const std::string& rule) {
+            return rule.starts_with('.') ? normal.ends_with(rule) : normal == rule;
+          }));
 }
 
 Message<api::Egress> parse_egress(const std::vector<std::string>& words) {

@@ -12,12 +12,14 @@ class EgressRules {
   // Throws `invalidArgument`, and names the rule that is wrong.
   explicit EgressRules(api::Egress::Reader egress);
 
-  [[nodiscard]] bool is_open() const { return open_; }
+  [[nodiscard]] bool resolves_all_names() const { return open_; }
   [[nodiscard]] bool allows(const IpAddress& address) const;
+  // Whether a rule names it, and so allows the addresses that it has.
   [[nodiscard]] bool allows_name(std::string_view name) const;
 
  private:
-  bool open_;
+  bool open_;  // But for the exceptions.
+  std::vector<IpRange> exceptions_;
   std::vector<IpRange> ranges_;
   std::vector<std::string> names_;  // "*.example.com" is kept as ".example.com".
 };

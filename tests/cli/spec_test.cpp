@@ -93,7 +93,7 @@ TEST_CASE_METHOD(Specs, "A spec describes the VM itself") {
   CHECK(text_of(spec->getPolicy()) == unwrapped(R"(
       (idleTimeout = (millis = 60000), persistence = (value = sticky), priority = (value = 7),
        egress = (value = (allow = ["example.com"])), publicPorts = (value = [80, 3000]),
-       lifetime = (unchanged = void), afterLifetime = (unchanged = void)))"));
+       lifetime = (unchanged = void), afterLifetime = (unchanged = void), notes = (unchanged = void)))"));
   CHECK(view(read("snapshot = 'base'")->getSnapshot()) == "base");
 }
 

@@ -1,4 +1,5 @@
 #include "ramet/tests/debian/shared_node.h"
+#include "ramet/tests/rig/e2b_sdks.h"
 #include "ramet/tests/rig/oci_archives.h"
 
 namespace ramet::testing {
@@ -143,6 +144,12 @@ TEST_CASE_METHOD(Images, "A Dockerfile with two stages builds, and a changed las
   REQUIRE(made.size() == 3);
   CHECK(std::exchange(made.back(), "two") == "one");
   CHECK(build("RUN echo two >> /made") == made);
+}
+
+TEST_CASE_METHOD(Images, "E2B's SDK builds templates from an image and from a Dockerfile",
+                 "[slow][oci][e2b-image]") {
+  ::setenv("IMAGE", push("debian").c_str(), 1);
+  CHECK_NOTHROW(run_with_e2b_sdk(node, {"python", "newest", "hosted.FromRegistry"}));
 }
 
 TEST_CASE_METHOD(Images, "Whiteouts, hard links, attributes and owners are right", "[slow][oci]") {

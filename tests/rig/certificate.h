@@ -16,4 +16,13 @@ inline void make_certificate(const fs::path& certificate, const fs::path& key) {
   }
 }
 
+// For all the names just below a domain. Some clients refuse a server's certificate that says it is an
+// authority.
+inline void make_wildcard_certificate(const std::string& domain, const fs::path& certificate,
+                                      const fs::path& key) {
+  output_of({"openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=" + domain, "-addext",
+             "subjectAltName=DNS:*." + domain, "-addext", "basicConstraints=CA:FALSE", "-keyout", key, "-out",
+             certificate});
+}
+
 }  // namespace ramet::testing

@@ -29,6 +29,7 @@ NAMES = {
     "other.test": ["11.0.0.2"],
     "six.test": ["2600::1"],
     "rebound.server.test": ["10.0.0.1"],
+    "gateway.test": ["127.0.0.1"],  # With all the names below it.
 }
 
 
@@ -40,6 +41,7 @@ def answer(query):
     name = ".".join(labels).lower()
     with open("queries", "a") as log:
         print(name, file=log)
+    name = "gateway.test" if name.endswith(".gateway.test") else name
     (kind,) = struct.unpack_from(">H", query, offset + 1)
     records = []
     for address in NAMES.get(name, []):

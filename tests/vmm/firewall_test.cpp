@@ -118,9 +118,20 @@ TEST_CASE("The longest of an operator's ranges decides, and none leads back into
   }
 }
 
+TEST_CASE("An exception to the rule * closes a range, and any other rule opens it again") {
+  Firewall firewall(policy_of({"*", "!11.0.0.0/24", "11.0.0.7", "a.test"}));
+  CHECK(connects(firewall, at("11.0.1.1")));
+  CHECK(connects(firewall, at("11.0.0.7")));
+  CHECK(resolves(firewall, {"b", "test"}, "11.0.0.2"));
+  CHECK(!connects(firewall, at("11.0.0.2")));
+  CHECK(resolves(firewall, {"a", "test"}, "11.0.0.1"));
+  CHECK(connects(firewall, at("11.0.0.1")));
+  CHECK(failure_of([] { parse_egress({"!11.0.0.1"}); }).message == containing("is missing"));
+}
+
 TEST_CASE("A wrong egress rule is named") {
-  for (const char* rule : {"", "*", "*.", "a..b", "*a.test", "a.*.test", "http://a.test", "a.test:443", "a b",
-                           "10.0.0.256", "10.0.0.1/8", "10.0.0.0/33", "10.0.0.0/", "::1::2", "open"}) {
+  for (const char* rule : {"", "!a.test", "*.", "a..b", "*a.test", "a.*.test", "http://a.test", "a.test:443",
+                           "a b", "10.0.0.256", "10.0.0.1/8", "10.0.0.0/33", "10.0.0.0/", "::1::2", "open"}) {
     CAPTURE(rule);
     CHECK(failure_of([&] { parse_egress({"a.test", rule}); }).message == containing(concat("'", rule)));
   }

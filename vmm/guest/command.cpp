@@ -40,6 +40,7 @@ Command::Command(kj::AsyncIoContext& io, kj::TaskSet& background, api::Command::
     : io_(io),
       background_(background),
       summary_(summarize(command)),
+      notes_(command.getNotes()),
       has_terminal_(command.getStreams().isTerminal()),
       cgroup_(std::move(cgroup)),
       child_(spawn(command, make_cgroup(cgroup_))),
@@ -112,10 +113,14 @@ kj::Promise<void> Command::write(uint64_t offset, Bytes data) {
   if (offset > input_offset_) {
     fail(ErrorCode::INVALID_ARGUMENT, "the command's input has a gap before byte ", offset);
   }
-  auto fresh = kj::heapArray<kj::byte>(data_of(data.subspan(std::min(data.size(), input_offset_ - offset))));
+  const Bytes fresh = data.subspan(std::min(data.size(), input_offset_ - offset));
   input_offset_ += fresh.size();
-  auto written =
-      input_written_.addBranch().then([this, fresh = kj::mv(fresh)]() mutable -> kj::Promise<void> {
+  return feed(fresh);
+}
+
+kj::Promise<void> Command::feed(Bytes data) {
+  auto written = input_written_.addBranch().then(
+      [this, fresh = kj::heapArray<kj::byte>(data_of(data))]() mutable -> kj::Promise<void> {
         if (input_.get() == nullptr || has_ended()) {
           return kj::READY_NOW;
         }

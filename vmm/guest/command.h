@@ -15,6 +15,8 @@ class Command : public kj::Refcounted {
   Command(kj::AsyncIoContext& io, kj::TaskSet& background, api::Command::Reader command, fs::path cgroup);
 
   [[nodiscard]] const std::string& summary() const { return summary_; }
+  [[nodiscard]] const std::string& notes() const { return notes_; }
+  [[nodiscard]] pid_t pid() const { return child_.pid; }
 
   // Fails if the program could not be run.
   kj::Promise<void> when_started() { return started_.addBranch(); }
@@ -26,6 +28,7 @@ class Command : public kj::Refcounted {
     return stream == agent::Agent::Stream::OUT ? output_ : errors_;
   }
   kj::Promise<void> write(uint64_t offset, Bytes data);
+  kj::Promise<void> feed(Bytes data);
   kj::Promise<void> close_input();
   [[nodiscard]] uint64_t input_offset() const { return input_offset_; }
 
@@ -48,6 +51,7 @@ class Command : public kj::Refcounted {
   kj::AsyncIoContext& io_;
   kj::TaskSet& background_;
   std::string summary_;
+  std::string notes_;
   bool has_terminal_;
   fs::path cgroup_;
   Child child_;

@@ -7,6 +7,7 @@
 
 #include "ramet/schema/message.h"
 #include "ramet/schema/page_budget.h"
+#include "ramet/vmm/guest/file_attributes.h"
 #include "ramet/vmm/guest/file_worker.h"
 
 namespace ramet::guest {
@@ -42,6 +43,8 @@ void describe_file(api::FileInfo::Builder info, const fs::path& path, const stru
   info.setModifiedUnixNanos(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec);
   if (std::error_code gone_meanwhile; S_ISLNK(status.st_mode)) {
     info.setLinkTarget(fs::read_symlink(path, gone_meanwhile).string());
+  } else {
+    describe_attributes(info, path);
   }
 }
 

@@ -37,43 +37,64 @@ class Watch final : public api::FileWatch::Server {
                             root_.native())];
     add_children({});
     changes_.clear();
-    noticing_ = notice().eagerlyEvaluate(nullptr);
+    noticing_ = notice().fork();
   }
 
  private:
   struct Change {
     Kind kind;
     fs::path path;
+    bool by_rename = false;
+    bool only_status = false;
 
     bool operator==(const Change&) const = default;
   };
 
   kj::Promise<void> next(NextContext context) override {
     allow_cancellation(context);
-    return wait_for_changes().then([this, context]() mutable {
-      size_t count = 0;
-      for (PageBudget budget(std::min<size_t>(changes_.size(), api::MAX_PAGE_SIZE)); !budget.is_spent();) {
-        budget.add_bytes(changes_[count++].path.native().size());
-      }
-      for (auto change : context.getResults().initChanges(count)) {
-        change.setKind(changes_.front().kind);
-        change.setPath(changes_.front().path.string());
-        changes_.pop_front();
-      }
+    return wait_for_changes().exclusiveJoin(noticing_.addBranch()).then([this, context]() mutable {
+      take_page(context.getResults());
     });
   }
 
+  kj::Promise<void> poll(PollContext context) override {
+    read_ahead();
+    take_page(context.getResults());
+    return kj::evalLater([] {}).exclusiveJoin(noticing_.addBranch());
+  }
+
+  template <typename Results>
+  void take_page(Results results) {
+    size_t count = 0;
+    for (PageBudget budget(std::min<size_t>(changes_.size(), api::MAX_PAGE_SIZE)); !budget.is_spent();) {
+      budget.add_bytes(changes_[count++].path.native().size());
+    }
+    for (auto change : results.initChanges(count)) {
+      change.setKind(changes_.front().kind);
+      change.setPath(changes_.front().path.string());
+      change.setByRename(changes_.front().by_rename);
+      change.setOnlyStatus(changes_.front().only_status);
+      changes_.pop_front();
+    }
+  }
+
+  // A new directory gets its watch at once, even if nobody asks for changes yet.
   kj::Promise<void> notice() {
     return observer_.whenBecomesReadable().then([this] {
+      read_ahead();
       readable_.notify();
       return notice();
     });
   }
 
-  // Events stay with the kernel until they are asked for.
-  kj::Promise<void> wait_for_changes() {
-    while (changes_.empty() && read_events()) {
+  // The rest stays with the kernel until it is asked for.
+  void read_ahead() {
+    while (changes_.size() < kMaxWaitingChanges / 2 && read_events()) {
     }
+  }
+
+  kj::Promise<void> wait_for_changes() {
+    read_ahead();
     return changes_.empty() ? readable_.wait().then([this] { return wait_for_changes(); }) : kj::READY_NOW;
   }
 
@@ -104,13 +125,14 @@ class Watch final : public api::FileWatch::Server {
 
   void handle_entry(uint32_t mask, const fs::path& path) {
     if ((mask & kCreated) != 0) {
-      report({Kind::CREATED, path});
+      report({Kind::CREATED, path, (mask & IN_MOVE) != 0});
       if ((mask & IN_ISDIR) != 0 && add_directory(path)) {
         add_children(path);
       }
       return;
     }
-    report({(mask & kRemoved) != 0 ? Kind::REMOVED : Kind::CHANGED, path});
+    report({(mask & kRemoved) != 0 ? Kind::REMOVED : Kind::CHANGED, path, (mask & IN_MOVE) != 0,
+            (mask & IN_ATTRIB) != 0});
     if ((mask & IN_ISDIR) != 0 && (mask & IN_MOVED_FROM) != 0) {
       std::erase_if(directories_, [&](const auto& entry) {
         const bool has_moved = (entry.second / "").native().starts_with((path / "").native());
@@ -165,7 +187,7 @@ class Watch final : public api::FileWatch::Server {
   std::map<int, fs::path> directories_;  // By their watch, and from the root.
   std::deque<Change> changes_;
   Condition readable_;
-  kj::Promise<void> noticing_ = nullptr;
+  kj::ForkedPromise<void> noticing_ = nullptr;  // It only ever fails.
 };
 
 }  // namespace

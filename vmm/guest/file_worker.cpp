@@ -9,6 +9,7 @@
 #include "ramet/schema/id.h"
 #include "ramet/schema/rpc/connection.h"
 #include "ramet/vmm/guest/directory_pages.h"
+#include "ramet/vmm/guest/file_attributes.h"
 #include "ramet/vmm/guest/file_watch.h"
 #include "ramet/vmm/guest/group_sync.h"
 
@@ -66,10 +67,58 @@ fs::path through_links(fs::path path) {
   fail_on_path(ELOOP, "write", path.native());
 }
 
-class Writer final : public api::ByteSink::Server {
+using WriteRequest = api::Files::WriteParams::Reader;
+
+void write_whole(const File& file, const fs::path& path, Bytes bytes) {
+  while (!bytes.empty()) {
+    bytes =
+        bytes.subspan(check_path(::write(file.get(), bytes.data(), bytes.size()), "write", path.native()));
+  }
+}
+
+void set_owner_and_attributes(const File& file, const fs::path& path, WriteRequest params) {
+  if (params.hasOwner()) {
+    check_path(::fchown(file.get(), params.getOwner().getUid(), params.getOwner().getGid()),
+               "set the owner of", path.native());
+  }
+  if (params.hasAttributes()) {
+    replace_attributes(file, path, params.getAttributes());
+  }
+}
+
+class InPlaceWriter final : public api::ByteSink::Server {
  public:
-  Writer(const fs::path& path, uint16_t mode, GroupSync& sync)
-      : replacement_(through_links(path)), mode_(mode), sync_(sync) {
+  InPlaceWriter(WriteRequest params, GroupSync& sync) : path_(params.getPath().cStr()), sync_(sync) {
+    // A pipe would wait for its reader.
+    constexpr int kFlags = O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    file_ = File(check_path(::open(path_.c_str(), kFlags, 0644), "write", path_.native()));
+    set_owner_and_attributes(file_, path_, params);
+    if (params.getMode() != api::DEFAULT_MODE) {
+      check_path(::fchmod(file_.get(), params.getMode() & ALLPERMS), "set the mode of", path_.native());
+    }
+  }
+
+ private:
+  kj::Promise<void> write(WriteContext context) override {
+    write_whole(file_, path_, bytes_of(context.getParams().getData()));
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> end(EndContext /*context*/) override {
+    check_path(::close(file_.release()), "write", path_.native());
+    return sync_.add({path_, parent_of(through_links(path_))});
+  }
+
+  fs::path path_;
+  GroupSync& sync_;
+  File file_;
+};
+
+class ReplacingWriter final : public api::ByteSink::Server {
+ public:
+  ReplacingWriter(WriteRequest params, GroupSync& sync)
+      : replacement_(through_links(params.getPath().cStr())), mode_(params.getMode()), sync_(sync) {
+    const fs::path path = params.getPath().cStr();
     const fs::path& target = replacement_.path();
     if (::stat(target.c_str(), &old_.emplace()) < 0) {
       old_.reset();
@@ -84,20 +133,19 @@ class Writer final : public api::ByteSink::Server {
       file_ = File(::open(replacement_.partial(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600));
     }
     check_path(file_.get(), "write", path.native());
+    if (old_) {
+      std::ignore = ::fchown(file_.get(), old_->st_uid, old_->st_gid);
+    }
+    set_owner_and_attributes(file_, path, params);
   }
 
  private:
   kj::Promise<void> write(WriteContext context) override {
-    for (Bytes rest = bytes_of(context.getParams().getData()); !rest.empty();) {
-      rest = rest.subspan(require(::write(file_.get(), rest.data(), rest.size())));
-    }
+    write_whole(file_, replacement_.path(), bytes_of(context.getParams().getData()));
     return kj::READY_NOW;
   }
 
   kj::Promise<void> end(EndContext /*context*/) override {
-    if (old_) {
-      std::ignore = ::fchown(file_.get(), old_->st_uid, old_->st_gid);
-    }
     const mode_t default_mode = old_ ? old_->st_mode : 0644;
     require(::fchmod(file_.get(), (mode_ == api::DEFAULT_MODE ? default_mode : mode_) & ALLPERMS));
     if (!has_name_) {
@@ -169,7 +217,11 @@ class Worker final : public agent::FileWorker::Server {
 
   kj::Promise<void> write(WriteContext context) override {
     const auto params = context.getParams();
-    context.getResults().setContent(kj::heap<Writer>(params.getPath().cStr(), params.getMode(), sync_));
+    if (params.getMethod() == api::Files::Method::IN_PLACE) {
+      context.getResults().setContent(kj::heap<InPlaceWriter>(params, sync_));
+    } else {
+      context.getResults().setContent(kj::heap<ReplacingWriter>(params, sync_));
+    }
     return kj::READY_NOW;
   }
 
@@ -191,11 +243,22 @@ class Worker final : public agent::FileWorker::Server {
   kj::Promise<void> makeDirectory(MakeDirectoryContext context) override {
     const std::string path = context.getParams().getPath();
     const uint16_t mode = context.getParams().getMode();
+    std::error_code absent;
+    std::vector<fs::path> missing;
+    for (fs::path each = path; each.has_relative_path() && !fs::exists(each, absent);
+         each = parent_of(each)) {
+      missing.push_back(each);
+    }
     std::error_code error;
     const bool made = fs::create_directories(path, error);
-    std::error_code absent;
     require_success(error && fs::exists(path, absent) ? make_error_code(std::errc::file_exists) : error,
                     "make the directory", path);
+    if (context.getParams().hasOwner()) {
+      const auto owner = context.getParams().getOwner();
+      for (const fs::path& each : missing) {
+        check_path(::lchown(each.c_str(), owner.getUid(), owner.getGid()), "set the owner of", each.native());
+      }
+    }
     if (made && mode != api::DEFAULT_MODE) {
       check_path(::chmod(path.c_str(), mode & ALLPERMS), "set the mode of", path);
     }

@@ -86,6 +86,7 @@ kj::Promise<void> Service::start(StartContext context) {
     }
   }
   auto command = find(context.getParams().getId());
+  context.getResults().setPid(command->pid());
   return command->when_started().attach(kj::addRef(*command));
 }
 
@@ -107,6 +108,11 @@ kj::Promise<void> Service::write(WriteContext context) {
   const auto params = context.getParams();
   auto command = find(params.getId());
   return command->write(params.getOffset(), bytes_of(params.getData())).attach(kj::addRef(*command));
+}
+
+kj::Promise<void> Service::feed(FeedContext context) {
+  auto command = find(context.getParams().getId());
+  return command->feed(bytes_of(context.getParams().getData())).attach(kj::addRef(*command));
 }
 
 kj::Promise<void> Service::closeInput(CloseInputContext context) {
@@ -151,6 +157,8 @@ kj::Promise<void> Service::list(ListContext context) {
   drop_old_commands();
   auto list = context.getResults().initCommands(commands_.size() - file_workers_.size());
   unsigned index = 0;
+  // The node takes no message of more than 1 MiB.
+  size_t notes_bytes_left = size_t{2} * agent::MAX_CHUNK_BYTES;
   for (const auto& [id, command] : commands_) {
     if (file_workers_.contains(id)) {
       continue;
@@ -161,6 +169,11 @@ kj::Promise<void> Service::list(ListContext context) {
     info.setRunning(!command->has_ended());
     info.setAttached(!command->is_detached());
     info.setHasTerminal(command->has_terminal());
+    info.setPid(command->pid());
+    if (!command->has_ended() && command->notes().size() <= notes_bytes_left) {
+      notes_bytes_left -= command->notes().size();
+      info.setNotes(command->notes());
+    }
   }
   return kj::READY_NOW;
 }

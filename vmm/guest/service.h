@@ -53,6 +53,7 @@ class Service final : public agent::Agent::Server {
   kj::Promise<void> start(StartContext context) override;
   kj::Promise<void> read(ReadContext context) override;
   kj::Promise<void> write(WriteContext context) override;
+  kj::Promise<void> feed(FeedContext context) override;
   kj::Promise<void> closeInput(CloseInputContext context) override;
   kj::Promise<void> wait(WaitContext context) override;
   kj::Promise<void> signal(SignalContext context) override;

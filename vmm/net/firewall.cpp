@@ -79,12 +79,12 @@ bool Firewall::allows(const IpAddress& address) const {
 
 // Over TCP we can't see which names are asked for.
 bool Firewall::allows_tcp(const Endpoint& remote) const {
-  return resolver_behind(remote) ? policy_.rules().is_open() : allows(remote.address);
+  return resolver_behind(remote) ? policy_.rules().resolves_all_names() : allows(remote.address);
 }
 
 // A query for any other name could carry data to its owner.
 bool Firewall::allows_query(const Packet& packet) const {
-  if (policy_.rules().is_open()) {
+  if (policy_.rules().resolves_all_names()) {
     return true;
   }
   const auto query = DnsMessage::parse(packet.payload);

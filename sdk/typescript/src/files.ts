@@ -217,6 +217,12 @@ export class FileWatch implements AsyncIterable<FileChange>, AsyncDisposable {
     }
   }
 
+  /** The changes that are there now, without waiting for any. Use either this or a loop. */
+  async poll(): Promise<FileChange[]> {
+    const polled = await this.#held?.value.watch.poll().promise();
+    return polled?.changes.map(decode.fileChange) ?? [];
+  }
+
   /** Also ends a loop that waits for a change. */
   close(): void {
     whenDropped.unregister(this);

@@ -170,6 +170,26 @@ export class Vm implements AsyncDisposable {
     await this.#remote.callOnce((vm) => vm.signalCommand(fields(request)).promise());
   }
 
+  /** Writes to a command's standard input without attaching to it. `end` then closes that. */
+  async sendToCommand(id: string, data: string | Uint8Array, options: { end?: boolean } = {}): Promise<void> {
+    check.text(id, "id");
+    check.bytes(data, "data");
+    const { end } = check.object<{ end?: boolean }>({ end: check.optional(check.flag) })(options, "options");
+    const send = (write: (input: api.CommandInput) => void) =>
+      this.#remote.callOnce((vm) =>
+        vm
+          .sendToCommand((params) => {
+            params.id = id;
+            write(params._initInput());
+          })
+          .promise(),
+      );
+    await send((input) => encode.data((length) => input._initData(length), data));
+    if (end) {
+      await send((input) => (input.end = true));
+    }
+  }
+
   /** Makes VMs whose processes, memory and disk carry on from one instant of this one: all, or none. */
   async fork(options: ForkOptions = {}): Promise<Vm[] & Paused> {
     const checked = checks.fork(options, "options");

@@ -71,6 +71,15 @@ class ComfortsTest(NodeTest):
 
         await asyncio.to_thread(work)
 
+    async def test_a_watch_can_be_polled_for_what_a_detached_command_writes(self) -> None:
+        vm = await self.create()
+        watch = await vm.files.watch(str(self.directory))
+        self.assertEqual(await watch.poll(), [])
+        id = await vm.spawn('mkdir "$(cat)"', directory=str(self.directory))
+        await vm.send_to_command(id, "made", end=True)
+        await (await vm.attach(id)).wait()
+        self.assertEqual(await watch.poll(), [ramet.FileChange("created", "made")])
+
     def test_every_public_name_is_documented(self) -> None:
         bare = []
         for file in Path(ramet.__file__).parent.glob("*.py"):

@@ -24,7 +24,8 @@ class VmTest(NodeTest):
         )
         self.assertEqual((info.size.cpus, info.size.memory_bytes), (2, 256 << 20))
         self.assertEqual(
-            info.policy, ramet.VmPolicy(timedelta(hours=1), "persistent", 5, ["a.test"], [], None, "delete")
+            info.policy,
+            ramet.VmPolicy(timedelta(hours=1), "persistent", 5, ["a.test"], [], None, "delete", None),
         )
         self.assertTrue(before <= info.created <= datetime.now(UTC))
         self.assertEqual(await self.client.get_vm(vm.id), vm)
@@ -35,7 +36,9 @@ class VmTest(NodeTest):
             set_labels={"c": "3"}, remove_labels=["a"], idle_timeout=None, egress="none", public_ports=[80]
         )
         self.assertEqual(info.labels, {"b": "2", "c": "3"})
-        self.assertEqual(info.policy, ramet.VmPolicy(None, "persistent", 3, "none", [80], None, "delete"))
+        self.assertEqual(
+            info.policy, ramet.VmPolicy(None, "persistent", 3, "none", [80], None, "delete", None)
+        )
 
     async def test_a_vm_goes_through_its_states(self) -> None:
         vm = await self.create()

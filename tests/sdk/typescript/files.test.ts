@@ -97,6 +97,16 @@ nodeTest("directories are made, listed across pages, changed and removed", async
   await fails(vm.files.remove(at()), "fileNotFound");
 });
 
+nodeTest("a watch can be polled for what a detached command writes", async (ramet, node) => {
+  const vm = await ramet.create();
+  const watch = await vm.files.watch(node.scratch);
+  assert.deepEqual(await watch.poll(), []);
+  const id = await vm.spawn('mkdir "$(cat)"', { directory: node.scratch });
+  await vm.sendToCommand(id, "made", { end: true });
+  await (await vm.attach(id)).wait();
+  assert.deepEqual(await watch.poll(), [{ kind: "created", path: "made" }]);
+});
+
 nodeTest("a watch gives changes until it is closed or aborted", async (ramet, node) => {
   const { files } = await ramet.create();
   await files.makeDirectory(join(node.scratch, "deep"));

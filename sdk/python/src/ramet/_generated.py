@@ -111,6 +111,7 @@ Persistence = Literal[
 LifetimeEnd = Literal[
     "delete",
     "suspend",
+    "stop",
 ]
 """What happens to a VM when its lifetime is over."""
 
@@ -131,6 +132,8 @@ class VmPolicy:
     """So long after this is set, the VM ends, whatever it is doing. 0: never."""
     after_lifetime: LifetimeEnd
     """How it ends."""
+    notes: str | None
+    """Any text, for a client's own use. The node only keeps it."""
 
 
 Cause = Literal[
@@ -621,6 +624,8 @@ class CommandInfo:
     running: bool
     attached: bool
     has_terminal: bool
+    pid: int | None
+    """Of its first process, in the guest. 0 if the guest's agent is from before there was this."""
 
 
 @dataclass(frozen=True)
@@ -779,6 +784,8 @@ class Policy(TypedDict, total=False):
     """So long after this is set, the VM ends, whatever it is doing. 0: never."""
     after_lifetime: LifetimeEnd
     """How it ends."""
+    notes: str
+    """Any text, for a client's own use. The node only keeps it."""
 
 
 TRAITS = {
@@ -789,6 +796,7 @@ TRAITS = {
     "public_ports": ("publicPorts", "value", "list"),
     "lifetime": ("lifetime", "millis", "millis"),
     "after_lifetime": ("afterLifetime", "value", "enum"),
+    "notes": ("notes", "value", "text"),
 }
 """For each key of `Policy`: its union in `PolicyChange`, the member that sets it, and that one's
 form."""
@@ -807,7 +815,7 @@ class Remote(TypedDict, total=False):
 
 
 class RegistryLogin(TypedDict, total=False):
-    """Only the VM that fetches the image gets it, and nothing stores it."""
+    """Only the VM that fetches the image gets it, and it goes with that VM."""
 
     registry: str
     """Such as "ghcr.io" or "registry.example.com:5000". By default that of the reference."""

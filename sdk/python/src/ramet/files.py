@@ -124,6 +124,10 @@ class FileWatch(Feed[FileChange]):
         self._files = files
         self._params = params
 
+    async def poll(self) -> list[FileChange]:
+        """The changes that are there now, without waiting for any. Use either this or the iterator."""
+        return self._read(await self._source.call("poll"))
+
     def _read(self, results: Struct) -> list[FileChange]:
         return [decode(FileChange, change) for change in results["changes"]]
 

@@ -147,6 +147,8 @@ class FileWatch:
     def __iter__(self) -> Self: ...
     def __next__(self) -> FileChange: ...
     def close(self) -> None: ...
+    def poll(self) -> list[FileChange]:
+        """The changes that are there now, without waiting for any. Use either this or the iterator."""
 
 class Files:
     """The files of a VM, with one user's rights. A relative path starts where a command would."""
@@ -471,6 +473,8 @@ class Vm:
         """Those that run, and the last that ended while detached."""
     def signal_command(self, id: str, number: UInt8) -> None:
         """Sends a signal to a command, by its id."""
+    def send_to_command(self, id: str, data: str | bytes, *, end: bool = False) -> None:
+        """Writes to a command's standard input without attaching to it. `end` then closes that."""
     @property
     def files(self) -> Files:
         """With the rights of the user that commands have by default."""

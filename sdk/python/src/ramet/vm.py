@@ -106,6 +106,13 @@ class Vm(NodeObject):
         """Sends a signal to a command, by its id."""
         await self._handle.call_once("signalCommand", id=id, number=number)
 
+    @checked
+    async def send_to_command(self, id: str, data: str | bytes, *, end: bool = False) -> None:
+        """Writes to a command's standard input without attaching to it. `end` then closes that."""
+        await self._handle.call_once("sendToCommand", id=id, input={"data": data})
+        if end:
+            await self._handle.call("sendToCommand", id=id, input={"end": None})
+
     # Files, ports and services
 
     @functools.cached_property
