@@ -130,10 +130,11 @@ TEST_CASE("An image is found from any node, and its VM migrates", "[slow][shared
   CHECK(nlohmann::json::parse(nodes[1].ramet({"image", "ls", "--json"})).size() == 1);
 
   // A VM goes to the node that has more room, so one of these has to borrow the image.
-  const Words options = {"--image", "app", "--entrypoint"};
+  const Words options = {"--image", "app"};
   const Words vms = {nodes[1].create(options), nodes[1].create(options)};
   const std::string& vm = vms[nodes.owner_of(vms[0]) == 1 ? 0 : 1];
   REQUIRE(nodes.owner_of(vm) == 1);
+  nodes[0].ramet({"exec", vm, "--user", "0", "--", "httpd", "-h", "/etc"});
   nodes[0].ramet({"image", "rm", "app"});
   nodes[0].ramet({"migrate", vm, "--to", nodes.id(0)});
   CHECK(nodes[1].value({"exec", vm, "--", "wget", "-qO-", "http://127.0.0.1/hostname"}) == vm);
