@@ -36,25 +36,25 @@ async def play(client: Client, foreign_vm: str) -> None:
         return result.structured_content.get("result", result.structured_content)
 
     async def passes(vm: str) -> bool:
-        ran = await call("run_command", vm=vm, command="python3 -B test_calc.py", directory="/work")
+        ran = await call("run_command", vm=vm, command="python3 -B test_calc.py", directory="/calc")
         return bool(ran["exit_code"] == 0)
 
     assert {tool.name for tool in (await client.list_tools()).tools} >= TOOLS
     vm = await call("create_vm")
-    await call("write_file", vm=vm, path="/work/test_calc.py", text=TEST)
-    await call("write_file", vm=vm, path="/work/calc.py", text=MEAN.format("sum(numbers)"))
+    await call("write_file", vm=vm, path="/calc/test_calc.py", text=TEST)
+    await call("write_file", vm=vm, path="/calc/calc.py", text=MEAN.format("sum(numbers)"))
     assert not await passes(vm)
 
     forks = await call("fork_vm", vm=vm, count=3)
     for fork, fix in zip(forks, FIXES, strict=True):
-        await call("write_file", vm=fork, path="/work/calc.py", text=MEAN.format(fix))
+        await call("write_file", vm=fork, path="/calc/calc.py", text=MEAN.format(fix))
     assert [await passes(fork) for fork in forks] == [False, True, False]
 
     winner = forks[1]
     snapshot = await call("snapshot_vm", vm=winner)
-    await call("run_command", vm=winner, command="rm -r /work")
+    await call("run_command", vm=winner, command="rm -r /calc")
     await call("roll_back", vm=winner, snapshot=snapshot)
-    assert (await call("read_file", vm=winner, path="/work/calc.py"))["text"] == MEAN.format(FIXES[1])
+    assert (await call("read_file", vm=winner, path="/calc/calc.py"))["text"] == MEAN.format(FIXES[1])
     assert f"8000-{winner}." in await call("preview_port", vm=winner, port=8000)
 
     flood = (await call("run_command", vm=vm, command="seq 500000 | tee /flood"))["output"]
@@ -82,7 +82,7 @@ async def main() -> None:
     )
     async with ramet.connect() as node, await node.create() as foreign, Client(server) as client:
         await play(client, foreign.id)
-        assert [snapshot async for snapshot in node.list_snapshots()] == []
+        assert [snapshot async for snapshot in node.list_snapshots(labels={"ramet/api": "mcp"})] == []
     print("fixed")
 
 
