@@ -2,7 +2,7 @@ add_executable(ramet-bare-fork bare_fork.cpp)
 target_link_libraries(ramet-bare-fork PRIVATE ramet_machine ramet_static_runtime)
 
 add_executable(ramet-bench
-  cluster_bench.cpp console_bench.cpp debian_bench.cpp files_bench.cpp fork_bench.cpp growth_bench.cpp
+  bucket_bench.cpp cluster_bench.cpp console_bench.cpp debian_bench.cpp files_bench.cpp fork_bench.cpp growth_bench.cpp
   e2b_bench.cpp images_bench.cpp io_bench.cpp
   lifecycle_bench.cpp migrate_bench.cpp next_bench.cpp spec_bench.cpp start_bench.cpp used_bench.cpp wake_bench.cpp
   debian_guests.cpp firecracker.cpp large_fleet.cpp linux_host.cpp main.cpp qemu.cpp qemu_debian.cpp qemu_peer.cpp

@@ -22,7 +22,8 @@ constexpr std::array kBenchmarks = {
     Benchmark{"used", measure_used, false},          Benchmark{"io", measure_io, false},
     Benchmark{"migrate", measure_migration, true},   Benchmark{"cluster", measure_cluster, false},
     Benchmark{"console", measure_console, false},    Benchmark{"files", measure_files, false},
-    Benchmark{"images", measure_images, false},      Benchmark{"e2b", measure_e2b, false}};
+    Benchmark{"images", measure_images, false},      Benchmark{"e2b", measure_e2b, false},
+    Benchmark{"bucket", measure_bucket, true}};
 
 int run(Words arguments) {
   raise_open_files_limit();

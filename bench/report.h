@@ -91,5 +91,6 @@ void measure_io(const Report& report);
 void measure_files(const Report& report);
 void measure_images(const Report& report);
 void measure_e2b(const Report& report);
+void measure_bucket(const Report& report);
 
 }  // namespace ramet::testing

@@ -144,7 +144,8 @@ Json to_json(api::MemberInfo::Reader node) {
                  {"committed_memory_bytes", info.getCommittedMemoryBytes()},
                  {"memory_limit_bytes", info.getMemoryLimitBytes()},
                  {"available_memory_bytes", info.getAvailableMemoryBytes()},
-                 {"stored_bytes", info.getStoredBytes()}});
+                 {"stored_bytes", info.getStoredBytes()},
+                 {"bucket", info.hasBucket() ? to_json(info.getBucket()) : Json()}});
   }
   return json;
 }

@@ -26,11 +26,10 @@ int run_command_line(int argc, char** argv) {
   const bool has_tail = (is_given("exec") || is_given("ssh") || is_given("complete")) && separator != end;
   Parser parser({has_tail ? separator + 1 : end, end});
   // In the order of the help.
-  for (const auto add :
-       {add_daemon,  add_doctor,   add_selftest,  add_node,     add_creation, add_exec,
-        add_copy,    add_ports,    add_lifecycle, add_things,   add_lists,    add_stats,
-        add_events,  add_services, add_images,    add_archives, add_fsck,     add_repositories,
-        add_tenants, add_nodes,    add_e2b,       add_manual}) {
+  for (const auto add : {add_daemon,       add_doctor,   add_selftest,  add_node,     add_creation, add_exec,
+                         add_copy,         add_ports,    add_lifecycle, add_things,   add_lists,    add_stats,
+                         add_events,       add_services, add_images,    add_archives, add_sync,     add_fsck,
+                         add_repositories, add_tenants,  add_nodes,     add_e2b,      add_manual}) {
     add(parser);
   }
   return parser.run(has_tail ? static_cast<int>(separator - argv) : argc, argv);

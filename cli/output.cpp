@@ -72,6 +72,16 @@ std::string format_time(int64_t unix_nanos) {
   return concat(std::put_time(::gmtime_r(&seconds, &parts), "%FT%TZ"));
 }
 
+std::string format_age(std::chrono::nanoseconds age) {
+  using namespace std::chrono_literals;
+  if (age < 2min) {
+    return concat(std::max(age, 0ns) / 1s, " s");
+  }
+  return age < 2h    ? concat(age / 1min, " min")
+         : age < 48h ? concat(age / 1h, " h")
+                     : concat(age / 24h, " days");
+}
+
 std::string format_pause(uint64_t nanos) {
   return concat(std::fixed, std::setprecision(2), static_cast<double>(nanos) / 1e6, " ms");
 }

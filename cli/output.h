@@ -1,6 +1,7 @@
 // How the commands show things.
 #pragma once
 
+#include <chrono>
 #include <iostream>
 #include <nlohmann/json_fwd.hpp>
 
@@ -31,6 +32,7 @@ void print_new(api::RepositoryInfo::Reader repository, Format format);
 
 std::string format_time(int64_t unix_nanos);
 std::string format_pause(uint64_t nanos);
+std::string format_age(std::chrono::nanoseconds age);  // In one unit, such as "90 s" or "3 h".
 std::string short_commit(capnp::Text::Reader id);
 
 // "repository", and in full "repository ID:write".

@@ -25,6 +25,7 @@ metrics.listen = ""
 cluster.listen = ""
 cluster.etcd = []
 jail.cgroup = ""
+bucket.url = ""
 storage.quota = "0"
 defaults.egress = "none"
 defaults.idle_timeout = "0"

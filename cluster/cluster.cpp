@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "ramet/cluster/moving/bucket_duties.h"
 #include "ramet/cluster/moving/transfer_receiver.h"
 
 namespace ramet {
@@ -21,6 +22,7 @@ Async<void> Cluster::start() {
   route_git(routing_);
   peers_.tasks.add(
       peers_.mirror.run([this]() -> kj::Promise<void> { return peers_.registrar.send_before_connecting(); }));
+  peers_.tasks.add(do_bucket_duties(moving_));
   co_await peers_.mirror.when_tried(endpoints_);
   peers_.tasks.add(peers_.registrar.run());
   peers_.members.refresh();

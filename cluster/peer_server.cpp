@@ -3,7 +3,9 @@
 #include "ramet/api/gateway/previews.h"
 #include "ramet/api/rpc/tenant_server.h"
 #include "ramet/cluster/cluster.h"
+#include "ramet/cluster/moving/bucket_duties.h"
 #include "ramet/cluster/moving/drain.h"
+#include "ramet/cluster/moving/forgetting.h"
 #include "ramet/cluster/moving/spread.h"
 #include "ramet/cluster/moving/stored_things.h"
 #include "ramet/storage/catalog/changes/usage.h"
@@ -154,6 +156,24 @@ class PeerServer final : public CancellableServer<peer::Peer> {
                   drain_node(moving_, migrations_,
                              params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt),
                   [](auto results, const auto& progress) { results.setProgress(*progress); });
+  }
+
+  kj::Promise<void> sync(SyncContext context) override {
+    return sync_member(moving_, context.getParams().getThorough());
+  }
+
+  kj::Promise<void> awaitSent(AwaitSentContext context) override {
+    const auto things = items_of(context.getParams().getThings());
+    return answer(
+        context, await_sent_here(moving_, {things.begin(), things.end()}),
+        [](auto results, const auto& absent) { fill_texts(results.initAbsent(absent.size()), absent); });
+  }
+
+  kj::Promise<void> rescue(RescueContext context) override {
+    auto rescuing = rescue_orphans(moving_, Message<RescueParams>(context.getParams()));
+    return answer(
+        context, moving_.peers.tasks.to_its_end<std::vector<std::string>>(kj::mv(rescuing)),
+        [](auto results, const auto& taken) { fill_texts(results.initTaken(taken.size()), taken); });
   }
 
   template <typename Context, typename Promise, typename Fill>

@@ -3,7 +3,7 @@ ramet_library(ramet_node *.cpp config/*.cpp emulated/emul*.cpp)
 ramet_folder(ramet_node node)
 target_link_libraries(ramet_node
   PUBLIC ramet_cluster
-  PRIVATE ramet_console ${CAF_IO_LIBRARY} ${CAF_CORE_LIBRARY} PkgConfig::TOML nlohmann_json::nlohmann_json)
+  PRIVATE ramet_console ${CAF_IO_LIBRARY} ${CAF_CORE_LIBRARY} PkgConfig::PUGIXML PkgConfig::TOML nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_node PRIVATE RAMET_PROGRAMS="")
 target_compile_options(ramet_node PRIVATE -O1 ${uses_kj_promises})
 

@@ -1,13 +1,16 @@
 #include "ramet/node/node_host.h"
 
 #include "ramet/api/access/audit.h"
+#include "ramet/api/client/client.h"
 #include "ramet/api/e2b/front.h"
 #include "ramet/api/gateway/http_gateway.h"
 #include "ramet/console/web_server.h"
+#include "ramet/node/emulated/emulated_bucket.h"
 #include "ramet/node/emulated/emulated_host.h"
 #include "ramet/node/emulated/emulator.h"
 #include "ramet/node/home.h"
 #include "ramet/node/host.h"
+#include "ramet/node/recovering.h"
 #include "ramet/node/serving.h"
 #include "ramet/schema/network/egress.h"
 
@@ -86,6 +89,8 @@ class Listeners {
 void run_on_kvm(const Config& config, Ports ports, const KvmSupport& kvm, const NodeHost& host) {
   NodeSettings settings = complete_settings(config);
   settings.host_kind = kvm.kind == KvmSupport::Kind::kHardware ? "hardware KVM" : "software KVM";
+  recover_store(settings, *host.log);
+  end_recovery(settings.home);
   Runtime runtime(host.system, settings, host.log);
   serve_until_done(runtime, config.cluster, [&](kj::AsyncIoContext& io, Offerings offered) {
     auto listeners = kj::heap<Listeners>(io, config, std::move(ports), kj::mv(offered), host);
@@ -98,6 +103,7 @@ void run_around_emulated_host(const Config& config, Ports ports, const File& hom
                               const NodeHost& host) {
   auto io = make_event_loop();
   EmulatedHost emulated(io, config, home_lock, host.log);
+  end_recovery(config.node.home);
   const Listeners listeners(io, config, std::move(ports), {emulated.gateway(), emulated.previews()}, host);
   host.log->info("the node is up, in the emulated host");
   emulated.when_ended().exclusiveJoin(host.until(io)).wait(io.waitScope);
@@ -118,6 +124,7 @@ void host_node(Config config, const File& home_lock, const NodeHost& host) {
   const KvmSupport kvm = probe_kvm(config.node.kvm_device);
   const bool is_emulated = needs_emulation(config, kvm);
   require_own_store(config, kvm);
+  require_unused_bucket(config);
   Ports ports = bind_ports(config);
   if (is_emulated) {
     host.log->info("starting the emulated host: {}", kvm.finding);
@@ -131,6 +138,10 @@ void host_node(Config config, const File& home_lock, const NodeHost& host) {
 void host_inner_node(const Config& config, caf::actor_system& system, const Log& log) {
   NodeSettings settings = complete_settings(config);
   settings.host_kind = "emulated host";
+  settings.bucket.outer_loopback = kOuterLoopback;
+  settings.bucket.relay_url = environment(kRelayVariable);
+  settings.bucket.recovery = recovery_in("/");
+  recover_store(settings, *log);
   Runtime runtime(system, settings, log);
   ClusterSettings cluster = config.cluster;
   cluster.outer_loopback = kOuterLoopback;

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "ramet/actors/node/bucket_work.h"
 #include "ramet/api/gateway/previews.h"
 #include "ramet/cluster/cluster.h"
 
@@ -48,11 +49,16 @@ void serve_until_done(Runtime& runtime, const ClusterSettings& settings,
     auto shut_down = kj::newPromiseAndFulfiller<void>();
     auto fulfiller = std::make_shared<kj::Own<kj::PromiseFulfiller<void>>>(kj::mv(shut_down.fulfiller));
     backend.emplace(runtime, [fulfiller] { (*fulfiller)->fulfill(); });
+    // The bucket has it from the start, so that previews outlive the node.
+    if (runtime.services().bucket) {
+      preview_key(runtime.services());
+    }
     auto served = settings.listen ? cluster.emplace(*backend, settings).start().then([&] {
       return serve(io, offer_all(*backend, *cluster));
     })
                                   : serve(io, offer_alone(*backend));
     serving = served.exclusiveJoin(kj::mv(shut_down.promise))
+                  .exclusiveJoin(tend_bucket(runtime))
                   .then([&] { ended.set_value(); })
                   .eagerlyEvaluate([&](kj::Exception&& failure) {
                     ended.set_exception(std::make_exception_ptr(failure));

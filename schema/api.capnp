@@ -52,7 +52,7 @@ enum ErrorCode {
   portClosed @18;        # Nothing listens on this port of the guest.
   quotaExceeded @19;     # The tenant's quota doesn't allow it. Nothing was created.
   stepFailed @20;        # A step of a recipe, or the start of a service. The message names it, and ends with its output.
-  remoteFailed @21;      # A git server or a granted service can't be reached, or refuses.
+  remoteFailed @21;      # A git server or a granted service can't be reached, or refuses. Or the bucket refuses.
 }
 
 const maxCpus :UInt32 = 32;
@@ -232,14 +232,22 @@ interface Admin {
 
   undrain @8 (node :Text) $scope(admin) $audit(always) $route(custom);
 
-  removeNode @9 (node :Text, contents :Contents) $scope(admin) $audit(always) $route(custom);
+  removeNode @9 (node :Text, contents :Contents) -> (things :List(Nodes.Rescued), count :UInt64)
+      $scope(admin) $audit(always) $route(custom);
   # Forgets a node that is down. If it is started again, it joins anew.
+  #
+  # With a bucket, the other nodes take over what that has of the node's things. `things` has the first 10,000 of
+  # `count`: the lost ones, and then the VMs that ran. If the call fails midway, repeat it.
 
   getNode @10 (id :Text) -> (node :Node) $scope(admin) $audit(ifMissing) $route(custom);
   # Any node of the cluster, or the one that is in none.
 
+  sync @11 (thorough :Bool) $scope(admin) $audit(always) $route(custom);
+  # Does `Vm.sync` for everything on every node, and then removes from the bucket what is no longer needed. A
+  # `thorough` call also lists the whole bucket, sends again what is missing there, and removes stray objects.
+
   enum Contents {
-    none @0;     # `wrongState` if it has a VM, a snapshot or a repository.
+    none @0;     # `wrongState` if it has a VM, a snapshot or a repository of which no bucket has a copy.
     abandon @1;  # They are forgotten too.
   }
 }
@@ -283,13 +291,17 @@ interface Repository {
 
   restore @8 (id :Text) -> (ref :Git.OverwrittenRef) $scope(tenant) $audit(always) $route(owner);
   # Puts one of those back. What it replaces is kept in turn.
+
+  sync @9 () $scope(tenant) $audit(always) $route(owner);
+  # Like `Vm.sync`.
 }
 
 interface Node {
   info @0 () -> (info :NodeInfo) $scope(admin) $audit(ifRefused) $route(here);
 
   shutDown @1 () $scope(admin) $audit(always) $route(here);
-  # Suspends every running VM and ends the node. If a VM can't be suspended, it and the node run on.
+  # Suspends every running VM and ends the node. If a VM can't be suspended, it and the node run on. A bucket gets up to
+  # `deadlines.answer` to catch up.
 
   measureMemory @2 () -> (vmmBytes :UInt64) $scope(admin) $audit(ifRefused) $route(here);
   # What the running VMMs take, with their page tables. A shared page counts once. Takes milliseconds for each VM.
@@ -448,6 +460,11 @@ interface Vm {
   usage @25 () -> (usage :Tenants.Usage) $scope(tenant) $audit(ifRefused) $route(owner);
   # Its line of `Tenant.usage`.
 
+  sync @31 () $scope(vm) $audit(always) $route(owner);
+  # Returns when the bucket has the VM as it is now, so that it outlives its node. A running VM pauses as for a fork.
+  # `wrongState` without a bucket, and for an ephemeral VM. If the bucket can't be reached, the answer is `unavailable`,
+  # and the node goes on trying.
+
   enum LogReach {
     past @0;
     future @1;  # Goes on until the call is cancelled, and keeps the VM awake.
@@ -468,6 +485,9 @@ interface Snapshot {
 
   delete @2 () $scope(tenant) $audit(always) $route(actor) $deletes;
   # VMs that came from it live on. A retry gives `notFound`.
+
+  sync @3 () $scope(tenant) $audit(always) $route(owner);
+  # Like `Vm.sync`.
 }
 
 interface Import {
@@ -814,6 +834,7 @@ struct VmInfo {
   name @17 :Text $optional;
   expiresUnixNanos @18 :Int64 $optional;  # The end of its lifetime, or 0.
   nextSize @19 :VmSize $optional;         # What it will have after its next reboot or stop. Null if that is `size`.
+  bucket @20 :Nodes.VmCopy $optional;     # Only in the answer to `Vm.info`, and only if the node has a bucket.
 }
 
 struct VmStats {
@@ -1050,6 +1071,7 @@ struct NodeInfo {
   freeDiskBytes @17 :UInt64;
   diskFloorBytes @18 :UInt64;       # What stays free: `storage.floor`, and the room to suspend the VMs that run.
   readyVms @19 :UInt32;             # Started ahead of a `create`, under `pool.vms`.
+  bucket @20 :Nodes.BucketStatus $optional;  # Null if it has none.
 }
 
 struct MemberInfo {

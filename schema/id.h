@@ -79,6 +79,9 @@ struct TokenKind {
   static constexpr std::string_view kNoun = "token";
 };
 
+// A file's bytes in the bucket.
+constexpr std::string_view kBlobPrefix = "blob";
+
 using VmId = Id<VmKind>;
 using TreeId = Id<TreeKind>;
 using SnapshotId = Id<SnapshotKind>;

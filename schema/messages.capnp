@@ -151,6 +151,9 @@ struct Leave {
   handover @0 :Text;
 }
 
+struct Disown {}
+# The node was forgotten, so its copy of the VM ends, and the cluster hears nothing of that.
+
 struct EndMove {}
 # Wakes the VM if it is to run, whatever the quotas.
 

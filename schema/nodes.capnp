@@ -4,6 +4,8 @@
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("ramet::api");
 
+using import "annotations.capnp".optional;
+
 interface MigrationWatcher {
   update @0 (progress :MigrationProgress);
   # The migration doesn't wait for the answer, and skips updates while one is under way.
@@ -39,6 +41,35 @@ struct DrainProgress {
 
   moved @0 :UInt64;  # VMs, snapshots and repositories.
   left @1 :UInt64;
+}
+
+struct BucketStatus {
+  # How far a node's bucket is behind it. The last two count from the node's start.
+
+  url @0 :Text;
+  problem @1 :Text $optional;  # Why something is not being sent.
+  unsent @2 :UInt64;           # VMs, snapshots, images, repositories, tenants and tokens that have unsent changes.
+  lagNanos @3 :UInt64;         # The age of the oldest such change.
+  droppedBytes @4 :UInt64;     # Of the layers that the node has dropped from its disk, since the bucket has them.
+  sentBytes @5 :UInt64;
+  fetchedBytes @6 :UInt64;
+}
+
+struct VmCopy {
+  # What the bucket has of a VM.
+
+  stateUnixNanos @0 :Int64 $optional;  # When the VM had the memory and disk that are there. 0 if nothing is.
+  unsent @1 :Bool;                     # A change or a checkpoint is yet to be sent.
+  missingBytes @2 :UInt64;             # What the node must still fetch before the VM can run.
+}
+
+struct Rescued {
+  # A VM, a snapshot, an image or a repository of a node that was removed.
+
+  id @0 :Text;
+  node @1 :Text $optional;             # The node that has it now. Empty if the bucket had no copy, and it is lost.
+  stateUnixNanos @2 :Int64 $optional;  # For a VM, as in `VmCopy`.
+  wasRunning @3 :Bool;                 # The VM is back at its last checkpoint, and has lost what it did since.
 }
 
 struct Vitals {

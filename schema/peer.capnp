@@ -14,7 +14,7 @@ using Previews = import "previews.capnp".Previews;
 using Records = import "records.capnp";
 using Tenants = import "tenants.capnp";
 
-const protocolVersion :UInt32 = 2;
+const protocolVersion :UInt32 = 3;
 # Of this file, of messages.capnp, and of the API as nodes call it. Nodes of different versions refuse each other, so
 # only `Port.meet` and `Member` must stay as they are. The first release's nodes name none, which reads as 0.
 
@@ -83,10 +83,24 @@ interface Peer {
 
   drain @19 (watcher :Nodes.DrainWatcher) -> (progress :Nodes.DrainProgress);
 
+  sync @20 (thorough :Bool);
+  # This node's part of `Admin.sync`.
+
+  awaitSent @21 (things :List(Text)) -> (absent :List(Text));
+  # Returns when the node's log in the bucket has those of the things that the node has.
+
+  rescue @22 (orphans :List(Orphan), skipsDamaged :Bool) -> (taken :List(Text));
+  # Takes over a forgotten node's things from the bucket, but for those whose owner in etcd has changed meanwhile.
+
   enum Visit {
     first @0;  # Wakes the VM.
     again @1;
   }
+}
+
+struct Orphan {
+  entry @0 :Records.Entry;
+  owner @1 :Text;  # Or empty.
 }
 
 interface Hold {}
@@ -101,7 +115,7 @@ interface TransferReceiver {
   # To the next file, which an `end` call ends. What is not written is a hole.
 
   endLayer @2 (layer :Records.Layer, sizeBytes :UInt64);
-  # Checks all its pages. Its parent must be there.
+  # Checks all its pages. Its parent must be there. A dropped layer comes without bytes, and stays in the bucket.
 
   endBootFile @3 (id :Text, sizeBytes :UInt64);
   endRepositoryFile @4 (repository :Text, path :Text, sizeBytes :UInt64);
@@ -132,4 +146,7 @@ struct Member {
   id @0 :Text;
   address @1 :Text;
   draining @2 :Bool;
+  bucketWriter @3 :Text;       # The name of its log in the bucket, if it has one.
+  isBeingForgotten @4 :Bool;   # It gets no lease any more.
+  standingSeconds @5 :UInt32;  # How long it runs its VMs without a word from etcd or the bucket.
 }

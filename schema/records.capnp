@@ -41,6 +41,10 @@ struct Layer {
   unused @6 :Text;
   tenant @7 :Text;       # These two are charged for it. An image has neither, and an import or a template no VM.
   vm @8 :Text;
+
+  copies @9 :List(Blob);
+  # Layer files in the bucket, oldest first, that together hold what `file` does. While `file` is empty, the layer is
+  # dropped: only the bucket has it. Otherwise they may have been collected since.
 }
 
 struct Vm {
@@ -82,6 +86,7 @@ struct Vm {
   expiresUnixNanos @28 :Int64;  # Or 0, also from the end of one lifetime until the VM runs again.
   nextSize @29 :Api.VmSize;     # Null, or what it gets when it next has no memory.
   work @30 :Api.Work;           # That of its earlier VMMs.
+  generation @31 :UInt64;       # Grows whenever it comes to another node.
 
   move :group {
     to @22 :Text;       # The node that it is migrating to, or has just reached. It is shown as `migrating` meanwhile.
@@ -112,6 +117,7 @@ struct Token {
 struct Repository {
   info @0 :Git.RepositoryInfo;  # Without its URL.
   openPushes @1 :UInt32;        # Their changes may be in git's files, and not yet in the catalog.
+  generation @2 :UInt64;        # As in `Vm`.
 }
 
 struct CachedStep {
@@ -244,6 +250,102 @@ struct Reference {
 
 struct Count {
   count @0 :UInt64;
+}
+
+struct Blob {
+  # A file's bytes in the bucket. It never changes.
+
+  id @0 :Text;
+  sizeBytes @1 :UInt64;
+}
+
+struct Hold {
+  # This node's claim on a blob, which keeps other nodes from collecting it.
+
+  blob @0 :Blob;
+  marks @1 :List(Text);  # The objects that say so. Each is recorded before it is written.
+  isValid @2 :Bool;      # One of them is known to have come in time.
+  copyOf @3 :Text;       # A layer or a boot file.
+}
+
+struct Entry {
+  # All that the bucket knows of one VM, snapshot, repository, tenant or token, in one node's log.
+
+  subject @0 :Text;  # As in `Notice`.
+  isRemoved @1 :Bool;
+  generation @2 :UInt64;
+  hasDeparted @3 :Bool;  # To another node, whose log may not have it yet.
+  isUnlisted @4 :Bool;   # etcd may never have heard of it.
+
+  vm @5 :PreparedHandover.Arrival;
+  wasRunning @6 :Bool;
+  stateUnixNanos @7 :Int64;
+
+  snapshot @8 :Api.SnapshotInfo;
+
+  manifest @9 :Snapshot;  # These four belong to a VM or a snapshot.
+  machine @10 :Data;      # Compressed with zstd.
+  layers @11 :List(Layer);  # Parents first, and all dropped.
+  bootFiles @12 :List(BootFile);
+
+  repository @13 :Repository;
+  refs @14 :List(Git.RefChange);
+  parcels @15 :List(Parcel);
+
+  tenant @16 :Tenants.TenantInfo;
+  meter @17 :Meter;  # The tenant's, on this node.
+  token @18 :Token;
+
+  struct BootFile {
+    id @0 :Text;
+    blob @1 :Blob;
+  }
+
+  struct Parcel {
+    # Some of a repository's files, one after another.
+
+    blob @0 :Blob;
+    files @1 :List(File);
+
+    struct File {
+      path @0 :Text;
+      sizeBytes @1 :UInt64;
+    }
+  }
+}
+
+struct Segment {
+  # One object of a node's log in the bucket.
+
+  first @0 :UInt64;  # The segments from that one to this have all entries. 0 while a recovery still writes them.
+  unixNanos @1 :Int64;  # When the node last learnt of a change to the tenants or tokens.
+  previewKey @2 :Data;
+  entries @3 :List(Entry);
+}
+
+struct Marker {
+  # Says whose a bucket is.
+
+  id @0 :Text;
+  era @1 :Text;  # Each recovery begins a new one, and only the nodes of that era may write.
+}
+
+struct Attachment {
+  # A node's relation to its bucket.
+
+  writer @0 :Text;   # The name of its log.
+  url @1 :Text;
+  marker @2 :Marker;  # Null until it has first reached the bucket.
+  isRecovering @3 :Bool;
+  needsSweep @4 :Bool;
+
+  firstSegment @5 :UInt64;
+  lastSegment @6 :UInt64;
+  isLastSent @7 :Bool = true;
+  lastSubjects @8 :List(Text);  # Those of the last segment, until it is sent.
+  weight @9 :UInt64;            # Of what the log has gained since its first segment.
+  hasOldSegments @10 :Bool;     # There may be some that are no longer needed.
+  earlierStates @11 :List(Int64);  # For each of `lastSubjects`, the `stateUnixNanos` that the bucket is sure to have.
 }
 
 struct LayerIndex {

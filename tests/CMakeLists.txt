@@ -23,7 +23,7 @@ target_link_options(ramet-bochs-shim PRIVATE -fno-sanitize=all)
 
 # Runs nodes for tests and benchmarks alike.
 add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/guest_ram.cpp rig/oci_archives.cpp
-  rig/private_network.cpp rig/small_disk.cpp rig/test_cluster.cpp rig/test_node.cpp rig/working_copy.cpp)
+  rig/private_network.cpp rig/small_disk.cpp rig/test_bucket.cpp rig/test_cluster.cpp rig/test_node.cpp rig/working_copy.cpp)
 ramet_folder(ramet_rig tests)
 target_link_libraries(ramet_rig PUBLIC ramet_options nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -52,7 +52,7 @@ set_source_files_properties(crash/handover_faults_test.cpp rig/test_node.cpp
   PROPERTIES COMPILE_DEFINITIONS RAMET_SLOWNESS=${slowness})
 
 math(EXPR timeout "300 * ${slowness}")
-catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[browser]~[write-fixture]~[write-cluster-fixture]"
+catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[bucket]~[browser]~[write-fixture]~[write-cluster-fixture]~[write-bucket-fixture]"
   PROPERTIES TIMEOUT ${timeout} SKIP_RETURN_CODE ${skipped})
 
 # The tests of each of these suites share one node.
@@ -108,6 +108,13 @@ set_tests_properties("E2B's SDKs install" PROPERTIES TIMEOUT 900 FIXTURES_SETUP 
 ramet_suite("E2B's SDKs by host names" "[slow][e2b-hosted]" 7200 LABELS slow)
 set_property(TEST "E2B's SDKs by host names" "OCI images" PROPERTY FIXTURES_REQUIRED e2b)
 set_property(TEST "A Debian guest" PROPERTY FIXTURES_REQUIRED browser e2b python)
+
+# With RAMET_TEST_S3, these run on that server in place of moto.
+add_test(NAME "The S3 server installs" COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rig/s3/run install)
+set_tests_properties("The S3 server installs" PROPERTIES TIMEOUT 900 FIXTURES_SETUP s3 LABELS bucket)
+ramet_suite("A node with a bucket" "[bucket]~[heirs]~[slow]" 1200 FIXTURES_REQUIRED s3 LABELS bucket)
+ramet_suite("A cluster with a bucket" "[bucket][heirs]" 1200 FIXTURES_REQUIRED s3 LABELS bucket)
+ramet_suite("A Debian guest comes back from the bucket" "[bucket][slow]" 3600 FIXTURES_REQUIRED s3 LABELS slow)
 
 add_test(NAME "Playwright installs" COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/console/check install)
 set_tests_properties("Playwright installs" PROPERTIES TIMEOUT 900 FIXTURES_SETUP browser LABELS clients)

@@ -65,9 +65,10 @@ class ActorState {
   }
 
   // For long work on the store, which would hold up one of the scheduler's threads.
-  Task<Done> offload(const std::function<void(storage::Catalog&)>& work) const {
+  Task<Done> offload(const std::function<void(storage::Catalog&)>& work,
+                     Queue queue = Queue::kParallel) const {
     return task_of<Done>(self_, [&](const Finish<Message<Done>>& finish) {
-      services().executor.post(Queue::kParallel, [work, finish, &store = catalog()] {
+      services().executor.post(queue, [work, finish, &store = catalog()] {
         finish(outcome_of([&] {
           work(store);
           return Message<Done>();
@@ -166,6 +167,28 @@ class ActorState {
       const Holdings here = services().holdings(tenant).with([&](auto root) { root.setVms(vms_here); });
       const Holdings elsewhere = co_await holdings_elsewhere(tenant);
       require_within_quota(*info, here + elsewhere, growth);
+    }
+    co_return {};
+  }
+
+  // Drops layers that the bucket has, until the node's disk has so much room or none is left.
+  Task<Done> drop_layers(uint64_t room_bytes) const {
+    if (services().bytes_to_drop(room_bytes) > 0) {
+      const auto dropping =
+          offload([room_bytes, &all = services()](auto& /*store*/) { all.drop_layers(room_bytes); });
+      co_await dropping.failure();
+    }
+    co_return {};
+  }
+
+  // Brings back from the bucket what these chains lack. They must be pinned until their VM runs.
+  Task<Done> fetch_layers(std::string disk, std::string memory = "") const {
+    std::vector<std::string> tops(1, disk);
+    tops.push_back(memory);
+    if (services().has_dropped_layers(tops)) {
+      const auto fetching =
+          offload([tops, &all = services()](auto& /*store*/) { all.fetch_layers(tops); }, Queue::kFetches);
+      co_await fetching;
     }
     co_return {};
   }

@@ -19,7 +19,9 @@ void Executor::post(Queue queue, std::function<void()> job) {
   const std::lock_guard lock(mutex_);
   Line& line = lines_.at(static_cast<size_t>(queue));
   line.waiting.push_back(std::move(job));
-  if (line.workers == (queue == Queue::kParallel ? kMaxParallelJobs : 1)) {
+  if (line.workers == (queue == Queue::kParallel  ? kMaxParallelJobs
+                       : queue == Queue::kFetches ? kMaxFetches
+                                                  : 1)) {
     return;
   }
   if (busy_threads_ + unclaimed_.size() == threads_.size()) {

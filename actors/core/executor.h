@@ -14,12 +14,13 @@
 
 namespace ramet {
 
-// Each but the last runs its jobs one at a time and in order, and none waits for another.
+// Each but the last two runs its jobs one at a time and in order, and none waits for another.
 enum class Queue {
   kCommits,   // Also what must be in order with them.
   kVmFiles,   // The sockets and empty layers of VMs that start and end.
   kBulk,      // Long reads and writes.
   kMetrics,   // Anyone may ask for these, so they take no other work's place.
+  kFetches,   // From the bucket, up to Executor::kMaxFetches at once.
   kParallel,  // Up to Executor::kMaxParallelJobs at once.
 };
 
@@ -27,6 +28,7 @@ class Executor {
  public:
   // It exceeds the exports and imports that may run, since those wait for jobs of their own.
   static constexpr size_t kMaxParallelJobs = 128;
+  static constexpr size_t kMaxFetches = 4;
 
   Executor() = default;
   Executor(const Executor&) = delete;

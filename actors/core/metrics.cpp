@@ -192,6 +192,21 @@ std::string Metrics::render(api::NodeInfo::Reader node, const std::map<api::VmSt
   gauge("ramet_pending_snapshots", "Snapshots of forks that are still being written",
         node.getPendingSnapshots());
   gauge("ramet_ready_vms", "VMs in the pool, which wait for a create", node.getReadyVms());
+  if (const auto bucket = node.getBucket(); node.hasBucket()) {
+    const auto counter = [&](const char* name, const char* help, uint64_t value) {
+      prometheus::BuildCounter().Name(name).Help(help).Register(now).Add({}).Increment(
+          static_cast<double>(value));
+    };
+    gauge("ramet_bucket_failing", "1 while something can't be sent to the bucket",
+          bucket.getProblem().size() > 0 ? 1 : 0);
+    gauge("ramet_bucket_unsent", "Things, tenants and tokens with changes that the bucket lacks",
+          bucket.getUnsent());
+    gauge("ramet_bucket_lag_seconds", "The age of the oldest such change",
+          bucket.getLagNanos() / std::nano::den);
+    gauge("ramet_bucket_dropped_bytes", "Of the layers that only the bucket has", bucket.getDroppedBytes());
+    counter("ramet_bucket_sent_bytes_total", "Sent to the bucket", bucket.getSentBytes());
+    counter("ramet_bucket_fetched_bytes_total", "Fetched from the bucket", bucket.getFetchedBytes());
+  }
 
   auto families = now.Collect();
   const std::lock_guard lock(state_->mutex);

@@ -1,6 +1,7 @@
 #include "ramet/actors/core/services.h"
 
 #include "ramet/schema/error.h"
+#include "ramet/storage/bucket/bucket_sync.h"
 #include "ramet/storage/catalog/chain.h"
 #include "ramet/storage/catalog/changes/snapshots.h"
 
@@ -40,6 +41,21 @@ std::vector<StoredGuest> store_guests(const NodeSettings& settings, const storag
   return guests;
 }
 
+std::unique_ptr<storage::BucketSync> open_bucket(Services& services) {
+  const NodeSettings& settings = services.settings;
+  if (settings.bucket.url.empty()) {
+    return nullptr;
+  }
+  return std::make_unique<storage::BucketSync>(
+      services.catalog,
+      storage::BucketSync::Options{
+          settings.bucket,
+          settings.is_clustered ? std::optional(settings.deadlines.standing()) : std::nullopt,
+          settings.deadlines.answer, settings.deadlines.peer,
+          [log = services.log](const std::string& line) { log->warn("{}", line); },
+          services.stopping.get_token()});
+}
+
 // It boots with the node's own kernel and agent, so it gets their updates.
 Message<records::Guest> boot_of_oci_image(const StoredGuest& own) {
   return own.boot.with(
@@ -54,7 +70,11 @@ void StoredGuest::pin(storage::Transaction& transaction, const storage::FileStor
     transaction.pin(view(boot->getInitramfs()));
   }
   if (root_file) {
-    const auto layer = storage::LayerRecord::build([&](auto root) { root.setId(root_layer); });
+    // An earlier record says where the bucket has it.
+    const auto layer =
+        transaction.find_layer(LayerId(root_layer)).value_or(storage::LayerRecord::build([&](auto root) {
+          root.setId(root_layer);
+        }));
     storage::put_layer(transaction, storage::with_sealed_file(layer, files, *root_file));
     transaction.pin(root_layer);
   }
@@ -72,7 +92,45 @@ Services::Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> l
       disk(settings.home, settings.disk_floor_bytes, read_host_memory().total_bytes),
       admission(settings.admission,
                 [this](size_t vms, uint64_t memory_bytes) { disk.note_running(vms, memory_bytes); }),
-      confinement(settings, log) {}
+      confinement(settings, log),
+      bucket(open_bucket(*this)) {}
+
+Services::~Services() {
+  stopping.request_stop();
+}
+
+void Services::require_standing() const {
+  if (const std::string doubt = bucket ? bucket->standing().doubt() : ""; !doubt.empty()) {
+    fail(ErrorCode::UNAVAILABLE, doubt);
+  }
+}
+
+uint64_t Services::bytes_to_drop(uint64_t room_bytes) const {
+  if (!bucket) {
+    return 0;
+  }
+  const uint64_t wanted = disk.floor_bytes() + room_bytes;
+  const uint64_t stored = settings.quota_bytes > 0 ? stored_bytes() : 0;
+  return std::max(wanted - std::min(wanted, disk.free_bytes()),
+                  stored - std::min(stored, settings.quota_bytes));
+}
+
+void Services::drop_layers(uint64_t room_bytes) {
+  bucket->drop_layers([=, this] { return bytes_to_drop(room_bytes); }, [this] { return admission.vms(); });
+}
+
+bool Services::has_dropped_layers(const std::vector<std::string>& tops) {
+  return bucket && catalog.dropped_bytes() > 0 &&
+         !storage::dropped_layers(storage::Catalog::View(catalog), tops).empty();
+}
+
+void Services::fetch_layers(const std::vector<std::string>& tops) {
+  bucket->fetch_layers(tops, [this](uint64_t bytes) {
+    // The claim counts on top of the files, as those grow.
+    drop_layers(2 * bytes);
+    return disk.claim("what the bucket has of the VM", bytes);
+  });
+}
 
 uint64_t Services::stored_bytes(std::string_view tenant) const {
   uint64_t bytes = catalog.stored_bytes(tenant) + disk.unrecorded_bytes(tenant);

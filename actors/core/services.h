@@ -17,6 +17,10 @@
 
 namespace ramet {
 
+namespace storage {
+class BucketSync;
+}  // namespace storage
+
 // One of the node's images or of a tenant's, with its files in the store.
 struct StoredGuest {
   std::string image;  // Its name, as a template has it.
@@ -37,6 +41,7 @@ struct StoredGuest {
 // What a node's actors share. Any thread may use it.
 struct Services {
   Services(NodeSettings node_settings, std::shared_ptr<spdlog::logger> logger);
+  ~Services();
 
   // What one tenant or else the whole node stores, with the layers that running VMs write to.
   [[nodiscard]] uint64_t stored_bytes(std::string_view tenant = "") const;
@@ -60,6 +65,17 @@ struct Services {
   // Whether a template's image is still there, and would boot as it did.
   [[nodiscard]] bool is_current(records::Template::Reader stored) const;
 
+  // Throws `unavailable` while other nodes may have taken this one's things over from the bucket.
+  void require_standing() const;
+
+  // How much the node should drop of what its bucket has, to have so much room and to keep to its quota.
+  [[nodiscard]] uint64_t bytes_to_drop(uint64_t room_bytes) const;
+
+  // These two block. The second brings the dropped layers of pinned chains back from the bucket.
+  void drop_layers(uint64_t room_bytes);
+  void fetch_layers(const std::vector<std::string>& tops);
+  [[nodiscard]] bool has_dropped_layers(const std::vector<std::string>& tops);
+
   // By default, under the quota of their tenant.
   void admit(const std::vector<VmId>& vms, const Share& each, std::optional<api::Quota::Reader> quota = {});
 
@@ -75,7 +91,8 @@ struct Services {
   Metrics metrics;
   std::atomic<bool> merging = false;
   std::stop_source stopping;
-  Executor executor;  // It ends first, since its jobs use the rest.
+  const std::unique_ptr<storage::BucketSync> bucket;  // Null if the node has none.
+  Executor executor;                                  // It ends first, since its jobs use the rest.
 };
 
 // Counts the bytes of an import or a push toward their tenant, until it ends and a record has them. So

@@ -8,6 +8,7 @@
 
 #include "ramet/schema/machine.capnp.h"
 #include "ramet/schema/size.h"
+#include "ramet/storage/bucket/settings.h"
 #include "ramet/storage/layers/file.h"
 
 namespace ramet {
@@ -31,6 +32,11 @@ struct Deadlines {
   std::chrono::milliseconds health = std::chrono::minutes(2);  // For a dev server to answer.
   std::chrono::milliseconds git = std::chrono::minutes(10);    // For one clone, push or question.
   std::chrono::milliseconds peer = std::chrono::seconds(5);    // For etcd's answer, or a node's heartbeat.
+
+  // How long a lease in etcd lasts, and so a node's standing.
+  [[nodiscard]] std::chrono::seconds standing() const {
+    return std::chrono::ceil<std::chrono::seconds>(2 * peer);
+  }
 };
 
 struct AdmissionSettings {
@@ -89,6 +95,7 @@ struct NodeSettings {
   uint64_t quota_bytes = 0;       // 0: none.
   uint64_t disk_floor_bytes = 0;  // 0: by the size of the filesystem.
   uint32_t pool_vms = 0;
+  storage::BucketSettings bucket;
   AdmissionSettings admission;
   IdleSettings idle;
   Deadlines deadlines;

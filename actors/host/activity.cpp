@@ -67,9 +67,14 @@ Message<msg::Surveyed> Activity::survey() {
   });
 }
 
-void Activity::hold_all(bool still) {
+void Activity::hold_all(Reason reason, bool still) {
+  if (still) {
+    holds_.insert(reason);
+  } else {
+    holds_.erase(reason);
+  }
   for (auto& entry : vmms_.running()) {
-    tasks_.add(entry.second->hold(still));
+    tasks_.add(entry.second->hold(!holds_.empty()));
   }
 }
 

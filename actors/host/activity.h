@@ -1,6 +1,8 @@
 // Knows how much each VM is used, and makes guests stand still or run on.
 #pragma once
 
+#include <set>
+
 #include "ramet/actors/host/vmms.h"
 
 namespace ramet {
@@ -24,8 +26,10 @@ class Activity {
 
   Message<msg::Surveyed> survey();
 
-  // Has all guests stand still, or run on.
-  void hold_all(bool still);
+  // Has all guests stand still, or run on once no reason is left.
+  enum class Reason { kMemory, kStanding };
+  void hold_all(Reason reason, bool still);
+  [[nodiscard]] bool holds_for(Reason reason) const { return holds_.contains(reason); }
 
   // Until the promise is dropped, the guest runs for one part of this many.
   kj::Promise<void> slow_down(const VmId& vm, unsigned factor);
@@ -34,6 +38,7 @@ class Activity {
   kj::Timer& timer_;
   const IdleSettings& settings_;
   Vmms& vmms_;
+  std::set<Reason> holds_;
   kj::TaskSet tasks_{ignore_failures()};
 };
 

@@ -39,6 +39,11 @@ uint64_t DiskSpace::room_bytes() const {
   return free - std::min(free, floor_bytes());
 }
 
+uint64_t DiskSpace::bytes_to_run(size_t vms, uint64_t memory_bytes_of_each) const {
+  const std::lock_guard lock(mutex_);
+  return floor_with(vms, vms * memory_bytes_of_each) - floor_with(0, 0);
+}
+
 File DiskSpace::open_floor() const {
   return File::open(concat("/proc/self/fd/", floor_.get()));
 }

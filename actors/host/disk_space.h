@@ -27,6 +27,12 @@ class DiskSpace {
   [[nodiscard]] uint64_t floor_bytes() const;
   [[nodiscard]] uint64_t room_bytes() const;  // Above the floor.
 
+  // The room that a node with a bucket tries to keep, so that guests seldom reach the floor.
+  [[nodiscard]] uint64_t headroom_bytes() const { return base_bytes_ / 2; }
+
+  // What so many more running VMs add to the floor, at most.
+  [[nodiscard]] uint64_t bytes_to_run(size_t vms, uint64_t memory_bytes_of_each) const;
+
   // A read-only file whose 8 bytes always hold the floor, for a VMM.
   [[nodiscard]] File open_floor() const;
 

@@ -6,6 +6,7 @@
 #include "ramet/actors/node/lifetimes.h"
 #include "ramet/actors/node/vm_factory.h"
 #include "ramet/actors/vm/vm_actor.h"
+#include "ramet/storage/bucket/bucket_sync.h"
 #include "ramet/storage/catalog/changes/caches.h"
 
 namespace ramet {
@@ -115,6 +116,9 @@ class Node : public ActorState<NodeActor> {
       info.setDiskFloorBytes(services().disk.floor_bytes());
       info.setCacheBytes(catalog().cache_bytes());
       services().confinement.describe(info);
+      if (services().bucket) {
+        services().bucket->describe(info.initBucket());
+      }
     });
   }
 

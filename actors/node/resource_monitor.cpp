@@ -82,7 +82,7 @@ void ResourceMonitor::watch_memory(uint64_t available_bytes) {
   const bool hold = is_under_way(relief_) && available_bytes < (holding_ ? floor : floor / 2);
   if (hold != std::exchange(holding_, hold)) {
     log().warn(hold ? "memory is nearly gone: all VMs stand still" : "the VMs run on");
-    effect([hold](Host& host) { host.activity.hold_all(hold); });
+    effect([hold](Host& host) { host.activity.hold_all(Activity::Reason::kMemory, hold); });
   }
 }
 
@@ -223,6 +223,7 @@ Task<Done> ResourceMonitor::wake_displaced() {
 }
 
 Task<Done> ResourceMonitor::make_space(std::string tenant) {
+  services().require_standing();
   const uint64_t quota_bytes = catalog().tenant(tenant)->getQuota().getStoredBytes();
   uint64_t elsewhere_bytes = 0;
   if (quota_bytes > 0 && services().settings.is_clustered) {
@@ -238,9 +239,19 @@ Task<Done> ResourceMonitor::make_space(std::string tenant) {
 
 Task<Done> ResourceMonitor::make_space_on_node() {
   if (!is_under_way(eviction_)) {
-    eviction_ = evict_down_to(services().settings.quota_bytes, "", 0);
+    eviction_ = drop_and_evict();
   }
   return *eviction_;
+}
+
+// No request waits for the headroom, since the bucket may be slow.
+Task<Done> ResourceMonitor::drop_and_evict() {
+  co_await drop_layers(0);
+  if (!is_under_way(dropping_)) {
+    dropping_ = drop_layers(services().disk.headroom_bytes());
+  }
+  const auto evicting = evict_down_to(services().settings.quota_bytes, "", 0);
+  co_return co_await evicting;
 }
 
 Task<Done> ResourceMonitor::evict_down_to(uint64_t quota_bytes, std::string tenant,

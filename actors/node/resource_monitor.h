@@ -24,8 +24,9 @@ class ResourceMonitor : public ActorState<NodeActor> {
   // Suspends the least recently used VMs until another could start. Fails with `noCapacity` if none is left.
   Task<Done> make_room();
 
-  // Evicts cached steps, then sticky VMs, and then the tenant's templates, until the tenant and the store are
-  // within their quotas. Fails with `quotaExceeded` or `noCapacity` if none is left.
+  // Drops what the bucket has. Then it evicts cached steps, then sticky VMs, and then the tenant's templates,
+  // until the tenant and the store are within their quotas. Fails with `quotaExceeded` or `noCapacity` if
+  // none is left.
   Task<Done> make_space(std::string tenant);
 
  private:
@@ -37,6 +38,7 @@ class ResourceMonitor : public ActorState<NodeActor> {
   Task<Done> suspend_least_used();
   Task<Done> wake_displaced();
   Task<Done> make_space_on_node();
+  Task<Done> drop_and_evict();
   Task<Done> evict_down_to(uint64_t quota_bytes, std::string tenant,
                            uint64_t elsewhere_bytes);  // Of the node, without a tenant.
   [[nodiscard]] uint64_t available_memory() const;
@@ -49,6 +51,7 @@ class ResourceMonitor : public ActorState<NodeActor> {
   std::optional<Task<Done>> rounds_;
   std::optional<Task<Done>> relief_;
   std::optional<Task<Done>> eviction_;
+  std::optional<Task<Done>> dropping_;
   std::optional<Task<Done>> chores_;
   Clock::time_point next_chores_;
   Clock::time_point next_relief_;

@@ -5,11 +5,19 @@
 
 #include "ramet/actors/node/dispatch.h"
 #include "ramet/actors/node/node_actor.h"
+#include "ramet/storage/bucket/bucket_sync.h"
 
 namespace ramet {
 namespace {
 
 constexpr size_t kMaxBackgroundJobs = 32;
+
+// A node whose things others may have taken over changes none of them, but to end its own copies.
+std::string doubt_about(const Services& services, const Envelope& request) {
+  const bool is_concerned =
+      services.bucket && request->getTo().size() > 0 && request->getType() != capnp::typeId<msg::Disown>();
+  return is_concerned ? services.bucket->standing().doubt() : "";
+}
 
 }  // namespace
 
@@ -32,6 +40,10 @@ Runtime::Runtime(caf::actor_system& system, NodeSettings settings, std::shared_p
   });
   actors_ = std::make_unique<Actors>(system, services_, io_thread_, *host_);
   KJ_ON_SCOPE_FAILURE(stop());
+  storage::BucketSync* const bucket = services_.bucket.get();
+  if (bucket != nullptr) {
+    bucket->greet();
+  }
   call(envelope("", Message<msg::Recover>()));
   merger_.emplace(services_, [this](const std::vector<VmId>& vms) {
     io_thread_.post([this, vms](kj::AsyncIoContext& /*io*/) {
@@ -52,8 +64,16 @@ Runtime::Runtime(caf::actor_system& system, NodeSettings settings, std::shared_p
            }
          });
        },
-       [this] { io_thread_.post([this](kj::AsyncIoContext& /*io*/) { new_notices_->notify(); }); }});
+       [this] { io_thread_.post([this](kj::AsyncIoContext& /*io*/) { new_notices_->notify(); }); },
+       [bucket](const std::set<std::string>& subjects) {
+         if (bucket != nullptr) {
+           bucket->note_changes(subjects);
+         }
+       }});
   merger_->wake();
+  if (bucket != nullptr) {
+    bucket->start();
+  }
 }
 
 Runtime::~Runtime() {
@@ -69,6 +89,9 @@ void Runtime::stop() {
   services_.catalog.delegate_removals(nullptr);
   services_.stopping.request_stop();
   merger_.reset();
+  if (services_.bucket) {
+    services_.bucket->stop();
+  }
   // Once the effects fail, all work unwinds, and each actor ends with its last handle.
   io_thread_.call([this](kj::AsyncIoContext& /*io*/) { host_->stop(); });
   executor().drain();
@@ -89,6 +112,8 @@ void Runtime::stop() {
 void Runtime::send(const Envelope& request, const Finish<Envelope>& finish) {
   if (services_.stopping.stop_requested()) {
     finish(Failure{ErrorCode::UNAVAILABLE, "the node is stopping"});
+  } else if (const std::string doubt = doubt_about(services_, request); !doubt.empty()) {
+    finish(Failure{ErrorCode::UNAVAILABLE, doubt});
   } else {
     dispatch(actors_->context, actors_->mailbox, request, finish);
   }

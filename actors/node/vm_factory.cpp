@@ -128,6 +128,10 @@ Task<records::IdempotentResult> VmFactory::start_reserved(
   Admission& admission = services().admission;
   const Share each = Share::of(*batch.traits);
   require_vm_quota(each.tenant, batch.vms.size());
+  if (services().bucket) {
+    co_await drop_layers(services().disk.bytes_to_run(batch.vms.size(), each.memory_bytes));
+    require_vm_quota(each.tenant, batch.vms.size());
+  }
   services().admit(batch.vms, each);
   for (const VmId& vm : batch.vms) {
     unrecorded_.emplace(vm, each.tenant);
@@ -256,6 +260,7 @@ Task<records::IdempotentResult> VmFactory::from_template(NewVms batch, StoredGue
     });
   }
   KJ_DEFER(if (guest.snapshot) { release_pin(guest.snapshot->str()); });
+  co_await fetch_layers(guest.root_layer);
   const TemplateActor source = template_actor(context(), tenant, guest, size);
   const auto first = co_await ask<records::Template>(source, Message<msg::GetSnapshot>());
   // A new template is written to the room that was kept for this VM's suspension.

@@ -19,6 +19,8 @@ class Snapshot : public ActorState<SnapshotActor> {
 
   Task<msg::StartedVms> handle(Message<msg::StartVms> request) {
     if (const storage::Manifest manifest = catalog().snapshot(id_); manifest->getDurable()) {
+      const auto fetching = fetch_layers(manifest->getDisk(), manifest->getMemory());
+      co_await fetching;
       co_await verify_memory_to_run(manifest);
     }
     Batch batch{request};

@@ -140,6 +140,8 @@ class Vm : public ActorState<VmActor> {
 
   Task<Done> handle(Message<msg::Leave> request) { return steps_.leave(request); }
 
+  Task<Done> handle(Message<msg::Disown> /*request*/) { return steps_.disown(); }
+
   Task<Done> handle(Message<msg::EndMove> /*request*/) {
     return turns_.run([this] { return steps_.end_move(); });
   }

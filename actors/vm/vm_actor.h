@@ -22,6 +22,7 @@ using VmActor = fleet::WithLifecycle<caf::typed_actor, Answers, Answers<fleet::R
                                      Answers<msg::BeginMove, Done>,                                     //
                                      Answers<msg::Depart, Done>,                                        //
                                      Answers<msg::Leave, Done>,                                         //
+                                     Answers<msg::Disown, Done>,                                        //
                                      Answers<msg::EndMove, Done>,                                       //
                                      Answers<msg::Adopt, Done>,                                         //
                                      Answers<msg::Attend, Done>>;

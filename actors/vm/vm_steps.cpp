@@ -143,8 +143,9 @@ Task<msg::Taken> VmSteps::cut(Purpose purpose) {
   uint64_t pause_nanos = 0;
   if (has_vmm(*record())) {
     // A cut that is never written leaves a layer that no merge can take.
-    const DiskSpace& disk = services().disk;
-    disk.require_room("a snapshot of the VM", disk.bytes_to_store(record()->getSize().getMemoryBytes()));
+    const uint64_t most_bytes = services().disk.bytes_to_store(record()->getSize().getMemoryBytes());
+    co_await drop_layers(most_bytes);
+    services().disk.require_room("a snapshot of the VM", most_bytes);
     const SnapshotId snapshot = SnapshotId::generate();
     const auto frozen = co_await freeze(snapshot, purpose);
     pause_nanos = frozen->getPauseNanos();
@@ -243,6 +244,9 @@ Task<Done> VmSteps::launch() {
   if (record()->getState() != VmState::SUSPENDED) {
     require_room_to_boot();
   }
+  if (services().bucket) {
+    co_await drop_layers(services().disk.bytes_to_run(1, record()->getSize().getMemoryBytes()));
+  }
   services().admit({id_}, Share::of(*record()));
   co_return co_await launch_admitted();
 }
@@ -279,6 +283,16 @@ Task<Done> VmSteps::launch_reserved() {
 }
 
 Task<Done> VmSteps::run_vmm(VmRecord before) {
+  storage::Pins pins(catalog());
+  if (services().bucket) {
+    const std::string disk = before->getDisk();
+    const std::string memory = before->getState() == VmState::SUSPENDED
+                                   ? catalog().base_memory(SnapshotId(before->getSnapshot()))
+                                   : "";
+    pins.add({disk, memory});
+    co_await fetch_layers(disk, memory);
+    services().require_standing();
+  }
   if (before->getState() == VmState::SUSPENDED) {
     co_await verify_memory_to_run(catalog().snapshot(SnapshotId(before->getSnapshot())));
   } else {
@@ -410,6 +424,8 @@ Task<api::VmInfo> VmSteps::roll_back(std::string snapshot_name) {
   KJ_DEFER(release_pin(snapshot.str()));
   require_right_to_secrets(*manifest);
   // The VM's present is not given up for a past that can't be run.
+  const auto fetching = fetch_layers(manifest->getDisk(), manifest->getMemory());
+  co_await fetching;
   co_await verify_memory(manifest, storage::Trust::kVerified);
 
   // A stopped VM has no memory to lose, and this is how it gets at the disk of a snapshot from another CPU.

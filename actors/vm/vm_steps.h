@@ -47,6 +47,7 @@ class VmSteps : public ActorState<VmActor> {
   Task<Done> depart(Message<msg::Depart> request);
   Task<Done> leave(Message<msg::Leave> request);  // It needs no turn, since the VM takes no request by now.
   Task<Done> end_move();
+  Task<Done> disown();  // It needs no turn either.
 
   // Records that the VMM has ended. An ephemeral VM that has stopped is deleted, unless it is to boot again.
   Task<api::VmInfo> conclude(Message<msg::Exited> exit, bool requested, bool boots_again = false);

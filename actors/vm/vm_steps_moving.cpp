@@ -2,6 +2,8 @@
 
 #include "ramet/actors/vm/vm_steps.h"
 #include "ramet/storage/catalog/changes/handovers.h"
+#include "ramet/storage/catalog/changes/vms.h"
+#include "ramet/storage/catalog/keys.h"
 
 namespace ramet {
 
@@ -69,6 +71,15 @@ Task<Done> VmSteps::leave(Message<msg::Leave> request) {
   terminate(id_, Followers::kFail,
             {ErrorCode::UNAVAILABLE, concat("VM ", id_, " has moved to another node")});
   co_return {};
+}
+
+Task<Done> VmSteps::disown() {
+  commit(storage::Durability::kDeferred, [&](storage::Transaction& transaction) {
+    storage::remove_vm(transaction, transaction.vm(id_));
+    transaction.batch().erase(storage::keys::meter(id_));
+  });
+  const auto ending = end_vmm(Followers::kFail, "given to another node");
+  co_return co_await ending;
 }
 
 Task<Done> VmSteps::end_move() {

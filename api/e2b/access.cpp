@@ -106,7 +106,10 @@ Async<std::string> verify_signature(Node& node, std::string sandbox, const Excha
   if (!found) {
     fail_as_gone(sandbox);
   }
-  for (const std::string& token_id : found->sandbox.settings.token_ids) {
+  // A tenant can write any number of them into the notes.
+  std::vector<std::string>& token_ids = found->sandbox.settings.token_ids;
+  token_ids.resize(std::min(token_ids.size(), Settings::kMaxTokens));
+  for (const std::string& token_id : token_ids) {
     const std::string ticket = co_await ticket_for(node, sandbox, token_id);
     if (!is_same_secret(file.signature(ticket), exchange.query("signature"))) {
       continue;
@@ -134,16 +137,16 @@ Async<Sandbox> resume_sandbox(api::Vm::Client vm, Settings settings) {
   co_return co_await restart_timeout(vm, settings);
 }
 
-Async<Sandbox> require_running(Node& node, Sandbox sandbox) {
-  if (!sandbox.is_paused()) {
-    co_return sandbox;
-  }
+Async<Sandbox> resume_for_traffic(Node& node, Sandbox sandbox) {
   std::optional<FoundSandbox> found;
   if (sandbox.settings.resumes_on_traffic && sandbox.info->getState() != api::VmState::STOPPED) {
     found = co_await peek_at_sandbox(node, sandbox.id());
   }
   if (!found) {
     fail_as_gone(sandbox.id());
+  }
+  if (!found->sandbox.is_paused()) {
+    co_return found->sandbox;
   }
   Settings settings = found->sandbox.settings;
   settings.timeout_seconds = std::max(settings.timeout_seconds, kDefaultTimeoutSeconds);

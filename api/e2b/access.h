@@ -43,7 +43,8 @@ Async<Sandbox> restart_timeout(api::Vm::Client vm, Settings settings);
 // The same for a paused one, which is started.
 Async<Sandbox> resume_sandbox(api::Vm::Client vm, Settings settings);
 
-// Resumes it if it is paused and may be resumed by traffic. Otherwise a paused one is as good as gone.
-Async<Sandbox> require_running(Node& node, Sandbox sandbox);
+// Resumes a paused sandbox if traffic may do that. Otherwise it is as good as gone. The caller must have its
+// turn.
+Async<Sandbox> resume_for_traffic(Node& node, Sandbox sandbox);
 
 }  // namespace ramet::e2b

@@ -217,7 +217,7 @@ class Front {
     if (!is_natively_public(found->sandbox, address.port)) {
       require_public(found->sandbox, address.port);
     }
-    const Sandbox sandbox = co_await require_running(node_, found->sandbox);
+    const Sandbox sandbox = co_await sessions_.require_running(found->sandbox);
     if (!is_natively_public(sandbox, address.port)) {
       interception.token = co_await preview_token_of(found->vm, address.port);
     }

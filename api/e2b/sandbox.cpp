@@ -12,7 +12,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Settings, template_id, defaults,
                                                 denied, is_public, host_mask, token_ids)
 
 bool Settings::add_token(const std::string& id) {
-  constexpr size_t kMaxTokens = 8;
   if (std::ranges::count(token_ids, id) > 0) {
     return false;
   }

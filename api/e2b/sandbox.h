@@ -21,6 +21,8 @@ struct Defaults {
 
 // Its JSON is a stored format, so fields keep their names.
 struct Settings {
+  static constexpr size_t kMaxTokens = 8;
+
   std::string template_id;
   Defaults defaults;
   TextMap metadata;

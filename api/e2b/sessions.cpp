@@ -34,8 +34,17 @@ Async<std::shared_ptr<Session>> Sessions::open_running(std::string sandbox, std:
     }
     throw;
   }
-  session->sandbox = co_await require_running(node_, session->sandbox);
+  session->sandbox = co_await require_running(session->sandbox);
   co_return session;
+}
+
+Async<Sandbox> Sessions::require_running(Sandbox sandbox) {
+  if (!sandbox.is_paused()) {
+    co_return sandbox;
+  }
+  const std::string key = concat(view(sandbox.info->getTenant()), "/", sandbox.id());
+  const std::shared_ptr<void> turn = co_await take_turn(key);
+  co_return co_await resume_for_traffic(node_, sandbox);
 }
 
 Async<std::shared_ptr<void>> Sessions::take_turn(std::string sandbox) {

@@ -47,6 +47,9 @@ class Sessions {
   // long as what this yields.
   Async<std::shared_ptr<void>> take_turn(std::string sandbox);
 
+  // Resumes a paused sandbox in its turn, if its settings let traffic do that, and else throws.
+  Async<Sandbox> require_running(Sandbox sandbox);
+
   // Ends the streams that would otherwise stand still until it is resumed.
   void note_pause(const std::string& sandbox);
 

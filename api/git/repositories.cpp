@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iomanip>
 
+#include "ramet/actors/node/bucket_work.h"
 #include "ramet/actors/rules/traits.h"
 #include "ramet/api/gateway/preview_address.h"
 #include "ramet/storage/catalog/changes/caches.h"
@@ -171,6 +172,10 @@ RepositoryInfo Repositories::with_url(api::RepositoryInfo::Reader info) const {
                          view(info.getName()), ".git"));
     }
   });
+}
+
+kj::Promise<void> Repositories::sync(const RepositoryId& id) {
+  return sync_thing(runtime_, id.str());
 }
 
 kj::Promise<void> Repositories::make_space(const std::string& tenant) {

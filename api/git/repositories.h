@@ -30,6 +30,9 @@ class Repositories {
   // Clears up after the last node.
   explicit Repositories(Runtime& runtime);
 
+  // Until the node's bucket has the repository as it is now.
+  kj::Promise<void> sync(const RepositoryId& id);
+
   Git& git() { return git_; }
   Outside& outside() { return outside_; }
 

@@ -241,6 +241,8 @@ class RepositoryServer final : public CancellableServer<api::Repository> {
     return repositories_.restore(repository, ref);
   }
 
+  kj::Promise<void> sync(SyncContext /*context*/) override { return repositories_.sync(id_); }
+
   Async<void> list_commits(ListCommitsContext context) {
     const auto params = context.getParams();
     const std::string path = path_in_repository(params.getPath());

@@ -1,5 +1,6 @@
 // The part of the API that is for administrators.
 
+#include "ramet/actors/node/bucket_work.h"
 #include "ramet/actors/rules/paging.h"
 #include "ramet/actors/rules/traits.h"
 #include "ramet/api/rpc/tenant_server.h"
@@ -42,11 +43,13 @@ class NodeServer final : public CancellableServer<api::Node> {
   kj::Promise<void> shutDown(ShutDownContext /*context*/) override {
     // The node ends when the last copy of this is gone.
     using Reprieve = std::shared_ptr<void>;
-    auto suspended = backend_.runtime.ask_node(Message<msg::SuspendAll>())
-                         .then([end = backend_.on_shut_down](auto&& /*done*/) {
-                           return Reprieve(nullptr, [end](void* /*nothing*/) { end(); });
-                         })
-                         .fork();
+    auto suspended =
+        backend_.runtime.ask_node(Message<msg::SuspendAll>())
+            .then([&runtime = backend_.runtime](auto&& /*done*/) { return give_bucket_a_moment(runtime); })
+            .then([end = backend_.on_shut_down] {
+              return Reprieve(nullptr, [end](void* /*nothing*/) { end(); });
+            })
+            .fork();
     // A node whose VMs are suspended must end, even if its caller is gone.
     done(suspended.addBranch()).detach([](kj::Exception&& /*the_node_runs_on*/) {});
     return suspended.addBranch().then([this](Reprieve reprieve) {
@@ -184,6 +187,10 @@ class AdminServer final : public CancellableServer<api::Admin> {
     }
     context.getResults().setNode(serve_node(backend_));
     return kj::READY_NOW;
+  }
+
+  kj::Promise<void> sync(SyncContext context) override {
+    return sync_node(backend_.runtime, context.getParams().getThorough());
   }
 
   kj::Promise<void> migrate(MigrateContext /*context*/) override { fail_as_single(); }

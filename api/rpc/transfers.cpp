@@ -31,6 +31,17 @@ kj::Promise<void> send_archive(Runtime& runtime, const std::string& tenant, api:
       .then([sink]() mutable { return end_sink(sink); });
 }
 
+ArchiveWriter open_archive(Services& services, const SnapshotId& snapshot, const ArchiveHeader& header) {
+  storage::Pins pins(services.catalog);
+  pins.add({snapshot.str()});
+  const storage::Manifest manifest = services.catalog.snapshot(snapshot);
+  if (const std::vector<std::string> chains = {manifest->getDisk(), manifest->getMemory()};
+      services.has_dropped_layers(chains)) {
+    services.fetch_layers(chains);
+  }
+  return {Catalog::View(services.catalog), snapshot, header};
+}
+
 ArchiveHeader renamed(records::ArchiveHeader::Reader header, const Wishes& wishes) {
   if (wishes->getName().size() == 0 || !header.isSnapshot()) {
     return ArchiveHeader(header);
@@ -138,7 +149,7 @@ kj::Promise<void> export_vm(Runtime& runtime, const VmId& vm, api::ByteSink::Cli
     const auto taken = content_of<msg::Taken>(runtime.call(envelope(vm.str(), Message<msg::Capture>())));
     const SnapshotId snapshot(taken->getSnapshot().getId());
     KJ_DEFER(catalog.release_pin(snapshot.str()));
-    return ArchiveWriter(Catalog::View(catalog), snapshot, header);
+    return open_archive(runtime.services(), snapshot, header);
   });
 }
 
@@ -154,8 +165,8 @@ kj::Promise<void> export_snapshot(Runtime& runtime, const SnapshotId& snapshot, 
       root.getSnapshot().setEgress(info->getEgress());
     }
   });
-  return send_archive(runtime, info->getTenant(), kj::mv(sink), [&catalog, snapshot, header] {
-    return ArchiveWriter(Catalog::View(catalog), snapshot, header);
+  return send_archive(runtime, info->getTenant(), kj::mv(sink), [&runtime, snapshot, header] {
+    return open_archive(runtime.services(), snapshot, header);
   });
 }
 

@@ -3,6 +3,7 @@
 #include "ramet/actors/core/task.h"
 #include "ramet/actors/guest/files.h"
 #include "ramet/actors/guest/process.h"
+#include "ramet/actors/node/bucket_work.h"
 #include "ramet/actors/rules/queries.h"
 #include "ramet/actors/rules/traits.h"
 #include "ramet/api/gateway/previews.h"
@@ -55,8 +56,13 @@ class VmServer final : public ThingServer<api::Vm, VmId> {
  private:
   kj::Promise<void> info(InfoContext context) override {
     context.getResults().setInfo(*describe());
+    if (const auto& bucket = runtime_.services().bucket) {
+      bucket->describe(id_, context.getResults().getInfo().initBucket());
+    }
     return kj::READY_NOW;
   }
+
+  kj::Promise<void> sync(SyncContext /*context*/) override { return sync_thing(runtime_, id_.str()); }
 
   kj::Promise<void> rollback(RollbackContext context) override {
     return answer_rollback(context, id_.str(), sending_to(runtime_));
@@ -222,6 +228,8 @@ class SnapshotServer final : public ThingServer<api::Snapshot, SnapshotId> {
   kj::Promise<void> exportTo(ExportToContext context) override {
     return export_snapshot(runtime_, id_, context.getParams().getArchive());
   }
+
+  kj::Promise<void> sync(SyncContext /*context*/) override { return sync_thing(runtime_, id_.str()); }
 };
 
 }  // namespace

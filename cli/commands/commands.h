@@ -24,6 +24,7 @@ void add_events(Parser& parser);
 void add_services(Parser& parser);
 void add_archives(Parser& parser);
 void add_fsck(Parser& parser);
+void add_sync(Parser& parser);
 void add_repositories(Parser& parser);
 void add_tenants(Parser& parser);
 void add_nodes(Parser& parser);
@@ -50,6 +51,12 @@ void send_file(Client& client, const File& source, const std::string& name, api:
 // Goes on past those that fail, and returns the exit code.
 int remove_each(const std::vector<std::string>& ids, Format format,
                 const std::function<void(const std::string&)>& remove_one);
+
+// Until it is dropped, it says how much of the VM is yet to come from the bucket, if that takes a while.
+kj::Promise<void> show_fetching(Client& client, const std::string& vm);
+
+// "up to date", or how far behind the bucket is.
+std::string describe_lag(api::BucketStatus::Reader bucket);
 
 // Gives the reason for a long wait, unless it is dropped first.
 inline kj::Promise<void> reassure(Client& client, const char* reason) {

@@ -1,4 +1,4 @@
-// `ramet up` and `ramet down`.
+// `ramet up`, `ramet recover` and `ramet down`.
 #include <unistd.h>
 
 #include <array>
@@ -10,6 +10,8 @@
 #include "ramet/node/home.h"
 #include "ramet/node/host.h"
 #include "ramet/node/local_cluster.h"
+#include "ramet/node/recovering.h"
+#include "ramet/storage/bucket/objects/key.h"
 
 namespace ramet::cli {
 namespace {
@@ -63,6 +65,10 @@ void start_node(const fs::path& home, const fs::path& config_file) {
   const KvmSupport kvm = probe_kvm(config.node.kvm_device);
   const bool emulated = needs_emulation(config, kvm);
   require_own_store(config, kvm);
+  require_unused_bucket(config);
+  const fs::path& key_file = config.node.bucket.key_file;
+  const bool may_make_key = !config.node.bucket.url.empty() && !fs::exists(key_file);
+  KJ_DEFER(if (may_make_key && fs::exists(key_file)) { say(storage::Key::advice_on(key_file)); });
   if (emulated) {
     say(concat(config.mode == HostMode::kAuto ? "no usable KVM, so using" : "using",
                " the emulated host, which is slow; `ramet doctor` says more"));
@@ -100,6 +106,9 @@ Message<api::NodeInfo> bring_up(const fs::path& home, const fs::path& config_fil
   Client client(io, {home});
   Message<api::NodeInfo> info(client.call(client.node().infoRequest()).getInfo());
   say(concat(view(info->getId()), was_up ? " is already up in " : " is up in ", home.string()));
+  if (info->getBucket().getProblem().size() > 0) {
+    say(concat("nothing reaches the bucket: ", view(info->getBucket().getProblem())));
+  }
   if (was_up && !config_file.empty()) {
     say("it keeps its settings until `ramet down`");
   }
@@ -116,10 +125,14 @@ void bring_down(const Target& target) {
     auto io = kj::setupAsyncIo();
     Client client(io, target);
     auto node = client.node();
-    if (const uint32_t running = client.call(node.infoRequest()).getInfo().getRunningVms(); running > 0) {
+    const Message<api::NodeInfo> before(client.call(node.infoRequest()).getInfo());
+    if (const uint32_t running = before->getRunningVms(); running > 0) {
       say(concat("suspending ", running, running == 1 ? " VM" : " VMs"));
     }
     client.call(node.shutDownRequest());
+    if (before->hasBucket() && client.call(node.infoRequest()).getInfo().getBucket().getUnsent() > 0) {
+      say("the bucket lacks the latest changes; the node sends them after `ramet up`");
+    }
   }
   if (local) {
     lock_home(target.home, 0);
@@ -127,7 +140,26 @@ void bring_down(const Target& target) {
   say("the node is down");
 }
 
-void up(const Target& target, const fs::path& config_file, std::optional<uint32_t> nodes, Format format) {
+void report_recovered(const fs::path& home) {
+  auto io = kj::setupAsyncIo();
+  Client client(io, {home});
+  uint64_t vms = 0;
+  std::string cursor;
+  do {
+    auto request = client.tenant().listVmsRequest();
+    request.setCursor(cursor);
+    request.setLimit(api::MAX_PAGE_SIZE);
+    const auto page = client.call(request);
+    vms += page.getVms().size();
+    cursor = page.getNextCursor();
+  } while (!cursor.empty());
+  say(concat("recovered ", vms, vms == 1 ? " VM" : " VMs",
+             ", with the snapshots, images, repositories, tenants and tokens; ",
+             "each VM is fetched when it is first used"));
+}
+
+void up(const Target& target, const fs::path& config_file, std::optional<uint32_t> nodes, Format format,
+        storage::Recovery recovery = storage::Recovery::kNone) {
   const fs::path& home = target.home;
   if (nodes && (*nodes < 1 || *nodes > kMaxLocalNodes)) {
     fail(ErrorCode::INVALID_ARGUMENT, "--nodes must be from 1 to ", kMaxLocalNodes);
@@ -136,6 +168,9 @@ void up(const Target& target, const fs::path& config_file, std::optional<uint32_
   // Two of these at once take turns.
   const File turn = File::open(home, O_DIRECTORY);
   check(::flock(turn.get(), LOCK_EX), "lock ", home);
+  if (recovery != storage::Recovery::kNone) {
+    begin_recovery(load_config(home, config_file), recovery);
+  }
   if (nodes) {
     if (!fs::exists(home / kOverlayFile) && await_other_node(home)) {
       fail(ErrorCode::WRONG_STATE, "a single node runs in ", home.string(),
@@ -147,6 +182,9 @@ void up(const Target& target, const fs::path& config_file, std::optional<uint32_
   const auto info = bring_up(home, config_file);
   for (const fs::path& other : other_local_homes(home)) {
     bring_up(other, config_file);
+  }
+  if (recovery != storage::Recovery::kNone) {
+    report_recovered(home);
   }
   if (format == Format::kJson) {
     print({{"id", view(info->getId())},
@@ -175,6 +213,20 @@ void add_daemon(Parser& parser) {
       .option("--nodes", "N", nodes, parse_count,
               "Start etcd and a cluster of so many nodes on this host, to try it")
       .runs([&] { up(parser.target(), config, nodes, parser.format()); });
+  auto& abandons = parser.hold<bool>();
+  parser.add("recover", "Start a node in an empty home, with all that the bucket has")
+      .footer(
+          "The nodes that had the bucket can use it no more, and their VMs stand still. To rehearse this, "
+          "copy the "
+          "bucket's objects to another prefix first.")
+      .text("--config", "FILE", config, kConfigHelp)
+      .option("--nodes", "N", nodes, parse_count, "Start etcd and a cluster of so many nodes on this host")
+      .flag("--abandon", abandons, "Go on without what is damaged or missing; the node's log names it")
+      .runs([&] {
+        up(parser.target(), config, nodes, parser.format(),
+           abandons ? storage::Recovery::kSkippingDamage : storage::Recovery::kWhole);
+      });
+
   parser.add("down", "Suspend the node's VMs, and end it").runs([&] { down(parser.target()); });
 }
 

@@ -93,6 +93,23 @@ Finding check_disk(api::NodeInfo::Reader node) {
   return {"disk", kOk, finding};
 }
 
+Finding check_bucket(api::NodeInfo::Reader node) {
+  constexpr std::chrono::minutes kLongLag{10};
+  const auto bucket = node.getBucket();
+  if (!node.hasBucket()) {
+    return {"bucket", kNote,
+            "there is none, so the node's VMs, snapshots and repositories are only on its disk",
+            "to have them outlive it, set bucket.url"};
+  }
+  const std::string finding = concat(view(bucket.getUrl()), ": ", describe_lag(bucket));
+  if (bucket.getProblem().size() > 0) {
+    return {"bucket", kProblem, finding, bucket.getProblem()};
+  }
+  const bool lags = std::chrono::nanoseconds(bucket.getLagNanos()) > kLongLag;
+  return {"bucket", lags ? kNote : kOk, finding,
+          lags ? "the link may be too slow for what the VMs write; raise bucket.checkpoint_interval" : ""};
+}
+
 std::vector<Finding> check_kernel() {
   const KernelFacts kernel = KernelFacts::read();
   std::vector<Finding> findings;
@@ -204,6 +221,7 @@ std::vector<Finding> check_node(const Target& target, const Config& config, bool
     return {check_jail(config, info.getJailed(), on_kvm),
             check_caps(info),
             check_disk(info),
+            check_bucket(info),
             {"node", kOk,
              concat(view(info.getId()), " is up (", view(info.getHost()), "); VMs running: ",
                     info.getRunningVms(), "; stored: ", format_bytes(info.getStoredBytes()))}};

@@ -62,7 +62,8 @@ void describe(api::Command::Builder command, const ExecOptions& options) {
 }
 
 template <typename Request>
-auto begin(Client& client, Request& request) {
+auto begin(Client& client, const std::string& vm, Request& request) {
+  const auto progress = show_fetching(client, vm);
   request.setStdout(sink_for(STDOUT_FILENO));
   request.setStderr(sink_for(STDERR_FILENO));
   const auto impatience = exit_on_interrupt(client.io().unixEventPort).eagerlyEvaluate(nullptr);
@@ -118,7 +119,7 @@ int follow(Client& client, const Started& started, const ExecOptions& options, b
 int attach(Client& client, const std::string& vm, const ExecOptions& options) {
   auto request = client.vm(vm).attachRequest();
   request.setId(options.attach_to);
-  const auto attached = begin(client, request);
+  const auto attached = begin(client, vm, request);
   if (attached.getLostBytes() > 0) {
     say(concat("the oldest ", format_bytes(attached.getLostBytes()),
                " of its unread output are no longer kept"));
@@ -147,7 +148,7 @@ int run(Client& client, const std::string& vm, const ExecOptions& options, Forma
   }
   auto request = client.vm(vm).execRequest();
   describe(request.initCommand(), options);
-  return follow(client, begin(client, request), options, options.terminal);
+  return follow(client, begin(client, vm, request), options, options.terminal);
 }
 
 void signal_command(Client& client, const std::string& vm, const std::string& command, uint8_t signal) {

@@ -22,6 +22,7 @@ void suspend(Client& client, const std::string& vm, Format format) {
 }
 
 void resume(Client& client, const std::string& vm, Format format) {
+  const auto progress = show_fetching(client, vm);
   report_state(client.call(client.vm(vm).resumeRequest()).getInfo(), format);
 }
 
@@ -46,6 +47,7 @@ void stop(Client& client, const std::string& vm, Grace grace, Format format) {
 }
 
 void start(Client& client, const std::string& vm, Format format) {
+  const auto progress = show_fetching(client, vm);
   auto request = client.vm(vm).startRequest();
   report_state(call_patiently(client, request, "waiting for the guest to boot").getInfo(), format);
 }

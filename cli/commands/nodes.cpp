@@ -2,6 +2,7 @@
 #include <chrono>
 
 #include "ramet/cli/commands/commands.h"
+#include "ramet/cli/json.h"
 #include "ramet/cli/listing.h"
 #include "ramet/node/certificates.h"
 #include "ramet/schema/error.h"
@@ -22,9 +23,12 @@ Row row_of(api::MemberInfo::Reader node) {
   if (node.getReachable()) {
     row.insert(row.end(), {concat(info.getRunningVms()), format_bytes(info.getCommittedMemoryBytes()),
                            format_bytes(info.getAvailableMemoryBytes()), format_bytes(info.getStoredBytes()),
-                           info.getHost()});
+                           info.getHost(),
+                           !info.hasBucket()                          ? "-"
+                           : info.getBucket().getProblem().size() > 0 ? "failing"
+                                                                      : describe_lag(info.getBucket())});
   }
-  row.resize(8, "-");
+  row.resize(9, "-");
   return row;
 }
 
@@ -61,7 +65,8 @@ void list_nodes(Client& client, Format format) {
   const auto nodes = items_of(response.getNodes());
   print_list<api::MemberInfo>(
       {nodes.begin(), nodes.end()},
-      {"ID", "STATE", "ADDRESS", "RUNNING", "COMMITTED", "AVAILABLE", "STORED", "HOST"}, row_of, format);
+      {"ID", "STATE", "ADDRESS", "RUNNING", "COMMITTED", "AVAILABLE", "STORED", "HOST", "BUCKET"}, row_of,
+      format);
 }
 
 // With a new token for an administrator, unless it has no lifetime.
@@ -133,12 +138,38 @@ void undrain(Client& client, const std::string& node) {
   say(node + " takes VMs again");
 }
 
-void forget_node(Client& client, const std::string& node, api::Admin::Contents contents) {
+Row row_of_rescued(api::Rescued::Reader thing) {
+  if (thing.getNode().size() == 0) {
+    return {thing.getId(), "-", "lost, since the bucket had no copy"};
+  }
+  const std::string age = format_age(std::chrono::nanoseconds(unix_nanos_now() - thing.getStateUnixNanos()));
+  return {thing.getId(), thing.getNode(),
+          thing.getStateUnixNanos() == 0 ? "as it was last sent"
+          : thing.getWasRunning()        ? concat("back at its checkpoint, which is ", age, " old")
+                                         : concat("as it was last sent, with a state that is ", age, " old")};
+}
+
+void forget_node(Client& client, const std::string& node, api::Admin::Contents contents, Format format) {
   auto request = client.admin().removeNodeRequest();
   request.setNode(node);
   request.setContents(contents);
-  client.call(request);
-  say(node + " has left the cluster");
+  const auto response =
+      call_patiently(client, request, "waiting until the node can't be running its VMs any more");
+  Json things = Json::array();
+  std::vector<Row> rows = {{"ID", "NODE", "STATE"}};
+  for (const auto thing : response.getThings()) {
+    things.push_back(to_json(thing));
+    rows.push_back(row_of_rescued(thing));
+  }
+  if (format == Format::kJson) {
+    print({{"id", node}, {"count", response.getCount()}, {"things", things}});
+  } else if (!things.empty()) {
+    print_table(rows);
+  }
+  say(concat(node, " has left the cluster",
+             response.getCount() > things.size()
+                 ? concat("; ", response.getCount() - things.size(), " more are not shown")
+                 : ""));
 }
 
 }  // namespace
@@ -176,11 +207,13 @@ void add_nodes(Parser& parser) {
       });
 
   auto& abandons = parser.hold<bool>();
-  parser.add("forget", "Remove a node that is down from the cluster")
+  parser.add("forget", "Remove a node that is down, and give the others what the bucket has of it")
       .argument("NODE", node, "From `ramet nodes`")
-      .flag("--abandon", abandons, "Forget its VMs, snapshots and repositories too")
-      .calls([&](Client& client, Format /*format*/) {
-        forget_node(client, node, abandons ? api::Admin::Contents::ABANDON : api::Admin::Contents::NONE);
+      .flag("--abandon", abandons,
+            "Give up its VMs, snapshots and repositories of which no bucket has a whole copy")
+      .calls([&](Client& client, Format format) {
+        forget_node(client, node, abandons ? api::Admin::Contents::ABANDON : api::Admin::Contents::NONE,
+                    format);
       });
 
   auto& directory = parser.hold<std::string>();

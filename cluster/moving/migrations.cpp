@@ -22,6 +22,21 @@ constexpr uint64_t kFewBytesOnFastLink = 32 * kMiB;
 constexpr uint32_t kMaxRounds = 20;
 constexpr uint32_t kMaxSlowdown = 64;
 
+// With a bucket, a VM also moves for lack of disk space, since that sends little.
+bool has_room_for(Services& services, records::Vm::Reader vm) {
+  const uint64_t memory_bytes = vm.getSize().getMemoryBytes();
+  if (services.admission.room_for(memory_bytes, read_host_memory()) == 0) {
+    return false;
+  }
+  if (!services.bucket) {
+    return true;
+  }
+  const storage::Catalog::View now(services.catalog);
+  const Need need = need_of(now, vm).with([](auto root) { root.setRuns(true); });
+  return missing_bytes(now, *need) + services.disk.bytes_to_run(1, memory_bytes) <=
+         services.disk.room_bytes();
+}
+
 storage::PreparedHandover arrival_of(Moving& moving, const std::string& id, const storage::VmRecord& record) {
   const VmId vm(record->getId());
   const auto lineage = moving.backend.catalog.lineage(*record);
@@ -284,9 +299,7 @@ Async<bool> Migrations::relocate(VmId vm) {
   if (!record) {
     co_return true;
   }
-  const Admission& admission = moving_.backend.runtime.services().admission;
-  if (storage::has_vmm(**record) ||
-      admission.room_for((*record)->getSize().getMemoryBytes(), read_host_memory()) > 0) {
+  if (storage::has_vmm(**record) || has_room_for(moving_.backend.runtime.services(), **record)) {
     co_return false;
   }
   const std::string anywhere;

@@ -35,6 +35,7 @@ struct Moving {
   Relays relays;
   Handovers handovers;
   Placement placement;
+  bool is_rescuing = false;  // It is taking over a forgotten node's things.
 };
 
 }  // namespace ramet

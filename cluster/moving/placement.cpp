@@ -30,19 +30,21 @@ Need build_need(const storage::CatalogReader& catalog, api::VmSize::Reader size,
   });
 }
 
+}  // namespace
+
 uint64_t missing_bytes(const storage::CatalogReader& catalog, peer::Need::Reader need) {
   uint64_t all = 0;
   for (const auto chain : need.getChains()) {
     uint64_t missing = 0;
     for (const auto layer : chain) {
-      missing = catalog.find_layer(LayerId(layer.getId())) ? 0 : missing + layer.getStoredBytes();
+      const auto own = catalog.find_layer(LayerId(layer.getId()));
+      const bool is_needed = need.getRuns() || !storage::is_dropped(layer);
+      missing = own && !storage::is_dropped(**own) ? 0 : missing + (is_needed ? layer.getStoredBytes() : 0);
     }
     all += missing;
   }
   return all;
 }
-
-}  // namespace
 
 Need need_of(const storage::CatalogReader& catalog, records::Vm::Reader vm) {
   const auto snapshot =
@@ -148,9 +150,13 @@ Async<Placement::Offer> Placement::own_offer(Need need) {
   if (room == 0) {
     fail(ErrorCode::NO_CAPACITY, "it has no room for a VM of ", format_bytes(memory_bytes));
   }
-  if (missing + (need->getRuns() ? services.disk.bytes_to_store(memory_bytes) : 0) >
-          services.disk.room_bytes() ||
-      (quota > 0 && services.stored_bytes() + missing > quota)) {
+  const uint64_t needed_bytes = missing + (need->getRuns() ? services.disk.bytes_to_store(memory_bytes) : 0);
+  if (services.bytes_to_drop(needed_bytes) > 0) {
+    auto dropping = failure_in(runtime_.executor().run(
+        Queue::kParallel, [&services, needed_bytes] { services.drop_layers(needed_bytes); }));
+    co_await kj::mv(dropping);
+  }
+  if (needed_bytes > services.disk.room_bytes() || (quota > 0 && services.stored_bytes() + missing > quota)) {
     fail(ErrorCode::NO_CAPACITY, "its store has no room for ", format_bytes(missing));
   }
   co_return Offer{peers_.self(), static_cast<uint32_t>(std::min<uint64_t>(room, UINT32_MAX)), missing};

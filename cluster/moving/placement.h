@@ -16,6 +16,9 @@ Need need_of(const storage::CatalogReader& catalog, records::Vm::Reader vm);
 Need need_of(const storage::CatalogReader& catalog, const SnapshotId& snapshot);
 
 // Chooses among the nodes that are reachable, reach etcd, and are not being drained.
+// What this node would have to receive or fetch.
+uint64_t missing_bytes(const storage::CatalogReader& catalog, peer::Need::Reader need);
+
 class Placement {
  public:
   // So many are asked or tried for one request, which keeps a refusal quick.

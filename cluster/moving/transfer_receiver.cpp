@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "ramet/actors/node/bucket_work.h"
 #include "ramet/cluster/moving/background_release.h"
 #include "ramet/storage/catalog/chain.h"
 #include "ramet/storage/catalog/changes/snapshots.h"
@@ -106,6 +107,9 @@ class ReceiverServer final : public CancellableServer<peer::TransferReceiver> {
 
   kj::Promise<void> endLayer(EndLayerContext context) override {
     const storage::LayerRecord layer(context.getParams().getLayer());
+    if (storage::is_dropped(*layer)) {
+      return take_dropped(layer);
+    }
     const auto file = take_incoming();
     const storage::FileStore& files = catalog_.files();
     auto checked = runtime_.in_background("", [file, &files, size = context.getParams().getSizeBytes()] {
@@ -117,8 +121,33 @@ class ReceiverServer final : public CancellableServer<peer::TransferReceiver> {
     return checked.then([this, layer, file, &files] {
       return commit([layer, file, &files](Transaction& transaction, Pins& pins) {
         // Another transfer may have brought it meanwhile.
-        if (!transaction.find_layer(LayerId(layer->getId()))) {
+        if (const auto own = transaction.find_layer(LayerId(layer->getId()));
+            !own || storage::is_dropped(**own)) {
           storage::put_layer(transaction, storage::with_sealed_file(layer, files, file->name.id()));
+        }
+        pin(transaction, pins, layer->getId());
+      });
+    });
+  }
+
+  kj::Promise<void> take_dropped(const storage::LayerRecord& layer) {
+    const auto blobs = std::make_shared<storage::Pins>(catalog_);
+    auto held =
+        runtime_.in_background("", [&catalog = catalog_, &bucket = bucket_of(runtime_), layer, blobs] {
+          std::vector<storage::Claim> claims;
+          for (const auto copy : layer->getCopies()) {
+            claims.push_back({storage::Blob(copy), layer->getId()});
+          }
+          storage::take_holds(catalog, bucket.bucket(), claims, storage::Certainty::kUnknown, *blobs);
+        });
+    return held.then([this, layer, blobs]() mutable {
+      return commit([layer, blobs = std::move(blobs)](Transaction& transaction, Pins& pins) {
+        if (!transaction.find_layer(LayerId(layer->getId()))) {
+          if (!std::ranges::all_of(items_of(layer->getCopies()),
+                                   [&](auto copy) { return storage::is_held(transaction, copy); })) {
+            fail(ErrorCode::UNAVAILABLE, "the target's bucket doesn't have all of ", view(layer->getId()));
+          }
+          storage::put_layer(transaction, layer);
         }
         pin(transaction, pins, layer->getId());
       });
@@ -226,7 +255,9 @@ class ReceiverServer final : public CancellableServer<peer::TransferReceiver> {
   static bool has(const Transaction& transaction, std::string_view id) {
     if (is_id(LayerKind::kPrefix, id)) {
       const auto layer = transaction.find_layer(LayerId(id));
-      return layer && (*layer)->getSealed();
+      // What this node has dropped comes more quickly from the sender.
+      return layer && (*layer)->getSealed() &&
+             storage::dropped_layers(transaction, {std::string(id)}).empty();
     }
     return is_id(FileKind::kPrefix, id) && transaction.reference_count(id) > 0;
   }

@@ -56,7 +56,7 @@ std::vector<fs::path> files_in(const fs::path& directory) {
 
 struct OpenLayer {
   storage::LayerRecord record;
-  std::shared_ptr<File> file;
+  std::shared_ptr<File> file;  // Null if only the bucket has it.
 };
 
 using OpenChain = std::vector<OpenLayer>;
@@ -69,8 +69,10 @@ std::vector<OpenChain> open_chains(storage::Catalog& catalog, Executor& executor
   for (const std::string& top : tops) {
     OpenChain& chain = chains.emplace_back();
     for (const storage::LayerRecord& layer : now.chain(top)) {
-      chain.push_back(
-          {layer, make_released_in_background<File>(executor, now.files().open(FileId(layer->getFile())))});
+      chain.push_back({layer, storage::is_dropped(*layer)
+                                  ? nullptr
+                                  : make_released_in_background<File>(
+                                        executor, now.files().open(FileId(layer->getFile())))});
     }
   }
   return chains;
@@ -159,7 +161,7 @@ Async<void> TransferSender::send_layers(Message<records::Guest> guest, std::vect
     std::ranges::copy(beyond_present(chain, present_), std::back_inserter(missing));
   }
   for (const OpenLayer& layer : missing) {
-    total_bytes += layer.record->getStoredBytes();
+    total_bytes += layer.file ? layer.record->getStoredBytes() : 0;
   }
   for (const std::string& id : boot_files) {
     if (present_.insert(id).second) {
@@ -175,8 +177,10 @@ Async<void> TransferSender::send_layers(Message<records::Guest> guest, std::vect
   for (const OpenLayer& layer : missing) {
     auto request = transfer_->receiver.endLayerRequest();
     request.setLayer(*layer.record);
-    const uint64_t size = co_await send_file(layer.file);
-    request.setSizeBytes(size);
+    if (layer.file) {
+      const uint64_t size = co_await send_file(layer.file);
+      request.setSizeBytes(size);
+    }
     co_await request.send();
     present_.insert(layer.record->getId());
   }

@@ -168,6 +168,35 @@ Async<int64_t> Directory::set_standing(std::string node, Standing standing) {
   }
 }
 
+Async<bool> Directory::begin_to_forget(std::string node) {
+  mirror_.require_etcd();
+  const std::string key = etcd_keys::shared(shared_keys::kMembers, node);
+  const std::optional<Etcd::Entry> before = co_await etcd_.get(key);
+  const auto old =
+      before ? storage::decode<peer::Member>(key, before->value.value_or("")) : Message<peer::Member>();
+  const auto member = old.with([&](auto root) {
+    root.setId(node);
+    root.setIsBeingForgotten(true);
+  });
+  Etcd::Transaction transaction;
+  transaction.tests.push_back(Test::revision_is(key, before ? before->revision : 0));
+  transaction.tests.push_back(Test::absent(etcd_keys::shared(shared_keys::kAlive, node)));
+  transaction.then.push_back(Etcd::Operation::put(key, storage::encode(member)));
+  const Etcd::Answer answer = co_await etcd_.run(transaction);
+  co_return answer.succeeded;
+}
+
+kj::Promise<bool> Directory::take_over(const std::string& thing, const std::string& owner) {
+  mirror_.require_etcd();
+  const std::string key = etcd_keys::owner(thing);
+  Etcd::Transaction transaction{{owner.empty() ? Test::absent(key) : Test::value_is(key, owner)},
+                                {Etcd::Operation::put(key, node_)}};
+  if (!owner.empty() && owner != node_) {
+    transaction.then.push_back(Etcd::Operation::erase(etcd_keys::held(owner, thing)));
+  }
+  return etcd_.run(transaction).then([](const Etcd::Answer& answer) { return answer.succeeded; });
+}
+
 Async<int64_t> Directory::remove(std::string node) {
   mirror_.require_etcd();
   const std::string prefix = etcd_keys::held(node);

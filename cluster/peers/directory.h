@@ -33,6 +33,13 @@ class Directory {
   enum class Standing { kServing, kDraining, kDrained };
   Async<int64_t> set_standing(std::string node, Standing standing);
 
+  // From now on, the node gets no lease. False if it has one.
+  Async<bool> begin_to_forget(std::string node);
+
+  // Makes this node the owner of a forgotten node's thing. False if its owner is no longer the one that is
+  // given.
+  kj::Promise<bool> take_over(const std::string& thing, const std::string& owner);
+
   // With all that it holds.
   Async<int64_t> remove(std::string node);
 

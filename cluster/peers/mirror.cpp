@@ -1,5 +1,6 @@
 #include "ramet/cluster/peers/mirror.h"
 
+#include "ramet/actors/node/bucket_work.h"
 #include "ramet/api/gateway/previews.h"
 #include "ramet/cluster/peers/etcd_keys.h"
 #include "ramet/schema/peer.capnp.h"
@@ -103,6 +104,19 @@ void require_same_tenants(const storage::CatalogReader& catalog,
   }
 }
 
+// Only the bucket remembers a node that has been forgotten. That one must end its copies before it joins
+// again.
+Async<void> require_not_forgotten(Runtime& runtime) {
+  Services& services = runtime.services();
+  if (services.bucket &&
+      (services.catalog.is_in_cluster() || storage::attachment_of(services.catalog)->hasMarker())) {
+    auto asking =
+        runtime.executor().run(Queue::kParallel, [&services] { return services.bucket->check_fate(); });
+    const storage::Fate fate = co_await kj::mv(asking);
+    storage::require_active(fate);
+  }
+}
+
 }  // namespace
 
 Mirror::Mirror(Runtime& runtime, Etcd& etcd, std::string address)
@@ -164,9 +178,11 @@ Async<void> Mirror::connect_and_follow(const Registration& register_things) {
   Copy copy;
   int64_t revision = co_await read_all(copy);
   bool may_be_refilling = false;
-  if (!copy.contains(concat(shared_keys::kMembers, catalog_.node_id()))) {
+  const bool has_to_join = !copy.contains(concat(shared_keys::kMembers, catalog_.node_id()));
+  if (has_to_join) {
     const auto secret = copy.find(std::string(shared_keys::kSecret));
     may_be_refilling = secret == copy.end() || catalog_.shared(shared_keys::kSecret) == secret->second;
+    co_await require_not_forgotten(runtime_);
     co_await join(copy);
     // A node that finds the secret takes etcd's tokens for all there are, so they must be there first.
     auto registering = register_things();
@@ -174,10 +190,10 @@ Async<void> Mirror::connect_and_follow(const Registration& register_things) {
     copy.clear();
     revision = co_await read_all(copy);
   }
-  const auto lifetime =
-      std::chrono::ceil<std::chrono::seconds>(2 * runtime_.services().settings.deadlines.peer);
-  const int64_t lease = co_await etcd_.grant_lease(lifetime);
-  co_await announce(lease);
+  const auto asked = std::chrono::steady_clock::now();
+  const int64_t lease = co_await etcd_.grant_lease(runtime_.services().settings.deadlines.standing());
+  co_await announce(lease, has_to_join);
+  vouch(asked);
   std::vector<Etcd::Entry> differences = changes_to(catalog_, copy);
   awaited_.clear();
   for (const Etcd::Entry& difference : differences) {
@@ -255,13 +271,30 @@ Async<void> Mirror::join(const Copy& copy) {
   co_await kj::mv(enlisting);
 }
 
-Async<void> Mirror::announce(int64_t lease) {
+void Mirror::vouch(std::chrono::steady_clock::time_point asked) const {
+  if (const auto& bucket = runtime_.services().bucket) {
+    bucket->standing().vouch(asked);
+  }
+}
+
+Async<void> Mirror::announce(int64_t lease, bool has_joined) {
   const std::string& id = catalog_.node_id();
   const std::string key = etcd_keys::shared(shared_keys::kMembers, id);
   const std::optional<Etcd::Entry> before = co_await etcd_.get(key);
   const auto old =
       before ? storage::decode<peer::Member>(key, before->value.value_or("")) : Message<peer::Member>();
+  const storage::Attachment attachment =
+      runtime_.services().bucket ? storage::attachment_of(catalog_) : storage::Attachment();
+  if (old->getIsBeingForgotten()) {
+    storage::require_active(storage::Fate::kFenced);
+  }
+  // It was forgotten since it last found itself among the members.
+  if (!before && !has_joined) {
+    fail(ErrorCode::UNAVAILABLE, "this node's record in etcd was removed meanwhile");
+  }
   const auto member = old.with([&](auto root) {
+    root.setBucketWriter(attachment->getWriter());
+    root.setStandingSeconds(runtime_.services().settings.deadlines.standing().count());
     root.setId(id);
     root.setAddress(address_);
   });
@@ -270,6 +303,11 @@ Async<void> Mirror::announce(int64_t lease) {
   transaction.tests.push_back(Etcd::Test::revision_is(key, before ? before->revision : 0));
   transaction.then.push_back(Etcd::Operation::put(key, storage::encode(member)));
   transaction.then.push_back(Etcd::Operation::put(etcd_keys::shared(shared_keys::kAlive, id), "", lease));
+  if (attachment->hasMarker()) {
+    const std::string era =
+        etcd_keys::shared(shared_keys::kBucketEras, view(attachment->getMarker().getEra()));
+    transaction.then.push_back(Etcd::Operation::put(era, ""));
+  }
   transaction.then.push_back(
       Etcd::Operation::put(secret, preview_key(runtime_.services())).only_if(Etcd::Test::absent(secret)));
   const Etcd::Answer answer = co_await etcd_.run(transaction);
@@ -333,7 +371,9 @@ Async<void> Mirror::when_copy_has(int64_t revision) {
 Async<void> Mirror::renew(int64_t lease) {
   for (;;) {
     co_await timer_.afterDelay(to_kj(runtime_.services().settings.deadlines.peer / 5));
+    const auto asked = std::chrono::steady_clock::now();
     co_await etcd_.renew_lease(lease);
+    vouch(asked);
   }
 }
 

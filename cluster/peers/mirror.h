@@ -13,7 +13,8 @@ class Mirror {
  public:
   Mirror(Runtime& runtime, Etcd& etcd, std::string address);
 
-  // Never ends. Whenever the node has to join, `register_things` runs before it counts as a member.
+  // Never ends. Whenever the node has to join, `register_things` runs before it counts as a member. While it
+  // has a lease, it vouches for the node's standing in its bucket.
   using Registration = std::function<kj::Promise<void>()>;
   Async<void> run(Registration register_things);
 
@@ -26,6 +27,7 @@ class Mirror {
 
   // Whether the node was a member before etcd lost its data, and may still bring its part back.
   [[nodiscard]] bool awaits(const std::string& node) const;
+  [[nodiscard]] bool awaits_any() const { return !awaited_.empty(); }
 
   // Until the copy has this change of a shared key.
   Async<void> catch_up(int64_t revision);
@@ -39,7 +41,8 @@ class Mirror {
   Async<void> connect_and_follow(const Registration& register_things);
   Async<int64_t> read_all(Copy& copy);
   Async<void> join(const Copy& copy);
-  Async<void> announce(int64_t lease);
+  Async<void> announce(int64_t lease, bool has_joined);
+  void vouch(std::chrono::steady_clock::time_point asked) const;
   kj::Promise<void> apply(std::vector<Etcd::Entry> changes, int64_t revision);
   Async<void> renew(int64_t lease);
 

@@ -1,4 +1,5 @@
 // An administrator's calls, for the whole cluster.
+#include "ramet/cluster/moving/forgetting.h"
 #include "ramet/cluster/routing/routing.h"
 
 namespace ramet {
@@ -26,28 +27,30 @@ Async<void> mark_draining(Routing& routing, std::string node, bool draining) {
   co_await routing.peers.publisher.share(revision);
 }
 
-Async<void> remove_node(Routing& routing, std::string node, api::Admin::Contents contents) {
-  if (!routing.peers.members.all().contains(node) || routing.peers.members.is_reachable(node)) {
-    routing.peers.members.require_reachable(node);
-    fail(ErrorCode::WRONG_STATE, node, " is up; drain it and end it first");
-  }
-  const std::string all;
-  const Directory::Page held = co_await routing.peers.directory.listings(node, all, all, 1);
-  if (!held.listings.empty() && contents != api::Admin::Contents::ABANDON) {
-    fail(ErrorCode::WRONG_STATE, node,
-         " still has VMs, snapshots or repositories; bring it back and drain it, or abandon them");
-  }
-  // One that is only cut off from this node has a lease that never ends.
-  const kj::TimePoint deadline = routing.backend.timer.now() + to_kj(4 * routing.backend.deadlines.peer);
-  while (routing.peers.members.has_lease(node)) {
-    if (routing.backend.timer.now() >= deadline) {
-      fail(ErrorCode::WRONG_STATE, node, " still reaches etcd; end it first");
+// The other nodes go on when one fails. A drained node that has been ended has nothing to send.
+Async<void> sync_all(Routing& routing, bool thorough) {
+  Members& members = routing.peers.members;
+  std::map<std::string, kj::Promise<std::optional<Failure>>> answers;
+  for (const auto& entry : members.all()) {
+    if (const std::string& node = entry.first; members.is_reachable(node) || !members.is_drained(node)) {
+      answers.emplace(node, failure_in(kj::evalNow([&] {
+                        auto request = members.peer(node).syncRequest();
+                        request.setThorough(thorough);
+                        return done(request.send());
+                      })));
     }
-    auto waiting = routing.peers.mirror.when_changed().exclusiveJoin(routing.backend.timer.atTime(deadline));
-    co_await kj::mv(waiting);
   }
-  const int64_t revision = co_await routing.peers.directory.remove(node);
-  co_await routing.peers.publisher.share(revision);
+  std::optional<Failure> first;
+  for (auto& answer : answers) {
+    const std::optional<Failure> failure = co_await kj::mv(answer.second);
+    if (failure && !first) {
+      const bool names_node = failure->message.find(answer.first) != std::string::npos;
+      first = Failure{failure->code, concat(names_node ? "" : answer.first + ": ", failure->message)};
+    }
+  }
+  if (first) {
+    fail(first->code, first->message);
+  }
 }
 
 class RoutedAdmin final : public AnnotatedServer<api::Admin> {
@@ -153,7 +156,19 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
   }
 
   kj::Promise<void> removeNode(RemoveNodeContext context) override {
-    return remove_node(routing_, context.getParams().getNode(), context.getParams().getContents());
+    using Things = std::vector<Message<api::Rescued>>;
+    static constexpr size_t kMaxReported = 10'000;
+    auto forgetting =
+        forget_node(routing_.moving, context.getParams().getNode(), context.getParams().getContents());
+    return routing_.peers.tasks.to_its_end<Things>(kj::mv(forgetting)).then([context](Things things) mutable {
+      context.getResults().setCount(things.size());
+      things.resize(std::min(things.size(), kMaxReported));
+      fill_structs(context.getResults().initThings(things.size()), things);
+    });
+  }
+
+  kj::Promise<void> sync(SyncContext context) override {
+    return sync_all(routing_, context.getParams().getThorough());
   }
 
   template <typename Context, typename MakeRequest>

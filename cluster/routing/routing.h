@@ -12,6 +12,7 @@ namespace ramet {
 struct Routing {
   explicit Routing(Moving& moving)
       : backend(moving.backend),
+        moving(moving),
         peers(moving.peers),
         placement(moving.placement),
         locator(backend.catalog, peers, moving.handovers),
@@ -35,6 +36,7 @@ struct Routing {
   }
 
   Backend& backend;
+  Moving& moving;
   Peers& peers;
   Placement& placement;
   Locator locator;

@@ -102,6 +102,7 @@ set(CPACK_DEBIAN_DEV_PACKAGE_NAME libramet-dev)
 set(CPACK_DEBIAN_DEV_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_DEV_DESCRIPTION "The actors as a library for CAF programs, and the API's schemas.")
 set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "ramet (= ${PROJECT_VERSION}), libcaf-dev, libcapnp-dev, librocksdb-dev, \
+libcurl4-openssl-dev, libpugixml-dev, \
 libsodium-dev, libspdlog-dev, libssl-dev, libtomlplusplus-dev, libxxhash-dev, libzstd-dev, nlohmann-json3-dev, pkg-config, \
 prometheus-cpp-dev, zlib1g-dev")
 include(CPack)

@@ -4,8 +4,11 @@
 #include <regex>
 #include <set>
 
+#include "ramet/api/client/client.h"
 #include "ramet/node/config/toml_value.h"
+#include "ramet/node/recovering.h"
 #include "ramet/schema/network/egress.h"
+#include "ramet/storage/bucket/objects/object_store.h"
 
 namespace ramet {
 namespace {
@@ -209,6 +212,45 @@ void read_storage(Value section, NodeSettings& node) {
   });
 }
 
+void read_bucket(Value section, storage::BucketSettings& bucket) {
+  const auto url_of = [](Value value) {
+    return value.text().empty() ? "" : storage::checked_bucket_url(value.text());
+  };
+  section.read_table({
+      {"url", [&](Value value) { bucket.url = url_of(value); }},
+      {"key_file", [&](Value value) { bucket.key_file = value.path(); }},
+      {"checkpoint_interval", [&](Value value) { bucket.checkpoint_interval = value.deadline(); }},
+  });
+  if (bucket.checkpoint_interval < std::chrono::seconds(1)) {
+    section.at("checkpoint_interval").reject("it must be at least 1s");
+  }
+  // A default would lie in the home, and be lost with it.
+  if (!bucket.url.empty() && bucket.key_file.empty()) {
+    section.at("url").reject("bucket.url needs bucket.key_file, which is made if it isn't there");
+  }
+}
+
+// A value from a file that was saved on Windows ends in a carriage return.
+std::string aws_variable(const char* name) {
+  std::string value = environment(name);
+  value.erase(value.find_last_not_of(" \t\r\n") + 1);
+  if (std::ranges::any_of(value, [](unsigned char letter) { return letter < ' '; })) {
+    fail(ErrorCode::INVALID_ARGUMENT, name, " has a control character");
+  }
+  return value;
+}
+
+void read_bucket_environment(storage::BucketSettings& bucket) {
+  bucket.access_key = aws_variable("AWS_ACCESS_KEY_ID");
+  bucket.secret_key = aws_variable("AWS_SECRET_ACCESS_KEY");
+  bucket.session_token = aws_variable("AWS_SESSION_TOKEN");
+  bucket.ca_file = aws_variable("AWS_CA_BUNDLE");
+  for (const char* name : {"AWS_DEFAULT_REGION", "AWS_REGION"}) {
+    const std::string region = aws_variable(name);
+    bucket.region = region.empty() ? bucket.region : region;
+  }
+}
+
 void read_admission(Value section, AdmissionSettings& admission) {
   section.read_table({
       {"overcommit", [&](Value value) { admission.overcommit = value.number(0.001, 1000.0); }},
@@ -318,6 +360,7 @@ void read_config(Value root, Config& config) {
       {"git", [&](Value section) { read_git(section, node); }},
       {"jail", [&](Value section) { read_jail(section, node.jail); }},
       {"storage", [&](Value section) { read_storage(section, node); }},
+      {"bucket", [&](Value section) { read_bucket(section, node.bucket); }},
       {"admission", [&](Value section) { read_admission(section, node.admission); }},
       {"pool", [&](Value section) { read_pool(section, node); }},
       {"deadlines", [&](Value section) { read_deadlines(section, node.deadlines); }},
@@ -348,6 +391,10 @@ Config load_config(const fs::path& home, const fs::path& file) {
   if (fs::exists(overlay)) {
     read(overlay);
   }
+  if (!config.node.bucket.url.empty()) {
+    read_bucket_environment(config.node.bucket);
+  }
+  config.node.bucket.recovery = recovery_in(home);
   return config;
 }
 
@@ -404,6 +451,9 @@ std::string to_toml(const NodeSettings& settings, const ClusterSettings& cluster
       {"git", toml::table{{"ca_file", settings.git_ca_file.string()}}},
       {"storage",
        toml::table{{"quota", concat(settings.quota_bytes)}, {"floor", concat(settings.disk_floor_bytes)}}},
+      {"bucket", toml::table{{"url", settings.bucket.url},
+                             {"key_file", settings.bucket.key_file.string()},
+                             {"checkpoint_interval", millis(settings.bucket.checkpoint_interval)}}},
       {"admission", toml::table{{"overcommit", settings.admission.overcommit},
                                 {"memory_floor", concat(settings.admission.memory_floor_bytes)}}},
       {"pool", toml::table{{"vms", settings.pool_vms}}},

@@ -9,6 +9,7 @@
 #include "ramet/actors/host/system/program.h"
 #include "ramet/api/client/blocking_io.h"
 #include "ramet/api/git/outside.h"
+#include "ramet/node/emulated/emulated_bucket.h"
 #include "ramet/node/emulated/emulator.h"
 #include "ramet/node/host.h"
 #include "ramet/schema/emulated_host.capnp.h"
@@ -39,7 +40,6 @@ ClusterSettings pack_cluster(ClusterSettings cluster, const fs::path& tree) {
 std::vector<fs::path> pack(const Config& config, NodeSettings settings, const fs::path& image,
                            const fs::path& directory) {
   const fs::path tree = directory / "tree";
-  fs::remove_all(tree);
   fs::create_directories(tree / "bin");
   fs::create_symlink(ramet_program(config, "ramet"), tree / "bin/ramet");
   fs::create_symlink(settings.vmm_program, tree / "bin/ramet-vmm");
@@ -137,9 +137,12 @@ EmulatedHost::EmulatedHost(kj::AsyncIoContext& io, const Config& config, const F
   if (find_program(kQemu).empty()) {
     fail(ErrorCode::INVALID_ARGUMENT, "the emulated host needs ", kQemu, ": install qemu-system-x86");
   }
-  const NodeSettings settings = complete_settings(config);
+  NodeSettings settings = complete_settings(config);
   const fs::path image = build_image(config);
   const fs::path directory = settings.home / "emulated-host";
+  fs::remove_all(directory / "tree");
+  fs::create_directories(directory / "tree");
+  settings.bucket = pack_bucket(io, settings, directory / "tree", *log_, bucket_relay_);
   const std::vector<fs::path> disks = pack(config, settings, image, directory);
 
   auto [ours, theirs] = make_socket_pair();
@@ -161,12 +164,17 @@ EmulatedHost::EmulatedHost(kj::AsyncIoContext& io, const Config& config, const F
   connection_ = Connection::plain(wrap_socket(*io.lowLevelProvider, std::move(ours)), nullptr);
 
   try {
-    greet(settings.deadlines.boot * kDeadlineFactor);
+    // A recovery takes as long as its repositories need.
+    const bool recovers = config.node.bucket.recovery != storage::Recovery::kNone;
+    greet(recovers ? std::chrono::days(1) : settings.deadlines.boot * kDeadlineFactor);
   } catch (...) {
     const Failure failure = current_failure();
     ::kill(qemu_, SIGKILL);
     when_ended().wait(io_.waitScope);
     wait_for_process(qemu_);
+    if (!last_words_.empty()) {
+      fail(failure.code, "the node in the emulated host did not start: ", last_words_);
+    }
     fail(failure.code, "the emulated host did not start; the node's log says why (", failure.message, ")");
   }
   fs::remove(directory / "initramfs");
@@ -200,6 +208,9 @@ kj::Promise<void> EmulatedHost::copy_console_to_log() {
     for (const char letter : std::string_view(buffer_.data(), size)) {
       if (letter == '\n') {
         copy_line(*log_, unfinished_line_);
+        if (constexpr std::string_view kOwn = "ramet: "; unfinished_line_.starts_with(kOwn)) {
+          last_words_ = unfinished_line_.substr(kOwn.size());
+        }
         unfinished_line_.clear();
       } else if (letter != '\r' && unfinished_line_.size() < buffer_.size()) {
         unfinished_line_ += letter;

@@ -27,6 +27,8 @@ class EmulatedHost {
 
   kj::AsyncIoContext& io_;
   std::shared_ptr<spdlog::logger> log_;
+  kj::Promise<void> bucket_relay_ = nullptr;
+  std::string last_words_;  // Of the node inside, if it has failed.
   pid_t qemu_ = 0;
   kj::Own<kj::AsyncInputStream> console_;
   std::string unfinished_line_;

@@ -99,6 +99,9 @@ Garbage Catalog::commit(Durability durability, const std::function<void(Transact
   if (transaction.notes.has_notices && listeners_.on_notices) {
     listeners_.on_notices();
   }
+  if (!transaction.notes.changed.empty() && listeners_.on_changes) {
+    listeners_.on_changes(transaction.notes.changed);
+  }
   lock.unlock();
   {
     const std::lock_guard removal(removal_);
@@ -154,6 +157,34 @@ void Catalog::remove_unreferenced_files() {
     if (reference_count(file.str()) == 0) {
       discard(file);
     }
+  }
+}
+
+void Pins::add(Targets targets) {
+  std::erase(targets, "");
+  if (targets.empty()) {
+    return;
+  }
+  catalog_.commit(Durability::kDeferred, [&](Transaction& transaction) {
+    for (const std::string& target : targets) {
+      transaction.pin(target);
+    }
+  });
+  targets_.insert(targets_.end(), targets.begin(), targets.end());
+}
+
+Pins::~Pins() {
+  if (targets_.empty()) {
+    return;
+  }
+  try {
+    catalog_.commit(Durability::kDeferred, [&](Transaction& transaction) {
+      for (const std::string& target : targets_) {
+        transaction.unpin(target);
+      }
+    });
+  } catch (const kj::Exception&) {
+    // The next node drops them.
   }
 }
 

@@ -19,6 +19,7 @@ class Catalog : public CatalogReader {
     std::function<void()> on_merge_hints;
     std::function<void(const std::vector<TokenId>&)> on_deleted_tokens;
     std::function<void()> on_notices;
+    std::function<void(const std::set<std::string>& subjects)> on_changes;
   };
 
   explicit Catalog(const fs::path& home);
@@ -89,6 +90,21 @@ class Catalog::View : public CatalogReader {
 
   Catalog& catalog_;
   std::unique_ptr<KeyValues> instant_;
+};
+
+// Keeps snapshots, layers, files and blobs for as long as it exists.
+class Pins {
+ public:
+  explicit Pins(Catalog& catalog) : catalog_(catalog) {}
+  Pins(const Pins&) = delete;
+  ~Pins();
+
+  // All or none. Empty ids are passed over, and a snapshot or a layer that is gone is `unavailable`.
+  void add(Targets targets);
+
+ private:
+  Catalog& catalog_;
+  Targets targets_;
 };
 
 // A new file for an operation's output. It is discarded with this object, unless a record refers to it by

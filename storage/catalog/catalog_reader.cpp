@@ -128,8 +128,23 @@ std::vector<std::pair<int64_t, VmId>> CatalogReader::first_lifetime_ends(size_t 
 
 std::optional<Message<records::Reference>> CatalogReader::next_to_evict(std::string_view tenant) const {
   const std::string prefix = concat(tenant.empty() ? "" : keys::of(tenant), keys::kEvictable);
-  const auto found = list_records<records::Reference>(source_, prefix, "", 1);
-  return found.empty() ? std::nullopt : std::optional(found.front());
+  constexpr size_t kMaxSpared = 1000;
+  size_t spared = 0;
+  const auto is_in_bucket = [this](std::string_view target) {
+    const auto record = is_id(VmKind::kPrefix, target) ? find_vm(VmId(target)) : std::nullopt;
+    const std::string_view disk = record ? view((*record)->getDisk()) : "";
+    const auto top = disk.empty() ? std::nullopt : find_layer(LayerId(disk));
+    return top && (*top)->getCopies().size() > 0;
+  };
+  std::optional<Message<records::Reference>> found;
+  source_.scan(prefix, "", [&](std::string_view key, std::string_view value) {
+    const auto reference = decode<records::Reference>(key, value);
+    if (!tenant.empty() || !is_in_bucket(view(reference->getTarget()))) {
+      found = reference;
+    }
+    return !found && ++spared < kMaxSpared;
+  });
+  return found;
 }
 
 std::optional<Manifest> CatalogReader::find_snapshot(const SnapshotId& id) const {
@@ -230,7 +245,12 @@ std::optional<LayerId> CatalogReader::next_merge_hint() const {
 }
 
 uint64_t CatalogReader::stored_bytes() const {
-  return count_at(keys::kStoredBytes);
+  const uint64_t all = count_at(keys::kStoredBytes);
+  return all - std::min(all, dropped_bytes());
+}
+
+uint64_t CatalogReader::dropped_bytes() const {
+  return count_at(keys::kDroppedBytes);
 }
 
 uint64_t CatalogReader::stored_bytes(std::string_view tenant) const {

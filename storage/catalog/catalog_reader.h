@@ -49,6 +49,11 @@ inline bool has_unfinished_move(records::Vm::Reader record) {
 [[noreturn]] void fail_as_moving(std::string_view subject);
 bool is_moving(const Failure& failure);
 
+// Whether only the bucket has the layer.
+inline bool is_dropped(records::Layer::Reader layer) {
+  return layer.getFile().size() == 0;
+}
+
 // Stands for an idempotency key where hand-overs are looked up.
 inline std::string key_subject(std::string_view tenant, std::string_view key) {
   return concat("key/", tenant, "/", key);
@@ -89,7 +94,8 @@ class CatalogReader {
   // The VMs whose lifetimes end first, with those ends.
   [[nodiscard]] std::vector<std::pair<int64_t, VmId>> first_lifetime_ends(size_t limit) const;
 
-  // The hash of a cached step and its tenant, or else a sticky VM.
+  // The hash of a cached step and its tenant, or else a sticky VM. The whole node spares those that its
+  // bucket has, since it can drop their layers instead.
   [[nodiscard]] std::optional<Message<records::Reference>> next_to_evict(std::string_view tenant) const;
 
   [[nodiscard]] std::optional<Manifest> find_snapshot(const SnapshotId& id) const;
@@ -125,7 +131,8 @@ class CatalogReader {
   [[nodiscard]] std::optional<LayerId> sole_child(const LayerId& id) const;
 
   [[nodiscard]] std::optional<LayerId> next_merge_hint() const;
-  [[nodiscard]] uint64_t stored_bytes() const;
+  [[nodiscard]] uint64_t stored_bytes() const;  // Only this one leaves the dropped layers out.
+  [[nodiscard]] uint64_t dropped_bytes() const;
   [[nodiscard]] uint64_t stored_bytes(std::string_view tenant) const;
   [[nodiscard]] uint64_t stored_bytes(const VmId& id) const;
 

@@ -36,6 +36,14 @@ Trust trust_in(const LayerRecord& layer, const File& file) {
   return noted == stamp ? Trust::kVerified : Trust::kBeforeBoot;
 }
 
+File open_file_of(const LayerRecord& layer, const FileStore& files) {
+  if (is_dropped(*layer)) {
+    fail(ErrorCode::UNAVAILABLE, "only the bucket has ", view(layer->getId()),
+         "; the node needs its [bucket] settings");
+  }
+  return files.open(FileId(layer->getFile()));
+}
+
 void note_check(Catalog& catalog, const LayerRecord& layer, const std::string& stamp) {
   catalog.commit(Durability::kDeferred, [&](Transaction& transaction) {
     const auto now = transaction.find_layer(LayerId(layer->getId()));
@@ -49,7 +57,10 @@ std::vector<std::pair<LayerRecord, File>> open_unverified(Catalog& catalog, std:
   const Catalog::View now(catalog);
   std::vector<std::pair<LayerRecord, File>> unverified;
   for (const LayerRecord& layer : now.chain(top)) {
-    File file = now.files().open(FileId(layer->getFile()));
+    if (is_dropped(*layer)) {
+      continue;
+    }
+    File file = open_file_of(layer, now.files());
     if (trust_in(layer, file) != Trust::kVerified) {
       unverified.emplace_back(layer, std::move(file));
     }
@@ -85,10 +96,9 @@ const std::string& host_boot() {
 std::vector<OpenFile> open_chain(const Catalog::View& view, std::string_view top) {
   std::vector<OpenFile> files;
   for (const LayerRecord& layer : view.chain(top)) {
-    const FileId id(layer->getFile());
-    File file = view.files().open(id);
+    File file = open_file_of(layer, view.files());
     const Trust trust = trust_in(layer, file);
-    files.push_back({id, std::move(file), trust});
+    files.push_back({FileId(layer->getFile()), std::move(file), trust});
   }
   return files;
 }
@@ -140,6 +150,14 @@ void verify_chain(Catalog& catalog, std::string_view top) {
     const File turn = std::move(file);
     lock(turn);
     verify_layer(catalog, layer, turn, {});
+  }
+}
+
+void verify_layer(Catalog& catalog, const LayerId& id) {
+  for (const auto& [layer, file] : open_unverified(catalog, id.str())) {
+    if (view(layer->getId()) == id.str()) {
+      verify_layer(catalog, layer, file, {});
+    }
   }
 }
 

@@ -25,7 +25,7 @@ struct OpenFile {
   Trust trust;
 };
 
-// Oldest first. A missing file is `corrupt`.
+// Oldest first. A missing file is `corrupt`, and a dropped layer `unavailable`.
 std::vector<OpenFile> open_chain(const Catalog::View& view, std::string_view top);
 LayerStack stack_of(std::vector<OpenFile> files);
 
@@ -52,6 +52,9 @@ Trust trust_in(const std::vector<OpenFile>& chain);
 // the host's boot, many VMs may want the same template at once, so their checks take turns and only the first
 // reads it.
 void verify_chain(Catalog& catalog, std::string_view top);
+
+// The same for one layer.
+void verify_layer(Catalog& catalog, const LayerId& id);
 
 // The same, but no other check ever waits for this one.
 void verify_chain_in_background(Catalog& catalog, std::string_view top, const std::stop_token& stop);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ramet/schema/page_budget.h"
+#include "ramet/storage/catalog/changes/bucket.h"
 #include "ramet/storage/catalog/keys.h"
 #include "ramet/storage/catalog/record_codec.h"
 #include "ramet/storage/catalog/repository_files.h"
@@ -29,6 +30,7 @@ class Checker {
     check_all<records::Template>(keys::kTemplates, [](auto /*record*/) {});
     check_all<records::CachedStep>(keys::kCachedSteps, [](auto /*record*/) {});
     check_all<records::PreparedHandover>(keys::kHandovers, [](auto /*record*/) {});
+    check_all<records::Entry>(keys::kEntries, [](auto /*record*/) {});
     attempt("", [this] { check_repositories(); });
     check_all<records::Snapshot>(keys::kSnapshots, [this](auto record) { check_snapshot(record); });
     const uint64_t layers =
@@ -142,6 +144,14 @@ class Checker {
   }
 
   void check_layer(records::Layer::Reader record) {
+    if (is_dropped(record)) {
+      if (!std::ranges::all_of(items_of(record.getCopies()),
+                               [this](auto copy) { return is_held(now_, copy); })) {
+        fail(ErrorCode::CORRUPT, view(record.getId()),
+             " is neither on the node's disk nor whole in its bucket");
+      }
+      return;
+    }
     counted_bytes_ += record.getStoredBytes();
     File file = now_.files().open(FileId(record.getFile()));
     // Until it is sealed, a layer has no checksums on disk.

@@ -220,7 +220,39 @@ inline std::string borrowed(const SnapshotId& id) {  // api::SnapshotInfo
   return concat("borrowed/", id);
 }
 
-// In these two, `target` is the id of a snapshot, a layer or a file.
+// A node's part in its bucket.
+constexpr std::string_view kAttachment = "bucket";           // records::Attachment
+constexpr std::string_view kDroppedBytes = "dropped-bytes";  // records::Count: the part of kStoredBytes
+constexpr std::string_view kEntryCount = "entries";          // records::Count
+
+constexpr std::string_view kRightsChanged = "rights-changed";  // records::Count: when, in Unix nanoseconds
+
+constexpr std::string_view kEntries = "entry/";  // records::Entry, as the node's log has it
+inline std::string entry(std::string_view subject) {
+  return concat(kEntries, subject);
+}
+
+// The things that have left for a node whose log may not have them yet.
+constexpr std::string_view kDeparted = "departed/";  // records::Reference
+inline std::string departed(std::string_view thing) {
+  return concat(kDeparted, thing);
+}
+
+constexpr std::string_view kHolds = "hold/";  // records::Hold
+inline std::string hold(std::string_view blob) {
+  return concat(kHolds, blob);
+}
+
+constexpr std::string_view kUnneeded = "unneeded/";  // records::Count: since when, in Unix nanoseconds
+inline std::string unneeded(std::string_view blob) {
+  return concat(kUnneeded, blob);
+}
+
+inline std::string copy_of(std::string_view boot_file) {  // records::Blob, which may have been collected
+  return concat("copy-of/", boot_file);
+}
+
+// In these two, `target` is the id of a snapshot, a layer, a file or a blob.
 constexpr std::string_view kReferenceCounts = "count/";  // records::Count
 inline std::string reference_count(std::string_view target) {
   return concat(kReferenceCounts, target);

@@ -11,7 +11,44 @@ namespace {
 // Copying this many pages is cheaper than keeping a layer for them.
 constexpr uint64_t kFewPages = kMiB / kPageBytes;
 
+// A merged layer is sent to the bucket anew if it would have more copies there, or if they would be so many
+// times its size. Below that, the bucket keeps the copies of its parts, and a merge sends nothing.
+constexpr size_t kMaxCopies = 32;
+constexpr uint64_t kMaxCopiesRatio = 3;
+
 using Run = std::vector<LayerRecord>;  // Oldest first.
+
+enum class Place { kDisk, kBoth, kBucket };
+
+Place place_of(const LayerRecord& layer) {
+  return is_dropped(*layer) ? Place::kBucket : layer->getCopies().size() > 0 ? Place::kBoth : Place::kDisk;
+}
+
+// A layer that is yet to be sent is not merged with one that was, or both would have to be sent.
+Run in_the_same_place(const Run& run, const LayerId& member) {
+  const auto own =
+      std::ranges::find(run, member.str(), [](const auto& layer) { return view(layer->getId()); });
+  if (own == run.end()) {
+    return {};
+  }
+  const auto differs = [&](const LayerRecord& layer) { return place_of(layer) != place_of(*own); };
+  return {std::find_if(std::reverse_iterator(own), run.rend(), differs).base(),
+          std::find_if(own, run.end(), differs)};
+}
+
+std::vector<Message<records::Blob>> copies_of_merged(const Run& run, uint64_t file_bytes) {
+  std::vector<Message<records::Blob>> copies;
+  uint64_t bytes = 0;
+  for (const LayerRecord& layer : run) {
+    if (place_of(layer) == Place::kDisk) {
+      return {};
+    }
+    for (const auto copy : layer->getCopies()) {
+      bytes += copies.emplace_back(copy)->getSizeBytes();
+    }
+  }
+  return copies.size() > kMaxCopies || bytes > kMaxCopiesRatio * file_bytes ? decltype(copies)() : copies;
+}
 
 // The sealed layers around this one, of which nothing but the next needs any but the last.
 Run unshared_run(const CatalogReader& catalog, const LayerId& member) {
@@ -25,7 +62,7 @@ Run unshared_run(const CatalogReader& catalog, const LayerId& member) {
     return catalog.reference_count(view(layer->getId())) > 1;
   });
   run.erase(run.begin(), shared.base());
-  return run;
+  return in_the_same_place(run, member);
 }
 
 // Of a chain that is too deep, the part that all its descendants share. The bottom layer is large, and stays.
@@ -83,12 +120,23 @@ std::optional<LayerRecord> merge_run(Catalog& catalog, const Run& run, std::vect
   }
   std::optional<LayerRecord> merge;
   catalog.commit(Durability::kSynced, [&](Transaction& transaction) {
-    if (auto top = transaction.find_layer(LayerId(run.back()->getId()))) {
-      top = top->with([&](auto root) { root.setParent(run.front()->getParent()); });
-      put_layer(transaction, top_hides_all ? *top : with_sealed_file(*top, catalog.files(), output.id()));
-      hint_merge(transaction, LayerId((*top)->getId()));
-      merge = top;
+    auto top = transaction.find_layer(LayerId(run.back()->getId()));
+    if (!top || (*top)->getFile() != run.back()->getFile()) {
+      return;
     }
+    top = top->with([&](auto root) { root.setParent(run.front()->getParent()); });
+    if (!top_hides_all) {
+      const auto copies = copies_of_merged(run, catalog.files().open(output.id()).size());
+      top = with_sealed_file(*top, catalog.files(), output.id()).with([&](auto root) {
+        fill_structs(root.initCopies(copies.size()), copies);
+      });
+    }
+    put_layer(transaction, *top);
+    hint_merge(transaction, LayerId((*top)->getId()));
+    if ((*top)->getVm().size() > 0) {
+      transaction.notes.changed.emplace((*top)->getVm());
+    }
+    merge = top;
   });
   return merge;
 }
@@ -125,6 +173,9 @@ std::optional<LayerRecord> merge_near(Catalog& catalog, const LayerId& id, const
         return std::nullopt;
       }
       run = find_run(now, id);
+      if (std::ranges::count(run, Place::kBucket, place_of) > 0) {
+        continue;
+      }
       for (size_t index = 0; run.size() > 1 && index < run.size(); ++index) {
         layers.push_back(Layer::open(run[index]->getFile(), now.files().open(FileId(run[index]->getFile()))));
       }

@@ -20,6 +20,9 @@ constexpr std::string_view kDrained = "drained/";  // Empty. The node has nothin
 constexpr std::string_view kTenants = "tenant/";  // api::TenantInfo
 constexpr std::string_view kTokens = "token/";    // records::Token
 
+// And the era of a bucket's marker, which is then known to be this cluster's. Empty.
+constexpr std::string_view kBucketEras = "bucket-era/";
+
 constexpr std::string_view kNames = "name/";
 constexpr std::string_view kRepositories = "repository/";
 

@@ -17,6 +17,8 @@
 //   A  the same, in pages that lie far apart
 //   b  keeps rewriting 32 MiB, until more is typed
 //   v  says "whole N" if its RAM has all the N writes of those three, and else "torn N"
+//   n  fills its next 16 MiB, from 32 MiB on, with noise that doesn't compress, and says "noise N"
+//   N  says "noise N" if all that is as it was, and else "torn N"
 //   0  zeroes what `w` wrote, and says "wrote 0"
 //   P  takes one more byte, and has so many vCPUs write and verify RAM and disk, until more is typed
 //   V  says "whole N" if they have found no fault in their N writes, and else "torn FAULTS"
@@ -160,6 +162,28 @@ class Dirtier {
   uint64_t writes_ = 0;
 };
 
+constexpr uint64_t kNoiseStart = 32 * kMiB;
+constexpr uint64_t kNoiseBytes = 16 * kMiB;
+
+// The finalizer of SplitMix64.
+uint64_t noise_at(uint64_t address) {
+  address = (address ^ address >> 30) * 0xbf58476d1ce4e5b9;
+  address = (address ^ address >> 27) * 0x94d049bb133111eb;
+  return address ^ address >> 31;
+}
+
+void obey_for_noise(char command, uint64_t& count) {
+  const uint64_t start = kNoiseStart + (command == 'n' ? count++ * kNoiseBytes : 0);
+  bool is_whole = true;
+  for (uint64_t address = start; address < kNoiseStart + count * kNoiseBytes; address += sizeof address) {
+    if (command == 'n') {
+      word_at(address) = noise_at(address);
+    }
+    is_whole &= word_at(address) == noise_at(address);
+  }
+  say(is_whole ? "noise " : "torn ", count);
+}
+
 uint64_t cell_address(uint64_t cell) {
   return (3 + cell * 3 / 2) * kMiB + cell * kPageBytes;
 }
@@ -236,7 +260,7 @@ extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
   write_port(kSerial + 1, 1);  // Interrupt on input.
   say("ready ", 0);
   Dirtier dirtier(info);
-  for (uint64_t pass = 0, counter = 0;;) {
+  for (uint64_t pass = 0, counter = 0, noise = 0;;) {
     switch (const char command = next_command()) {
       case 'w':
       case 'W':
@@ -246,6 +270,10 @@ extern "C" [[noreturn]] void guest_main(const StartInfo& info) {
       case '0':
         write_pass(info, pass = 0);
         say("wrote ", pass);
+        break;
+      case 'n':
+      case 'N':
+        obey_for_noise(command, noise);
         break;
       case 'P':
         work_in_parallel(next_command());

@@ -49,6 +49,13 @@ pid_t start_vmm(const NodeSettings& settings, JailUser user, const VmmTask& task
   const File input = make_memory_file("preparation");
   input.write_at(0, preparation.bytes());
   Program program{{settings.vmm_program}, input.get(), -1, errors.get(), {kvm.get()}};
+  // A guest that breaks into its VMM must not find the bucket's credentials there.
+  program.environment.emplace();
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (!std::string_view(*variable).starts_with("AWS_")) {
+      program.environment->emplace_back(*variable);
+    }
+  }
   if (userfaultfd) {
     program.inherited.push_back(userfaultfd.get());
   }

@@ -44,10 +44,17 @@ export interface DrainOptions extends Abortable {
 
 /** How a node leaves its cluster. */
 export interface RemoveNodeOptions {
-  /** Forgets its VMs, snapshots and repositories too. Otherwise it must have none. */
+  /** Gives up its VMs, snapshots and repositories of which no bucket has a copy. Otherwise it must have none. */
   abandon?: boolean;
 }
 
+/** How the bucket is brought up to date. */
+export interface SyncOptions {
+  /** Also sends again what the bucket has lost, and removes stray objects. */
+  thorough?: boolean;
+}
+
+const checkSync = check.object<SyncOptions>({ thorough: optional(check.flag) });
 const checkMigrate = check.object<MigrateOptions>({
   ...abortable,
   node: optional(check.text),
@@ -176,12 +183,26 @@ export class Administration<Tenant> {
     await this.#remote.call((admin) => admin.undrain(fields({ node })).promise());
   }
 
-  /** Forgets a node that is down. If it is started again, it joins anew. */
-  async removeNode(node: string, options: RemoveNodeOptions = {}): Promise<void> {
+  /**
+   * Forgets a node that is down, and gives the others what the bucket has of it. The result says what has become
+   * of up to 10,000 of its things.
+   */
+  async removeNode(node: string, options: RemoveNodeOptions = {}): Promise<plain.Rescued[]> {
     check.text(node, "node");
     const { abandon } = checkRemoveNode(options, "options");
     const contents = abandon ? Admin_Contents.ABANDON : Admin_Contents.NONE;
-    await this.#remote.callToRemove((admin) => admin.removeNode(fields({ node, contents })).promise());
+    let rescued: plain.Rescued[] = [];
+    await this.#remote.callToRemove(async (admin) => {
+      const { things } = await admin.removeNode(fields({ node, contents })).promise();
+      rescued = things.map(decode.rescued);
+    });
+    return rescued;
+  }
+
+  /** Resolves when the bucket has everything, with a checkpoint of each running VM. */
+  async sync(options: SyncOptions = {}): Promise<void> {
+    const { thorough = false } = checkSync(options, "options");
+    await this.#remote.call((admin) => admin.sync(fields({ thorough })).promise());
   }
 }
 

@@ -142,6 +142,11 @@ export class Repository implements AsyncDisposable {
     return decode.overwrittenRef(ref);
   }
 
+  /** Resolves when the node's bucket has it as it is now, so that it outlives the node. */
+  async sync(): Promise<void> {
+    await this.#remote.call((repository) => repository.sync().promise());
+  }
+
   /** Its forks and clones live on. */
   delete(): Promise<void> {
     return this.#remote.callToRemove((repository) => repository.delete().promise());

@@ -32,6 +32,11 @@ export class Snapshot implements AsyncDisposable {
     return download(this.#remote, (snapshot, sink) => snapshot.exportTo(fields({ archive: sink })), signal);
   }
 
+  /** Resolves when the node's bucket has it, so that it outlives the node. */
+  async sync(): Promise<void> {
+    await this.#remote.call((snapshot) => snapshot.sync().promise());
+  }
+
   /** VMs that came from it live on. */
   delete(): Promise<void> {
     return this.#remote.callToRemove((snapshot) => snapshot.delete().promise());

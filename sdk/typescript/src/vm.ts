@@ -298,6 +298,11 @@ export class Vm implements AsyncDisposable {
     );
   }
 
+  /** Resolves when the node's bucket has the VM as it is now, so that it outlives the node. */
+  async sync(): Promise<void> {
+    await this.#remote.call((vm) => vm.sync().promise());
+  }
+
   /** Ends the VM at once. Its forks live on. */
   delete(): Promise<void> {
     return this.#remote.callToRemove((vm) => vm.delete().promise());

@@ -1,5 +1,6 @@
 #include "ramet/storage/catalog/changes/handovers.h"
 
+#include "ramet/storage/catalog/changes/bucket.h"
 #include "ramet/storage/catalog/changes/caches.h"
 #include "ramet/storage/catalog/changes/notices.h"
 #include "ramet/storage/catalog/changes/repositories.h"
@@ -62,6 +63,7 @@ void let_go(Transaction& transaction, std::string_view id) {
     remove_repository(transaction, transaction.repository(RepositoryId(id)));
   }
   leave_notice(transaction, id, Change::DEPARTED);
+  note_departure(transaction, id);
 }
 
 // Adds a member, and those of its ancestors that this node doesn't know.
@@ -84,9 +86,13 @@ void graft(Transaction& transaction, const TreeId& tree, capnp::List<records::Tr
   }
 }
 
+}  // namespace
+
 void take_in(Transaction& transaction, records::PreparedHandover::Reader handover) {
+  const auto count_arrival = [](auto root) { root.setGeneration(root.getGeneration() + 1); };
   for (const auto arrival : handover.getVms()) {
-    const VmRecord record(arrival.getRecord());
+    const VmRecord record = VmRecord(arrival.getRecord()).with(count_arrival);
+    forget_departure(transaction, view(record->getId()));
     graft(transaction, TreeId(record->getTree()), arrival.getLineage());
     transaction.batch().put(keys::meter(VmId(record->getId())),
                             encode(Message<records::Meter>(arrival.getMeter())));
@@ -94,6 +100,7 @@ void take_in(Transaction& transaction, records::PreparedHandover::Reader handove
               arrival.getIsNew() ? api::Event::Kind::VM_CREATED : api::Event::Kind::VM_MIGRATED);
   }
   if (handover.hasSnapshot()) {
+    forget_departure(transaction, view(handover.getSnapshot().getId()));
     insert_published(transaction, SnapshotInfo(handover.getSnapshot()));
   }
   if (handover.hasRepository()) {
@@ -101,12 +108,11 @@ void take_in(Transaction& transaction, records::PreparedHandover::Reader handove
     for (const auto ref : handover.getRefs()) {
       refs.emplace(view(ref.getName()), view(ref.getAfter()));
     }
-    insert_repository(transaction, RepositoryRecord(handover.getRepository()), refs);
+    forget_departure(transaction, view(handover.getRepository().getInfo().getId()));
+    insert_repository(transaction, RepositoryRecord(handover.getRepository()).with(count_arrival), refs);
   }
   put_result(transaction, Message<records::IdempotentResult>(handover.getResult()), unix_nanos_now());
 }
-
-}  // namespace
 
 void put_handover(Transaction& transaction, const PreparedHandover& handover) {
   require_acceptable(transaction, *handover);

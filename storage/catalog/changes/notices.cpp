@@ -50,6 +50,7 @@ void enlist_things(Transaction& transaction) {
 
 void leave_notice(Transaction& transaction, std::string_view subject, Change change, std::string_view tenant,
                   std::string_view name) {
+  transaction.notes.changed.emplace(subject);
   if (transaction.notes.is_mirroring || !transaction.is_in_cluster()) {
     return;
   }

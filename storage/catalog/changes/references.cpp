@@ -26,7 +26,13 @@ Targets targets_of(records::Snapshot::Reader record) {
 }
 
 Targets targets_of(records::Layer::Reader record) {
-  return without_empty({record.getParent(), record.getFile()});
+  Targets targets = without_empty({record.getParent(), record.getFile()});
+  if (record.getFile().size() == 0) {
+    for (const auto copy : record.getCopies()) {
+      targets.emplace_back(copy.getId());
+    }
+  }
+  return targets;
 }
 
 Targets targets_of(records::Template::Reader record) {
@@ -42,6 +48,30 @@ Targets targets_of(records::PreparedHandover::Reader record) {
   for (const auto arrival : record.getVms()) {
     const Targets more = targets_of(arrival.getRecord());
     targets.insert(targets.end(), more.begin(), more.end());
+  }
+  return targets;
+}
+
+std::vector<records::Blob::Reader> blobs_of(records::Entry::Reader record) {
+  std::vector<records::Blob::Reader> blobs;
+  for (const auto layer : record.getLayers()) {
+    for (const auto copy : layer.getCopies()) {
+      blobs.push_back(copy);
+    }
+  }
+  for (const auto file : record.getBootFiles()) {
+    blobs.push_back(file.getBlob());
+  }
+  for (const auto parcel : record.getParcels()) {
+    blobs.push_back(parcel.getBlob());
+  }
+  return blobs;
+}
+
+Targets targets_of(records::Entry::Reader record) {
+  Targets targets;
+  for (const auto blob : blobs_of(record)) {
+    targets.emplace_back(blob.getId());
   }
   return targets;
 }

@@ -32,6 +32,7 @@ void put_repository(Transaction& transaction, const std::optional<RepositoryReco
       transaction, view(info.getTenant()), "",
       static_cast<int64_t>(info.getStoredBytes() - (before ? (*before)->getInfo().getStoredBytes() : 0)));
   transaction.batch().put(keys::repository(RepositoryId(info.getId())), encode(after));
+  transaction.notes.changed.emplace(info.getId());
 }
 
 std::vector<Message<api::RefChange>> replace_refs(Transaction& transaction, const RepositoryId& id,

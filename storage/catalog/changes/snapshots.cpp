@@ -1,5 +1,6 @@
 #include "ramet/storage/catalog/changes/snapshots.h"
 
+#include "ramet/storage/catalog/changes/bucket.h"
 #include "ramet/storage/catalog/changes/caches.h"
 #include "ramet/storage/catalog/changes/events.h"
 #include "ramet/storage/catalog/changes/notices.h"
@@ -23,6 +24,10 @@ void replace_layer(Transaction& transaction, const LayerId& id, const std::optio
     charge_bytes(transaction, view((*either)->getTenant()), view((*either)->getVm()),
                  static_cast<int64_t>(bytes_in(after) - bytes_in(before)));
   }
+  const auto dropped_in = [&](const auto& record) {
+    return record && is_dropped(**record) ? bytes_in(record) : 0;
+  };
+  transaction.add_to_count(keys::kDroppedBytes, static_cast<int64_t>(dropped_in(after) - dropped_in(before)));
   if (before && (*before)->getParent().size() > 0) {
     transaction.batch().erase(keys::child(LayerId((*before)->getParent()), id));
   }
@@ -95,6 +100,9 @@ void put_snapshot(Transaction& transaction, const Manifest& manifest) {
   const SnapshotId id(manifest->getId());
   transaction.replace_references(targets_of(transaction.find_snapshot(id)), targets_of(*manifest));
   transaction.batch().put(keys::snapshot(id), encode(manifest));
+  if (manifest->getDurable() && manifest->getVm().size() > 0) {
+    transaction.notes.changed.emplace(manifest->getVm());
+  }
   transaction.notes.suspects.insert(id.str());
 }
 
@@ -105,7 +113,7 @@ void put_machine(Transaction& transaction, const SnapshotId& id, const Message<s
 void put_layer(Transaction& transaction, const LayerRecord& record) {
   const LayerId id(record->getId());
   if (const auto before = transaction.find_layer(id);
-      record->getSealed() && !(before && (*before)->getSealed())) {
+      record->getSealed() && !is_dropped(*record) && !(before && (*before)->getSealed())) {
     hint_merge(transaction, id);
   }
   replace_layer(transaction, id, record);
@@ -136,6 +144,9 @@ Garbage collect_garbage(Transaction& transaction) {
       replace_layer(transaction, LayerId(target), std::nullopt);
     } else if (is_id(FileKind::kPrefix, target)) {
       garbage.files.emplace_back(target);
+      transaction.batch().erase(keys::copy_of(target));
+    } else if (is_id(kBlobPrefix, target)) {
+      note_unneeded(transaction, target);
     } else {
       const SnapshotId& id = garbage.snapshots.emplace_back(target);
       transaction.replace_references(targets_of(transaction.find_snapshot(id)), {});

@@ -1,5 +1,6 @@
 #include "ramet/storage/catalog/changes/tenants.h"
 
+#include "ramet/storage/catalog/changes/bucket.h"
 #include "ramet/storage/catalog/changes/caches.h"
 #include "ramet/storage/catalog/changes/notices.h"
 #include "ramet/storage/catalog/changes/tokens.h"
@@ -22,7 +23,8 @@ bool is_drained(const CatalogReader& catalog) {
 
 void put_tenant(Transaction& transaction, const Message<api::TenantInfo>& info) {
   transaction.batch().put(keys::tenant(view(info->getName())), encode(info));
-  leave_notice(transaction, concat(shared_keys::kTenants, view(info->getName())), Change::PRESENT);
+  note_change_of_rights(transaction);
+  leave_notice(transaction, tenant_subject(view(info->getName())), Change::PRESENT);
 }
 
 void delete_tenant(Transaction& transaction, std::string_view name) {
@@ -42,7 +44,8 @@ void delete_tenant(Transaction& transaction, std::string_view name) {
   delete_tokens(transaction, keys::owned(name, TokenKind::kPrefix));
   transaction.erase_all(keys::of(name));
   transaction.batch().erase(keys::tenant(name));
-  leave_notice(transaction, concat(shared_keys::kTenants, name), Change::DELETED);
+  note_change_of_rights(transaction);
+  leave_notice(transaction, tenant_subject(name), Change::DELETED);
 }
 
 void introduce_tenants(Transaction& transaction) {
@@ -68,11 +71,13 @@ void own(Transaction& transaction, std::string_view tenant, std::string_view kin
   }
   transaction.batch().put(concat(keys::owned(tenant, kind), id), encode_reference(id));
   transaction.add_to_count(keys::owned_count(tenant, kind), +1);
+  transaction.notes.changed.insert({std::string(id), tenant_subject(tenant)});
 }
 
 void disown(Transaction& transaction, std::string_view tenant, std::string_view kind, std::string_view id) {
   transaction.batch().erase(concat(keys::owned(tenant, kind), id));
   transaction.add_to_count(keys::owned_count(tenant, kind), -1);
+  transaction.notes.changed.insert({std::string(id), tenant_subject(tenant)});
 }
 
 }  // namespace ramet::storage

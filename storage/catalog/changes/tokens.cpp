@@ -1,5 +1,6 @@
 #include "ramet/storage/catalog/changes/tokens.h"
 
+#include "ramet/storage/catalog/changes/bucket.h"
 #include "ramet/storage/catalog/changes/notices.h"
 #include "ramet/storage/catalog/changes/tenants.h"
 #include "ramet/storage/catalog/keys.h"
@@ -62,6 +63,7 @@ void add_token(Transaction& transaction, const Message<records::Token>& token) {
 void insert_token(Transaction& transaction, const Message<records::Token>& token) {
   const auto info = token->getInfo();
   leave_notice(transaction, view(info.getId()), Change::PRESENT);
+  note_change_of_rights(transaction);
   own(transaction, view(info.getTenant()), TokenKind::kPrefix, view(info.getId()));
   transaction.batch().put(keys::token(TokenId(info.getId())), encode(token));
   for (const std::string& key : index_keys_of(info)) {
@@ -80,6 +82,11 @@ void delete_token(Transaction& transaction, const TokenId& id) {
     transaction.batch().erase(key);
   }
   transaction.notes.deleted_tokens.push_back(id);
+  // The others also go with their VM or repository, on a node that may be cut off from etcd.
+  if (const auto scope = (*token)->getInfo().getScope();
+      transaction.notes.is_mirroring || !(scope.isVm() || scope.isRepository())) {
+    note_change_of_rights(transaction);
+  }
   leave_notice(transaction, id.str(), Change::DELETED);
   // This goes no deeper than api::MAX_TOKEN_DEPTH.
   delete_tokens(transaction, keys::tokens_for(id.str()));

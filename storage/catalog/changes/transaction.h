@@ -23,7 +23,8 @@ class Transaction : public CatalogReader {
   struct Notes {
     std::set<std::string> suspects;  // They are new, or have lost a reference.
     std::vector<TokenId> deleted_tokens;
-    bool is_mirroring = false;  // The changes come from etcd, and so leave no notices.
+    std::set<std::string> changed;  // The subjects whose entries in a bucket may be out of date.
+    bool is_mirroring = false;      // The changes come from etcd, and so leave no notices.
     bool has_notices = false;
     bool has_events = false;
     bool has_merge_hints = false;

@@ -1,5 +1,6 @@
 #include "ramet/storage/catalog/changes/usage.h"
 
+#include "ramet/storage/catalog/changes/tenants.h"
 #include "ramet/storage/catalog/keys.h"
 #include "ramet/storage/catalog/record_codec.h"
 
@@ -25,6 +26,7 @@ void settle_meter(Transaction& transaction, records::Vm::Reader record, int64_t 
   transaction.batch().put(keys::meter(id), encode(after));
   if (before->getRunningSinceUnixNanos() > 0) {
     const std::string_view tenant = view(record.getTenant());
+    transaction.notes.changed.insert(tenant_subject(tenant));
     transaction.batch().put(
         keys::meter(tenant), encode(transaction.meter(tenant).with([&](auto root) {
           root.setCpuSeconds(root.getCpuSeconds() + (after->getCpuSeconds() - before->getCpuSeconds()));
@@ -45,6 +47,7 @@ void stop_meter_at_last_alive(Transaction& transaction, const VmId& id) {
 void add_to_meter(Transaction& transaction, std::string_view tenant, records::Meter::Reader more,
                   double sign) {
   std::ignore = transaction.tenant(tenant);
+  transaction.notes.changed.insert(tenant_subject(tenant));
   transaction.batch().put(
       keys::meter(tenant), encode(transaction.meter(tenant).with([&](auto root) {
         root.setCpuSeconds(root.getCpuSeconds() + sign * more.getCpuSeconds());

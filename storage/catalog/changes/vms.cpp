@@ -133,6 +133,7 @@ void remove_vm(Transaction& transaction, const VmRecord& record) {
 void put_vm(Transaction& transaction, const VmId& id, const std::optional<VmRecord>& before,
             const std::optional<VmRecord>& after) {
   transaction.replace_references(targets_of(before), targets_of(after));
+  transaction.notes.changed.insert(id.str());
   reindex(transaction, id, index_keys(before), index_keys(after));
   if (before && is_evictable(**before)) {
     index_evictable(transaction, evictable_key(**before), view((*before)->getTenant()), std::nullopt);

@@ -109,8 +109,26 @@ class LostNodeTest(TwoNodes):
         self.assertEqual((info.id, info.state), (vm.id, "unreachable"))
         with self.assertRaisesRegex(ramet.WrongState, "still has"):
             await self.admin.remove_node(lost)
-        await self.admin.remove_node(lost, abandon=True)
+        [abandoned] = await self.admin.remove_node(lost, abandon=True)
+        self.assertEqual((abandoned.id, abandoned.node), (vm.id, None))
         self.assertEqual([node.id for node in await self.admin.list_nodes()], [own])
+
+
+class BucketTest(NodeTest):
+    @classmethod
+    def configure(cls, home):
+        return f"\n[bucket]\nurl = 'file://{home}/bucket'\nkey_file = 'bucket.key'\n"
+
+    async def test_a_call_waits_until_its_result_is_in_the_bucket(self) -> None:
+        vm = await self.client.create()
+        snapshot = await vm.snapshot()
+        for thing in [vm, snapshot, await self.client.create_repository()]:
+            await thing.sync()
+        copy = (await vm.info()).bucket
+        self.assertFalse(copy.unsent)
+        self.assertGreater(copy.state, (await snapshot.info()).created)
+        await self.client.admin.sync(thorough=True)
+        self.assertEqual((await self.client.node.info()).bucket.unsent, 0)
 
 
 class SingleNodeTest(NodeTest):

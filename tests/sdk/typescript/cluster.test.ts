@@ -1,12 +1,26 @@
 import assert from "node:assert/strict";
+import { test } from "node:test";
 
 import { connect, type DrainProgress, type MemberInfo, type MigrationProgress, type Ramet } from "ramet";
 
-import { all, clusterTest, eventually, fails, first, nodeTest } from "./rig.js";
+import { all, clusterTest, eventually, fails, first, nodeTest, TestNode } from "./rig.js";
 
 async function nodeBesides(ramet: Ramet, id: string): Promise<MemberInfo> {
   return (await ramet.admin.listNodes()).find((node) => node.id !== id) ?? assert.fail("it is alone");
 }
+
+test("a call waits until its result is in the bucket", async () => {
+  await using node = new TestNode();
+  await node.start(`\n[bucket]\nurl = 'file://${node.home}/bucket'\nkey_file = 'bucket.key'\n`);
+  await using ramet = await connect({ home: node.home });
+  const vm = await ramet.create();
+  for (const thing of [await vm.snapshot(), await ramet.createRepository(), vm]) {
+    await thing.sync();
+  }
+  assert.equal((await vm.info()).bucket?.unsent, false);
+  await ramet.admin.sync({ thorough: true });
+  assert.equal((await ramet.node.info()).bucket?.unsent, 0);
+});
 
 clusterTest("the nodes are listed, and what is in the wrong state is refused", async (ramet) => {
   const nodes = await ramet.admin.listNodes();
@@ -73,7 +87,11 @@ clusterTest("a node that is down is removed with its VM", async (ramet, { second
   const [info] = await all(ramet.listVms({ states: ["unreachable"] }));
   assert.deepEqual([info.id, info.state], [vm.id, "unreachable"]);
   await fails(ramet.admin.removeNode(lost), "wrongState", /still has/);
-  await ramet.admin.removeNode(lost, { abandon: true });
+  const abandoned = await ramet.admin.removeNode(lost, { abandon: true });
+  assert.deepEqual(
+    abandoned.map(({ node }) => node),
+    [undefined],
+  );
   assert.equal((await ramet.admin.listNodes()).length, 1);
 });
 

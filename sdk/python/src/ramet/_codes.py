@@ -185,7 +185,7 @@ class StepFailed(RametError):
 
 
 class RemoteFailed(RametError):
-    """A git server or a granted service can't be reached, or refuses."""
+    """A git server or a granted service can't be reached, or refuses. Or the bucket refuses."""
 
     __module__ = "ramet"
     code = "remoteFailed"

@@ -11,6 +11,7 @@ __all__ = [
     "Access",
     "ActorCount",
     "Branch",
+    "BucketStatus",
     "Cause",
     "ChangedFile",
     "ChangedFileKind",
@@ -43,6 +44,7 @@ __all__ = [
     "RegistryLogin",
     "Remote",
     "RepositoryInfo",
+    "Rescued",
     "Scope",
     "Script",
     "Service",
@@ -63,6 +65,7 @@ __all__ = [
     "User",
     "Vitals",
     "VmChange",
+    "VmCopy",
     "VmInfo",
     "VmMemory",
     "VmPolicy",
@@ -173,6 +176,18 @@ class GrantInfo:
 
 
 @dataclass(frozen=True)
+class VmCopy:
+    """What the bucket has of a VM."""
+
+    state: datetime | None
+    """When the VM had the memory and disk that are there. 0 if nothing is."""
+    unsent: bool
+    """A change or a checkpoint is yet to be sent."""
+    missing_bytes: int
+    """What the node must still fetch before the VM can run."""
+
+
+@dataclass(frozen=True)
 class VmInfo:
     """A VM at one moment."""
 
@@ -202,6 +217,8 @@ class VmInfo:
     """The end of its lifetime, or 0."""
     next_size: VmSize | None
     """What it will have after its next reboot or stop. Null if that is `size`."""
+    bucket: VmCopy | None
+    """Only in the answer to `Vm.info`, and only if the node has a bucket."""
 
 
 @dataclass(frozen=True)
@@ -345,6 +362,23 @@ class RepositoryInfo:
 
 
 @dataclass(frozen=True)
+class BucketStatus:
+    """How far a node's bucket is behind it. The last two count from the node's start."""
+
+    url: str
+    problem: str | None
+    """Why something is not being sent."""
+    unsent: int
+    """VMs, snapshots, images, repositories, tenants and tokens that have unsent changes."""
+    lag: timedelta
+    """The age of the oldest such change."""
+    dropped_bytes: int
+    """Of the layers that the node has dropped from its disk, since the bucket has them."""
+    sent_bytes: int
+    fetched_bytes: int
+
+
+@dataclass(frozen=True)
 class NodeInfo:
     """A node, and what its host offers."""
 
@@ -383,6 +417,8 @@ class NodeInfo:
     """What stays free: `storage.floor`, and the room to suspend the VMs that run."""
     ready_vms: int
     """Started ahead of a `create`, under `pool.vms`."""
+    bucket: BucketStatus | None
+    """Null if it has none."""
 
 
 @dataclass(frozen=True)
@@ -434,6 +470,19 @@ class DrainProgress:
     moved: int
     """VMs, snapshots and repositories."""
     left: int
+
+
+@dataclass(frozen=True)
+class Rescued:
+    """A VM, a snapshot, an image or a repository of a node that was removed."""
+
+    id: str
+    node: str | None
+    """The node that has it now. Empty if the bucket had no copy, and it is lost."""
+    state: datetime | None
+    """For a VM, as in `VmCopy`."""
+    was_running: bool
+    """The VM is back at its last checkpoint, and has lost what it did since."""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,10 @@ class NodeObject:
         with contextlib.suppress(NotFound):
             await self.delete()
 
+    async def sync(self) -> None:
+        """Returns when the node's bucket has it as it is now, so that it outlives the node."""
+        await self._handle.call("sync")
+
     async def delete(self) -> None:
         """What was forked or created from it lives on."""
         await self._handle.call_to_remove("delete")

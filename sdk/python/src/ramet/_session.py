@@ -125,23 +125,24 @@ class Handle:
     async def call_once(self, method: str, /, **params: Any) -> Struct:
         return await self.use(lambda remote: remote.call(method, **params), repeatable=lambda: False)
 
-    async def call_to_remove(self, method: str, gone: type[RametError] = NotFound, /, **params: Any) -> None:
-        """For a call whose repetition fails with `gone`, because the first one did its work."""
+    async def call_to_remove(self, method: str, gone: type[RametError] = NotFound, /, **params: Any) -> Any:
+        """For a call whose repetition fails with `gone`, because the first did its work. That gives None."""
         answer_lost = False
 
-        async def remove(remote: Remote) -> None:
+        async def remove(remote: Remote) -> Any:
             nonlocal answer_lost
             try:
-                await remote.call(method, **params)
+                return await remote.call(method, **params)
             except ConnectionLost:
                 answer_lost = True
                 raise
 
         try:
-            await self.use(remove)
+            return await self.use(remove)
         except gone:
             if not answer_lost:
                 raise
+            return None
 
     async def items(
         self, method: str, field: str, read: Callable[[Struct], T], /, **params: Any

@@ -15,6 +15,7 @@ from .records import (
     Migration,
     MigrationProgress,
     NodeInfo,
+    Rescued,
     StoreReport,
     TenantInfo,
     Vitals,
@@ -24,7 +25,7 @@ from .tenant import Tenant
 
 
 class Admin:
-    """The tenants and the nodes. Outside a cluster, the calls after `list_nodes` raise `WrongState`."""
+    """The tenants and the nodes. Outside a cluster, the calls that move things raise `WrongState`."""
 
     def __init__(self, tenant: Handle) -> None:
         self._handle = Handle(tenant, "getAdmin", {}, "admin")
@@ -115,10 +116,23 @@ class Admin:
         await self._handle.call("undrain", node=node)
 
     @checked
-    async def remove_node(self, node: str, *, abandon: bool = False) -> None:
-        """Forgets a node that is down. It must be empty, unless `abandon` forgets what it has too."""
+    async def remove_node(self, node: str, *, abandon: bool = False) -> list[Rescued]:
+        """Forgets a node that is down, and gives the others what the bucket has of it.
+
+        It is refused if anything would be lost, unless `abandon` allows that. The result says what has
+        become of up to 10,000 of its things.
+        """
         contents = Enumerant("abandon" if abandon else "none")
-        await self._handle.call_to_remove("removeNode", node=node, contents=contents)
+        results = await self._handle.call_to_remove("removeNode", node=node, contents=contents)
+        return [decode(Rescued, thing) for thing in results["things"]] if results else []
+
+    @checked
+    async def sync(self, *, thorough: bool = False) -> None:
+        """Returns when the bucket has everything, with a checkpoint of each running VM.
+
+        A `thorough` call also sends again what the bucket has lost, and removes stray objects.
+        """
+        await self._handle.call("sync", thorough=thorough)
 
 
 class Node:

@@ -34,6 +34,7 @@ from . import (
     Policy,
     RepositoryInfo,
     RepositorySource,
+    Rescued,
     Response,
     ServiceGrant,
     Size,
@@ -60,7 +61,7 @@ from .process import Stderr
 Content = str | bytes | os.PathLike[str] | Iterable[bytes]
 
 class Admin:
-    """The tenants and the nodes. Outside a cluster, the calls after `list_nodes` raise `WrongState`."""
+    """The tenants and the nodes. Outside a cluster, the calls that move things raise `WrongState`."""
     def put_tenant(
         self,
         name: str,
@@ -104,8 +105,17 @@ class Admin:
         """
     def undrain(self, node: str) -> None:
         """Lets a drained node take VMs again."""
-    def remove_node(self, node: str, *, abandon: bool = False) -> None:
-        """Forgets a node that is down. It must be empty, unless `abandon` forgets what it has too."""
+    def remove_node(self, node: str, *, abandon: bool = False) -> list[Rescued]:
+        """Forgets a node that is down, and gives the others what the bucket has of it.
+
+        It is refused if anything would be lost, unless `abandon` allows that. The result says what has
+        become of up to 10,000 of its things.
+        """
+    def sync(self, *, thorough: bool = False) -> None:
+        """Returns when the bucket has everything, with a checkpoint of each running VM.
+
+        A `thorough` call also sends again what the bucket has lost, and removes stray objects.
+        """
 
 class ByteStream:
     """An async iterator of `bytes`. Its source stands still while it isn't read.
@@ -277,6 +287,8 @@ class Repository:
     id: str
     def __enter__(self) -> Self: ...
     def __exit__(self, *failure: object) -> None: ...
+    def sync(self) -> None:
+        """Returns when the node's bucket has it as it is now, so that it outlives the node."""
     def delete(self) -> None:
         """What was forked or created from it lives on."""
     def info(self) -> RepositoryInfo:
@@ -311,6 +323,8 @@ class Snapshot:
     id: str
     def __enter__(self) -> Self: ...
     def __exit__(self, *failure: object) -> None: ...
+    def sync(self) -> None:
+        """Returns when the node's bucket has it as it is now, so that it outlives the node."""
     def delete(self) -> None:
         """What was forked or created from it lives on."""
     pause: timedelta | None
@@ -436,6 +450,8 @@ class Vm:
     id: str
     def __enter__(self) -> Self: ...
     def __exit__(self, *failure: object) -> None: ...
+    def sync(self) -> None:
+        """Returns when the node's bucket has it as it is now, so that it outlives the node."""
     def delete(self) -> None:
         """What was forked or created from it lives on."""
     def info(self) -> VmInfo:
