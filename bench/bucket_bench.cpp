@@ -108,6 +108,7 @@ Transfer transfer(Rig& rig, int noise_mib) {
     }
     vm.suspend();
     result.upload_rate = rate(millis_of([&] { api.client.call(api.client.vm(id = vm.id()).syncRequest()); }));
+    api.wait_until_settled();
   }
   result.upload_peak_mib = mib(node.peak_memory_bytes());
   const std::vector<fs::path> files(fs::directory_iterator(node.home() / "files"), {});
@@ -121,10 +122,12 @@ Transfer transfer(Rig& rig, int noise_mib) {
 
   const TestNode back(config);
   back.ramet({"recover"});
-  Api api(back);
-  const FreestandingVm vm(api.client, id);
-  result.download_rate = rate(millis_of([&] { vm.resume(); }));
-  require_answer(vm.ask('N'), "noise");
+  {
+    Api api(back);
+    const FreestandingVm vm(api.client, id);
+    result.download_rate = rate(millis_of([&] { vm.resume(); }));
+    require_answer(vm.ask('N'), "noise");
+  }
   result.download_peak_mib = mib(back.peak_memory_bytes());
   return result;
 }

@@ -18,7 +18,8 @@ Async<void> follow_sending(Client& client) {
       unsent += node.getInfo().getBucket().getUnsent();
       sent_bytes += node.getInfo().getBucket().getSentBytes();
     }
-    say(concat(unsent, " left to send; ", format_bytes(sent_bytes), " sent since the start"));
+    say(concat("VMs and other things with unsent changes: ", unsent, "; ", format_bytes(sent_bytes),
+               " sent since the start"));
   }
 }
 

@@ -10,11 +10,10 @@ namespace {
 
 // All nodes of a new cluster make the same marker, so it doesn't matter which is first.
 Marker own_first_marker(const Catalog& catalog, bool is_clustered) {
-  const auto secret = catalog.shared(shared_keys::kSecret);
-  if (is_clustered && !secret) {
+  if (is_clustered && !has_joined(catalog)) {
     fail(ErrorCode::UNAVAILABLE, "this node has yet to join its cluster");
   }
-  return first_marker(is_clustered ? *secret : catalog.node_id());
+  return first_marker(is_clustered ? catalog.shared(shared_keys::kSecret).value() : catalog.node_id());
 }
 
 Marker claim_bucket(const Catalog& catalog, Bucket& bucket, const std::string& url, bool is_clustered,
@@ -40,6 +39,10 @@ Marker claim_bucket(const Catalog& catalog, Bucket& bucket, const std::string& u
 
 }  // namespace
 
+bool has_joined(const Catalog& catalog) {
+  return catalog.shared(shared_keys::kSecret).has_value();
+}
+
 void attach(Catalog& catalog, Bucket& bucket, const std::string& url, bool is_clustered) {
   const Attachment before = attachment_of(catalog);
   if (before->hasMarker() && view(before->getUrl()) == url) {
@@ -47,6 +50,11 @@ void attach(Catalog& catalog, Bucket& bucket, const std::string& url, bool is_cl
   }
   const auto found = bucket.find_record<records::Marker>(kMarkerName);
   if (before->hasMarker() && found && (*found)->getId() == before->getMarker().getId()) {
+    if ((*found)->getEra() != before->getMarker().getEra()) {
+      fail(ErrorCode::WRONG_STATE, url, " is no copy of ", view(before->getUrl()),
+           ", which this node used last: one of them has been recovered since they parted; go back to that "
+           "URL, or give bucket.url an empty prefix");
+    }
     // It is the same bucket under another URL, or a copy, which may lack the latest.
     catalog.commit(Durability::kSynced, [&](Transaction& transaction) {
       change_attachment(transaction, [&](auto root) {

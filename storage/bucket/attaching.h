@@ -6,6 +6,9 @@
 
 namespace ramet::storage {
 
+// A node of a cluster can't be attached before this.
+bool has_joined(const Catalog& catalog);
+
 // Afterwards, the catalog has the bucket's marker. The first node of a cluster makes that. Throws
 // `wrongState` for a bucket that is another cluster's.
 void attach(Catalog& catalog, Bucket& bucket, const std::string& url, bool is_clustered);

@@ -246,10 +246,21 @@ bool BucketSync::work(std::vector<Chore>& chores) {
   return has_more;
 }
 
+// A new node joins its cluster just after its start. Only a longer wait is worth a warning.
+void BucketSync::wait_to_join() {
+  const auto deadline = Clock::now() + options_.short_patience;
+  while (options_.term && !has_joined(catalog_) && Clock::now() < deadline &&
+         !options_.stop.stop_requested()) {
+    std::unique_lock lock(mutex_);
+    woken_.wait_for(lock, options_.stop, kShortestPause, [] { return false; });
+  }
+}
+
 void BucketSync::run() {
   sigset_t signals{};
   ::sigfillset(&signals);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  wait_to_join();
   for (std::chrono::milliseconds pause = 0ms; !options_.stop.stop_requested(); wait_for_work(pause)) {
     std::unique_lock lock(mutex_);
     std::vector<Chore> chores = std::exchange(chores_, {});

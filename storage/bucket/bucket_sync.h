@@ -74,6 +74,7 @@ class BucketSync {
   };
 
   void run();
+  void wait_to_join();
   void wait_for_work(std::chrono::milliseconds pause);
   bool work(std::vector<Chore>& chores);
   void reach(Bucket& bucket);

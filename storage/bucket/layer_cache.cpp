@@ -187,7 +187,8 @@ void LayerCache::fetch_files(Bucket& bucket, const std::vector<LayerRecord>& lay
   std::vector<Download> downloads;
   for (const LayerRecord& layer : layers) {
     for (const auto copy : layer->getCopies()) {
-      downloads.emplace_back(copy, &files.emplace_back(names.emplace_back(catalog_).create()));
+      downloads.push_back({Blob(copy), &files.emplace_back(names.emplace_back(catalog_).create()),
+                           layer->getCopies().size() == 1});
     }
   }
   download(bucket, downloads, [&](uint64_t bytes) { fetch.fetched_bytes += bytes; });

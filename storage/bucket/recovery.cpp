@@ -50,17 +50,26 @@ struct Findings {
 };
 
 // Returns the marker of this home's era, which the bucket then has.
-Marker take_over(Catalog& catalog, const std::string& url, Bucket& bucket) {
+Marker take_over(Catalog& catalog, const std::string& url, Bucket& bucket, const DamagePolicy& on_damage) {
   const Marker found = require_marker(bucket);
   if (!attachment_of(catalog)->hasMarker()) {
     if (std::ranges::any_of(all_subjects(catalog), is_thing)) {
       fail(ErrorCode::WRONG_STATE, catalog.home(),
            " has VMs, snapshots or repositories; recover into an empty home");
     }
+    const std::string latest = latest_era(bucket);
+    const bool is_overwritten = is_older(found, latest);
+    if (is_overwritten) {
+      on_damage({ErrorCode::CORRUPT,
+                 "the logs here are from a later recovery than the marker, as when a bucket is copied over "
+                 "a rehearsal (copy it to an empty prefix instead); only that recovery's state can be had "
+                 "here, and its marker is missing"});
+    }
+    const Marker last = is_overwritten ? found.with([&](auto root) { root.setEra(latest); }) : found;
     catalog.commit(Durability::kSynced, [&](Transaction& transaction) {
       change_attachment(transaction, [&](auto root) {
         root.setUrl(url);
-        root.setMarker(*next_marker(found));
+        root.setMarker(*next_marker(last));
         root.setIsRecovering(true);
         root.setNeedsSweep(true);
         root.disownWriter();
@@ -68,11 +77,8 @@ Marker take_over(Catalog& catalog, const std::string& url, Bucket& bucket) {
     });
   }
   Marker own(attachment_of(catalog)->getMarker());
-  const auto number_of = [](const Marker& marker) {
-    return view(marker->getEra()).substr(0, view(marker->getEra()).find('-'));
-  };
   if (found->getId() != own->getId() ||
-      (found->getEra() != own->getEra() && number_of(found) >= number_of(own))) {
+      (found->getEra() != own->getEra() && !is_older(found, view(own->getEra())))) {
     fail(ErrorCode::WRONG_STATE,
          "the bucket was recovered elsewhere since this recovery began; begin anew in an empty home");
   }
@@ -159,7 +165,7 @@ void recover(const fs::path& home, const std::string& url, Bucket& bucket, const
       attachment->hasMarker() && !attachment->getIsRecovering()) {
     return;
   }
-  const Marker marker = take_over(catalog, url, bucket);
+  const Marker marker = take_over(catalog, url, bucket, on_damage);
   Findings findings;
   read_logs(bucket, on_damage, [&](Log log) { findings.add(std::move(log)); });
   record_identity(catalog, findings);

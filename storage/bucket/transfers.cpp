@@ -16,9 +16,6 @@ void write_sparse(const File& file, uint64_t offset, Bytes bytes) {
     }
   });
   file.write_at(offset + pages.size(), bytes.subspan(pages.size()));
-  // So that the sync at the end has little left to do.
-  ::sync_file_range(file.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes.size()),
-                    SYNC_FILE_RANGE_WRITE);
 }
 
 }  // namespace
@@ -87,16 +84,20 @@ void download(Bucket& bucket, const std::vector<Download>& downloads,
               const std::function<void(uint64_t)>& on_part) {
   std::vector<std::pair<const Download*, uint64_t>> parts;
   for (const Download& each : downloads) {
-    check(::ftruncate(each.second->get(), static_cast<off_t>(each.first->getSizeBytes())),
+    check(::ftruncate(each.file->get(), static_cast<off_t>(each.blob->getSizeBytes())),
           "size a fetched file");
-    for (uint64_t index = 0; index < count_parts(*each.first); ++index) {
+    for (uint64_t index = 0; index < count_parts(*each.blob); ++index) {
       parts.emplace_back(&each, index);
     }
   }
   bucket.for_each(parts.size(), [&](size_t job) {
     const auto [each, index] = parts[job];
-    const std::string content = get_part(bucket, *each->first, index);
-    write_sparse(*each->second, index * kPartBytes, bytes_of(std::string_view(content)));
+    const std::string content = get_part(bucket, *each->blob, index);
+    write_sparse(*each->file, index * kPartBytes, bytes_of(std::string_view(content)));
+    if (each->will_be_synced) {
+      ::sync_file_range(each->file->get(), static_cast<off_t>(index * kPartBytes), std::ssize(content),
+                        SYNC_FILE_RANGE_WRITE);
+    }
     if (on_part) {
       on_part(content.size());
     }

@@ -40,8 +40,13 @@ class Uploader {
   std::map<std::string, Progress> unfinished_;
 };
 
+struct Download {
+  Blob blob;
+  const File* file;
+  bool will_be_synced = true;  // Its pages then start on their way to the disk as they come.
+};
+
 // `on_part` gets the size of each part that has come. Pages of zeros become holes.
-using Download = std::pair<Blob, const File*>;
 void download(Bucket& bucket, const std::vector<Download>& downloads,
               const std::function<void(uint64_t bytes)>& on_part = nullptr);
 

@@ -11,10 +11,15 @@ namespace {
 // Copying this many pages is cheaper than keeping a layer for them.
 constexpr uint64_t kFewPages = kMiB / kPageBytes;
 
-// A merged layer is sent to the bucket anew if it would have more copies there, or if they would be so many
-// times its size. Below that, the bucket keeps the copies of its parts, and a merge sends nothing.
-constexpr size_t kMaxCopies = 32;
+// The bucket keeps the copies of a merged layer's parts, so a merge sends nothing. The layer is sent anew
+// only if the copies are too many or too large for its size. A larger layer costs more to send, so it may
+// have more.
+constexpr uint64_t kBytesPerCopy = 256 * kKiB;
+constexpr uint64_t kLeastCopiesAllowed = 32;
+constexpr uint64_t kMostCopiesAllowed = 256;
 constexpr uint64_t kMaxCopiesRatio = 3;
+
+constexpr uint64_t kWritebackBytes = 16 * kMiB;
 
 using Run = std::vector<LayerRecord>;  // Oldest first.
 
@@ -47,7 +52,8 @@ std::vector<Message<records::Blob>> copies_of_merged(const Run& run, uint64_t fi
       bytes += copies.emplace_back(copy)->getSizeBytes();
     }
   }
-  return copies.size() > kMaxCopies || bytes > kMaxCopiesRatio * file_bytes ? decltype(copies)() : copies;
+  const uint64_t allowed = std::clamp(file_bytes / kBytesPerCopy, kLeastCopiesAllowed, kMostCopiesAllowed);
+  return copies.size() > allowed || bytes > kMaxCopiesRatio * file_bytes ? decltype(copies)() : copies;
 }
 
 // The sealed layers around this one, of which nothing but the next needs any but the last.
@@ -153,11 +159,18 @@ void append_copied(Layer& output, uint32_t first_page, uint32_t page_count, Byte
 }
 
 void write_merged(const LayerStack& layers, Layer output, const std::stop_token& stop) {
+  uint64_t dirty_bytes = 0;
   layers.copy_out([&](uint32_t first_page, uint32_t page_count, Bytes pages) {
     if (stop.stop_requested()) {
       fail(ErrorCode::UNAVAILABLE, "the node is stopping");
     }
     append_copied(output, first_page, page_count, pages);
+    // Otherwise the sync at the end would have it all to write, and the catalog's syncs would wait behind
+    // that.
+    if ((dirty_bytes += pages.size()) >= kWritebackBytes) {
+      ::sync_file_range(output.file().get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+      dirty_bytes = 0;
+    }
   });
   output.seal_and_sync();
 }

@@ -83,6 +83,35 @@ TEST_CASE_METHOD(BackedUp, "Throttling and lost answers cost only time", "[bucke
   CHECK(bucket.names() == Words{storage::kMarkerName});
 }
 
+TEST_CASE_METHOD(BackedUp, "A marker that arrives after a recovery does not undo it", "[bucket]") {
+  const std::string vm = make_vm(1);
+  node.ramet({"sync"});
+  const std::string late = bucket.objects().get(storage::kMarkerName).value();
+  const TestNode& back = recover();
+  put(bucket, storage::kMarkerName, late);
+  write_cells(back, vm, 2);
+  back.ramet({"sync"});
+  CHECK(bucket.objects().get(storage::kMarkerName) != late);
+  lose(*heir);
+  CHECK(ask_woken(recover(), vm, 's') == cells(2));
+}
+
+TEST_CASE_METHOD(BackedUp, "A late marker doesn't give the bucket back to a home that was recovered since",
+                 "[bucket]") {
+  node.ramet({"suspend", make_vm(1)});
+  node.ramet({"sync"});
+  const std::string late = bucket.objects().get(storage::kMarkerName).value();
+  const TestNode& second = recover();
+  second.ramet({"down"});
+  const TestNode third(config());
+  third.ramet({"recover"});
+  third.ramet({"down"});
+  put(bucket, storage::kMarkerName, late);
+  CHECK(second.run({"up"}).err == containing("to another home"));
+  CHECK(bucket.objects().get(storage::kMarkerName) == late);
+  lose(second);
+}
+
 TEST_CASE_METHOD(BackedUp, "A damaged, missing or swapped object is named, and never run", "[bucket]") {
   const std::string vm = make_vm(1);
   FreestandingVm::ask(node, vm, 'n');

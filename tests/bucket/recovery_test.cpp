@@ -235,6 +235,39 @@ TEST_CASE(
   CHECK(std::vector<fs::path>(fs::directory_iterator(disk / "my bucket"), {}).size() == 1);
 }
 
+void copy_prefix(const TestBucket& bucket, const std::string& url) {
+  const auto copy = storage::open_store(TestBucket::settings_for(url), {3, std::chrono::minutes(1)});
+  for (const std::string& name : bucket.names()) {
+    copy->put(name, bytes_of(std::string_view(bucket.objects().get(name).value())));
+  }
+}
+
+TEST_CASE_METHOD(BackedUp, "A copy on which a recovery was rehearsed is never mistaken for the original",
+                 "[bucket]") {
+  const std::string url = bucket.direct_url() + "-copy";
+  const std::string vm = make_vm(1);
+  node.ramet({"suspend", vm});
+  node.ramet({"sync"});
+  copy_prefix(bucket, url);
+  const TestNode rehearsal(with_small_guests() + bucket.config_for(url));
+  rehearsal.ramet({"recover"});
+  rehearsal.ramet({"down"});
+
+  SECTION("A second copy over it is refused, since the rehearsal's logs would hide the new ones") {
+    std::ignore = make_vm(2);
+    node.ramet({"sync"});
+    copy_prefix(bucket, url);
+    const TestNode second(with_small_guests() + bucket.config_for(url));
+    CHECK(second.run({"recover"}).err == containing("copy it to an empty prefix"));
+  }
+  SECTION("The rehearsal's home doesn't take the original over") {
+    std::ofstream(rehearsal.home() / "ramet.toml") << config();
+    CHECK(rehearsal.run({"up"}).err == containing("is no copy of " + url));
+    node.ramet({"sync"});
+    rehearsal.ramet({"down"});
+  }
+}
+
 TEST_CASE("Without a bucket, sync and recover say what is missing") {
   const TestNode node(TestNode::with_test_vmm());
   CHECK(node.run({"recover"}).err == containing("set bucket.url"));

@@ -44,6 +44,13 @@ struct Response {
     return statuses.contains(status) || codes.contains(code);
   }
 
+  [[nodiscard]] std::string_view advice() const {
+    if (code == "SignatureDoesNotMatch" || code == "InvalidAccessKeyId") {
+      return " (start the node with the right AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and region)";
+    }
+    return code == "NoSuchBucket" ? " (create the bucket on that server first)" : "";
+  }
+
   // Each server has its own way to say so.
   [[nodiscard]] bool is_full() const {
     return status == 507 || code.find("Quota") != std::string::npos ||
@@ -101,11 +108,11 @@ class S3Store final : public ObjectStore {
   }
 
   void put(const std::string& name, Bytes content) override {
-    std::ignore = call({"PUT", path_of(name), "store " + name, content});
+    std::ignore = call({"PUT", path_of(name), "store the object " + name, content});
   }
 
   std::optional<std::string> get(const std::string& name) override {
-    return call({"GET", path_of(name), "read " + name}, "NoSuchKey");
+    return call({"GET", path_of(name), "read the object " + name}, "NoSuchKey");
   }
 
   void remove(const std::string& name) override {
@@ -169,7 +176,7 @@ class S3Store final : public ObjectStore {
                                : ErrorCode::REMOTE_FAILED,
          "cannot ", request.subject, " in ", settings_.url, ": ",
          response.status == 0 ? "" : concat("HTTP ", response.status, " ", printable(response.code), " "),
-         printable(response.message));
+         printable(response.message), response.advice());
   }
 
   // It doubles each time, and is random, so that nodes which were throttled together don't return together.

@@ -121,6 +121,10 @@ Marker next_marker(const Marker& marker) {
       [&](auto root) { root.setEra(era_name(number_in(view(marker->getEra())) + 1, random_hex(8))); });
 }
 
+bool is_older(const Marker& marker, std::string_view era) {
+  return number_in(view(marker->getEra())) < number_in(era);
+}
+
 Fate fate_of(Bucket& bucket, const Marker& own, const std::string& writer) {
   const auto marker = bucket.find_record<records::Marker>(kMarkerName);
   if (!marker || (*marker)->getId() != own->getId()) {
@@ -128,7 +132,14 @@ Fate fate_of(Bucket& bucket, const Marker& own, const std::string& writer) {
          marker ? " is now another cluster's" : " is missing",
          "; put it back, or give bucket.url a new prefix to send everything anew");
   }
-  return (*marker)->getEra() != own->getEra() ? Fate::kSuperseded : fate_among_peers(bucket, writer);
+  const std::string_view era = view(own->getEra());
+  if (is_older(*marker, era) && latest_era(bucket) <= era) {
+    // A server may carry out a request long after its sender has given up on it.
+    bucket.put(kMarkerName, own.bytes());
+  } else if ((*marker)->getEra() != own->getEra()) {
+    return Fate::kSuperseded;
+  }
+  return fate_among_peers(bucket, writer);
 }
 
 // The fence goes only after the tombstone has come.
@@ -216,6 +227,11 @@ std::set<Writer> list_writers(Bucket& bucket) {
     }
   });
   return writers;
+}
+
+std::string latest_era(Bucket& bucket) {
+  const std::set<Writer> writers = list_writers(bucket);
+  return writers.empty() ? "" : writers.rbegin()->era;
 }
 
 void read_logs(Bucket& bucket, const DamagePolicy& on_damage, const std::function<void(Log)>& visit) {

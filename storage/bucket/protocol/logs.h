@@ -29,6 +29,7 @@ using DamagePolicy = std::function<void(const Failure&)>;
 // All the nodes that have this `founder` make the same one.
 Marker first_marker(std::string_view founder);
 Marker next_marker(const Marker& marker);
+bool is_older(const Marker& marker, std::string_view era);
 
 enum class Fate {
   kActive,
@@ -37,7 +38,8 @@ enum class Fate {
   kRetired,     // Other nodes have all that the bucket had of it.
 };
 
-// The first throws if the bucket's marker is missing, or is that of another bucket.
+// The first throws if the bucket's marker is missing, or is that of another bucket. It replaces a marker of
+// an older era, unless a later era has a log.
 Fate fate_of(Bucket& bucket, const Marker& own, const std::string& writer);
 Fate fate_among_peers(Bucket& bucket, const std::string& writer);
 
@@ -58,6 +60,7 @@ void retire(Bucket& bucket, const std::string& writer);
 std::set<std::string> retired_writers(Bucket& bucket);
 
 std::set<Writer> list_writers(Bucket& bucket);
+std::string latest_era(Bucket& bucket);  // Of those that have a log.
 
 struct Log {
   Writer writer;
