@@ -136,6 +136,11 @@ Json to_json(api::MemberInfo::Reader node) {
                {"address", text_or_null(node.getAddress())},
                {"reachable", node.getReachable()},
                {"draining", node.getDraining()},
+               {"drained", node.getDrained()},
+               {"drain", node.hasDrain() ? Json{{"moved", node.getDrain().getMoved()},
+                                                {"left", node.getDrain().getLeft()},
+                                                {"problem", text_or_null(node.getDrain().getProblem())}}
+                                         : Json()},
                {"reaches_etcd", node.getReachesEtcd()}};
   if (const auto info = node.getInfo(); node.hasInfo()) {
     json.update({{"version", view(info.getVersion())},

@@ -25,7 +25,7 @@ int run_command_line(int argc, char** argv) {
   const auto is_given = [&](std::string_view word) { return std::find(argv, separator, word) != separator; };
   const bool has_tail = (is_given("exec") || is_given("ssh") || is_given("complete")) && separator != end;
   Parser parser({has_tail ? separator + 1 : end, end});
-  // In the order of the help.
+  // In the order of the man page.
   for (const auto add : {add_daemon,       add_doctor,   add_selftest,  add_node,     add_creation, add_exec,
                          add_copy,         add_ports,    add_lifecycle, add_things,   add_lists,    add_stats,
                          add_events,       add_services, add_images,    add_archives, add_sync,     add_fsck,

@@ -3,12 +3,15 @@
 #include <CLI/CLI.hpp>
 
 #include "ramet/cli/commands/commands.h"
+#include "ramet/cli/help.h"
 #include "ramet/cli/option_values.h"
 
 namespace ramet::cli {
 namespace {
 
-constexpr const char* kEnvironmentHelp = R"(Environment:
+constexpr const char* kEnvironmentHelp = R"(`ramet COMMAND --help` has a command's options, and an example.
+
+Environment:
   RAMET_HOME      The node's state directory (default: ~/.local/state/ramet)
   RAMET_ADDRESS   HOST:PORT of a node to reach over TLS instead
   RAMET_TOKEN     The token to log in with; a local node needs none
@@ -28,6 +31,59 @@ void take_value(const std::string& name, const std::function<void(const std::str
 std::string words_of(const CLI::App* command) {
   return command->get_parent() == nullptr ? ""
                                           : concat(words_of(command->get_parent()), command->get_name(), " ");
+}
+
+// Lists the top commands by `command_groups`.
+class GroupingFormatter final : public CLI::Formatter {
+  std::string make_subcommands(const CLI::App* app, CLI::AppFormatMode mode) const override {
+    if (app->get_parent() != nullptr) {
+      return Formatter::make_subcommands(app, mode);
+    }
+    std::string text;
+    for (const CommandGroup& group : command_groups()) {
+      text += concat("\n", group.title, ":\n");
+      for (const std::string_view name : group.commands) {
+        text += concat("  ", std::left, std::setw(kNameWidth), name,
+                       app->get_subcommand(std::string(name))->get_description(), "\n");
+      }
+    }
+    return text;
+  }
+
+  // Later versions of CLI11 would reflow the examples.
+  std::string make_help(const CLI::App* app, std::string name, CLI::AppFormatMode mode) const override {
+    return concat(make_description(app), make_usage(app, name), make_positionals(app), make_groups(app, mode),
+                  make_subcommands(app, mode), "\n", app->get_footer(), "\n");
+  }
+
+  static constexpr int kNameWidth = 12;
+};
+
+// The commands and the options that may follow this command.
+std::vector<std::string> words_after(const CLI::App& command) {
+  std::vector<std::string> words;
+  for (const CLI::App* each :
+       command.get_subcommands([](const auto* app) { return !app->get_group().empty(); })) {
+    words.push_back(each->get_name());
+  }
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->nonpositional() && !option->get_group().empty()) {
+      words.push_back(option->get_name());
+    }
+  }
+  return words;
+}
+
+// What the user may have meant by the first word that was not understood, or else where the help is.
+std::string advice_on(const CLI::App& command) {
+  const std::vector<std::string> strays = command.remaining();
+  const std::string meant =
+      strays.empty() ? ""
+                     : closest_word(strays.front().substr(0, strays.front().find('=')), words_after(command));
+  if (meant.empty()) {
+    return concat("see `ramet ", words_of(&command), "--help`");
+  }
+  return concat("did you mean `", meant.starts_with("-") ? "" : "ramet " + words_of(&command), meant, "`?");
 }
 
 }  // namespace
@@ -99,7 +155,9 @@ Command& Command::hidden() {
 }
 
 Command& Command::footer(const char* text) {
-  app_->footer(text);
+  const std::string words = words_of(app_);
+  const std::string examples = examples_of(words.substr(0, words.size() - 1));
+  app_->footer(concat(examples, examples.empty() || *text == '\0' ? "" : "\n\n", text));
   return *this;
 }
 
@@ -122,6 +180,7 @@ Parser::Parser(std::vector<std::string> tail)
       tail_(std::move(tail)) {
   app_->set_version_flag("--version", "ramet " RAMET_VERSION);
   app_->footer(kEnvironmentHelp);
+  app_->formatter(std::make_shared<GroupingFormatter>());
   app_->require_subcommand(0, 1);
   add_global_options(Command(*this, app_.get()));
 }
@@ -159,7 +218,7 @@ int Parser::run(int argc, char** argv) {
         !actions_.contains(command) && !command->remaining().empty()
             ? concat("there is no command '", words, printable(command->remaining().front()), "'")
             : printable(error.what());
-    say(words == "exec " && tail_.empty() ? kExecUsage : concat(problem, "; see `ramet ", words, "--help`"));
+    say(words == "exec " && tail_.empty() ? kExecUsage : concat(problem, "; ", advice_on(*command)));
     return kUsageError;
   }
   if (const auto action = actions_.find(chosen()); action != actions_.end()) {

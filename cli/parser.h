@@ -66,6 +66,7 @@ class Command {
   Command& needs(const char* other);
   Command& hidden();
 
+  // It follows the command's examples, which are in help.cpp.
   Command& footer(const char* text);
   Command& json_means(const char* help);
 

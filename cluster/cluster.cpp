@@ -13,6 +13,7 @@ Cluster::Cluster(Backend& backend, const ClusterSettings& settings)
       peers_(backend.runtime, settings),
       moving_(backend, peers_),
       migrations_(moving_),
+      drain_(moving_, migrations_),
       routing_(moving_),
       keys_(backend.timer, peers_, moving_.handovers, routing_.locator) {}
 
@@ -26,7 +27,7 @@ Async<void> Cluster::start() {
   co_await peers_.mirror.when_tried(endpoints_);
   peers_.tasks.add(peers_.registrar.run());
   peers_.members.refresh();
-  peers_.tasks.add(peers_.members.run(serve_peer(moving_, migrations_),
+  peers_.tasks.add(peers_.members.run(serve_peer(moving_, migrations_, drain_),
                                       [this] { return serve_transfer_receiver(moving_); }));
   for (const storage::PreparedHandover& handover : backend_.catalog.handovers()) {
     moving_.handovers.settle_later(handover->getId());
@@ -36,6 +37,7 @@ Async<void> Cluster::start() {
   co_await kj::mv(meeting);
   auto publishing = peers_.publisher.try_to_publish(peers_.self());
   co_await kj::mv(publishing);
+  peers_.tasks.add(drain_.run());
 }
 
 void Cluster::stop() {

@@ -3,7 +3,7 @@
 // uses only those before it. All of it is for the I/O thread.
 #pragma once
 
-#include "ramet/cluster/moving/migrations.h"
+#include "ramet/cluster/moving/drain.h"
 #include "ramet/cluster/routing/key_claims.h"
 #include "ramet/cluster/routing/routing.h"
 
@@ -36,12 +36,13 @@ class Cluster final : private ClusterHooks {
   Peers peers_;
   Moving moving_;
   Migrations migrations_;
+  Drain drain_;
   Routing routing_;
   KeyClaims keys_;
   std::map<std::pair<std::string, std::string>, Holdings> last_holdings_;  // By tenant and node.
 };
 
 // What a node does for the others, and for itself: peer.capnp has the meaning of each call.
-peer::Peer::Client serve_peer(Moving& moving, Migrations& migrations);
+peer::Peer::Client serve_peer(Moving& moving, Migrations& migrations, Drain& drain);
 
 }  // namespace ramet

@@ -15,8 +15,8 @@ namespace {
 
 class PeerServer final : public CancellableServer<peer::Peer> {
  public:
-  PeerServer(Moving& moving, Migrations& migrations)
-      : moving_(moving), migrations_(migrations), runtime_(moving.backend.runtime) {}
+  PeerServer(Moving& moving, Migrations& migrations, Drain& drain)
+      : moving_(moving), migrations_(migrations), drain_(drain), runtime_(moving.backend.runtime) {}
 
  private:
   kj::Promise<void> find(FindContext context) override {
@@ -153,8 +153,7 @@ class PeerServer final : public CancellableServer<peer::Peer> {
   kj::Promise<void> drain(DrainContext context) override {
     const auto params = context.getParams();
     return answer(context,
-                  drain_node(moving_, migrations_,
-                             params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt),
+                  drain_.follow(params.hasWatcher() ? std::optional(params.getWatcher()) : std::nullopt),
                   [](auto results, const auto& progress) { results.setProgress(*progress); });
   }
 
@@ -201,13 +200,14 @@ class PeerServer final : public CancellableServer<peer::Peer> {
 
   Moving& moving_;
   Migrations& migrations_;
+  Drain& drain_;
   Runtime& runtime_;
 };
 
 }  // namespace
 
-peer::Peer::Client serve_peer(Moving& moving, Migrations& migrations) {
-  return kj::heap<PeerServer>(moving, migrations);
+peer::Peer::Client serve_peer(Moving& moving, Migrations& migrations, Drain& drain) {
+  return kj::heap<PeerServer>(moving, migrations, drain);
 }
 
 }  // namespace ramet

@@ -9,6 +9,6 @@ set_source_files_properties(assets.S PROPERTIES OBJECT_DEPENDS ${page}/dist/main
 
 ramet_library(ramet_console *.cpp assets.S)
 ramet_folder(ramet_console console)
-target_link_libraries(ramet_console PUBLIC ramet_api PRIVATE PkgConfig::CAPNP_JSON ${CAF_CORE_LIBRARY})
+target_link_libraries(ramet_console PUBLIC ramet_api PRIVATE PkgConfig::CAPNP_JSON PkgConfig::UTF8PROC ${CAF_CORE_LIBRARY})
 target_compile_definitions(ramet_console PRIVATE RAMET_PROGRAMS="")
 target_compile_options(ramet_console PRIVATE -O1 ${uses_kj_promises})

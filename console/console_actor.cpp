@@ -27,12 +27,29 @@ using Questions = caf::typed_actor<Answers<Model::OverviewParams, Model::Overvie
 using ConsoleActor =
     Questions::extend<caf::reacts_to<Message<fleet::Events>>, caf::reacts_to<Message<Close>>>;
 
-std::set<std::string> reachable_among(fleet::Nodes::Reader nodes) {
-  std::set<std::string> ids;
+// A list can have the things of an unreachable node only while etcd answers for them.
+bool can_list_all(fleet::Nodes::Reader nodes) {
+  const auto members = items_of(nodes.getNodes());
+  return std::ranges::all_of(members, &api::MemberInfo::Reader::getReachable) ||
+         std::ranges::any_of(members, &api::MemberInfo::Reader::getReachesEtcd);
+}
+
+// The nodes, each with whether it is reachable.
+std::map<std::string, bool> presence_of(fleet::Nodes::Reader nodes) {
+  std::map<std::string, bool> presence;
   for (const auto node : nodes.getNodes()) {
-    ids.insert(concat(view(node.getId()), node.getReachable() ? "" : " is away"));
+    presence.emplace(node.getId(), node.getReachable());
   }
-  return ids;
+  return presence;
+}
+
+void ask_only_reachable_nodes(fleet::ListVms::Builder request) {
+  std::vector<api::VmState> states;
+  for (const auto state : capnp::Schema::from<api::VmState>().getEnumerants()) {
+    states.push_back(static_cast<api::VmState>(state.getOrdinal()));
+  }
+  std::erase(states, api::VmState::UNREACHABLE);
+  request.setStates(kj::arrayPtr(states.data(), states.size()));
 }
 
 class Console {
@@ -43,6 +60,7 @@ class Console {
     co_await when_primed();
     co_return Message<Model::OverviewResults>::build([&](auto results) {
       results.setNodes(nodes_->getNodes());
+      results.setProblem(problem_);
       index_.fill(results);
     });
   }
@@ -149,6 +167,7 @@ class Console {
     while (!failure_ && (must_read_nodes_ || !live_ || !past_ || listing_ || !stale_.empty())) {
       const auto reading = read_next();
       failure_ = co_await reading.failure();
+      problem_ = failure_ ? failure_->message : listing_ ? problem_ : "";
       note_change();
     }
     is_reading_ = false;
@@ -206,7 +225,8 @@ class Console {
   Task<Done> read_nodes() {
     must_read_nodes_ = false;
     const auto nodes = co_await ask<fleet::Nodes>(Message<fleet::ListNodes>());
-    if (reachable_among(*nodes) != reachable_among(*nodes_)) {
+    if (presence_of(*nodes) != presence_of(*nodes_) || can_list_all(*nodes) != can_list_all(*nodes_)) {
+      index_.mark_unreachable(presence_of(*nodes));
       begin_listing();
     }
     nodes_ = nodes;
@@ -237,8 +257,14 @@ class Console {
       root.setCursor(listing.cursor);
       root.setLimit(is_primed_ ? api::MAX_PAGE_SIZE : kFirstPageSize);
     };
+    const auto fill_for_vms = [&](auto root) {
+      fill(root);
+      if (!can_list_all(*nodes_)) {
+        ask_only_reachable_nodes(root);
+      }
+    };
     const auto asking = listing.has_vms ? ask<fleet::Page>(Message<fleet::ListSnapshots>::build(fill))
-                                        : ask<fleet::Page>(Message<fleet::ListVms>::build(fill));
+                                        : ask<fleet::Page>(Message<fleet::ListVms>::build(fill_for_vms));
     const auto page = co_await asking;
     put(*page);
     is_primed_ = true;
@@ -271,6 +297,8 @@ class Console {
   bool must_read_nodes_ = false;
   bool is_reading_ = false;
   std::optional<Failure> failure_;  // Of the last read.
+
+  std::string problem_;  // Its message stays until a listing is complete.
 
   bool is_primed_ = false;  // It has the first page.
   bool is_closed_ = false;

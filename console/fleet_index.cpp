@@ -1,52 +1,23 @@
 #include "ramet/console/fleet_index.h"
 
 #include <algorithm>
-#include <iterator>
 #include <set>
 #include <unordered_map>
 
+#include "ramet/console/search.h"
 #include "ramet/schema/error.h"
 
 namespace ramet::console {
 namespace {
 
-constexpr size_t kMaxSearchBytes = 1024;
-
-std::string in_small_letters(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return text;
-}
-
 template <typename Info>
-std::string words_of(Info info, std::initializer_list<capnp::Text::Reader> others) {
-  std::string words = info.getId();
-  for (const auto other : others) {
-    words.append("\n").append(view(other));
-  }
+std::string words_of(Info info) {
+  std::string words = info.getName();
   for (const auto label : info.getLabels()) {
     words.append("\n").append(view(label.getKey())).append("=").append(view(label.getValue()));
   }
-  return in_small_letters(std::move(words));
+  return fold(words);
 }
-
-class Search {
- public:
-  explicit Search(capnp::Text::Reader text) {
-    if (text.size() > kMaxSearchBytes) {
-      fail(ErrorCode::INVALID_ARGUMENT, "a search has up to ", kMaxSearchBytes, " bytes");
-    }
-    std::istringstream stream(in_small_letters(text));
-    words_.assign(std::istream_iterator<std::string>(stream), {});
-  }
-
-  [[nodiscard]] bool finds(const std::string& text) const {
-    return std::ranges::all_of(words_,
-                               [&](const auto& word) { return text.find(word) != std::string::npos; });
-  }
-
- private:
-  std::vector<std::string> words_;
-};
 
 bool admits(capnp::Text::Reader wanted, std::string_view value) {
   return wanted.size() == 0 || view(wanted) == value;
@@ -69,21 +40,27 @@ void fill_counts(capnp::List<Count>::Builder list, const std::map<std::string_vi
 }  // namespace
 
 void FleetIndex::put(api::VmInfo::Reader vm) {
-  vms_.insert_or_assign(vm.getId(),
-                        Row<api::VmInfo>{Message<api::VmInfo>(vm), words_of(vm, {vm.getTree()}), listing_});
+  vms_.insert_or_assign(vm.getId(), Row<api::VmInfo>{Message<api::VmInfo>(vm), words_of(vm), listing_});
 }
 
 void FleetIndex::put(api::SnapshotInfo::Reader snapshot) {
   snapshots_.insert_or_assign(
       snapshot.getId(),
       Row<api::SnapshotInfo>{Message<api::SnapshotInfo>(snapshot),
-                             words_of(snapshot, {snapshot.getName(), snapshot.getVm(), snapshot.getTenant()}),
-                             listing_});
+                             concat(words_of(snapshot), "\n", view(snapshot.getTenant())), listing_});
 }
 
 void FleetIndex::erase(const std::string& id) {
   vms_.erase(id);
   snapshots_.erase(id);
+}
+
+void FleetIndex::mark_unreachable(const std::map<std::string, bool>& nodes) {
+  for (auto& [id, row] : vms_) {
+    if (const auto node = nodes.find(row.info->getNode()); node != nodes.end() && !node->second) {
+      row.info = row.info.with([](auto root) { root.setState(api::VmState::UNREACHABLE); });
+    }
+  }
 }
 
 void FleetIndex::remember(api::Event::Reader event) {
@@ -122,15 +99,20 @@ void FleetIndex::fill(Model::OverviewResults::Builder results) const {
 }
 
 void FleetIndex::fill(Model::VmsParams::Reader query, Model::VmsResults::Builder results) const {
-  const Search search(query.getWords());
+  const Search search(view(query.getWords()));
   std::vector<const api::VmInfo::Reader*> matches;
   for (const auto& entry : vms_) {
     const api::VmInfo::Reader& vm = *entry.second.info;
-    if (search.finds(entry.second.words) && admits(query.getTenant(), view(vm.getTenant())) &&
+    if (search.finds(entry.second.words, entry.first, view(vm.getTree())) &&
+        admits(query.getTenant(), view(vm.getTenant())) &&
+        (!query.getExpiring() || vm.getExpiresUnixNanos() != 0) &&
         admits(query.getNode(), view(vm.getNode())) &&
         (query.getState().size() == 0 || view(query.getState()) == enum_name(vm.getState()))) {
       matches.push_back(&vm);
     }
+  }
+  if (query.getExpiring()) {
+    std::ranges::stable_sort(matches, {}, [](const auto* vm) { return vm->getExpiresUnixNanos(); });
   }
   if (query.getNewestFirst()) {
     std::ranges::reverse(matches);
@@ -178,15 +160,18 @@ void FleetIndex::fill(Model::TreeParams::Reader query, Model::TreeResults::Build
 }
 
 void FleetIndex::fill(Model::SnapshotsParams::Reader query, Model::SnapshotsResults::Builder results) const {
-  const Search search(query.getWords());
+  const Search search(view(query.getWords()));
   std::set<std::string_view> vms;
   for (const auto vm : query.getVms()) {
     vms.insert(view(vm));
   }
   std::vector<const api::SnapshotInfo::Reader*> matches;
   for (const auto& entry : snapshots_) {
-    if (search.finds(entry.second.words) && (vms.empty() || vms.contains(view(entry.second.info->getVm())))) {
-      matches.push_back(&*entry.second.info);
+    const api::SnapshotInfo::Reader& snapshot = *entry.second.info;
+    if (search.finds(entry.second.words, entry.first, view(snapshot.getVm())) &&
+        admits(query.getTenant(), view(snapshot.getTenant())) &&
+        (vms.empty() || vms.contains(view(snapshot.getVm())))) {
+      matches.push_back(&snapshot);
     }
   }
   std::ranges::reverse(matches);

@@ -16,6 +16,8 @@ class FleetIndex {
   void put(api::VmInfo::Reader vm);
   void put(api::SnapshotInfo::Reader snapshot);
   void erase(const std::string& id);
+  // Marks the VMs of the nodes that map to false.
+  void mark_unreachable(const std::map<std::string, bool>& nodes);
   void remember(api::Event::Reader event);
   void forget_events() { events_.clear(); }
 
@@ -34,7 +36,7 @@ class FleetIndex {
   template <typename Info>
   struct Row {
     Message<Info> info;
-    std::string words;  // What is searched, in small letters.
+    std::string words;  // What is searched, folded.
     uint64_t listing = 0;
   };
 

@@ -40,7 +40,7 @@ class AsNull final : public Codec::Handler<Interface> {
 struct JsonCodec::State {
   Base64 data;
   std::tuple<AsNull<api::Vm>, AsNull<api::Snapshot>, AsNull<api::Repository>, AsNull<api::Process>,
-             AsNull<api::ByteSink>>
+             AsNull<api::ByteSink>, AsNull<api::ImageAddition>>
       capabilities;
   Codec codec;
 };

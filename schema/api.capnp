@@ -199,6 +199,10 @@ interface Admin {
       $scope(admin) $audit(always) $route(custom);
   # Makes a tenant, or replaces its quota.
 
+  updateTenant @12 (name :Text, quota :Tenants.QuotaChange) -> (info :Tenants.TenantInfo)
+      $scope(admin) $audit(always) $route(custom);
+  # Changes some limits of a tenant that exists, and leaves the others as they are.
+
   listTenants @1 (cursor :Text, limit :UInt32 = 100) -> (tenants :List(Tenants.TenantInfo), nextCursor :Text)
       $scope(admin) $audit(ifRefused) $route(here);
   # By name, and paged like `Tenant.listVms`.
@@ -228,7 +232,10 @@ interface Admin {
   drain @7 (node :Text, watcher :Nodes.DrainWatcher) -> (progress :Nodes.DrainProgress)
       $scope(admin) $audit(always) $route(custom);
   # Places nothing on this node any more, and moves its VMs, snapshots and repositories to others. If some can't be
-  # moved, it fails after moving the rest. `watcher` is optional.
+  # moved, it fails after moving the rest, and the node tries again each minute. `watcher` is optional.
+  #
+  # The drain goes on when the call is cancelled, and after the node restarts. Another call follows it, and `undrain`
+  # ends it.
 
   undrain @8 (node :Text) $scope(admin) $audit(always) $route(custom);
 
@@ -299,9 +306,9 @@ interface Repository {
 interface Node {
   info @0 () -> (info :NodeInfo) $scope(admin) $audit(ifRefused) $route(here);
 
-  shutDown @1 () $scope(admin) $audit(always) $route(here);
+  shutDown @1 () -> (bucketProblem :Text) $scope(admin) $audit(always) $route(here);
   # Suspends every running VM and ends the node. If a VM can't be suspended, it and the node run on. A bucket gets up to
-  # `deadlines.answer` to catch up.
+  # `deadlines.answer` to catch up. If it lacks changes after that, `bucketProblem` says why.
 
   measureMemory @2 () -> (vmmBytes :UInt64) $scope(admin) $audit(ifRefused) $route(here);
   # What the running VMMs take, with their page tables. A shared page counts once. Takes milliseconds for each VM.
@@ -901,6 +908,8 @@ struct Event {
       state @7 :VmState;  # Its new one, or its last.
       reason @8 :Text $optional;
       usage @10 :Tenants.Usage;  # Its compute, when it is deleted or evicted.
+      snapshot @15 :Text $optional;      # The id of the snapshot to which it was rolled back,
+      snapshotName @16 :Text $optional;  # and its name.
     }
     push :group {
       # What a push has changed.
@@ -911,6 +920,8 @@ struct Event {
   }
 
   tenant @9 :Text = "default";
+  name @13 :Text $optional;  # The subject's.
+  node @14 :Text;            # Where it happened.
 
   enum Kind {
     # Skip the kinds that you don't know.
@@ -941,6 +952,7 @@ struct TreeMember {
     deleted @3 :Void;     # Listed for as long as it has descendants.
     state @4 :VmState;
   }
+  name @5 :Text $optional;
 }
 
 struct Command {
@@ -1072,6 +1084,7 @@ struct NodeInfo {
   diskFloorBytes @18 :UInt64;       # What stays free: `storage.floor`, and the room to suspend the VMs that run.
   readyVms @19 :UInt32;             # Started ahead of a `create`, under `pool.vms`.
   bucket @20 :Nodes.BucketStatus $optional;  # Null if it has none.
+  drain @21 :Nodes.DrainProgress $internal;  # Only in a heartbeat, which carries it to `MemberInfo`.
 }
 
 struct MemberInfo {
@@ -1083,6 +1096,8 @@ struct MemberInfo {
   draining @3 :Bool;
   reachesEtcd @4 :Bool; # Its lease is alive, as far as the node that answers can tell.
   info @5 :NodeInfo $optional;  # From its last heartbeat. Null unless it is reachable.
+  drained @6 :Bool;     # Its drain is complete, so it can be ended.
+  drain @7 :Nodes.DrainProgress $optional;  # Null unless it is reachable, and is being drained or has been.
 }
 
 struct StoreReport {

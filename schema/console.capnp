@@ -12,19 +12,21 @@ interface Model {
   # What the console's actor knows of the fleet. The parameters and results are its messages.
 
   overview @0 () -> (nodes :List(Api.MemberInfo), states :List(Count), tenants :List(Count), snapshots :UInt32,
-                     complete :Bool);
-  # Until it is complete, the fleet is still being listed.
+                     complete :Bool, problem :Text);
+  # Until it is complete, the fleet is still being listed. `problem` says why all answers may be out of date.
 
-  vms @1 (words :Text, state :Text, tenant :Text, node :Text, newestFirst :Bool, offset :UInt32, limit :UInt32)
+  vms @1 (words :Text, state :Text, tenant :Text, node :Text, newestFirst :Bool, offset :UInt32, limit :UInt32,
+          expiring :Bool)
       -> (vms :List(Api.VmInfo), matches :UInt32, complete :Bool);
-  # Each word is in its id, its tree's or a label's "key=value", in any letter case. What is empty matches all.
+  # search.h says what `words` find. What is empty matches all. With `expiring`, only those whose lifetime is running
+  # are listed, the next to end first.
 
   trees @2 (offset :UInt32, limit :UInt32) -> (trees :List(Tree), matches :UInt32);
   # The largest first.
 
   tree @3 (id :Text) -> (vms :List(Api.VmInfo));
 
-  snapshots @4 (words :Text, vms :List(Text), offset :UInt32, limit :UInt32)
+  snapshots @4 (words :Text, vms :List(Text), offset :UInt32, limit :UInt32, tenant :Text)
       -> (snapshots :List(Api.SnapshotInfo), matches :UInt32);
   # The newest first. With `vms`, only those that were taken of them.
 

@@ -41,6 +41,7 @@ struct DrainProgress {
 
   moved @0 :UInt64;  # VMs, snapshots and repositories.
   left @1 :UInt64;
+  problem @2 :Text $optional;  # Why the last attempt has left something behind.
 }
 
 struct BucketStatus {

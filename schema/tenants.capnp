@@ -31,6 +31,27 @@ struct Quota {
   # repository, and can't push. A quarter above it, or 64 MiB if that is more, its VMs that write are held.
 }
 
+struct QuotaChange {
+  # It has a union for each field of `Quota`.
+
+  vms :union {
+    unchanged @0 :Void;
+    value @1 :UInt64;
+  }
+  cpus :union {
+    unchanged @2 :Void;
+    value @3 :UInt64;
+  }
+  memoryBytes :union {
+    unchanged @4 :Void;
+    value @5 :UInt64;
+  }
+  storedBytes :union {
+    unchanged @6 :Void;
+    value @7 :UInt64;
+  }
+}
+
 struct Scope {
   # What a token may do.
 

@@ -106,8 +106,10 @@ endforeach()
 add_test(NAME "E2B's SDKs install" COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/e2b/check install)
 set_tests_properties("E2B's SDKs install" PROPERTIES TIMEOUT 900 FIXTURES_SETUP e2b LABELS clients)
 ramet_suite("E2B's SDKs by host names" "[slow][e2b-hosted]" 7200 LABELS slow)
-set_property(TEST "E2B's SDKs by host names" "OCI images" PROPERTY FIXTURES_REQUIRED e2b)
+set_property(TEST "E2B's SDKs by host names" "OCI images" PROPERTY FIXTURES_REQUIRED browser e2b)
 set_property(TEST "A Debian guest" PROPERTY FIXTURES_REQUIRED browser e2b python)
+ramet_suite("The README and the guides" "[slow][guides]" 7200 LABELS slow)
+set_property(TEST "The README and the guides" PROPERTY FIXTURES_REQUIRED browser e2b python)
 
 # With RAMET_TEST_S3, these run on that server in place of moto.
 add_test(NAME "The S3 server installs" COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rig/s3/run install)
@@ -121,6 +123,8 @@ set_tests_properties("Playwright installs" PROPERTIES TIMEOUT 900 FIXTURES_SETUP
 ramet_suite("The console is for administrators alone" "The console is for administrators alone" 900
   FIXTURES_REQUIRED browser LABELS clients)
 ramet_suite("The console runs a cluster" "The console runs a cluster" 900 FIXTURES_REQUIRED browser LABELS clients)
+ramet_suite("The console says what an outage hides" "The console says what an outage hides" 900
+  FIXTURES_REQUIRED browser LABELS clients)
 
 ramet_suite("Previews in another site's page" "[browser][previews]" 900 FIXTURES_REQUIRED browser LABELS clients)
 add_test(NAME "Vite and Next install" COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/console/check install-servers)

@@ -180,13 +180,21 @@ Async<void> sync_node(Runtime& runtime, bool thorough) {
   }
 }
 
-kj::Promise<void> give_bucket_a_moment(Runtime& runtime) {
+kj::Promise<std::string> give_bucket_a_moment(Runtime& runtime) {
   const Services& services = runtime.services();
   if (!services.bucket || services.bucket->is_failing()) {
-    return kj::READY_NOW;
+    const auto status = Message<api::BucketStatus>::build([&](auto root) {
+      if (services.bucket) {
+        services.bucket->describe(root);
+      }
+    });
+    return std::string(status->getUnsent() > 0 ? view(status->getProblem()) : "");
   }
-  return done(failure_in(when_sent(runtime, "")))
-      .exclusiveJoin(runtime.timer().afterDelay(to_kj(services.settings.deadlines.answer)));
+  return failure_in(when_sent(runtime, ""))
+      .then([](const std::optional<Failure>& failure) { return failure ? failure->message : std::string(); })
+      .exclusiveJoin(runtime.timer().afterDelay(to_kj(services.settings.deadlines.answer)).then([] {
+        return std::string("there was no time to send them; run `ramet up`, and then `ramet sync`");
+      }));
 }
 
 kj::Promise<void> tend_bucket(Runtime& runtime) {

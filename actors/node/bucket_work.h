@@ -21,8 +21,9 @@ Async<void> sync_thing(Runtime& runtime, std::string id);
 Async<void> sync_node(Runtime& runtime, bool thorough);
 kj::Promise<void> when_all_sent(Runtime& runtime, bool thorough);
 
-// For a node that is about to end. It never fails, and waits for up to deadlines.answer.
-kj::Promise<void> give_bucket_a_moment(Runtime& runtime);
+// For a node that is about to end. It never fails, and waits for up to deadlines.answer. It yields why the
+// bucket lacks changes, or else nothing.
+kj::Promise<std::string> give_bucket_a_moment(Runtime& runtime);
 
 // Never ends. It takes the running VMs' checkpoints, and has them stand still while the node lacks its
 // standing.

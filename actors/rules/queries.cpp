@@ -181,6 +181,7 @@ Message<msg::TreePage> list_tree(const storage::Catalog& catalog, msg::ListTree:
       list[index].setPauseNanos(member->getPauseNanos());
       if (const auto vm = catalog.find_vm(VmId(member->getId()))) {
         list[index].setState(storage::shown_state(**vm));
+        list[index].setName((*vm)->getName());
       }
     }
     root.setNextCursor(page.next_cursor);

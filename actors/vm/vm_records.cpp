@@ -197,7 +197,8 @@ Manifest record_copy(Transaction& transaction, const VmId& vm) {
   return manifest;
 }
 
-void record_rollback(Transaction& transaction, const VmId& vm, const SnapshotId& snapshot) {
+void record_rollback(Transaction& transaction, const VmId& vm, api::SnapshotInfo::Reader restored) {
+  const SnapshotId snapshot(restored.getId());
   const Manifest manifest = transaction.snapshot(snapshot);
   const bool resumes = manifest->getMemory().size() > 0;
   const VmRecord record = transaction.vm(vm).with([&](auto root) {
@@ -214,7 +215,7 @@ void record_rollback(Transaction& transaction, const VmId& vm, const SnapshotId&
     root.setLastUsedUnixNanos(unix_nanos_now());
     clear_vmm(root);
   });
-  storage::replace_vm(transaction, record, api::Event::Kind::VM_ROLLED_BACK);
+  storage::replace_vm(transaction, record, api::Event::Kind::VM_ROLLED_BACK, restored);
 }
 
 void record_update(Transaction& transaction, const VmId& vm, fleet::Update::Reader request) {

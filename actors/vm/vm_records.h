@@ -51,7 +51,7 @@ storage::Manifest record_cut(storage::Transaction& transaction, const storage::F
 storage::Manifest record_copy(storage::Transaction& transaction, const VmId& vm);
 
 // Leaves the VM suspended or stopped.
-void record_rollback(storage::Transaction& transaction, const VmId& vm, const SnapshotId& snapshot);
+void record_rollback(storage::Transaction& transaction, const VmId& vm, api::SnapshotInfo::Reader restored);
 
 void record_update(storage::Transaction& transaction, const VmId& vm, fleet::Update::Reader request);
 

@@ -422,6 +422,7 @@ Task<api::VmInfo> VmSteps::roll_back(std::string snapshot_name) {
   const storage::Manifest manifest = pin_published(record()->getTenant(), snapshot_name);
   const SnapshotId snapshot(manifest->getId());
   KJ_DEFER(release_pin(snapshot.str()));
+  const storage::SnapshotInfo restored = catalog().published(view(record()->getTenant()), snapshot.str());
   require_right_to_secrets(*manifest);
   // The VM's present is not given up for a past that can't be run.
   const auto fetching = fetch_layers(manifest->getDisk(), manifest->getMemory());
@@ -443,7 +444,8 @@ Task<api::VmInfo> VmSteps::roll_back(std::string snapshot_name) {
   const Share held = Share::of(*record());
   const bool keeps_reservation = ran && manifest->getSize().getCpus() <= held.cpus &&
                                  manifest->getSize().getMemoryBytes() <= held.memory_bytes;
-  commit(Durability::kSynced, [&](Transaction& transaction) { record_rollback(transaction, id_, snapshot); });
+  commit(Durability::kSynced,
+         [&](Transaction& transaction) { record_rollback(transaction, id_, *restored); });
   end_vmm(Followers::kFail, "rolled back");
   log().info("{} rolled back to {}", id_.str(), snapshot.str());
   if (keeps_reservation) {

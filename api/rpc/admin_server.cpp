@@ -40,19 +40,22 @@ class NodeServer final : public CancellableServer<api::Node> {
         .then([context](const Message<api::NodeInfo>& info) mutable { context.getResults().setInfo(*info); });
   }
 
-  kj::Promise<void> shutDown(ShutDownContext /*context*/) override {
+  kj::Promise<void> shutDown(ShutDownContext context) override {
     // The node ends when the last copy of this is gone.
     using Reprieve = std::shared_ptr<void>;
+    const auto problem = std::make_shared<std::string>();
     auto suspended =
         backend_.runtime.ask_node(Message<msg::SuspendAll>())
             .then([&runtime = backend_.runtime](auto&& /*done*/) { return give_bucket_a_moment(runtime); })
-            .then([end = backend_.on_shut_down] {
+            .then([end = backend_.on_shut_down, problem](std::string found) {
+              *problem = std::move(found);
               return Reprieve(nullptr, [end](void* /*nothing*/) { end(); });
             })
             .fork();
     // A node whose VMs are suspended must end, even if its caller is gone.
     done(suspended.addBranch()).detach([](kj::Exception&& /*the_node_runs_on*/) {});
-    return suspended.addBranch().then([this](Reprieve reprieve) {
+    return suspended.addBranch().then([this, context, problem](Reprieve reprieve) mutable {
+      context.getResults().setBucketProblem(*problem);
       farewell_ = backend_.timer.afterDelay(kFarewell).attach(std::move(reprieve)).eagerlyEvaluate(nullptr);
     });
   }
@@ -124,6 +127,16 @@ class NodeServer final : public CancellableServer<api::Node> {
   kj::Promise<void> farewell_ = nullptr;
 };
 
+void apply(api::QuotaChange::Reader change, api::Quota::Builder quota) {
+  const auto changed = [](auto limit, uint64_t present) {
+    return limit.isValue() ? limit.getValue() : present;
+  };
+  quota.setVms(changed(change.getVms(), quota.getVms()));
+  quota.setCpus(changed(change.getCpus(), quota.getCpus()));
+  quota.setMemoryBytes(changed(change.getMemoryBytes(), quota.getMemoryBytes()));
+  quota.setStoredBytes(changed(change.getStoredBytes(), quota.getStoredBytes()));
+}
+
 class AdminServer final : public CancellableServer<api::Admin> {
  public:
   AdminServer(Backend& backend, Rights rights) : backend_(backend), rights_(std::move(rights)) {}
@@ -140,6 +153,18 @@ class AdminServer final : public CancellableServer<api::Admin> {
       const auto before = transaction.find_tenant(view((*info)->getName()));
       *info = info->with([&](auto root) {
         root.setCreatedUnixNanos(before ? (*before)->getCreatedUnixNanos() : unix_nanos_now());
+      });
+      storage::put_tenant(transaction, *info);
+    });
+    return recorded.then([context, info]() mutable { context.getResults().setInfo(**info); });
+  }
+
+  kj::Promise<void> updateTenant(UpdateTenantContext context) override {
+    const Message<UpdateTenantParams> request(context.getParams());
+    const auto info = std::make_shared<Message<api::TenantInfo>>();
+    auto recorded = backend_.runtime.commit([request, info](Transaction& transaction) {
+      *info = transaction.tenant(view(request->getName())).with([&](auto root) {
+        apply(request->getQuota(), root.getQuota());
       });
       storage::put_tenant(transaction, *info);
     });

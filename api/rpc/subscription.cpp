@@ -62,7 +62,10 @@ class SubscriptionServer final : public CancellableServer<api::Subscription> {
       const auto event = advance(now);
       if (event && (tenant_.empty() || (view((*event)->getTenant()) == tenant_ &&
                                         (*event)->getUnixNanos() >= since_unix_nanos_))) {
-        events.push_back(event->with([&](auto root) { root.setCursor(cursor_at(catalog_, position_)); }));
+        events.push_back(event->with([&](auto root) {
+          root.setCursor(cursor_at(catalog_, position_));
+          root.setNode(catalog_.node_id());
+        }));
         budget.add(*events.back());
       }
     }

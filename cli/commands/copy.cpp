@@ -61,9 +61,8 @@ fs::path destination(const fs::path& source, const fs::path& target, bool target
 
 namespace {
 
-constexpr const char* kCopyHelp = R"(Example: ramet cp ./app VM:/srv
-
-Folders are copied whole, with their modes and symbolic links. If TO is a folder, the copy goes into it.
+constexpr const char* kCopyHelp =
+    R"(Folders are copied whole, with their modes and symbolic links. If TO is a folder, the copy goes into it.
 Write FOLDER/. to copy only what it holds.)";
 
 // One of the two is VM:PATH. Returns the exit code, since it goes on past a file that it must skip.

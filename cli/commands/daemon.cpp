@@ -129,9 +129,8 @@ void bring_down(const Target& target) {
     if (const uint32_t running = before->getRunningVms(); running > 0) {
       say(concat("suspending ", running, running == 1 ? " VM" : " VMs"));
     }
-    client.call(node.shutDownRequest());
-    if (before->hasBucket() && client.call(node.infoRequest()).getInfo().getBucket().getUnsent() > 0) {
-      say("the bucket lacks the latest changes; the node sends them after `ramet up`");
+    if (const auto ended = client.call(node.shutDownRequest()); ended.getBucketProblem().size() > 0) {
+      say(concat("the bucket lacks the latest changes: ", view(ended.getBucketProblem())));
     }
   }
   if (local) {

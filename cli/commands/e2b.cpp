@@ -45,7 +45,6 @@ void add_e2b(Parser& parser) {
   auto& lifetime = parser.hold<std::optional<std::chrono::milliseconds>>();
   parser.add("e2b", "Use the node with E2B's SDKs")
       .add("env", "Make a token, and print the variables that point E2B's SDKs at this node")
-      .footer("Example: eval \"$(ramet e2b env --tenant acme)\"")
       .option("--expires-in", "DURATION", lifetime, parse_duration, kLifetimeHelp)
       .calls([&](Client& client, Format format) { print_environment(client, lifetime, format); });
 }

@@ -25,11 +25,14 @@ Json json_of(api::Event::Reader event) {
           {"time", format_time(event.getUnixNanos())},
           {"kind", enum_name(event.getKind())},
           {"subject", view(event.getSubject())},
+          {"name", text_or_null(event.getName())},
+          {"node", view(event.getNode())},
           {"tenant", view(event.getTenant())},
           {"state", details.isVm() ? Json(enum_name(details.getVm().getState())) : Json()},
           {"labels", to_json(event.getLabels())},
           {"cause", enum_name(event.getCause())},
           {"reason", details.isVm() ? text_or_null(details.getVm().getReason()) : Json()},
+          {"snapshot", details.isVm() ? text_or_null(details.getVm().getSnapshot()) : Json()},
           {"usage", has_usage(event) ? to_json(details.getVm().getUsage()) : Json()},
           {"changes", details.isPush() ? to_json_array(details.getPush().getChanges()) : Json()},
           {"change_count", details.isPush() ? Json(details.getPush().getChangeCount()) : Json()}};
@@ -38,6 +41,9 @@ Json json_of(api::Event::Reader event) {
 std::string describe_vm(api::Event::Reader event) {
   const auto vm = event.getDetails().getVm();
   std::string text = concat(" ", enum_name(vm.getState()), " (", enum_name(event.getCause()), ")");
+  if (vm.getSnapshot().size() > 0) {
+    text += concat(", to ", view(vm.getSnapshotName().size() > 0 ? vm.getSnapshotName() : vm.getSnapshot()));
+  }
   if (has_usage(event)) {
     text += concat(std::fixed, std::setprecision(1), ", used ", vm.getUsage().getCpuSeconds(), " CPU-s and ",
                    vm.getUsage().getMemoryByteSeconds() / kGiB, " GiB-s");

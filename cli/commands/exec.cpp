@@ -178,9 +178,8 @@ int exec(const Target& target, const std::string& vm, const ExecOptions& options
   }
 }
 
-constexpr const char* kExecHelp = R"(Example: ramet exec VM -- sh -c 'echo $HOSTNAME'
-
-The exit code is the command's, or 128 plus the signal that ended it. Otherwise: 124 timed out,
+constexpr const char* kExecHelp =
+    R"(The exit code is the command's, or 128 plus the signal that ended it. Otherwise: 124 timed out,
 125 Ramet failed, 126 the program can't be run, 127 there is no such program.)";
 
 }  // namespace

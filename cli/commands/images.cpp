@@ -9,12 +9,8 @@
 namespace ramet::cli {
 namespace {
 
-constexpr const char* kAddHelp = R"(Examples:
-  ramet image add python python:3.13-slim
-  docker save app | ramet image add app -
-  ramet image add app ./app --build-arg VERSION=2
-
-An image of the same name is replaced. VMs that came from that one live on.)";
+constexpr const char* kAddHelp =
+    "An image of the same name is replaced. VMs that came from the old one live on.";
 
 struct AddOptions {
   std::string name;

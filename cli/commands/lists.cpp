@@ -99,6 +99,7 @@ void draw_tree(const std::vector<Member>& members) {
     stack.pop_back();
     const Member& member = *line.member;
     std::cout << line.branch << view(member->getId()) << "  " << state_of(member)
+              << (member->getName().size() > 0 ? concat("  ", view(member->getName())) : "")
               << (member->getPauseNanos() > 0
                       ? "  (parent paused " + format_pause(member->getPauseNanos()) + ")"
                       : "")
@@ -135,6 +136,7 @@ void tree(Client& client, const std::string& vm, Format format) {
   Json array = Json::array();
   for (const Member& member : members) {
     array.push_back({{"id", view(member->getId())},
+                     {"name", text_or_null(member->getName())},
                      {"state", state_of(member)},
                      {"parent", text_or_null(member->getParent())},
                      {"pause_nanos", member->getPauseNanos()}});

@@ -13,13 +13,23 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+std::string describe_drain(api::MemberInfo::Reader node) {
+  if (!node.getDraining() || node.getDrained()) {
+    return node.getDrained() ? ", drained" : "";
+  }
+  const auto drain = node.getDrain();
+  return concat(", draining", drain.getProblem().size() > 0 ? " (stuck)"
+                              : node.hasDrain()             ? concat(" (", drain.getLeft(), " left)")
+                                                            : "");
+}
+
 Row row_of(api::MemberInfo::Reader node) {
   const auto info = node.getInfo();
   const bool lacks_etcd = node.getReachable() && node.getAddress().size() > 0 && !node.getReachesEtcd();
-  Row row = {node.getId(),
-             concat(node.getReachable() ? "up" : "unreachable", node.getDraining() ? ", draining" : "",
-                    lacks_etcd ? ", no etcd" : ""),
-             node.getAddress().size() > 0 ? node.getAddress() : "-"};
+  Row row = {
+      node.getId(),
+      concat(node.getReachable() ? "up" : "unreachable", describe_drain(node), lacks_etcd ? ", no etcd" : ""),
+      node.getAddress().size() > 0 ? node.getAddress() : "-"};
   if (node.getReachable()) {
     row.insert(row.end(), {concat(info.getRunningVms()), format_bytes(info.getCommittedMemoryBytes()),
                            format_bytes(info.getAvailableMemoryBytes()), format_bytes(info.getStoredBytes()),
@@ -200,8 +210,9 @@ void add_nodes(Parser& parser) {
         undoes ? cancel_migration(client, vm) : migrate(client, vm, node, format);
       });
   parser.add("drain", "Move all VMs, snapshots and repositories off a node")
+      .footer("The drain goes on after Ctrl-C. Run the command again to follow it.")
       .argument("NODE", node, "From `ramet nodes`")
-      .flag("--undo", undoes, "Let it take VMs again")
+      .flag("--undo", undoes, "End the drain, and let the node take VMs again")
       .calls([&](Client& client, Format format) {
         undoes ? undrain(client, node) : drain(client, node, format);
       });

@@ -226,9 +226,8 @@ void restore_ref(Client& client, const std::string& repository, const std::strin
 }
 
 constexpr const char* kRevisionHelp = "A branch, a tag or a commit (default: the default branch)";
-constexpr const char* kUrlHelp = R"help(Example: git clone "$(ramet repo url app)"
-
-Each call makes a token for this repository alone, which `ramet token revoke` ends.)help";
+constexpr const char* kUrlHelp =
+    "Each call makes a token for this repository alone, which `ramet token revoke` ends.";
 
 void add_readers(Parser& parser, Command& group) {
   auto& place = parser.hold<GitPlace>();

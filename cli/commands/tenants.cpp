@@ -62,18 +62,37 @@ Row usage_row(const std::string& id, api::Usage::Reader usage) {
           format_bytes(usage.getStoredBytes())};
 }
 
-// A tenant that is yet to be made has no limits.
-Message<api::Quota> quota_of(Client& client, const std::string& name) {
-  auto request = client.admin().actAsRequest();
+// Nothing if there is no such tenant.
+std::optional<Message<api::TenantInfo>> update_tenant(Client& client, const std::string& name,
+                                                      const QuotaOptions& options) {
+  auto request = client.admin().updateTenantRequest();
   request.setName(name);
+  const auto fill = [](auto limit, std::optional<uint64_t> value) {
+    value ? limit.setValue(*value) : limit.setUnchanged();
+  };
+  fill(request.getQuota().getVms(), options.vms);
+  fill(request.getQuota().getCpus(), options.cpus);
+  fill(request.getQuota().getMemoryBytes(), options.memory_bytes);
+  fill(request.getQuota().getStoredBytes(), options.stored_bytes);
   try {
-    return Message<api::Quota>(client.call(request.send().getTenant().infoRequest()).getTenant().getQuota());
+    return Message<api::TenantInfo>(client.call(request).getInfo());
   } catch (const kj::Exception& exception) {
     if (to_failure(exception).code != ErrorCode::NOT_FOUND) {
       throw;
     }
-    return {};
+    return std::nullopt;
   }
+}
+
+Message<api::TenantInfo> make_tenant(Client& client, const std::string& name, const QuotaOptions& options) {
+  auto request = client.admin().putTenantRequest();
+  request.setName(name);
+  auto quota = request.initQuota();
+  quota.setVms(options.vms.value_or(0));
+  quota.setCpus(options.cpus.value_or(0));
+  quota.setMemoryBytes(options.memory_bytes.value_or(0));
+  quota.setStoredBytes(options.stored_bytes.value_or(0));
+  return Message<api::TenantInfo>(client.call(request).getInfo());
 }
 
 void fill_scope(api::Scope::Builder scope, const TokenOptions& options) {
@@ -106,19 +125,12 @@ void print_usage(api::TenantInfo::Reader tenant, api::TenantUsage::Reader total,
 }
 
 void set_tenant(Client& client, const std::string& name, const QuotaOptions& options, Format format) {
-  const auto present = quota_of(client, name);
-  auto request = client.admin().putTenantRequest();
-  request.setName(name);
-  auto quota = request.initQuota();
-  quota.setVms(options.vms.value_or(present->getVms()));
-  quota.setCpus(options.cpus.value_or(present->getCpus()));
-  quota.setMemoryBytes(options.memory_bytes.value_or(present->getMemoryBytes()));
-  quota.setStoredBytes(options.stored_bytes.value_or(present->getStoredBytes()));
-  const auto put = client.call(request);
+  const auto updated = update_tenant(client, name, options);
+  const auto tenant = updated ? *updated : make_tenant(client, name, options);
   if (format == Format::kJson) {
-    print(to_json(put.getInfo()));
+    print(to_json(*tenant));
   } else {
-    std::cout << view(put.getInfo().getName()) << "\n";
+    std::cout << view(tenant->getName()) << "\n";
   }
 }
 
@@ -200,9 +212,8 @@ void clear_cache(Client& client, Format format) {
   }
 }
 
-constexpr const char* kTokenHelp = R"(Example: RAMET_TOKEN=$(ramet token create --tenant acme) ramet ls
-
-Without --admin, --vm or --repo, the token may do all that its tenant may.)";
+constexpr const char* kTokenHelp =
+    "Without --admin, --vm or --repo, the token may do all that its tenant may.";
 
 Message<api::Grant> parse_hosted_grant(const std::string& text) {
   auto grant = parse_grant(text);

@@ -9,31 +9,30 @@
 namespace ramet {
 namespace {
 
-using Progress = Message<api::DrainProgress>;
-
 constexpr auto kRoundPause = 200 * kj::MILLISECONDS;
+constexpr auto kRetryPause = 1 * kj::MINUTES;
 constexpr size_t kResultsAtOnce = 16;
 
-class Drain {
- public:
-  Drain(Moving& moving, Migrations& migrations, std::optional<api::DrainWatcher::Client> watcher)
-      : moving_(moving),
-        migrations_(migrations),
-        catalog_(moving.backend.catalog),
-        reporter_(kj::mv(watcher)) {}
+}  // namespace
 
-  Async<Progress> run() {
+class Drain::Attempt {
+ public:
+  explicit Attempt(Drain& drain)
+      : drain_(drain), moving_(drain.moving_), catalog_(drain.moving_.backend.catalog) {}
+
+  Async<void> run() {
     kj::TimePoint last_success = moving_.backend.timer.now();
     for (;;) {
       const uint64_t moved_before = moved_;
       refusal_.reset();
+      refused_ = 0;
       is_busy_ = false;
       co_await move_all();
       const bool is_drained = co_await close_if_empty();
       if (is_drained) {
-        break;
+        co_return;
       }
-      if (!moving_.peers.members.is_draining(moving_.peers.self())) {
+      if (!drain_.is_marked()) {
         fail(ErrorCode::WRONG_STATE, "the drain was undone");
       }
       last_success = moved_ > moved_before ? moving_.backend.timer.now() : last_success;
@@ -46,15 +45,12 @@ class Drain {
       }
       co_await moving_.backend.timer.afterDelay(kRoundPause);
     }
-    co_return progress();
   }
 
  private:
-  [[nodiscard]] Progress progress() const {
-    return Progress::build([&](auto root) {
-      root.setMoved(moved_);
-      root.setLeft(waiting_.size() + under_way_);
-    });
+  void report() {
+    drain_.left_ = waiting_.size() + under_way_ + refused_;
+    drain_.announce();
   }
 
   Async<void> move_all() {
@@ -71,11 +67,12 @@ class Drain {
     }
     auto working = kj::joinPromises(workers.finish());
     co_await kj::mv(working);
+    report();
   }
 
   Async<void> move_next() {
-    while (!waiting_.empty() && moving_.peers.members.is_draining(moving_.peers.self())) {
-      reporter_.report(progress());
+    while (!waiting_.empty() && drain_.is_marked()) {
+      report();
       const std::string id = waiting_.front();
       waiting_.pop_front();
       const auto busy = counting(under_way_);
@@ -83,7 +80,10 @@ class Drain {
       const std::optional<Failure> failure = co_await kj::mv(leaving);
       if (!failure) {
         ++moved_;
+        ++drain_.moved_;
+        --drain_.left_;
       } else if (!catalog_.tenant_of(id).empty()) {
+        ++refused_;
         refusal_ = Failure{failure->code, concat(id, " stays, since ", failure->message)};
         is_busy_ |= failure->code == ErrorCode::UNAVAILABLE || failure->code == ErrorCode::WRONG_STATE;
       }
@@ -92,7 +92,7 @@ class Drain {
 
   kj::Promise<void> move(const std::string& id) {
     if (is_id(VmKind::kPrefix, id)) {
-      return done(migrations_.migrate(VmId(id), "", std::nullopt));
+      return done(drain_.migrations_.migrate(VmId(id), "", std::nullopt));
     }
     return moving_.peers.tasks.to_its_end<void>(is_id(SnapshotKind::kPrefix, id)
                                                     ? move_snapshot(moving_, SnapshotId(id))
@@ -108,7 +108,7 @@ class Drain {
       co_await become(Directory::Standing::kDrained);
       is_empty = co_await holds_nothing();
       if (!is_empty) {
-        co_await become(Directory::Standing::kDraining);
+        co_await become(Directory::Standing::kStillDraining);
       }
     }
     co_return is_empty;
@@ -163,23 +163,87 @@ class Drain {
     co_await request.send();
   }
 
+  Drain& drain_;
   Moving& moving_;
-  Migrations& migrations_;
   const storage::Catalog& catalog_;
-  Reporter<api::DrainWatcher> reporter_;
   std::deque<std::string> waiting_;
   size_t under_way_ = 0;
+  size_t refused_ = 0;
   uint64_t moved_ = 0;
   std::optional<Failure> refusal_;
   bool is_busy_ = false;
 };
 
-}  // namespace
+Async<void> Drain::run() {
+  for (;;) {
+    while (!is_marked() || is_complete()) {
+      auto waiting = moving_.peers.members.when_changed().exclusiveJoin(asked_.wait());
+      co_await kj::mv(waiting);
+    }
+    moved_ = left_ = 0;
+    do {
+      co_await attempt_and_rest();
+    } while (is_marked() && !is_complete());
+  }
+}
 
-Async<Progress> drain_node(Moving& moving, Migrations& migrations,
-                           std::optional<api::DrainWatcher::Client> watcher) {
-  Drain drain(moving, migrations, kj::mv(watcher));
-  co_return co_await drain.run();
+Async<void> Drain::attempt_and_rest() {
+  failure_.reset();
+  Attempt attempt(*this);
+  auto trying = failure_in(attempt.run());
+  is_attempting_ = true;
+  failure_ = co_await kj::mv(trying);
+  is_attempting_ = false;
+  announce();
+  for (auto& follower : std::exchange(followers_, {})) {
+    failure_ ? follower->reject(to_exception(*failure_)) : follower->fulfill(progress());
+  }
+  if (failure_) {
+    auto resting = moving_.backend.timer.afterDelay(kRetryPause)
+                       .exclusiveJoin(asked_.wait())
+                       .exclusiveJoin(when_unmarked());
+    co_await kj::mv(resting);
+  }
+}
+
+kj::Promise<Drain::Progress> Drain::follow(std::optional<api::DrainWatcher::Client> watcher) {
+  if (is_complete() && !is_attempting_) {
+    return progress();
+  }
+  auto outcome = kj::newPromiseAndFulfiller<Progress>();
+  std::erase_if(followers_, [](auto& follower) { return !follower->isWaiting(); });
+  followers_.push_back(kj::mv(outcome.fulfiller));
+  asked_.notify();
+  return outcome.promise.exclusiveJoin(keep_reporting(kj::mv(watcher)));
+}
+
+Async<Drain::Progress> Drain::keep_reporting(std::optional<api::DrainWatcher::Client> watcher) {
+  for (Reporter<api::DrainWatcher> reporter(kj::mv(watcher)); is_marked();) {
+    if (is_attempting_) {
+      reporter.report(progress());
+    }
+    auto waiting = progressed_.wait().exclusiveJoin(moving_.peers.members.when_changed());
+    co_await kj::mv(waiting);
+  }
+  fail(ErrorCode::WRONG_STATE, "the drain was undone");
+}
+
+Drain::Progress Drain::progress() const {
+  return Progress::build([this](auto root) {
+    root.setMoved(moved_);
+    root.setLeft(left_);
+    root.setProblem(failure_ ? failure_->message : "");
+  });
+}
+
+void Drain::announce() {
+  moving_.peers.members.set_drain_progress(is_marked() ? std::optional(progress()) : std::nullopt);
+  progressed_.notify();
+}
+
+kj::Promise<void> Drain::when_unmarked() {
+  return is_marked() ? moving_.peers.members.when_changed().then([this] { return when_unmarked(); })
+                     : kj::READY_NOW;
 }
 
 }  // namespace ramet

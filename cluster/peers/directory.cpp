@@ -151,7 +151,7 @@ Async<int64_t> Directory::set_standing(std::string node, Standing standing) {
       fail(ErrorCode::NOT_FOUND, "there is no node '", printable(node), "'");
     }
     const auto old = storage::decode<peer::Member>(key, before->value.value_or(""));
-    if (standing == Standing::kDrained && !old->getDraining()) {
+    if ((standing == Standing::kDrained || standing == Standing::kStillDraining) && !old->getDraining()) {
       fail(ErrorCode::WRONG_STATE, "the drain was undone");
     }
     const auto member = old.with([&](auto root) { root.setDraining(standing != Standing::kServing); });

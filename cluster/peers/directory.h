@@ -29,8 +29,8 @@ class Directory {
   Async<void> claim_names(std::string kind, std::string tenant, std::vector<std::string> names);
   Async<void> release_names(std::string kind, std::string tenant, std::vector<std::string> names);
 
-  // Yields the revision. Only a node that is draining becomes drained.
-  enum class Standing { kServing, kDraining, kDrained };
+  // Yields the revision. The last two are only for a node that is draining, so they never undo an undrain.
+  enum class Standing { kServing, kDraining, kDrained, kStillDraining };
   Async<int64_t> set_standing(std::string node, Standing standing);
 
   // From now on, the node gets no lease. False if it has one.

@@ -153,7 +153,11 @@ bool Members::has_lease(const std::string& node) const {
 }
 
 std::optional<Member::Heartbeat> Members::heartbeat(const std::string& node) const {
-  return node == self() ? own_heartbeat_ : links_.contains(node) ? links_.at(node)->heartbeat : std::nullopt;
+  if (node != self()) {
+    return links_.contains(node) ? links_.at(node)->heartbeat : std::nullopt;
+  }
+  return own_heartbeat_ && drain_ ? own_heartbeat_->with([this](auto root) { root.setDrain(**drain_); })
+                                  : own_heartbeat_;
 }
 
 void Members::require_reachable(const std::string& node) const {
@@ -319,7 +323,7 @@ Async<void> Members::follow_own_load() {
 // It doesn't wait for the node's actor, which may be waiting for the disk.
 Async<void> Members::beat() {
   for (;;) {
-    member_.beat(own_heartbeat_.value_or(Member::Heartbeat()));
+    member_.beat(heartbeat(self()).value_or(Member::Heartbeat()));
     for (const auto& entry : links_) {
       if (timer_.now() - entry.second->heard > to_kj(patience_)) {
         entry.second->cut->fulfill();

@@ -38,9 +38,16 @@ class Members {
   [[nodiscard]] bool is_draining(const std::string& node) const;
   [[nodiscard]] bool is_drained(const std::string& node) const;  // Or removed.
   [[nodiscard]] bool has_lease(const std::string& node) const;
-  // If the node was turned away, a colon and the reason. Otherwise empty.
+  // What follows "is unreachable": why the node was turned away, or else what the user can do.
   [[nodiscard]] std::string refusal_of(const std::string& node) const {
-    return refusals_.contains(node) ? ": " + refusals_.at(node) : "";
+    return refusals_.contains(node)
+               ? ": " + refusals_.at(node)
+               : "; start it again, or if it is lost for good, see `ramet forget --help`";
+  }
+
+  // The heartbeats carry this to the other nodes.
+  void set_drain_progress(std::optional<Message<api::DrainProgress>> progress) {
+    drain_ = std::move(progress);
   }
 
   [[nodiscard]] std::optional<Member::Heartbeat> heartbeat(const std::string& node) const;
@@ -112,6 +119,7 @@ class Members {
   std::set<std::string> dialled_;
   std::map<std::string, std::string> refusals_;  // Why these nodes were last turned away.
   size_t strangers_ = 0;
+  std::optional<Message<api::DrainProgress>> drain_;
   Condition changed_;
   kj::TaskSet* tasks_ = nullptr;
 };

@@ -256,6 +256,7 @@ kj::Promise<void> list_tree_everywhere(Routing& routing, api::VmInfo::Reader vm,
     return Message<Item>::build([&](auto root) {
       root.setId(listing.getVm().getId());
       root.setParent(listing.getVm().getParent());
+      root.setName(listing.getVm().getName());
       root.setState(api::VmState::UNREACHABLE);
     });
   };

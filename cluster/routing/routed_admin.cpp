@@ -67,6 +67,10 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
     return change(context, &Admin::putTenantRequest);
   }
 
+  kj::Promise<void> updateTenant(UpdateTenantContext context) override {
+    return change(context, &Admin::updateTenantRequest);
+  }
+
   kj::Promise<void> deleteTenant(DeleteTenantContext context) override {
     const std::string name = routing_.backend.catalog.tenant(view(context.getParams().getName()))->getName();
     return require_nothing_held(routing_, name).then([this, context] {
@@ -89,10 +93,15 @@ class RoutedAdmin final : public AnnotatedServer<api::Admin> {
       node.setId(id);
       node.setAddress(record->getAddress());
       node.setDraining(record->getDraining());
+      node.setDrained(members.is_drained(id));
       node.setReachesEtcd(members.has_lease(id));
       if (const auto heartbeat = members.heartbeat(id)) {
         node.setReachable(true);
         node.setInfo(**heartbeat);
+        node.getInfo().disownDrain();
+        if (record->getDraining() && (*heartbeat)->hasDrain()) {
+          node.setDrain((*heartbeat)->getDrain());
+        }
       }
     }
     return kj::READY_NOW;

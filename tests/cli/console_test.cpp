@@ -15,9 +15,35 @@ TEST_CASE("The console is for administrators alone", "[browser]") {
 }
 
 TEST_CASE("The console runs a cluster", "[browser]") {
-  TestCluster nodes(TestNode::with_test_vmm() + "[admission]\novercommit = 1000\n", 2);
+  const std::string file = GENERATE("actions.test.js", "safety.test.js", "views.test.js");
+  const TemporaryDirectory bucket;
+  std::ofstream(bucket / "key") << std::string(64, '1');
+  TestCluster nodes(
+      concat(TestNode::with_test_vmm(), "[admission]\novercommit = 1000\n[bucket]\nurl = 'file://",
+             (bucket / "objects").string(), "'\nkey_file = '", (bucket / "key").string(), "'\n"),
+      2);
   nodes.up();
-  CHECK(run_in_browser(nodes[0], {"actions.test.js"}) == containing("fail 0"));
+  CHECK(run_in_browser(nodes[0], {file}) == containing("fail 0"));
+}
+
+TEST_CASE("The console says what an outage hides", "[browser]") {
+  TestCluster nodes(TestNode::with_test_vmm(), 2);
+  nodes.up();
+  nodes[0].ramet({"tenant", "set", "acme", "--vms", "3", "--cpus", "4"});
+  std::ignore = nodes.create_on(0, {"--name", "near"});
+  std::ignore = nodes.create_on(1, {"--name", "far", "--tenant", "acme"});
+  const std::string token = nodes[0].value({"token", "create", "--admin"});
+  const auto check_page = [&](const std::string& outage) {
+    CHECK(run_in_browser(nodes[0], {"outages.test.js", token, outage}) == containing("pass 1"));
+  };
+  nodes.kill_etcd();
+  check_page("etcd");
+  TestCluster::cut(1);
+  check_page("both");
+  nodes.start_etcd();
+  check_page("node");
+  TestCluster::mend(1);
+  nodes.wait_until_whole();
 }
 
 TEST_CASE_METHOD(Commands, "The console's address lasts, and its token is an administrator's for a while") {

@@ -198,6 +198,31 @@ TEST_CASE_METHOD(Cramped, "What doesn't fit on its node goes to others, or is re
   check_stores();
 }
 
+TEST_CASE_METHOD(Trio, "A drain that is stuck says why, and goes on by itself after its node's restart") {
+  const std::string vm = nodes.create_on(2);
+  const auto drain_of_last = [&] {
+    for (const auto& node : nlohmann::json::parse(nodes[0].ramet({"nodes", "--json"}))) {
+      if (node["id"] == nodes.id(2)) {
+        return node;
+      }
+    }
+    return nlohmann::json();
+  };
+  for (const size_t target : {0, 1}) {
+    std::ofstream(nodes[target].home() / "lacks-cpu") << "ramet:incompatible: this host lacks AVX";
+  }
+  CHECK(nodes[0].run({"drain", nodes.id(2)}).err == containing("lacks AVX"));
+  eventually("the list had the reason",
+             [&] { return drain_of_last()["drain"].dump() == containing("lacks AVX"); });
+  CHECK(drain_of_last()["drained"] == false);
+
+  nodes[2].ramet({"down"});
+  fs::remove(nodes[0].home() / "lacks-cpu");
+  nodes[2].up();
+  eventually("it was drained", [&] { return drain_of_last()["drained"] == true; });
+  CHECK(nodes.owner_of(vm) == 0);
+}
+
 TEST_CASE_METHOD(Guests, "After a drain, the node's home can be deleted, and all that it had still works",
                  "[moving]") {
   nodes[0].ramet({"drain", nodes.id(0)});

@@ -3,28 +3,10 @@
 /* global document, getComputedStyle */
 
 import assert from "node:assert/strict";
-import { after, afterEach, beforeEach, test } from "node:test";
+import { test } from "node:test";
 
-import { json, launch, markup, openPage, ramet } from "./rig.js";
-
-const browser = await launch();
-after(() => browser.close());
-
-let page;
-beforeEach(async () => {
-  page = await openPage(browser);
-  await page.logIn();
-});
-afterEach(async () => {
-  await page.finish();
-  const ids = [...json("ls"), ...json("ls", "--snapshots")].map(({ id }) => id);
-  if (ids.length > 0) {
-    ramet("rm", ...ids);
-  }
-});
-
-const counts = (text) => page.getByRole("status").getByText(text, { exact: true }).waitFor();
-const hasState = (state) => page.locator(".heading").getByText(state, { exact: true }).waitFor();
+import { addRow, counts, dialog, hasState, page, refuses } from "./fixture.js";
+import { json, markup, ramet } from "./rig.js";
 
 test("The table follows the fleet, and can be searched, filtered and paged", async () => {
   await page.goto("/#/vms");
@@ -54,8 +36,9 @@ test("The table follows the fleet, and can be searched, filtered and paged", asy
 
 test("Bad input is refused in its dialog, which keeps what was typed", async () => {
   await page.button("New VM").click();
-  await page.confirm("Create", { Name: "mine", Labels: "no spaces=here" });
-  await page.getByRole("alert").or(page.locator(".task.failed")).getByText("no spaces").waitFor();
+  await addRow("a label", { Key: "no spaces", Value: "here" });
+  await page.confirm("Create", { Name: "mine" });
+  await refuses("no spaces");
   assert.deepEqual(json("ls"), []);
 });
 
@@ -66,7 +49,7 @@ test("A VM is snapshotted, rolled back, stopped and started, and asks before it 
   await page.confirm("Take snapshot", { Name: "clean" });
   await page.shows("Stored clean");
   await page.button("Roll back").click();
-  await page.getByRole("option", { name: /^clean/ }).waitFor({ state: "attached" });
+  await page.getByRole("radio", { name: /^clean/ }).check();
   await page.confirm("Roll back");
   await page.row("rolled back").waitFor();
 
@@ -86,11 +69,7 @@ test("A VM is snapshotted, rolled back, stopped and started, and asks before it 
   await hasState("running");
 
   await page.link("Usage").click();
-  await page.shows("that it shares");
-  await page.link("Previews").click();
-  await page.getByLabel("Port").fill("3000");
-  await page.button("Get link").click();
-  await page.link(json("url", vm, "3000").origin).waitFor();
+  await page.getByRole("region", { name: "Private memory" }).getByText("iB").waitFor();
 
   await page.goto("/#/snapshots");
   await page.button("New VM", page.row("clean")).click();
@@ -129,7 +108,7 @@ test("A VM migrates with its terminal open, and a node is drained", async () => 
   await page.getByRole("region", { name: "Actors by kind" }).getByText("VM", { exact: true }).waitFor();
   await page.button("Drain").click();
   await page.confirm("Drain");
-  await page.shows(/^Drained .*: 1 moved/);
+  await hasState("drained");
   assert.equal(json("inspect", vm).node, first);
   await page.button("Undrain").click();
   await hasState("ready");
@@ -138,6 +117,9 @@ test("A VM migrates with its terminal open, and a node is drained", async () => 
 test("Tenants, tokens and repositories are made and removed", async () => {
   await page.link("Tenants").click();
   await page.button("New tenant").click();
+  for (const name of ["VMs", "Storage in GiB"]) {
+    await dialog().getByRole("group", { name }).getByLabel("No limit").uncheck();
+  }
   await page.confirm("Create", { Name: "acme", VMs: "3", "Storage in GiB": "1.5" });
   await page.row("acme").getByText("of 1.5 GiB").waitFor();
   assert.equal(json("tenant", "ls")[0].quota.vms, 3);
@@ -146,7 +128,7 @@ test("Tenants, tokens and repositories are made and removed", async () => {
   await page.button("New token").click();
   await page.confirm("Create", { Description: markup, Tenant: "acme" });
   assert.ok((await page.getByLabel("Token", { exact: true }).inputValue()).length > 30);
-  await page.button("Close").click();
+  await page.button("I have copied it").click();
   await page.button("Revoke", page.row(markup).filter({ hasText: "acme" })).click();
   await page.confirm("Revoke");
   await page.row(markup).waitFor({ state: "detached" });
@@ -171,8 +153,8 @@ test("The keyboard alone makes a VM, and the fleet plots its fork", async () => 
   await page.keyboard.press("Tab");
   await page.keyboard.press("Enter");
   await page.getByRole("dialog").waitFor();
-  await page.keyboard.type("by hand\n");
-  await page.getByRole("heading", { name: "by hand" }).waitFor();
+  await page.keyboard.type("by-hand\n");
+  await page.getByRole("heading", { name: "by-hand" }).waitFor();
   await page.getByRole("dialog").waitFor({ state: "detached" });
 
   ramet("fork", ramet("ls"));

@@ -17,7 +17,12 @@ test("An operator makes a VM, types in it, forks it, and suspends and deletes a 
   page.on("load", () => loads++);
 
   await page.button("New VM").click();
-  await page.confirm("Create", { Name: markup, Labels: `note=${markup}` });
+  for (const key of ["name", "note"]) {
+    await page.button("Add a label").click();
+    await page.getByLabel("Key", { exact: true }).last().fill(key);
+    await page.getByLabel("Value", { exact: true }).last().fill(markup);
+  }
+  await page.confirm("Create");
   await page.getByRole("heading", { name: markup }).waitFor();
   await page.shows(`note=${markup}`);
   const [parent] = json("ls");
@@ -26,6 +31,10 @@ test("An operator makes a VM, types in it, forks it, and suspends and deletes a 
   await page.shows(`root@${parent.id}`);
   await page.keyboard.type(`echo $((6 * 7))é | tee /dev/shm/typed; echo '${markup}' > /dev/console\n`);
   await page.shows("42é");
+  ramet("suspend", parent.id);
+  await page.shows("Typing wakes it");
+  await page.keyboard.type("echo $((6 * 8))th\n");
+  await page.shows("48th");
   await page.setViewportSize({ width: 900, height: 700 });
   await page.keyboard.type("until [ $(stty size | cut -d' ' -f2) -lt 90 ]; do :; done; echo nar''row\n");
   await page.shows("narrow");

@@ -22,7 +22,9 @@ export function launch(args = []) {
 /** `page.finish()` fails if the page has thrown, broken its policy, asked another site or run markup. */
 export async function openPage(browser, options = {}) {
   const origin = new URL(ramet("console", "--no-token")).origin;
-  const page = await browser.newPage({ viewport: { width: 1360, height: 850 }, baseURL: origin, ...options });
+  const page = await (
+    await browser.newContext({ viewport: { width: 1360, height: 850 }, baseURL: origin, ...options })
+  ).newPage();
   page.setDefaultTimeout(Number(process.env.RAMET_PATIENCE_MILLIS ?? 60_000));
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.stack));
@@ -47,7 +49,7 @@ export async function openPage(browser, options = {}) {
     async confirm(verb, fields = {}) {
       const dialog = page.getByRole("dialog");
       for (const [label, value] of Object.entries(fields)) {
-        await dialog.getByLabel(label, { exact: true }).fill(value);
+        await dialog.getByLabel(label, { exact: true }).and(page.locator("input, textarea")).fill(value);
       }
       await button(verb, dialog).click();
     },
@@ -55,7 +57,7 @@ export async function openPage(browser, options = {}) {
     async finish() {
       assert.equal(await page.locator("#injected").count(), 0);
       assert.deepEqual(faults, []);
-      await page.close();
+      await page.context().close();
     },
   });
 }

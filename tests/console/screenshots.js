@@ -1,4 +1,4 @@
-// screenshots.js DIRECTORY: saves a picture of each view, as the node's fleet fills it.
+// screenshots.js DIRECTORY: saves a picture of each view, as the node's fleet fills it, in both themes.
 
 import { mkdirSync } from "node:fs";
 import process from "node:process";
@@ -14,7 +14,10 @@ async function save(name) {
   await page.locator(".loading").first().waitFor({ state: "detached" });
   // For what a view asks once it has its first answer.
   await page.waitForTimeout(1000);
-  await page.screenshot({ path: `${directory}/${name}.png` });
+  for (const colorScheme of ["dark", "light"]) {
+    await page.emulateMedia({ colorScheme });
+    await page.screenshot({ path: `${directory}/${name}-${colorScheme}.png` });
+  }
 }
 
 async function visit(name, path) {
@@ -25,7 +28,8 @@ async function visit(name, path) {
 await page.goto("/");
 await save("login");
 await page.logIn();
-for (const list of ["nodes", "vms", "trees", "snapshots", "repositories", "tenants", "tokens", "events"]) {
+for (const link of await page.getByRole("navigation", { name: "Sections" }).getByRole("link").all()) {
+  const list = (await link.getAttribute("href")).slice(2);
   await visit(list, list);
 }
 await visit("node", `nodes/${json("nodes")[0].id}`);
@@ -43,11 +47,18 @@ if (vm) {
     await visit(`vm-${tab}`, `vms/${vm}/${tab}`);
   }
 }
-await page.emulateMedia({ colorScheme: "dark" });
-await visit("dark", "nodes");
-await page.button("New VM").click();
-await save("dialog");
-await page.button("Cancel").click();
+const dialogs = [
+  ["vms", "New VM"],
+  ["tenants", "Quota"],
+  ["images", "Pull an image"],
+  ...(vm ? ["Settings", "Roll back"].map((button) => [`vms/${vm}`, button]) : []),
+];
+for (const [path, button] of dialogs) {
+  await page.goto(`/#/${path}`);
+  await page.button(button).first().click();
+  await save(`dialog-${button.toLowerCase().replaceAll(" ", "-")}`);
+  await page.button("Cancel").click();
+}
 await page.setViewportSize({ width: 420, height: 850 });
 await visit("narrow", "vms");
 await page.finish();

@@ -1,4 +1,5 @@
 #include "ramet/tests/debian/shared_node.h"
+#include "ramet/tests/rig/browser.h"
 #include "ramet/tests/rig/e2b_sdks.h"
 #include "ramet/tests/rig/oci_archives.h"
 
@@ -103,6 +104,11 @@ TEST_CASE_METHOD(Images, "An image from a private registry runs as it says, and 
       node.run({"create", "--image", name, "--spec", "-"}, "setup = ['test $PWD = /srv/app']");
   INFO(stepped.err);
   CHECK((name == "bare" ? stepped.err == containing("needs a shell") : stepped.code == 0));
+}
+
+TEST_CASE_METHOD(Images, "The console pulls an image, starts a VM from it, and deletes it", "[slow][oci]") {
+  CHECK(run_in_browser(node, {"images.test.js", push("busybox")}, std::chrono::minutes(10)) ==
+        containing("pass 1"));
 }
 
 TEST_CASE_METHOD(Images, "An image's entry point is a service, also after a reboot", "[slow][oci]") {

@@ -15,6 +15,11 @@ export class CallError extends Error {
   }
 }
 
+/** Besides the API's codes, there are "cancelled", and "lost" for a call that may have taken effect. */
+export function hasCode(error: unknown, code: string): boolean {
+  return error instanceof CallError && error.code === code;
+}
+
 export type Status = { is: "loggedOut"; reason?: string } | { is: "connecting" | "open" | "lost" };
 
 export interface Call {
@@ -57,6 +62,27 @@ let socket: WebSocket | undefined;
 let timer: number | undefined;
 let lastId = 0;
 let lastTick = 0;
+
+/** A store that is emptied when the login ends, so that the next user sees nothing of the last one's. */
+export function sessionStore<Value>(empty: Value): Store<Value> {
+  const store = new Store(empty);
+  status.follow(({ is }) => {
+    if (is === "loggedOut" || is === "connecting") {
+      store.value = empty;
+    }
+  });
+  return store;
+}
+
+/** Waits until a lost connection is back. It fails if the login ends first. */
+export async function reconnected(): Promise<void> {
+  while (status.value.is === "lost") {
+    await status.next();
+  }
+  if (status.value.is !== "open") {
+    throw new CallError("cancelled", "the login has ended");
+  }
+}
 
 /** The token stays with this tab and origin. It is in no cookie, so no other site or preview can use it. */
 export function logIn(token: string): void {
@@ -147,7 +173,7 @@ function disconnect(): void {
     socket = undefined;
   }
   for (const call of calls.values()) {
-    call.reject(new CallError("unavailable", "the connection to the node was lost"));
+    call.reject(new CallError("lost", "the connection to the node was lost"));
   }
   calls.clear();
 }

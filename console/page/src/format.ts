@@ -1,4 +1,4 @@
-import type { Int64, Label, VmSize } from "./schema";
+import type { Int64, Label, MemberInfo, VmSize } from "./schema";
 
 export const mebibyte = 2 ** 20;
 export const gibibyte = 2 ** 30;
@@ -32,6 +32,33 @@ export function duration(nanos: Amount): string {
   return `${rounded.format(seconds / size)} ${unit}`;
 }
 
+/** The end of a sentence that tells how long a VM stood still, if it did. */
+export function pause(nanos: Int64): string {
+  return nanos === "0" ? "" : `, with a pause of ${duration(nanos)}`;
+}
+
+const millisOfUnits = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 };
+
+/** A setting in milliseconds, exactly and as the command line takes it, such as "90s". */
+export function period(millis: Int64): string {
+  const [unit, size] = Object.entries(millisOfUnits).find(([, each]) => Number(millis) % each === 0) ?? [
+    "ms",
+    1,
+  ];
+  return millis === "0" ? "never" : `${Number(millis) / size}${unit}`;
+}
+
+export function parsePeriod(text: string, subject: string): Int64 {
+  if (/^(never|0)$/i.test(text)) {
+    return "0";
+  }
+  const [, amount, unit] = /^(\d{1,9}) ?(ms|s|m|h|d)$/.exec(text.toLowerCase()) ?? [];
+  if (!amount) {
+    throw new Error(`${subject} must be like 90s, 15m, 2h or 7d, or "never", and not "${text}"`);
+  }
+  return String(Number(amount) * millisOfUnits[unit as keyof typeof millisOfUnits]);
+}
+
 export function fromNow(date: Date): string {
   const seconds = (date.getTime() - Date.now()) / 1000;
   const units = [
@@ -61,9 +88,29 @@ export function shortId(id: string): string {
   return `${prefix}…${id.slice(-6)}`;
 }
 
-/** A VM's name is its label "name". */
-export function nameOf({ id, labels }: { id: string; labels?: Label[] }): string {
-  return labels?.find(({ key }) => key === "name")?.value || shortId(id);
+/** A VM without a name of its own, such as a fork, goes by its label "name". */
+export function nameOf({ id, name, labels }: { id: string; name?: string; labels?: Label[] }): string {
+  return name || labels?.find(({ key }) => key === "name")?.value || shortId(id);
+}
+
+/** The labels that `nameOf` doesn't show. */
+export function otherLabels({ name, labels = [] }: { name?: string; labels?: Label[] }): Label[] {
+  return labels.filter(({ key }) => name || key !== "name");
+}
+
+export function nodeName({ id, address }: MemberInfo): string {
+  return address || shortId(id);
+}
+
+export function byName(nodes: MemberInfo[]): MemberInfo[] {
+  return nodes.toSorted((one, other) =>
+    nodeName(one).localeCompare(nodeName(other), "en", { numeric: true }),
+  );
+}
+
+/** Quotes a word for a command that the user will paste into a shell. */
+export function shellWord(word: string): string {
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
 export function sum<Item>(items: Item[], amountOf: (item: Item) => Amount | undefined): number {

@@ -1,6 +1,7 @@
 import "@xterm/xterm/css/xterm.css";
 import "./style/base.css";
 import "./style/parts.css";
+import "./style/forms.css";
 import "./style/views.css";
 
 import { render } from "preact";
@@ -17,6 +18,15 @@ function logInFromAddress(): boolean {
   return token !== null;
 }
 
+/** A double click's second half may hit another button, such as the Resume that has replaced Suspend. */
+function ignoreSecondClick(event: MouseEvent): void {
+  if (event.detail > 1 && (event.target as Element).closest("button:not(.pager *)")) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}
+
+addEventListener("click", ignoreSecondClick, { capture: true });
 addEventListener("hashchange", logInFromAddress);
 if (!logInFromAddress()) {
   resumeLogin();

@@ -24,4 +24,5 @@ export interface Overview {
   tenants: Count[];
   snapshots: number;
   complete: boolean;
+  problem?: string;
 }

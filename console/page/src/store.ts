@@ -20,6 +20,16 @@ export class Store<Value> {
     }
   }
 
+  /** Resolves when the value is next set. */
+  next(): Promise<void> {
+    return new Promise((resolve) => {
+      const unfollow = this.follow(() => {
+        unfollow();
+        resolve();
+      });
+    });
+  }
+
   /** Returns what ends the following. */
   follow(follower: (value: Value) => void): () => void {
     this.#followers.add(follower);

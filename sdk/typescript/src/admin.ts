@@ -10,7 +10,7 @@ import { size, type Size, toBytes } from "./units.js";
 import * as decode from "./wire/decode.js";
 import { assign, fields } from "./wire/fields.js";
 
-/** What is left out, or 0, has no limit. */
+/** 0 is no limit. */
 export interface Quota {
   /** In any state. */
   vms?: number;
@@ -44,7 +44,7 @@ export interface DrainOptions extends Abortable {
 
 /** How a node leaves its cluster. */
 export interface RemoveNodeOptions {
-  /** Gives up its VMs, snapshots and repositories of which no bucket has a copy. Otherwise it must have none. */
+  /** Gives up whatever it has of which no bucket has a copy. Otherwise it must have no such thing. */
   abandon?: boolean;
 }
 
@@ -77,7 +77,7 @@ export class Administration<Tenant> {
     this.#wrap = wrap;
   }
 
-  /** Makes a tenant, or replaces its quota. */
+  /** Makes a tenant, or replaces its quota. What is left out has no limit. */
   async putTenant(name: string, quota: Quota = {}): Promise<plain.TenantInfo> {
     check.text(name, "name");
     const { vms = 0, cpus = 0, memory = 0, storage = 0 } = checkQuota(quota, "quota");
@@ -92,6 +92,25 @@ export class Administration<Tenant> {
         .putTenant((params) => {
           params.name = name;
           assign(params._initQuota(), limits);
+        })
+        .promise(),
+    );
+    return decode.tenantInfo(info);
+  }
+
+  /** Changes some limits of a tenant that exists. What is left out stays as it is, and 0 is no limit. */
+  async updateTenant(name: string, quota: Quota): Promise<plain.TenantInfo> {
+    check.text(name, "name");
+    const { vms, cpus, memory, storage } = checkQuota(quota, "quota");
+    const { info } = await this.#remote.call((admin) =>
+      admin
+        .updateTenant((params) => {
+          params.name = name;
+          const change = params._initQuota();
+          assign(change.vms, { value: vms === undefined ? undefined : BigInt(vms) });
+          assign(change.cpus, { value: cpus === undefined ? undefined : BigInt(cpus) });
+          assign(change.memoryBytes, { value: memory === undefined ? undefined : toBytes(memory) });
+          assign(change.storedBytes, { value: storage === undefined ? undefined : toBytes(storage) });
         })
         .promise(),
     );
@@ -163,7 +182,7 @@ export class Administration<Tenant> {
 
   /**
    * Places nothing on this node any more, and moves its VMs, snapshots and repositories to others. If some
-   * can't be moved, it fails after moving the rest.
+   * can't be moved, it fails after moving the rest. The drain outlives this call, until `undrain`.
    */
   async drain(node: string, options: DrainOptions = {}): Promise<plain.DrainProgress> {
     check.text(node, "node");

@@ -14,6 +14,7 @@ Message<api::Event> event_about(Kind kind, Subject subject) {
     root.setUnixNanos(unix_nanos_now());
     root.setKind(kind);
     root.setSubject(subject.getId());
+    root.setName(subject.getName());
     root.setLabels(subject.getLabels());
     root.setTenant(subject.getTenant());
   });
@@ -39,11 +40,16 @@ void move_to_tail(Transaction& transaction, uint64_t number) {
 
 }  // namespace
 
-void add_vm_event(Transaction& transaction, Kind kind, records::Vm::Reader record, api::Cause cause) {
+void add_vm_event(Transaction& transaction, Kind kind, records::Vm::Reader record, api::Cause cause,
+                  api::SnapshotInfo::Reader restored) {
   add_event(transaction, event_about(kind, record).with([&](auto root) {
     root.setCause(cause);
     root.getDetails().initVm().setState(shown_state(record));
     root.getDetails().getVm().setReason(record.getReason());
+    if (kind == Kind::VM_ROLLED_BACK) {
+      root.getDetails().getVm().setSnapshot(restored.getId());
+      root.getDetails().getVm().setSnapshotName(restored.getName());
+    }
     if (kind == Kind::VM_DELETED || kind == Kind::VM_EVICTED) {
       const auto used = transaction.settled_meter(VmId(record.getId()));
       auto usage = root.getDetails().getVm().initUsage();
@@ -54,7 +60,9 @@ void add_vm_event(Transaction& transaction, Kind kind, records::Vm::Reader recor
 }
 
 void add_snapshot_event(Transaction& transaction, Kind kind, api::SnapshotInfo::Reader info) {
-  add_event(transaction, event_about(kind, info));
+  add_event(transaction, event_about(kind, info).with([&](auto root) {
+    root.setName(std::string(view(info.getName()).substr(info.hasImage() ? kImagePrefix.size() : 0)));
+  }));
 }
 
 void add_event(Transaction& transaction, const Message<api::Event>& event) {

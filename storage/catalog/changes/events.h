@@ -5,8 +5,9 @@
 
 namespace ramet::storage {
 
+// `restored` is the snapshot of a rollback.
 void add_vm_event(Transaction& transaction, api::Event::Kind kind, records::Vm::Reader record,
-                  api::Cause cause);
+                  api::Cause cause, api::SnapshotInfo::Reader restored = {});
 void add_snapshot_event(Transaction& transaction, api::Event::Kind kind, api::SnapshotInfo::Reader info);
 void add_event(Transaction& transaction, const Message<api::Event>& event);
 

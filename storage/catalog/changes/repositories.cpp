@@ -21,6 +21,7 @@ Message<api::Event> event_about(Kind kind, api::RepositoryInfo::Reader info) {
     root.setUnixNanos(unix_nanos_now());
     root.setKind(kind);
     root.setSubject(info.getId());
+    root.setName(info.getName());
     root.setTenant(info.getTenant());
   });
 }

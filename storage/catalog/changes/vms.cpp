@@ -105,10 +105,11 @@ void update_vm(Transaction& transaction, const VmRecord& record) {
   }
 }
 
-void replace_vm(Transaction& transaction, const VmRecord& record, Kind kind) {
+void replace_vm(Transaction& transaction, const VmRecord& record, Kind kind,
+                api::SnapshotInfo::Reader restored) {
   const VmId id(record->getId());
   put_vm(transaction, id, transaction.vm(id), record);
-  add_vm_event(transaction, kind, *record, api::Cause::REQUEST);
+  add_vm_event(transaction, kind, *record, api::Cause::REQUEST, restored);
   leave_notice(transaction, id.str(), Change::PRESENT);
 }
 

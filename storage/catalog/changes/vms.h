@@ -14,7 +14,8 @@ void insert_vm(Transaction& transaction, const VmRecord& record, api::Event::Kin
 // It records an event only if the state changes.
 void update_vm(Transaction& transaction, const VmRecord& record);
 
-void replace_vm(Transaction& transaction, const VmRecord& record, api::Event::Kind kind);
+void replace_vm(Transaction& transaction, const VmRecord& record, api::Event::Kind kind,
+                api::SnapshotInfo::Reader restored = {});
 void delete_vm(Transaction& transaction, const VmId& id, api::Cause cause);
 
 // It destroys nothing in the cluster.

@@ -1,5 +1,6 @@
 import asyncio
 from datetime import timedelta
+from pathlib import Path
 
 from rig import NodeTest, eventually, listed
 
@@ -74,7 +75,8 @@ class ClusterTest(TwoNodes):
         updates: list[ramet.DrainProgress] = []
         self.addAsyncCleanup(self.admin.undrain, source)
         drained = await self.admin.drain(source, on_progress=updates.append)
-        self.assertEqual((updates[0], drained), (ramet.DrainProgress(0, 1), ramet.DrainProgress(1, 0)))
+        self.assertEqual(drained, ramet.DrainProgress(1, 0, None))
+        self.assertEqual([each for each in updates if each.moved + each.left != 1], [])
         self.assertEqual((await vm.info()).node, target)
         self.assertTrue((await self.node_besides(target)).draining)
 
@@ -116,7 +118,7 @@ class LostNodeTest(TwoNodes):
 
 class BucketTest(NodeTest):
     @classmethod
-    def configure(cls, home):
+    def configure(cls, home: Path) -> str:
         return f"\n[bucket]\nurl = 'file://{home}/bucket'\nkey_file = 'bucket.key'\n"
 
     async def test_a_call_waits_until_its_result_is_in_the_bucket(self) -> None:
@@ -125,10 +127,13 @@ class BucketTest(NodeTest):
         for thing in [vm, snapshot, await self.client.create_repository()]:
             await thing.sync()
         copy = (await vm.info()).bucket
+        assert copy and copy.state
         self.assertFalse(copy.unsent)
         self.assertGreater(copy.state, (await snapshot.info()).created)
         await self.client.admin.sync(thorough=True)
-        self.assertEqual((await self.client.node.info()).bucket.unsent, 0)
+        status = (await self.client.node.info()).bucket
+        assert status
+        self.assertEqual(status.unsent, 0)
 
 
 class SingleNodeTest(NodeTest):

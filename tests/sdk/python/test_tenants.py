@@ -24,6 +24,14 @@ class TenantTest(NodeTest):
         own = (await self.client.info()).token
         self.assertEqual((own.id, own.scope.kind, own.expires), (None, "admin", None))
 
+    async def test_an_update_changes_only_the_limits_that_it_names(self) -> None:
+        await self.make_tenant("acme", vms=2)
+        await self.client.admin.update_tenant("acme", cpus=4, storage="2G")
+        info = await self.client.admin.update_tenant("acme", cpus=0)
+        self.assertEqual(info.quota, ramet.Quota(2, None, None, 2 << 30))
+        with self.assertRaises(ramet.NotFound):
+            await self.client.admin.update_tenant("nobody", vms=1)
+
     async def test_a_token_names_its_maker_unless_it_is_standalone(self) -> None:
         maker = await self.client.create_token("admin")
         self.addAsyncCleanup(self.client.revoke_token, maker.id)

@@ -59,7 +59,9 @@ class VmTest(NodeTest):
             self.assertEqual([(await fork.info()).parent for fork in forks], [vm.id] * 3)
             tree = {member.id: member for member in await listed(vm.tree())}
             self.assertEqual(tree.keys(), {vm.id, *(fork.id for fork in forks)})
-            self.assertEqual(tree[forks[0].id], ramet.TreeMember(forks[0].id, vm.id, forks.pause, "running"))
+            self.assertEqual(
+                tree[forks[0].id], ramet.TreeMember(forks[0].id, vm.id, forks.pause, None, "running")
+            )
             await forks[0].delete()
         self.assertEqual([info.id for info in await listed(self.client.list_vms())], [vm.id])
 

@@ -64,8 +64,8 @@ clusterTest("a node is drained and undrained", async (ramet) => {
   const target = (await nodeBesides(ramet, source)).id;
   const updates: DrainProgress[] = [];
   const drained = await ramet.admin.drain(source, { onProgress: (update) => updates.push(update) });
-  assert.deepEqual(updates[0], { moved: 0, left: 1 });
-  assert.deepEqual(drained, { moved: 1, left: 0 });
+  assert.ok(updates.every(({ moved, left }) => moved + left === 1));
+  assert.deepEqual([drained.moved, drained.left, drained.problem], [1, 0, undefined]);
   assert.equal((await vm.info()).node, target);
   assert.equal((await nodeBesides(ramet, target)).draining, true);
 

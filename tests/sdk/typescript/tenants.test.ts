@@ -29,6 +29,10 @@ nodeTest("a tenant has a quota, and sees only its own", async (ramet, { home }) 
   await fails(acme.admin.putTenant("acme"), "permissionDenied");
   await fails(acme.node.info(), "permissionDenied");
 
+  const updated = await ramet.admin.updateTenant("acme", { cpus: 3, storage: "3G" });
+  assert.deepEqual(updated.quota, { ...made.quota, cpus: 3, storedBytes: 3 * 2 ** 30 });
+  await fails(ramet.admin.updateTenant("nobody", { vms: 1 }), "notFound");
+
   await fails(ramet.admin.deleteTenant("acme"), "wrongState");
   await theirs.delete();
   await ramet.admin.deleteTenant("acme");

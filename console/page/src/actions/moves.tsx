@@ -1,19 +1,30 @@
 import * as api from "../api";
 import * as format from "../format";
-import { Choice, showDialog } from "../parts/dialog";
-import { runTask } from "../parts/tasks";
-import type { DrainProgress, MemberInfo, MigrationProgress, VmInfo } from "../schema";
+import { useOverview } from "../live";
+import { showDialog } from "../parts/dialog";
+import { Choice } from "../parts/fields";
+import { type Attempt, type Progress, TaskButton } from "../parts/tasks";
+import type { MemberInfo, MigrationProgress, VmInfo } from "../schema";
+import { once } from "./once";
 
-export function nodeName({ id, address }: MemberInfo): string {
-  return address || format.shortId(id);
+function describe({ phase, rounds, sentBytes, totalBytes }: MigrationProgress, cancel: () => void): Progress {
+  if (phase !== "copying") {
+    return { detail: "Handing over" };
+  }
+  return {
+    detail: `Round ${rounds}: ${format.bytes(sentBytes)} of ${format.bytes(totalBytes)}`,
+    share: Number(sentBytes) / Math.max(Number(totalBytes), 1),
+    cancel,
+  };
 }
 
 export function migrate(vm: VmInfo, nodes: MemberInfo[]): void {
+  const name = format.nameOf(vm);
   const targets = nodes
     .filter(({ id, reachable, draining }) => id !== vm.node && reachable && !draining)
-    .map((member): [string, string] => [member.id, nodeName(member)]);
+    .map((member): [string, string] => [member.id, format.nodeName(member)]);
   showDialog({
-    title: `Migrate ${format.nameOf(vm)}`,
+    title: `Migrate ${name}`,
     body: (
       <>
         <p>Its commands go on. Its connections and file transfers are reset.</p>
@@ -22,74 +33,80 @@ export function migrate(vm: VmInfo, nodes: MemberInfo[]): void {
     ),
     action: {
       verb: "Migrate",
-      doing: `Migrating ${format.nameOf(vm)}`,
-      work: (form) => async (report) => {
-        const params = { vm: vm.id, node: form("node") };
-        const moving = api.admin.stream<{ progress: MigrationProgress }>(
-          "migrate",
-          params,
-          "watcher",
-          (_, update) => {
-            const { phase, rounds, sentBytes, totalBytes } = (update as { progress: MigrationProgress })
-              .progress;
-            const sent = `${format.bytes(sentBytes)} of ${format.bytes(totalBytes)}`;
-            report(
-              phase === "copying"
-                ? {
-                    detail: `Round ${rounds}: ${sent}`,
-                    share: Number(sentBytes) / Math.max(Number(totalBytes), 1),
-                    cancel: moving.release,
-                  }
-                : { detail: "Handing over" },
-            );
-          },
-        );
-        const { progress } = await moving.results.finally(moving.release);
-        const pause =
-          progress.pauseNanos === "0" ? "" : `, with a pause of ${format.duration(progress.pauseNanos)}`;
-        return `Migrated ${format.nameOf(vm)}${pause}`;
+      doing: `Migrating ${name}`,
+      work: async (form, attempt) => {
+        let pause = "";
+        const move = async () => {
+          type Update = { progress: MigrationProgress };
+          const params = { vm: vm.id, node: form.text("node") };
+          const moving = api.admin.stream<Update>("migrate", params, "watcher", (_, update) => {
+            attempt.report(describe((update as Update).progress, moving.release));
+          });
+          pause = format.pause((await moving.results.finally(moving.release)).progress.pauseNanos);
+        };
+        const hasMoved = async () =>
+          (await api.vm(vm.id).call<{ info: VmInfo }>("info")).info.node !== vm.node;
+        await once(attempt, move, hasMoved);
+        return `Migrated ${name}${pause}`;
       },
     },
   });
 }
 
-export function drain(member: MemberInfo): void {
+async function isDraining(node: string): Promise<boolean> {
+  const { nodes } = await api.admin.call<{ nodes: MemberInfo[] }>("listNodes");
+  return nodes.some(({ id, draining }) => id === node && draining);
+}
+
+/** The first update says that the cluster has taken the drain on. From then on, the overview has it. */
+function beginDrain(node: string): Promise<unknown> {
+  return new Promise((resolve, reject) => {
+    const moving = api.admin.stream("drain", { node }, "watcher", () => {
+      resolve(undefined);
+      moving.release();
+    });
+    moving.results.then(resolve, reject).finally(moving.release);
+  });
+}
+
+function drain(member: MemberInfo): void {
+  const name = format.nodeName(member);
   showDialog({
-    title: `Drain ${nodeName(member)}?`,
+    title: `Drain ${name}?`,
     body: (
       <p>
         Its VMs, snapshots and repositories move to other nodes, and it gets no new ones. The VMs' connections
-        are reset.
+        are reset. The drain goes on when you close this page.
       </p>
     ),
     action: {
       verb: "Drain",
-      doing: `Draining ${nodeName(member)}`,
-      work: () => async (report) => {
-        const params = { node: member.id };
-        const moving = api.admin.stream<{ progress: DrainProgress }>(
-          "drain",
-          params,
-          "watcher",
-          (_, update) => {
-            const { moved, left } = (update as { progress: DrainProgress }).progress;
-            report({
-              detail: `${format.count(moved)} moved, ${format.count(left)} left`,
-              share: Number(moved) / Math.max(Number(moved) + Number(left), 1),
-              cancel: moving.release,
-            });
-          },
+      doing: `Starting to drain ${name}`,
+      work: async (_, attempt) => {
+        await once(
+          attempt,
+          () => beginDrain(member.id),
+          () => isDraining(member.id),
         );
-        const { progress } = await moving.results.finally(moving.release);
-        return `Drained ${nodeName(member)}: ${format.count(progress.moved)} moved`;
+        return `Draining ${name}`;
       },
     },
   });
 }
 
-export function undrain(member: MemberInfo): void {
-  void runTask(`Reopening ${nodeName(member)}`, async () => {
-    await api.admin.call("undrain", { node: member.id });
-    return `${nodeName(member)} takes VMs again`;
-  });
+export function DrainButton({ member }: { member: MemberInfo }) {
+  const name = format.nodeName(member);
+  const undrain = async (attempt: Attempt) => {
+    const send = () => api.admin.call("undrain", { node: member.id });
+    await once(attempt, send, async () => !(await isDraining(member.id)));
+    return `${name} takes VMs again`;
+  };
+  if (useOverview().nodes.length < 2 || !member.reachable) {
+    return null;
+  }
+  return member.draining ? (
+    <TaskButton verb="Undrain" doing={`Reopening ${name}`} subject={member.id} work={undrain} />
+  ) : (
+    <button onClick={() => drain(member)}>Drain</button>
+  );
 }

@@ -1,27 +1,40 @@
-import type { ComponentChildren, InputHTMLAttributes, TargetedSubmitEvent } from "preact";
+import type { ComponentChildren, TargetedSubmitEvent } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
-import { Store, useStore } from "../store";
-import { runTask, type Work } from "./tasks";
+import { sessionStore } from "../connection";
+import { useStore } from "../store";
+import { Form } from "./form";
+import { type Attempt, runTask } from "./tasks";
 import { Problem } from "./widgets";
 
 // Bad input is refused within this time, and can then be mended in the dialog.
 const refusalMillis = 500;
 
-/** The trimmed text of the field with this name. */
-export type Form = (name: string) => string;
-
 interface Question {
   title: string;
   body: ComponentChildren;
-  action?: { verb: string; doing: string; losesWork?: boolean; work: (form: Form) => Work };
+  isWide?: boolean;
+  action: {
+    verb: string;
+    doing: string;
+    losesWork?: boolean;
+    work: (form: Form, attempt: Attempt) => Promise<string>;
+  };
 }
 
-const open = new Store<(Question & { key: number }) | undefined>(undefined);
+const open = sessionStore<(Question & { key: number }) | undefined>(undefined);
 let lastKey = 0;
+
+// A dialog belongs to the view that opened it, so Back and Forward close it.
+addEventListener("popstate", () => (open.value = undefined));
 
 export function showDialog(question: Question): void {
   open.value = { ...question, key: ++lastKey };
+}
+
+/** Whether a dialog waits for the user, who would lose what they have typed if the view changed. */
+export function isAsking(): boolean {
+  return document.querySelector("dialog[open]:not(:has([aria-busy=true]))") !== null;
 }
 
 export function Dialogs() {
@@ -29,30 +42,40 @@ export function Dialogs() {
   return question ? <Dialog key={question.key} question={question} /> : null;
 }
 
+/** The browser can't point at a field that is folded away. */
+function revealField({ target }: Event): void {
+  (target as Element).closest("details")?.setAttribute("open", "");
+}
+
 function Dialog({ question }: { question: Question }) {
-  const { title, body, action } = question;
+  const { title, body, isWide, action } = question;
+  const fields = useRef<HTMLFormElement>(null);
+  const initial = useRef(new FormData());
   const dialog = useRef<HTMLDialogElement>(null);
   const [problem, setProblem] = useState("");
   const [isBusy, setBusy] = useState(false);
   const close = () => dialog.current?.close();
-  useLayoutEffect(() => dialog.current?.showModal(), []);
+  useLayoutEffect(() => {
+    initial.current = new FormData(fields.current ?? undefined);
+    dialog.current?.showModal();
+  }, []);
 
   const submit = async (event: TargetedSubmitEvent<HTMLFormElement>) => {
     event.preventDefault();
-    if (!action || isBusy) {
+    if (isBusy) {
       return;
     }
-    const data = new FormData(event.currentTarget);
-    const form = (name: string) => ((data.get(name) as string | null) ?? "").trim();
+    const form = new Form(new FormData(event.currentTarget), initial.current);
     const outcome = { isRefused: false };
     const timer = setTimeout(close, refusalMillis);
     setBusy(true);
-    await runTask(action.doing, action.work(form), (message) => {
+    const takesFailure = (message: string) => {
       clearTimeout(timer);
       setProblem(message);
       setBusy(false);
       return (outcome.isRefused = dialog.current?.open ?? false);
-    });
+    };
+    await runTask(action.doing, (attempt) => action.work(form, attempt), { takesFailure });
     if (!outcome.isRefused) {
       close();
     }
@@ -65,55 +88,20 @@ function Dialog({ question }: { question: Question }) {
   };
 
   return (
-    <dialog ref={dialog} aria-labelledby="dialog-title" onClose={forget}>
-      <form onSubmit={(event) => void submit(event)}>
+    <dialog ref={dialog} class={isWide ? "wide" : undefined} aria-labelledby="dialog-title" onClose={forget}>
+      <form ref={fields} onSubmit={(event) => void submit(event)} onInvalidCapture={revealField}>
         <h2 id="dialog-title">{title}</h2>
         {body}
-        {problem && <Problem>{problem}</Problem>}
         <footer>
+          {problem && <Problem>{problem}</Problem>}
           <button type="button" onClick={close}>
-            {action ? "Cancel" : "Close"}
+            Cancel
           </button>
-          {action && (
-            <button class={action.losesWork ? "danger" : "primary"} aria-busy={isBusy}>
-              {action.verb}
-            </button>
-          )}
+          <button class={action.losesWork ? "danger" : "primary"} aria-busy={isBusy}>
+            {action.verb}
+          </button>
         </footer>
       </form>
     </dialog>
-  );
-}
-
-export function Field({ label, ...input }: { label: string } & InputHTMLAttributes) {
-  return (
-    <label class="field">
-      <span>{label}</span>
-      <input autocomplete="off" spellcheck={false} {...input} />
-    </label>
-  );
-}
-
-/** Each option is a value and its text. */
-export function Choice({
-  label,
-  name,
-  options,
-}: {
-  label: string;
-  name: string;
-  options: [string, string][];
-}) {
-  return (
-    <label class="field">
-      <span>{label}</span>
-      <select name={name} required={options.length === 0}>
-        {options.map(([value, text]) => (
-          <option key={value} value={value}>
-            {text}
-          </option>
-        ))}
-      </select>
-    </label>
   );
 }

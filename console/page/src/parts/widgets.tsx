@@ -2,23 +2,29 @@ import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
 
 import * as format from "../format";
-import type { Live } from "../live";
-import { href } from "../route";
-import type { Int64, Label } from "../schema";
+import { type Live, useOverview } from "../live";
+import { href, listHref } from "../route";
+import type { Int64, Label, VmInfo } from "../schema";
 
 interface Parent {
   children?: ComponentChildren;
 }
 
-export function Heading(props: Parent & { title: string; above?: string[]; beside?: ComponentChildren }) {
-  const { title, above: [parentName, ...parentPath] = [] } = props;
+interface HeadingProps extends Parent {
+  title: string;
+  above?: [name: string, section: string];
+  beside?: ComponentChildren;
+}
+
+export function Heading(props: HeadingProps) {
+  const { title, above } = props;
   useEffect(() => {
     document.title = `${title} · Ramet`;
   }, [title]);
   return (
     <header class="heading">
       <div class="title">
-        {parentName && <a href={href(parentPath)}>{parentName}</a>}
+        {above && <a href={listHref(above[1])}>{above[0]}</a>}
         <h1 title={title}>{title}</h1>
         {props.beside}
       </div>
@@ -69,7 +75,7 @@ export function Loaded<Value>(props: { live: Live<Value>; children: (value: Valu
 }
 
 export function State({ state }: { state: string }) {
-  return <span class={`state ${state}`}>{state}</span>;
+  return <span class={`state ${state}`}>{format.words(state)}</span>;
 }
 
 export function Labels({ labels = [] }: { labels?: Label[] }) {
@@ -101,9 +107,43 @@ export function IdLink({ kind, id }: { kind: string; id: string }) {
   );
 }
 
+export function Name({ id, name }: { id: string; name: string | undefined }) {
+  const short = format.shortId(id);
+  return (
+    <span class="name" title={name && name !== short ? `${name}\n${id}` : id}>
+      {name && name !== short && <span>{name}</span>} <span class="id">{short}</span>
+    </span>
+  );
+}
+
+export function VmName({ vm, to = ["vms", vm.id] }: { vm: VmInfo; to?: string[] }) {
+  return (
+    <a href={href(to)}>
+      <Name id={vm.id} name={format.nameOf(vm)} />
+    </a>
+  );
+}
+
+export function NodeLink({ id }: { id: string }) {
+  const member = useOverview().nodes.find((member) => member.id === id);
+  return <a href={href(["nodes", id])}>{member ? format.nodeName(member) : format.shortId(id)}</a>;
+}
+
+/** Text of the user's in a table's cell, which it must not widen. */
+export function Clipped({ text }: { text: string | undefined }) {
+  return (
+    <span class="name clipped" title={text}>
+      <span>{text}</span>
+    </span>
+  );
+}
+
 /** A limit of 0 is none. */
-export function Meter(props: { used: Int64; limit?: Int64; text: (amount: Int64) => string }) {
+export function Meter(props: { used: Int64 | undefined; limit?: Int64; text: (amount: Int64) => string }) {
   const { used, limit = "0", text } = props;
+  if (used === undefined) {
+    return <span>unknown {limit !== "0" && <span class="faint">of {text(limit)}</span>}</span>;
+  }
   if (limit === "0") {
     return <span>{text(used)}</span>;
   }

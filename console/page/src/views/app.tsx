@@ -6,15 +6,22 @@ import { logOut, status } from "../connection";
 import * as format from "../format";
 import { emptyOverview, OverviewContext, useLive } from "../live";
 import { Dialogs } from "../parts/dialog";
+import { Secrets } from "../parts/secrets";
 import { Tasks } from "../parts/tasks";
 import { Empty, Problem } from "../parts/widgets";
 import { href, route } from "../route";
 import type { Overview } from "../schema";
 import { useStore } from "../store";
+import { BucketView } from "./bucket";
 import { EventsView } from "./events";
 import { FleetView, NodeView } from "./fleet";
+import { Health } from "./health";
+import { ImagesView } from "./images";
+import { LifetimesView } from "./lifetimes";
+import { LiveUseView } from "./live_use";
 import { Login } from "./login";
-import { RepositoriesView, RepositoryView } from "./repositories";
+import { RepositoriesView } from "./repositories";
+import { RepositoryView } from "./repository";
 import { SnapshotsView } from "./snapshots";
 import { TenantsView, TokensView } from "./tenants";
 import { TreesView, TreeView } from "./trees";
@@ -34,11 +41,15 @@ const sections = new Map<string, Section>([
     "vms",
     { name: "VMs", List: VmsView, Item: VmView, count: (all) => format.sum(all.states, (one) => one.count) },
   ],
+  ["use", { name: "Live use", List: LiveUseView }],
+  ["lifetimes", { name: "Lifetimes", List: LifetimesView }],
   ["trees", { name: "Fork trees", List: TreesView, Item: TreeView }],
   ["snapshots", { name: "Snapshots", List: SnapshotsView, count: (all) => all.snapshots }],
+  ["images", { name: "Images", List: ImagesView }],
   ["repositories", { name: "Repositories", List: RepositoriesView, Item: RepositoryView }],
   ["tenants", { name: "Tenants", List: TenantsView }],
   ["tokens", { name: "Tokens", List: TokensView }],
+  ["bucket", { name: "Bucket", List: BucketView }],
   ["events", { name: "Events", List: EventsView }],
 ]);
 
@@ -120,6 +131,8 @@ function Console({ isLost, children }: { isLost: boolean; children: JSX.Element 
             </p>
           )}
           {error && <Problem>{error.message}</Problem>}
+          <Health />
+          <Secrets />
           <Guarded key={`${current}/${id ?? ""}`}>
             {id !== undefined && Item ? <Item id={id} /> : <List />}
           </Guarded>

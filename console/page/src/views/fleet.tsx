@@ -1,25 +1,34 @@
-import { drain, nodeName, undrain } from "../actions/moves";
-import { createVm } from "../actions/vms";
+import { DrainButton } from "../actions/moves";
+import { createVm } from "../actions/vm_settings";
 import * as format from "../format";
 import { useOverview } from "../live";
 import { Table } from "../parts/table";
-import { Card, Empty, Facts, Heading, Meter, State, Tile } from "../parts/widgets";
+import { Card, Empty, Facts, Heading, Meter, NodeLink, Problem, State, Tile } from "../parts/widgets";
 import { href } from "../route";
 import { type MemberInfo, type NodeInfo, vmStates } from "../schema";
+import { lacksEtcd, stateOf } from "./health";
 import { Actors, Plots, useVitals } from "./vitals";
 
-function stateOf({ reachable, draining }: MemberInfo): string {
-  return !reachable ? "unreachable" : draining ? "draining" : "ready";
-}
-
-function DrainButton({ member }: { member: MemberInfo }) {
-  if (useOverview().nodes.length < 2 || !member.reachable) {
+function Drain({ member }: { member: MemberInfo }) {
+  const { draining, drained, drain } = member;
+  if (!draining || !member.reachable) {
     return null;
   }
-  return member.draining ? (
-    <button onClick={() => undrain(member)}>Undrain</button>
-  ) : (
-    <button onClick={() => drain(member)}>Drain</button>
+  const [moved, left] = [Number(drain?.moved ?? 0), Number(drain?.left ?? 0)];
+  return (
+    <Card title={`${drained ? "Drained" : "Draining"} ${format.nodeName(member)}`}>
+      <div class="states">
+        {drained ? (
+          <p>It is empty, and gets nothing new. It can be ended, and then forgotten.</p>
+        ) : (
+          <>
+            <progress aria-label="Drain" value={drain && moved / Math.max(moved + left, 1)} />
+            <p>{drain ? `${format.count(moved)} moved, ${format.count(left)} left` : "Starting…"}</p>
+            {drain?.problem && <Problem>{drain.problem}. The node tries again each minute.</Problem>}
+          </>
+        )}
+      </div>
+    </Card>
   );
 }
 
@@ -69,6 +78,8 @@ export function FleetView() {
   const vitals = useVitals(nodes);
   const running = states.find(({ name }) => name === "running")?.count ?? 0;
   const away = nodes.filter(({ reachable }) => !reachable).length;
+  const cutOff = nodes.filter(lacksEtcd).length;
+  const troubles = [away > 0 && `${away} unreachable`, cutOff > 0 && `${cutOff} without etcd`];
   return (
     <>
       <Heading title="Fleet">
@@ -81,22 +92,21 @@ export function FleetView() {
           {format.count(running)} running
         </Tile>
         <Tile name="Nodes" value={format.count(nodes.length)}>
-          {away > 0 ? `${away} unreachable` : "all reachable"}
+          {troubles.filter(Boolean).join(", ") || "all reachable"}
         </Tile>
         <Capacity nodes={nodes} />
       </div>
+      {nodes.map((member) => !member.drained && <Drain key={member.id} member={member} />)}
       <States />
       <Plots vitals={vitals} />
       <Card title="Nodes">
         <Table
           name="Nodes"
-          rows={nodes.toSorted((one, other) =>
-            nodeName(one).localeCompare(nodeName(other), "en", { numeric: true }),
-          )}
+          rows={format.byName(nodes)}
           keyOf={({ id }) => id}
           empty={<p class="loading">Loading…</p>}
           columns={[
-            { name: "Node", cell: (member) => <a href={href(["nodes", member.id])}>{nodeName(member)}</a> },
+            { name: "Node", cell: ({ id }) => <NodeLink id={id} /> },
             { name: "State", cell: (member) => <State state={stateOf(member)} /> },
             { name: "Runs on", cell: ({ info }) => info?.host },
             { name: "Running", class: "number", cell: ({ info }) => info && format.count(info.runningVms) },
@@ -131,7 +141,11 @@ export function NodeView({ id }: { id: string }) {
   const { info } = member;
   return (
     <>
-      <Heading title={nodeName(member)} above={["Fleet", "nodes"]} beside={<State state={stateOf(member)} />}>
+      <Heading
+        title={format.nodeName(member)}
+        above={["Fleet", "nodes"]}
+        beside={<State state={stateOf(member)} />}
+      >
         <DrainButton member={member} />
       </Heading>
       <Facts
@@ -143,6 +157,7 @@ export function NodeView({ id }: { id: string }) {
           VMs: <a href={href(["vms"], { node: id })}>List them</a>,
         }}
       />
+      <Drain member={member} />
       {info ? (
         <>
           <div class="tiles">
@@ -154,7 +169,11 @@ export function NodeView({ id }: { id: string }) {
         </>
       ) : (
         <Card>
-          <Empty title="This node doesn't answer">Its VMs return when it does.</Empty>
+          <Empty title="This node doesn't answer">
+            <span>
+              Its VMs return when it does. If it is lost for good, see <code>ramet forget --help</code>.
+            </span>
+          </Empty>
         </Card>
       )}
     </>

@@ -1,15 +1,24 @@
-import { useRef, useState } from "preact/hooks";
+import { useRef } from "preact/hooks";
 
 import * as api from "../api";
-import { never, useLive } from "../live";
+import { sessionStore } from "../connection";
+import { useLive } from "../live";
+import { Copyable } from "../parts/secrets";
 import { Table } from "../parts/table";
 import { Empty, Loaded } from "../parts/widgets";
 import type { VmInfo } from "../schema";
+import { Store, useStore } from "../store";
 
 const lifetimeMillis = "3600000";
 
+// The links on the page are made anew each minute, so that one that is copied has its whole hour ahead.
+const minutes = new Store(0);
+setInterval(() => minutes.value++, 60_000);
+
+const askedPorts = sessionStore<Record<string, number[]>>({});
+
 export function Previews({ vm }: { vm: VmInfo }) {
-  const [asked, setAsked] = useState<number[]>([]);
+  const asked = useStore(askedPorts)[vm.id] ?? [];
   const field = useRef<HTMLInputElement>(null);
   const publicPorts = vm.policy.publicPorts ?? [];
   const ports = [...new Set([vm.devPort, ...publicPorts, ...asked])].filter((port) => port > 0);
@@ -19,10 +28,10 @@ export function Previews({ vm }: { vm: VmInfo }) {
       .call<{ preview: { url: string; origin: string } }>("preview", { port, lifetimeMillis });
     return { port, ...answer.preview };
   };
-  const live = useLive(() => Promise.all(ports.map(linkOf)), [ports.join(), publicPorts.join()], never);
+  const live = useLive(() => Promise.all(ports.map(linkOf)), [ports.join(), publicPorts.join()], minutes);
   const add = (event: Event) => {
     event.preventDefault();
-    setAsked([...asked, field.current?.valueAsNumber ?? 0]);
+    askedPorts.value = { ...askedPorts.value, [vm.id]: [...asked, field.current?.valueAsNumber ?? 0] };
   };
   return (
     <>
@@ -43,16 +52,22 @@ export function Previews({ vm }: { vm: VmInfo }) {
               {
                 name: "Link",
                 class: "wide",
-                cell: ({ url, origin }) => (
+                cell: ({ port, url }) => <Copyable label={`Link to port ${port}`} text={url} />,
+              },
+              {
+                name: "Visit",
+                cell: ({ url }) => (
                   <a href={url} target="_blank" rel="noreferrer">
-                    {origin}
+                    Open
                   </a>
                 ),
               },
               {
                 name: "Open to",
                 cell: ({ port }) =>
-                  publicPorts.includes(port) ? "anyone" : "whoever has the link, for an hour",
+                  publicPorts.includes(port)
+                    ? "anyone"
+                    : "whoever has it, for an hour, while your token lasts",
               },
             ]}
           />

@@ -1,35 +1,28 @@
 import { confirmDeletion } from "../actions/deletion";
-import { createVm } from "../actions/vms";
+import { createVm } from "../actions/vm_settings";
 import * as api from "../api";
 import * as format from "../format";
 import { useLive } from "../live";
 import { type Column, Listing, Pager, Search, usePage } from "../parts/table";
-import { Empty, Heading, IdLink, Labels, When } from "../parts/widgets";
+import { Clipped, Empty, Heading, IdLink, Labels, Name, When } from "../parts/widgets";
 import { route } from "../route";
 import type { SnapshotInfo } from "../schema";
 import { useStore } from "../store";
 
 function deleteSnapshot({ id, name }: SnapshotInfo): void {
-  confirmDeletion(
-    name || format.shortId(id),
-    "Nothing can return to it. VMs that came from it live on.",
-    () => api.snapshot(id).call("delete"),
-  );
+  const loss = "Nothing can return to it. VMs that came from it live on.";
+  confirmDeletion(id, name || format.shortId(id), loss, () => api.snapshot(id).call("delete"));
+}
+
+function startFrom({ id, name, tenant = "default" }: SnapshotInfo): void {
+  createVm({ name: name || format.shortId(id), tenant, spec: { snapshot: id } });
 }
 
 const columns: Column<SnapshotInfo>[] = [
-  {
-    name: "Snapshot",
-    cell: ({ id, name }) => (
-      <span class="name" title={id}>
-        {name && <span>{name}</span>} <span class="id">{format.shortId(id)}</span>
-      </span>
-    ),
-  },
+  { name: "Snapshot", cell: ({ id, name }) => <Name id={id} name={name} /> },
   { name: "Of", cell: ({ vm }) => vm && <IdLink kind="vms" id={vm} /> },
-  { name: "Holds", cell: ({ hasMemory }) => (hasMemory ? "memory and disk" : "disk") },
-  { name: "Size", cell: ({ size }) => format.size(size) },
-  { name: "Tenant", cell: ({ tenant = "default" }) => tenant },
+  { name: "Holds", cell: ({ hasMemory, size }) => (hasMemory ? format.size(size) : "only a disk") },
+  { name: "Tenant", cell: ({ tenant = "default" }) => <Clipped text={tenant} /> },
   { name: "Labels", class: "wide", cell: ({ labels }) => <Labels labels={labels} /> },
   { name: "Taken", cell: ({ createdUnixNanos }) => <When unixNanos={createdUnixNanos} /> },
   {
@@ -37,7 +30,7 @@ const columns: Column<SnapshotInfo>[] = [
     class: "buttons",
     cell: (snapshot) => (
       <>
-        <button onClick={() => createVm(snapshot)}>New VM</button>
+        <button onClick={() => startFrom(snapshot)}>New VM</button>
         <button class="warning" onClick={() => deleteSnapshot(snapshot)}>
           Delete
         </button>

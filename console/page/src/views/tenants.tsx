@@ -1,51 +1,56 @@
-import { confirmDeletion } from "../actions/deletion";
-import { createToken, editTenant, revokeToken } from "../actions/tenants";
+import { createTenant, deleteTenant, editQuota } from "../actions/tenants";
+import { createToken, revokeToken } from "../actions/tokens";
 import * as api from "../api";
-import { ticks } from "../connection";
+import { hasCode, ticks } from "../connection";
 import * as format from "../format";
-import { useLive } from "../live";
+import { useLive, useOverview } from "../live";
 import { type Column, Listing, pageSize, useCursor } from "../parts/table";
-import { Empty, Heading, IdLink, Meter, When } from "../parts/widgets";
+import { Clipped, Empty, Heading, IdLink, Meter, When } from "../parts/widgets";
 import { href } from "../route";
-import type { Scope, TenantInfo, TenantUsage, TokenInfo } from "../schema";
+import type { Int64, Scope, TenantInfo, TenantUsage, TokenInfo } from "../schema";
 
-type Tenant = TenantInfo & { total: TenantUsage };
+/** Its usage is unknown while a node that has a part of it is unreachable. */
+type Tenant = TenantInfo & { total?: TenantUsage };
 
-function deleteTenant({ name }: TenantInfo): void {
-  confirmDeletion(name, "Its tokens, cached builds and record of usage go with it.", () =>
-    api.admin.call("deleteTenant", { name }),
-  );
+function VmCount({ tenant: { name, total, quota } }: { tenant: Tenant }) {
+  const listed = useOverview().tenants.find((each) => each.name === name)?.count ?? 0;
+  return <Meter used={total?.vms ?? String(listed)} limit={quota?.vms} text={format.count} />;
+}
+
+function bytesColumn(name: string, read: (tenant: Tenant) => (Int64 | undefined)[]): Column<Tenant> {
+  return {
+    name,
+    cell: (tenant) => <Meter used={read(tenant)[0]} limit={read(tenant)[1]} text={format.bytes} />,
+  };
 }
 
 const tenantColumns: Column<Tenant>[] = [
-  { name: "Tenant", cell: ({ name }) => <a href={href(["vms"], { tenant: name })}>{name}</a> },
   {
-    name: "VMs",
-    cell: ({ total, quota }) => <Meter used={total.vms} limit={quota?.vms} text={format.count} />,
+    name: "Tenant",
+    cell: ({ name }) => (
+      <a href={href(["vms"], { tenant: name })}>
+        <Clipped text={name} />
+      </a>
+    ),
   },
+  { name: "VMs", cell: (tenant) => <VmCount tenant={tenant} /> },
   {
     name: "Running vCPUs",
-    cell: ({ total, quota }) => <Meter used={total.cpus} limit={quota?.cpus} text={format.count} />,
+    cell: ({ total, quota }) => <Meter used={total?.cpus} limit={quota?.cpus} text={format.count} />,
   },
+  bytesColumn("Running memory", ({ total, quota }) => [total?.memoryBytes, quota?.memoryBytes]),
+  bytesColumn("Stored", ({ total, quota }) => [total?.usage.storedBytes, quota?.storedBytes]),
   {
-    name: "Running memory",
-    cell: ({ total, quota }) => (
-      <Meter used={total.memoryBytes} limit={quota?.memoryBytes} text={format.bytes} />
-    ),
+    name: "vCPU time",
+    class: "number",
+    cell: ({ total }) => (total ? format.duration(total.usage.cpuSeconds * 1e9) : "unknown"),
   },
-  {
-    name: "Stored",
-    cell: ({ total, quota }) => (
-      <Meter used={total.usage.storedBytes} limit={quota?.storedBytes} text={format.bytes} />
-    ),
-  },
-  { name: "vCPU time", class: "number", cell: ({ total }) => format.duration(total.usage.cpuSeconds * 1e9) },
   {
     name: "Actions",
     class: "buttons",
     cell: (tenant) => (
       <>
-        <button onClick={() => editTenant(tenant)}>Quota</button>
+        <button onClick={() => editQuota(tenant)}>Quota</button>
         <button class="warning" disabled={tenant.name === "default"} onClick={() => deleteTenant(tenant)}>
           Delete
         </button>
@@ -60,8 +65,15 @@ async function loadTenants(cursor: string): Promise<{ tenants: Tenant[]; nextCur
     { cursor, limit: pageSize },
   );
   const withUsage = async (info: TenantInfo) => {
-    const { total } = await api.tenant(info.name).call<{ total: TenantUsage }>("usage", { limit: 1 });
-    return { ...info, total };
+    try {
+      const { total } = await api.tenant(info.name).call<{ total: TenantUsage }>("usage", { limit: 1 });
+      return { ...info, total };
+    } catch (error) {
+      if (hasCode(error, "unavailable") || hasCode(error, "notFound")) {
+        return info;
+      }
+      throw error;
+    }
   };
   return { tenants: await Promise.all(tenants.map(withUsage)), nextCursor };
 }
@@ -72,7 +84,7 @@ export function TenantsView() {
   return (
     <>
       <Heading title="Tenants">
-        <button class="primary" onClick={() => editTenant()}>
+        <button class="primary" onClick={createTenant}>
           New tenant
         </button>
       </Heading>
@@ -110,7 +122,7 @@ const tokenColumns: Column<TokenInfo>[] = [
     ),
   },
   { name: "Description", class: "wide", cell: ({ description }) => description },
-  { name: "Tenant", cell: ({ tenant }) => tenant },
+  { name: "Tenant", cell: ({ tenant }) => <Clipped text={tenant} /> },
   { name: "Scope", cell: ({ scope = {} }) => <ScopeText scope={scope} /> },
   { name: "Created", cell: ({ createdUnixNanos }) => <When unixNanos={createdUnixNanos} /> },
   {

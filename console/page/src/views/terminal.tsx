@@ -2,11 +2,14 @@ import { FitAddon } from "@xterm/addon-fit";
 import { Terminal as Screen } from "@xterm/xterm";
 import { useEffect, useRef, useState } from "preact/hooks";
 
+import { isOff } from "../actions/vms";
 import * as api from "../api";
+import { runTask } from "../parts/tasks";
 import { Empty } from "../parts/widgets";
 import type { VmInfo } from "../schema";
 
 const maxWriteBytes = 64 * 1024;
+const scrollback = 10_000;
 const theme = {
   background: "#0e1412",
   foreground: "#dde7e2",
@@ -60,7 +63,34 @@ function runShell(vm: string, screen: Screen, onEnd: (reason: string) => void): 
   };
 }
 
-function Shell({ vm, onReopen }: { vm: string; onReopen: () => void }) {
+function statusOf(vm: VmInfo, end: string): string {
+  if (isOff(vm) || vm.state === "unreachable") {
+    return `The VM is ${vm.state === "failed" ? "off" : vm.state}, so it has no shell.`;
+  }
+  if (vm.state === "suspended" && !end) {
+    return "The VM is suspended. Typing wakes it.";
+  }
+  return end || "Ctrl+] leaves the terminal. The shell ends when you leave this VM's page.";
+}
+
+/** Returns what to call when the user types. A suspended VM's shell takes no input by itself. */
+function useWaker(vm: VmInfo): () => void {
+  const latest = useRef({ vm, isWaking: false }).current;
+  latest.vm = vm;
+  const resume = async () => {
+    await api.vm(vm.id).call("resume");
+    return "Woke the VM";
+  };
+  return () => {
+    if (["suspended", "suspending"].includes(latest.vm.state) && !latest.isWaking) {
+      latest.isWaking = true;
+      void runTask("Waking the VM", resume, { subject: vm.id }).then(() => (latest.isWaking = false));
+    }
+  };
+}
+
+function Shell({ vm, onReopen }: { vm: VmInfo; onReopen: () => void }) {
+  const wake = useWaker(vm);
   const host = useRef<HTMLDivElement>(null);
   const button = useRef<HTMLButtonElement>(null);
   const [end, setEnd] = useState("");
@@ -69,7 +99,12 @@ function Shell({ vm, onReopen }: { vm: string; onReopen: () => void }) {
     if (!host.current) {
       return;
     }
-    const screen = new Screen({ theme, fontSize: 13, fontFamily: getComputedStyle(host.current).fontFamily });
+    const screen = new Screen({
+      theme,
+      scrollback,
+      fontSize: 13,
+      fontFamily: getComputedStyle(host.current).fontFamily,
+    });
     const fitting = new FitAddon();
     screen.loadAddon(fitting);
     screen.open(host.current);
@@ -88,13 +123,15 @@ function Shell({ vm, onReopen }: { vm: string; onReopen: () => void }) {
       }
     });
     observer.observe(host.current);
-    const endShell = runShell(vm, screen, setEnd);
+    screen.onKey(wake);
+    host.current.addEventListener("paste", wake, { capture: true });
+    const endShell = runShell(vm.id, screen, setEnd);
     return () => {
       endShell();
       observer.disconnect();
       screen.dispose();
     };
-  }, [vm]);
+  }, [vm.id]);
 
   return (
     <>
@@ -103,9 +140,9 @@ function Shell({ vm, onReopen }: { vm: string; onReopen: () => void }) {
       </div>
       <footer class="toolbar">
         <span class="faint" role="status">
-          {end || "Ctrl+] leaves the terminal. The shell ends when you leave this VM's page."}
+          {statusOf(vm, end)}
         </span>
-        <button ref={button} onClick={onReopen}>
+        <button ref={button} disabled={isOff(vm)} onClick={onReopen}>
           New shell
         </button>
       </footer>
@@ -116,7 +153,7 @@ function Shell({ vm, onReopen }: { vm: string; onReopen: () => void }) {
 export function Terminal({ vm }: { vm: VmInfo }) {
   const [opened, setOpened] = useState(0);
   if (opened > 0) {
-    return <Shell key={opened} vm={vm.id} onReopen={() => setOpened(opened + 1)} />;
+    return <Shell key={opened} vm={vm} onReopen={() => setOpened(opened + 1)} />;
   }
   if (["stopped", "failed", "unreachable"].includes(vm.state)) {
     return <Empty title={`No terminal: the VM is ${vm.state === "failed" ? "off" : vm.state}`} />;

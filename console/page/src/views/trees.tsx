@@ -2,11 +2,10 @@ import * as api from "../api";
 import * as format from "../format";
 import { useLive } from "../live";
 import { Listing, Pager, usePage } from "../parts/table";
-import { Card, Empty, Heading, When } from "../parts/widgets";
+import { Card, Clipped, Empty, Heading, VmName, When } from "../parts/widgets";
 import { href } from "../route";
 import type { Tree } from "../schema";
 import { ForkTree } from "./fork_tree";
-import { VmName } from "./vms";
 
 export function TreesView() {
   const page = usePage();
@@ -31,7 +30,7 @@ export function TreesView() {
           { name: "VMs", class: "number", cell: ({ members }) => format.count(members) },
           { name: "Running", class: "number", cell: ({ running }) => format.count(running) },
           { name: "Size", cell: ({ oldest }) => format.size(oldest.size) },
-          { name: "Tenant", cell: ({ oldest }) => oldest.tenant },
+          { name: "Tenant", cell: ({ oldest }) => <Clipped text={oldest.tenant} /> },
           { name: "Created", cell: ({ oldest }) => <When unixNanos={oldest.createdUnixNanos} /> },
         ]}
         pager={({ matches }) => <Pager matches={matches} />}

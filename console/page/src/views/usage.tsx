@@ -4,6 +4,7 @@ import * as format from "../format";
 import { useLive } from "../live";
 import { Loaded, Tile } from "../parts/widgets";
 import type { Usage, VmInfo, VmMemory } from "../schema";
+import { measures, useSamples } from "./live_use";
 
 /** Of those that run, on the nodes that answer. */
 export function useMemory(vms: VmInfo[]): Map<string, VmMemory> {
@@ -22,7 +23,7 @@ export function useMemory(vms: VmInfo[]): Map<string, VmMemory> {
 
 export function VmUsage({ vm }: { vm: VmInfo }) {
   const live = useLive(() => api.vm(vm.id).call<{ usage: Usage }>("usage"), [vm.id, vm.state], ticks);
-  const memory = useMemory([vm]).get(vm.id);
+  const sample = useSamples([vm]).get(vm.id) ?? {};
   return (
     <Loaded live={live}>
       {({ usage }) => (
@@ -36,12 +37,14 @@ export function VmUsage({ vm }: { vm: VmInfo }) {
           >
             memory × time running
           </Tile>
-          <Tile name="Private memory" value={format.bytes(memory?.privateBytes ?? 0)}>
-            {memory ? `and ${format.bytes(memory.sharedBytes)} that it shares` : "it has no process"}
-          </Tile>
           <Tile name="Stored" value={format.bytes(usage.storedBytes)}>
             what it has written itself
           </Tile>
+          {Object.entries(measures).map(([name, read]) => (
+            <Tile key={name} name={name} value={read(sample)}>
+              now
+            </Tile>
+          ))}
         </div>
       )}
     </Loaded>

@@ -1,18 +1,32 @@
+import { egressText } from "../actions/traits";
 import { VmActions } from "../actions/vms";
 import * as api from "../api";
 import * as format from "../format";
 import { useLive } from "../live";
-import { Card, Empty, Facts, Heading, IdLink, Labels, Loaded, Problem, State, When } from "../parts/widgets";
+import {
+  Card,
+  Empty,
+  Facts,
+  Heading,
+  IdLink,
+  Labels,
+  Loaded,
+  NodeLink,
+  Problem,
+  State,
+  When,
+} from "../parts/widgets";
 import { href, route } from "../route";
 import type { VmInfo } from "../schema";
 import { useStore } from "../store";
+import { Copy } from "./bucket";
 import { Events } from "./events";
 import { ForkTree } from "./fork_tree";
+import { fates } from "./lifetimes";
 import { Logs } from "./logs";
 import { Previews } from "./previews";
 import { Terminal } from "./terminal";
 import { VmUsage } from "./usage";
-import { NodeLink } from "./vms";
 
 const tabs = {
   terminal: "Terminal",
@@ -24,24 +38,26 @@ const tabs = {
 };
 
 function VmFacts({ vm }: { vm: VmInfo }) {
-  const { idleTimeoutMillis, persistence, egress } = vm.policy;
-  const labels = vm.labels?.filter(({ key }) => key !== "name") ?? [];
+  const { idleTimeoutMillis, persistence, egress, afterLifetime } = vm.policy;
+  const labels = format.otherLabels(vm);
   return (
     <Facts
       facts={{
         Id: <code>{vm.id}</code>,
         Size: `${format.size(vm.size)} · ${format.bytes(vm.size.diskBytes)} disk`,
+        "After a reboot": vm.nextSize && format.size(vm.nextSize),
         Tenant: vm.tenant,
         Node: <NodeLink id={vm.node} />,
         "Forked from": vm.parent && <IdLink kind="vms" id={vm.parent} />,
         Created: <When unixNanos={vm.createdUnixNanos} />,
-        "Idle after": idleTimeoutMillis === "0" ? "never" : format.duration(Number(idleTimeoutMillis) * 1e6),
+        "Idle after": format.period(idleTimeoutMillis),
+        Lifetime: vm.expiresUnixNanos !== "0" && [
+          `${fates[afterLifetime]} `,
+          <When unixNanos={vm.expiresUnixNanos} />,
+        ],
         Persistence: persistence,
-        Egress: egress?.allow
-          ? format.counted(egress.allow.length, "rule")
-          : egress?.open === null
-            ? "open"
-            : "none",
+        Egress: egress?.allow ? format.counted(egress.allow.length, "rule") : egressText(egress),
+        "In the bucket": vm.bucket && <Copy copy={vm.bucket} />,
         Labels: labels.length > 0 && <Labels labels={labels} />,
       }}
     />
@@ -81,8 +97,8 @@ export function VmView({ id }: { id: string }) {
                 </a>
               ))}
             </nav>
-            {/* Its shell lives on behind the other tabs. */}
-            <div hidden={tab !== "terminal"}>
+            {/* Its shell lives on behind the other tabs, and needs its layout to measure new lines. */}
+            <div class={tab === "terminal" ? undefined : "behind"} inert={tab !== "terminal"}>
               <Terminal vm={vm} />
             </div>
             {tab === "tree" && <ForkTree id={vm.tree} current={id} />}

@@ -1,28 +1,12 @@
-import { nodeName } from "../actions/moves";
-import { createVm } from "../actions/vms";
+import { createVm } from "../actions/vm_settings";
 import * as api from "../api";
 import * as format from "../format";
 import { useLive, useOverview } from "../live";
 import { type Column, Listing, Pager, Search, usePage } from "../parts/table";
-import { Empty, Heading, Labels, State, When } from "../parts/widgets";
+import { Clipped, Empty, Heading, Labels, NodeLink, State, VmName, When } from "../parts/widgets";
 import { href, route, setQuery } from "../route";
 import { type VmInfo, vmStates } from "../schema";
 import { useStore } from "../store";
-
-export function VmName({ vm, to = ["vms", vm.id] }: { vm: VmInfo; to?: string[] }) {
-  const name = format.nameOf(vm);
-  const id = format.shortId(vm.id);
-  return (
-    <a class="name" href={href(to)} title={vm.id}>
-      {name !== id && <span>{name}</span>} <span class="id">{id}</span>
-    </a>
-  );
-}
-
-export function NodeLink({ id }: { id: string }) {
-  const member = useOverview().nodes.find((member) => member.id === id);
-  return <a href={href(["nodes", id])}>{member ? nodeName(member) : format.shortId(id)}</a>;
-}
 
 function Filter({ name, options }: { name: string; options: [string, string][] }) {
   const value = useStore(route).query[name] ?? "";
@@ -57,12 +41,12 @@ export function VmsView() {
     { name: "VM", cell: (vm) => <VmName vm={vm} /> },
     { name: "State", cell: (vm) => <State state={vm.state} /> },
     { name: "Size", cell: (vm) => format.size(vm.size) },
-    { name: "Tenant", cell: (vm) => vm.tenant },
+    { name: "Tenant", cell: (vm) => <Clipped text={vm.tenant} /> },
     ...(nodes.length > 1 ? [{ name: "Node", cell: (vm: VmInfo) => <NodeLink id={vm.node} /> }] : []),
     {
       name: "Labels",
       class: "wide",
-      cell: (vm) => <Labels labels={vm.labels?.filter(({ key }) => key !== "name")} />,
+      cell: (vm) => <Labels labels={format.otherLabels(vm)} />,
     },
     {
       name: "Created",
@@ -102,7 +86,7 @@ export function VmsView() {
         <Filter name="state" options={vmStates.map((name) => [name, name])} />
         <Filter name="tenant" options={tenants.map(({ name }) => [name, name])} />
         {nodes.length > 1 && (
-          <Filter name="node" options={nodes.map((member) => [member.id, nodeName(member)])} />
+          <Filter name="node" options={nodes.map((member) => [member.id, format.nodeName(member)])} />
         )}
         <span class="faint" role="status">
           {live.value && format.counted(live.value.matches, "VM")}

@@ -379,6 +379,17 @@ class BucketStatus:
 
 
 @dataclass(frozen=True)
+class DrainProgress:
+    """How far a node's drain has come."""
+
+    moved: int
+    """VMs, snapshots and repositories."""
+    left: int
+    problem: str | None
+    """Why the last attempt has left something behind."""
+
+
+@dataclass(frozen=True)
 class NodeInfo:
     """A node, and what its host offers."""
 
@@ -435,6 +446,10 @@ class MemberInfo:
     """Its lease is alive, as far as the node that answers can tell."""
     info: NodeInfo | None
     """From its last heartbeat. Null unless it is reachable."""
+    drained: bool
+    """Its drain is complete, so it can be ended."""
+    drain: DrainProgress | None
+    """Null unless it is reachable, and is being drained or has been."""
 
 
 MigrationProgressPhase = Literal[
@@ -461,15 +476,6 @@ class MigrationProgress:
     """The guest runs for one part of this many, so that the link can keep up."""
     pause: timedelta
     """At the end: from the order to stop the guest until it took commands again."""
-
-
-@dataclass(frozen=True)
-class DrainProgress:
-    """How far a node's drain has come."""
-
-    moved: int
-    """VMs, snapshots and repositories."""
-    left: int
 
 
 @dataclass(frozen=True)
@@ -659,6 +665,7 @@ class TreeMember:
     """Empty for the root."""
     pause: timedelta
     """How long the parent stood still for this fork."""
+    name: str | None
     state: VmState | None
     """None for a VM that is deleted, but has descendants."""
 
@@ -735,6 +742,10 @@ class VmChange:
     reason: str | None
     usage: Usage
     """Its compute, when it is deleted or evicted."""
+    snapshot: str | None
+    """The id of the snapshot to which it was rolled back,"""
+    snapshot_name: str | None
+    """and its name."""
 
 
 @dataclass(frozen=True)
@@ -771,6 +782,10 @@ class Event:
     labels: dict[str, str]
     cause: Cause
     tenant: str
+    name: str | None
+    """The subject's."""
+    node: str
+    """Where it happened."""
     vm: VmChange | None
     push: Push | None
 

@@ -49,6 +49,26 @@ class Admin:
         }
         return decode(TenantInfo, (await self._handle.call("putTenant", name=name, quota=quota))["info"])
 
+    @checked
+    async def update_tenant(
+        self,
+        name: str,
+        *,
+        vms: UInt64 | None = None,
+        cpus: UInt64 | None = None,
+        memory: Size | None = None,
+        storage: Size | None = None,
+    ) -> TenantInfo:
+        """Changes some limits of a tenant that exists. What is left out stays as it is, and 0 is no limit."""
+        limits = {
+            "vms": vms,
+            "cpus": cpus,
+            "memoryBytes": None if memory is None else to_bytes(memory),
+            "storedBytes": None if storage is None else to_bytes(storage),
+        }
+        quota = {key: {"value": limit} for key, limit in limits.items() if limit is not None}
+        return decode(TenantInfo, (await self._handle.call("updateTenant", name=name, quota=quota))["info"])
+
     def list_tenants(self) -> AsyncIterator[TenantInfo]:
         """Every tenant, with its quota."""
         return self._handle.items("listTenants", "tenants", decoder(TenantInfo))
@@ -105,6 +125,7 @@ class Admin:
         """Places nothing on this node any more, and moves its VMs, snapshots and repositories to others.
 
         If some can't be moved, it raises after moving the rest. `on_progress` is as for `migrate`.
+        The drain goes on if this call is cancelled, until `undrain` ends it.
         """
         call = functools.partial(self._handle.call, "drain", node=node)
         results = await watched(call, "DrainWatcher", DrainProgress, on_progress)

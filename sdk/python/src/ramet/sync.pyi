@@ -72,6 +72,16 @@ class Admin:
         storage: Size | None = None,
     ) -> TenantInfo:
         """Makes a tenant, or replaces its quota. What is left out, or is 0, has no limit."""
+    def update_tenant(
+        self,
+        name: str,
+        *,
+        vms: UInt64 | None = None,
+        cpus: UInt64 | None = None,
+        memory: Size | None = None,
+        storage: Size | None = None,
+    ) -> TenantInfo:
+        """Changes some limits of a tenant that exists. What is left out stays as it is, and 0 is no limit."""
     def list_tenants(self) -> Iterator[TenantInfo]:
         """Every tenant, with its quota."""
     def delete_tenant(self, name: str) -> None:
@@ -102,6 +112,7 @@ class Admin:
         """Places nothing on this node any more, and moves its VMs, snapshots and repositories to others.
 
         If some can't be moved, it raises after moving the rest. `on_progress` is as for `migrate`.
+        The drain goes on if this call is cancelled, until `undrain` ends it.
         """
     def undrain(self, node: str) -> None:
         """Lets a drained node take VMs again."""
