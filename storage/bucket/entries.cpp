@@ -146,6 +146,9 @@ std::optional<Entry> find_present(const CatalogReader& catalog, const Entry& bla
     if (const auto token = catalog.find_token(TokenId(subject))) {
       return blank.with([&](Builder entry) { entry.setToken(**token); });
     }
+  } else if (!is_thing(subject)) {
+    // A tenant owns cached steps too, which are not sent.
+    return std::nullopt;
   } else if (catalog.tenant_of(subject).empty()) {
     const auto old = has_departed(catalog, subject) ? find_entry(catalog, subject) : std::nullopt;
     return old ? std::optional(old->with([](Builder entry) { entry.setHasDeparted(true); })) : std::nullopt;

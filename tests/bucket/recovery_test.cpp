@@ -235,6 +235,28 @@ TEST_CASE(
   CHECK(std::vector<fs::path>(fs::directory_iterator(disk / "my bucket"), {}).size() == 1);
 }
 
+TEST_CASE("A VM from a spec comes back, and the cached steps are not sent") {
+  const TemporaryDirectory disk;
+  const std::string config = concat(TestNode::with_test_vmm(), "[bucket]\nurl = 'file://",
+                                    disk.path().native(), "/bucket'\nkey_file = ", disk / "key");
+  const TestNode node(config);
+  node.up();
+  REQUIRE(node.run({"create", "--name", "built", "--spec", "-"}, "setup = ['true', 'true; true']").code == 0);
+  node.ramet({"sync"});
+  CHECK(bucket_status(node)["problem"].is_null());
+
+  lose(node);
+  const TestNode back(config);
+  back.ramet({"recover"});
+  CHECK(back.shell("built", "echo here") == "here");
+  REQUIRE(back.run({"create", "--name", "second", "--spec", "-"}, "setup = 'true'").code == 0);
+  back.ramet({"rm", "built", "second"});
+  back.ramet({"sync"});
+  CHECK(std::vector<fs::path>(fs::directory_iterator(disk / "bucket"), {}).size() == 1);
+  back.ramet({"cache", "clear"});
+  back.ramet({"sync"});
+}
+
 void copy_prefix(const TestBucket& bucket, const std::string& url) {
   const auto copy = storage::open_store(TestBucket::settings_for(url), {3, std::chrono::minutes(1)});
   for (const std::string& name : bucket.names()) {

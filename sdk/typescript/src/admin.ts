@@ -203,8 +203,8 @@ export class Administration<Tenant> {
   }
 
   /**
-   * Forgets a node that is down, and gives the others what the bucket has of it. The result says what has become
-   * of up to 10,000 of its things.
+   * Forgets a node that is down, and gives the others what the bucket has of it. The result says what has
+   * become of up to 10,000 of its things.
    */
   async removeNode(node: string, options: RemoveNodeOptions = {}): Promise<plain.Rescued[]> {
     check.text(node, "node");
