@@ -5,7 +5,7 @@
 #include "ramet/cluster/cluster.h"
 #include "ramet/cluster/moving/bucket_duties.h"
 #include "ramet/cluster/moving/drain.h"
-#include "ramet/cluster/moving/forgetting.h"
+#include "ramet/cluster/moving/inheriting.h"
 #include "ramet/cluster/moving/spread.h"
 #include "ramet/cluster/moving/stored_things.h"
 #include "ramet/storage/catalog/changes/usage.h"

@@ -1,7 +1,7 @@
 #include "ramet/cluster/moving/bucket_duties.h"
 
 #include "ramet/actors/node/bucket_work.h"
-#include "ramet/cluster/moving/forgetting.h"
+#include "ramet/cluster/moving/inheriting.h"
 #include "ramet/storage/catalog/changes/caches.h"
 #include "ramet/storage/catalog/changes/handovers.h"
 #include "ramet/storage/catalog/changes/notices.h"

@@ -17,14 +17,4 @@ namespace ramet {
 Async<std::vector<Message<api::Rescued>>> forget_node(Moving& moving, std::string node,
                                                       api::Admin::Contents contents);
 
-// As `Peer.rescue`.
-Async<std::vector<std::string>> rescue_orphans(Moving& moving, Message<peer::Peer::RescueParams> request);
-
-// As `Peer.awaitSent`, here or on another node.
-Async<std::vector<std::string>> await_sent_here(Moving& moving, std::vector<std::string> things);
-Async<std::set<std::string>> await_sent(Moving& moving, std::string node, std::vector<std::string> things);
-
-// The owners in etcd, by thing.
-Async<std::map<std::string, std::string>> owners_of(Moving& moving, std::vector<std::string> things);
-
 }  // namespace ramet

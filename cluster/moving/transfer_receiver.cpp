@@ -140,8 +140,8 @@ class ReceiverServer final : public CancellableServer<peer::TransferReceiver> {
           }
           storage::take_holds(catalog, bucket.bucket(), claims, storage::Certainty::kUnknown, *blobs);
         });
-    return held.then([this, layer, blobs]() mutable {
-      return commit([layer, blobs = std::move(blobs)](Transaction& transaction, Pins& pins) {
+    return held.then([this, layer, blobs] {
+      return commit([layer, blobs](Transaction& transaction, Pins& pins) {
         if (!transaction.find_layer(LayerId(layer->getId()))) {
           if (!std::ranges::all_of(items_of(layer->getCopies()),
                                    [&](auto copy) { return storage::is_held(transaction, copy); })) {

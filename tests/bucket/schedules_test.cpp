@@ -34,6 +34,7 @@ class Scheduler {
       turns_.emplace_back();
       alive_.push_back(index);
     }
+    threads.reserve(bodies.size());
     for (size_t index = 0; index < bodies.size(); ++index) {
       threads.emplace_back([this, index, &bodies] {
         turns_[index].ready.acquire();

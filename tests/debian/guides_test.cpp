@@ -17,10 +17,10 @@ TEST_CASE("A reader can follow the README and each guide", "[slow][guides]") {
   const TemporaryDirectory folder;
   fs::copy_file(archives.make("busybox"), folder / "app.tar");
   fs::copy_file(RAMET_SOURCE_DIR "/README.md", folder / "README.md");
+  const fs::path source = RAMET_SOURCE_DIR;
   const Result followed =
       Background({"env", "--chdir=" + folder.path().string(), "RAMET_HOME=" + node.home().string(),
-                  RAMET_SOURCE_DIR "/tests/guides/check", sibling_program("ramet").parent_path(),
-                  RAMET_SOURCE_DIR "/" + page})
+                  source / "tests/guides/check", sibling_program("ramet").parent_path(), source / page})
           .wait();
   INFO(page << ":\n" << followed.err);
   CHECK(followed.out == containing("followed"));
