@@ -52,7 +52,7 @@ TEST_CASE("Over its quota, a node drops what the bucket has, the least used firs
     rig.bucket.set_faults({{"drop", "request"}});
     const Result refused = node.run({"resume", vms[0]});
     CHECK(refused.err == containing(" MiB to go"));
-    CHECK(refused.err == containing("cannot read data/"));
+    CHECK(refused.err == containing("cannot read the object data/"));
     rig.bucket.set_faults({});
     CHECK(ask_woken(node, vms[0], 's') == cells(1));
   }

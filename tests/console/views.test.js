@@ -254,15 +254,20 @@ test("Long names make no view wider than the window", async () => {
   ramet("snapshot", vm, "--name", long);
   const repository = json("repo", "create", long, "--tenant", long).id;
   const lists = ["vms", "use", "lifetimes", "trees", "snapshots", "repositories", "tenants", "events"];
+  const tooWide = {};
   for (const path of [...lists, `vms/${vm}/tree`, `repositories/${repository}`]) {
     await page.goto(`/#/${path}`);
+    await page.reload();
     await page.shows(long);
-    const overflowing = await page.evaluate(() =>
-      [...document.querySelectorAll("html, .table, .heading")]
-        .filter((box) => box.scrollWidth > box.clientWidth)
-        .map((box) => box.className),
+    const excess = await page.evaluate(() =>
+      [...document.querySelectorAll("html, .table, .heading")].map(
+        (box) => box.scrollWidth - box.clientWidth,
+      ),
     );
-    assert.deepEqual(overflowing, [], path);
+    if (Math.max(...excess) > 0) {
+      tooWide[path] = excess;
+    }
   }
+  assert.deepEqual(tooWide, {});
   ramet("rm", repository);
 });
