@@ -25,6 +25,12 @@ struct Address {
   uint16_t port = kEnvdPort;
 };
 
+// What a preview's host name stands for.
+struct Lookup {
+  std::optional<FoundSandbox> found{};
+  bool is_missing = false;
+};
+
 // With one base URL for all sandboxes, the headers say which is meant.
 std::optional<Address> address_in_fields(const HttpHead& head) {
   if (!head.has(kSandboxField)) {
@@ -105,18 +111,19 @@ class Front {
       co_return;
     }
     address = target ? Address{target->vm.str(), target->port} : address_in_fields(head);
+    Lookup lookup;
     if (target && !has_sandbox_token(head)) {
-      const Owner owner = co_await owner_of(target->vm);
+      lookup = co_await look_up(target->vm);
       // Where ports are private, a visitor without a token doesn't learn which other VMs exist.
-      if (owner == Owner::kNobody && node_.options.allows_public_ports) {
+      if (lookup.is_missing && node_.options.allows_public_ports) {
         fail(kSandboxGone, kNotFoundWords);
       }
-      if (owner != Owner::kSandbox) {
+      if (!lookup.found) {
         co_return;
       }
     }
     if (address && address->port != kEnvdPort) {
-      co_await admit_to_port(head, *address, interception);
+      co_await admit_to_port(head, *address, lookup.found, interception);
       co_return;
     }
     if (head.method == "OPTIONS") {
@@ -131,16 +138,18 @@ class Front {
     }
   }
 
-  enum class Owner { kNobody, kSandbox, kOther };
-
-  // The previews answer for a VM that can't be reached.
-  kj::Promise<Owner> owner_of(const VmId& vm) {
+  // The previews answer for a VM that is no sandbox, and for one that can't be reached.
+  kj::Promise<Lookup> look_up(const VmId& id) {
     auto request = node_.for_itself.loginRequest().send().getTenant().getVmRequest();
-    request.setId(vm.str());
-    return request.send().getVm().infoRequest().send().then(
-        [](auto found) { return Sandbox::of(found.getInfo()) ? Owner::kSandbox : Owner::kOther; },
+    request.setId(id.str());
+    api::Vm::Client vm = request.send().getVm();
+    return vm.infoRequest().send().then(
+        [vm](auto answer) mutable {
+          const std::optional<Sandbox> sandbox = Sandbox::of(answer.getInfo());
+          return sandbox ? Lookup{.found = FoundSandbox{kj::mv(vm), *sandbox}} : Lookup();
+        },
         [](kj::Exception&& failure) {
-          return to_failure(failure).code == ErrorCode::NOT_FOUND ? Owner::kNobody : Owner::kOther;
+          return Lookup{.is_missing = to_failure(failure).code == ErrorCode::NOT_FOUND};
         });
   }
 
@@ -169,7 +178,9 @@ class Front {
     }
   }
 
-  Async<void> admit_to_port(HttpHead& head, Address address, Interception& interception) {
+  // `found` is the sandbox, if it has been looked up already.
+  Async<void> admit_to_port(HttpHead& head, Address address, std::optional<FoundSandbox>& found,
+                            Interception& interception) {
     // An application may have a header of that name too.
     const bool has_access_token =
         (address.port == kInterpreterPort || head.has(kSandboxField)) && head.has(kAccessField);
@@ -183,7 +194,7 @@ class Front {
       const std::string traffic_token = head[kTrafficField];
       secret = co_await verify_traffic_token(node_, address.sandbox, traffic_token);
     }
-    auto admitting = secret.empty() ? kj::Promise<Sandbox>(admit_anyone(address, interception))
+    auto admitting = secret.empty() ? kj::Promise<Sandbox>(admit_anyone(address, found, interception))
                                     : kj::Promise<Sandbox>(admit_holder(address, secret, interception));
     const Sandbox sandbox = co_await kj::mv(admitting);
     if (has_access_token) {
@@ -209,8 +220,11 @@ class Front {
     co_return session->sandbox;
   }
 
-  Async<Sandbox> admit_anyone(Address address, Interception& interception) {
-    std::optional<FoundSandbox> found = co_await peek_at_sandbox(node_, address.sandbox);
+  Async<Sandbox> admit_anyone(Address address, std::optional<FoundSandbox>& found,
+                              Interception& interception) {
+    if (!found) {
+      found = co_await peek_at_sandbox(node_, address.sandbox);
+    }
     if (!found) {
       fail_as_gone(address.sandbox);
     }
