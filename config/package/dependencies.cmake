@@ -1,4 +1,10 @@
 # What Ramet's libraries link, for its own build and for the programs that find its package.
+
+# The package libramet-dev depends on these, so each library below needs its Debian package here.
+set(ramet_dev_packages libcaf-dev libcapnp-dev libcurl4-openssl-dev libpugixml-dev librocksdb-dev libsodium-dev
+  libspdlog-dev libssl-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev pkg-config
+  prometheus-cpp-dev zlib1g-dev)
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(nlohmann_json REQUIRED)

@@ -101,8 +101,6 @@ set(CPACK_DEBIAN_NODE_PACKAGE_CONTROL_EXTRA ${here}/conffiles ${here}/postinst $
 set(CPACK_DEBIAN_DEV_PACKAGE_NAME libramet-dev)
 set(CPACK_DEBIAN_DEV_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_DEV_DESCRIPTION "The actors as a library for CAF programs, and the API's schemas.")
-set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "ramet (= ${PROJECT_VERSION}), libcaf-dev, libcapnp-dev, librocksdb-dev, \
-libcurl4-openssl-dev, libpugixml-dev, \
-libsodium-dev, libspdlog-dev, libssl-dev, libtomlplusplus-dev, libxxhash-dev, libzstd-dev, nlohmann-json3-dev, pkg-config, \
-prometheus-cpp-dev, zlib1g-dev")
+list(JOIN ramet_dev_packages ", " dev_packages)
+set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "ramet (= ${PROJECT_VERSION}), ${dev_packages}")
 include(CPack)
