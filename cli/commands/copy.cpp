@@ -71,7 +71,7 @@ int copy(Client& client, const std::string& source, const std::string& target, c
   Place to = Place::parse(target);
   // Beside an id, what looks like a VM's name is a file's that has a colon.
   if (!from.vm.empty() && !to.vm.empty() && names_vm(from.vm) != names_vm(to.vm)) {
-    (names_vm(from.vm) ? to : from) = {"", names_vm(from.vm) ? target : source};
+    (names_vm(from.vm) ? to : from) = Place{"", names_vm(from.vm) ? target : source};
   }
   if (from.vm.empty() == to.vm.empty() || from.path.empty() || to.path.empty()) {
     fail(ErrorCode::INVALID_ARGUMENT, "one of the two must be VM:PATH, and the other a path on this host");
