@@ -209,8 +209,9 @@ StoredGuest Services::guest(std::string_view tenant, std::string_view image) con
   for (const StoredGuest& each : guests) {
     names += each.image.empty() ? "" : ", " + each.image;
   }
-  fail(ErrorCode::NOT_FOUND, "this node has no image '", printable(image), "', only ", names,
-       ", and the tenant has added none of that name");
+  fail(ErrorCode::NOT_FOUND, "there is no image '", printable(image),
+       "' among those that the tenant has added, or among the node's own (", names,
+       "); a registry's image needs its tag, such as ':latest'");
 }
 
 bool Services::is_current(records::Template::Reader stored) const {

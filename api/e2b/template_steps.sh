@@ -1,6 +1,9 @@
 #!/bin/bash
 # What E2B's API runs in a guest. The node has this text built in, and adds a call of one function to its end. What
 # users wrote comes as arguments or as input.
+
+# A spec's step runs in sh if its image has no bash.
+[ -n "${BASH_VERSION:-}" ] || { echo "an E2B template needs bash, which this image doesn't have" >&2 && exit 1; }
 set -euo pipefail
 
 # add_user NAME. As at E2B, it may use sudo without a password. A small image has no useradd.

@@ -65,8 +65,8 @@ void choose_source(api::ImageSource::Builder source, const AddOptions& options) 
   }
   if (!source.isDockerfile() &&
       !(options.file.empty() && options.target.empty() && options.arguments.empty())) {
-    fail(ErrorCode::INVALID_ARGUMENT, "--file, --target and --build-arg need a folder, and '",
-         printable(given), "' is none");
+    fail(ErrorCode::INVALID_ARGUMENT, "there is no folder '", printable(given),
+         "', and --file, --target and --build-arg need one");
   }
 }
 
@@ -179,7 +179,9 @@ void add_images(Parser& parser) {
       .option("--registry", "HOST", options.registry, parse_word,
               "Where that user logs in (default: the reference's, or else docker.io)")
       .needs("--username")
-      .flag("--insecure", options.is_insecure, "Let registries speak plain HTTP, and check no certificate")
+      .flag("--insecure", options.is_insecure,
+            "Let registries speak plain HTTP, and check no certificate. To trust a private authority "
+            "instead, set the node's git.ca_file")
       .option("--egress", "POLICY", options.egress, parse_egress_option,
               "Where the pull and the build may connect to (default: open)")
       .option("--cpus", "N", options.cpus, parse_count, "Of the VM that does the work")

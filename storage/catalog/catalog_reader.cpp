@@ -178,7 +178,7 @@ SnapshotId CatalogReader::snapshot_id(std::string_view tenant, std::string_view 
       find_named(keys::snapshot_name(tenant, id_or_name), SnapshotKind::kPrefix, tenant, id_or_name);
   if (!named && !is_id(SnapshotKind::kPrefix, id_or_name)) {
     fail(ErrorCode::NOT_FOUND, "there is no snapshot '", printable(id_or_name), "'",
-         is_id(VmKind::kPrefix, id_or_name) ? ": that is a VM's id" : ", and that is no VM's id");
+         is_id(VmKind::kPrefix, id_or_name) ? ": that is a VM's id" : "");
   }
   return SnapshotId(named ? *named : id_or_name);
 }

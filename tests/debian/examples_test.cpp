@@ -37,7 +37,7 @@ TEST_CASE("The examples run from the installed SDKs, and a bare client from the 
 
   CHECK(node.shell(node.create({"--image", "debian-13"}), "type -P git npm; true") == "/usr/bin/git");
   CHECK(node.run({"create", "--image", "debian-12"}).err ==
-        containing("no image 'debian-12', only npm-image, debian-13"));
+        containing("among the node's own (npm-image, debian-13)"));
 }
 
 }  // namespace

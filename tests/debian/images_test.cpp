@@ -155,6 +155,7 @@ TEST_CASE_METHOD(Images, "A Dockerfile with two stages builds, and a changed las
 TEST_CASE_METHOD(Images, "E2B's SDK builds templates from an image and from a Dockerfile",
                  "[slow][oci][e2b-image]") {
   ::setenv("IMAGE", push("debian").c_str(), 1);
+  ::setenv("IMAGE_WITHOUT_BASH", push("busybox").c_str(), 1);
   CHECK_NOTHROW(run_with_e2b_sdk(node, {"python", "newest", "hosted.FromRegistry"}));
 }
 

@@ -160,6 +160,11 @@ class FromRegistry(Case):
         self.assertEqual(sandbox.commands.run("echo $USER $PWD; cat /made").stdout, "user /srv\ntwo words\n")
         self.assertRaises(CommandExitException, self.create("pulled").commands.run, "cat /made")
 
+    def test_an_image_without_bash_is_refused_for_that(self):
+        template = Template().from_image(os.environ["IMAGE_WITHOUT_BASH"], "alice", "wonderland")
+        with self.assertRaisesRegex(BuildException, "needs bash"):
+            Template.build(template, "small", **PATIENT)
+
 
 class Interpreter(Case):
     def test_a_notebook_forks_three_ways_and_each_fork_plots_its_own(self):
