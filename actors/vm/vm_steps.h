@@ -16,10 +16,6 @@ class VmSteps : public ActorState<VmActor> {
 
   Task<Done> adopt();
   Task<api::VmInfo> suspend(api::Cause cause);
-  Task<api::VmInfo> resume();
-  Task<api::VmInfo> start();
-  Task<api::VmInfo> stop(std::chrono::milliseconds grace);
-  Task<api::VmInfo> reboot(std::chrono::milliseconds grace);
   Task<api::VmInfo> roll_back(std::string snapshot_name);
   Task<api::VmInfo> update(Message<fleet::Update> request);
   Task<Done> revoke_previews();
@@ -37,6 +33,15 @@ class VmSteps : public ActorState<VmActor> {
   Task<msg::Taken> cut(Purpose purpose);
   Task<Done> persist(const SnapshotId& snapshot, const Message<msg::Persist>& request = {});
 
+  // vm_steps_power.cpp
+  Task<api::VmInfo> resume();
+  Task<api::VmInfo> start();
+  Task<api::VmInfo> stop(std::chrono::milliseconds grace);
+  Task<api::VmInfo> reboot(std::chrono::milliseconds grace);
+
+  // Records that the VMM has ended. An ephemeral VM that has stopped is deleted, unless it is to boot again.
+  Task<api::VmInfo> conclude(Message<msg::Exited> exit, bool requested, bool boots_again = false);
+
   // vm_steps_limits.cpp
   Task<api::VmInfo> resize(Message<api::Vm::ResizeParams> request);
   Task<Done> halt_if_expired();
@@ -48,9 +53,6 @@ class VmSteps : public ActorState<VmActor> {
   Task<Done> leave(Message<msg::Leave> request);  // It needs no turn, since the VM takes no request by now.
   Task<Done> end_move();
   Task<Done> disown();  // It needs no turn either.
-
-  // Records that the VMM has ended. An ephemeral VM that has stopped is deleted, unless it is to boot again.
-  Task<api::VmInfo> conclude(Message<msg::Exited> exit, bool requested, bool boots_again = false);
 
  private:
   using Change = std::function<storage::VmRecord(const storage::VmRecord&)>;
