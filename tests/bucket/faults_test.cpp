@@ -69,6 +69,15 @@ TEST_CASE_METHOD(BackedUp, "A full bucket takes deletions, and so gets room agai
              [&] { return node.run({"sync"}).code != 0 && !bucket.objects().get(part); });
 }
 
+TEST_CASE_METHOD(BackedUp, "A listed name with dots as a folder never reaches another object", "[bucket]") {
+  node.ramet({"sync"});
+  for (const char* folders : {"./", "other/../"}) {
+    CHECK(failure_of([&] { bucket.objects().remove(concat(folders, storage::kMarkerName)); }).message ==
+          containing("has '.' or '..' as a folder"));
+  }
+  CHECK(bucket.objects().get(storage::kMarkerName).has_value());
+}
+
 TEST_CASE_METHOD(BackedUp, "Throttling and lost answers cost only time", "[bucket]") {
   const json faults = GENERATE(json{{"every", 5}, {"status", 503}, {"code", "SlowDown"}},
                                json{{"every", 5}, {"drop", "answer"}});

@@ -148,11 +148,17 @@ class S3Store final : public ObjectStore {
  private:
   using Handle = std::unique_ptr<CURL, void (*)(CURL*)>;
 
-  // A name that comes from a list may have any letters.
+  // A name that comes from a list may have any letters. curl would resolve its dots, and so reach another
+  // object, and newer versions refuse to sign a path as it is.
   [[nodiscard]] std::string path_of(std::string_view name) const {
     std::string path = "/" + prefix_ + escaped(std::string(take_field(name, '/')));
     while (!name.empty()) {
       path += "/" + escaped(std::string(take_field(name, '/')));
+    }
+    if (const std::string folders = path + "/";
+        folders.find("/./") != std::string::npos || folders.find("/../") != std::string::npos) {
+      fail(ErrorCode::INVALID_ARGUMENT, "the key ", printable(path.substr(1)), " in ", settings_.url,
+           " has '.' or '..' as a folder, which Ramet can't address");
     }
     return path;
   }
@@ -251,7 +257,6 @@ class S3Store final : public ObjectStore {
       set(CURLOPT_CAINFO, settings_.ca_file.c_str());
     }
     set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_PATH_AS_IS, 1L);
     set(CURLOPT_CONNECTTIMEOUT, seconds);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_LOW_SPEED_TIME, seconds);
