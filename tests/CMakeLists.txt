@@ -52,7 +52,9 @@ set_source_files_properties(crash/handover_faults_test.cpp rig/test_node.cpp
   PROPERTIES COMPILE_DEFINITIONS RAMET_SLOWNESS=${slowness})
 
 math(EXPR timeout "300 * ${slowness}")
-catch_discover_tests(ramet-tests TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[bucket]~[browser]~[write-fixture]~[write-cluster-fixture]~[write-bucket-fixture]"
+# Without SKIP_IS_FAILURE, Catch2 3 puts its own SKIP_RETURN_CODE in place of ours.
+catch_discover_tests(ramet-tests SKIP_IS_FAILURE
+  TEST_SPEC "~[freestanding]~[debian]~[crash]~[slow]~[outside]~[moving]~[migration]~[bucket]~[browser]~[write-fixture]~[write-cluster-fixture]~[write-bucket-fixture]"
   PROPERTIES TIMEOUT ${timeout} SKIP_RETURN_CODE ${skipped})
 
 # The tests of each of these suites share one node.
