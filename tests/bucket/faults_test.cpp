@@ -78,6 +78,17 @@ TEST_CASE_METHOD(BackedUp, "A listed name with dots as a folder never reaches an
   CHECK(bucket.objects().get(storage::kMarkerName).has_value());
 }
 
+TEST_CASE_METHOD(BackedUp, "A stranger's key with dots as a folder holds no collection up", "[bucket]") {
+  const std::string vm = make_vm(1);
+  node.ramet({"suspend", vm});
+  node.ramet({"sync"});
+  const std::string part = largest_part(bucket);
+  bucket.set_faults({{"stranger", "/../stranger"}});
+  node.ramet({"rm", vm});
+  eventually("its objects were removed",
+             [&] { return node.run({"sync"}).code == 0 && !bucket.objects().get(part); });
+}
+
 TEST_CASE_METHOD(BackedUp, "Throttling and lost answers cost only time", "[bucket]") {
   const json faults = GENERATE(json{{"every", 5}, {"status", 503}, {"code", "SlowDown"}},
                                json{{"every", 5}, {"drop", "answer"}});

@@ -70,6 +70,13 @@ std::string escaped(const std::string& text) {
   return result.get();
 }
 
+// curl would resolve those dots, and so reach another object, and newer versions refuse to sign a path as it
+// is.
+bool has_dots_as_folder(std::string_view key) {
+  const std::string folders = concat("/", key, "/");
+  return folders.find("/./") != std::string::npos || folders.find("/../") != std::string::npos;
+}
+
 class Lines {
  public:
   void add(const std::string& line) { list_.reset(::curl_slist_append(list_.release(), line.c_str())); }
@@ -134,7 +141,10 @@ class S3Store final : public ObjectStore {
         fail(ErrorCode::REMOTE_FAILED, settings_.url, " doesn't answer with S3's list of objects");
       }
       for (const pugi::xml_node object : result.children("Contents")) {
-        if (const std::string_view key = object.child_value("Key"); key.starts_with(prefix_ + prefix)) {
+        // A key that can't be addressed is none of Ramet's, and would fail every round that removes its
+        // folder.
+        const std::string_view key = object.child_value("Key");
+        if (key.starts_with(prefix_ + prefix) && !has_dots_as_folder(key)) {
           visit(std::string(key.substr(prefix_.size())));
         }
       }
@@ -148,15 +158,13 @@ class S3Store final : public ObjectStore {
  private:
   using Handle = std::unique_ptr<CURL, void (*)(CURL*)>;
 
-  // A name that comes from a list may have any letters. curl would resolve its dots, and so reach another
-  // object, and newer versions refuse to sign a path as it is.
+  // A name that comes from a list may have any letters.
   [[nodiscard]] std::string path_of(std::string_view name) const {
     std::string path = "/" + prefix_ + escaped(std::string(take_field(name, '/')));
     while (!name.empty()) {
       path += "/" + escaped(std::string(take_field(name, '/')));
     }
-    if (const std::string folders = path + "/";
-        folders.find("/./") != std::string::npos || folders.find("/../") != std::string::npos) {
+    if (has_dots_as_folder(path)) {
       fail(ErrorCode::INVALID_ARGUMENT, "the key ", printable(path.substr(1)), " in ", settings_.url,
            " has '.' or '..' as a folder, which Ramet can't address");
     }

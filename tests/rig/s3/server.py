@@ -12,6 +12,7 @@ what goes wrong:
     status, code  they get this error, with the header Retry-After if `retry_after` is given
     drop          "request" or "answer": the connection closes before or after the server has seen them
     hang          they get no answer for as long as the file says so
+    stranger      each list also has a key with this text after the prefix that was asked for
 """
 
 import ctypes
@@ -28,6 +29,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import boto3
 import botocore.config
@@ -210,6 +212,9 @@ class Proxy(BaseHTTPRequestHandler):
         response = server.getresponse()
         content = response.read()
         server.close()
+        if "stranger" in fault and (prefixes := parse_qs(urlsplit(self.path).query).get("prefix")):
+            entry = f"<Contents><Key>{prefixes[0]}{fault['stranger']}</Key></Contents>"
+            content = content.replace(b"</ListBucketResult>", f"{entry}</ListBucketResult>".encode())
         return None if self.close_connection else self.answer(response.status, response.getheaders(), content)
 
     do_GET = do_PUT = do_DELETE = serve
