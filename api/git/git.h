@@ -12,6 +12,8 @@
 
 namespace ramet {
 
+constexpr std::string_view kBranches = "refs/heads/";
+
 class Git {
  public:
   static constexpr size_t kMaxProcesses = 128;

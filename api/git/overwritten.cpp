@@ -123,7 +123,7 @@ kj::Promise<bool> Safekeeping::is_intact(const std::string& name, const std::str
   return git_.ask(call({"show-ref", "--verify", "--hash", name}))
       .then([=, this](const std::string& line) -> kj::Promise<bool> {
         const std::string now = line.substr(0, line.find('\n'));
-        if (now == object || !name.starts_with("refs/heads/")) {
+        if (now == object || !name.starts_with(kBranches)) {
           return now == object;
         }
         return git_.ask(call({"merge-base", "--is-ancestor", object, now})).then([](auto&& /*nothing*/) {

@@ -9,8 +9,6 @@ namespace ramet {
 
 using RepositoryInfo = Message<api::RepositoryInfo>;
 
-constexpr std::string_view kBranches = "refs/heads/";
-
 // What a revision stands for at this moment.
 struct Revision {
   std::string commit;  // Empty in a repository without any.

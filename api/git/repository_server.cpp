@@ -209,7 +209,7 @@ class RepositoryServer final : public CancellableServer<api::Repository> {
     require_valid_page_size(limit);
     std::ignore = now();
     const storage::Refs refs =
-        catalog_.refs(id_, "refs/heads/", view(context.getParams().getCursor()), limit + 1);
+        catalog_.refs(id_, kBranches, view(context.getParams().getCursor()), limit + 1);
     auto ref = refs.begin();
     for (auto branch : context.getResults().initBranches(
              count_on_page(refs, limit, [](const auto& each) { return each.first.size(); }))) {
