@@ -81,6 +81,17 @@ test("A VM is snapshotted, rolled back, stopped and started, and asks before it 
   await page.shows("No snapshots");
 });
 
+test("Forks take the names that they are given, one for each", async () => {
+  await page.goto(`/#/vms/${ramet("create")}/events`);
+  await page.button("Fork").click();
+  await page.confirm("Fork", { "Number of forks": "3", Names: "try-1, try-2" });
+  await refuses("a name for each of the 3");
+  await page.confirm("Fork", { "Number of forks": "" });
+  await page.shows("Made 2 forks");
+  const names = json("ls").map((vm) => vm.name);
+  assert.deepEqual(names.filter(Boolean).sort(), ["try-1", "try-2"]);
+});
+
 test("A terminal's shell ends when its page is left", async () => {
   const vm = ramet("create");
   await page.goto(`/#/vms/${vm}`);

@@ -26,9 +26,9 @@ function fork(vm: VmInfo): void {
           type="number"
           min={1}
           max={1000}
-          defaultValue="1"
-          required
+          placeholder="1, or one for each name"
         />
+        <Field label="Names" name="names" placeholder="optional, such as try-1, try-2" />
         <LabelRows />
       </>
     ),
@@ -36,7 +36,9 @@ function fork(vm: VmInfo): void {
       verb: "Fork",
       doing: `Forking ${format.nameOf(vm)}`,
       work: async (form, { key }) => {
-        const params = { count: Number(form.text("count")), labels: labelsOf(form), idempotencyKey: key };
+        const names = form.items("names");
+        const count = Number(form.text("count")) || names.length || 1;
+        const params = { count, names, labels: labelsOf(form), idempotencyKey: key };
         const { pauseNanos } = await api.vm(vm.id).call<{ pauseNanos: string }>("fork", params);
         return `Made ${format.counted(params.count, "fork")}${format.pause(pauseNanos)}`;
       },
