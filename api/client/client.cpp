@@ -18,6 +18,12 @@ fs::path default_home() {
   fail(ErrorCode::INVALID_ARGUMENT, "set RAMET_HOME or HOME, to say where the node keeps its state");
 }
 
+// KJ gives only OpenSSL's words for a certificate that it refuses.
+bool blames_authority(std::string_view cause) {
+  return cause.find("signed certificate") != std::string_view::npos ||
+         cause.find("issuer") != std::string_view::npos;
+}
+
 // A token that belongs to this tenant already stays what it is.
 api::Tenant::Client act_as(api::Tenant::Client login, const std::string& name) {
   return login.infoRequest().send().then([login, name](auto&& info) mutable -> api::Tenant::Client {
@@ -61,7 +67,8 @@ Client::Client(kj::AsyncIoContext& io, const Target& target) : io_(io) {
   } else if (File socket = connect_to(target.home / "ramet.sock")) {
     connection_ = Connection::plain(wrap_socket(*io.lowLevelProvider, std::move(socket)), nullptr);
   } else {
-    fail(ErrorCode::UNAVAILABLE, "no node runs in ", target.home.string(), "; start one with `ramet up`");
+    fail(ErrorCode::UNAVAILABLE, "no node runs in ", target.home.string(),
+         "; start one with `ramet up`, or name another with RAMET_HOME or RAMET_ADDRESS");
   }
   auto login = connection_->peer<api::Gateway>().loginRequest();
   // With its length: cut at a zero byte, a token could become none, which is the administrator's.
@@ -88,9 +95,11 @@ kj::Own<kj::AsyncIoStream> Client::connect_remote(const Target& target) {
         });
     return io_.provider->getTimer().timeoutAfter(kConnectDeadline, kj::mv(connected)).wait(io_.waitScope);
   } catch (...) {
-    fail(ErrorCode::UNAVAILABLE, "cannot connect to ", printable(target.address), ": ",
-         current_failure().message,
-         target.ca_file.empty() ? " (for an authority of your own, set RAMET_CA_FILE)" : "");
+    const std::string cause = current_failure().message;
+    fail(ErrorCode::UNAVAILABLE, "cannot connect to ", printable(target.address), ": ", cause,
+         target.ca_file.empty() && blames_authority(cause)
+             ? " (for an authority of your own, set RAMET_CA_FILE)"
+             : "");
   }
 }
 

@@ -56,10 +56,17 @@ TEST_CASE_METHOD(NodeOnTcp, "TCP needs TLS and the token") {
   CHECK(list_with("").message == containing("needs a token"));
   CHECK(list_with(token + "x").code == ErrorCode::UNAUTHENTICATED);
   CHECK(list_with(token, "").message == containing("not trusted"));
+  CHECK(list_with(token, "").message == containing("set RAMET_CA_FILE"));
   CHECK(exchange(connect(), "GET / HTTP/1.1\r\n\r\n").size() < 16);
   CHECK(list_with(token).message.empty());
   CHECK((fs::status(node.home() / "admin.token").permissions() & fs::perms::others_all) == fs::perms::none);
   CHECK((fs::status(node.home() / "ramet.sock").permissions() & fs::perms::others_all) == fs::perms::none);
+}
+
+TEST_CASE_METHOD(NodeOnTcp, "A node that doesn't answer on TCP is not put down to its authority") {
+  node.ramet({"down"});
+  CHECK(list_with(token, "").code == ErrorCode::UNAVAILABLE);
+  CHECK_FALSE(list_with(token, "").message == containing("RAMET_CA_FILE"));
 }
 
 TEST_CASE_METHOD(NodeOnTcp, "A connection that never logs in is closed, and one that did stays") {

@@ -116,7 +116,9 @@ async function remote(address: string, caFile: string | undefined): Promise<Endp
     } catch (cause) {
       const reasons = cause instanceof AggregateError ? cause.errors : [cause];
       const why = reasons.map((reason) => toError(reason).message).join(", ");
-      const hint = caFile === undefined ? " (for an authority of your own, set RAMET_CA_FILE)" : "";
+      const { code = "" } = cause as NodeJS.ErrnoException;
+      const lacksAuthority = caFile === undefined && /SELF_SIGNED|ISSUER|LEAF_SIGNATURE/.test(code);
+      const hint = lacksAuthority ? " (for an authority of your own, set RAMET_CA_FILE)" : "";
       throw new RametError("unavailable", `cannot connect to ${address}: ${why}${hint}`, { cause });
     }
   };

@@ -93,7 +93,7 @@ class TlsTest(NodeTest):
     async def test_a_wrong_token_name_or_authority_is_refused(self) -> None:
         with self.assertRaises(ramet.Unauthenticated):
             await ramet.connect(token="wrong")
-        with self.assertRaisesRegex(ramet.Unavailable, "mismatch"):
+        with self.assertRaisesRegex(ramet.Unavailable, "mismatch(?!.*RAMET_CA_FILE)"):
             await ramet.connect(address=f"127.0.0.1:{self.port}")
         with self.assertRaisesRegex(ramet.InvalidArgument, "HOST:PORT"):
             await ramet.connect(address="localhost")

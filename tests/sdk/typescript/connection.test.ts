@@ -76,6 +76,7 @@ test("over TCP, the node must have a trusted certificate and the client a token"
   await fails(connect({ address, caFile, token: "wrong" }), "unauthenticated");
   await fails(connect({ address, token }), "unavailable", /self.signed certificate.*RAMET_CA_FILE/);
   await fails(connect({ address: `127.0.0.1:${port}`, caFile, token }), "unavailable", /does not match/);
+  await fails(connect({ address: "127.0.0.1:1", token }), "unavailable", /ECONNREFUSED(?!.*RAMET_CA_FILE)/);
   await fails(connect({ address: "localhost" }), "invalidArgument", /HOST:PORT/);
 });
 

@@ -13,6 +13,8 @@ from urllib.parse import urlsplit
 
 from .errors import InvalidArgument, Unavailable
 
+# OpenSSL's codes for a self-signed certificate or chain, and for an issuer that it can't find.
+_NO_AUTHORITY = (18, 19, 20, 21)
 _CONNECT_SECONDS = 15
 _MAX_SOCKET_PATH_BYTES = 107
 
@@ -100,7 +102,7 @@ class RemoteNode:
                 )
         except OSError as failure:
             reason = str(failure) or "it doesn't answer"
-            if isinstance(failure, ssl.SSLCertVerificationError):
+            if isinstance(failure, ssl.SSLCertVerificationError) and failure.verify_code in _NO_AUTHORITY:
                 reason += " (for an authority of your own, set RAMET_CA_FILE)"
             raise Unavailable(f"cannot connect to {self.host}:{self.port}: {reason}") from None
         _keep_alive(transport.get_extra_info("socket"))
