@@ -23,6 +23,12 @@ bool is_off(VmState state) {
   return state == VmState::STOPPED || state == VmState::FAILED;
 }
 
+// The node looks for stalled writes now and then, so one that met a full disk may show for a moment
+// afterwards.
+VmState ignoring_hold(VmState state) {
+  return state == VmState::HELD ? VmState::RUNNING : state;
+}
+
 struct Operation {
   std::string name;
   std::string vm{};
@@ -292,12 +298,12 @@ class Trial {
   // Applies what the node says has happened, if the operation or the fault allows it. Returns how many of the
   // events are those that the operation promises.
   size_t follow_events(const Operation& operation, Losses losses) {
-    wait_until_dead_vmms_are_noticed();
+    wait_until_states_are_current();
     size_t promised = 0;
     for (const auto& event : api_->events_after(cursor_)) {
       const std::string subject = event->getSubject();
       const auto details = event->getDetails();
-      const VmState state = details.isVm() ? details.getVm().getState() : VmState{};
+      const VmState state = details.isVm() ? ignoring_hold(details.getVm().getState()) : VmState{};
       INFO(subject << " " << enum_name(event->getKind()) << " " << enum_name(state));
       if (event->getKind() != Kind::VM_CHANGED_STATE) {
         REQUIRE((operation.kind == event->getKind()));
@@ -339,9 +345,12 @@ class Trial {
     return {vms.begin(), vms.end()};
   }
 
-  void wait_until_dead_vmms_are_noticed() {
-    eventually("no VM was said to run without a VMM", [&] {
+  void wait_until_states_are_current() {
+    eventually("no VM was said to be held, or to run without a VMM", [&] {
       return std::ranges::all_of(list_vms(), [&](const auto& vm) {
+        if (vm->getState() == VmState::HELD) {
+          return false;
+        }
         return vm->getState() != VmState::RUNNING ||
                failure_of([&] { FreestandingVm(api_->client, vm->getId()).type(""); }).message.empty();
       });
@@ -353,7 +362,8 @@ class Trial {
     REQUIRE(vms.size() == model_.vms.size());
     for (const auto& vm : vms) {
       const VmState state = model_.vms.at(vm->getId()).state;
-      REQUIRE(vm->getState() == state);
+      INFO(vm->getId().cStr() << " " << enum_name(state));
+      REQUIRE(ignoring_hold(vm->getState()) == state);
       REQUIRE((state == VmState::RUNNING || state == VmState::SUSPENDED || is_off(state)));
     }
     const auto page = api_->client.call(api_->client.tenant().listSnapshotsRequest());
