@@ -38,6 +38,8 @@ set_source_files_properties(main.cpp
 target_compile_options(ramet-tests PRIVATE -O0)
 target_precompile_headers(ramet-tests PRIVATE testing.h)
 
+# The embedding test installs the whole build.
+add_dependencies(ramet-tests ramet-man-page)
 set_source_files_properties(actors/embedding_test.cpp PROPERTIES
   COMPILE_DEFINITIONS "RAMET_BINARY_DIR=\"${PROJECT_BINARY_DIR}\";RAMET_CXX_FLAGS=\"${CMAKE_CXX_FLAGS}\"")
 
