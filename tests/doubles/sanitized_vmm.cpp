@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sanitizer/common_interface_defs.h>
+#include <sched.h>
 
 #include "ramet/schema/size.h"
 
@@ -26,3 +27,13 @@ void outgrow_abandoned_stacks() {
 }
 
 }  // namespace
+
+#ifdef __SANITIZE_THREAD__
+// The thread sanitizer takes each clone() for a fork, and so resets its own state in memory that the child
+// shares with the VMM. That child only keeps a migrated VM's memory from being freed at once, so the VMM does
+// without it.
+extern "C" int clone(int (* /*function*/)(void*), void* /*stack*/, int /*flags*/, void* /*argument*/,
+                     ...) noexcept {
+  return 0;
+}
+#endif
