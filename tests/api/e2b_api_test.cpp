@@ -191,7 +191,7 @@ TEST_CASE_METHOD(Sandboxes, "Garbled, huge, slow and unoffered requests get erro
 }
 
 TEST_CASE_METHOD(Sandboxes, "1 GB passes through /files in each direction in flat memory") {
-  const Json sandbox = create();
+  const Json sandbox = create({{"timeout", 3600}});
   std::ofstream(files / "source") << random_text(kMiB, 1);
   fs::resize_file(files / "source", 1'000'000'000);
   const std::string target = "/files?path=" + (files / "target").string();
