@@ -3,6 +3,9 @@
 #include <pthread.h>
 #include <sanitizer/common_interface_defs.h>
 #include <sched.h>
+#include <unistd.h>
+
+#include <array>
 
 #include "ramet/schema/size.h"
 
@@ -20,13 +23,25 @@ void outgrow_abandoned_stacks() {
   ::pthread_attr_destroy(&attributes);
 }
 
+// The sanitizer needs the names of functions for a report, and even to see that a race is a suppressed one.
+void load_symbols() {
+  std::array<char, 256> name{};
+  ::__sanitizer_symbolize_pc(__builtin_return_address(0), "%f", name.data(), name.size());
+}
+
 [[gnu::constructor]] void adapt_sanitizer() {
   // No file can be opened in the jail, so a report becomes the VMM's last words.
   ::__sanitizer_set_report_path("stderr");
+  load_symbols();
   ::pthread_atfork(nullptr, nullptr, outgrow_abandoned_stacks);
 }
 
 }  // namespace
+
+// A sanitizer asks this before it colours a report, and the jail forbids the system call behind it.
+extern "C" int isatty(int /*descriptor*/) noexcept {
+  return 0;
+}
 
 #ifdef __SANITIZE_THREAD__
 // The thread sanitizer takes each clone() for a fork, and so resets its own state in memory that the child
