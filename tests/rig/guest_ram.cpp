@@ -18,8 +18,10 @@ struct Range {
   uint64_t huge_bytes = 0;
 };
 
-// Guest RAM is the writable memory that a VMM keeps out of its core dumps.
+// Guest RAM is the writable memory that a VMM keeps out of its core dumps. A sanitizer does the same with its
+// terabytes of shadow, but those lie below all that the kernel places.
 std::vector<Range> ram_of(pid_t vmm) {
+  constexpr uint64_t kShadowEnd = uint64_t{1} << 46;
   std::vector<Range> found;
   Range range;
   std::ifstream lines(concat("/proc/", vmm, "/smaps"));
@@ -28,7 +30,8 @@ std::vector<Range> ram_of(pid_t vmm) {
       range = {std::stoull(line, nullptr, 16), std::stoull(line.substr(line.find('-') + 1), nullptr, 16)};
     } else if (line.starts_with("AnonHugePages:")) {
       range.huge_bytes = std::stoull(line.substr(line.find(':') + 1)) * kKiB;
-    } else if (line.starts_with("VmFlags: rd wr") && line.find(" dd") != std::string::npos) {
+    } else if (line.starts_with("VmFlags: rd wr") && line.find(" dd") != std::string::npos &&
+               range.start >= kShadowEnd) {
       found.push_back(range);
     }
   }
