@@ -50,7 +50,7 @@ if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
   # A VMM's cap on memory has no room for a sanitizer's shadow of its guest.
   set(unless_sanitized "~[caps]")
 endif()
-set_source_files_properties(crash/handover_faults_test.cpp rig/test_node.cpp
+set_source_files_properties(rig/test_cluster.cpp rig/test_node.cpp
   PROPERTIES COMPILE_DEFINITIONS RAMET_SLOWNESS=${slowness})
 
 math(EXPR timeout "300 * ${slowness}")

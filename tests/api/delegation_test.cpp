@@ -148,7 +148,7 @@ TEST_CASE_METHOD(Trio, "A revocation names the node that it missed, which catche
 }
 
 TEST_CASE("A node whose watch of etcd has gone silent notices, and watches again") {
-  TestCluster nodes(TestNode::with_test_vmm() + Trio::kImpatient, 2);
+  TestCluster nodes(TestNode::with_test_vmm() + impatient(), 2);
   const std::string etcd = concat(TestCluster::kEtcdHost, ":", TestCluster::kEtcdPort);
   const std::string relayed = concat(TestCluster::kEtcdHost, ":2479");
   Background relay({"python3", "-B", kEtcdRelay, relayed, etcd, nodes.certificates()});

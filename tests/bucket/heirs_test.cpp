@@ -16,7 +16,7 @@ enum class Store { kServer, kDirectory };
 struct Heirs {
   explicit Heirs(Store store = Store::kServer, const std::string& more = "", unsigned room = 100)
       : nodes(TestNode::with_freestanding_guest("") + room_for(room) + "[defaults]\nmemory = '128M'\n" +
-                  Trio::kImpatient,
+                  impatient(),
               3),
         bucket(TestCluster::kEtcdHost) {
     section =

@@ -7,7 +7,7 @@
 namespace ramet::testing {
 
 struct Guests : Trio {
-  explicit Guests(unsigned room = 100, const char* deadlines = kImpatient)
+  explicit Guests(unsigned room = 100, const std::string& deadlines = impatient())
       : Trio(TestNode::with_freestanding_guest("") + room_for(room) + "[defaults]\nmemory = '128M'\n",
              deadlines),
         api(nodes[0]) {}

@@ -122,7 +122,7 @@ TEST_CASE_METHOD(Trio, "The VMs of an unreachable node are reported as such, and
 }
 
 TEST_CASE("A node stays reachable while all its actors wait for the disk") {
-  TestCluster nodes(TestNode::with_test_vmm() + Trio::kImpatient, 4);
+  TestCluster nodes(TestNode::with_test_vmm() + impatient(), 4);
   FaultyHost host(nodes[1]);
   nodes.up();
   // More than the scheduler has threads.

@@ -8,9 +8,8 @@
 namespace ramet::testing {
 
 struct Trio {
-  static constexpr const char* kImpatient = "\n[deadlines]\npeer = '2s'\n";
-
-  explicit Trio(const std::string& config = TestNode::with_test_vmm(), const char* deadlines = kImpatient)
+  explicit Trio(const std::string& config = TestNode::with_test_vmm(),
+                const std::string& deadlines = impatient())
       : nodes(config + deadlines, 3) {
     nodes.up();
   }

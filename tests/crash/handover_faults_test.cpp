@@ -23,8 +23,8 @@ class Sweep {
  public:
   explicit Sweep(Operation operation)
       : operation_(operation),
-        nodes_(TestNode::with_freestanding_guest("") + room_for(2) +
-                   concat("[defaults]\nmemory = '128M'\n[deadlines]\npeer = '", RAMET_SLOWNESS, "s'\n"),
+        nodes_(TestNode::with_freestanding_guest("") + room_for(2) + "[defaults]\nmemory = '128M'\n" +
+                   impatient(1),
                3) {
     for (size_t index = 0; index < nodes_.size(); ++index) {
       hosts_.emplace_back(nodes_[index]);

@@ -174,6 +174,10 @@ void TestCluster::wipe_etcd() {
   fs::remove_all(etcd_data());
 }
 
+std::string impatient(int seconds) {
+  return concat("\n[deadlines]\npeer = '", seconds * RAMET_SLOWNESS, "s'\n");
+}
+
 std::string room_for(unsigned vms) {
   return concat("\n[admission]\novercommit = ",
                 (vms + 0.5) * 128 * kMiB / static_cast<double>(read_host_memory().total_bytes), "\n");

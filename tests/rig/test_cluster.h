@@ -73,4 +73,7 @@ class TestCluster {
 // The `[admission]` section with which so many VMs of 128 MiB can run on a node.
 std::string room_for(unsigned vms);
 
+// Settings with which a node soon gives up on a peer or on etcd. A sanitized node gets more time.
+std::string impatient(int seconds = 2);
+
 }  // namespace ramet::testing
