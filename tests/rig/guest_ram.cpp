@@ -18,10 +18,18 @@ struct Range {
   uint64_t huge_bytes = 0;
 };
 
-// Guest RAM is the writable memory that a VMM keeps out of its core dumps. A sanitizer does the same with its
-// terabytes of shadow, but those lie below all that the kernel places.
+// A sanitizer keeps its terabytes of shadow out of core dumps too. Without one, RAM may lie as low as they
+// do.
+bool is_shadow([[maybe_unused]] const Range& range) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  return range.start < uint64_t{1} << 46;
+#else
+  return false;
+#endif
+}
+
+// Guest RAM is the writable memory that a VMM keeps out of its core dumps.
 std::vector<Range> ram_of(pid_t vmm) {
-  constexpr uint64_t kShadowEnd = uint64_t{1} << 46;
   std::vector<Range> found;
   Range range;
   std::ifstream lines(concat("/proc/", vmm, "/smaps"));
@@ -31,7 +39,7 @@ std::vector<Range> ram_of(pid_t vmm) {
     } else if (line.starts_with("AnonHugePages:")) {
       range.huge_bytes = std::stoull(line.substr(line.find(':') + 1)) * kKiB;
     } else if (line.starts_with("VmFlags: rd wr") && line.find(" dd") != std::string::npos &&
-               range.start >= kShadowEnd) {
+               !is_shadow(range)) {
       found.push_back(range);
     }
   }
