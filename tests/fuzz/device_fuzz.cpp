@@ -10,6 +10,12 @@
 #include "ramet/vmm/devices/virtio_mmio.h"
 #include "ramet/vmm/devices/vsock.h"
 
+#ifdef __SANITIZE_THREAD__
+// The sanitizer's headers don't declare it.
+extern "C" void AnnotateBenignRaceSized(const char* file, int line, const void* start, size_t size,
+                                        const char* why);
+#endif
+
 namespace ramet::fuzz {
 namespace {
 
@@ -92,6 +98,10 @@ void fuzz_entropy(Input& input) {
 
 void fuzz_block(Input& input) {
   Driver driver;
+#ifdef __SANITIZE_THREAD__
+  AnnotateBenignRaceSized(__FILE__, __LINE__, driver.memory.bytes().data(), driver.memory.bytes().size(),
+                          "A guest that gives two requests the same buffer harms only itself.");
+#endif
   storage::Disk disk = make_disk();
   vmm::DiskBudget budget;
   budget.set({}, UINT64_MAX, 0);
