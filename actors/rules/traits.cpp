@@ -60,10 +60,17 @@ void require_valid_duration(const char* what, uint64_t millis) {
 }  // namespace
 
 void Labels::set(LabelList::Reader list) {
+  std::map<std::string_view, std::string_view> given;
   for (const auto label : list) {
-    require_valid_name("a label's key", view(label.getKey()));
-    require_valid_line(concat("the value of the label '", view(label.getKey()), "'"), label.getValue());
-    values_[label.getKey()] = label.getValue();
+    const std::string_view key = view(label.getKey());
+    const std::string_view value = view(label.getValue());
+    require_valid_name("a label's key", key);
+    require_valid_line(concat("the value of the label '", key, "'"), label.getValue());
+    if (given.emplace(key, value).first->second != value) {
+      fail(ErrorCode::INVALID_ARGUMENT, "the label '", key,
+           "' is given twice, and it can have only one value");
+    }
+    values_[std::string(key)] = value;
     if (std::max<size_t>(values_.size(), list.size()) > api::MAX_LABELS) {
       fail(ErrorCode::INVALID_ARGUMENT, "there may be at most ", api::MAX_LABELS, " labels");
     }

@@ -1,7 +1,5 @@
 #include "ramet/api/rpc/bulk_deletion.h"
 
-#include <set>
-
 #include "ramet/schema/rpc/connection.h"
 
 namespace ramet {
@@ -22,13 +20,6 @@ Async<uint64_t> delete_labelled_vms(api::Tenant::Client tenant, std::string owne
                                     Message<api::Tenant::DeleteVmsParams> wishes) {
   if (wishes->getLabels().size() == 0) {
     fail(ErrorCode::INVALID_ARGUMENT, "give at least one label, or this would delete every VM");
-  }
-  std::set<std::string_view> keys;
-  for (const auto label : items_of(wishes->getLabels())) {
-    if (!keys.insert(view(label.getKey())).second) {
-      fail(ErrorCode::INVALID_ARGUMENT, "the label '", printable(view(label.getKey())),
-           "' is given twice, and a VM has only one value for it");
-    }
   }
   uint64_t deleted = 0;
   std::optional<Failure> refusal;

@@ -50,10 +50,26 @@ TEST_CASE_METHOD(Commands,
   const std::string others = node.create({"--tenant", "acme", "--label", "run=1", "--label", "team=a"});
   const std::string half = node.create({"--label", "run=1"});
   node.ramet({"fork", half, "--count", "5", "--label", "team=a"});
-  check_refusal({"rm", "--label", "run=2", "--label", "run=1"}, "given twice");
   CHECK(json_of({"rm", "--label", "run=1", "--label", "team=a"})["count"] == 5);
   CHECK(std::ranges::is_permutation(node.list(), Words{vm, half, others}));
   CHECK(node.run({"rm"}).code == 2);
+}
+
+TEST_CASE_METHOD(Commands, "A label that is given two values is refused, whether it sets or selects") {
+  node.ramet({"set", vm, "--label", "run=1", "--label", "run=1"});
+  for (Words words : std::vector<Words>{{"create"},
+                                        {"set", vm},
+                                        {"fork", vm},
+                                        {"snapshot", vm},
+                                        {"ls"},
+                                        {"ls", "--snapshots"},
+                                        {"stats"},
+                                        {"rm"}}) {
+    words.insert(words.end(), {"--label", "run=2", "--label", "run=1"});
+    check_refusal(words, "the label 'run' is given twice");
+  }
+  CHECK(node.list() == Words{vm});
+  CHECK(node.inspect(vm)["labels"] == nlohmann::json{{"run", "1"}});
 }
 
 TEST_CASE_METHOD(Commands, "A name that a VM and a snapshot both have deletes neither") {
