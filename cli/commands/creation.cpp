@@ -28,7 +28,7 @@ void create(Client& client, const Message<api::VmSpec>& spec, Format format) {
   const auto reassurance = std::make_shared<kj::Promise<void>>(reassure(
       client, spec->getSnapshot().size() == 0
                   ? "still starting; if this is the first VM of its size, it boots, which can take a minute"
-                  : "still starting; a snapshot without memory boots, which can take a minute"));
+                  : "still starting; if the snapshot has no memory, it boots, which can take a minute"));
   auto request = client.tenant().createRequest();
   request.setSpec(*spec);
   request.setOutput(line_sink([reassurance = std::weak_ptr(reassurance)](std::string_view line) {
