@@ -19,6 +19,10 @@ void open_standard_descriptors() {
 }
 
 int run_command_line(int argc, char** argv) {
+  std::string help = "--help";
+  if (argc > 1 && argv[1] == std::string_view("help")) {
+    argv[1] = help.data();
+  }
   // What follows "--" is the guest's or ssh's, and no parser of ours may touch it.
   char** const end = argv + argc;
   char** const separator = std::find(argv, end, std::string_view("--"));

@@ -74,9 +74,16 @@ std::vector<std::string> words_after(const CLI::App& command) {
   return words;
 }
 
+// The words that this command did not understand.
+std::vector<std::string> strays_of(const CLI::App& command) {
+  std::vector<std::string> strays = command.remaining();
+  std::erase(strays, "--");
+  return strays;
+}
+
 // What the user may have meant by the first word that was not understood, or else where the help is.
 std::string advice_on(const CLI::App& command) {
-  const std::vector<std::string> strays = command.remaining();
+  const std::vector<std::string> strays = strays_of(command);
   const std::string meant =
       strays.empty() ? ""
                      : closest_word(strays.front().substr(0, strays.front().find('=')), words_after(command));
@@ -84,6 +91,15 @@ std::string advice_on(const CLI::App& command) {
     return concat("see `ramet ", words_of(&command), "--help`");
   }
   return concat("did you mean `", meant.starts_with("-") ? "" : "ramet " + words_of(&command), meant, "`?");
+}
+
+// The command, of those on the way to `chosen`, that was the first to meet a word which it doesn't know.
+const CLI::App* first_puzzled(const CLI::App* chosen) {
+  const CLI::App* first = nullptr;
+  for (const CLI::App* command = chosen; command != nullptr; command = command->get_parent()) {
+    first = strays_of(*command).empty() ? first : command;
+  }
+  return first;
 }
 
 }  // namespace
@@ -212,12 +228,17 @@ int Parser::run(int argc, char** argv) {
   } catch (const CLI::Success& help) {
     return app_->exit(help);
   } catch (const CLI::ParseError& error) {
-    const CLI::App* command = chosen();
+    // A stray word explains whatever else went wrong after it.
+    const CLI::App* puzzled = first_puzzled(chosen());
+    const CLI::App* command = puzzled == nullptr ? chosen() : puzzled;
     const std::string words = words_of(command);
-    const std::string problem =
-        !actions_.contains(command) && !command->remaining().empty()
-            ? concat("there is no command '", words, printable(command->remaining().front()), "'")
-            : printable(error.what());
+    std::string problem = printable(error.what());
+    if (puzzled != nullptr) {
+      const std::string stray = printable(strays_of(*puzzled).front());
+      problem = actions_.contains(puzzled) || stray.starts_with("-")
+                    ? concat("'", stray, "' is not expected")
+                    : concat("there is no command '", words, stray, "'");
+    }
     say(words == "exec " && tail_.empty() ? kExecUsage : concat(problem, "; ", advice_on(*command)));
     return kUsageError;
   }

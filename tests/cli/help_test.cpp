@@ -61,11 +61,21 @@ TEST_CASE_METHOD(Help, "A mistyped command or option gets a suggestion") {
       {{"repo", "brances", "app"}, "did you mean `ramet repo branches`?"},
       {{"token", "delete", "x"}, "did you mean `ramet token revoke`?"},
       {{"create", "--memroy=1G"}, "did you mean `--memory`?"},
+      {{"ls", "--lable", "x"}, "'--lable' is not expected; did you mean `--label`?"},
+      {{"inspect", "--", "web", "db"}, "'db' is not expected"},
       {{"frobnicate"}, "see `ramet --help`"},
+      {{"vm", "fork"}, "there is no command 'vm'"},
   }));
   const Result result = node.run(words);
   CHECK(result.code == 2);
   CHECK(result.err == containing(advice));
+}
+
+TEST_CASE_METHOD(Help, "`help` before a command shows its help, and runs nothing") {
+  CHECK(node.ramet({"help"}) == node.ramet({"--help"}));
+  CHECK(node.ramet({"help", "exec"}) == node.ramet({"exec", "--help"}));
+  CHECK(node.ramet({"help", "token", "revoke"}) == node.ramet({"token", "revoke", "--help"}));
+  CHECK(node.ramet({"help", "down"}) == node.ramet({"down", "--help"}));
 }
 
 }  // namespace
