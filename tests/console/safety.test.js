@@ -86,7 +86,13 @@ test("No limit is a choice of its own, and 0 is not taken for it", async () => {
   await page.link("Tenants").click();
   await page.button("Quota", page.row("bounded")).click();
   await page.confirm("Save", { VMs: "0" });
-  await dialog().locator("input:invalid").waitFor();
+  const complaint = () =>
+    dialog()
+      .locator("input:invalid")
+      .evaluate((input) => input.validationMessage);
+  assert.equal(await complaint(), 'Give more than 0, or choose "No limit".');
+  await page.confirm("Save", { VMs: "1e30" });
+  assert.match(await complaint(), /less than or equal to 1000000000/);
   assert.equal(quotaOf("bounded").vms, 5);
 
   await dialog().getByRole("group", { name: "VMs" }).getByLabel("No limit").check();

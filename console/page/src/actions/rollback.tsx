@@ -55,7 +55,7 @@ export function rollBack(vm: VmInfo): void {
     title: `Roll back ${name}?`,
     body: (
       <>
-        <p>Its memory and disk are replaced with the snapshot's. What it has done since then is lost.</p>
+        <p>Its memory, disk and size become the snapshot's. What it has done since then is lost.</p>
         <SnapshotChoice vm={vm} />
       </>
     ),

@@ -63,10 +63,16 @@ export function Choice(props: ChoiceProps) {
   );
 }
 
+/** In any of the fields' units, this still fits the API's numbers. */
+const mostLimit = 1e9;
+
 /** The API takes 0 for no limit. Here that is a choice of its own, which leaves the field out. */
 export function Limit(props: { label: string; name: string; initial: number; least: number; none: string }) {
   const { label, name, initial, least, none } = props;
   const [isLimited, setLimited] = useState(initial > 0);
+  const explainZero = (input: HTMLInputElement) => {
+    input.setCustomValidity(input.valueAsNumber <= 0 ? `Give more than 0, or choose "${none}".` : "");
+  };
   return (
     <div class="field" role="group" aria-label={label}>
       <span>{label}</span>
@@ -74,7 +80,9 @@ export function Limit(props: { label: string; name: string; initial: number; lea
         aria-label={label}
         type="number"
         {...{ name, min: least, step: least === 1 ? 1 : "any", required: true, disabled: !isLimited }}
+        max={Math.max(mostLimit, initial)}
         defaultValue={String(initial || "")}
+        onInput={(event) => explainZero(event.currentTarget)}
       />
       <Check label={none} checked={!isLimited} onChange={() => setLimited(!isLimited)} />
     </div>
