@@ -64,6 +64,7 @@ struct Races : Guests {
     FreestandingVm vm = FreestandingVm::create(api.client, 128 * kMiB, kCpus);
     set_to_work(vm);
     std::atomic<pid_t> vmm = vmm_of(vm);
+    REQUIRE(has_ram(vmm));
     const std::jthread kernel([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
         for (const auto disturbance : {make_huge_pages, split_huge_pages, reclaim_ram}) {
@@ -102,6 +103,7 @@ TEST_CASE_METHOD(Races,
   const FreestandingVm vm = guest(nodes.create_on(0));
   vm.ask('w');
   const pid_t vmm = vmm_of(vm);
+  REQUIRE(has_ram(vmm));
   const size_t files = nodes[1].count_files("files");
   TestCluster::limit_rate(1, "20mbit");
   Background migration(nodes[0].command({"migrate", vm.id(), "--to", nodes.id(1)}));

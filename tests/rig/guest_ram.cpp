@@ -18,8 +18,8 @@ struct Range {
   uint64_t huge_bytes = 0;
 };
 
-// A sanitizer keeps its terabytes of shadow out of core dumps too. Without one, RAM may lie as low as they
-// do.
+// A sanitizer keeps its terabytes of shadow out of core dumps too. They lie in the lower half of the address
+// space, and it gives the program's mappings the upper. Without a sanitizer, RAM may lie in either.
 bool is_shadow([[maybe_unused]] const Range& range) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   return range.start < uint64_t{1} << 46;
@@ -75,6 +75,10 @@ void split_huge_pages(pid_t vmm) {
 
 void reclaim_ram(pid_t vmm) {
   advise(vmm, MADV_PAGEOUT, kHugePageBytes);
+}
+
+bool has_ram(pid_t vmm) {
+  return !ram_of(vmm).empty();
 }
 
 uint64_t huge_ram_bytes(pid_t vmm) {

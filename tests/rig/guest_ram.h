@@ -10,6 +10,9 @@ namespace ramet::testing {
 // It takes root to advise the kernel about another process.
 bool can_disturb_ram();
 
+// Whether the functions below find any RAM to work on.
+bool has_ram(pid_t vmm);
+
 // Each does what it can: a page that a fork shares stays as it is, and so does a process that has ended.
 void make_huge_pages(pid_t vmm);
 void split_huge_pages(pid_t vmm);

@@ -133,19 +133,19 @@ TEST_CASE_METHOD(Freestanding, "A guest can reset and power off, and endless res
   const auto vm = FreestandingVm::create(api.client, 128 * kMiB);
   const auto fork = vm.fork(1).vms.front();
   // The guest may end before its VMM has said that the key was typed.
-  const auto type_last = [](const FreestandingVm& guest, char key) {
+  const auto type_last = [](const FreestandingVm& guest, char key, std::string_view fate) {
     const Failure failure = failure_of([&] { guest.type(key); });
     INFO(failure.message);
-    CHECK((failure.message.empty() || failure.message.starts_with("VM " + guest.id() + " has ")));
+    CHECK((failure.message.empty() || failure.message.starts_with(concat("VM ", guest.id(), " ", fate))));
   };
   CHECK(vm.ask('r') == "ready 0");
-  type_last(vm, 'o');
+  type_last(vm, 'o', "has powered off");
   eventually("it stopped", [&] { return node.state(vm.id()) == "stopped"; });
 
   for (int reset = 0; reset < 4; ++reset) {
     CHECK(fork.ask('t') == "ready 0");
   }
-  type_last(fork, 't');
+  type_last(fork, 't', "has failed");
   eventually("it failed", [&] { return node.state(fork.id()) == "failed"; });
   CHECK(node.inspect(fork.id())["reason"].get<std::string>() == containing("reset itself 5 times"));
 }
