@@ -93,8 +93,12 @@ kj::Own<Connection> Connection::plain(kj::Own<kj::AsyncIoStream> stream, Offer o
 }
 
 kj::Own<Connection> Connection::with_descriptors(kj::Own<kj::AsyncCapabilityStream> stream, Offer offer) {
-  auto network = kj::heap<capnp::TwoPartyVatNetwork>(*stream, control::MAX_FILES_PER_MESSAGE, side_of(offer));
-  return kj::heap<Connection>(kj::mv(stream), kj::mv(network), kj::mv(offer));
+  // This reads no further than each message's end. Cap'n Proto 1's default reads ahead, and so may lose a
+  // message's descriptors or give them to another.
+  auto messages = kj::heap<capnp::AsyncCapabilityMessageStream>(*stream);
+  auto network =
+      kj::heap<capnp::TwoPartyVatNetwork>(*messages, control::MAX_FILES_PER_MESSAGE, side_of(offer));
+  return kj::heap<Connection>(kj::mv(stream), network.attach(kj::mv(messages)), kj::mv(offer));
 }
 
 Connection::Connection(kj::Own<kj::AsyncIoStream> stream, kj::Own<capnp::TwoPartyVatNetwork> network,
