@@ -72,10 +72,10 @@ TEST_CASE_METHOD(Help, "A mistyped command or option gets a suggestion") {
 }
 
 TEST_CASE_METHOD(Help, "`help` before a command shows its help, and runs nothing") {
-  CHECK(node.ramet({"help"}) == node.ramet({"--help"}));
-  CHECK(node.ramet({"help", "exec"}) == node.ramet({"exec", "--help"}));
-  CHECK(node.ramet({"help", "token", "revoke"}) == node.ramet({"token", "revoke", "--help"}));
-  CHECK(node.ramet({"help", "down"}) == node.ramet({"down", "--help"}));
+  CHECK(node.ramet({"help"}) == help_of({}));
+  CHECK(node.ramet({"help", "exec"}) == help_of({"exec"}));
+  CHECK(node.ramet({"help", "token", "revoke"}) == help_of({"token", "revoke"}));
+  CHECK(node.ramet({"help", "down"}) == help_of({"down"}));
 }
 
 }  // namespace
