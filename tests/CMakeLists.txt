@@ -27,7 +27,8 @@ add_library(ramet_rig STATIC rig/faulty_host.cpp rig/freestanding_vm.cpp rig/gue
 ramet_folder(ramet_rig tests)
 target_link_libraries(ramet_rig PUBLIC ramet_options nlohmann_json::nlohmann_json)
 target_compile_definitions(ramet_rig PUBLIC RAMET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-add_dependencies(ramet_rig ramet ramet-test-vmm ramet-hostile-files ramet-host-shim ramet-freestanding ramet-injection)
+add_dependencies(ramet_rig ramet ramet-test-vmm ramet-hostile-files ramet-host-shim ramet-freestanding
+  ramet-injection ramet-exchange)
 
 file(GLOB cases CONFIGURE_DEPENDS */*_test.cpp)
 add_executable(ramet-tests ${cases} debian/shared_node.cpp main.cpp)

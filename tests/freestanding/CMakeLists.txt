@@ -4,8 +4,9 @@ target_compile_options(ramet-freestanding PRIVATE
   -mgeneral-regs-only -mno-red-zone -fno-sanitize=all -O2)
 
 add_executable(ramet-injection injection.S)
+add_executable(ramet-exchange exchange.S)
 
-foreach(program ramet-freestanding ramet-injection)
+foreach(program ramet-freestanding ramet-injection ramet-exchange)
   target_link_options(${program} PRIVATE
     -fno-sanitize=all -nostdlib -static -no-pie -Wl,-Ttext-segment=0x100000,--build-id=none,-z,noexecstack)
 endforeach()

@@ -7,9 +7,10 @@
 namespace ramet::testing {
 namespace {
 
-TEST_CASE("The emulated CPU delivers an injected interrupt once, though it is kicked afterwards") {
+// Returns what the program prints.
+std::string run_on_emulated_cpu(const char* program) {
   const TemporaryDirectory machine;
-  fs::create_symlink(sibling_program("ramet-injection"), machine / "vmlinuz");
+  fs::create_symlink(sibling_program(program), machine / "vmlinuz");
   replace_file(machine / "initramfs", "unused");
   replace_file(machine / "store.ext4", "unused");
   const auto unused = make_socket_pair();
@@ -18,7 +19,15 @@ TEST_CASE("The emulated CPU delivers an injected interrupt once, though it is ki
   Program emulator{emulator_arguments(config, machine.path(), machine.path(), {}, unused.first.get())};
   std::ranges::copy(plugin_arguments(config), std::back_inserter(emulator.argv));
   emulator.inherited = {unused.first.get()};
-  CHECK(emulator.run() == "i");
+  return emulator.run();
+}
+
+TEST_CASE("The emulated CPU delivers an injected interrupt once, though it is kicked afterwards") {
+  CHECK(run_on_emulated_cpu("ramet-injection") == "i");
+}
+
+TEST_CASE("The emulated CPU keeps its flags when it compares and exchanges a pair") {
+  CHECK(run_on_emulated_cpu("ramet-exchange") == "yyyyyyyyy");
 }
 
 TEST_CASE("Doctor knows which CPUs the emulated host can't give") {
